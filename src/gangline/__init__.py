@@ -1,0 +1,1 @@
+"""Gangline: a Kubernetes scheduler for AI and HPC work."""

@@ -1,0 +1,14 @@
+"""The command line. Each command imports its machinery when it runs, to keep start-up quick."""
+
+import typer
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+
+
+@app.callback()
+def gangline() -> None:
+    """Schedule AI and HPC work on Kubernetes."""
+
+
+def main() -> None:
+    app(prog_name="gangline")

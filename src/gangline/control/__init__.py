@@ -1,0 +1,1 @@
+"""Events into the ledger, decisions into ordered writes."""

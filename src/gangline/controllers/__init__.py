@@ -1,0 +1,1 @@
+"""Pure reconcilers: objects in, writes out."""

@@ -1,0 +1,1 @@
+"""The ledger and every decision made on it."""

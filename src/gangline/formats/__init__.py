@@ -1,0 +1,1 @@
+"""Outside documents to model values, and back."""

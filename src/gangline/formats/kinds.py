@@ -1,0 +1,37 @@
+"""The API types that Gangline reads or writes."""
+
+from gangline.model.api import Kind
+
+POD = Kind("Pod", "v1", "pods")
+NODE = Kind("Node", "v1", "nodes", namespaced=False)
+NAMESPACE = Kind("Namespace", "v1", "namespaces", namespaced=False)
+EVENT = Kind("Event", "v1", "events")
+RESOURCE_QUOTA = Kind("ResourceQuota", "v1", "resourcequotas")
+PRIORITY_CLASS = Kind("PriorityClass", "scheduling.k8s.io/v1", "priorityclasses", namespaced=False)
+BUDGET = Kind("PodDisruptionBudget", "policy/v1", "poddisruptionbudgets")
+LEASE = Kind("Lease", "coordination.k8s.io/v1", "leases")
+
+VOLUME = Kind("PersistentVolume", "v1", "persistentvolumes", namespaced=False)
+VOLUME_CLAIM = Kind("PersistentVolumeClaim", "v1", "persistentvolumeclaims")
+STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io/v1", "storageclasses", namespaced=False)
+STORAGE_CAPACITY = Kind("CSIStorageCapacity", "storage.k8s.io/v1", "csistoragecapacities")
+CSI_DRIVER = Kind("CSIDriver", "storage.k8s.io/v1", "csidrivers", namespaced=False)
+CSI_NODE = Kind("CSINode", "storage.k8s.io/v1", "csinodes", namespaced=False)
+
+_DRA = "resource.k8s.io/v1"
+RESOURCE_CLAIM = Kind("ResourceClaim", _DRA, "resourceclaims", optional=True)
+CLAIM_TEMPLATE = Kind("ResourceClaimTemplate", _DRA, "resourceclaimtemplates", optional=True)
+RESOURCE_SLICE = Kind("ResourceSlice", _DRA, "resourceslices", namespaced=False, optional=True)
+DEVICE_CLASS = Kind("DeviceClass", _DRA, "deviceclasses", namespaced=False, optional=True)
+
+_VOLCANO = "scheduling.volcano.sh/v1beta1"
+VOLCANO_GROUP = Kind("PodGroup", _VOLCANO, "podgroups", optional=True)
+QUEUE = Kind("Queue", _VOLCANO, "queues", namespaced=False, optional=True)
+HYPERNODE = Kind(
+    "HyperNode", "topology.volcano.sh/v1alpha1", "hypernodes", namespaced=False, optional=True
+)
+COSCHEDULING_GROUP = Kind("PodGroup", "scheduling.x-k8s.io/v1alpha1", "podgroups", optional=True)
+
+VOLCANO_JOB = Kind("Job", "batch.volcano.sh/v1alpha1", "jobs", optional=True)
+COMMAND = Kind("Command", "bus.volcano.sh/v1alpha1", "commands", optional=True)
+MPI_JOB = Kind("MPIJob", "kubeflow.org/v2beta1", "mpijobs", optional=True)

@@ -1,0 +1,70 @@
+"""Kubernetes quantities, and amounts of resources."""
+
+import math
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from functools import lru_cache
+
+CPU = "cpu"
+MEMORY = "memory"
+PODS = "pods"
+
+# Millicores for CPU, whole units (bytes, counts) for all else.
+Resources = Mapping[str, int]
+Quantity = str | int | float
+
+# Larger amounts are clamped, so that thousands of them still add up within an int64 column.
+LARGEST = 2**52
+
+_SPELLING = re.compile(
+    r"([+-]?(?:\d{1,64}\.?\d{0,64}|\.\d{1,64}))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE]))?",
+    re.ASCII,
+)
+_BINARY = {f"{prefix}i": 1024**power for power, prefix in enumerate("KMGTPE", 1)}
+_SUFFIXES = _BINARY | {
+    prefix: Fraction(1000) ** power for power, prefix in enumerate("num kMGTPE", -3)
+}
+
+
+@lru_cache(maxsize=4096)
+def parse(quantity: Quantity) -> Fraction:
+    """The exact value of any spelling. Raises ValueError."""
+    match = _SPELLING.fullmatch(str(quantity).strip())
+    if not match:
+        raise ValueError(f"{str(quantity)[:80]!r} is not a quantity")
+    number, exponent, suffix = match.groups()
+    return Fraction(number) * (_SUFFIXES[suffix] if suffix else Fraction(10) ** int(exponent or 0))
+
+
+@lru_cache(maxsize=4096)
+def amount(resource: str, quantity: Quantity) -> int:
+    """A quantity in its resource's unit, rounded up as Kubernetes does. Raises ValueError."""
+    value = parse(quantity)
+    if value < 0:
+        raise ValueError(f"{quantity} is negative")
+    return min(math.ceil(value * 1000 if resource == CPU else value), LARGEST)
+
+
+def in_bytes(resource: str) -> bool:
+    return resource in (MEMORY, "ephemeral-storage", "storage") or resource.startswith("hugepages-")
+
+
+def spell(resource: str, units: int) -> str:
+    """The shortest exact quantity for an amount."""
+    if resource == CPU:
+        return f"{units}m" if units % 1000 else str(units // 1000)
+    if units and in_bytes(resource):
+        for suffix, size in reversed(_BINARY.items()):
+            if units % size == 0:
+                return f"{units // size}{suffix}"
+    return str(units)
+
+
+def add(total: dict[str, int], more: Resources, times: int = 1) -> None:
+    """Add in place, dropping zeros so that equal totals compare equal."""
+    for resource, units in more.items():
+        if result := total.get(resource, 0) + units * times:
+            total[resource] = result
+        else:
+            total.pop(resource, None)

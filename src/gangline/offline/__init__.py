@@ -1,0 +1,1 @@
+"""The scheduler on files, with no cluster."""
