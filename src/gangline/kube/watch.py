@@ -1,0 +1,263 @@
+"""Keeps a sink up to date with one kind: list, then watch, through any failure."""
+
+import asyncio
+import random
+import time
+from collections.abc import Awaitable
+from contextlib import suppress
+from urllib.parse import urlencode
+
+import msgspec
+import structlog
+from msgspec import Raw, Struct
+
+from gangline.kube.client import Client, ReplyError
+from gangline.model.api import JSON, Change, Kind, Reply, Sink, get
+
+log = structlog.get_logger()
+
+PAGE_SIZE = 1000
+# A dead connection looks just like a quiet kind, except that its watch does not end on time.
+WATCH_SECONDS = (30, 45)
+WATCH_GRACE = 10.0
+ABSENT_POLL = 2.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
+_LOG_EVERY = 60.0
+
+_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
+_CHANGES = {"ADDED": Change.PUT, "MODIFIED": Change.PUT, "DELETED": Change.DELETED}
+_NOTHING = Raw()
+
+
+class _Position(Struct, gc=False):
+    version: str = msgspec.field(name="resourceVersion")
+    next_page: str = msgspec.field(name="continue", default="")
+
+
+class _Page(Struct, gc=False):
+    metadata: _Position
+    items: list[Raw] | None = None
+
+
+class _Versioned(Struct, gc=False):
+    metadata: _Position
+
+
+class _Status(Struct, gc=False):
+    code: int = 500
+
+
+class _Event(Struct, gc=False):
+    type: str
+    object: Raw
+
+
+_decode_page = msgspec.json.Decoder(_Page).decode
+_decode_events = msgspec.json.Decoder(_Event).decode_lines
+_decode_versioned = msgspec.json.Decoder(_Versioned).decode
+
+
+class _SinkError(Exception):
+    """Keeps a sink's own OSError from passing for network trouble."""
+
+
+class Reflector:
+    def __init__(
+        self,
+        client: Client,
+        kind: Kind,
+        sink: Sink,
+        *,
+        namespace: str = "",
+        field_selector: str = "",
+        label_selector: str = "",
+        metadata_only: bool = False,
+    ) -> None:
+        self.kind = kind
+        # Why the view is missing or stale, or empty while all is well.
+        self.trouble = ""
+        self._client = client
+        self._sink = sink
+        self._path = kind.path(namespace)
+        self._selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
+        self._accept_list = _METADATA.format("List") if metadata_only else JSON
+        self._accept_watch = _METADATA.format("") if metadata_only else JSON
+        # What the sink has seen everything up to. Empty when a list is due.
+        self._version = ""
+        self._served: bool | None = None
+        self._waiters: list[asyncio.Event] = []
+        self._idle: asyncio.Timeout | None = None
+        self._pause = _FIRST_PAUSE
+        self._logged: dict[str, float] = {}
+
+    async def run(self) -> None:
+        """Runs until cancelled."""
+        while True:
+            try:
+                await self._sync()
+                while self._version and not self._waiters:
+                    await self._until_asked(self._watch(random.randint(*WATCH_SECONDS)))
+                    self._pause = _FIRST_PAUSE
+                if not self._waiters:
+                    await self._until_asked(asyncio.sleep(ABSENT_POLL))
+            except (ReplyError, _SinkError, ValueError, msgspec.DecodeError) as error:
+                await self._recover(error)
+
+    async def catch_up(self) -> None:
+        """Returns once the sink has had every change made before this call. Needs `run`."""
+        caught_up = asyncio.Event()
+        self._waiters.append(caught_up)
+        if self._idle and not self._idle.expired():
+            self._idle.reschedule(0)
+        await caught_up.wait()
+
+    async def _until_asked(self, work: Awaitable[object]) -> None:
+        try:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(None) as self._idle:
+                    await work
+        finally:
+            self._idle = None
+
+    async def _sync(self) -> None:
+        """Bring the sink up to now, which answers those who were waiting when this began."""
+        answered = len(self._waiters)
+        if self._version:
+            await self._drain()
+        if not self._version:
+            await self._list()
+        for waiter in self._waiters[:answered]:
+            waiter.set()
+        del self._waiters[:answered]
+        if self.trouble:
+            self.trouble = ""
+            self._log("watching again", "info")
+
+    async def _drain(self) -> None:
+        """Watch up to the store's present version, without the cost of a list.
+
+        All kinds share one counter, so a quiet kind never gets there, and no bookmark says so.
+        But a consistent read makes the server's cache catch up, and a new watch starts by
+        replaying that cache: when such a watch falls silent, nothing is missing. (With etcd
+        before 3.4.31 or 3.5.13 the read bypasses the cache, which is trusted to lag under 1 s.)
+        """
+        # Without selectors, or the server might scan every object to find one that matches.
+        # A name is kept, since access may be granted to that name alone.
+        by_name = self._selectors["fieldSelector"].startswith("metadata.name=")
+        selectors = {} if by_name else dict.fromkeys(self._selectors, "")
+        present = int((await self._page(limit=1, **selectors)).metadata.version)
+        if present < int(self._version):
+            # The store was restored from a backup. A watch from the future would stay silent.
+            self._version = ""
+            return
+        while int(self._version) < present:
+            if await self._watch(1, until=present) >= 0.5:
+                return
+
+    async def _list(self) -> None:
+        try:
+            page = await self._page(limit=PAGE_SIZE)
+        except ReplyError as error:
+            if error.reply.status != 404 or not self.kind.optional:
+                raise
+            return self._absent(error)
+        self._served = True
+        self._tell(Change.LIST_STARTED)
+        while token := page.metadata.next_page:
+            fetch = asyncio.create_task(self._page(limit=PAGE_SIZE, **{"continue": token}))
+            try:
+                # Lets the request leave, so that the server works while the sink does.
+                await asyncio.sleep(0)
+                self._put_all(page)
+                page = await fetch
+            finally:
+                fetch.cancel()
+        self._put_all(page)
+        self._tell(Change.LIST_FINISHED)
+        self._version = page.metadata.version
+        return None
+
+    def _absent(self, error: ReplyError) -> None:
+        if self._served:
+            # Ask once more before emptying the sink: a server that is starting may not know yet.
+            self._served = None
+            self._pause = max(self._pause, ABSENT_POLL / 2)
+            raise error
+        if self._served is None:
+            self._tell(Change.LIST_STARTED)
+            self._tell(Change.LIST_FINISHED)
+            self._served = False
+            self._log("not installed; treated as empty", "info")
+
+    async def _page(self, **query: object) -> _Page:
+        reply = await self._client.send(get(self._url(query)), self._accept_list)
+        if not reply.ok:
+            raise ReplyError(reply)
+        return _decode_page(reply.body)
+
+    def _put_all(self, page: _Page) -> None:
+        for item in page.items or ():
+            self._tell(Change.PUT, item)
+
+    async def _watch(self, seconds: int, until: int = 0) -> float:
+        """Follow one stream to its end or to a version. Returns how long it was silent at last."""
+        query = {"watch": 1, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
+        url = self._url({**query, "resourceVersion": self._version})
+        before, partial = self._version, b""
+        async with self._client.stream(url, seconds + WATCH_GRACE, self._accept_watch) as chunks:
+            heard = time.monotonic()
+            async for chunk in chunks:
+                lines, _, partial = (partial + chunk).rpartition(b"\n")
+                if lines:
+                    self._apply(_decode_events(lines))
+                if until and int(self._version) >= until:
+                    return 0.0
+                heard = time.monotonic()
+        silence = time.monotonic() - heard
+        if self._version == before and silence < 0.5:
+            raise ReplyError(Reply(0, b"the watch ended at once"))
+        return silence
+
+    def _apply(self, events: list[_Event]) -> None:
+        failure = events.pop().object if events[-1].type == "ERROR" else None
+        for event in events:
+            if change := _CHANGES.get(event.type):
+                self._tell(change, event.object)
+        if events:
+            self._version = _decode_versioned(events[-1].object).metadata.version
+        if failure is not None:
+            status = msgspec.json.decode(failure, type=_Status)
+            raise ReplyError(Reply(status.code, bytes(failure)))
+
+    def _tell(self, change: Change, body: Raw = _NOTHING) -> None:
+        try:
+            self._sink(self.kind, change, body)
+        except Exception as error:
+            raise _SinkError(f"cannot apply a change: {error!r}") from error
+
+    def _url(self, query: dict[str, object]) -> str:
+        given = {key: value for key, value in (self._selectors | query).items() if value}
+        return f"{self._path}?{urlencode(given)}"
+
+    async def _recover(self, error: Exception) -> None:
+        reply = error.reply if isinstance(error, ReplyError) else None
+        if reply is None or not (reply.transient or reply.status == 403):
+            self._version = ""
+        self.trouble = str(error)
+        if reply is None:
+            self._log("listing again after an error", "error", exc_info=error)
+        elif reply.status == 410:
+            self._log("history has expired; listing again", "info")
+        else:
+            self._log("cannot watch; retrying", "warning", error=self.trouble)
+        pause = max(self._pause, min(reply.retry_after, _LONGEST_PAUSE) if reply else 0.0)
+        # An unreachable server costs nothing to ask, and should be noticed soon after it returns.
+        longest = 1.0 if reply and reply.status == 0 else _LONGEST_PAUSE
+        self._pause = min(2 * self._pause, longest)
+        await asyncio.sleep(pause * random.uniform(1.0, 1.25))
+
+    def _log(self, event: str, level: str, **fields: object) -> None:
+        now = time.monotonic()
+        if event not in self._logged or now - self._logged[event] >= _LOG_EVERY:
+            self._logged[event] = now
+            getattr(log, level)(event, kind=str(self.kind), **fields)
