@@ -1,0 +1,73 @@
+"""Where the control plane's programs come from."""
+
+import asyncio
+import os
+import platform
+import shutil
+import sys
+from pathlib import Path
+
+from gangline.sandbox.errors import SandboxError
+
+VERSION = "1.34.3"
+VARIABLE = "GANGLINE_BINARIES"
+PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
+
+_PACKAGES = (f"kubernetes-server=={VERSION}", f"kubernetes-client=={VERSION}", "etcd")
+_OTHERWISE = f"name a folder that holds {', '.join(PROGRAMS)} with --binaries or {VARIABLE}"
+
+
+def locate(folder: Path | None = None) -> Path:
+    """The folder of programs: the given one, the environment's, or the cache, filled if need be."""
+    if os.name != "posix":
+        raise SandboxError("the sandbox needs Linux or macOS; on Windows, run it under WSL")
+    named = folder or os.environ.get(VARIABLE)
+    found = Path(named).expanduser().absolute() if named else _cached()
+    missing = [name for name in PROGRAMS if not shutil.which(name, path=found)]
+    if missing:
+        raise SandboxError(f"{found} has no executable {', '.join(missing)}")
+    return found
+
+
+def _cached() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gangline"
+    prefix = cache.absolute() / f"kubernetes-{VERSION}-{sys.platform}-{platform.machine()}"
+    complete = prefix / "complete"
+    if not complete.exists():
+        import fcntl  # Windows lacks it, and must get as far as the message above.
+
+        try:
+            cache.mkdir(parents=True, exist_ok=True)
+            with (cache / "lock").open("w") as lock:
+                fcntl.flock(lock, fcntl.LOCK_EX)
+                if not complete.exists():
+                    shutil.rmtree(prefix, ignore_errors=True)
+                    asyncio.run(_fetch(prefix))
+                    complete.touch()
+        except OSError as error:
+            raise SandboxError(f"cannot write to {cache}: {error}") from None
+    return prefix / "bin"
+
+
+async def _fetch(prefix: Path) -> None:
+    try:
+        import rattler
+        from rattler.exceptions import SolverError
+    except ImportError:
+        raise SandboxError(
+            "fetching Kubernetes needs the sandbox extra: "
+            f"pip install 'gangline[sandbox]', or {_OTHERWISE}"
+        ) from None
+    print(f"Fetching Kubernetes {VERSION} and etcd into {prefix}, once.", file=sys.stderr)
+    try:
+        records = await rattler.solve(
+            ["conda-forge"], _PACKAGES, virtual_packages=rattler.VirtualPackage.detect()
+        )
+        await rattler.install(records, prefix, show_progress=True)
+    except SolverError:
+        raise SandboxError(
+            f"conda-forge has no build of Kubernetes {VERSION} and etcd for "
+            f"{platform.system()} {platform.machine()}; {_OTHERWISE}"
+        ) from None
+    except Exception as error:  # rattler's errors share no narrower base.
+        raise SandboxError(f"cannot fetch Kubernetes: {error}\nRetry, or {_OTHERWISE}") from None
