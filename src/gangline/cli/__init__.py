@@ -2,7 +2,10 @@
 
 import typer
 
+from gangline.cli.manifests import manifests
+
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(manifests)
 
 
 @app.callback()

@@ -1,0 +1,33 @@
+"""`gangline manifests`."""
+
+import re
+import sys
+from typing import Annotated
+
+import typer
+
+from gangline.server import manifests as ours
+
+
+def manifests(
+    namespace: Annotated[
+        str, typer.Option(help="Where the service account and its Lease live.")
+    ] = ours.DEFAULT_NAMESPACE,
+    crds: Annotated[
+        bool, typer.Option(help="Include the CRDs. Leave them out if upstream's are installed.")
+    ] = True,
+    rbac: Annotated[
+        bool, typer.Option(help="Include the namespace, service account and roles.")
+    ] = True,
+) -> None:
+    """Print the CRDs and RBAC rules, for `kubectl apply -f -`."""
+    import msgspec
+    import yaml
+
+    if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
+        problem = "must be up to 63 lower-case letters, digits and inner hyphens"
+        raise typer.BadParameter(problem, param_hint="--namespace")
+    objects = (ours.crds() if crds else []) + (ours.rbac(namespace) if rbac else [])
+    # Through JSON, so that shared parts are written out rather than as YAML anchors.
+    documents = msgspec.json.decode(msgspec.json.encode(objects))
+    yaml.safe_dump_all(documents, sys.stdout, sort_keys=False, default_flow_style=None, width=100)

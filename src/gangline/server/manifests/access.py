@@ -1,0 +1,65 @@
+"""The rights that Gangline needs, and no others."""
+
+from gangline.formats import kinds
+from gangline.model.api import Json, Kind
+
+# Of the service account, its roles and the Lease.
+NAME = "gangline"
+DEFAULT_NAMESPACE = "gangline-system"
+
+_RBAC = "rbac.authorization.k8s.io"
+
+# Kind, subresource, verbs.
+_CLUSTER_RULES: list[tuple[Kind, str, str]] = [
+    (kinds.POD, "", "get list watch delete"),
+    (kinds.POD, "binding", "create"),
+    (kinds.POD, "eviction", "create"),
+    (kinds.POD, "status", "patch"),
+    (kinds.EVENT, "", "create"),
+    (kinds.NODE, "", "list watch"),
+    (kinds.NAMESPACE, "", "list watch"),
+    (kinds.PRIORITY_CLASS, "", "list watch"),
+    (kinds.BUDGET, "", "list watch"),
+    (kinds.RESOURCE_QUOTA, "", "list watch"),
+    # Its status is not a subresource.
+    (kinds.VOLCANO_GROUP, "", "list watch patch"),
+    (kinds.COSCHEDULING_GROUP, "", "list watch"),
+    (kinds.COSCHEDULING_GROUP, "status", "patch"),
+    (kinds.QUEUE, "", "list watch"),
+    (kinds.QUEUE, "status", "patch"),
+    (kinds.HYPERNODE, "", "list watch"),
+]
+
+
+def rbac(namespace: str = DEFAULT_NAMESPACE) -> list[Json]:
+    """The namespace, the service account and its roles, in the order to create them."""
+    local = {"name": NAME, "namespace": namespace}
+    lease_rules = [
+        # A right to create cannot be limited to a name.
+        _rule(kinds.LEASE, "", "create"),
+        _rule(kinds.LEASE, "", "list watch patch") | {"resourceNames": [NAME]},
+    ]
+    return [
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}},
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": local},
+        *_grant("ClusterRole", {"name": NAME}, [_rule(*row) for row in _CLUSTER_RULES], local),
+        *_grant("Role", local, lease_rules, local),
+    ]
+
+
+def _rule(kind: Kind, subresource: str, verbs: str) -> Json:
+    resource = f"{kind.plural}/{subresource}" if subresource else kind.plural
+    return {"apiGroups": [kind.group], "resources": [resource], "verbs": verbs.split()}
+
+
+def _grant(role: str, metadata: Json, rules: list[Json], account: Json) -> list[Json]:
+    return [
+        {"apiVersion": f"{_RBAC}/v1", "kind": role, "metadata": metadata, "rules": rules},
+        {
+            "apiVersion": f"{_RBAC}/v1",
+            "kind": f"{role}Binding",
+            "metadata": metadata,
+            "roleRef": {"apiGroup": _RBAC, "kind": role, "name": NAME},
+            "subjects": [{"kind": "ServiceAccount", **account}],
+        },
+    ]
