@@ -1,0 +1,243 @@
+"""Which devices exist, which nodes reach them, and how much of them is in use."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from gangline.model.devices import (
+    Amounts,
+    CounterId,
+    Device,
+    DeviceId,
+    PoolId,
+    Reach,
+    Result,
+    Slice,
+    TaintRule,
+)
+from gangline.model.selectors import Labels, NodeTerm
+
+K = TypeVar("K")
+
+
+@dataclass(slots=True)
+class Usage:
+    """What is taken from one pool. It is keyed by name, so it outlives the pool's slices."""
+
+    whole: dict[DeviceId, int] = field(default_factory=dict)
+    shares: dict[DeviceId, int] = field(default_factory=dict)
+    consumed: dict[tuple[DeviceId, str], int] = field(default_factory=dict)
+    spent: dict[CounterId, int] = field(default_factory=dict)
+
+    def copy(self) -> "Usage":
+        return Usage(dict(self.whole), dict(self.shares), dict(self.consumed), dict(self.spent))
+
+    def payers(self, device: DeviceId) -> int:
+        """A shared device pays its counters once, however many shares it gives out."""
+        return self.whole.get(device, 0) + (device in self.shares)
+
+    def count(
+        self, name: DeviceId, device: Device | None, share: Amounts | None, sign: int
+    ) -> None:
+        before = self.payers(name)
+        _add(self.whole if share is None else self.shares, name, sign)
+        for capacity, amount in share or ():
+            _add(self.consumed, (name, capacity), amount * sign)
+        if device and device.counters:
+            self.spend(device, self.payers(name) - before)
+
+    def spend(self, device: Device, times: int) -> None:
+        for counter, amount in device.counters:
+            _add(self.spent, counter, amount * times)
+
+    def busy(self, device: Device) -> bool:
+        return device.id in self.whole or (not device.shareable and device.id in self.shares)
+
+    def left(self, device: Device, capacity: str) -> int:
+        return device.capacity[capacity].value - self.consumed.get((device.id, capacity), 0)
+
+
+def _add(totals: dict[K, int], key: K, amount: int) -> None:
+    if total := totals.get(key, 0) + amount:
+        totals[key] = total
+    else:
+        totals.pop(key, None)
+
+
+class Pool:
+    """A driver's pool, as its newest generation describes it. One with a flaw offers nothing."""
+
+    def __init__(self, pool: PoolId) -> None:
+        self.id = pool
+        self.slices: dict[str, Slice] = {}
+        self.usage = Usage()
+        self.devices: dict[DeviceId, Device] = {}
+        self.offered: dict[Reach, list[Device]] = {}
+        self.budgets: dict[CounterId, int] = {}
+        self.flaw = ""
+        self.waits = False
+
+    def rebuild(self, rules: Iterable[TaintRule]) -> None:
+        newest = max((each.generation for each in self.slices.values()), default=0)
+        slices = [each for _, each in sorted(self.slices.items()) if each.generation == newest]
+        devices = [device for each in slices for device in each.devices]
+        for rule in rules:
+            devices = [
+                replace(each, taints=(*each.taints, rule.taint)) if rule.covers(each.id) else each
+                for each in devices
+            ]
+        self.devices = {device.id: device for device in devices}
+        self.budgets = {
+            (name, counter): amount
+            for each in slices
+            for name, counters in each.counter_sets
+            for counter, amount in counters
+        }
+        flaw = next(self._flaws(slices, devices), "")
+        self.flaw = flaw and f"pool {'/'.join(self.id)} {flaw}"
+        self.waits = any(device.binding_conditions for device in devices)
+        self.offered = {reach: [] for each in slices for reach in each.reaches}
+        self.usage.spent.clear()
+        for device in self.devices.values():
+            self.usage.spend(device, self.usage.payers(device.id))
+            if not flaw:
+                self.offered[device.reach].append(device)
+
+    def _flaws(self, slices: list[Slice], devices: list[Device]) -> Iterator[str]:
+        for each in slices:
+            if each.problem:
+                yield f"has a bad slice, {each.name}: {each.problem}"
+            if each.pool_size != len(slices):
+                yield f"has {len(slices)} of its {each.pool_size} slices"
+        device_names = Counter(device.id[2] for device in devices)
+        set_names = Counter(name for each in slices for name, _ in each.counter_sets)
+        for kind, names in (("device", device_names), ("counter set", set_names)):
+            yield from (f"lists {kind} {name} twice" for name, n in names.items() if n > 1)
+        for device in devices:
+            for counter, _ in device.counters:
+                if counter not in self.budgets:
+                    yield f"lacks counter {'/'.join(counter)}, which device {device.id[2]} uses"
+
+    def affords(self, usage: Usage, device: Device) -> bool:
+        """Whether the counters allow one more use of a device."""
+        return (device.shareable and device.id in usage.shares) or all(
+            usage.spent.get(counter, 0) + amount <= self.budgets[counter]
+            for counter, amount in device.counters
+        )
+
+
+class Pools:
+    """Every pool, indexed by reach, with a record of which reaches changed when."""
+
+    def __init__(self) -> None:
+        self.version = 0
+        self.by_reach: dict[Reach, dict[PoolId, Pool]] = {}
+        # The reaches that are not one node's name.
+        self.wide: dict[NodeTerm | None, None] = {}
+        self._pools: dict[PoolId, Pool] = {}
+        self._pool_of_slice: dict[str, PoolId] = {}
+        self._rules: dict[str, TaintRule] = {}
+        self._changed: dict[Reach, int] = {}
+        self._forgotten = 0
+
+    def device(self, device: DeviceId) -> Device | None:
+        pool = self._pools.get(device[:2])
+        return pool.devices.get(device) if pool else None
+
+    def put_slice(self, name: str, new: Slice | None) -> bool:
+        """Add, replace or (with None) remove a slice. Returns whether anything changed."""
+        if (known := self._pool_of_slice.get(name)) is not None:
+            pool = self._pools[known]
+            if pool.slices[name] == new:
+                return False
+            if new is None or new.pool != known:
+                del pool.slices[name], self._pool_of_slice[name]
+                self._rebuild(pool)
+        if new is not None:
+            pool = self._pool(new.pool)
+            pool.slices[name] = new
+            self._pool_of_slice[name] = new.pool
+            self._rebuild(pool)
+        return new is not None or known is not None
+
+    def put_rule(self, name: str, new: TaintRule | None) -> bool:
+        if self._rules.get(name) == new:
+            return False
+        self._rules.pop(name, None)
+        if new is not None:
+            self._rules[name] = new
+        for pool in list(self._pools.values()):
+            self._rebuild(pool)
+        return True
+
+    def count(self, results: Iterable[Result], sign: int) -> None:
+        """Count an allocation's devices in (+1) or out (-1)."""
+        for result in results:
+            if not result.admin:
+                pool = self._pool(result.device[:2])
+                device = pool.devices.get(result.device)
+                pool.usage.count(result.device, device, result.consumed, sign)
+                self._touch([device.reach] if device and not device.counters else pool.offered)
+                self._drop_if_empty(pool)
+
+    def reached(self, node: str, labels: Labels) -> list[tuple[Pool, list[Device]]]:
+        """The pools that a node reaches and its devices in each, in the order they are tried."""
+        reaches: list[Reach] = [node]
+        reaches += [term for term in self.wide if term is None or term.matches(node, labels)]
+        pools = {pool for reach in reaches for pool in self.by_reach.get(reach, {}).values()}
+        found = []
+        for pool in sorted(pools, key=lambda pool: (pool.waits, pool.id)):
+            own = [reach for reach in reaches if reach in pool.offered]
+            if len(own) == 1 or pool.flaw:
+                found.append((pool, pool.offered[own[0]]))
+            else:
+                found.append((pool, [each for each in pool.devices.values() if each.reach in own]))
+        return found
+
+    def changed_since(self, version: int) -> list[Reach] | None:
+        """The reaches whose devices or usage changed, or None if that is too long ago to tell."""
+        if version < self._forgotten:
+            return None
+        changed = []
+        for reach in reversed(self._changed):
+            if self._changed[reach] <= version:
+                break
+            changed.append(reach)
+        return changed
+
+    def _touch(self, reaches: Iterable[Reach]) -> None:
+        self.version += 1
+        for reach in reaches:
+            self._changed.pop(reach, None)
+            self._changed[reach] = self.version
+        if len(self._changed) > 2 * len(self.by_reach) + 1024:
+            self._changed.clear()
+            self._forgotten = self.version
+
+    def _pool(self, pool: PoolId) -> Pool:
+        if pool not in self._pools:
+            self._pools[pool] = Pool(pool)
+        return self._pools[pool]
+
+    def _rebuild(self, pool: Pool) -> None:
+        before = pool.offered
+        for reach in before:
+            del self.by_reach[reach][pool.id]
+            if not self.by_reach[reach]:
+                del self.by_reach[reach]
+                if not isinstance(reach, str):
+                    del self.wide[reach]
+        pool.rebuild(self._rules.values())
+        for reach in pool.offered:
+            self.by_reach.setdefault(reach, {})[pool.id] = pool
+            if not isinstance(reach, str):
+                self.wide[reach] = None
+        self._touch([*before, *pool.offered])
+        self._drop_if_empty(pool)
+
+    def _drop_if_empty(self, pool: Pool) -> None:
+        if not (pool.slices or pool.usage.whole or pool.usage.shares):
+            del self._pools[pool.id]

@@ -1,0 +1,231 @@
+"""What DRA drivers and administrators publish: ResourceSlices and DeviceTaintRules."""
+
+import sys
+from collections.abc import Mapping
+
+from msgspec import Raw
+
+from gangline.formats.wire import Meta, NodeSelectorTerms, Wire, decode
+from gangline.model.devices import (
+    Amounts,
+    Attribute,
+    Capacity,
+    Device,
+    PoolId,
+    Reach,
+    Slice,
+    TaintRule,
+    nanos,
+    qualified,
+)
+from gangline.model.errors import InvalidError
+from gangline.model.quantity import Quantity
+from gangline.model.selectors import Taint
+
+_BLOCKING = ("NoSchedule", "NoExecute")
+
+
+class _Range(Wire):
+    min: Quantity = 0
+    max: Quantity | None = None
+    step: Quantity | None = None
+
+
+class _Policy(Wire):
+    default: Quantity | None = None
+    valid_values: tuple[Quantity, ...] = ()
+    valid_range: _Range | None = None
+
+
+class _Amount(Wire):
+    value: Quantity
+    request_policy: _Policy | None = None
+
+
+class _CounterSet(Wire):
+    name: str
+    counters: dict[str, _Amount] = {}
+
+
+class _Consumption(Wire):
+    counter_set: str
+    counters: dict[str, _Amount] = {}
+
+
+class _Placed(Wire):
+    node_name: str = ""
+    node_selector: NodeSelectorTerms | None = None
+    all_nodes: bool = False
+
+    def reach(self, field: str) -> Reach:
+        if bool(self.node_name) + bool(self.node_selector) + self.all_nodes != 1:
+            raise InvalidError(field, "needs exactly one of nodeName, nodeSelector and allNodes")
+        if self.node_selector is None:
+            return self.node_name or None
+        terms = self.node_selector.read(f"{field}.nodeSelector")
+        if len(terms) != 1:
+            raise InvalidError(f"{field}.nodeSelector", "needs exactly one term")
+        return terms[0]
+
+
+class _Device(_Placed, kw_only=True):
+    name: str
+    attributes: dict[str, dict[str, int | bool | str | list[object]]] = {}
+    capacity: dict[str, _Amount] = {}
+    consumes_counters: tuple[_Consumption, ...] = ()
+    taints: tuple[Taint, ...] = ()
+    allow_multiple_allocations: bool = False
+    binds_to_node: bool = False
+    binding_conditions: tuple[str, ...] = ()
+    binding_failure_conditions: tuple[str, ...] = ()
+    node_allocatable_resource_mappings: dict[str, object] = {}
+
+
+class _Pool(Wire):
+    name: str
+    generation: int = 0
+    resource_slice_count: int = 1
+
+
+class _Head(_Placed, kw_only=True):
+    driver: str
+    pool: _Pool
+    per_device_node_selection: bool = False
+
+
+class _Spec(_Head, kw_only=True):
+    devices: tuple[_Device, ...] | None = None
+    shared_counters: tuple[_CounterSet, ...] = ()
+
+
+class _SliceHead(Wire):
+    metadata: Meta
+    spec: _Head
+
+
+class _Slice(Wire):
+    spec: _Spec
+
+
+def read_slice(body: Raw | bytes) -> Slice:
+    """A slice with a bad device still counts toward its pool, which it makes unusable.
+
+    Raises InvalidError if even the pool is unknown.
+    """
+    head = decode(body, _SliceHead)
+    pool = (sys.intern(head.spec.driver), head.spec.pool.name)
+    place = (head.metadata.name, pool, head.spec.pool.generation)
+    size = head.spec.pool.resource_slice_count
+    shared = () if head.spec.per_device_node_selection else (head.spec.reach("spec"),)
+    try:
+        spec = decode(body, _Slice).spec
+        devices = tuple(
+            _device(device, pool, shared, f"spec.devices[{i}]")
+            for i, device in enumerate(spec.devices or ())
+        )
+        counter_sets = tuple(
+            (each.name, _counters(each.counters, f"spec.sharedCounters[{i}]"))
+            for i, each in enumerate(spec.shared_counters)
+        )
+    except InvalidError as error:
+        return Slice(*place, size, shared, problem=str(error))
+    reaches = shared or tuple(dict.fromkeys(device.reach for device in devices))
+    return Slice(*place, size, reaches, devices, counter_sets)
+
+
+def _device(wire: _Device, pool: PoolId, shared: tuple[Reach, ...], field: str) -> Device:
+    attributes: dict[str, Attribute] = {}
+    unsupported = "nodeAllocatableResourceMappings" * bool(wire.node_allocatable_resource_mappings)
+    for name, typed in wire.attributes.items():
+        match list(typed.items()):
+            case [("int", int() as value)] | [("bool", bool() as value)]:
+                attribute: Attribute = (sys.intern(*typed), value)
+            case [("string" | "version", str() as text)]:
+                attribute = (sys.intern(*typed), text)
+            case [(_, list())]:
+                unsupported = f"the list attribute {name}"
+                continue
+            case _:
+                problem = "needs exactly one of int, bool, string and version"
+                raise InvalidError(f"{field}.attributes[{name}]", problem)
+        attributes[sys.intern(qualified(name, pool[0]))] = attribute
+    return Device(
+        id=(*pool, wire.name),
+        reach=shared[0] if shared else wire.reach(field),
+        attributes=attributes,
+        capacity={
+            name: _capacity(amount, f"{field}.capacity[{name}]")
+            for name, amount in wire.capacity.items()
+        },
+        counters=tuple(
+            ((each.counter_set, name), amount)
+            for i, each in enumerate(wire.consumes_counters)
+            for name, amount in _counters(each.counters, f"{field}.consumesCounters[{i}]")
+        ),
+        taints=tuple(taint for taint in wire.taints if taint.effect in _BLOCKING),
+        shareable=wire.allow_multiple_allocations,
+        binds_to_node=wire.binds_to_node,
+        binding_conditions=wire.binding_conditions,
+        failure_conditions=wire.binding_failure_conditions,
+        unsupported=unsupported,
+    )
+
+
+def _amount(value: Quantity, field: str) -> int:
+    try:
+        amount = nanos(value)
+    except ValueError as error:
+        raise InvalidError(field, str(error)) from None
+    if amount < 0:
+        raise InvalidError(field, f"{value} is negative")
+    return amount
+
+
+def amounts(values: Mapping[str, Quantity], field: str) -> Amounts:
+    return tuple((name, _amount(values[name], f"{field}[{name}]")) for name in sorted(values))
+
+
+def _counters(counters: Mapping[str, _Amount], field: str) -> Amounts:
+    return amounts({name: each.value for name, each in counters.items()}, f"{field}.counters")
+
+
+def _capacity(wire: _Amount, field: str) -> Capacity:
+    def optional(value: Quantity | None) -> int | None:
+        return None if value is None else _amount(value, f"{field}.requestPolicy")
+
+    value, policy = _amount(wire.value, f"{field}.value"), wire.request_policy
+    if policy is None:
+        return Capacity(value)
+    portions = tuple(_amount(size, f"{field}.requestPolicy") for size in policy.valid_values)
+    span = policy.valid_range
+    limits = (optional(span.min), optional(span.max), optional(span.step)) if span else ()
+    return Capacity(value, optional(policy.default), portions, *limits)
+
+
+class _DeviceSelector(Wire):
+    driver: str | None = None
+    pool: str | None = None
+    device: str | None = None
+    device_class_name: str = ""
+    selectors: tuple[object, ...] = ()
+
+
+class _RuleSpec(Wire):
+    taint: Taint
+    device_selector: _DeviceSelector | None = None
+
+
+class _Rule(Wire):
+    spec: _RuleSpec
+
+
+def read_taint_rule(body: Raw | bytes) -> TaintRule | None:
+    """None for a rule that blocks nothing. Raises InvalidError."""
+    spec = decode(body, _Rule).spec
+    chosen = spec.device_selector
+    if chosen is None or spec.taint.effect not in _BLOCKING:
+        return None
+    if chosen.device_class_name or chosen.selectors:
+        problem = "deviceClassName and selectors are not supported; use driver, pool and device"
+        raise InvalidError("spec.deviceSelector", problem)
+    return TaintRule((chosen.driver, chosen.pool, chosen.device), spec.taint)

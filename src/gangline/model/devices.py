@@ -1,0 +1,207 @@
+"""Dynamic Resource Allocation: the devices that drivers publish, and the claims on them."""
+
+import math
+
+from msgspec import Struct
+
+from gangline.model import quantity
+from gangline.model.selectors import NodeSelector, NodeTerm, Taint, Toleration
+
+MOST_DEVICES = 32
+MOST_CONSUMERS = 256
+
+# Capacities and counters are kept in billionths, the finest step that a quantity has.
+NANO = 10**9
+Amounts = tuple[tuple[str, int], ...]
+
+PoolId = tuple[str, str]  # driver, pool
+DeviceId = tuple[str, str, str]  # driver, pool, device
+CounterId = tuple[str, str]  # counter set, counter
+
+# Where a device can be used: on the named node, on nodes that match, or (None) on all.
+Reach = str | NodeTerm | None
+
+# A type's name and a value. The name keeps 1 from equalling true, and a version from a string.
+Attribute = tuple[str, int | bool | str]
+
+
+def nanos(value: quantity.Quantity) -> int:
+    """Raises ValueError."""
+    return math.ceil(quantity.parse(value) * NANO)
+
+
+def qualified(name: str, driver: str) -> str:
+    return name if "/" in name else f"{driver}/{name}"
+
+
+class Capacity(Struct, frozen=True, gc=False):
+    """How much of something a device has, and in what portions a shared device gives it out."""
+
+    value: int
+    default: int | None = None
+    portions: tuple[int, ...] = ()
+    minimum: int | None = None
+    maximum: int | None = None
+    step: int | None = None
+
+    def portion(self, asked: int | None) -> int | None:
+        """What a request takes, or None if no portion is large enough."""
+        if asked is None:
+            return self.value if self.default is None else self.default
+        if self.portions:
+            return min((size for size in self.portions if size >= asked), default=None)
+        if self.minimum is not None:
+            asked = max(asked, self.minimum)
+            if self.step:
+                asked += (self.minimum - asked) % self.step
+        return asked if self.maximum is None or asked <= self.maximum else None
+
+
+class Device(Struct, frozen=True, gc=False):
+    """Attributes are keyed by `domain/name`, and capacities as their driver spelled them."""
+
+    id: DeviceId
+    reach: Reach
+    attributes: dict[str, Attribute] = {}
+    capacity: dict[str, Capacity] = {}
+    counters: tuple[tuple[CounterId, int], ...] = ()
+    taints: tuple[Taint, ...] = ()
+    shareable: bool = False
+    binds_to_node: bool = False
+    binding_conditions: tuple[str, ...] = ()
+    failure_conditions: tuple[str, ...] = ()
+    # The field that keeps us from offering this device, if any.
+    unsupported: str = ""
+
+
+class Slice(Struct, frozen=True, gc=False):
+    name: str
+    pool: PoolId
+    generation: int
+    pool_size: int
+    reaches: tuple[Reach, ...]
+    devices: tuple[Device, ...] = ()
+    counter_sets: tuple[tuple[str, Amounts], ...] = ()
+    problem: str = ""
+
+
+class TaintRule(Struct, frozen=True, gc=False):
+    """Taints the devices whose id has every part that the pattern gives."""
+
+    pattern: tuple[str | None, str | None, str | None]
+    taint: Taint
+
+    def covers(self, device: DeviceId) -> bool:
+        return all(part in (None, own) for part, own in zip(self.pattern, device, strict=True))
+
+
+class Config(Struct, frozen=True, gc=False):
+    """JSON for a driver, and the requests that it is for. No requests means all."""
+
+    opaque: bytes
+    requests: tuple[str, ...] = ()
+    from_class: bool = False
+
+
+class DeviceClass(Struct, frozen=True, gc=False, cache_hash=True):
+    name: str
+    selectors: tuple[str, ...] = ()
+    config: tuple[bytes, ...] = ()
+    # The extended resources that it answers to.
+    resources: tuple[str, ...] = ()
+    created: float = 0.0
+    problem: str = ""
+
+
+class DeviceToleration(Toleration, frozen=True, gc=False):
+    seconds: int | None = None
+
+
+class Ask(Struct, frozen=True, gc=False, cache_hash=True):
+    """A request, or one of its alternatives, which is named `request/alternative`."""
+
+    name: str
+    device_class: str
+    # None asks for every device that matches.
+    count: int | None = 1
+    selectors: tuple[str, ...] = ()
+    admin: bool = False
+    tolerations: tuple[DeviceToleration, ...] = ()
+    capacity: Amounts = ()
+
+
+def names_request(requests: tuple[str, ...], name: str) -> bool:
+    """Whether a constraint's or a config's list of requests applies to an ask."""
+    return not requests or name in requests or name.partition("/")[0] in requests
+
+
+class Constraint(Struct, frozen=True, gc=False):
+    attribute: str
+    distinct: bool = False
+    requests: tuple[str, ...] = ()
+
+
+class ClaimSpec(Struct, frozen=True, gc=False, cache_hash=True):
+    """Each request is its alternatives, best first."""
+
+    requests: tuple[tuple[Ask, ...], ...] = ()
+    constraints: tuple[Constraint, ...] = ()
+    config: tuple[Config, ...] = ()
+    problem: str = ""
+
+    @property
+    def asks(self) -> list[Ask]:
+        return [ask for alternatives in self.requests for ask in alternatives]
+
+
+class Result(Struct, frozen=True, gc=False):
+    """One device given to one request: all of it, or the share in `consumed`."""
+
+    request: str
+    device: DeviceId
+    admin: bool = False
+    consumed: Amounts | None = None
+    binding_conditions: tuple[str, ...] = ()
+    failure_conditions: tuple[str, ...] = ()
+
+
+class Allocation(Struct, frozen=True, gc=False):
+    results: tuple[Result, ...] = ()
+    # The nodes that can use it. None means all.
+    nodes: NodeSelector | None = None
+    config: tuple[Config, ...] = ()
+
+
+class Claim(Struct, frozen=True, gc=False):
+    key: str
+    uid: str
+    spec: ClaimSpec
+    version: str = ""
+    owner: str = ""
+    deleting: bool = False
+    finalizers: tuple[str, ...] = ()
+    allocation: Allocation | None = None
+    allocated_at: float = 0.0
+    # The UIDs that it is reserved for.
+    consumers: tuple[str, ...] = ()
+    # The conditions that drivers report as true.
+    conditions: frozenset[tuple[DeviceId, str]] = frozenset()
+
+    @property
+    def awaited(self) -> list[str]:
+        """Binding conditions that are not true yet."""
+        return [
+            condition
+            for result in (self.allocation.results if self.allocation else ())
+            for condition in result.binding_conditions
+            if (result.device, condition) not in self.conditions
+        ]
+
+    @property
+    def failures(self) -> list[str]:
+        return [
+            condition
+            for result in (self.allocation.results if self.allocation else ())
+            for condition in result.failure_conditions
+            if (result.device, condition) in self.conditions
+        ]
