@@ -35,3 +35,10 @@ COSCHEDULING_GROUP = Kind("PodGroup", "scheduling.x-k8s.io/v1alpha1", "podgroups
 VOLCANO_JOB = Kind("Job", "batch.volcano.sh/v1alpha1", "jobs", optional=True)
 COMMAND = Kind("Command", "bus.volcano.sh/v1alpha1", "commands", optional=True)
 MPI_JOB = Kind("MPIJob", "kubeflow.org/v2beta1", "mpijobs", optional=True)
+
+# Read from files only, to fill in what the API server and its controllers would have.
+RUNTIME_CLASS = Kind("RuntimeClass", "node.k8s.io/v1", "runtimeclasses", namespaced=False)
+DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
+REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets")
+STATEFUL_SET = Kind("StatefulSet", "apps/v1", "statefulsets")
+BATCH_JOB = Kind("Job", "batch/v1", "jobs")

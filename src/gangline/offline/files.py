@@ -1,0 +1,78 @@
+"""Documents from files, directories and standard input."""
+
+import gc
+import os
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import BinaryIO
+
+from gangline.formats.documents import Document, check_size, check_text, parse, printable
+from gangline.model.errors import InvalidError
+
+_SUFFIXES = (".yaml", ".yml", ".json")
+_CHUNK_BYTES = 2**20
+
+
+def read(paths: Sequence[str]) -> list[Document]:
+    """Every document under these paths, in order; `-` is standard input. Raises InvalidError."""
+    # Documents hold no cycles, and the collector would walk a growing dump over and over.
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        return [document for path in paths for document in _read(path)]
+    finally:
+        if collecting:
+            gc.enable()
+
+
+def _read(path: str) -> Iterator[Document]:
+    try:
+        if path == "-":
+            if sys.stdin is None:
+                raise InvalidError("stdin", "is closed")
+            yield from parse(_contents(sys.stdin.buffer, "stdin"), "stdin")
+            return
+        for name in _manifests(path) if os.path.isdir(path) else [path]:
+            with open(name, "rb") as file:
+                check_size(os.fstat(file.fileno()).st_size, name)
+                yield from parse(_contents(file, name), name)
+    except OSError as error:
+        name = printable(str(error.filename or path))
+        raise InvalidError(name, f"cannot be read: {error.strerror or error}") from None
+
+
+def _contents(file: BinaryIO, source: str) -> bytes:
+    """A pipe has no size to check beforehand, and may never end."""
+    data = bytearray(file.read(_CHUNK_BYTES))
+    check_text(bytes(data), source)
+    while chunk := file.read(_CHUNK_BYTES):
+        data += chunk
+        check_size(len(data), source)
+    return bytes(data)
+
+
+def _manifests(directory: str) -> list[str]:
+    found = []
+    seen = set()
+    waiting = [Path(directory)]
+    while waiting:
+        path = waiting.pop()
+        real = os.path.realpath(path)
+        if real in seen:
+            continue
+        if os.path.isdir(path):
+            seen.add(real)
+            visible = (child for child in path.iterdir() if not child.name.startswith("."))
+            waiting += sorted(visible, reverse=True)
+        elif path.suffix.lower() in _SUFFIXES and _is_file(path, real):
+            seen.add(real)
+            found.append(str(path))
+    if not found:
+        raise InvalidError(printable(directory), "holds no .yaml, .yml or .json file")
+    return found
+
+
+def _is_file(path: Path, real: str) -> bool:
+    """Not a pipe, which would block, nor a link loop. A dangling link is a file gone missing."""
+    return os.path.isfile(path) or not os.path.lexists(real)
