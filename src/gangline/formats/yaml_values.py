@@ -4,6 +4,7 @@ Values are built straight from the parser's events. PyYAML's own composer keeps 
 overflows the C stack on deep nesting, and reads dates and `12:30` as kubectl does not.
 """
 
+import base64
 import math
 import re
 from collections.abc import Iterator
@@ -31,7 +32,6 @@ TOO_DEEP = f"nested more than the limit of {MAX_DEPTH} levels deep"
 STRING_MAPS = frozenset(("labels", "annotations", "matchLabels", "nodeSelector"))
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_TYPED_TAGS = frozenset(f"tag:yaml.org,2002:{name}" for name in ("int", "float", "bool", "null"))
 _WORDS = {
     spelling: value
     for value, words in (
@@ -89,6 +89,13 @@ def _plain(text: str) -> Any:
     return text
 
 
+def _tagged(tag: str, text: str) -> Any:
+    name = tag.removeprefix("tag:yaml.org,2002:")
+    if name == "binary":
+        return base64.b64decode(text).decode(errors="replace")
+    return _plain(text) if name in ("int", "float", "bool", "null") else text
+
+
 def _error(event: Any, problem: str) -> InvalidError:
     return InvalidError(f"line {event.start_mark.line + 1}", problem)
 
@@ -115,10 +122,10 @@ class _Builder:
                 return self._alias(event, depth)
             return self._anchored(event, depth, key)
         if type(event) is ScalarEvent:
-            if not (event.tag in _TYPED_TAGS if event.tag else event.implicit[0]):
-                return event.value
             try:
-                return _plain(event.value)
+                if event.tag:
+                    return _tagged(event.tag, event.value)
+                return _plain(event.value) if event.implicit[0] else event.value
             except ValueError as error:
                 raise _error(event, f"{key}: {error}" if key else str(error)) from None
         if depth >= self._deepest:
