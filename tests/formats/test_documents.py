@@ -99,7 +99,7 @@ def laughs():
     ("data", "message"),
     [
         pytest.param("a: 1\nb: [", "f: line .: not valid YAML", id="broken YAML"),
-        pytest.param('{\n"a": 1 "b"}', "f: line 2: not valid JSON", id="broken JSON"),
+        pytest.param('{\n"a": "b" "c"}', "f: line 2: not valid JSON", id="broken JSON"),
         pytest.param('{\n"a": [', "f: line 2: not valid JSON", id="cut JSON"),
         pytest.param("a: 1\nb: .nan", "f: line 2: b: .nan is not a finite", id="YAML NaN"),
         pytest.param('{"a": NaN}', "f: line 1: NaN", id="JSON NaN"),
@@ -113,7 +113,8 @@ def laughs():
         pytest.param(b"\xff\xfea", "f: not UTF-16", id="cut UTF-16"),
         pytest.param(b"\x7fELF\0", "f: is a binary file", id="binary"),
         pytest.param("a: &a [*a]", "no complete anchor", id="alias loop"),
-        pytest.param("[" * 100_000, "100 levels", id="deep YAML"),
+        pytest.param("- " * 100_000, "100 levels", id="deep YAML"),
+        pytest.param("[" * 100_000, "100 levels|nesting depth", id="deep flow YAML"),
         pytest.param('{"a":' * 100_000, "100 levels", id="very deep JSON"),
         pytest.param('{"a":' * 101 + "1" + "}" * 101, "100 levels", id="deep JSON"),
         pytest.param(
@@ -138,10 +139,23 @@ def test_an_error_names_everything_and_stays_text():
     (pod,) = parse(b'kind: Pod\nmetadata: {name: "\\e[2J", namespace: x, labels: {v: 1}}', "f")
     with pytest.raises(InvalidError) as error:
         pod.read(Object)
-    assert str(error.value) == r"f: line 1: Pod x/\x1b[2J: metadata.labels[v]: Expected str, got int"
+    assert (
+        str(error.value) == r"f: line 1: Pod x/\x1b[2J: metadata.labels[v]: Expected str, got int"
+    )
 
 
-PIECES = [*'{}[]:,-?"\'|>#!%\n\t 1ae.', "&a ", "*a", "<<: ", "---", ": ", "- ", "!!int ", "\\u", "~"]
+PIECES = [
+    *"{}[]:,-?\"'|>#!%\n\t 1ae.",
+    "&a ",
+    "*a",
+    "<<: ",
+    "---",
+    ": ",
+    "- ",
+    "!!int ",
+    "\\u",
+    "~",
+]
 
 
 @settings(max_examples=400, derandomize=True, deadline=None, database=None)

@@ -13,7 +13,11 @@ from gangline.offline.admission import Admission, admit
 from tests import build
 
 INDEX = "batch.kubernetes.io/job-completion-index"
-VERSIONS = {"Job": "batch/v1", "RuntimeClass": "node.k8s.io/v1", "StorageClass": "storage.k8s.io/v1"}
+VERSIONS = {
+    "Job": "batch/v1",
+    "RuntimeClass": "node.k8s.io/v1",
+    "StorageClass": "storage.k8s.io/v1",
+}
 CLAIM = "PersistentVolumeClaim"
 
 
@@ -253,6 +257,7 @@ def test_a_stateful_pod_has_its_index_its_owner_and_its_claims():
         ([workload("Deployment", replicas=-1)], "spec.replicas: Expected int >= 0"),
         ([workload("StatefulSet", replicas=10**9)], "spec.replicas: workloads expand to"),
         ([workload("Job", name, parallelism=150_000) for name in "ab"], "300,000 pods"),
+        ([workload("StatefulSet", replicas=10**5, serviceName="x" * 10**5)], "limit of 4 GiB"),
         (
             [runtime(), build.pod("p", runtimeClassName="kata", nodeSelector={"vm": "no"})],
             "spec.nodeSelector[vm]: conflicts",

@@ -184,7 +184,7 @@ def _flow_yaml(text: bytes, complaint: str) -> list[tuple[str, Any]]:
     raise InvalidError(place, f"not valid JSON: {complaint}")
 
 
-def _drop_nulls(value: Any, depth: int, name: str) -> None:
+def _drop_nulls(value: Any, depth: int, name: object) -> None:
     if depth > MAX_DEPTH:
         raise InvalidError("", TOO_DEEP)
     nulls = []

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 
 import msgspec
 
-from gangline.formats.documents import Document
+from gangline.formats.documents import MAX_BYTES, Document
 from gangline.formats.kinds import (
     BATCH_JOB,
     DEPLOYMENT,
@@ -103,7 +103,7 @@ def missing(objects: Mapping[Key, Document]) -> Iterator[Document]:
         DEPLOYMENT: controllers.deployment,
         REPLICA_SET: controllers.replica_set,
     }
-    total, batches = 0, []
+    total, size, batches = 0, 0, []
     for kind, controller in table.items():
         for document in [objects[key] for key in objects if key[0] is kind]:
             workload = document.read(_Workload)
@@ -113,9 +113,11 @@ def missing(objects: Mapping[Key, Document]) -> Iterator[Document]:
                 continue
             pods, batch = controller(document, workload)
             total += pods
-            if total > MAX_PODS:
+            size += pods * len(msgspec.json.encode(document.body["spec"]))
+            if total > MAX_PODS or size > MAX_BYTES:
                 field = "spec.parallelism" if kind is BATCH_JOB else "spec.replicas"
-                problem = f"workloads expand to {total:,} pods, more than the limit of {MAX_PODS:,}"
+                limit = f"{MAX_PODS:,} pods" if total > MAX_PODS else f"{MAX_BYTES >> 30} GiB"
+                problem = f"workloads expand to {total:,} pods, more than the limit of {limit}"
                 raise document.error(field, problem)
             batches.append(batch)
     for batch in batches:
