@@ -90,9 +90,10 @@ def _read(paths: list[Path], scratch: str) -> Credentials:
     user = _user(merged.config, context.get("user"))
     settings = _settings()
     loader.load_and_set(settings)
-    # The loader only logs a plugin's failure, and would carry on as nobody.
-    if user.get("exec") and not (settings.api_key or settings.cert_file):
-        raise InvalidError("user.exec", f"{user['exec'].get('command')} gave no credentials")
+    # The loader at most logs these failures, and would carry on as nobody.
+    for source in ("exec", "auth-provider"):
+        if user.get(source) and not (settings.api_key or settings.cert_file):
+            raise InvalidError(f"user.{source}", "gave no credentials")
     expiry = getattr(loader, "expiry", None)
     return _credentials(
         settings,
