@@ -298,7 +298,7 @@ def everything():
         default_class("fast", "2020-01-01T00:00:00Z"),
         thing("Namespace", "default", {"labels": {"a": "b"}}),
         workload("Deployment", replicas=2),
-        member("a", "ReplicaSet", "w-abc", **HASHED),
+        member("a", "ReplicaSet", "w-abc", **copy.deepcopy(HASHED)),
         workload("StatefulSet", template={"spec": pod["spec"]}, volumeClaimTemplates=[claim]),
         workload("Job", status=done, parallelism=2, completions=4, completionMode="Indexed"),
         member("b", "Job", annotations={INDEX: "2"}),
