@@ -6,13 +6,11 @@ from contextlib import ExitStack, contextmanager
 import pytest
 
 from gangline.sandbox import binaries
+from gangline.sandbox.cluster import ACCOUNT
 from gangline.sandbox.control_plane import API_SERVER, DRA_GATES, ETCD, ControlPlane
 from gangline.sandbox.errors import SandboxError
+from gangline.server import manifests
 from tests.cluster.support import Checkpoint, Cluster, Scheduler
-
-manifests = pytest.importorskip("gangline.server.manifests")
-
-ACCOUNT = ("gangline-system", "gangline")
 
 
 @pytest.fixture(scope="session")

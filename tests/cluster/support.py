@@ -14,6 +14,7 @@ from gangline.model.api import Kind, Request
 from gangline.sandbox.api import Endpoint
 from gangline.sandbox.control_plane import CONTROLLER_MANAGER, KUBE_SCHEDULER
 from gangline.sandbox.errors import RefusedError
+from gangline.sandbox.kubelets import Behaviour, in_thread
 from gangline.sandbox.processes import free_port
 
 GANGLINE = [sys.executable, "-m", "gangline"]
@@ -107,6 +108,17 @@ class Cluster:
 
         return wait_until(enough)[0]
 
+    def wait_phase(self, name, phase, namespace="default"):
+        """The pod, once it is in this phase."""
+
+        def reached():
+            pod = self.get("pods", name, namespace)
+            assert pod, f"there is no pod {name}"
+            assert pod["status"]["phase"] == phase, pod["status"]
+            return pod
+
+        return wait_until(reached)
+
     def kubectl(self, *arguments, input=None):
         """Its output. Fails the test if kubectl fails."""
         cache = f"--cache-dir={self.plane.folder / 'kubectl'}"
@@ -114,6 +126,10 @@ class Cluster:
         done = subprocess.run(command, input=input, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
         return done.stdout
+
+    def start_kubelets(self, **behaviour):
+        """Simulated kubelets for every node. The keywords are those of `Behaviour`."""
+        self.cleanup.enter_context(in_thread(self.kubeconfig, Behaviour(**behaviour)))
 
     def start_controller_manager(self):
         self._start(CONTROLLER_MANAGER)

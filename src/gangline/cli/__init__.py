@@ -3,9 +3,11 @@
 import typer
 
 from gangline.cli.manifests import manifests
+from gangline.cli.sandbox import sandbox
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(manifests)
+app.command()(sandbox)
 
 
 @app.callback()
