@@ -1,0 +1,1 @@
+"""What the live benchmarks run on: contenders, measurements and the report."""

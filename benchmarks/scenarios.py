@@ -1,0 +1,81 @@
+"""The scenarios of the live benchmark, one row each."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+
+from benchmarks.harness.burst import CPU, MEMORY, RATE, burst
+from benchmarks.harness.contenders import (
+    SCHEDULER_NAME,
+    Contender,
+    bind_only,
+    gangline,
+    kube_scheduler,
+)
+from benchmarks.harness.latency import P50, P99, latency
+from benchmarks.harness.report import Target
+from benchmarks.harness.stage import Stage
+from gangline.model.api import Json
+from gangline.sandbox.cluster import node
+from tests import build
+
+
+@dataclass(frozen=True)
+class Scenario:
+    about: str
+    # What is loaded before any contender starts, at a given scale.
+    manifests: Callable[[float], list[Json]]
+    targets: tuple[Target, ...]
+    contenders: tuple[Contender, ...] = (gangline(), kube_scheduler(), bind_only())
+    measure: Callable[[Stage, Contender], dict[str, float]] = burst
+    gates: Mapping[str, bool] = field(default_factory=dict)
+
+
+WORKER = {"gpus": 1, "cpu": 4, "memory": "32Gi", "schedulerName": SCHEDULER_NAME}
+
+
+def scaled(count, scale):
+    return max(round(count * scale), 1)
+
+
+def nodes(scale):
+    return [node(i) for i in range(scaled(5000, scale))]
+
+
+def gangs(scale, **options):
+    jobs = (build.gang(f"job-{i}", 100, **WORKER | options) for i in range(scaled(100, scale)))
+    return [manifest for job in jobs for manifest in job]
+
+
+def singles(scale):
+    return [build.pod(f"pod-{i}", **WORKER) for i in range(scaled(10_000, scale))]
+
+
+SCENARIOS = {
+    "gangs": Scenario(
+        "One-GPU pods in PodGroups of 100, which only Gangline treats as gangs.",
+        lambda scale: nodes(scale) + gangs(scale),
+        targets=(
+            Target(RATE, "kube-scheduler", at_least=4),
+            Target(RATE, "bind-only", at_least=0.75),
+            Target(CPU, "kube-scheduler", at_most=0.2),
+            Target(MEMORY, "kube-scheduler", at_most=1),
+        ),
+    ),
+    "singles": Scenario(
+        "One-GPU pods with no group.",
+        lambda scale: nodes(scale) + singles(scale),
+        targets=(
+            Target(RATE, "kube-scheduler"),
+            Target(RATE, "bind-only"),
+            Target(CPU, "kube-scheduler"),
+            Target(MEMORY, "kube-scheduler"),
+        ),
+    ),
+    "latency": Scenario(
+        "From submit to bind, for 300 pods sent one at a time to a quiet cluster.",
+        lambda scale: nodes(max(scale, 0.01)),
+        targets=(Target(P50, "kube-scheduler"), Target(P99, "kube-scheduler", at_most=1)),
+        contenders=(gangline(), kube_scheduler()),
+        measure=latency(singles(0.03)),
+    ),
+}

@@ -1,0 +1,33 @@
+import pytest
+
+from benchmarks.harness.contenders import first_fit
+from benchmarks.harness.report import Target
+from benchmarks.harness.stage import BadRunError, check_room
+from tests.build import node, nodes, pod
+
+
+def test_the_ceiling_places_pods_where_there_is_room():
+    manifests = [*nodes(2), pod("old", gpus=6, on="n0"), pod("a", gpus=8), pod("b", gpus=2)]
+    assert list(first_fit(manifests)) == [("default", "a", "n1"), ("default", "b", "n0")]
+    with pytest.raises(ValueError, match="no node has room for c"):
+        list(first_fit([*manifests, pod("c", gpus=1)]))
+
+
+@pytest.mark.parametrize(("on", "problem"), [("n0", "overbooks n0"), ("n9", "does not exist")])
+def test_a_wrong_placement_spoils_a_run(on, problem):
+    with pytest.raises(BadRunError, match=problem):
+        check_room([node("n0")], [pod("a", gpus=8, on="n0"), pod("b", gpus=1, on=on)])
+
+
+@pytest.mark.parametrize(
+    ("bound", "word"),
+    [({"at_least": 3}, "met"), ({"at_least": 4}, "MISSED"), ({"at_most": 2}, "MISSED")],
+)
+def test_a_verdict_takes_the_median_of_each_rounds_ratio(bound, word):
+    results = {
+        "gangline": [{"rate": 3}, {"rate": 40}, {"rate": 100}],
+        "peer": [{"rate": 1}, {"rate": 20}, {"rate": 10}],
+    }
+    verdict = Target("rate", "peer", **bound).verdict(results)
+    assert "= 3.00" in verdict
+    assert verdict.endswith(f"{word})")
