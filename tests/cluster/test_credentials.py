@@ -15,7 +15,7 @@ from gangline.model import api
 from gangline.model.errors import InvalidError
 from gangline.sandbox import certificates
 from gangline.sandbox.control_plane import API_SERVER
-from tests.cluster.network import asynchronous, connect, relayed
+from tests.cluster.network import Relay, asynchronous, connect, relayed
 
 WHO_AM_I = api.post("/apis/authentication.k8s.io/v1/selfsubjectreviews", {})
 EXEC_VERSION = "client.authentication.k8s.io/v1"
@@ -144,6 +144,30 @@ async def test_the_server_is_verified(cluster, tmp_path, change, answer):
     path = kubeconfig(tmp_path / "config", server, {"token": token_of(cluster, "me")})
     async with connect(path) as client:
         assert await who(client) == answer
+
+
+@pytest.mark.parametrize(("password", "answer"), [("p%40ss", "me"), ("wrong", 0)])
+@asynchronous
+async def test_a_proxy_is_asked_for_a_tunnel(cluster, tmp_path, password, answer):
+    relay, asked = Relay(cluster.plane.api.port), []
+
+    async def tunnel(reader, writer):
+        head = await reader.readuntil(b"\r\n\r\n")
+        asked.append(head.decode().split()[:2])
+        if base64.b64encode(b"user:p@ss") in head:
+            writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+            await relay.accept(reader, writer)
+        else:
+            writer.write(b"HTTP/1.1 407 Who\r\n\r\n")
+            writer.close()
+
+    async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as proxy:
+        url = f"http://user:{password}@127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
+        server, user = server_of(cluster) | {"proxy-url": url}, {"token": token_of(cluster, "me")}
+        async with connect(kubeconfig(tmp_path / "config", server, user)) as client:
+            assert [await who(client), await who(client)] == [answer, answer]
+        relay.cut()
+    assert asked[0] == ["CONNECT", f"127.0.0.1:{cluster.plane.api.port}"]
 
 
 @asynchronous

@@ -4,15 +4,14 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
-from typing import Any, Self
+from typing import Self
+from urllib.parse import quote, urlsplit
 
-import aiohttp
 import structlog
-from multidict import CIMultiDict
-from yarl import URL
 
+from gangline.kube.connection import Connection, connect
 from gangline.kube.credentials import Credentials
-from gangline.model.api import JSON, Reply, Request
+from gangline.model.api import JSON, Reply, Request, get
 from gangline.model.errors import InvalidError
 
 log = structlog.get_logger()
@@ -28,14 +27,9 @@ _READ_TIMEOUT = 65.0
 _REREAD_FILES_EVERY = 60.0
 _MIN_RELOAD_GAP = 1.0
 
-_NETWORK_ERRORS = (aiohttp.ClientError, OSError)
-
-
-def _timeout(total: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(total=total, connect=_CONNECT_TIMEOUT)
-
-
-_WRITE, _READ = _timeout(WRITE_TIMEOUT), _timeout(_READ_TIMEOUT)
+# A middlebox may forget an idle connection without telling either end.
+_MAX_IDLE = 30.0
+_URL_PUNCTUATION = "/?&=%+:,"
 
 
 class ReplyError(Exception):
@@ -47,48 +41,41 @@ class ReplyError(Exception):
 
 
 class Client:
-    """A pool of connections, whose credentials are kept fresh. Paths must be URL-encoded."""
+    """A pool of connections, whose credentials are kept fresh.
+
+    Callers bound what is in flight. A queue here could hold a write until the Lease had gone.
+    """
 
     def __init__(self, credentials: Credentials, read_only: bool = False) -> None:
         self._server = credentials.server
         self._read_only = read_only
         self._rejected = asyncio.Event()
+        self._prefix = urlsplit(credentials.server).path
+        # With the moment each was last used, the latest last.
+        self._idle: list[tuple[Connection, float]] = []
         self._use(credentials)
 
     async def __aenter__(self) -> Self:
-        self._session = aiohttp.ClientSession(
-            # Callers bound what is in flight. A queue here would hold a write past its Lease.
-            connector=aiohttp.TCPConnector(limit=0),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-        )
         self._refresher = asyncio.create_task(self._keep_credentials_fresh())
         return self
 
     async def __aexit__(self, *exc: object) -> None:
         self._refresher.cancel()
-        await self._session.close()
+        self._close_idle()
 
     async def send(self, request: Request, accept: str = JSON) -> Reply:
         """Network trouble and timeouts give status 0, with the cause as the message."""
-        path, timeout = request.path, _READ
-        if request.method != "GET":
-            if self._read_only:
-                raise PermissionError(f"this client only reads: {request.method} {path}")
-            path += f"{'&' if '?' in path else '?'}timeout={_SERVER_TIMEOUT}s"
-            timeout = _WRITE
+        seconds = _READ_TIMEOUT if request.method == "GET" else WRITE_TIMEOUT
+        data = self._encode(request, accept)
         try:
-            async with self._session.request(
-                request.method,
-                URL(self._server + path, encoded=True),
-                data=request.body or None,
-                headers=self._headers(request.content_type, accept),
-                timeout=timeout,
-                **self._options,
-            ) as response:
-                return self._reply(response, await response.read())
-        except _NETWORK_ERRORS as error:
-            return _unanswered(error)
+            connection = self._reuse() or await self._connect()
+            try:
+                connection.start(data, seconds)
+                return self._reply(connection, await connection.body())
+            finally:
+                self._give_back(connection)
+        except OSError as error:
+            return self._unanswered(error)
 
     @asynccontextmanager
     async def stream(
@@ -96,43 +83,68 @@ class Client:
     ) -> AsyncIterator[AsyncIterator[bytes]]:
         """A GET's body as it arrives. Raises ReplyError if refused, cut or not over in time."""
         try:
-            async with self._session.get(
-                URL(self._server + path, encoded=True),
-                headers=self._headers(JSON, accept),
-                timeout=_timeout(seconds),
-                **self._options,
-            ) as response:
-                if response.status != 200:
-                    raise ReplyError(self._reply(response, await response.read()))
-                yield response.content.iter_any()
-        except _NETWORK_ERRORS as error:
-            raise ReplyError(_unanswered(error)) from None
+            connection = self._reuse() or await self._connect()
+            try:
+                connection.start(self._encode(get(path), accept), seconds)
+                await connection.headers()
+                if connection.status != 200:
+                    raise ReplyError(self._reply(connection, await connection.body()))
+                yield connection.chunks()
+            finally:
+                self._give_back(connection)
+        except OSError as error:
+            raise ReplyError(self._unanswered(error)) from None
 
-    def _reply(self, response: aiohttp.ClientResponse, body: bytes) -> Reply:
-        if response.status < 400:
-            return Reply(response.status, body)
-        if response.status == 401:
+    def _encode(self, request: Request, accept: str) -> bytes:
+        path = quote(self._prefix + request.path, _URL_PUNCTUATION)
+        headers = f"{self._headers}Accept: {accept}\r\n"
+        if request.method != "GET":
+            if self._read_only:
+                raise PermissionError(f"this client only reads: {request.method} {path}")
+            path += f"{'&' if '?' in path else '?'}timeout={_SERVER_TIMEOUT}s"
+            headers += f"Content-Type: {request.content_type}\r\n"
+            headers += f"Content-Length: {len(request.body)}\r\n"
+        return f"{request.method} {path} HTTP/1.1\r\n{headers}\r\n".encode() + request.body
+
+    def _reply(self, connection: Connection, body: bytes) -> Reply:
+        if connection.status == 401:
             self._rejected.set()
-        pause = response.headers.get("Retry-After", "")
-        return Reply(response.status, body, float(pause) if pause.isdecimal() else 0.0)
+        return Reply(connection.status, body, connection.retry_after)
 
-    def _headers(self, content_type: str, accept: str) -> CIMultiDict[str]:
-        headers = self._identity.copy()
-        headers["Content-Type"] = content_type
-        headers["Accept"] = accept
-        return headers
+    def _unanswered(self, error: OSError) -> Reply:
+        # Whatever broke this connection has probably broken the others.
+        self._close_idle()
+        return Reply(0, (str(error) or "cannot connect in time").encode(errors="replace"))
+
+    async def _connect(self) -> Connection:
+        async with asyncio.timeout(_CONNECT_TIMEOUT):
+            return await connect(self._credentials)
+
+    def _reuse(self) -> Connection | None:
+        while self._idle:
+            connection, since = self._idle.pop()
+            if connection.reusable and time.monotonic() - since < _MAX_IDLE:
+                return connection
+            connection.close()
+        return None
+
+    def _give_back(self, connection: Connection) -> None:
+        if connection.reusable and connection.status != 401:
+            self._idle.append((connection, time.monotonic()))
+        else:
+            # After a 401 too: a client certificate is presented once for a connection's life.
+            connection.close()
+
+    def _close_idle(self) -> None:
+        while self._idle:
+            self._idle.pop()[0].close()
 
     def _use(self, credentials: Credentials) -> None:
         self._credentials = credentials
-        self._identity = CIMultiDict({"User-Agent": "gangline", "Accept-Encoding": "identity"})
+        host = urlsplit(credentials.server).netloc.rpartition("@")[2]
+        self._headers = f"Host: {host}\r\nUser-Agent: gangline\r\n"
         if credentials.authorization:
-            self._identity["Authorization"] = credentials.authorization
-        self._options: dict[str, Any] = {
-            "allow_redirects": False,
-            "ssl": credentials.tls,
-            "server_hostname": credentials.tls_server_name,
-            "proxy": credentials.proxy,
-        }
+            self._headers += f"Authorization: {credentials.authorization}\r\n"
 
     async def _keep_credentials_fresh(self) -> None:
         """Requests never wait for this: a slow plugin would hold a write past its Lease."""
@@ -158,7 +170,3 @@ def _good_for(credentials: Credentials) -> float | None:
     if credentials.expires is not None:
         return 0.8 * (credentials.expires - time.time())
     return None if credentials.from_plugin else _REREAD_FILES_EVERY
-
-
-def _unanswered(error: Exception) -> Reply:
-    return Reply(0, (str(error) or type(error).__name__).encode(errors="replace"))

@@ -8,8 +8,9 @@ import re
 import ssl
 import tempfile
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -132,11 +133,9 @@ def _credentials(
     expires: float | None = None,
     from_plugin: bool = False,
 ) -> Credentials:
-    server = urlsplit(settings.host or "")
-    if server.scheme not in ("http", "https") or not server.hostname or server.port == 0:
-        raise InvalidError("cluster.server", "must be an http or https URL")
-    if settings.proxy and urlsplit(settings.proxy).scheme not in ("http", "https"):
-        raise InvalidError("cluster.proxy-url", "only http and https proxies are supported")
+    _check_url(settings.host or "", "cluster.server")
+    if settings.proxy:
+        _check_url(settings.proxy, "cluster.proxy-url")
     authorization = next(iter(settings.api_key.values()), "").strip()
     if not authorization.isprintable():
         raise InvalidError("user.token", "holds a line break or a control character")
@@ -155,8 +154,18 @@ def _credentials(
     )
 
 
-# Connections are pooled by context, so a reload that changes no certificate must keep it.
-@lru_cache(maxsize=4)
+def _check_url(text: str, name: str) -> None:
+    with suppress(ValueError):
+        url = urlsplit(text)
+        if (
+            url.scheme in ("http", "https")
+            and url.port != 0
+            and (url.hostname or "").encode("idna")
+        ):
+            return
+    raise InvalidError(name, "must be an http or https URL")
+
+
 def _tls(authority: bytes, identity: bytes, verify: bool) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     if not verify:
