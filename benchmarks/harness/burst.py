@@ -80,7 +80,7 @@ def burst(stage, contender):
     revisions = sorted(_revision(pod) for pod in bound if key(pod) in stage.waiting)
     if len(revisions) < (len(stage.waiting) if complete else 2):
         raise process.failure(f"bound {len(revisions)} of {len(stage.waiting)} pods")
-    _check_first_bind(stage, revisions[0])
+    check_first_bind(stage, revisions[0])
     first, last = timeline.time_of(revisions[0]), timeline.time_of(revisions[-1])
     if first == last:
         raise BadRunError("the burst was too short to time; raise --scale")
@@ -111,7 +111,7 @@ def _is_quiet(timeline, seconds):
     return timeline.writes(seconds) <= 1 + seconds // 5
 
 
-def _check_first_bind(stage, revision):
+def check_first_bind(stage, revision):
     """A pod written again after its Binding would make the burst look shorter than it was."""
     earlier = stage.bound_pods(f"resourceVersionMatch=Exact&resourceVersion={revision - 1}")
     if stage.waiting.intersection(map(key, earlier)):

@@ -181,6 +181,9 @@ class Checkpoint:
         # One each: the API server's caches expect every change to have a revision of its own.
         for step in added + changed:
             self._etcd.call(api.post("/v3/kv/txn", {"success": [step]}))
+        if any(b"admissionpolic" in base64.b64decode(key) for key in now):
+            # The server recompiles its policies once a second, and gives no sign of it.
+            time.sleep(1.2)
         if changed:
             self._saved = self._read()
         return bool(changed)

@@ -1,4 +1,17 @@
+import sys
+
+import pytest
+
 from tests import build
+from tests.cluster import support
+
+# Says that it is ready to end, then does what the test asks when told to.
+STAND_IN = """
+import signal, sys
+signal.signal(signal.SIGTERM, lambda *_: ({}))
+print("waiting", flush=True)
+signal.pause()
+"""
 
 
 def test_a_checkpoint_undoes_creations_edits_and_deletions(cluster, checkpoint):
@@ -17,3 +30,28 @@ def test_a_checkpoint_undoes_creations_edits_and_deletions(cluster, checkpoint):
     assert "edited" not in cluster.get("namespaces", "default")["metadata"]["labels"]
     assert cluster.get("clusterroles", "view")
     assert not checkpoint.restore()
+
+
+def test_a_deleted_definition_comes_back(cluster, checkpoint):
+    name = "queues.scheduling.volcano.sh"
+    definition = cluster.get("customresourcedefinitions", name)
+    cluster.delete("customresourcedefinitions", name)
+    cluster.wait_until(lambda: not cluster.get("customresourcedefinitions", name))
+
+    assert checkpoint.restore()
+
+    cluster.plane.api.wait_until_served(definition)
+    assert cluster.create(build.queue("q"))["metadata"]["uid"]
+
+
+@pytest.mark.parametrize(
+    ("on_sigterm", "complaint"),
+    [("sys.exit(3)", "exited with 3 on SIGTERM"), ("print('Traceback'), sys.exit(0)", "Traceback")],
+)
+def test_an_unclean_scheduler_fails_its_test(cluster, monkeypatch, on_sigterm, complaint):
+    monkeypatch.setattr(support, "GANGLINE", [sys.executable, "-c", STAND_IN.format(on_sigterm)])
+    started = support.Scheduler(cluster.plane, (), cluster.kubeconfig, leader_elect=False)
+    cluster.wait_until(started.log)
+
+    with pytest.raises(AssertionError, match=complaint):
+        started.stop()
