@@ -36,7 +36,13 @@ VOLCANO_JOB = Kind("Job", "batch.volcano.sh/v1alpha1", "jobs", optional=True)
 COMMAND = Kind("Command", "bus.volcano.sh/v1alpha1", "commands", optional=True)
 MPI_JOB = Kind("MPIJob", "kubeflow.org/v2beta1", "mpijobs", optional=True)
 
-# Read from files only, to fill in what the API server and its controllers would have.
+SERVICE = Kind("Service", "v1", "services")
+CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
+SECRET = Kind("Secret", "v1", "secrets")
+NETWORK_POLICY = Kind("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies")
+DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets")
+
+# Read from files, to fill in what the API server and its controllers would have.
 RUNTIME_CLASS = Kind("RuntimeClass", "node.k8s.io/v1", "runtimeclasses", namespaced=False)
 DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
 REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets")

@@ -1,0 +1,107 @@
+"""The controllers by name: what each reconciles, reads and may write."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from msgspec import Struct
+
+from gangline.controllers import job, mpijob, podgroup, queue
+from gangline.controllers.world import View
+from gangline.controllers.writes import Outcome
+from gangline.formats import kinds
+from gangline.model.api import Kind
+from gangline.model.errors import InvalidError
+
+Reconciler = Callable[[Any, View, float], Outcome]
+
+_KEEP = ("create", "patch", "delete")
+
+
+class Controller(Struct, frozen=True):
+    """It watches the kinds in `reconcilers` and `reads`. `writes` has verbs by subresource."""
+
+    source: str
+    reconcilers: dict[Kind, Reconciler]
+    reads: tuple[Kind, ...]
+    writes: dict[tuple[Kind, str], tuple[str, ...]]
+
+    @property
+    def watches(self) -> tuple[Kind, ...]:
+        return (*self.reconcilers, *self.reads)
+
+
+CONTROLLERS = {
+    "mpijob": Controller(
+        "mpi-job-controller",
+        {kinds.MPI_JOB: mpijob.reconcile},
+        (
+            *(kinds.POD, kinds.BATCH_JOB, kinds.SERVICE, kinds.CONFIG_MAP),
+            *(kinds.VOLCANO_GROUP, kinds.COSCHEDULING_GROUP, kinds.PRIORITY_CLASS),
+        ),
+        {
+            (kinds.MPI_JOB, "status"): ("patch",),
+            (kinds.MPI_JOB, "finalizers"): ("update",),
+            (kinds.POD, ""): ("create", "delete"),
+            (kinds.BATCH_JOB, ""): ("create", "patch"),
+            (kinds.BATCH_JOB, "status"): ("patch",),
+            (kinds.SERVICE, ""): ("create", "patch"),
+            (kinds.CONFIG_MAP, ""): ("create", "patch"),
+            (kinds.SECRET, ""): ("get", "create"),
+            (kinds.VOLCANO_GROUP, ""): _KEEP,
+            (kinds.COSCHEDULING_GROUP, ""): _KEEP,
+        },
+    ),
+    "job": Controller(
+        "job-controller",
+        {
+            kinds.VOLCANO_JOB: job.reconcile,
+            kinds.COMMAND: partial(queue.drop_stray_command, kinds.VOLCANO_JOB),
+        },
+        (
+            *(kinds.POD, kinds.SERVICE, kinds.CONFIG_MAP, kinds.NETWORK_POLICY),
+            *(kinds.VOLCANO_GROUP, kinds.QUEUE, kinds.PRIORITY_CLASS, kinds.VOLUME_CLAIM),
+        ),
+        {
+            (kinds.VOLCANO_JOB, ""): ("delete",),
+            (kinds.VOLCANO_JOB, "status"): ("patch",),
+            (kinds.VOLCANO_JOB, "finalizers"): ("update",),
+            (kinds.COMMAND, ""): ("delete",),
+            (kinds.POD, ""): ("create", "delete"),
+            (kinds.SERVICE, ""): _KEEP,
+            (kinds.CONFIG_MAP, ""): _KEEP,
+            (kinds.NETWORK_POLICY, ""): _KEEP,
+            (kinds.SECRET, ""): ("get", "create"),
+            (kinds.VOLUME_CLAIM, ""): ("create",),
+            (kinds.VOLCANO_GROUP, ""): _KEEP,
+        },
+    ),
+    "podgroup": Controller(
+        "podgroup-controller",
+        {kinds.POD: podgroup.reconcile, kinds.VOLCANO_GROUP: podgroup.drop_idle_group},
+        podgroup.OWNER_KINDS,
+        {(kinds.POD, ""): ("patch",), (kinds.VOLCANO_GROUP, ""): ("create", "delete")},
+    ),
+    "queue": Controller(
+        "queue-controller",
+        {
+            kinds.QUEUE: queue.reconcile,
+            kinds.COMMAND: partial(queue.drop_stray_command, kinds.QUEUE),
+        },
+        (kinds.VOLCANO_GROUP,),
+        {
+            (kinds.QUEUE, ""): ("patch",),
+            (kinds.QUEUE, "status"): ("patch",),
+            (kinds.COMMAND, ""): ("delete",),
+        },
+    ),
+}
+
+
+def named(names: Iterable[str]) -> dict[str, Controller]:
+    """Raises InvalidError."""
+    wanted = {name.strip() for name in names} - {""}
+    if unknown := sorted(wanted - {*CONTROLLERS, "all"}):
+        problem = f"{unknown[0]!r} is not one of {', '.join(CONTROLLERS)} or all"
+        raise InvalidError("--controllers", problem)
+    return {name: each for name, each in CONTROLLERS.items() if wanted & {name, "all"}}

@@ -1,0 +1,325 @@
+"""The Volcano Job reconciler.
+
+An action only changes the status. Which pods must go then follows from the status on every pass,
+so a restart that is cut short is finished by the next controller, and is never counted twice.
+"""
+
+from msgspec.structs import replace
+
+from gangline.controllers import job_events, job_objects, job_plugins, parts, queue
+from gangline.controllers.job_events import Crew, Event, stamp
+from gangline.controllers.world import View
+from gangline.controllers.writes import Confirm, Delete, Note, Outcome, Write, set_status
+from gangline.formats import kinds, volcano_job, wire
+from gangline.formats.controlled import Child, Group, Pod
+from gangline.formats.volcano_job import Job, State, Status, Task, TaskCounts, VolcanoJob
+from gangline.model.errors import InvalidError
+
+REFUSED = "ValidationError"
+_NO_CLAIM = "PVCError"
+
+_LIVE = ("Pending", "Running")
+_FINAL = ("Completed", "Failed", "Terminated")
+_STOPS = {"AbortJob": "Aborting", "TerminateJob": "Terminating", "CompleteJob": "Completing"}
+_STOPPED = {"Aborting": "Aborted", "Terminating": "Terminated", "Completing": "Completed"}
+_RESTARTS = ("RestartJob", "RestartTask", "RestartPod", "RestartPartition")
+_PLUGIN_KINDS = (kinds.SERVICE, kinds.CONFIG_MAP, kinds.NETWORK_POLICY)
+
+# Entries of status.controlledResources. A restart takes _ALL, _UNFINISHED or "task/first/count".
+_RESTART, _COMMAND = "restart", "command"
+_ALL, _UNFINISHED = "all", "unfinished"
+
+
+def reconcile(stored: VolcanoJob, view: View, now: float) -> Outcome:
+    if stored.metadata.deletion_timestamp:
+        return Outcome()
+    old, meta = stored.status, stored.metadata
+    try:
+        job = volcano_job.read(stored)
+        if not old.state.phase or (old.state.reason == REFUSED and not old.min_available):
+            queue.check_accepts_jobs(job.queue, view)
+    except InvalidError as error:
+        since = old.state.last_transition_time or wire.timestamp(now)
+        state = State(old.state.phase or "Pending", REFUSED, str(error), since)
+        writes = set_status(kinds.VOLCANO_JOB, meta, old, replace(old, state=state))
+        return Outcome([*writes, Note(REFUSED, str(error), warning=True)] if writes else [])
+    step = _Pass(job, old, view, now)
+    writes = step.run()
+    recorded = set_status(kinds.VOLCANO_JOB, meta, old, step.status)
+    # The status goes before any act: if it was computed from a stale job, nothing else happens.
+    return Outcome([*step.checks, *recorded, *step.notes, *writes], step.again_at)
+
+
+class _Pass:
+    def __init__(self, job: Job, status: Status, view: View, now: float) -> None:
+        self.job, self.status, self.view, self.now = job, status, view, now
+        self.crew = Crew(job, view.owned(kinds.POD, job.meta, Pod))
+        groups = view.owned(kinds.VOLCANO_GROUP, job.meta, Group)
+        self.group_name = f"{job.meta.name}-{job.meta.uid}"
+        if job.meta.name in groups:
+            self.group_name = job.meta.name
+        self.group = groups.get(self.group_name)
+        self.checks: list[Write] = []
+        self.notes: list[Write] = []
+        self.again_at: float | None = None
+
+    @property
+    def phase(self) -> str:
+        return self.status.state.phase
+
+    def run(self) -> list[Write]:
+        if not self.phase or self.status.state.reason == REFUSED:
+            self._enter(self.phase or "Pending")
+            self.notes += [Note("PluginError", text, warning=True) for text in self.job.warnings]
+        if writes := self._obey():
+            return writes
+        if self.phase in _LIVE and not self._apply_policies():
+            self._follow_pods()
+        # Counted last, since a pod that was counted before and is gone now has been evicted.
+        self._count()
+        if self.phase in _LIVE:
+            return self._sync()
+        return self._restart() if self.phase == "Restarting" else self._stop()
+
+    def _enter(self, phase: str, reason: str = "", message: str = "") -> None:
+        status, since = self.status, self.status.state.last_transition_time
+        if phase != self.phase or not status.conditions:
+            since = wire.timestamp(self.now)
+            earlier = (each for each in status.conditions if each.get("status") != phase)
+            latest = {"status": phase, "lastTransitionTime": since}
+            status = replace(status, conditions=(*earlier, latest))
+        if phase not in _LIVE and phase != self.phase:
+            age = self.now - wire.seconds(self.job.meta.creation_timestamp)
+            status = replace(status, running_duration=_duration(age))
+        self.status = replace(status, state=State(phase, reason, message, since))
+
+    def _remember(self, prefix: str, entries: dict[str, str]) -> None:
+        """Replace the entries of status.controlledResources that start with a prefix."""
+        old = self.status.controlled_resources
+        kept = {key: value for key, value in old.items() if not key.startswith(prefix)}
+        self.status = replace(self.status, controlled_resources=kept | entries)
+
+    def _count(self) -> None:
+        total = self.crew.total
+        self.status = replace(
+            self.status,
+            min_available=self.job.minimum,
+            terminating=self.crew.terminating,
+            task_status_count={
+                name: TaskCounts(dict(phases))
+                for name, phases in self.crew.phases.items()
+                if phases
+            },
+            **{
+                p.lower(): total[p]
+                for p in ("Pending", "Running", "Succeeded", "Failed", "Unknown")
+            },
+        )
+
+    def _obey(self) -> list[Write]:
+        """Carry out the oldest Command. Its UID is recorded with its effect, so it acts once."""
+        command = queue.next_command(kinds.VOLCANO_JOB, self.job.meta, self.view)
+        if command is None:
+            return []
+        if self.status.controlled_resources.get(_COMMAND) != command.metadata.uid:
+            self._remember(_COMMAND, {_COMMAND: command.metadata.uid})
+            cause = f"Command {command.metadata.name}"
+            done = self._act(command.action, cause)
+            outcome = "is carried out" if done else f"does not apply to a job that is {self.phase}"
+            message = f"{cause}: {command.action} {outcome}"
+            self.notes.insert(0, Note("CommandIssued", message, warning=not done))
+        return [Delete(kinds.COMMAND, command.metadata)]
+
+    def _apply_policies(self) -> bool:
+        group_phase = self.group.status.phase if self.group else ""
+        verdict = job_events.judge(self.job, self.status, self.crew, group_phase, self.now)
+        self._remember(job_events.TIMER, verdict.timers)
+        self.again_at = verdict.again_at
+        if verdict.due is None:
+            return False
+        event, policy = verdict.due
+        subject = event.subject(self.job)
+        if event.inferred:
+            self.checks.append(Confirm(kinds.POD, self.job.meta.namespace, subject))
+        return self._act(policy.action, f"{event.name} on {subject}", event)
+
+    def _act(self, action: str, cause: str, event: Event | None = None) -> bool:
+        """Returns whether the action is one that the present phase allows."""
+        if action in _STOPS and self.phase in (*_LIVE, "Restarting"):
+            self._kill(_STOPS[action], action, cause)
+        elif action in _RESTARTS and self.phase in _LIVE:
+            self._begin_restart(_reach(action, event), action, cause)
+        elif action == "ResumeJob" and self.phase in ("Aborting", "Aborted"):
+            self._begin_restart(_UNFINISHED, action, cause)
+        else:
+            return False
+        self.notes.append(Note("ExecuteAction", f"{action} after {cause}"))
+        return True
+
+    def _kill(self, phase: str, reason: str = "", message: str = "") -> None:
+        """Raising the version makes every pod that exists a pod of the past."""
+        self._enter(phase, reason, message)
+        self._remember(job_events.TIMER, {})
+        self._remember(_RESTART, {})
+        self.status = replace(self.status, version=self.status.version + 1)
+
+    def _begin_restart(self, reach: str, action: str, cause: str) -> None:
+        begin = self._kill if reach in (_ALL, _UNFINISHED) else self._enter
+        begin("Restarting", action, cause)
+        self._remember(_RESTART, {_RESTART: reach})
+        self.status = replace(self.status, retry_count=self.status.retry_count + 1)
+
+    def _follow_pods(self) -> None:
+        job, total = self.job, self.crew.total
+        succeeded, ended = total["Succeeded"], total["Succeeded"] + total["Failed"]
+        needed = job.spec.min_success
+        if self.phase == "Pending":
+            if total["Running"] + ended >= job.minimum:
+                self._enter("Running")
+        elif job.replicas == 0:
+            return
+        elif needed is not None and succeeded >= needed:
+            self._kill("Completed")
+        elif ended == job.replicas:
+            shortfall = self._shortfall()
+            self._kill(*(("Failed", "TooFewSucceeded", shortfall) if shortfall else ("Completed",)))
+        elif total["Pending"] > job.replicas - job.minimum:
+            self._enter("Pending")
+
+    def _shortfall(self) -> str:
+        job = self.job
+        needs = [("the job", self.crew.total, max(job.minimum, job.spec.min_success or 0))]
+        if job.minimum >= sum(task.minimum for task in job.tasks.values()):
+            needs += [(f"task {n}", self.crew.phases[n], t.minimum) for n, t in job.tasks.items()]
+        for subject, phases, needed in needs:
+            if phases["Succeeded"] < needed:
+                return f"{subject} needs {needed} pods to succeed, and {phases['Succeeded']} did"
+        return ""
+
+    def _sync(self) -> list[Write]:
+        job, crew = self.job, self.crew
+        writes: list[Write] = []
+        for kind, wanted in job_plugins.objects(job):
+            existing = self.view.owned(kind, job.meta, Child).get(wanted["metadata"]["name"])
+            writes += parts.keep(kind, existing, wanted)
+        self._remember("plugin-", {f"plugin-{name}": name for name in job.plugins})
+        if (claims := self._claims()) is None:
+            return writes
+        released = [task for task in job.tasks.values() if self._is_released(task)]
+        group = job_objects.group(job, self.group_name, released, self.view)
+        writes += claims + parts.keep(kinds.VOLCANO_GROUP, self.group, group)
+        wanted_pods = {pod.metadata.name for slots in crew.slots.values() for pod in slots if pod}
+        writes += parts.remove(kinds.POD, (p for n, p in crew.pods.items() if n not in wanted_pods))
+        admitted = self.group and self.group.status.phase not in ("", "Pending")
+        if admitted or (self.group and crew.total["Pending"] + crew.total["Running"]):
+            creations = [
+                job_objects.pod(job, task, index, self.group_name, self.status, self.view)
+                for task in released
+                for index, pod in enumerate(crew.slots[task.name])
+                if pod is None
+            ]
+            writes += [*job_plugins.secret(job, self.view), *creations] if creations else []
+        return writes
+
+    def _claims(self) -> list[Write] | None:
+        """The claims to create, or None while one that the user must provide is missing."""
+        writes: list[Write] = []
+        names = {job_objects.claim_name(self.job, v): v for v in self.job.spec.volumes}
+        for name, volume in names.items():
+            if self.view.get(kinds.VOLUME_CLAIM, f"{self.job.meta.namespace}/{name}", wire.Object):
+                continue
+            if volume.volume_claim_name:
+                message = f"the PersistentVolumeClaim {name} does not exist"
+                if self.status.state.message != message:
+                    self._enter(self.phase, _NO_CLAIM, message)
+                    self.notes.append(Note(_NO_CLAIM, message, warning=True))
+                return None
+            writes.append(job_objects.claim(self.job, volume))
+        if self.status.state.reason == _NO_CLAIM:
+            self._enter(self.phase)
+        self._remember("volume-pvc-", {f"volume-pvc-{name}": name for name in names})
+        return writes
+
+    def _is_released(self, task: Task) -> bool:
+        """Whether the tasks that this one depends on are up, or once were."""
+
+        def is_up(name: str) -> bool:
+            up = sum(
+                pod.status.phase == "Succeeded"
+                or (pod.status.phase == "Running" and pod.containers_ready)
+                for pod in self.crew.members[name].values()
+            )
+            return up >= self.job.tasks[name].minimum
+
+        depends_on = task.spec.depends_on
+        enough = any if depends_on.iteration == "any" else all
+        if not depends_on.name or self.crew.members[task.name]:
+            return True
+        return enough(map(is_up, depends_on.name))
+
+    def _restart(self) -> list[Write]:
+        job, status, state = self.job, self.status, self.status.state
+        if status.retry_count >= job.max_retry:
+            spent = f"all {job.max_retry} attempts are spent"
+            self._kill("Failed", "MaxRetryReached", "; ".join(filter(None, (spent, state.message))))
+            return []
+        reach = status.controlled_resources.get(_RESTART, "")
+        if "/" in reach:
+            name, first, count = reach.split("/")
+            slots = self.crew.slots.get(name, [])[int(first) :][: int(count)]
+            doomed = [
+                p for p in slots if p and stamp(p, job_objects.RETRY_COUNT) < status.retry_count
+            ]
+            # They carry the present version, so their last moments would read as new failures.
+            done = not doomed
+            writes = parts.remove(kinds.POD, doomed)
+        else:
+            past = (
+                p for p in self.crew.pods.values() if stamp(p, job_objects.VERSION) < status.version
+            )
+            writes = parts.remove(
+                kinds.POD, (p for p in past if reach != _UNFINISHED or not p.ended)
+            )
+            # The new gang is admitted afresh, as any other that has not run.
+            writes += parts.remove(
+                kinds.VOLCANO_GROUP, [self.group] if self.group and reach else []
+            )
+            done = not writes and job.replicas - self.crew.terminating >= job.minimum
+        if done:
+            self._remember(_RESTART, {})
+            self._enter("Pending")
+        return writes
+
+    def _stop(self) -> list[Write]:
+        unfinished = [pod for pod in self.crew.pods.values() if not pod.ended]
+        writes = parts.remove(kinds.POD, unfinished)
+        for kind in (kinds.VOLCANO_GROUP, *_PLUGIN_KINDS):
+            writes += parts.remove(kind, self.view.owned(kind, self.job.meta, Child).values())
+        self._remember("plugin-", {})
+        if self.phase in _STOPPED and not unfinished and not self.crew.terminating:
+            self._enter(_STOPPED[self.phase], self.status.state.reason, self.status.state.message)
+        ttl = self.job.spec.ttl_seconds_after_finished
+        if self.phase in _FINAL and ttl is not None:
+            expiry = parts.seconds(self.status.state.last_transition_time) + ttl
+            if self.now >= expiry:
+                return [*writes, Delete(kinds.VOLCANO_JOB, self.job.meta, "Foreground")]
+            self.again_at = expiry
+        return writes
+
+
+def _reach(action: str, event: Event | None) -> str:
+    """The pods that a restart takes. One with no pod to go by takes them all."""
+    if action == "RestartJob" or event is None or event.task is None:
+        return _ALL
+    task, partitions = event.task, event.task.spec.partition_policy
+    if action == "RestartPod":
+        return f"{task.name}/{event.index}/1"
+    if action == "RestartPartition" and partitions:
+        size = partitions.partition_size
+        return f"{task.name}/{event.index // size * size}/{size}"
+    return f"{task.name}/0/{task.replicas}"
+
+
+def _duration(seconds: float) -> str:
+    minutes, rest = divmod(max(int(seconds), 0), 60)
+    return f"{minutes // 60}h{minutes % 60}m{rest}s".removeprefix("0h").removeprefix("0m")

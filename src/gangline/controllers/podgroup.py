@@ -1,0 +1,90 @@
+"""Groups for the pods of plain workloads: one for each owner, or for each pod with none."""
+
+from gangline.controllers import parts
+from gangline.controllers.world import View
+from gangline.controllers.writes import Confirm, Create, Outcome, Patch, Write
+from gangline.formats import kinds
+from gangline.formats.controlled import (
+    GROUP_ANNOTATION,
+    QUEUE_ANNOTATION,
+    Group,
+    LonePod,
+    Pod,
+    Workload,
+)
+from gangline.formats.wire import Meta, Owner
+from gangline.model.api import Json, Kind
+
+OWNER_KINDS = (kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.DAEMON_SET, kinds.BATCH_JOB)
+_PREFIX = "podgroup-"
+
+
+def _kind_of(owner: Owner | None) -> Kind | None:
+    identity = (owner.api_version, owner.kind) if owner else None
+    return next((kind for kind in OWNER_KINDS if (kind.api_version, kind.name) == identity), None)
+
+
+def _count(text: str) -> int | None:
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+def reconcile(pod: Pod, view: View, _: float) -> Outcome:
+    if not isinstance(pod, LonePod) or pod.ended or pod.terminating:
+        return Outcome()
+    meta, owner = pod.metadata, pod.metadata.controller
+    name = _PREFIX + (owner.uid if owner else meta.uid)
+    writes: list[Write] = []
+    if view.get(kinds.VOLCANO_GROUP, f"{meta.namespace}/{name}", Group) is None:
+        workload = None
+        if owner and (kind := _kind_of(owner)):
+            workload = view.get(kind, f"{meta.namespace}/{owner.name}", Workload)
+            if workload is None:
+                # Without the owner's annotations, a gang would get a minimum of one.
+                writes.append(Confirm(kind, meta.namespace, owner.name))
+        inherited = workload.metadata.annotations if workload else {}
+        writes.append(Create(kinds.VOLCANO_GROUP, _group(name, pod, inherited)))
+    link = {"metadata": {"annotations": {GROUP_ANNOTATION: name}}}
+    return Outcome([*writes, Patch(kinds.POD, meta, link)])
+
+
+def _group(name: str, pod: LonePod, of_owner: dict[str, str]) -> Json:
+    meta, owner = pod.metadata, pod.metadata.controller
+    minimum = _count(of_owner.get("scheduling.volcano.sh/group-min-member", "")) or 1
+    usage = {key: units * minimum for key, units in parts.quota_usage(pod.spec.pod).items()}
+    spec = parts.present(
+        minMember=minimum,
+        minResources=parts.spelled(usage),
+        queue=meta.annotations.get(QUEUE_ANNOTATION) or None,
+        priorityClassName=pod.spec.priority_class_name or None,
+        networkTopology=_topology(meta.annotations),
+    )
+    labels, annotations = parts.passed_down(meta.labels | meta.annotations)
+    inherited = {key: text for key, text in of_owner.items() if key.startswith("volcano.sh/")}
+    owner_kind, owner_meta = kinds.POD, meta
+    if owner:
+        owner_kind = Kind(owner.kind, owner.api_version, "")
+        owner_meta = Meta(owner.name, meta.namespace, owner.uid)
+    metadata = {"labels": labels, "annotations": inherited | annotations}
+    body = parts.child(kinds.VOLCANO_GROUP, name, owner_kind, owner_meta, **metadata)
+    # Blocking takes a permission on the owner's kind, and that may be any kind at all.
+    del body["metadata"]["ownerReferences"][0]["blockOwnerDeletion"]
+    return body | {"spec": spec}
+
+
+def _topology(annotations: dict[str, str]) -> Json | None:
+    mode = annotations.get("volcano.sh/network-topology-mode")
+    tier = _count(annotations.get("volcano.sh/network-topology-highest-tier", ""))
+    if mode is None and tier is None:
+        return None
+    return parts.present(mode="soft" if mode == "soft" else "hard", highestTierAllowed=tier)
+
+
+def drop_idle_group(group: Group, view: View, _: float) -> Outcome:
+    """A workload scaled to zero, such as an old ReplicaSet of a Deployment, gives up its group."""
+    meta, owner = group.metadata, group.metadata.controller
+    if owner and meta.name == _PREFIX + owner.uid and (kind := _kind_of(owner)) in OWNER_KINDS[:2]:
+        assert kind
+        workload = view.get(kind, f"{meta.namespace}/{owner.name}", Workload)
+        if workload and workload.spec.replicas == 0:
+            return Outcome(parts.remove(kinds.VOLCANO_GROUP, [group]))
+    return Outcome()

@@ -1,0 +1,96 @@
+"""Opening and closing queues, and the Commands that ask for it."""
+
+from gangline.controllers.world import View
+from gangline.controllers.writes import Confirm, Delete, Note, Outcome, Patch, Write
+from gangline.formats import kinds, wire
+from gangline.formats.controlled import Command, Group, Queue
+from gangline.formats.templates import require
+from gangline.formats.wire import Meta
+from gangline.model.api import Kind
+
+_ROOT = "root"
+_CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
+
+
+def check_accepts_jobs(name: str, view: View) -> None:
+    """Raises InvalidError unless a new job may go into this queue."""
+    queue = view.get(kinds.QUEUE, name, Queue)
+    require(name != _ROOT, "spec.queue", "the root queue takes no jobs")
+    require(queue or name == "default", "spec.queue", f"queue {name} does not exist")
+    require(not (queue and queue.closed), "spec.queue", f"queue {name} is closed")
+    children = view.find(kinds.QUEUE, "parent", name, Queue)
+    require(not children, "spec.queue", f"queue {name} has child queues; use one of those")
+
+
+def _aims_at(command: Command, kind: Kind) -> bool:
+    return (command.target.api_version, command.target.kind) == (kind.api_version, kind.name)
+
+
+def next_command(kind: Kind, target: Meta, view: View) -> Command | None:
+    commands = view.find(kinds.COMMAND, "target", target.key, Command)
+    return min(
+        (c for c in commands if _aims_at(c, kind) and c.metadata.deletion_timestamp is None),
+        key=lambda c: (
+            wire.seconds(c.metadata.creation_timestamp),
+            int(c.metadata.resource_version or 0),
+        ),
+        default=None,
+    )
+
+
+def drop_stray_command(kind: Kind, command: Command, view: View, _: float) -> Outcome:
+    """Left alone, a Command whose target does not exist would strike a later namesake."""
+    if not _aims_at(command, kind) or command.metadata.deletion_timestamp:
+        return Outcome()
+    if view.get(kind, command.target_key, object):
+        return Outcome()
+    absent = Confirm(kind, command.metadata.namespace, command.target.name)
+    return Outcome([absent, Delete(kinds.COMMAND, command.metadata)])
+
+
+def reconcile(queue: Queue, view: View, _: float) -> Outcome:
+    """One write a pass, in an order that lets any pass be the last before a crash."""
+    meta = queue.metadata
+    if meta.name != _ROOT and not queue.spec.parent:
+        return Outcome([Patch(kinds.QUEUE, meta, {"spec": {"parent": _ROOT}}, guarded=True)])
+    parent = view.get(kinds.QUEUE, queue.spec.parent, Queue)
+    under_closed = parent is not None and parent.closed
+    marked = meta.annotations.get(_CLOSED_BY_PARENT) == "true"
+
+    if command := next_command(kinds.QUEUE, meta, view):
+        done = Delete(kinds.COMMAND, command.metadata)
+        if problem := _objection(command.action, queue, under_closed):
+            return Outcome([done, Note(command.action or "CommandIssued", problem, warning=True)])
+        if marked:
+            return Outcome([_mark(queue, False)])
+        return Outcome([*_set_state(queue, view, command.action == "CloseQueue"), done])
+    if under_closed and not queue.closed and not marked:
+        return Outcome([_mark(queue, True)])
+    if marked and not under_closed and not queue.closed:
+        return Outcome([_mark(queue, False)])
+    return Outcome(_set_state(queue, view, under_closed if marked else queue.closed))
+
+
+def _objection(action: str, queue: Queue, under_closed: bool) -> str:
+    if action == "CloseQueue":
+        return "the root queue cannot be closed" if queue.metadata.name == _ROOT else ""
+    if action == "OpenQueue":
+        return f"its parent {queue.spec.parent} is closed" if under_closed else ""
+    return "a queue takes only OpenQueue and CloseQueue"
+
+
+def _mark(queue: Queue, closed_by_parent: bool) -> Write:
+    annotations = {_CLOSED_BY_PARENT: str(closed_by_parent).lower()}
+    body = {"metadata": {"annotations": annotations}}
+    return Patch(kinds.QUEUE, queue.metadata, body, guarded=True)
+
+
+def _set_state(queue: Queue, view: View, closed: bool) -> list[Write]:
+    state = "Open"
+    if closed:
+        in_use = view.find(kinds.VOLCANO_GROUP, "queue", queue.metadata.name, Group)
+        state = "Closing" if in_use and queue.status.state != "Closed" else "Closed"
+    if state == queue.status.state:
+        return []
+    body = {"status": {"state": state}}
+    return [Patch(kinds.QUEUE, queue.metadata, body, "status", guarded=True)]

@@ -1,0 +1,178 @@
+"""What the controllers read of the objects around a job."""
+
+from gangline.formats.templates import Container, PodSpec
+from gangline.formats.wire import Meta, Owner, Wire
+from gangline.model.api import Json
+from gangline.model.quantity import Quantity
+
+GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
+GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
+QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
+
+
+class _Condition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+
+
+class _Exit(Wire):
+    exit_code: int = 0
+
+
+class _ContainerState(Wire):
+    terminated: _Exit | None = None
+
+
+class _ContainerStatus(Wire):
+    ready: bool = False
+    restart_count: int = 0
+    state: _ContainerState = _ContainerState()
+
+
+class _PodStatus(Wire):
+    phase: str = "Pending"
+    reason: str = ""
+    message: str = ""
+    conditions: tuple[_Condition, ...] = ()
+    container_statuses: tuple[_ContainerStatus, ...] = ()
+    init_container_statuses: tuple[_ContainerStatus, ...] = ()
+
+
+class _Placement(Wire):
+    scheduler_name: str = ""
+    node_name: str = ""
+
+
+class Pod(Wire):
+    metadata: Meta
+    spec: _Placement = _Placement()
+    status: _PodStatus = _PodStatus()
+
+    @property
+    def terminating(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def ended(self) -> bool:
+        return self.status.phase in ("Succeeded", "Failed")
+
+    @property
+    def grouped(self) -> bool:
+        meta = self.metadata
+        return bool(meta.annotations.get(GROUP_ANNOTATION) or meta.labels.get(GROUP_LABEL))
+
+    @property
+    def ready(self) -> bool:
+        return any(c.type == "Ready" and c.status == "True" for c in self.status.conditions)
+
+    @property
+    def containers_ready(self) -> bool:
+        return all(status.ready for status in self.status.container_statuses)
+
+    @property
+    def restarts(self) -> int:
+        statuses = (*self.status.init_container_statuses, *self.status.container_statuses)
+        return sum(status.restart_count for status in statuses)
+
+    @property
+    def exit_code(self) -> int:
+        """That of its first container, or 0."""
+        exits = [status.state.terminated for status in self.status.container_statuses[:1]]
+        return exits[0].exit_code if exits and exits[0] else 0
+
+
+class _Demand(_Placement):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    overhead: dict[str, Quantity] = {}
+    priority_class_name: str = ""
+
+    @property
+    def pod(self) -> PodSpec:
+        return PodSpec(self.containers, self.init_containers, self.overhead)
+
+
+class LonePod(Pod):
+    """A pod with no group. Making one for it takes its requests, which other pods do not keep."""
+
+    spec: _Demand = _Demand()
+
+
+class Child(Wire):
+    """A Service, ConfigMap or NetworkPolicy."""
+
+    metadata: Meta
+    spec: Json = {}
+    data: dict[str, str] = {}
+
+
+class _GroupStatus(Wire):
+    phase: str = ""
+
+
+class Group(Child):
+    status: _GroupStatus = _GroupStatus()
+
+
+class _BatchStatus(Wire):
+    conditions: tuple[_Condition, ...] = ()
+    failed: int = 0
+    start_time: str = ""
+    completion_time: str = ""
+
+
+class BatchJob(Child):
+    status: _BatchStatus = _BatchStatus()
+
+    def condition(self, type_: str) -> _Condition | None:
+        held = (c for c in self.status.conditions if c.type == type_ and c.status == "True")
+        return next(held, None)
+
+
+class _Scale(Wire):
+    replicas: int | None = None
+
+
+class Workload(Wire):
+    """A ReplicaSet, StatefulSet or DaemonSet."""
+
+    metadata: Meta
+    spec: _Scale = _Scale()
+
+
+class PriorityClass(Wire):
+    metadata: Meta
+    value: int = 0
+
+
+class _QueueSpec(Wire):
+    parent: str = ""
+
+
+class _QueueStatus(Wire):
+    state: str = ""
+
+
+class Queue(Wire):
+    metadata: Meta
+    spec: _QueueSpec = _QueueSpec()
+    status: _QueueStatus = _QueueStatus()
+
+    @property
+    def closed(self) -> bool:
+        return self.status.state in ("Closing", "Closed")
+
+
+class Command(Wire):
+    metadata: Meta
+    action: str = ""
+    target: Owner = Owner()
+
+    @property
+    def target_key(self) -> str:
+        """A queue's name, or a job's namespace and name."""
+        if self.target.kind == "Queue":
+            return self.target.name
+        return f"{self.metadata.namespace}/{self.target.name}"
