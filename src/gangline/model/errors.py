@@ -1,4 +1,4 @@
-"""The one error that bad input raises."""
+"""The errors that bad input raises."""
 
 
 class InvalidError(ValueError):
@@ -8,3 +8,7 @@ class InvalidError(ValueError):
         super().__init__(f"{field}: {problem}" if field else problem)
         self.field = field
         self.problem = problem
+
+
+class UnsupportedError(InvalidError):
+    """A field asks for something that is well formed, but that we do not do."""

@@ -1,0 +1,240 @@
+"""Accelerator cards that pods share, what pods ask of them, and what they get."""
+
+from collections.abc import Iterable, Mapping
+from enum import Enum, auto
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+# Parts of a card are counted in thousandths.
+WHOLE = 1000
+MOST_CARDS = 64  # on one node
+
+# The slices of a partitioned card that one instance covers: the first, and how many.
+Span = tuple[int, int]
+
+
+class Units(Struct, frozen=True, gc=False):
+    """The resources in which one vendor's cards are asked for, charged and limited."""
+
+    count: str
+    memory: str = ""
+    cores: str = ""
+    memory_unit_mib: int = 1
+
+    def charge(self, part: int, load: "Load") -> dict[str, int]:
+        """In thousandths, like every charge."""
+        amounts = {
+            self.count: part,
+            self.memory: load.memory_mib * 1000 // self.memory_unit_mib,
+            self.cores: load.cores * 1000,
+        }
+        return {name: amount for name, amount in amounts.items() if name and amount}
+
+
+class Load(Struct, frozen=True, gc=False):
+    slots: int = 0
+    memory_mib: int = 0
+    cores: int = 0
+
+    def __add__(self, other: "Load") -> "Load":
+        return Load(
+            self.slots + other.slots, self.memory_mib + other.memory_mib, self.cores + other.cores
+        )
+
+    def __or__(self, other: "Load") -> "Load":
+        """The larger of each amount."""
+        return Load(
+            max(self.slots, other.slots),
+            max(self.memory_mib, other.memory_mib),
+            max(self.cores, other.cores),
+        )
+
+
+NO_LOAD = Load()
+
+
+class Profile(Struct, frozen=True, gc=False):
+    """A size of hardware partition, and where on the card it may go, best place first."""
+
+    name: str
+    memory_mib: int
+    cores: int
+    spans: tuple[Span, ...]
+
+
+class Card(Struct, frozen=True, gc=False):
+    id: str
+    units: Units
+    index: int
+    model: str
+    slots: int
+    memory_mib: int
+    cores: int
+    numa: int = 0
+    mode: str = ""
+    healthy: bool = True
+    cordoned: bool = False
+    # Smallest first. None on a card that is shared in software.
+    profiles: tuple[Profile, ...] | None = None
+
+    def anonymous(self) -> "Card":
+        """Without all that tells it from others of its model."""
+        return replace(self, id="", index=0, numa=0, healthy=True, cordoned=False)
+
+    def part(self, load: Load) -> int:
+        """Thousandths of this card: the larger of two fractions. Slots count when neither does."""
+        if not (load.memory_mib or load.cores):
+            return max(thousandths(load.slots, self.slots), 1)
+        memory = thousandths(load.memory_mib, self.memory_mib)
+        return max(memory, thousandths(load.cores, self.cores), 1)
+
+
+def thousandths(amount: int, total: int) -> int:
+    """Rounded down, so that three thirds fit in a whole."""
+    return amount * WHOLE // total if total else 0
+
+
+class NodeCards(Struct, frozen=True, gc=False):
+    cards: tuple[Card, ...] = ()
+    # How well two cards are linked, by their ids in sorted order. A missing pair scores 0.
+    links: Mapping[tuple[str, str], int] = {}
+    # Memory and core resources that the node advertises, so that its kubelet adds them up.
+    limits: Mapping[str, int] = {}
+    # Resources that count sharing slots on this node, even if its cards could not be read.
+    shared: tuple[str, ...] = ()
+    problems: tuple[str, ...] = ()
+
+
+NO_CARDS = NodeCards()
+
+
+class Stage(Enum):
+    """When a container runs. An init container runs alone, but for the sidecars before it."""
+
+    INIT = auto()
+    SIDECAR = auto()
+    APP = auto()
+
+
+class Container(Struct, frozen=True, gc=False):
+    # Counts init containers first.
+    index: int
+    name: str
+    stage: Stage = Stage.APP
+
+
+class CardRequest(Struct, frozen=True, gc=False):
+    """One container's request. Memory and cores are per card; one of the memory fields is 0."""
+
+    container: Container
+    count: int
+    memory_mib: int = 0
+    memory_percent: int = 0
+    cores: int = 0
+    # Whether `cores` is a percentage of the number of cores that the card has.
+    cores_relative: bool = False
+
+    @property
+    def absolute(self) -> tuple[int, int]:
+        """The memory and cores that this takes whatever the card."""
+        return self.memory_mib, 0 if self.cores_relative else self.cores
+
+    def on(self, card: Card) -> tuple[int, int]:
+        """The memory and cores that this takes of a card."""
+        memory_mib = self.memory_mib or card.memory_mib * self.memory_percent // 100
+        cores = max(card.cores * self.cores // 100, 1) if self.cores_relative else self.cores
+        return memory_mib, cores
+
+
+class NameFilter(Struct, frozen=True, gc=False):
+    """An empty list says nothing."""
+
+    allow: tuple[str, ...] = ()
+    deny: tuple[str, ...] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.allow or self.deny)
+
+
+class CardFilter(Struct, frozen=True, gc=False):
+    # Upper-case substrings of a model's name.
+    models: NameFilter = NameFilter()
+    ids: NameFilter = NameFilter()
+    modes: tuple[str, ...] = ()
+
+    def admits_type(self, card: Card) -> bool:
+        model = card.model.upper()
+        return (
+            (not self.modes or card.mode in self.modes)
+            and (not self.models.allow or any(word in model for word in self.models.allow))
+            and not any(word in model for word in self.models.deny)
+        )
+
+
+class Prefer(Enum):
+    FULLEST = auto()
+    EMPTIEST = auto()
+    HIGHEST_NUMA = auto()
+
+
+class CardPolicy(Struct, frozen=True, gc=False):
+    """A pod's own wishes. Where it has none, the choice is the one that strands least."""
+
+    node: Prefer | None = None
+    cards: tuple[Prefer, ...] = ()
+    # What "full" means: the weights of slots, cores and memory.
+    weights: tuple[int, int, int] = (1, 1, 1)
+    best_linked: bool = False
+    idle_only: bool = False
+    same_numa: bool = False
+    # Pods with the same name here never share a card.
+    apart: str = ""
+
+
+class CardAsk(Struct, frozen=True, cache_hash=True):
+    """All that a pod asks of one vendor's cards."""
+
+    units: Units
+    requests: tuple[CardRequest, ...]
+    filter: CardFilter = CardFilter()
+    policy: CardPolicy = CardPolicy()
+    # The pod's totals of the resources in NodeCards.limits, as its spec writes them.
+    totals: tuple[tuple[str, int], ...] = ()
+    # Whether it asks for whole cards and no more, which a node that shares none can give too.
+    plain: bool = False
+
+    def least_charge(self, card: Card | None) -> dict[str, int]:
+        """What it costs at least on cards like this one, or on cards of any size."""
+        shares = [
+            Share(request.container, "", *(request.on(card) if card else request.absolute))
+            for request in self.requests
+            for _ in range(min(request.count, MOST_CARDS))
+        ]
+        load = peak_loads(shares)[""]
+        part = card.part(load) if card else 1
+        return self.units.charge(part, load)
+
+
+class Share(Struct, frozen=True, gc=False):
+    """One container's part of one card."""
+
+    container: Container
+    card: str
+    memory_mib: int
+    cores: int
+    profile: str = ""
+    span: Span | None = None
+
+
+def peak_loads(shares: Iterable[Share]) -> dict[str, Load]:
+    """The most that one pod's shares take of each card at any time. Shares come in spec order."""
+    lasting: dict[str, Load] = {}
+    peaks: dict[str, Load] = {}
+    for share in shares:
+        load = lasting.get(share.card, NO_LOAD) + Load(1, share.memory_mib, share.cores)
+        peaks[share.card] = peaks.get(share.card, NO_LOAD) | load
+        # A partition exists for as long as its pod does.
+        if share.container.stage is not Stage.INIT or share.span:
+            lasting[share.card] = load
+    return peaks
