@@ -1,0 +1,95 @@
+"""Tables of text, as programs write them and as spreadsheets save them."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from decimal import Decimal
+from itertools import islice
+
+from gangline.formats.documents import check_text, printable
+from gangline.model.errors import InvalidError
+
+_DELIMITERS = ",;\t|"
+_MOST_TITLE_ROWS = 20
+_LARGEST = 10**15
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f\u2019])\d{3}(\1\d{3})*([.,]0+)?", re.ASCII)
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
+_NUMBER = re.compile(r"\+?\d{1,20}([.,]\d{0,20})?([eE][+-]?\d{1,2})?", re.ASCII)
+
+
+@dataclass(frozen=True)
+class Row:
+    where: str
+    cells: Mapping[str, str]
+
+    def error(self, column: str, problem: str) -> InvalidError:
+        return InvalidError(f"{self.where}: {column}", problem)
+
+    def text(self, column: str) -> str:
+        return self.cells.get(column, "")
+
+    def number(self, column: str, most: int = _LARGEST) -> int:
+        """A whole number that is not negative."""
+        text = spelled = self.text(column)
+        if _AMBIGUOUS.fullmatch(text):
+            raise self.error(column, f"{text!r} can be read in two ways: write digits only")
+        if grouped := _GROUPED.fullmatch(text):
+            text = re.sub(r"\D", "", text.removesuffix(grouped[3] or ""))
+        value = Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+        if value is None or value > most or value % 1:
+            raise self.error(column, f"{spelled[:40]!r} is not a whole number from 0 to {most}")
+        return int(value)
+
+
+def columns(data: bytes, source: str, required: Collection[str]) -> list[str] | None:
+    """The header, if the file has one with these columns."""
+    found = _header(_text(data, source), required)
+    return found[2] if found else None
+
+
+def rows(data: bytes, source: str, required: Collection[str]) -> Iterator[Row]:
+    """Each row that is not empty, below the header that has these columns. Raises InvalidError."""
+    text, source = _text(data, source), printable(source)
+    if not (found := _header(text, required)):
+        raise InvalidError(source, f"has no header row with the columns {', '.join(required)}")
+    delimiter, above, header = found
+    if twice := [name for name in header if name and header.count(name) > 1]:
+        raise InvalidError(source, f"has two columns named {printable(twice[0])}")
+    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    try:
+        for values in islice(reader, above + 1, None):
+            where = f"{source}: line {reader.line_num}"
+            values = [value.strip() for value in values]
+            if any(values[len(header) :]):
+                raise InvalidError(where, f"has more than the header's {len(header)} columns")
+            if any(values) and _names(values) != header:
+                yield Row(where, dict(zip(header, values, strict=False)))
+    except csv.Error as error:
+        raise InvalidError(f"{source}: line {reader.line_num}", str(error)) from None
+
+
+def _text(data: bytes, source: str) -> str:
+    check_text(data, source)
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return data.decode("utf-16" if wide else "utf-8-sig").rstrip("\x1a")
+    except UnicodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def _header(text: str, required: Collection[str]) -> tuple[str, int, list[str]] | None:
+    """The delimiter, the number of rows above the header, and its names."""
+    for delimiter in _DELIMITERS:
+        start = io.StringIO(text[:65536], newline="")
+        reader = csv.reader(start, delimiter=delimiter, skipinitialspace=True)
+        for above, values in enumerate(islice(reader, _MOST_TITLE_ROWS)):
+            if set(required) <= set(names := _names(values)):
+                return delimiter, above, names
+    return None
+
+
+def _names(values: list[str]) -> list[str]:
+    return [re.sub(r"[\s-]+", "_", value.strip().lstrip("\ufeff").lower()) for value in values]
