@@ -14,6 +14,9 @@ from gangline.sandbox.errors import SandboxError
 def sandbox(
     nodes: Annotated[int, typer.Option(min=0, max=20_000, help="Simulated nodes.")] = 8,
     gpus: Annotated[int, typer.Option(min=0, max=1024, help="GPUs on each node.")] = 8,
+    share_gpus: Annotated[
+        bool, typer.Option("--share-gpus", help="Simulate HAMi's device plugin on each node.")
+    ] = False,
     kubeconfig: Annotated[
         Path | None,
         typer.Option(
@@ -34,21 +37,27 @@ def sandbox(
         signal.signal(stop, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
-            _serve(nodes, gpus, kubeconfig, binaries)
+            _serve(nodes, gpus, share_gpus, kubeconfig, binaries)
     except SandboxError as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None
 
 
-def _serve(nodes: int, gpus: int, kubeconfig: Path | None, binaries: Path | None) -> None:
-    from gangline.sandbox import cluster
+def _serve(
+    nodes: int, gpus: int, share_gpus: bool, kubeconfig: Path | None, binaries: Path | None
+) -> None:
+    from gangline.model.cards import MOST_CARDS
+    from gangline.sandbox import cluster, device_plugin
     from gangline.sandbox.kubelets import Behaviour
 
+    if share_gpus and gpus > MOST_CARDS:
+        raise SandboxError(f"a node can share at most {MOST_CARDS} GPUs")
+    behaviour = Behaviour(device_plugin=device_plugin.allocate if share_gpus else None)
     if kubeconfig:
         cluster.check_replaceable(kubeconfig)
     typer.echo("Starting a control plane...", err=True)
     with ExitStack() as stack:
-        started = stack.enter_context(cluster.start(nodes, gpus, Behaviour(), binaries))
+        started = stack.enter_context(cluster.start(nodes, gpus, behaviour, binaries))
         admin = started.plane.kubeconfig
         if kubeconfig:
             admin = stack.enter_context(cluster.exported(admin, kubeconfig.absolute()))

@@ -12,7 +12,7 @@ from pathlib import Path
 from gangline.formats.kinds import NODE
 from gangline.model import api
 from gangline.model.api import Json
-from gangline.sandbox import bulk, kubelets
+from gangline.sandbox import bulk, device_plugin, kubelets
 from gangline.sandbox.control_plane import CONTROLLER_MANAGER, DRA_GATES, ControlPlane
 from gangline.sandbox.errors import SandboxError
 from gangline.server import manifests
@@ -45,13 +45,14 @@ def start(
         # Definitions first: the garbage collector is slow to notice later ones.
         plane.install([*manifests.crds(), *manifests.rbac(ACCOUNT[0])])
         plane.start(CONTROLLER_MANAGER)
-        creations = (api.post(NODE.path(), node(i, gpus)) for i in range(nodes))
+        shared = behaviour.device_plugin is not None
+        creations = (api.post(NODE.path(), node(i, gpus, shared)) for i in range(nodes))
         asyncio.run(bulk.send_all(plane.kubeconfig, creations))
         with kubelets.in_thread(plane.kubeconfig, behaviour) as served:
             yield Sandbox(plane, plane.service_account_kubeconfig(*ACCOUNT), served)
 
 
-def node(index: int, gpus: int = 8) -> Json:
+def node(index: int, gpus: int = 8, shared: bool = False) -> Json:
     name, rack = f"node-{index}", index // _NODES_PER_RACK
     labels = {
         "kubernetes.io/hostname": name,
@@ -60,12 +61,15 @@ def node(index: int, gpus: int = 8) -> Json:
         "sandbox.gangline.io/rack": f"rack-{rack}",
     }
     room = {"cpu": "96", "memory": "1Ti", "ephemeral-storage": "4Ti", "pods": "110"}
+    metadata = {"name": name, "labels": labels}
     if gpus:
-        room["nvidia.com/gpu"] = str(gpus)
+        room[device_plugin.GPU] = str(gpus * device_plugin.SLOTS if shared else gpus)
+        if shared:
+            metadata["annotations"] = device_plugin.registration(name, gpus)
     return {
         "apiVersion": "v1",
         "kind": "Node",
-        "metadata": {"name": name, "labels": labels},
+        "metadata": metadata,
         "status": {
             "capacity": room,
             "allocatable": room,
