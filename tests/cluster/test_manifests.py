@@ -51,6 +51,14 @@ def test_either_half_can_be_left_out():
     assert len(list(yaml.safe_load_all(printed("--no-rbac")))) == len(OURS)
 
 
+def test_controllers_get_rights_only_when_named_and_never_list_secrets():
+    assert "secrets" not in printed() + printed("--controllers", "queue,podgroup")
+    *_, role, _ = yaml.safe_load_all(printed("--no-crds", "--controllers", "all"))
+    verbs = [rule["verbs"] for rule in role["rules"] if rule["resources"] == ["secrets"]]
+    assert verbs == [["create", "get"]]
+    assert CliRunner().invoke(app, ["manifests", "--controllers", "cron"]).exit_code == 2
+
+
 def test_a_bad_namespace_is_refused():
     assert CliRunner().invoke(app, ["manifests", "--namespace", "a\nb: c"]).exit_code == 2
 

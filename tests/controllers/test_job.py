@@ -100,7 +100,10 @@ def crash_loop(driver):
 
 
 def lose_gang(driver):
+    driver.edit(POD, "train-a-2", status={"phase": "Pending"})
     driver.edit(VOLCANO_GROUP, group(driver)["metadata"]["name"], status={"phase": "Unknown"})
+    assert "retryCount" not in status(driver), "the pod has had no time to be placed"
+    driver.wait(10)
 
 
 EVERY_POD = ["a-0", "a-1", "a-2", "a-3", "b-0"]

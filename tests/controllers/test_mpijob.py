@@ -287,6 +287,13 @@ def test_an_invalid_job_says_so_in_its_status(job, field):
     driver.assert_settled()
 
 
+def test_parts_of_a_spec_that_have_no_effect_are_warned_of_once():
+    job = mpijob(launcher={"template": template(spec={"restartPolicy": "Never"})})
+    job["spec"]["mpiReplicaSpecs"]["worker"] = {}
+    reasons = [reason for reason, _ in running(job).events]
+    assert reasons[:-2] == ["UnknownReplicaType", "SetPodTemplateRestartPolicy"]
+
+
 def test_a_corrected_job_starts():
     driver = Driver(mpijob(workers=0))
     scale(driver, 1)

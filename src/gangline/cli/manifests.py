@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from gangline.controllers import catalog
+from gangline.model.errors import InvalidError
 from gangline.server import manifests as ours
 
 
@@ -19,6 +21,9 @@ def manifests(
     rbac: Annotated[
         bool, typer.Option(help="Include the namespace, service account and roles.")
     ] = True,
+    controllers: Annotated[
+        str, typer.Option(help="Add the rights that these controllers need, as named for `run`.")
+    ] = "",
 ) -> None:
     """Print the CRDs and RBAC rules, for `kubectl apply -f -`."""
     import msgspec
@@ -27,7 +32,12 @@ def manifests(
     if not re.fullmatch("[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?", namespace):
         problem = "must be up to 63 lower-case letters, digits and inner hyphens"
         raise typer.BadParameter(problem, param_hint="--namespace")
-    objects = (ours.crds() if crds else []) + (ours.rbac(namespace) if rbac else [])
+    try:
+        named = catalog.named(controllers.split(",")).values()
+    except InvalidError as error:
+        raise typer.BadParameter(error.problem, param_hint=error.field) from None
+    roles = ours.rbac(namespace) + ours.controller_rbac(named, namespace)
+    objects = (ours.crds() if crds else []) + (roles if rbac else [])
     # Through JSON, so that shared parts are written out rather than as YAML anchors.
     documents = msgspec.json.decode(msgspec.json.encode(objects))
     yaml.safe_dump_all(documents, sys.stdout, sort_keys=False, default_flow_style=None, width=100)

@@ -53,7 +53,8 @@ def _meta(reply: Reply) -> Meta:
 
 
 def _failure(verb: str, kind: Kind, name: str, reply: Reply) -> Result:
-    if reply.transient or reply.status == 409:
+    # A 500 may last, as when an admission webhook is down, so the user hears of it.
+    if reply.status == 409 or (reply.transient and reply.status != 500):
         return Result(False)
     message = f"cannot {verb} {kind.name} {name}: {reply.message}"
     if reply.status == 404 and verb == "create" and kind.optional:

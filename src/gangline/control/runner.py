@@ -130,7 +130,10 @@ class Runner:
             self._due |= self._readers.get(topic, {})
         if touched:
             for name, controller in self.controllers.items():
-                if kind in controller.reconcilers:
+                if kept is None and (name, kind, key) not in self._items:
+                    # A standby never looks, and must not collect every key that there ever was.
+                    self._due.pop((name, kind, key), None)
+                elif kind in controller.reconcilers:
                     self._due[name, kind, key] = None
 
     def _look_at(self, id_: _Id) -> None:

@@ -16,6 +16,8 @@ from gangline.formats.controlled import Pod
 from gangline.formats.volcano_job import Job, Policy, Status, Task
 
 TIMER = "since-"
+# A group also reads Unknown for a moment whenever we add pods to a running gang.
+_PLACING_SECONDS = 10
 
 
 def stamp(pod: Pod, key: str) -> int:
@@ -86,7 +88,7 @@ def judge(job: Job, status: Status, crew: Crew, group_phase: str, now: float) ->
             started = status.controlled_resources.get(event.timer, wire.timestamp(now))
             timers.setdefault(event.timer, started)
             since = parts.seconds(started)
-        if not policy.delay_seconds or now >= since + policy.delay_seconds:
+        if now >= since + policy.delay_seconds:
             return Verdict((event, policy), {}, None)
         deadlines.append(since + policy.delay_seconds)
     return Verdict(None, timers, min(deadlines, default=None))
@@ -109,7 +111,13 @@ def _events(job: Job, status: Status, crew: Crew, group_phase: str) -> Iterator[
             yield from _pod_events(task, status, crew)
             yield from _task_events(task, status, crew)
     if group_phase == "Unknown":
-        yield Event("Unknown")
+        members = (pod for task in crew.members.values() for pod in task.values())
+        waiting = [
+            pod for pod in members if pod.status.phase == "Pending" and not pod.spec.node_name
+        ]
+        if waiting:
+            oldest = min(wire.seconds(pod.metadata.creation_timestamp) for pod in waiting)
+            yield Event("Unknown", since=oldest + _PLACING_SECONDS)
 
 
 def _evictions(task: Task, status: Status, crew: Crew) -> Iterator[Event]:

@@ -13,7 +13,7 @@ from gangline.model.api import Json
 
 EVICTED = "MPIJobEvicted"
 WORKER_ENDED = "MPIJobWorkerEnded"
-_COUNTERS = {
+COUNTERS = {
     "Created": "mpi_operator_jobs_created",
     "Succeeded": "mpi_operator_jobs_successful",
     "Failed": "mpi_operator_jobs_failed",
@@ -55,7 +55,7 @@ class Report:
         self.status = replace(self.status, conditions=(*self.status.conditions, new))
         if holds or type_ == "Suspended":
             warning = type_ in ("Failed", "Invalid", "Restarting")
-            self.notes.append(Note(reason, message, warning, _COUNTERS.get(type_, "")))
+            self.notes.append(Note(reason, message, warning, COUNTERS.get(type_, "")))
 
     def drop(self, type_: str) -> None:
         kept = tuple(each for each in self.status.conditions if each.type != type_)
@@ -92,6 +92,8 @@ def can_spare(job: Job, members: Members) -> bool:
 def update(report: Report, job: Job, members: Members) -> None:
     subject = f"MPIJob {job.meta.key}"
     report.drop("Invalid")
+    if not report.status.holds("Created"):
+        report.notes += [Note(reason, text, warning=True) for reason, text in job.warnings.items()]
     report.set("Created", True, "MPIJobCreated", f"{subject} is created.")
     launcher = members.launcher
     if launcher and launcher.condition("Complete"):

@@ -15,7 +15,8 @@ from gangline.formats.controlled import (
 from gangline.formats.wire import Meta, Owner
 from gangline.model.api import Json, Kind
 
-OWNER_KINDS = (kinds.REPLICA_SET, kinds.STATEFUL_SET, kinds.DAEMON_SET, kinds.BATCH_JOB)
+_SCALED = (kinds.REPLICA_SET, kinds.STATEFUL_SET)
+OWNER_KINDS = (*_SCALED, kinds.DAEMON_SET, kinds.BATCH_JOB)
 _PREFIX = "podgroup-"
 
 
@@ -82,8 +83,7 @@ def _topology(annotations: dict[str, str]) -> Json | None:
 def drop_idle_group(group: Group, view: View, _: float) -> Outcome:
     """A workload scaled to zero, such as an old ReplicaSet of a Deployment, gives up its group."""
     meta, owner = group.metadata, group.metadata.controller
-    if owner and meta.name == _PREFIX + owner.uid and (kind := _kind_of(owner)) in OWNER_KINDS[:2]:
-        assert kind
+    if owner and meta.name == _PREFIX + owner.uid and (kind := _kind_of(owner)) in _SCALED:
         workload = view.get(kind, f"{meta.namespace}/{owner.name}", Workload)
         if workload and workload.spec.replicas == 0:
             return Outcome(parts.remove(kinds.VOLCANO_GROUP, [group]))

@@ -81,7 +81,7 @@ def _topics(kind: Kind, item: Any) -> Iterator[Topic]:
     if owner := item.metadata.controller:
         yield kind, "owner", owner.uid
     if kind == kinds.VOLCANO_GROUP:
-        yield kind, "queue", str(item.spec.get("queue") or "default")
+        yield kind, "queue", item.queue
     elif kind == kinds.QUEUE:
         yield kind, "parent", item.spec.parent
     elif kind == kinds.COMMAND:

@@ -115,6 +115,10 @@ class _GroupStatus(Wire):
 class Group(Child):
     status: _GroupStatus = _GroupStatus()
 
+    @property
+    def queue(self) -> str:
+        return str(self.spec.get("queue") or "default")
+
 
 class _BatchStatus(Wire):
     conditions: tuple[_Condition, ...] = ()

@@ -103,6 +103,17 @@ class Job(Struct, frozen=True):
     def waits_for_workers(self) -> bool:
         return self.spec.launcher_creation_policy not in ("", "AtStartup")
 
+    @property
+    def warnings(self) -> dict[str, str]:
+        """What the spec says to no effect, by the reason of its Event."""
+        found = {}
+        if others := sorted(self.spec.mpi_replica_specs.keys() - {"Launcher", "Worker"}):
+            found["UnknownReplicaType"] = f"spec.mpiReplicaSpecs.{others[0]} gets no pods"
+        if self.launcher.pod.restart_policy not in ("", self.restart_policy(self.launcher)):
+            problem = "the launcher template's restartPolicy gives way to the replica spec's"
+            found["SetPodTemplateRestartPolicy"] = problem
+        return found
+
     def restart_policy(self, role: Role) -> str:
         default = "OnFailure" if role is self.launcher else "Never"
         return self.spec.mpi_replica_specs[role.name].restart_policy or default

@@ -1,5 +1,8 @@
 """The rights that Gangline needs, and no others."""
 
+from collections.abc import Iterable
+
+from gangline.controllers.catalog import Controller
 from gangline.formats import kinds
 from gangline.model.api import Json, Kind
 
@@ -47,6 +50,20 @@ def rbac(namespace: str = DEFAULT_NAMESPACE) -> list[Json]:
     ]
 
 
+def controller_rbac(
+    controllers: Iterable[Controller], namespace: str = DEFAULT_NAMESPACE
+) -> list[Json]:
+    """A role apart, since the right to create pods is far more than a scheduler needs."""
+    verbs: dict[tuple[Kind, str], set[str]] = {}
+    for controller in controllers:
+        reads = {(kind, ""): ("get", "list", "watch") for kind in controller.watches}
+        for resource, more in (*reads.items(), *controller.writes.items()):
+            verbs.setdefault(resource, set()).update(more)
+    rules = [_rule(*resource, " ".join(sorted(each))) for resource, each in verbs.items()]
+    account = {"name": NAME, "namespace": namespace}
+    return _grant("ClusterRole", {"name": f"{NAME}-controllers"}, rules, account) if rules else []
+
+
 def _rule(kind: Kind, subresource: str, verbs: str) -> Json:
     resource = f"{kind.plural}/{subresource}" if subresource else kind.plural
     return {"apiGroups": [kind.group], "resources": [resource], "verbs": verbs.split()}
@@ -59,7 +76,7 @@ def _grant(role: str, metadata: Json, rules: list[Json], account: Json) -> list[
             "apiVersion": f"{_RBAC}/v1",
             "kind": f"{role}Binding",
             "metadata": metadata,
-            "roleRef": {"apiGroup": _RBAC, "kind": role, "name": NAME},
+            "roleRef": {"apiGroup": _RBAC, "kind": role, "name": metadata["name"]},
             "subjects": [{"kind": "ServiceAccount", **account}],
         },
     ]
