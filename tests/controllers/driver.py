@@ -48,8 +48,11 @@ class Driver:
         self._serial = itertools.count(1)
         self._controllers = catalog.named(controllers.split(","))
         self._settings = Settings(self._keys, **settings)
+        self._changes = deque()
+        for manifest in flatten(manifests):
+            self._create(kind_of(manifest), manifest)
         self.restart()
-        self.add(*manifests)
+        self.settle()
 
     def _keys(self, algorithm):
         serial = next(self._serial)

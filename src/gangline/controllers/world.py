@@ -113,6 +113,8 @@ class World:
             for topic in _topics(kind, item):
                 touched.add(topic)
                 self._topics.setdefault(topic, {})[key] = item
+        if kind is kinds.POD and old and item and old.progress == item.progress:
+            touched.clear()
         return touched
 
 

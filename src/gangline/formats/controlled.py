@@ -77,6 +77,20 @@ class Pod(Wire):
         return sum(status.restart_count for status in statuses)
 
     @property
+    def progress(self) -> tuple[object, ...]:
+        """What a reconciler must hear of at once. Being bound, or refused a node, is no news."""
+        meta, status = self.metadata, self.status
+        identity = (meta.uid, meta.owner_references, self.grouped, self.terminating)
+        return (
+            *identity,
+            status.phase,
+            status.reason,
+            self.ready,
+            self.containers_ready,
+            self.restarts,
+        )
+
+    @property
     def exit_code(self) -> int:
         """That of its first container, or 0."""
         exits = [status.state.terminated for status in self.status.container_statuses[:1]]
