@@ -21,6 +21,10 @@ _SPELLING = re.compile(
     r"([+-]?(?:\d{1,64}\.?\d{0,64}|\.\d{1,64}))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE]))?",
     re.ASCII,
 )
+_ACCELERATOR = re.compile(
+    r"^deviceclass/|/([a-z]*[gntx]pu|mig-.*|neuron|gaudi|v?mlu|dcunum|gcu|ascend\w+)$",
+    re.IGNORECASE,
+)
 _BINARY = {f"{prefix}i": 1024**power for power, prefix in enumerate("KMGTPE", 1)}
 _SUFFIXES = _BINARY | {
     prefix: Fraction(1000) ** power for power, prefix in enumerate("num kMGTPE", -3)
@@ -68,3 +72,24 @@ def add(total: dict[str, int], more: Resources, times: int = 1) -> None:
             total[resource] = result
         else:
             total.pop(resource, None)
+
+
+def in_thousandths(resources: Resources) -> dict[str, int]:
+    """Queues count in thousandths of a unit, so that a share can be a fraction of a card."""
+    return {name: units if name == CPU else units * 1000 for name, units in resources.items()}
+
+
+@lru_cache(maxsize=1024)
+def is_accelerator(resource: str) -> bool:
+    return _ACCELERATOR.search(resource) is not None
+
+
+def say(resource: str, thousandths: float) -> str:
+    """An amount in words, such as "2.5 CPUs" or "64Gi of memory"."""
+    if in_bytes(resource):
+        size = thousandths / 1000
+        suffix = next((s for s, unit in reversed(_BINARY.items()) if size >= unit), "")
+        return f"{round(size / _BINARY.get(suffix, 1), 2):g}{suffix} of {resource}"
+    number = f"{thousandths / 1000:.3f}".rstrip("0").rstrip(".")
+    noun = {CPU: "CPU", PODS: "pod"}.get(resource)
+    return f"{number} {noun}{'' if number == '1' else 's'}" if noun else f"{number} {resource}"

@@ -1,0 +1,229 @@
+"""One try at starting a gang: place it, else evict for it, else reserve for it."""
+
+import math
+from collections.abc import Hashable, Iterator, Mapping
+from contextlib import contextmanager
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gangline.engine import explain
+from gangline.engine.clearing import Clearing, Plan
+from gangline.engine.gang import Gang
+from gangline.engine.records import Booking, Entry, Job, Reservation, State
+from gangline.engine.tree import Domain
+from gangline.engine.victims import UNKNOWN_END, Finishers, Givers, Victims, outranked
+from gangline.engine.view import View
+from gangline.model.nodes import Node
+from gangline.model.reasons import Reason, Refusal, Topic, Wake, count
+
+_REPLAN_SECONDS = 60.0
+
+
+class Outcome(Struct):
+    job: Job
+    placed: list[Entry] = []
+    victims: dict[Entry, str] = {}  # with why each was chosen
+    backfilled_until: float = 0.0
+    refusal: Refusal | None = None
+    hopeless: bool = False  # no amount of waiting would help
+    retry_at: float = math.inf
+
+
+def run_seconds(entries: Mapping[Entry, object]) -> float:
+    return max(entry.pod.run_seconds or math.inf for entry in entries)
+
+
+def ends_in_time(holder: Job, seconds: float, now: float) -> bool:
+    """Whether work of this length would be gone before a reservation needs its room."""
+    return holder.reservation is not None and now + seconds <= holder.reservation.start < math.inf
+
+
+class Attempt:
+    def __init__(self, view: View, job: Job, kinds: Mapping[Entry, Hashable], now: float) -> None:
+        self._view, self._ledger, self._job = view, view.ledger, job
+        self._kinds, self._now = kinds, now
+        self._outcome = Outcome(job)
+        self._reservation, job.reservation = job.reservation, None
+        self._held = self._lift(job)
+        self.gang = Gang(view, job, kinds)
+
+    def grow(self, pods: int) -> Outcome:
+        """Add pods beyond the minimum. They never evict, and nothing is held for them."""
+        gang = self.gang
+        if refusal := explain.unknown_tier(gang):
+            return self._refuse(refusal, hopeless=True)
+        with self._ledger.trial() as trial:
+            if gang.grow(pods):
+                trial.keep()
+                self._outcome.placed = [entry for entry in gang.entries if entry.booking]
+                return self._outcome
+        return self._refuse(explain.never(gang) or explain.not_now(gang))
+
+    def start(self, overdue: bool) -> Outcome:
+        gang = self.gang
+        if refusal := explain.unknown_tier(gang):
+            return self._refuse(refusal, hopeless=True)
+        if self._place():
+            return self._outcome
+        outranked_holders = [h for h in self._ledger.promises if self._outranks(h)]
+        seconds = run_seconds(self._kinds)
+        patient = [h for h in self._ledger.promises if ends_in_time(h, seconds, self._now)]
+        with self._without(outranked_holders):
+            if outranked_holders and self._place():
+                return self._outcome
+            with self._without(patient):
+                if patient and self._place():
+                    self._outcome.backfilled_until = self._now + seconds
+                    return self._outcome
+            if refusal := explain.never(gang):
+                return self._refuse(refusal, hopeless=True)
+            refusal = explain.not_now(gang)
+            evicting, refusal = self._preempt(refusal, overdue)
+            if not evicting and overdue and refusal.reason is not Reason.QUEUE_QUOTA:
+                refusal = self._reserve(refusal)
+        return self._refuse(refusal)
+
+    def _refuse(self, refusal: Refusal, hopeless: bool = False) -> Outcome:
+        self._outcome.refusal, self._outcome.hopeless = refusal, hopeless
+        return self._outcome
+
+    def _place(self) -> bool:
+        gang = self.gang
+        # Room that was cleared for the gang comes first, or the evictions were for nothing.
+        cleared = self._held and not (self._reservation or gang.topology or gang.parts)
+        if (cleared and gang.place(self._promised_nodes())) or gang.place():
+            self._outcome.placed = [entry for entry in gang.entries if entry.booking]
+        return bool(self._outcome.placed)
+
+    def _promised_nodes(self) -> Domain:
+        rows = np.array(sorted({booking.row for booking in self._held.values()}))
+        return Domain("", 0, "", rows)
+
+    # Promises
+
+    def _lift(self, holder: Job) -> dict[Entry, Booking]:
+        held = {e: e.booking for e in self._ledger.promises.get(holder, ()) if e.booking}
+        for entry in held:
+            self._ledger.assign(entry, None)
+        return held
+
+    @contextmanager
+    def _without(self, holders: list[Job]) -> Iterator[None]:
+        """A promise that is overbooked meanwhile comes back, and its holder then looks again."""
+        held = [self._lift(holder) for holder in holders]
+        yield
+        for bookings in held:
+            for entry, booking in bookings.items():
+                self._ledger.assign(entry, booking)
+
+    def _outranks(self, holder: Job) -> bool:
+        job, queues = self._job, self._view.queues
+        if holder.queue in (job.queue, "") or holder.queue not in queues.paths:
+            return holder.priority < job.priority
+        if holder.reservation is None:  # the room that a reclaim freed is its queue's due
+            return False
+        charge = self.gang.least_charge
+        return queues.entitled(job.queue, charge) and queues.borrows(
+            holder.queue, job.queue, charge
+        )
+
+    def _promise(self, bookings: Mapping[Entry, Booking]) -> None:
+        for entry, booking in bookings.items():
+            self._ledger.assign(entry, replace(booking, state=State.PROMISED))
+
+    # Making room
+
+    def _clear(self, givers: Givers) -> Plan | None:
+        with self._foreseeing() as gang:
+            return Clearing(gang, givers).find()
+
+    @contextmanager
+    def _foreseeing(self) -> Iterator[Gang]:
+        self._ledger.foreseeing = True
+        try:
+            yield Gang(self._view, self._job, self._kinds)
+        finally:
+            self._ledger.foreseeing = False
+
+    def _preempt(self, refusal: Refusal, overdue: bool) -> tuple[bool, Refusal]:
+        ledger, policy, gang = self._ledger, self._ledger.policy, self.gang
+        plan = self._still_clearing()
+        if plan is None:
+            may_evict = all(entry.pod.may_evict for entry in gang.entries)
+            if not (may_evict and (policy.preempt or policy.reclaim)):
+                return False, refusal
+            accounts = outranked(gang)
+            overruns = overdue and self._reservation is not None
+            rivals = policy.reclaim and any(q not in ("", self._job.queue) for q in ledger.accounts)
+            if accounts or overruns or rivals:
+                refusal = replace(refusal, wake=(*refusal.wake, Wake.VICTIMS))
+            if not (accounts or overruns):
+                return False, refusal
+            self._view.tenants.refresh()
+            victims = Victims(gang, self._now, accounts, overruns)
+            plan = self._clear(victims)
+            if plan is None:
+                self._outcome.retry_at = victims.next_chance
+                return False, refusal
+            self._outcome.victims = {e: victims.why(e) for e in plan.lifted if e.placed}
+            for entry in self._outcome.victims:
+                ledger.restate(entry, State.RELEASING)
+        self._promise(plan.bookings)
+        rows = {booking.row for booking in plan.bookings.values()}
+        rows.update(entry.booking.row for entry in plan.lifted if entry.booking)
+        nodes: list[Topic] = [(Node, ledger.nodes.names[row]) for row in sorted(rows)]
+        leaving = count(len(plan.lifted), "terminating pod") if plan.lifted else "what has left"
+        text = f"room is held on {count(len(nodes), 'node')}, waiting for {leaving} to free it"
+        wake = [topic for topic in refusal.wake if topic is not Wake.VICTIMS]
+        return True, Refusal(Reason.PREEMPTING, text, (*wake, *nodes))
+
+    def _still_clearing(self) -> Plan | None:
+        """The room promised earlier, if it will still do once the pods leaving it have gone."""
+        if not self._held or self._reservation:
+            return None
+        ledger = self._ledger
+        with self._foreseeing() as gang, ledger.trial() as trial:
+            rows = {booking.row for booking in self._held.values()}
+            if any(lot.placer.coupled for lot in gang.lots):
+                rows = set(ledger.tenants)
+            leaving = [
+                entry
+                for row in sorted(rows)
+                for entry in ledger.tenants.get(row, ())
+                if entry.booking and entry.booking.state is State.RELEASING
+            ]
+            for entry in leaving:
+                ledger.assign(entry, None)
+            if not gang.place(None if gang.topology or gang.parts else self._promised_nodes()):
+                return None
+            bookings = {entry: entry.booking for entry in trial.before() if entry.booking}
+        return Plan((0.0, 0), leaving, bookings)
+
+    def _reserve(self, refusal: Refusal) -> Refusal:
+        job, now, ledger = self._job, self._now, self._ledger
+        reservation, bookings = self._reservation, self._held
+        others = sum(holder.reservation is not None for holder in ledger.promises)
+        if others >= ledger.policy.reservations and not (reservation or job.placed):
+            return replace(refusal, wake=(*refusal.wake, Wake.RESERVATION))
+        stale = (
+            reservation is None
+            or now >= reservation.made + _REPLAN_SECONDS
+            or len(bookings) < self.gang.need.pods
+            or not all(ledger.nodes.usable[booking.row] for booking in bookings.values())
+        )
+        if stale:
+            self._view.tenants.refresh()
+            plan = self._clear(Finishers(self.gang, now))
+            if plan is None:
+                return refusal
+            start = plan.cost[0] if plan.cost[0] < UNKNOWN_END else math.inf
+            reservation, bookings = Reservation(now, start), plan.bookings
+        assert reservation
+        job.reservation = reservation
+        self._promise(bookings)
+        self._outcome.retry_at = min(self._outcome.retry_at, reservation.made + _REPLAN_SECONDS)
+        nodes = count(len({booking.row for booking in bookings.values()}), "node")
+        text = f"{refusal.message}; room is reserved on {nodes} as it frees"
+        return replace(refusal, message=text)

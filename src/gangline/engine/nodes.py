@@ -1,0 +1,159 @@
+"""The node table: one row per node name, so that rules work on all nodes at once."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangline.model.nodes import Node
+from gangline.model.selectors import NodeSelector, NodeTerm, Requirement, Selector
+
+Vector = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Rows = slice | NDArray[np.intp]
+ALL = slice(None)
+
+T = TypeVar("T")
+
+_CACHE_SIZE = 1024
+
+
+class Columns(dict[Any, Vector]):
+    """Integer vectors over the rows, by any key. A missing one starts as zeros."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def __missing__(self, key: Hashable) -> Vector:
+        column = self[key] = np.zeros(self.size, np.int64)
+        return column
+
+    def grow(self, size: int) -> None:
+        for key, column in self.items():
+            self[key] = np.pad(column, (0, size - self.size))
+        self.size = size
+
+
+class Nodes:
+    """A row lasts while its node exists or anything is booked on its name."""
+
+    def __init__(self) -> None:
+        self.rows: dict[str, int] = {}
+        self.names: list[str] = []
+        self.at: list[Node | None] = []
+        self._spare: list[int] = []
+        self._columns: list[Columns] = []
+        self._cache: dict[Hashable, Any] = {}
+
+    @property
+    def size(self) -> int:
+        return len(self.at)
+
+    def columns(self) -> Columns:
+        """New columns that grow with the table. Growing replaces the vectors in them."""
+        self._columns.append(Columns(self.size))
+        return self._columns[-1]
+
+    def row(self, name: str) -> int:
+        row = self.rows.get(name)
+        if row is None:
+            if not self._spare:
+                self._grow()
+            row = self.rows[name] = self._spare.pop()
+            self.names[row] = name
+            self._cache.clear()
+        return row
+
+    def put(self, row: int, node: Node | None) -> None:
+        self.at[row] = node
+        self._cache.clear()
+
+    def free(self, row: int) -> None:
+        del self.rows[self.names[row]]
+        self.names[row] = ""
+        self._spare.append(row)
+
+    def _grow(self) -> None:
+        old = self.size
+        more = 8 + old // 16
+        self.names += [""] * more
+        self.at += [None] * more
+        self._spare = list(reversed(range(old, old + more)))
+        for columns in self._columns:
+            columns.grow(self.size)
+
+    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
+        """A value derived from the nodes alone, kept until one changes. Never modify it."""
+        if key in self._cache:
+            value: T = self._cache.pop(key)
+        else:
+            value = make()
+            if len(self._cache) >= _CACHE_SIZE:
+                del self._cache[next(iter(self._cache))]
+        self._cache[key] = value
+        return value
+
+    def where(self, key: Hashable, test: Callable[[Node], object]) -> Mask:
+        """The existing nodes that pass a test, cached under `key`."""
+        return self.cached(key, lambda: np.array([bool(n and test(n)) for n in self.at], bool))
+
+    @property
+    def present(self) -> Mask:
+        return self.where("present", lambda node: True)
+
+    @property
+    def usable(self) -> Mask:
+        return self.where("usable", lambda node: node.ready and not node.cordoned)
+
+    @property
+    def name_rank(self) -> Vector:
+        # Rows follow the order of arrival, which changes across restarts. Ties must not.
+        def rank() -> Vector:
+            return np.argsort(sorted(range(self.size), key=self.names.__getitem__))
+
+        return self.cached("name rank", rank)
+
+    def label(self, key: str | None) -> tuple[Vector, dict[str | None, int]]:
+        """Each row's value of a label (None for its name) as an id, and the ids. Absent is 0."""
+
+        def number() -> tuple[Vector, dict[str | None, int]]:
+            ids: dict[str | None, int] = {None: 0}
+            values = (
+                None if node is None else node.key if key is None else node.labels.get(key)
+                for node in self.at
+            )
+            return np.array([ids.setdefault(value, len(ids)) for value in values], np.int64), ids
+
+        return self.cached(("label", key), number)
+
+    def matching(self, selector: Selector) -> Mask:
+        return self.cached(selector, lambda: self._meeting(selector, ()))
+
+    def matching_term(self, term: NodeTerm) -> Mask:
+        if not (term.labels or term.names):
+            return np.zeros(self.size, bool)
+        return self.cached(term, lambda: self._meeting(term.labels, term.names))
+
+    def matching_any(self, terms: NodeSelector) -> Mask:
+        mask = np.zeros(self.size, bool)
+        for term in terms:
+            mask |= self.matching_term(term)
+        return mask
+
+    def _meeting(self, labels: Selector, names: Selector) -> Mask:
+        mask = self.present.copy()
+        for requirement in labels:
+            mask &= self._holding(requirement.key, requirement)
+        for requirement in names:
+            mask &= self._holding(None, requirement)
+        return mask
+
+    def _holding(self, key: str | None, requirement: Requirement) -> Mask:
+        column, ids = self.label(key)
+        if requirement.operator == "In":  # a host name label has as many values as there are nodes
+            holds = np.zeros(len(ids), bool)
+            holds[[ids[value] for value in requirement.values if value in ids]] = True
+        else:
+            holds = np.array([requirement.holds(value) for value in ids])
+        return holds[column]

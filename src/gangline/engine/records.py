@@ -1,0 +1,131 @@
+"""What the ledger keeps about each pod and each job.
+
+These structs are hidden from the garbage collector, whose full passes would stall a large
+cluster. So the ledger must break the cycle between a job and an entry when it drops either.
+"""
+
+import math
+from enum import Enum, auto
+
+from msgspec import Struct
+
+from gangline.model.groups import Group
+from gangline.model.pods import Grant, Phase, Pod
+from gangline.model.quantity import Resources
+from gangline.model.reasons import Refusal
+
+
+class State(Enum):
+    PROMISED = auto()  # room is held for a pod that cannot start yet
+    ASSUMED = auto()  # its bind is on the way
+    BOUND = auto()
+    RELEASING = auto()  # it is terminating, or we are evicting it
+
+
+class Booking(Struct, frozen=True, gc=False):
+    row: int
+    state: State
+    charge: Resources
+    grants: tuple[Grant, ...] = ()
+
+
+class Account(Struct, eq=False, gc=False):
+    """What the jobs of one queue and priority hold and want, in thousandths."""
+
+    queue: str  # empty for pods that no queue answers for
+    priority: int
+    used: dict[str, int] = {}
+    leaving: dict[str, int] = {}  # the part of `used` that is releasing
+    promised: dict[str, int] = {}  # the part of `used` that is only promised
+    demand: dict[str, int] = {}  # of every live pod, placed or not
+    jobs: int = 0
+
+
+class Reservation(Struct, frozen=True, gc=False):
+    made: float
+    start: float = math.inf  # when the room should be free, if run times say
+
+
+class Entry(Struct, eq=False, gc=False):
+    pod: Pod
+    job: "Job"
+    booking: Booking | None = None
+    since: float = 0.0  # when we placed it
+    refusal: Refusal | None = None  # what holds up this pod alone
+    retry_at: float = 0.0  # after a refused bind or eviction
+    failures: int = 0
+
+    @property
+    def placed(self) -> bool:
+        booking = self.booking
+        return booking is not None and booking.state in (State.ASSUMED, State.BOUND)
+
+    @property
+    def promised(self) -> bool:
+        return self.booking is not None and self.booking.state is State.PROMISED
+
+    @property
+    def waiting(self) -> bool:
+        pod = self.pod
+        return (
+            (self.booking is None or self.booking.state is State.PROMISED)
+            and pod.ours
+            and not (pod.node or pod.terminating or pod.finished)
+        )
+
+    @property
+    def counts(self) -> bool:
+        """Whether it counts towards its gang's minimum."""
+        return self.placed or (self.pod.phase is Phase.SUCCEEDED and not self.pod.terminating)
+
+    @property
+    def started(self) -> float:
+        return self.pod.started or self.since or self.pod.created
+
+
+class Job(Struct, eq=False, gc=False):
+    """A group's pods, or one pod with no group."""
+
+    key: str
+    account: Account
+    grouped: bool
+    group: Group | None = None
+    entries: dict[str, Entry] = {}
+    placed: int = 0
+    admitted: bool = False
+    started: bool | None = None  # whether it ever had its minimum bound; None when unknown
+    refusal: Refusal | None = None
+    reservation: Reservation | None = None
+    releases: int = 0  # how often it was given back as a partial gang
+    held_until: float = 0.0
+
+    @property
+    def name(self) -> str:
+        return "/".join(self.key.split("/")[:2])
+
+    @property
+    def namespace(self) -> str:
+        return self.key.partition("/")[0]
+
+    @property
+    def queue(self) -> str:
+        return self.account.queue
+
+    @property
+    def priority(self) -> int:
+        return self.account.priority
+
+    @property
+    def minimum(self) -> int:
+        return max(self.group.minimum, 1) if self.group else 1
+
+    @property
+    def created(self) -> float:
+        if self.group:
+            return self.group.created
+        return min((entry.pod.created for entry in self.entries.values()), default=0.0)
+
+    def waiting(self) -> list[Entry]:
+        if self.placed == len(self.entries):
+            return []
+        return [entry for entry in self.entries.values() if entry.waiting]

@@ -1,0 +1,14 @@
+"""The placement rules, in the order in which an explanation applies them."""
+
+from gangline.engine.rule import Rule
+from gangline.engine.rules.eligibility import EligibilityRule
+from gangline.engine.rules.packing import PackingRule
+from gangline.engine.rules.ports import PortRule
+from gangline.engine.rules.resources import ResourceRule
+
+RULES: tuple[type[Rule], ...] = (
+    EligibilityRule,
+    ResourceRule,
+    PortRule,
+    PackingRule,
+)

@@ -1,0 +1,57 @@
+"""Divides one resource among sibling queues."""
+
+from collections.abc import Sequence
+from fractions import Fraction
+
+from msgspec import Struct
+
+
+class Claim(Struct, frozen=True):
+    guarantee: int
+    deserved: int | None  # None for a queue that goes by its weight
+    want: int
+    weight: int
+
+
+def divide(amount: int, claims: Sequence[Claim], unit: int = 1) -> list[int]:
+    """Guarantees first, then stated shares, then the rest by weight. Nobody gets more than
+    it wants, and the result is in whole units where it can be, with none lost to rounding.
+    """
+    shares = [Fraction(claim.guarantee) for claim in claims]
+    if sum(claim.want for claim in claims) <= amount:
+        return [claim.want for claim in claims]
+    stated = [min(claim.deserved or 0, claim.want) for claim in claims]
+    weights = [claim.weight for claim in claims]
+    _pour(amount, shares, stated, [claim.deserved or 0 for claim in claims])
+    _pour(amount, shares, [c.want if c.deserved is None else 0 for c in claims], weights)
+    _pour(amount, shares, [claim.want for claim in claims], weights)
+
+    whole = [
+        claim.want if share >= claim.want else max(int(share) // unit * unit, claim.guarantee)
+        for share, claim in zip(shares, claims, strict=True)
+    ]
+    spare = amount - sum(whole)
+    for i in sorted(range(len(claims)), key=lambda i: whole[i] - shares[i]):
+        more = max(min(unit, spare, claims[i].want - whole[i]), 0)
+        whole[i] += more
+        spare -= more
+    return whole
+
+
+def _pour(amount: int, shares: list[Fraction], tops: list[int], weights: list[int]) -> None:
+    """Raise each share to level times weight, up to its top, at the level that uses `amount`."""
+    rising = [i for i, top in enumerate(tops) if top > shares[i] and weights[i]]
+    spare = Fraction(amount - sum(shares))
+    # A share starts to rise when the level passes it, and stops at its top.
+    turns = [(shares[i] / weights[i], weights[i]) for i in rising]
+    turns += [(Fraction(tops[i], weights[i]), -weights[i]) for i in rising]
+    level, slope = Fraction(0), 0
+    for turn, change in sorted(turns):
+        if spare <= 0:
+            break
+        step = min(turn - level, spare / slope) if slope else turn - level
+        level += step
+        spare -= step * slope
+        slope += change
+    for i in rising:
+        shares[i] = max(shares[i], min(level * weights[i], Fraction(tops[i])))

@@ -1,0 +1,200 @@
+"""Whose room a gang may count on: pods that it may evict, or pods that it may wait for."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gangline.engine.gang import Gang
+from gangline.engine.members import counted, lack, subgroup_of
+from gangline.engine.records import Entry, State
+from gangline.engine.tenants import safe_until
+from gangline.engine.view import View
+from gangline.model.groups import Budget
+from gangline.model.quantity import add
+from gangline.model.selectors import matches
+
+UNKNOWN_END = 1e18
+_RELEASING, _OVERRUN, _FIRST_ACCOUNT = 0, 1, 2
+
+
+class Givers:
+    """Ranks the slots of the tenant table: lower gives way first, and infinity never does."""
+
+    rank: NDArray[np.float64]
+    loss: NDArray[np.int64]
+
+    def bundle(self, entry: Entry) -> Sequence[Entry]:
+        """The pods that go if this one does, given those already lifted. Empty for a veto."""
+        return (entry,)
+
+    def count(self, entries: Sequence[Entry], sign: int) -> None:
+        """These were lifted (1) or put back (-1)."""
+
+    def tears(self, returned: Sequence[Entry]) -> bool:
+        """Whether putting these back has left a gang or a subgroup in pieces."""
+        return False
+
+
+class Finishers(Givers):
+    """Pods that will end by themselves, soonest first."""
+
+    def __init__(self, gang: Gang, now: float) -> None:
+        tenants = gang.view.tenants
+        table = tenants.table
+        ends = np.where(table["releasing"], now, np.clip(table["ends"], now, UNKNOWN_END))
+        stays = (table["account"] == 0) | (table["endless"] & (ends == UNKNOWN_END))
+        stays[[tenants.slots[e] for e in gang.job.entries.values() if e.placed]] = True
+        self.rank = np.where(stays, math.inf, ends)
+        self.loss = table["size"]
+
+
+def outranked(gang: Gang) -> list[tuple[str, int]]:
+    """The queues and priorities whose pods the gang may evict, in the order that they go."""
+    ledger, queues, job = gang.ledger, gang.view.queues, gang.job
+    if not all(entry.pod.may_evict for entry in gang.entries):
+        return []
+    others: list[tuple[tuple[float, ...], str, int]] = []
+    contested = ledger.policy.reclaim and any(q not in ("", job.queue) for q in ledger.accounts)
+    if contested and queues.entitled(job.queue, gang.least_charge):
+        for name, accounts in ledger.accounts.items():
+            if name != job.queue and queues.borrows(name, job.queue, gang.least_charge):
+                apart = queues.apart(name, job.queue)
+                if apart and all(queue.reclaimable for queue in apart):
+                    distance = len(queues.apart(job.queue, name))
+                    key = apart[0].priority, distance, -queues.share(name)
+                    others += [(key, name, p) for p, account in accounts.items() if account.used]
+    own = ledger.accounts[job.queue] if ledger.policy.preempt else {}
+    lower = sorted(priority for priority in own if priority < job.priority and own[priority].used)
+    return [(name, p) for _, name, p in sorted(others)] + [(job.queue, p) for p in lower]
+
+
+def budgets_of(view: View, entry: Entry) -> list[Budget]:
+    pod = entry.pod
+    return [
+        budget
+        for key, budget in view.ledger.all(Budget).items()
+        if key.startswith(f"{pod.namespace}/")
+        and budget.selector is not None
+        and matches(budget.selector, pod.labels)
+    ]
+
+
+class Victims(Givers):
+    """Pods that are leaving anyway, then those that overran a backfill, then the outranked."""
+
+    def __init__(
+        self, gang: Gang, now: float, accounts: list[tuple[str, int]], overruns: bool
+    ) -> None:
+        self._view, self._job, self._now = gang.view, gang.job, now
+        self._needed = gang.least_charge
+        tenants = gang.view.tenants
+        table = tenants.table
+        ranks = np.full(len(tenants.accounts) + 1, math.inf)
+        for rank, account in enumerate(accounts, _FIRST_ACCOUNT):
+            if account in tenants.accounts:
+                ranks[tenants.accounts[account]] = rank
+        self.rank = ranks[table["account"]]
+        live = table["account"] > 0
+        if overruns:
+            self.rank[live & (table["backfilled_until"] < now)] = _OVERRUN
+            self.rank[[tenants.slots[e] for e in gang.job.entries.values() if e.placed]] = math.inf
+        safe = table["safe_until"]
+        self.next_chance = float(safe[(safe > now) & (self.rank < math.inf)].min(initial=math.inf))
+        self.rank[safe > now] = math.inf
+        self.rank[live & table["releasing"]] = _RELEASING
+        self.loss = table["loss"]
+        self._spent: Counter[str] = Counter()
+        self._budgets: dict[Entry, list[Budget]] = {}
+
+    def why(self, entry: Entry) -> str:
+        if self.rank[self._view.tenants.slots[entry]] == _OVERRUN:
+            return "it ran past the time that it was backfilled for"
+        if entry.job.queue == self._job.queue:
+            return f"its priority {entry.job.priority} is below {self._job.priority}"
+        return f"queue {self._job.queue} reclaims its share from queue {entry.job.queue}"
+
+    def bundle(self, entry: Entry) -> Sequence[Entry]:
+        assert entry.booking
+        if entry.booking.state is State.RELEASING:
+            return (entry,)
+        bundle = _lost_with(entry)
+        allowed = (
+            all(safe_until(member) <= self._now for member in bundle)
+            and self._within_budgets(bundle)
+            and self._queue_can_give(entry, bundle)
+        )
+        return bundle if allowed else ()
+
+    def count(self, entries: Sequence[Entry], sign: int) -> None:
+        for entry in entries if self._budgets else ():
+            for budget in self._budgets.get(entry, ()):
+                self._spent[budget.key] += sign
+
+    def tears(self, returned: Sequence[Entry]) -> bool:
+        slots, releasing = self._view.tenants.slots, self._view.tenants.table["releasing"]
+        for job in {entry.job for entry in returned if entry.placed and entry.job.group}:
+            assert job.group
+            lifted = (e for e in job.entries.values() if e.booking is None and e in slots)
+            if gone := [entry for entry in lifted if not releasing[slots[entry]]]:
+                members = counted(job)
+                sizes = Counter(map(subgroup_of, members))
+                if lack(job, members) or any(
+                    0 < sizes[subgroup] < job.group.subgroups[subgroup[0]].size
+                    for subgroup in filter(None, map(subgroup_of, gone))
+                ):
+                    return True
+        return False
+
+    def _within_budgets(self, bundle: Sequence[Entry]) -> bool:
+        if not self._view.ledger.all(Budget):
+            return True
+        wanted: Counter[str] = Counter()
+        for entry in bundle:
+            if entry not in self._budgets:
+                self._budgets[entry] = budgets_of(self._view, entry)
+            if len(self._budgets[entry]) > 1:  # the Eviction API refuses such a pod
+                return False
+            for budget in self._budgets[entry]:
+                wanted[budget.key] += 1
+                unseen = len(self._view.disrupted.get(budget.key, ()))
+                if wanted[budget.key] + self._spent[budget.key] + unseen > budget.allowed:
+                    return False
+        return True
+
+    def _queue_can_give(self, entry: Entry, bundle: Sequence[Entry]) -> bool:
+        queues, name, own = self._view.queues, entry.job.queue, self._job.queue
+        if name == own or name not in queues.paths:
+            return True
+        charge: dict[str, int] = {}
+        for member in bundle:
+            assert member.booking
+            add(charge, member.booking.charge)
+        overran = self.rank[self._view.tenants.slots[entry]] == _OVERRUN
+        contested = {resource: n for resource, n in charge.items() if resource in self._needed}
+        return (overran or queues.borrows(name, own, contested)) and all(
+            queues.used(queue.key, resource, settled=True) - charge[resource] >= guarantee
+            for queue in queues.apart(name, own)
+            for resource, guarantee in queue.guarantee.items()
+            if resource in charge
+        )
+
+
+def _lost_with(entry: Entry) -> Sequence[Entry]:
+    """The pod alone, its subgroup, or its whole gang: the least that leaves none in pieces."""
+    job, group = entry.job, entry.job.group
+    if group is None or job.placed == 1:
+        return (entry,)
+    if job.placed > job.minimum and not (group.task_minimums or group.subgroups):
+        return (entry,)
+    members = counted(job)
+    going = [entry]
+    if subgroup := subgroup_of(entry):
+        peers = [member for member in members if subgroup_of(member) == subgroup]
+        if len(peers) <= group.subgroups[subgroup[0]].size:
+            going = [peer for peer in peers if peer.placed]
+    if lack(job, [member for member in members if member not in going]):
+        return [member for member in members if member.placed]
+    return going

@@ -1,0 +1,87 @@
+"""Pod groups, and the objects that say what a group may have."""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from gangline.model.nodes import Topology
+from gangline.model.quantity import Resources
+from gangline.model.selectors import NodeTerm, Selector
+
+
+class SubgroupPolicy(Struct, frozen=True, gc=False):
+    """Matching pods with equal values for `keys` form a gang of their own inside the job."""
+
+    name: str
+    selector: Selector = ()
+    keys: tuple[str, ...] = ()
+    size: int = 1
+    minimum: int = 0
+    topology: Topology | None = None
+
+
+class Group(Struct, frozen=True, kw_only=True, gc=False):
+    """The key is namespace/name, with a third part where two APIs could share a name."""
+
+    key: str
+    uid: str = ""
+    created: float = 0.0
+    minimum: int = 0
+    task_minimums: Mapping[str, int] = {}
+    min_resources: Resources = {}  # in thousandths, admitted against the queue
+    min_free: Resources = {}  # must be free in the cluster for the gang to start
+    queue: str = ""
+    priority_class: str | None = ""  # None takes the priority of its pods
+    topology: Topology | None = None
+    subgroups: tuple[SubgroupPolicy, ...] = ()
+    evictable: bool = True
+    max_wait_seconds: float = 0.0
+    problem: str = ""
+
+    admitted: bool = False
+    started: bool | None = None  # whether it ever had its minimum; None when nobody recorded it
+    domain: str = ""
+
+
+class Queue(Struct, frozen=True, kw_only=True, gc=False):
+    """Amounts are in thousandths."""
+
+    key: str
+    parent: str = ""
+    weight: int = 1
+    priority: int = 0
+    capability: Resources = {}
+    deserved: Resources = {}
+    guarantee: Resources = {}
+    reclaimable: bool = True
+    open: bool = True
+    fifo: bool = False
+    nodes: Selector = ()
+    node_preferences: tuple[tuple[int, NodeTerm], ...] = ()
+    problem: str = ""
+
+
+class PriorityClass(Struct, frozen=True, gc=False):
+    key: str
+    value: int
+    default: bool = False
+
+
+class Budget(Struct, frozen=True, gc=False):
+    """A PodDisruptionBudget."""
+
+    key: str
+    selector: Selector | None
+    allowed: int
+    disrupted: frozenset[str] = (
+        frozenset()
+    )  # keys of pods whose eviction `allowed` already reflects
+
+
+class NamespaceQuota(Struct, frozen=True, gc=False):
+    """A ResourceQuota, by its own keys, in thousandths."""
+
+    key: str
+    hard: Resources
+    used: Resources = {}
+    scoped: bool = False

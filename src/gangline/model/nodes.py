@@ -1,0 +1,36 @@
+"""Nodes, and the network domains that group them."""
+
+from msgspec import Struct
+
+from gangline.model.quantity import Resources
+from gangline.model.selectors import Labels, Selector, Taint
+
+
+class Node(Struct, frozen=True, gc=False):
+    key: str
+    allocatable: Resources
+    labels: Labels = {}
+    taints: tuple[Taint, ...] = ()
+    cordoned: bool = False
+    ready: bool = True
+
+
+class HyperNode(Struct, frozen=True, gc=False):
+    """A network domain. A lower tier is tighter."""
+
+    key: str
+    tier: int
+    tier_name: str = ""
+    children: tuple[str, ...] = ()
+    node_names: tuple[str, ...] = ()
+    node_patterns: tuple[str, ...] = ()
+    node_selectors: tuple[Selector, ...] = ()
+    problem: str = ""
+
+
+class Topology(Struct, frozen=True, gc=False):
+    """A wish to stay within one domain. Only a hard one is held to its highest tier."""
+
+    hard: bool = True
+    tier: int | None = None
+    tier_name: str = ""

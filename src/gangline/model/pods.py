@@ -1,0 +1,90 @@
+"""Pods, and the shapes that they share."""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from gangline.model.api import Json
+from gangline.model.nodes import Topology
+from gangline.model.quantity import Resources
+from gangline.model.reasons import Refusal
+from gangline.model.selectors import Labels, NodeSelector, NodeTerm, Selector, Toleration
+
+
+class Port(Struct, frozen=True, gc=False):
+    number: int
+    protocol: str = "TCP"
+    address: str = ""  # empty for every address
+
+
+class Shape(Struct, frozen=True, eq=False, weakref=True):
+    """What a pod asks of a node. Equal shapes are one object, so identity is equality."""
+
+    namespace: str
+    requests: Resources  # taken from the node's allocatable
+    charge: Resources  # taken from the queue, in thousandths
+    node_selector: Selector = ()
+    node_affinity: NodeSelector | None = None
+    node_preferences: tuple[tuple[int, NodeTerm], ...] = ()
+    tolerations: tuple[Toleration, ...] = ()
+    ports: tuple[Port, ...] = ()
+    refusal: Refusal | None = None  # copied to each pod
+
+
+class Grant(Struct, frozen=True, gc=False):
+    """Something that a pod is given with its node: a share of a card, a device, a volume."""
+
+    def devices(self) -> list[Json]:
+        """Its entries in the `devices` of a plan."""
+        return []
+
+
+class Phase(StrEnum):
+    PENDING = "Pending"
+    RUNNING = "Running"
+    SUCCEEDED = "Succeeded"
+    FAILED = "Failed"
+    UNKNOWN = "Unknown"
+
+
+class Pod(Struct, frozen=True, kw_only=True, gc=False):
+    uid: str
+    namespace: str
+    name: str
+    shape: Shape
+    labels: Labels = {}
+    created: float = 0.0
+    ours: bool = True
+
+    group: str = ""  # its Group's key; without one it is a gang of one
+    task: str = ""
+    rank: int = 0
+    priority: int = 0
+    task_priority: int = 0  # orders it inside its job
+    queue: str = ""  # for a pod with no group
+    topology: Topology | None = None
+    gates: tuple[str, ...] = ()
+    refusal: Refusal | None = None  # set when it is invalid or unsupported
+
+    node: str = ""
+    nominated: str = ""
+    grants: tuple[Grant, ...] = ()  # what it holds, once bound
+    phase: Phase = Phase.PENDING
+    terminating: bool = False
+    started: float = 0.0
+
+    may_evict: bool = True
+    evictable: bool = True
+    cooldown_seconds: float = 0.0
+    run_seconds: float = 0.0  # 0 when unknown
+    backfilled_until: float = 0.0
+    endless: bool = False  # a service, which nobody should wait for
+    replaceable: bool = False  # a controller recreates it
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.phase is Phase.SUCCEEDED or self.phase is Phase.FAILED

@@ -1,0 +1,61 @@
+"""Why a pod waits, and what could change that. docs/reasons.md explains each reason."""
+
+from collections.abc import Hashable
+from enum import Enum, StrEnum, auto
+
+from msgspec import Struct
+
+
+class Reason(StrEnum):
+    # The pod or its group.
+    INVALID = "Invalid"
+    UNSUPPORTED = "Unsupported"
+    GATED = "SchedulingGated"
+    GROUP_MISSING = "GroupMissing"
+    GANG_INCOMPLETE = "GangIncomplete"
+    BIND_FAILED = "BindFailed"
+    INTERNAL_ERROR = "InternalError"
+
+    # Its queue.
+    QUEUE_MISSING = "QueueMissing"
+    QUEUE_BROKEN = "QueueBroken"
+    QUEUE_CLOSED = "QueueClosed"
+    QUEUE_QUOTA = "QueueQuota"
+    QUEUE_ORDER = "QueueOrder"
+    NAMESPACE_QUOTA = "NamespaceQuota"
+
+    # The nodes.
+    NO_MATCHING_NODE = "NoMatchingNode"
+    NODES_DRAINING = "NodesDraining"
+    NEVER_FITS = "NeverFits"
+    NO_ROOM = "InsufficientResources"
+    HOST_PORT = "HostPortInUse"
+    TOPOLOGY = "NetworkTopology"
+    NOT_FOUND = "PlacementNotFound"
+
+    # Room is on its way.
+    PREEMPTING = "WaitingForVictims"
+
+
+class Wake(Enum):
+    """Broad changes. Any other hashable, such as (Queue, name), is a topic too."""
+
+    ALL = auto()  # a node or a queue changed; every parked job listens for this
+    ROOM = auto()  # a booking left a node
+    PODS = auto()  # a booking came or went, or its pod's labels changed
+    QUOTA = auto()  # a queue's usage fell, or its limits changed
+    VICTIMS = auto()  # what may be evicted has changed
+    RESERVATION = auto()  # a reservation ended
+
+
+Topic = Hashable
+
+
+class Refusal(Struct, frozen=True, gc=False):
+    reason: Reason
+    message: str
+    wake: tuple[Topic, ...] = ()
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number} {noun}{'' if number == 1 else 's'}"
