@@ -1,9 +1,9 @@
 """Pieces that many Kubernetes objects share, holding only the fields we read."""
 
+import re
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, dataclass_transform
 
 import msgspec
 from msgspec import Raw, Struct
@@ -16,9 +16,12 @@ from gangline.model.selectors import NodeSelector, NodeTerm, Requirement, Select
 T = TypeVar("T")
 
 _LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
+_SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
+_SPAN = re.compile(rf"(\d{{1,9}}(?:\.\d{{0,9}})?)({'|'.join(_SECONDS)})", re.ASCII)
 _NODE_OPERATORS = (*_LABEL_OPERATORS, "Gt", "Lt")
 
 
+@dataclass_transform(frozen_default=True, field_specifiers=(msgspec.field,))
 class Wire(Struct, rename="camel", frozen=True, omit_defaults=True, gc=False):
     """Base of every struct that mirrors a piece of API JSON."""
 
@@ -94,15 +97,14 @@ def _check(requirements: Selector, operators: tuple[str, ...], field: str) -> No
             raise InvalidError(f"{field}[{i}].operator", problem)
 
 
-@cache
-def _decoder(wire: type) -> msgspec.json.Decoder[Any]:
-    return msgspec.json.Decoder(wire)
+_decoders: dict[type, msgspec.json.Decoder[Any]] = {}
 
 
 def decode(body: Raw | bytes, wire: type[T]) -> T:
     """JSON to a wire struct. Raises InvalidError, naming the field."""
+    decoder = _decoders.get(wire) or _decoders.setdefault(wire, msgspec.json.Decoder(wire))
     try:
-        decoded: T = _decoder(wire).decode(body)
+        decoded: T = decoder.decode(body)
     except msgspec.DecodeError as error:
         problem, _, field = str(error).partition(" - at `$")
         raise InvalidError(field.strip(".`"), problem.replace("`", "")) from None
@@ -129,3 +131,35 @@ def seconds(moment: datetime | None) -> float:
 
 def timestamp(now: float) -> str:
     return datetime.fromtimestamp(int(now), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def duration(text: str, field: str) -> float:
+    """The seconds in a duration such as 90s or 1h30m. Raises InvalidError."""
+    spans = _SPAN.findall(text)
+    if text != "0" and (not spans or "".join(map("".join, spans)) != text):
+        raise InvalidError(field, f"{text[:80]!r} is not a duration such as 90s or 1h30m")
+    return sum(float(number) * _SECONDS[unit] for number, unit in spans)
+
+
+def is_true(text: str) -> bool:
+    """The spellings that Go programs take for true."""
+    return text in ("1", "t", "T", "true", "True", "TRUE")
+
+
+class _Identity(Wire):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Identified(Wire):
+    metadata: _Identity
+
+
+def identify(body: Raw | bytes) -> Meta:
+    """The metadata of an object that may be malformed, or at least what names it."""
+    try:
+        return decode(body, Object).metadata
+    except InvalidError:
+        return Meta(*msgspec.structs.astuple(decode(body, _Identified).metadata))

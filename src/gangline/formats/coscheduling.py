@@ -1,0 +1,70 @@
+"""The PodGroup of scheduler-plugins."""
+
+from typing import NamedTuple
+
+from gangline.formats import keys, wire
+from gangline.formats.wire import Meta, Object, Wire
+from gangline.model.errors import InvalidError
+from gangline.model.groups import Group
+from gangline.model.quantity import PODS, Quantity
+
+SUFFIX = "/coscheduling"  # keeps its key apart from a Volcano PodGroup's
+
+
+class _Spec(Wire):
+    min_member: int = 0
+    min_resources: dict[str, Quantity] = {}
+
+
+class _Status(Wire):
+    phase: str = ""
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+
+
+class GroupObject(Object):
+    spec: _Spec = _Spec()
+    status: _Status = _Status()
+
+
+class Shown(NamedTuple):
+    phase: str
+    running: int
+    succeeded: int
+    failed: int
+
+
+def group_key(namespace: str, name: str) -> str:
+    return f"{namespace}/{name}{SUFFIX}"
+
+
+def read(source: GroupObject) -> Group:
+    meta, spec = source.metadata, source.spec
+    if spec.min_member < 0:
+        raise InvalidError("spec.minMember", f"{spec.min_member} is negative")
+    min_free = wire.resources(spec.min_resources, "spec.minResources")
+    return Group(
+        key=meta.key + SUFFIX,
+        uid=meta.uid,
+        created=wire.seconds(meta.creation_timestamp),
+        minimum=spec.min_member,
+        min_free={name: units for name, units in min_free.items() if name != PODS},
+        queue=meta.annotations.get(keys.QUEUE_NAME, ""),
+        priority_class=None,
+        started=started(meta, source.status.phase in ("Running", "Finished", "Failed")),
+    )
+
+
+def broken(meta: Meta, error: InvalidError) -> Group:
+    return Group(key=meta.key + SUFFIX, uid=meta.uid, evictable=False, problem=str(error))
+
+
+def shown(source: GroupObject) -> Shown:
+    status = source.status
+    return Shown(status.phase, status.running, status.succeeded, status.failed)
+
+
+def started(meta: Meta, by_phase: bool) -> bool | None:
+    """What a group of either API records of whether it ever had its minimum."""
+    return by_phase or {"true": True, "false": False}.get(meta.annotations.get(keys.STARTED, ""))

@@ -1,0 +1,20 @@
+"""The labels and annotations that the scheduler reads or writes."""
+
+GROUP_NAME = "scheduling.k8s.io/group-name"
+COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
+QUEUE_NAME = "scheduling.volcano.sh/queue-name"
+TASK = "volcano.sh/task-spec"
+TASK_PRIORITY = "volcano.sh/task-priority"
+PREEMPTABLE = "volcano.sh/preemptable"
+COOLDOWN = "volcano.sh/cooldown-time"
+MAX_WAIT = ("volcano.sh/sla-waiting-time", "sla-waiting-time")
+TOPOLOGY_MODE = "volcano.sh/network-topology-mode"
+TOPOLOGY_TIER = "volcano.sh/network-topology-highest-tier"
+DOMAIN = "volcano.sh/job-allocated-hypernode"
+NODE_GROUP = "volcano.sh/nodegroup-name"
+NODE_GROUP_LIMITS = "volcano.sh/nodegroup-resource-limits"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+
+RUN_TIME = "gangline.io/run-time"
+BACKFILLED_UNTIL = "gangline.io/backfilled-until"
+STARTED = "gangline.io/gang-started"

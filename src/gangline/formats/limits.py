@@ -1,0 +1,90 @@
+"""Kubernetes' own objects that rank and limit work: priority classes, budgets and quotas."""
+
+from typing import Any
+
+from gangline.formats import wire
+from gangline.formats.wire import LabelSelector, Meta, Object, Wire
+from gangline.model.errors import InvalidError
+from gangline.model.groups import Budget, NamespaceQuota, PriorityClass
+from gangline.model.quantity import Quantity, in_thousandths, parse
+
+
+class PriorityClassObject(Object):
+    value: int = 0
+    global_default: bool = False
+
+
+def read_priority_class(source: PriorityClassObject) -> PriorityClass:
+    return PriorityClass(source.metadata.name, source.value, source.global_default)
+
+
+class _BudgetMeta(Meta):
+    generation: int = 0
+
+
+class _BudgetSpec(Wire):
+    selector: LabelSelector | None = None
+    min_available: int | str | None = None
+    max_unavailable: int | str | None = None
+
+
+class _BudgetStatus(Wire):
+    disruptions_allowed: int | None = None
+    observed_generation: int = 0
+    disrupted_pods: dict[str, Any] = {}
+
+
+class BudgetObject(Wire):
+    metadata: _BudgetMeta
+    spec: _BudgetSpec = _BudgetSpec()
+    status: _BudgetStatus = _BudgetStatus()
+
+
+def read_budget(source: BudgetObject) -> Budget:
+    meta, selector, status = source.metadata, source.spec.selector, source.status
+    current = status.observed_generation >= meta.generation
+    return Budget(
+        meta.key,
+        None if selector is None else selector.read("spec.selector"),
+        (status.disruptions_allowed or 0) if current else 0,
+        frozenset(f"{meta.namespace}/{name}" for name in status.disrupted_pods),
+    )
+
+
+def closed_budget(meta: Meta, _: InvalidError) -> Budget:
+    """A budget that cannot be read protects its whole namespace."""
+    return Budget(meta.key, (), 0)
+
+
+class _QuotaSpec(Wire):
+    hard: dict[str, Quantity] = {}
+    scopes: tuple[str, ...] = ()
+    scope_selector: Any = None
+
+
+class _QuotaStatus(Wire):
+    used: dict[str, Quantity] = {}
+
+
+class QuotaObject(Object):
+    spec: _QuotaSpec = _QuotaSpec()
+    status: _QuotaStatus = _QuotaStatus()
+
+
+def read_quota(source: QuotaObject) -> NamespaceQuota:
+    def thousandths(amounts: dict[str, Quantity], field: str) -> dict[str, int]:
+        wire.resources(amounts, field)
+        return {name: int(parse(value) * 1000) for name, value in amounts.items()}
+
+    spec = source.spec
+    return NamespaceQuota(
+        source.metadata.key,
+        thousandths(spec.hard, "spec.hard"),
+        thousandths(source.status.used, "status.used"),
+        bool(spec.scopes or spec.scope_selector),
+    )
+
+
+def charge(amounts: dict[str, Quantity], field: str) -> dict[str, int]:
+    """A resource list as queues count it."""
+    return in_thousandths(wire.resources(amounts, field))

@@ -1,0 +1,114 @@
+"""The fields of a Pod that the scheduler reads."""
+
+from datetime import datetime
+from typing import Any
+
+from gangline.formats.wire import Meta, NodeSelectorTerm, NodeSelectorTerms, Wire
+from gangline.model.pods import Phase
+from gangline.model.quantity import Quantity
+from gangline.model.selectors import Toleration
+
+
+class Requirements(Wire):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class ContainerPort(Wire, rename={"host_port": "hostPort", "host_ip": "hostIP"}):
+    host_port: int = 0
+    host_ip: str = ""
+    protocol: str = "TCP"
+
+
+class Container(Wire):
+    name: str = ""
+    resources: Requirements = Requirements()
+    ports: tuple[ContainerPort, ...] = ()
+    restart_policy: str = ""
+
+    @property
+    def is_sidecar(self) -> bool:
+        return self.restart_policy == "Always"
+
+
+class NodePreference(Wire):
+    weight: int = 1
+    preference: NodeSelectorTerm = NodeSelectorTerm()
+
+
+class NodeAffinity(Wire):
+    required_during_scheduling_ignored_during_execution: NodeSelectorTerms | None = None
+    preferred_during_scheduling_ignored_during_execution: tuple[NodePreference, ...] = ()
+
+
+class Affinity(Wire):
+    node_affinity: NodeAffinity = NodeAffinity()
+    pod_affinity: Any = None
+    pod_anti_affinity: Any = None
+
+
+class Named(Wire):
+    name: str = ""
+
+
+class Volume(Wire):
+    persistent_volume_claim: Any = None
+    ephemeral: Any = None
+
+
+class PodSpec(Wire):
+    containers: tuple[Container, ...] = ()
+    init_containers: tuple[Container, ...] = ()
+    overhead: dict[str, Quantity] = {}
+    resources: Requirements = Requirements()
+    node_selector: dict[str, str] = {}
+    affinity: Affinity = Affinity()
+    tolerations: tuple[Toleration, ...] = ()
+    topology_spread_constraints: tuple[Any, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    resource_claims: tuple[Any, ...] = ()
+    scheduling_group: Any = None
+    workload_ref: Any = None
+
+    node_name: str = ""
+    scheduler_name: str = ""
+    scheduling_gates: tuple[Named, ...] = ()
+    priority: int = 0
+    priority_class_name: str = ""
+    preemption_policy: str = ""
+    active_deadline_seconds: int = 0
+
+
+class Condition(Wire):
+    type: str = ""
+    status: str = ""
+    reason: str = ""
+    message: str = ""
+    last_transition_time: datetime | None = None
+
+
+class ContainerStatus(Wire):
+    name: str = ""
+    resources: Requirements | None = None
+    allocated_resources: dict[str, Quantity] = {}
+
+
+class PodStatus(Wire):
+    phase: Phase = Phase.PENDING
+    conditions: tuple[Condition, ...] = ()
+    nominated_node_name: str = ""
+    start_time: datetime | None = None
+    container_statuses: tuple[ContainerStatus, ...] = ()
+    init_container_statuses: tuple[ContainerStatus, ...] = ()
+
+    def condition(self, name: str) -> Condition | None:
+        for condition in self.conditions:
+            if condition.type == name:
+                return condition
+        return None
+
+
+class PodObject(Wire):
+    metadata: Meta
+    spec: PodSpec = PodSpec()
+    status: PodStatus = PodStatus()

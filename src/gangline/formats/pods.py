@@ -1,0 +1,194 @@
+"""Pods."""
+
+import re
+from collections.abc import Container as Names
+from contextlib import suppress
+from sys import intern
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec import Raw
+from msgspec.structs import replace
+
+from gangline.formats import keys, wire
+from gangline.formats.coscheduling import group_key
+from gangline.formats.pod_wire import Container, PodObject, PodSpec, PodStatus, Requirements
+from gangline.formats.shapes import Shapes
+from gangline.model import quantity
+from gangline.model.errors import InvalidError
+from gangline.model.nodes import Topology
+from gangline.model.pods import Pod
+from gangline.model.reasons import Reason, Refusal
+
+_CRITICAL_PRIORITY = 2_000_000_000
+_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
+_FIXED_OWNERS = ("DaemonSet", "Node")  # their pods come straight back to the same node
+_SERVICE_OWNERS = (*_FIXED_OWNERS, "ReplicaSet", "StatefulSet", "ReplicationController")
+_OPTIONS = frozenset(
+    (
+        keys.TASK_PRIORITY,
+        keys.PREEMPTABLE,
+        keys.COOLDOWN,
+        keys.TOPOLOGY_MODE,
+        keys.TOPOLOGY_TIER,
+        keys.RUN_TIME,
+        keys.BACKFILLED_UNTIL,
+    )
+)
+_INTEGER = re.compile(r"[+-]?\d{1,18}", re.ASCII)
+
+
+class Shown(NamedTuple):
+    """What a waiting pod's status says."""
+
+    reason: str
+    message: str
+    nominated: str
+
+
+class Pods:
+    def __init__(self, scheduler_names: Names[str]) -> None:
+        self._scheduler_names = scheduler_names
+        self._shapes = Shapes()
+
+    def read(self, source: PodObject) -> Pod:
+        """Raises InvalidError for what an API server would have refused."""
+        meta, spec, status = source.metadata, source.spec, source.status
+        labels, annotations, namespace = meta.labels, meta.annotations, intern(meta.namespace)
+        if name := annotations.get(keys.GROUP_NAME):
+            group = f"{namespace}/{name}"
+        else:
+            name = labels.get(keys.COSCHEDULING_GROUP)
+            group = group_key(namespace, name) if name else ""
+        owner = meta.controller if meta.owner_references else None
+        owner_kind = owner.kind if owner else ""
+        critical = (
+            spec.priority >= _CRITICAL_PRIORITY
+            or spec.priority_class_name in _CRITICAL_CLASSES
+            or namespace == "kube-system"
+        )
+        scheduled = status.condition("PodScheduled") if spec.node_name else None
+        started = status.start_time or (scheduled.last_transition_time if scheduled else None)
+        index = labels.get(keys.COMPLETION_INDEX) or meta.name.rpartition("-")[2]
+        shape = self._shapes.read(source)
+        pod = Pod(
+            uid=meta.uid,
+            namespace=namespace,
+            name=meta.name,
+            shape=shape,
+            labels=labels,
+            created=wire.seconds(meta.creation_timestamp),
+            ours=spec.scheduler_name in self._scheduler_names,
+            group=intern(group),
+            task=annotations.get(keys.TASK) or labels.get(keys.TASK, ""),
+            rank=int(index) if index.isdecimal() and len(index) < 10 else 0,
+            priority=spec.priority,
+            task_priority=spec.priority,
+            queue=annotations.get(keys.QUEUE_NAME, ""),
+            gates=tuple([gate.name for gate in spec.scheduling_gates]),
+            refusal=shape.refusal,
+            node=intern(spec.node_name),
+            nominated=status.nominated_node_name,
+            phase=status.phase,
+            terminating=meta.deletion_timestamp is not None,
+            started=wire.seconds(started),
+            may_evict=spec.preemption_policy != "Never",
+            evictable=not critical and owner_kind not in _FIXED_OWNERS,
+            run_seconds=max(spec.active_deadline_seconds, 0),
+            endless=owner_kind in _SERVICE_OWNERS,
+            replaceable=owner is not None,
+        )
+        if _OPTIONS.isdisjoint(annotations) and _OPTIONS.isdisjoint(labels):
+            return pod
+        try:
+            return _with_options(pod, meta)
+        except InvalidError as error:
+            return _invalid(pod, error)
+
+    def salvage(self, body: Raw | bytes, error: InvalidError) -> Pod:
+        """What can be read of a malformed pod, above all the room that it takes."""
+        whole = msgspec.json.decode(body)
+        spec, status = _part(whole, "spec"), _part(whole, "status")
+        known = {name: spec[name] for name in ("nodeName", "schedulerName") if name in spec}
+        source = PodObject(
+            wire.identify(body),
+            replace(
+                _leniently(known, PodSpec),
+                containers=_readable_containers(spec.get("containers")),
+                init_containers=_readable_containers(spec.get("initContainers")),
+            ),
+            _leniently({"phase": status.get("phase")}, PodStatus),
+        )
+        return _invalid(self.read(source), error)
+
+
+def shown(source: PodObject) -> Shown | None:
+    if source.spec.node_name:
+        return None
+    scheduled = source.status.condition("PodScheduled")
+    reason, message = (scheduled.reason, scheduled.message) if scheduled else ("", "")
+    return Shown(reason, message, source.status.nominated_node_name)
+
+
+def _invalid(pod: Pod, error: InvalidError) -> Pod:
+    return replace(pod, refusal=Refusal(Reason.INVALID, str(error)), evictable=False)
+
+
+def _with_options(pod: Pod, meta: wire.Meta) -> Pod:
+    given = meta.labels | meta.annotations
+    options: dict[str, Any] = {}
+
+    def field(key: str) -> str:
+        return f"metadata.{'annotations' if key in meta.annotations else 'labels'}[{key}]"
+
+    def integer(key: str) -> int:
+        if not _INTEGER.fullmatch(given[key]):
+            raise InvalidError(field(key), f"{given[key][:80]!r} is not a whole number")
+        return int(given[key])
+
+    if keys.PREEMPTABLE in given:
+        options["evictable"] = pod.evictable and wire.is_true(given[keys.PREEMPTABLE])
+    if cooldown := meta.labels.get(keys.COOLDOWN) or given.get(keys.COOLDOWN):
+        options["cooldown_seconds"] = wire.duration(cooldown, field(keys.COOLDOWN))
+    if keys.TASK_PRIORITY in given:
+        options["task_priority"] = integer(keys.TASK_PRIORITY)
+    if keys.RUN_TIME in given:
+        stated = wire.duration(given[keys.RUN_TIME], field(keys.RUN_TIME))
+        options["run_seconds"] = min(filter(None, (stated, pod.run_seconds)), default=0)
+    if keys.BACKFILLED_UNTIL in given and pod.node:
+        options["backfilled_until"] = integer(keys.BACKFILLED_UNTIL)
+    if keys.TOPOLOGY_MODE in given or keys.TOPOLOGY_TIER in given:
+        mode = given.get(keys.TOPOLOGY_MODE, "hard").lower()
+        if mode not in ("hard", "soft"):
+            raise InvalidError(field(keys.TOPOLOGY_MODE), f"{mode[:80]!r} is not hard or soft")
+        tier = given.get(keys.TOPOLOGY_TIER, "")
+        by_number = _INTEGER.fullmatch(tier)
+        options["topology"] = Topology(
+            mode == "hard", *((int(tier), "") if by_number else (None, tier))
+        )
+    return replace(pod, **options)
+
+
+def _part(value: object, name: str) -> dict[str, Any]:
+    part = value.get(name) if isinstance(value, dict) else None
+    return part if isinstance(part, dict) else {}
+
+
+def _leniently(value: object, struct: type[wire.T]) -> wire.T:
+    try:
+        return msgspec.convert(value, struct)
+    except msgspec.ValidationError:
+        return struct()
+
+
+def _readable_containers(containers: object) -> tuple[Container, ...]:
+    readable = []
+    for container in containers if isinstance(containers, list) else ():
+        requests: dict[str, quantity.Quantity] = {}
+        for name, value in _part(_part(container, "resources"), "requests").items():
+            with suppress(ValueError):
+                quantity.amount(name, str(value))
+                requests[name] = str(value)
+        sidecar = isinstance(container, dict) and container.get("restartPolicy") == "Always"
+        readable.append(Container("", Requirements(requests), (), "Always" if sidecar else ""))
+    return tuple(readable)

@@ -1,0 +1,102 @@
+"""Reads what a pod asks of a node. Thousands of pods ask the same, so each shape is read once."""
+
+from weakref import WeakValueDictionary
+
+import msgspec
+
+from gangline.formats.pod_wire import PodObject, PodSpec
+from gangline.formats.requests import pod_requests, resize_is_infeasible
+from gangline.model.pods import Port, Shape
+from gangline.model.quantity import in_thousandths
+from gangline.model.reasons import Reason, Refusal
+from gangline.model.selectors import equal_to
+
+_REQUIRED = "spec.affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "spec.affinity.nodeAffinity.preferredDuringSchedulingIgnoredDuringExecution"
+
+_encode = msgspec.msgpack.Encoder().encode
+
+
+class Shapes:
+    def __init__(self) -> None:
+        self._known: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
+
+    def read(self, pod: PodObject) -> Shape:
+        """Raises InvalidError."""
+        key = _encode(_ingredients(pod))
+        shape = self._known.get(key)
+        if shape is None:
+            shape = self._known[key] = _shape(pod)
+        return shape
+
+
+def _ingredients(pod: PodObject) -> tuple[object, ...]:
+    """Everything that `_shape` depends on, and nothing that tells a job's pods apart."""
+    spec, status = pod.spec, pod.status
+    return (
+        pod.metadata.namespace,
+        spec.containers,
+        spec.init_containers,
+        spec.overhead,
+        spec.resources,
+        spec.node_selector,
+        spec.affinity,
+        spec.tolerations,
+        _unsupported(spec),
+        status.container_statuses,
+        status.init_container_statuses,
+        bool(status.container_statuses) and resize_is_infeasible(pod),
+    )
+
+
+def _shape(pod: PodObject) -> Shape:
+    spec = pod.spec
+    requests = pod_requests(pod)
+    affinity = spec.affinity.node_affinity
+    required = affinity.required_during_scheduling_ignored_during_execution
+    preferred = affinity.preferred_during_scheduling_ignored_during_execution
+    unsupported = _unsupported(spec)
+    return Shape(
+        namespace=pod.metadata.namespace,
+        requests=requests,
+        charge=in_thousandths(requests),
+        node_selector=equal_to(spec.node_selector),
+        node_affinity=None if required is None else required.read(_REQUIRED),
+        node_preferences=tuple(
+            (term.weight, term.preference.read(f"{_PREFERRED}[{i}].preference"))
+            for i, term in enumerate(preferred)
+        ),
+        tolerations=spec.tolerations,
+        ports=_ports(spec),
+        refusal=Refusal(Reason.UNSUPPORTED, f"{unsupported} is not supported")
+        if unsupported
+        else None,
+    )
+
+
+def _ports(spec: PodSpec) -> tuple[Port, ...]:
+    lasting = (*(c for c in spec.init_containers if c.is_sidecar), *spec.containers)
+    return tuple(
+        Port(
+            port.host_port,
+            port.protocol or "TCP",
+            "" if port.host_ip == "0.0.0.0" else port.host_ip,
+        )
+        for container in lasting
+        for port in container.ports
+        if port.host_port > 0
+    )
+
+
+def _unsupported(spec: PodSpec) -> str:
+    if spec.affinity.pod_affinity or spec.affinity.pod_anti_affinity:
+        return "spec.affinity.podAffinity or podAntiAffinity"
+    if spec.topology_spread_constraints:
+        return "spec.topologySpreadConstraints"
+    if any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes):
+        return "spec.volumes[].persistentVolumeClaim or ephemeral"
+    if spec.resource_claims:
+        return "spec.resourceClaims"
+    if spec.scheduling_group:
+        return "spec.schedulingGroup"
+    return "spec.workloadRef" if spec.workload_ref else ""

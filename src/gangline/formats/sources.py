@@ -1,0 +1,85 @@
+"""The table of what the scheduler reads: each kind, and how it becomes a model value."""
+
+from collections.abc import Callable, Container
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from gangline.formats import coscheduling, kinds, limits, nodes, pods, volcano, wire
+from gangline.formats.pod_wire import PodObject
+from gangline.model.api import Kind
+from gangline.model.errors import InvalidError
+from gangline.model.groups import Budget, Group, NamespaceQuota, PriorityClass, Queue
+from gangline.model.nodes import HyperNode, Node
+from gangline.model.pods import Pod
+
+Salvage = Callable[[Raw | bytes, InvalidError], Any]
+
+
+class Source(Struct, frozen=True):
+    kind: Kind
+    wire: type  # has `metadata`
+    model: type  # has `key`, which is namespace/name plus `suffix`
+    read: Callable[[Any], Any]  # raises InvalidError
+    salvage: Salvage | None = None  # what stands in for a malformed object; by default, nothing
+    shown: Callable[[Any], Any] | None = None  # the part of its status that we write
+    suffix: str = ""
+
+
+def _from_meta(broken: Callable[[wire.Meta, InvalidError], Any]) -> Salvage:
+    return lambda body, error: broken(wire.identify(body), error)
+
+
+def sources(scheduler_names: Container[str]) -> list[Source]:
+    reader = pods.Pods(scheduler_names)
+    return [
+        Source(kinds.NODE, nodes.NodeObject, Node, nodes.read),
+        Source(
+            kinds.PRIORITY_CLASS,
+            limits.PriorityClassObject,
+            PriorityClass,
+            limits.read_priority_class,
+        ),
+        Source(
+            kinds.BUDGET,
+            limits.BudgetObject,
+            Budget,
+            limits.read_budget,
+            _from_meta(limits.closed_budget),
+        ),
+        Source(kinds.RESOURCE_QUOTA, limits.QuotaObject, NamespaceQuota, limits.read_quota),
+        Source(
+            kinds.QUEUE,
+            volcano.QueueObject,
+            Queue,
+            volcano.read_queue,
+            _from_meta(volcano.broken_queue),
+            volcano.queue_shown,
+        ),
+        Source(
+            kinds.HYPERNODE,
+            volcano.HyperNodeObject,
+            HyperNode,
+            volcano.read_hypernode,
+            _from_meta(volcano.broken_hypernode),
+            volcano.hypernode_shown,
+        ),
+        Source(
+            kinds.VOLCANO_GROUP,
+            volcano.GroupObject,
+            Group,
+            volcano.read_group,
+            _from_meta(volcano.broken_group),
+            volcano.group_shown,
+        ),
+        Source(
+            kinds.COSCHEDULING_GROUP,
+            coscheduling.GroupObject,
+            Group,
+            coscheduling.read,
+            _from_meta(coscheduling.broken),
+            coscheduling.shown,
+            coscheduling.SUFFIX,
+        ),
+        Source(kinds.POD, PodObject, Pod, reader.read, reader.salvage, pods.shown),
+    ]
