@@ -1,0 +1,170 @@
+"""Turns bookings into Bindings, and gives back the room of those that fail."""
+
+from collections.abc import Iterable
+
+from gangline.control.context import Context
+from gangline.control.steps import Start, Step
+from gangline.control.tasks import Task, Together, Wait, backoff
+from gangline.engine.attempt import Outcome
+from gangline.engine.records import Entry
+from gangline.formats import keys, kinds, wire
+from gangline.model import api
+from gangline.model.api import Lane, Reply
+from gangline.model.reasons import Reason, Refusal
+
+STEPS: tuple[type[Step], ...] = ()
+
+_FIRST_RETRY, _LAST_RETRY = 1.0, 300.0
+
+
+class Binder:
+    def __init__(self, context: Context) -> None:
+        self._context, self._tasks = context, context.tasks
+        self._steps = [step(context) for step in STEPS]
+        self.waits: list[float] = []  # from creation to bind, for the caller to empty
+
+    def start(self, outcome: Outcome) -> None:
+        until = outcome.backfilled_until
+        start = Start(outcome.placed, {keys.BACKFILLED_UNTIL: str(int(until) + 1)} if until else {})
+        steps = {e: [step for step in self._steps if step.applies(e)] for e in outcome.placed}
+        if any(steps.values()):
+            self._tasks.start(self._prepare_all(start, steps), Lane.BIND)
+        else:
+            self._bind_all(start, steps)
+
+    def _bind_all(self, start: Start, steps: dict[Entry, list[Step]]) -> None:
+        for entry, own in steps.items():
+            self._tasks.start(self._bind(entry, start, own), Lane.BIND)
+
+    def _prepare_all(self, start: Start, steps: dict[Entry, list[Step]]) -> Task[None]:
+        refusals = yield Together([self._prepare(e, start, own) for e, own in steps.items()])
+        if not (start.abandoned or any(refusals)):
+            self._bind_all(start, steps)
+            return
+        yield Together([_leave(own, entry, start, False) for entry, own in steps.items()])
+        for entry, refusal in zip(steps, refusals, strict=True):
+            crashed = isinstance(refusal, Exception)
+            self._give_back(entry, start, _INTERNAL if crashed else refusal)
+
+    def _prepare(self, entry: Entry, start: Start, steps: list[Step]) -> Task[Refusal | None]:
+        refusal = None
+        for step in steps:
+            if self._wanted(entry, start) and not (refusal or start.abandoned):
+                refusal = yield from step.prepare(entry, start)
+        if refusal or not self._wanted(entry, start):
+            start.abandoned = True
+            self._tasks.signal(start)
+        return refusal
+
+    def _wanted(self, entry: Entry, start: Start) -> bool:
+        """Whether all that the decision rested on is still there.
+
+        A Binding to a node that does not exist would succeed.
+        """
+        booking, job = start.bookings[entry], entry.job
+        if entry.booking is not booking or entry.pod.terminating or (job.grouped and not job.group):
+            return False
+        return self._context.ledger.nodes.at[booking.row] is not None
+
+    def _bind(self, entry: Entry, start: Start, steps: list[Step]) -> Task[None]:
+        if not start.sending:  # until the first Binding goes, the gang can still be called off
+            start.sending = True
+            start.abandoned = not all(self._wanted(member, start) for member in start.bookings)
+        annotations = dict(start.annotations)
+        refusal, bound = None, False
+        for step in steps:
+            if self._wanted(entry, start) and not (refusal or start.abandoned):
+                refusal = yield from step.enter(entry, start, annotations)
+        if self._wanted(entry, start) and not (refusal or start.abandoned):
+            node = self._context.ledger.node_of(entry)
+            refusal = yield from self._post(entry, start, node, annotations)
+            if bound := refusal is None and (entry.placed or entry.pod.node == node):
+                self._context.counts["binds"] += 1
+                self.waits.append(self._tasks.now - entry.pod.created)
+                text = f"Successfully assigned {entry.pod.key} to {node}"
+                self._context.pod_event(entry, "Scheduled", text)
+        yield from _leave(steps, entry, start, bound)
+        if not bound:
+            self._give_back(entry, start, refusal)
+
+    def _post(
+        self, entry: Entry, start: Start, node: str, annotations: dict[str, str]
+    ) -> Task[Refusal | None]:
+        """Returns only when no Binding that we sent can land any more.
+
+        Each Binding carries the pod's version. One that got no answer is harmless once the pod
+        has moved past that version, and until then the room stays booked.
+        """
+        pod, store = entry.pod, self._context.store
+        path = kinds.POD.path(pod.namespace, pod.name)
+        in_doubt, pauses = 0, backoff(0.1, 5.0)
+        while entry.booking is start.bookings[entry] and (known := store.known(kinds.POD, pod.key)):
+            meta = {"name": pod.name, "uid": pod.uid, "resourceVersion": str(known.version)}
+            body = {"metadata": meta | {"annotations": annotations}, "target": {"name": node}}
+            reply: Reply = yield api.post(f"{path}/binding", body)
+            if reply.ok:
+                return None
+            self._context.counts["bind_errors"] += 1
+            if reply.status == 0 or reply.status >= 500:
+                in_doubt = known.version
+            if reply.status == 429 or reply.status == 0:
+                yield self._pause(entry, max(next(pauses), reply.retry_after))
+                continue
+            if reply.status not in (404, 409) and known.version == in_doubt:
+                yield from self._fence(entry, path, reply)
+            yield from self._reread(entry, path)
+            now = store.known(kinds.POD, pod.key)
+            moved = now is None or now.version > known.version
+            if entry.booking is not start.bookings[entry]:
+                break
+            if reply.status == 409 and moved and self._wanted(entry, start):
+                continue
+            if now is None or now.version > in_doubt:
+                text = f"binding it to {node} was refused ({reply.status}): {reply.message}"
+                return Refusal(Reason.BIND_FAILED, text)
+            yield self._pause(entry, next(pauses))
+        return None
+
+    def _pause(self, entry: Entry, seconds: float) -> Wait:
+        return Wait(self._tasks.now + seconds, ((kinds.POD, entry.pod.key),))
+
+    def _fence(self, entry: Entry, path: str, reply: Reply) -> Task[None]:
+        """Change the pod, so that a Binding still on its way fails."""
+        known = self._context.store.known(kinds.POD, entry.pod.key)
+        if known is None or entry.pod.node:
+            return
+        condition = {
+            "type": "PodScheduled",
+            "status": "False",
+            "reason": "SchedulerError",
+            "message": f"{Reason.BIND_FAILED}: {reply.message}",
+            "lastProbeTime": wire.timestamp(self._tasks.now),
+        }
+        meta = {"uid": entry.pod.uid, "resourceVersion": str(known.version)}
+        body = {"metadata": meta, "status": {"conditions": [condition]}}
+        yield api.patch(f"{path}/status", body, api.STRATEGIC_PATCH)
+
+    def _reread(self, entry: Entry, path: str) -> Task[None]:
+        reply: Reply = yield api.get(path)
+        if reply.ok:
+            self._context.store.observe(kinds.POD, reply.body)
+        elif reply.status == 404:
+            self._context.store.forget(kinds.POD, entry.pod.key, entry.pod.uid)
+
+    def _give_back(self, entry: Entry, start: Start, refusal: Refusal | None) -> None:
+        if entry.booking is not start.bookings[entry]:
+            return
+        delay = 0.0
+        if refusal:
+            delay = min(_FIRST_RETRY * 2**entry.failures, _LAST_RETRY)
+            entry.failures = min(entry.failures + 1, 16)
+            self._context.log.warning("cannot bind", pod=entry.pod.key, error=refusal.message)
+        self._context.engine.release(entry, refusal, self._tasks.now + delay)
+
+
+_INTERNAL = Refusal(Reason.INTERNAL_ERROR, "preparing to bind it failed; see the log")
+
+
+def _leave(steps: Iterable[Step], entry: Entry, start: Start, bound: bool) -> Task[None]:
+    for step in reversed(list(steps)):
+        yield from step.leave(entry, start, bound)

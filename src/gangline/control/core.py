@@ -1,0 +1,74 @@
+"""The whole scheduler as a pure machine: changes and replies in, requests out.
+
+The caller feeds `receive`, calls `step` while it returns True, sends what `tasks.take()` gives,
+and comes back by `next_alarm()`.
+"""
+
+from collections.abc import Iterable
+
+from msgspec import Raw
+
+from gangline.control.binding import Binder
+from gangline.control.context import Context, Log
+from gangline.control.eviction import Evictor
+from gangline.control.repair import Repairer
+from gangline.control.status import Reporter
+from gangline.engine.engine import Engine
+from gangline.formats import kinds
+from gangline.formats.sources import Source
+from gangline.model.api import Change, Kind
+from gangline.model.policy import Policy
+
+
+class Core(Context):
+    def __init__(self, sources: Iterable[Source], policy: Policy, log: Log) -> None:
+        super().__init__(Engine(policy), sources, log)
+        self.binder = Binder(self)
+        self._evictor = Evictor(self)
+        self._repairer = Repairer(self)
+        self._reporter = Reporter(self)
+        self._leading = False
+
+    @property
+    def kinds(self) -> list[Kind]:
+        """What the caller must list and watch."""
+        return list(self.store.shelves)
+
+    def missing(self) -> list[Kind]:
+        """The kinds whose first list has not been applied. Nothing is decided until none is."""
+        return self.store.missing()
+
+    def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
+        self.store.receive(kind, change, body)
+
+    def step(self, now: float) -> bool:
+        """Decide about one job. Only the leader calls this. Returns whether there was one."""
+        if not self._leading:
+            if self.missing():
+                return False
+            self._lead()
+        self.tasks.advance(now)
+        try:
+            outcome = self.engine.decide(now)
+        except Exception as error:
+            self.failed(error)
+            return True
+        if outcome and outcome.placed:
+            self.binder.start(outcome)
+        if outcome and outcome.victims:
+            self._evictor.start(outcome)
+        self.counts["decisions"] += outcome is not None
+        changed, self.engine.changed = self.engine.changed, {}
+        for job in changed:
+            self._reporter.job_changed(job)
+            self._repairer.note(job)
+        return outcome is not None
+
+    def next_alarm(self) -> float:
+        return min(self.tasks.next_alarm(), self.engine.next_alarm())
+
+    def _lead(self) -> None:
+        self._leading = True
+        self.watchers.append(self._reporter.object_changed)
+        for kind in (kinds.QUEUE, kinds.HYPERNODE):
+            self._reporter.object_changed(kind, "")

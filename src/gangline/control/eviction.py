@@ -1,0 +1,79 @@
+"""Evicts a preemptor's victims, through the Eviction API so that budgets hold."""
+
+from gangline.control.context import Context
+from gangline.control.status import group_kind
+from gangline.control.tasks import Task, Together, backoff
+from gangline.engine.attempt import Outcome
+from gangline.engine.records import Entry, Job, State
+from gangline.formats import kinds
+from gangline.model import api
+from gangline.model.api import Lane, Reply
+
+_SPARED_SECONDS = 30.0
+_TRIES = 8
+
+
+class Evictor:
+    def __init__(self, context: Context) -> None:
+        self._context, self._tasks = context, context.tasks
+
+    def start(self, outcome: Outcome) -> None:
+        self._context.counts["preemptions"] += 1
+        self._tasks.start(self._evict_all(outcome.job, outcome.victims), Lane.BIND)
+
+    def _evict_all(self, job: Job, victims: dict[Entry, str]) -> Task[None]:
+        """Half a set of victims helps nobody, so all are asked about before any goes."""
+        context = self._context
+        refusals = [""] * len(victims)
+        if len(victims) > 1:
+            refusals = yield Together([self._evict(entry, dry_run=True) for entry in victims])
+        if any(refusals) or not (job in context.ledger.promises and job.waiting()):
+            for entry, refusal in zip(victims, refusals, strict=True):
+                self._spare(entry, refusal)
+            return
+        yield Together([self._take(entry, job, why) for entry, why in victims.items()])
+
+    def _take(self, entry: Entry, job: Job, why: str) -> Task[None]:
+        context, victim = self._context, entry.job
+        if refusal := (yield from self._evict(entry, dry_run=False)):
+            self._spare(entry, refusal)
+            return
+        text = f"Evicted for {job.name}: {why}"
+        context.counts["evictions"] += 1
+        context.log.info("evicted", pod=entry.pod.key, beneficiary=job.name, why=why)
+        context.pod_event(entry, "Evict", text, warning=True)
+        if victim.group:
+            text = f"Pod {entry.pod.name} was evicted for {job.name}: {why}"
+            context.event(group_kind(victim), victim.name, victim.group.uid, "Evict", text)
+
+    def _evict(self, entry: Entry, dry_run: bool) -> Task[str]:
+        """Returns why the server refused, or nothing if the pod is gone or going."""
+        pod = entry.pod
+        options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
+        body = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": options,
+        }
+        request = api.post(kinds.POD.path(pod.namespace, pod.name, "eviction"), body)
+        errors, pauses = 0, backoff(0.1, 5.0)
+        while entry.booking and not entry.pod.terminating:
+            reply: Reply = yield request
+            if reply.ok or reply.status == 404 or (reply.status == 409 and b"UID" in reply.body):
+                break
+            errors += reply.status not in (0, 429)
+            final = b"DisruptionBudget" in reply.body or not (
+                reply.transient or reply.status == 409
+            )
+            if final or errors >= _TRIES:
+                return reply.message or f"status {reply.status}"
+            yield self._tasks.sleep(max(next(pauses), reply.retry_after))
+        return ""
+
+    def _spare(self, entry: Entry, refusal: object) -> None:
+        if refusal:
+            self._context.counts["evictions_refused"] += 1
+            self._context.log.warning("cannot evict", pod=entry.pod.key, error=str(refusal))
+        if entry.booking and entry.booking.state is State.RELEASING:
+            self._context.engine.spare(entry, self._tasks.now + _SPARED_SECONDS if refusal else 0.0)

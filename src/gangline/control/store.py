@@ -1,0 +1,121 @@
+"""Feeds the engine with watched objects, and with the replies to our own writes."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from gangline.engine.engine import Engine
+from gangline.formats import wire
+from gangline.formats.sources import Source
+from gangline.model.api import Change, Kind
+from gangline.model.errors import InvalidError
+from gangline.model.pods import Pod
+
+
+class Known(Struct, gc=False):
+    uid: str
+    version: int
+    listing: int  # the last list that it was seen in or after
+    shown: Any = None
+
+
+class Shelf:
+    """What is known of one kind."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.known: dict[str, Known] = {}  # by namespace/name
+        self.listing = 0
+        self.loaded = False
+        self.version = 0  # the highest that a list or watch has delivered
+
+
+class Store:
+    def __init__(
+        self,
+        engine: Engine,
+        sources: Iterable[Source],
+        changed: Callable[[Kind, str], None],
+        malformed: Callable[[Kind, wire.Meta, InvalidError], None],
+    ) -> None:
+        self.shelves = {source.kind: Shelf(source) for source in sources}
+        self._engine, self._changed, self._malformed = engine, changed, malformed
+
+    def missing(self) -> list[Kind]:
+        return [kind for kind, shelf in self.shelves.items() if not shelf.loaded]
+
+    def known(self, kind: Kind, key: str) -> Known | None:
+        return self.shelves[kind].known.get(key)
+
+    def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
+        shelf = self.shelves[kind]
+        if change is Change.PUT:
+            self._put(shelf, body, watched=True)
+        elif change is Change.DELETED:
+            meta = wire.identify(body)
+            shelf.version = max(shelf.version, _number(meta))
+            self.forget(kind, meta.key, meta.uid)
+        elif change is Change.LIST_STARTED:
+            shelf.listing += 1
+            shelf.version = 0
+        else:
+            for key in [key for key, known in shelf.known.items() if known.listing < shelf.listing]:
+                self.forget(kind, key, shelf.known[key].uid)
+            shelf.loaded = True
+
+    def observe(self, kind: Kind, body: bytes) -> None:
+        """Take an object from the reply to a read or a write, ahead of its echo."""
+        self._put(self.shelves[kind], body, watched=False)
+
+    def forget(self, kind: Kind, key: str, uid: str) -> None:
+        """The object with this UID is gone."""
+        shelf = self.shelves[kind]
+        if key in shelf.known and shelf.known[key].uid == uid:
+            del shelf.known[key]
+            if shelf.source.model is Pod:
+                self._engine.remove_pod(uid)
+            else:
+                self._engine.remove(shelf.source.model, key + shelf.source.suffix)
+            self._changed(kind, key)
+
+    def _put(self, shelf: Shelf, body: Raw | bytes, watched: bool) -> None:
+        source, error = shelf.source, None
+        try:
+            decoded: Any = wire.decode(body, source.wire)
+            meta: wire.Meta = decoded.metadata
+        except InvalidError as invalid:
+            decoded, meta, error = None, wire.identify(body), invalid
+        key, version = meta.key, _number(meta)
+        known = shelf.known.get(key)
+        if watched:
+            shelf.version = max(shelf.version, version)
+        elif known is None and version <= shelf.version:
+            return  # the watch has been past this version, so the object has gone since
+        if known and version <= known.version and (not watched or known.listing == shelf.listing):
+            return
+        if known and known.uid != meta.uid:
+            self.forget(source.kind, key, known.uid)
+        elif known and version <= known.version:
+            known.listing = shelf.listing
+            return
+        try:
+            value = None if error else source.read(decoded)
+        except InvalidError as invalid:
+            error = invalid
+        if error:
+            value = source.salvage(body, error) if source.salvage else None
+            self._malformed(source.kind, meta, error)
+        if isinstance(value, Pod):
+            self._engine.put_pod(value)
+        elif value is None:
+            self._engine.remove(source.model, key + source.suffix)
+        else:
+            self._engine.put(value, key + source.suffix)
+        shown = source.shown(decoded) if source.shown and decoded else None
+        shelf.known[key] = Known(meta.uid, version, shelf.listing, shown)
+        self._changed(source.kind, key)
+
+
+def _number(meta: wire.Meta) -> int:
+    return int(meta.resource_version) if meta.resource_version.isdecimal() else 0

@@ -1,0 +1,191 @@
+"""Runs sequences of writes without doing any I/O.
+
+A task is a generator. It yields a Request and is resumed with the Reply, or yields one of the
+waits below. Whoever owns the connection takes requests from here and brings the replies back,
+so the same tasks run against an API server, a model of one, or a test.
+"""
+
+import heapq
+import math
+from collections import deque
+from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
+from itertools import count
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from gangline.model.api import Lane, Reply, Request
+
+T = TypeVar("T")
+Task = Generator["Request | Wait | Together", Any, T]
+
+_BINDS_IN_FLIGHT = 32
+_OTHERS_IN_FLIGHT = 16
+_TRICKLE_SECONDS = 0.25  # a lane behind a busy one still sends this often; Events do not
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+
+
+class Wait(Struct, frozen=True):
+    """Resumes with True when a topic is signalled, or with False at the deadline."""
+
+    until: float = math.inf
+    topics: tuple[Hashable, ...] = ()
+
+
+class Together(Struct, frozen=True):
+    """Runs tasks side by side, and resumes with the list of their results."""
+
+    tasks: Sequence[Task[Any]]
+
+
+class Call(Struct, eq=False):
+    """A running task, and the request that it wants sent."""
+
+    task: Task[Any]
+    lane: Lane
+    done: Callable[[Any], None] | None = None
+    request: Request | None = None
+    wait: Wait | None = None
+
+
+def backoff(first: float, longest: float) -> Iterator[float]:
+    while True:
+        yield first
+        first = min(2 * first, longest)
+
+
+class Tasks:
+    def __init__(self, failed: Callable[[Exception], None]) -> None:
+        self.now = 0.0
+        self._failed = failed
+        self._lanes: list[deque[Call]] = [deque() for _ in Lane]
+        self._in_flight = [0 for _ in Lane]
+        self._last_sent = [0.0 for _ in Lane]
+        self._alarms: list[tuple[float, int, Call, Wait]] = []  # a heap, with stale items
+        self._sequence = count()
+        self._listeners: dict[Hashable, dict[Call, None]] = {}
+        self._signalled: deque[Call] = deque()
+        self._pause, self._paused_until = _FIRST_PAUSE, 0.0
+
+    @property
+    def in_flight(self) -> int:
+        return sum(self._in_flight)
+
+    def queued(self, lane: Lane) -> int:
+        return len(self._lanes[lane])
+
+    def start(self, task: Task[Any], lane: Lane) -> None:
+        """The task begins only when its lane can send, so its first request is never stale."""
+        self._lanes[lane].append(Call(task, lane))
+
+    def sleep(self, seconds: float) -> Wait:
+        return Wait(self.now + seconds)
+
+    def signal(self, topic: Hashable) -> None:
+        """Its listeners resume at the next `advance`, never inside the caller."""
+        for call in list(self._listeners.get(topic, ())):
+            self._stop_waiting(call)
+            self._signalled.append(call)
+
+    def advance(self, now: float) -> None:
+        self.now = now
+        while self._signalled or (self._alarms and self._alarms[0][0] <= now):
+            if self._signalled:
+                self._resume(self._signalled.popleft(), True)
+                continue
+            _, _, call, wait = heapq.heappop(self._alarms)
+            if call.wait is wait:
+                self._stop_waiting(call)
+                self._resume(call, False)
+
+    def next_alarm(self) -> float:
+        if self._signalled:
+            return self.now
+        while self._alarms and self._alarms[0][2].wait is not self._alarms[0][3]:
+            heapq.heappop(self._alarms)
+        times = [self._alarms[0][0]] if self._alarms else []
+        if any(self._lanes):
+            times.append(max(self._paused_until, self.now + _TRICKLE_SECONDS / 5))
+        return min(times, default=math.inf)
+
+    def take(self) -> Call | None:
+        """The next request to send, if one may go now. It must be answered."""
+        while self.now >= self._paused_until and (lane := self._next_lane()) is not None:
+            call = self._lanes[lane].popleft()
+            if call.request is None:
+                self._resume(call, None)
+                continue
+            self._in_flight[lane] += 1
+            self._last_sent[lane] = self.now
+            return call
+        return None
+
+    def answer(self, call: Call, reply: Reply) -> None:
+        self._in_flight[call.lane] -= 1
+        call.request = None
+        # Thousands of tasks must not each find out for themselves that the server is away.
+        if reply.status == 0 or (reply.status == 429 and b"DisruptionBudget" not in reply.body):
+            if self.now >= self._paused_until:
+                self._paused_until = self.now + self._pause
+                self._pause = min(2 * self._pause, _LONGEST_PAUSE)
+        else:
+            self._pause = _FIRST_PAUSE
+        self._resume(call, reply)
+
+    def _next_lane(self) -> int | None:
+        lanes, binds = self._lanes, self._in_flight[Lane.BIND]
+        if self.in_flight - binds < _OTHERS_IN_FLIGHT:
+            behind = bool(lanes[Lane.BIND])
+            for lane in (Lane.OBJECT, Lane.STATUS):
+                if lanes[lane] and self.now >= self._last_sent[lane] + _TRICKLE_SECONDS:
+                    return lane
+            for lane in () if behind else (Lane.OBJECT, Lane.STATUS, Lane.EVENT):
+                if lanes[lane]:
+                    return lane
+        return Lane.BIND if lanes[Lane.BIND] and binds < _BINDS_IN_FLIGHT else None
+
+    def _resume(self, call: Call, value: object) -> None:
+        try:
+            step = call.task.send(value)
+        except StopIteration as stop:
+            return call.done(stop.value) if call.done else None
+        except Exception as error:
+            self._failed(error)
+            return call.done(error) if call.done else None
+        if isinstance(step, Request):
+            call.request = step
+            self._lanes[call.lane].appendleft(call)  # what has begun finishes first
+        elif isinstance(step, Wait):
+            call.wait = step
+            for topic in step.topics:
+                self._listeners.setdefault(topic, {})[call] = None
+            if step.until < math.inf:
+                heapq.heappush(self._alarms, (step.until, next(self._sequence), call, step))
+        else:
+            self._fork(call, step.tasks)
+        return None
+
+    def _fork(self, parent: Call, tasks: Sequence[Task[Any]]) -> None:
+        """A task that raises gives its exception as its result."""
+        results: dict[int, Any] = {}
+
+        def collector(index: int) -> Callable[[Any], None]:
+            def done(result: Any) -> None:
+                results[index] = result
+                if len(results) == len(tasks):
+                    self._resume(parent, [results[i] for i in range(len(tasks))])
+
+            return done
+
+        calls = [Call(task, parent.lane, collector(i)) for i, task in enumerate(tasks)]
+        self._lanes[parent.lane].extendleft(reversed(calls))
+        if not tasks:
+            self._resume(parent, [])
+
+    def _stop_waiting(self, call: Call) -> None:
+        assert call.wait
+        for topic in set(call.wait.topics):
+            del self._listeners[topic][call]
+            if not self._listeners[topic]:
+                del self._listeners[topic]
+        call.wait = None
