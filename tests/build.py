@@ -3,6 +3,14 @@
 GPU = "nvidia.com/gpu"
 
 
+def flatten(manifests):
+    for item in manifests:
+        if isinstance(item, dict):
+            yield item
+        else:
+            yield from flatten(item)
+
+
 def _object(api_version, kind, name, namespace=None, labels=None, annotations=None, **fields):
     meta = {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}
     meta = {key: value for key, value in meta.items() if value}

@@ -16,6 +16,7 @@ from gangline.sandbox.control_plane import CONTROLLER_MANAGER, KUBE_SCHEDULER
 from gangline.sandbox.errors import RefusedError
 from gangline.sandbox.kubelets import Behaviour, in_thread
 from gangline.sandbox.processes import free_port
+from tests.build import flatten
 
 GANGLINE = [sys.executable, "-m", "gangline"]
 
@@ -40,14 +41,6 @@ def wait_until(condition, timeout=60):
                 raise
         assert not late, f"still {result!r} after {timeout} s"
         time.sleep(0.05)
-
-
-def flatten(manifests):
-    for item in manifests:
-        if isinstance(item, dict):
-            yield item
-        else:
-            yield from flatten(item)
 
 
 class Cluster:

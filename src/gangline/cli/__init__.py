@@ -3,9 +3,13 @@
 import typer
 
 from gangline.cli.manifests import manifests
+from gangline.cli.plan import plan
+from gangline.cli.run import run
 from gangline.cli.sandbox import sandbox
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(run)
+app.command()(plan)
 app.command()(manifests)
 app.command()(sandbox)
 

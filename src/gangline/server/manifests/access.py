@@ -26,11 +26,12 @@ _CLUSTER_RULES: list[tuple[Kind, str, str]] = [
     (kinds.RESOURCE_QUOTA, "", "list watch"),
     # Its status is not a subresource.
     (kinds.VOLCANO_GROUP, "", "list watch patch"),
-    (kinds.COSCHEDULING_GROUP, "", "list watch"),
+    (kinds.COSCHEDULING_GROUP, "", "list watch patch"),
     (kinds.COSCHEDULING_GROUP, "status", "patch"),
     (kinds.QUEUE, "", "list watch"),
     (kinds.QUEUE, "status", "patch"),
     (kinds.HYPERNODE, "", "list watch"),
+    (kinds.HYPERNODE, "status", "patch"),
 ]
 
 

@@ -1,0 +1,113 @@
+"""The engine alone, with no API server: `python -m benchmarks.engine [CASE...]`.
+
+Each figure is the median of three runs, in CPU time spent deciding. Loading is not counted.
+"""
+
+import argparse
+import gc
+import statistics
+import time
+
+from gangline.model.policy import Policy
+from tests.build import GPU, gang, node, pod, queue
+from tests.scene import Scene
+
+WORKER = {"cpu": 4, "memory": "16Gi"}
+TIERS = Policy(topology_labels=("rack", "block", "zone"))
+
+
+def cluster(count):
+    return [
+        node(
+            f"n{i}",
+            labels={"rack": f"r{i // 16}", "block": f"b{i // 256}", "zone": f"z{i // 2048}"},
+        )
+        for i in range(count)
+    ]
+
+
+def decide(scene, placed=0, evicted=0):
+    """Seconds until the engine has nothing left to try. Checks that it did the work."""
+    # Both are kept between decisions in a running scheduler.
+    assert len(scene.engine.view.tree.root.levels) > 0
+    gc.collect()
+    began, outcomes = time.process_time(), []
+    while outcome := scene.engine.decide(scene.now):
+        outcomes.append(outcome)
+    seconds = time.process_time() - began
+    assert sum(len(outcome.placed) for outcome in outcomes) == placed
+    assert sum(len(outcome.victims) for outcome in outcomes) == evicted
+    return seconds
+
+
+def median(measure, *arguments, **options):
+    return statistics.median(measure(*arguments, **options) for _ in range(3))
+
+
+def backlog(nodes, pods, size):
+    if size == 1:
+        jobs = [pod(f"p{i}", gpus=1, **WORKER) for i in range(pods)]
+    else:
+        jobs = [gang(f"g{i}", size, gpus=1, **WORKER) for i in range(pods // size)]
+    return decide(Scene(cluster(nodes), jobs), placed=pods)
+
+
+def scaling():
+    base = median(backlog, 5000, 10_000, 100)
+    print(f"10,000 pods in gangs of 100 on 5,000 nodes: {10_000 / base:,.0f} pods/s (aim: 50,000)")
+    print(f"the same as single pods: {10_000 / median(backlog, 5000, 10_000, 1):,.0f} pods/s")
+    small = median(backlog, 5000, 4000, 100)
+    print(f"10x the nodes (50,000): {median(backlog, 50_000, 4000, 100) / small:.1f}x the time")
+    print(f"10x the pods (40,000): {median(backlog, 5000, 40_000, 100) / small:.1f}x the time")
+
+
+def full(nodes, **options):
+    return [pod(f"old{i}", gpus=1, on=f"n{i // 8}", **WORKER, **options) for i in range(8 * nodes)]
+
+
+def preempt():
+    def measure(gpus):
+        scene = Scene(
+            cluster(5000), full(5000, priority=-1), gang("big", 1000, gpus=gpus, **WORKER)
+        )
+        return decide(scene, evicted=1000 * gpus)
+
+    for gpus in (1, 8):
+        seconds = median(measure, gpus)
+        print(f"a gang of 1,000 {gpus}-GPU pods preempts among 40,000: {seconds:.2f} s (aim: 1 s)")
+
+
+def reclaim():
+    def measure():
+        waiting = [pod(f"new{i}", gpus=1, queue="b", **WORKER) for i in range(4000)]
+        queues = [queue(name, deserved={GPU: 2000}) for name in "ab"]
+        return decide(Scene(cluster(500), queues, full(500, queue="a"), waiting), evicted=2000)
+
+    print(f"4,000 jobs reclaim half from 4,000 on 500 nodes: {median(measure):.2f} s (aim: 5 s)")
+
+
+def topology():
+    def measure(spec):
+        job = gang("g", 1024, gpus=8, spec=spec, **WORKER)
+        for i, member in enumerate(job[1:]):
+            member["metadata"]["labels"] = {"part": str(i // 8)}
+        warm = Scene(cluster(5000), pod("first", gpus=8), policy=TIERS).run()
+        return decide(warm.apply(job), placed=1024)
+
+    rack = {"mode": "hard", "highestTierAllowed": 1}
+    parts = {"name": "p", "matchLabelKeys": ["part"], "subGroupSize": 8, "networkTopology": rack}
+    spec = {"networkTopology": {"highestTierAllowed": 3}, "subGroupPolicy": [parts]}
+    plain, placed = median(measure, {}), median(measure, spec)
+    print(
+        f"1,024 pods in subgroups of 8, three tiers, 5,000 nodes: {placed * 1000:.1f} ms, "
+        f"{placed / plain:.1f}x the {plain * 1000:.1f} ms without topology (aim: 3x)"
+    )
+
+
+CASES = {case.__name__: case for case in (scaling, preempt, reclaim, topology)}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
+    for name in parser.parse_args().cases or CASES:
+        CASES[name]()

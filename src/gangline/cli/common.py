@@ -1,0 +1,34 @@
+"""What several commands share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from gangline.model.errors import InvalidError
+
+Kubeconfig = Annotated[
+    Path | None,
+    typer.Option(help="By default $KUBECONFIG, the pod's service account, or ~/.kube/config."),
+]
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
+
+
+@contextmanager
+def refusing_bad_input() -> Iterator[None]:
+    """Bad input ends the command with one line and status 2."""
+    try:
+        yield
+    except InvalidError as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(2) from None

@@ -1,0 +1,49 @@
+"""`gangline plan`."""
+
+import sys
+import time
+from datetime import datetime
+from typing import Annotated
+
+import typer
+
+from gangline.cli.common import Format, Output, refusing_bad_input
+from gangline.model.errors import InvalidError
+
+Now = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="Decide as at this time, such as 2026-01-05T10:00:00Z."),
+]
+
+
+def plan(
+    paths: Annotated[
+        list[str], typer.Argument(metavar="PATH...", help="Files or folders; - is standard input.")
+    ],
+    now: Now = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show what the scheduler would do with some manifests or a dump. Needs no cluster."""
+    import msgspec
+
+    from gangline.cli import plan_table
+    from gangline.model.policy import Policy
+    from gangline.offline import files, plan
+
+    with refusing_bad_input():
+        result = plan.make(files.read(paths), Policy(), moment(now))
+    if output is Format.JSON:
+        sys.stdout.write(msgspec.json.format(msgspec.json.encode(result)).decode() + "\n")
+    else:
+        plan_table.show(result)
+
+
+def moment(text: str | None) -> float:
+    from gangline.formats import wire
+
+    if text is None:
+        return time.time()
+    try:
+        return wire.seconds(datetime.fromisoformat(text))
+    except (ValueError, OverflowError):
+        raise InvalidError("--now", f"{text!r} is not a time like 2026-01-05T10:00:00Z") from None

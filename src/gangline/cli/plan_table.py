@@ -1,0 +1,64 @@
+"""A plan as tables, one row for each job."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from gangline.formats.documents import printable
+from gangline.model.reasons import count
+from gangline.offline.plan import Binding, Plan
+
+_NAMED = 6
+
+
+def show(plan: Plan) -> None:
+    console = Console(highlight=False)
+    if not console.is_terminal:
+        console.width = 120
+    starting: dict[str, list[Binding]] = {}
+    for binding in plan.bindings:
+        starting.setdefault(binding.job, []).append(binding)
+    evicted: dict[tuple[str, str], list[str]] = {}
+    for eviction in plan.evictions:
+        evicted.setdefault((eviction.beneficiary, eviction.why), []).append(eviction.pod)
+    waiting = Counter((pod.job, pod.reason.value, pod.message) for pod in plan.pending)
+    rows = ((job, str(len(pods)), _places(pods)) for job, pods in starting.items())
+    _table(console, "green", ("Starts", "Pods", "Where"), rows)
+    rows = ((_some(pods), job, why) for (job, why), pods in evicted.items())
+    _table(console, "red", ("Evicted", "For", "Why"), rows)
+    waits = ((job, str(pods), reason, text) for (job, reason, text), pods in waiting.items())
+    _table(console, "yellow", ("Waits", "Pods", "Reason", "Detail"), waits)
+    for note in plan.notes:
+        console.print(Text(f"Note: {printable(note)}", "dim"))
+    console.print(
+        f"{count(len(plan.bindings), 'pod')} to bind, {len(plan.evictions)} to evict, "
+        f"{len(plan.pending)} waiting."
+    )
+
+
+def _table(
+    console: Console, colour: str, headings: tuple[str, ...], rows: Iterable[tuple[str, ...]]
+) -> None:
+    table = Table(box=box.SIMPLE_HEAD, header_style=f"bold {colour}", show_edge=False)
+    for heading in headings:
+        table.add_column(heading, overflow="fold", justify="right" if heading == "Pods" else "left")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    if table.row_count:
+        console.print(table, "")
+
+
+def _places(bindings: list[Binding]) -> str:
+    nodes = Counter(binding.node for binding in bindings)
+    text = _some([node if pods == 1 else f"{node} x{pods}" for node, pods in nodes.items()])
+    devices = list(dict.fromkeys(device["id"] for b in bindings for device in b.devices))
+    return f"{text} ({_some(devices)})" if devices else text
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _NAMED
+    return ", ".join(names[:_NAMED]) + (f" and {more} more" if more > 0 else "")

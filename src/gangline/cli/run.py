@@ -1,0 +1,55 @@
+"""`gangline run`."""
+
+from typing import Annotated
+
+import typer
+
+from gangline.cli.common import Kubeconfig, refusing_bad_input
+from gangline.model.errors import InvalidError
+from gangline.server.manifests import DEFAULT_NAMESPACE, NAME
+
+
+def run(
+    kubeconfig: Kubeconfig = None,
+    scheduler_name: Annotated[
+        list[str] | None,
+        typer.Option(help="Schedule pods with this schedulerName. Repeatable.", show_default=NAME),
+    ] = None,
+    listen_address: Annotated[
+        str, typer.Option(metavar="HOST:PORT", help="Where to serve /healthz, /readyz, /metrics.")
+    ] = ":8080",
+    leader_elect: Annotated[
+        bool, typer.Option(help="Schedule only while holding a Lease, so that replicas are safe.")
+    ] = True,
+    leader_elect_resource_namespace: Annotated[
+        str, typer.Option(help="The Lease's namespace.")
+    ] = DEFAULT_NAMESPACE,
+    leader_elect_resource_name: Annotated[str, typer.Option(help="The Lease's name.")] = NAME,
+    resource_sync_timeout: Annotated[
+        str, typer.Option(help="Log what is still not loaded after this long, and keep waiting.")
+    ] = "60s",
+) -> None:
+    """Schedule pods on a cluster."""
+    from gangline.formats import wire
+    from gangline.server import run as server
+
+    with refusing_bad_input():
+        host, port = _address(listen_address)
+        lease = leader_elect_resource_namespace, leader_elect_resource_name
+        seconds = resource_sync_timeout + "s" * resource_sync_timeout[-1:].isdigit()
+        options = server.Options(
+            kubeconfig=kubeconfig,
+            scheduler_names=frozenset(scheduler_name or [NAME]),
+            host=host,
+            port=port,
+            lease=lease if leader_elect else None,
+            sync_timeout=wire.duration(seconds, "--resource-sync-timeout"),
+        )
+        raise typer.Exit(server.run(options))
+
+
+def _address(text: str) -> tuple[str, int]:
+    host, colon, port = text.rpartition(":")
+    if not (colon and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 2**16):
+        raise InvalidError("--listen-address", f"{text!r} is not HOST:PORT")
+    return host.strip("[]"), int(port)

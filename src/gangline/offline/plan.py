@@ -1,0 +1,79 @@
+"""Decides until nothing changes, taking binds as done and evicted pods as gone."""
+
+from msgspec import Struct, field
+
+from gangline.control.reports import describe
+from gangline.engine.attempt import Outcome
+from gangline.engine.engine import Engine
+from gangline.engine.records import Entry
+from gangline.formats.documents import Document
+from gangline.model.api import Json
+from gangline.model.policy import Policy
+from gangline.model.reasons import Reason
+from gangline.offline.load import load
+
+
+class Binding(Struct):
+    pod: str
+    node: str
+    devices: list[Json]
+    job: str
+
+
+class Eviction(Struct):
+    pod: str
+    beneficiary: str = field(name="for")
+    why: str
+
+
+class Pending(Struct):
+    pod: str
+    reason: Reason
+    message: str
+    job: str
+
+
+class Plan(Struct):
+    bindings: list[Binding]
+    evictions: list[Eviction]
+    pending: list[Pending]
+    notes: list[str]
+
+
+def make(documents: list[Document], policy: Policy, now: float) -> Plan:
+    """Raises InvalidError."""
+    engine, notes = load(documents, policy, now)
+    return settle(engine, now, notes)
+
+
+def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
+    placed: dict[Entry, None] = {}
+    evictions: list[Eviction] = []
+    acted = True
+    while acted:  # the last round changes nothing, so each reason is true of the final state
+        acted = False
+        while outcome := engine.decide(now):
+            acted |= bool(outcome.placed or outcome.victims)
+            placed.update(dict.fromkeys(outcome.placed))
+            evictions += _evict(engine, outcome)
+        if acted:
+            engine.reconsider()
+    node_of = engine.ledger.node_of
+    bindings = [Binding(e.pod.key, node_of(e), _devices(e), e.job.name) for e in placed if e.placed]
+    pending = []
+    for entry in engine.ledger.entries.values():
+        if entry.waiting and (refusal := engine.refusal(entry)):
+            message = describe(refusal, entry.job)
+            pending.append(Pending(entry.pod.key, refusal.reason, message, entry.job.name))
+    return Plan(bindings, evictions, sorted(pending, key=lambda pod: pod.pod), notes)
+
+
+def _evict(engine: Engine, outcome: Outcome) -> list[Eviction]:
+    for entry in outcome.victims:
+        engine.remove_pod(entry.pod.uid)
+    return [Eviction(e.pod.key, outcome.job.name, why) for e, why in outcome.victims.items()]
+
+
+def _devices(entry: Entry) -> list[Json]:
+    assert entry.booking
+    return [device for grant in entry.booking.grants for device in grant.devices()]

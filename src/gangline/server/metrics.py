@@ -1,0 +1,95 @@
+"""Prometheus metrics. Gauges are read from the ledger when they are scraped."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gangline.control.core import Core
+from gangline.model.api import Lane
+
+_COUNTERS = {
+    "decisions": "Tries at a job.",
+    "binds": "Pods bound.",
+    "bind_errors": "Bindings that were refused or got no answer.",
+    "preemptions": "Sets of victims chosen.",
+    "evictions": "Pods evicted.",
+    "evictions_refused": "Evictions that the API server refused.",
+    "gangs_released": "Partial gangs whose pods were given back.",
+    "events_dropped": "Events that were not recorded.",
+    "malformed_objects": "Objects set aside as malformed.",
+    "internal_errors": "Unexpected exceptions. Each is logged, and other work goes on.",
+}
+
+
+class Metrics(Collector):
+    def __init__(self, core: Core, leading: Callable[[], bool]) -> None:
+        self._core, self._leading = core, leading
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self)
+        self.decided = Histogram(
+            "gangline_decision_seconds",
+            "Time spent on one try at a job.",
+            buckets=(0.0002, 0.001, 0.005, 0.025, 0.1, 0.25, 1, 5),
+            registry=self.registry,
+        ).observe
+        self._waits = Histogram(
+            "gangline_pod_wait_seconds",
+            "Time from a pod's creation to its bind.",
+            buckets=(1, 2, 5, 15, 60, 300, 1800, 7200, 86400),
+            registry=self.registry,
+        )
+
+    def bound(self, waits: list[float]) -> None:
+        while waits:
+            self._waits.observe(waits.pop())
+
+    def collect(self) -> Iterator[Metric]:
+        core = self._core
+        for name, about in _COUNTERS.items():
+            yield CounterMetricFamily(f"gangline_{name}", about, core.counts[name])
+        yield GaugeMetricFamily("gangline_ready", "1 once all is loaded.", not core.missing())
+        yield GaugeMetricFamily("gangline_leading", "1 while it schedules.", self._leading())
+        nodes = int(core.ledger.nodes.present.sum())
+        yield GaugeMetricFamily("gangline_nodes", "Nodes in the ledger.", nodes)
+        yield GaugeMetricFamily("gangline_pods", "Pods in the ledger.", len(core.ledger.entries))
+        queued = GaugeMetricFamily(
+            "gangline_queued_writes", "Writes not yet sent.", labels=["lane"]
+        )
+        for lane in Lane:
+            queued.add_metric([lane.name.lower()], core.tasks.queued(lane))
+        yield queued
+        yield self._waiting()
+        yield from self._queues()
+
+    def _waiting(self) -> Metric:
+        engine = self._core.engine
+        pods = Counter(
+            (job.queue, refusal.reason.value)
+            for job in engine.agenda.parked
+            for entry in job.waiting()
+            if (refusal := engine.refusal(entry))
+        )
+        waiting = GaugeMetricFamily(
+            "gangline_waiting_pods", "By reason.", labels=["queue", "reason"]
+        )
+        for labels, count in pods.items():
+            waiting.add_metric(labels, count)
+        return waiting
+
+    def _queues(self) -> Iterator[Metric]:
+        queues = self._core.engine.view.queues
+        for name, about, amounts in (
+            ("allocated", "What a queue's placed pods hold.", queues.allocated),
+            ("deserved", "A queue's fair share at present.", queues.deserved.__getitem__),
+        ):
+            family = GaugeMetricFamily(
+                f"gangline_queue_{name}", about, labels=["queue", "resource"]
+            )
+            for queue in queues.paths:
+                for resource, thousandths in amounts(queue).items():
+                    family.add_metric([queue, resource], thousandths / 1000)
+            yield family

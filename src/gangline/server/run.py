@@ -1,0 +1,92 @@
+"""Starts the live scheduler, and stops it cleanly."""
+
+import asyncio
+import gc
+import signal
+import sys
+from pathlib import Path
+
+import structlog
+import uvloop
+from aiohttp import web
+from msgspec import Struct
+
+from gangline.control.core import Core
+from gangline.formats.sources import sources
+from gangline.kube import credentials
+from gangline.kube.client import Client
+from gangline.kube.lease import Lease
+from gangline.model.errors import InvalidError
+from gangline.model.policy import Policy
+from gangline.server import probes
+from gangline.server.scheduler import LeaseLostError, Scheduler
+
+log = structlog.get_logger()
+
+
+class Options(Struct, frozen=True, kw_only=True):
+    kubeconfig: Path | None
+    scheduler_names: frozenset[str]
+    host: str
+    port: int
+    lease: tuple[str, str] | None  # namespace and name
+    sync_timeout: float
+
+
+def run(options: Options) -> int:
+    """Returns the exit status. Raises InvalidError."""
+    _configure_logs()
+    return uvloop.run(_serve(options))
+
+
+def _configure_logs() -> None:
+    """JSON lines, or key=value at a terminal. Both escape whatever users have named things."""
+    processors = structlog.processors
+    first = ["timestamp", "level", "event"]
+    structlog.configure(
+        processors=[
+            processors.add_log_level,
+            processors.TimeStamper(fmt="iso"),
+            processors.format_exc_info,
+            processors.KeyValueRenderer(key_order=first)
+            if sys.stderr.isatty()
+            else processors.JSONRenderer(),
+        ],
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )
+
+
+async def _serve(options: Options) -> int:
+    stop = asyncio.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, stop.set)
+    core = Core(sources(options.scheduler_names), Policy(), log)
+    async with Client(credentials.load(options.kubeconfig)) as client:
+        scheduler = Scheduler(
+            core, client, Lease(client, *options.lease) if options.lease else None
+        )
+        runner = web.AppRunner(probes.application(scheduler), access_log=None, shutdown_timeout=1)
+        await runner.setup()
+        try:
+            await _listen(runner, options.host, options.port)
+            log.info(
+                "starting", names=sorted(options.scheduler_names), probes=runner.addresses[0][:2]
+            )
+            # Modules are most of what a collection would walk, and they never go.
+            gc.freeze()
+            gc.set_threshold(20_000, 20, 20)
+            await scheduler.run(stop, options.sync_timeout)
+        except LeaseLostError:
+            return 1
+        finally:
+            await runner.cleanup()
+    log.info("stopped")
+    return 0
+
+
+async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
+    try:
+        await web.TCPSite(runner, host or None, port).start()
+    except OSError as error:
+        raise InvalidError("--listen-address", error.strerror or str(error)) from None

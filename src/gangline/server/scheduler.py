@@ -1,0 +1,163 @@
+"""Drives the pure core against an API server."""
+
+import asyncio
+import math
+import time
+
+import structlog
+from msgspec import Raw
+
+from gangline.control.core import Core
+from gangline.control.tasks import Call
+from gangline.kube.client import WRITE_TIMEOUT, Client
+from gangline.kube.lease import Lease
+from gangline.kube.watch import Reflector
+from gangline.model.api import Change, Kind, Lane
+from gangline.server.metrics import Metrics
+
+log = structlog.get_logger()
+
+_SLICE_SECONDS = 0.005  # of deciding, before replies and watches get a turn
+_FINISH_SECONDS = 5.0  # for the binds of gangs that have begun, when told to stop
+
+
+class LeaseLostError(Exception):
+    pass
+
+
+class Scheduler:
+    def __init__(self, core: Core, client: Client, lease: Lease | None) -> None:
+        self.core = core
+        self.metrics = Metrics(core, lambda: self.leading)
+        self.leading = False
+        self._client, self._lease = client, lease
+        self._reflectors = [Reflector(client, kind, self._receive) for kind in core.kinds]
+        self._loop = asyncio.get_running_loop()
+        self._senders: set[asyncio.Task[None]] = set()
+        self._soon = False
+        self._alarm: asyncio.TimerHandle | None = None
+        self._alarm_at = math.inf
+        self._stopping = False
+        self._in_doubt_until = 0.0
+        # Wall time that never steps back, or every back-off and timeout would jump with it.
+        self._epoch = time.time() - time.monotonic()
+
+    def missing(self) -> list[str]:
+        """What keeps it from being ready."""
+        missing = self.core.missing()
+        return [
+            f"{reflector.kind}{': ' if reflector.trouble else ''}{reflector.trouble}"
+            for reflector in self._reflectors
+            if reflector.kind in missing
+        ]
+
+    async def run(self, stop: asyncio.Event, sync_timeout: float) -> None:
+        """Until told to stop. Raises LeaseLostError."""
+        jobs = [asyncio.create_task(reflector.run()) for reflector in self._reflectors]
+        jobs.append(asyncio.create_task(self._lead(sync_timeout)))
+        stopped = asyncio.create_task(stop.wait())
+        try:
+            done, _ = await asyncio.wait([*jobs, stopped], return_when=asyncio.FIRST_COMPLETED)
+            for job in done:
+                job.result()
+            await self._finish()
+        finally:
+            self.leading = False
+            for task in (*jobs, stopped, *self._senders):
+                task.cancel()
+        if self._lease and not self._senders and time.monotonic() >= self._in_doubt_until:
+            await self._lease.release()
+
+    async def _lead(self, sync_timeout: float) -> None:
+        loading = asyncio.gather(*(reflector.catch_up() for reflector in self._reflectors))
+        while not (await asyncio.wait([loading], timeout=sync_timeout or None))[0]:
+            log.warning("still loading; nothing is scheduled meanwhile", missing=self.missing())
+        ledger = self.core.ledger
+        log.info("loaded", nodes=int(ledger.nodes.present.sum()), pods=len(ledger.entries))
+        if self._lease is None:
+            self._begin()
+            await asyncio.Future()
+            return
+        unsettled = await self._lease.acquire()
+        taking_over = asyncio.create_task(self._take_over(unsettled))
+        try:
+            await self._lease.keep()
+        finally:
+            taking_over.cancel()
+        raise LeaseLostError
+
+    async def _take_over(self, unsettled: float) -> None:
+        """The last leader's binds may still land, and we must have seen them all."""
+        await asyncio.sleep(unsettled)
+        await asyncio.gather(*(reflector.catch_up() for reflector in self._reflectors))
+        self._begin()
+
+    def _begin(self) -> None:
+        log.info("scheduling")
+        self.leading = True
+        self.kick()
+
+    async def _finish(self) -> None:
+        """Decide nothing more, but do not leave a gang half bound if a moment will do."""
+        self._stopping = True
+        deadline = time.monotonic() + _FINISH_SECONDS
+        while self.leading and self.core.tasks.queued(Lane.BIND) and time.monotonic() < deadline:
+            await asyncio.sleep(0.01)
+        self.leading = False
+        if self._senders:
+            await asyncio.wait(self._senders, timeout=_FINISH_SECONDS)
+
+    def _receive(self, kind: Kind, change: Change, body: Raw) -> None:
+        self.core.receive(kind, change, body)
+        self.kick()
+
+    def kick(self) -> None:
+        """Have the core look at what has changed, once the loop's present work is done."""
+        if self.leading and not self._soon:
+            self._soon = True
+            self._loop.call_soon(self._pump)
+
+    def _now(self) -> float:
+        return self._epoch + time.monotonic()
+
+    def _pump(self) -> None:
+        self._soon = False
+        if not self.leading:
+            return
+        began = now = self._now()
+        self.core.tasks.advance(now)
+        while not self._stopping and self.core.step(now):
+            before, now = now, self._now()
+            self.metrics.decided(now - before)
+            if now - began > _SLICE_SECONDS:
+                self.kick()
+                break
+        while call := self._take():
+            sender = self._loop.create_task(self._send(call))
+            self._senders.add(sender)
+            sender.add_done_callback(self._senders.discard)
+        self.metrics.bound(self.core.binder.waits)
+        if self.core.engine.changed and not self._stopping:
+            self.kick()
+        if (alarm := self.core.next_alarm()) < self._alarm_at:
+            if self._alarm:
+                self._alarm.cancel()
+            self._alarm_at = alarm
+            self._alarm = self._loop.call_later(max(alarm - self._now(), 0.001), self._ring)
+
+    def _ring(self) -> None:
+        self._alarm_at = math.inf
+        self.kick()
+
+    def _take(self) -> Call | None:
+        return self.core.tasks.take() if self.leading else None
+
+    async def _send(self, call: Call | None) -> None:
+        while call and call.request and (self._lease is None or self._lease.held):
+            reply = await self._client.send(call.request)
+            if reply.status == 0 or reply.status >= 500:
+                self._in_doubt_until = time.monotonic() + WRITE_TIMEOUT
+            self.core.tasks.now = self._now()
+            self.core.tasks.answer(call, reply)
+            self.kick()
+            call = self._take()
