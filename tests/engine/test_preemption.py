@@ -1,0 +1,324 @@
+import random
+
+import pytest
+
+from gangline.model.policy import Policy
+from tests.build import GPU, budget, flatten, gang, node, nodes, pod, priority_class, queue
+from tests.scene import START, Scene, evicted, nodes_of, plan, reasons_of
+
+HIGH = {"priority": 10}
+CLASSES = [priority_class(f"p{value}", value) for value in (0, 1, 2, 10)]
+OWNED_BY_DAEMON_SET = [{"kind": "DaemonSet", "name": "d", "uid": "d", "controller": True}]
+
+
+def low(name, gpus, on="n0", **options):
+    return pod(name, gpus=gpus, on=on, **options)
+
+
+def with_meta(manifest, **meta):
+    return manifest | {"metadata": manifest["metadata"] | meta}
+
+
+def allowing(count, name="budget", labels=None):
+    return budget(name, labels or {"app": "a"}) | {"status": {"disruptionsAllowed": count}}
+
+
+@pytest.mark.parametrize(
+    ("running", "victims"),
+    [
+        pytest.param([low("a", 4), low("b", 4, priority=1)], ["a"], id="the lowest priority goes"),
+        pytest.param(
+            [low("a", 1), low("b", 1), low("c", 6)], ["c"], id="no victim that could be spared"
+        ),
+        pytest.param(
+            [low("a", 8), low("b", 4, "n1"), low("c", 4, "n1", **HIGH)],
+            ["b"],
+            id="the smallest that will do",
+        ),
+        pytest.param([low("a", 2), low("b", 2), low("c", 4)], ["c"], id="one pod rather than two"),
+        pytest.param([low("a", 4, **HIGH), low("b", 4, **HIGH)], [], id="equals are safe"),
+        pytest.param(gang("g", 2, gpus=4, on=["n0"] * 2), ["g-0", "g-1"], id="a gang goes whole"),
+        pytest.param(
+            gang("g", 2, gpus=4, minimum=1, on=["n0"] * 2), ["g-1"], id="or keeps its minimum"
+        ),
+        pytest.param(
+            [*gang("g", 2, gpus=4, on=["n0", "n1"]), low("a", 4, **HIGH), low("b", 4, "n1")],
+            ["b"],
+            id="a lone pod is cheaper than a gang",
+        ),
+        pytest.param(
+            [low("a", 8, annotations={"volcano.sh/preemptable": "false"})], [], id="not preemptable"
+        ),
+        pytest.param(
+            [low("a", 8, labels={"volcano.sh/preemptable": "maybe"})],
+            [],
+            id="unclear is not preemptable",
+        ),
+        pytest.param(
+            [low("a", 8, annotations={"volcano.sh/cooldown-time": "10m"})], [], id="cooling down"
+        ),
+        pytest.param([low("a", 8, namespace="kube-system")], [], id="system pods"),
+        pytest.param(
+            [with_meta(low("a", 8), ownerReferences=OWNED_BY_DAEMON_SET)], [], id="daemons"
+        ),
+        pytest.param([low("a", 8, schedulerName="other")], [], id="another scheduler's pods"),
+        pytest.param([low("a", 8, group="gone")], [], id="pods whose group is gone"),
+        pytest.param(
+            [
+                *gang("g", 1, gpus=4, minimum=2, on=["n0"]),
+                low("g-1", 4, group="g", labels={"volcano.sh/preemptable": "false"}),
+            ],
+            [],
+            id="one protected member protects its gang",
+        ),
+        pytest.param([low("a", 8, labels={"app": "a"}), allowing(0)], [], id="a spent budget"),
+        pytest.param(
+            [low("a", 8, labels={"app": "a"}), allowing(1)], ["a"], id="a budget with room"
+        ),
+        pytest.param(
+            [low("a", 8, labels={"app": "a"}), allowing(1), allowing(1, "second")],
+            [],
+            id="two budgets",
+        ),
+        pytest.param(
+            [low("a", 8, labels={"app": "a"}), budget("b", {"app": "a"}, minAvailable=1)],
+            [],
+            id="a budget with no status",
+        ),
+        pytest.param(
+            [*gang("g", 2, gpus=4, on=["n0"] * 2, labels={"app": "a"}), allowing(1)],
+            [],
+            id="a budget too small for the set",
+        ),
+        pytest.param(
+            [
+                *(low(f"a{i}", 2, labels={"app": "a"}) for i in range(4)),
+                low("b", 8, "n1", labels={"app": "a"}),
+                allowing(1),
+            ],
+            ["b"],
+            id="the set that the budget allows",
+        ),
+    ],
+)
+def test_victims_for_four_gpus(running, victims):
+    cluster = [node(name) for name in {m.get("spec", {}).get("nodeName") for m in running} if name]
+    result = plan(cluster, running, pod("new", gpus=4, **HIGH))
+    assert evicted(result) == victims
+    assert ("new" in nodes_of(result)) == bool(victims)
+
+
+@pytest.mark.parametrize(
+    ("wants", "policy"),
+    [({"preemptionPolicy": "Never"}, Policy()), ({}, Policy(preempt=False))],
+)
+def test_preemption_can_be_turned_off(wants, policy):
+    assert not plan(
+        node("n0"), low("a", 8), pod("new", gpus=1, **HIGH, **wants), policy=policy
+    ).evictions
+
+
+def test_nothing_is_evicted_when_no_node_can_be_cleared():
+    running = [
+        low(f"p{n}{i}", 1, f"n{n}", priority=10 * (i < 6)) for n in range(4) for i in range(8)
+    ]
+    scene = Scene(nodes(4), running, pod("big", gpus=8, **HIGH)).run()
+    assert scene.victims == []
+    scene.apply(pod("small", gpus=1, **HIGH)).run().reap()
+    assert "small" in scene.run().bound
+    assert len(scene.victims) == 1
+
+
+def test_nothing_is_evicted_for_part_of_a_gang():
+    running = low("a", 8), low("b", 8, "n1", **HIGH)
+    urgent = gang("g", 2, gpus=8, spec={"priorityClassName": "p10"})
+    assert not plan(nodes(2), CLASSES, running, urgent).evictions
+
+
+def test_pods_beyond_the_minimum_evict_nobody():
+    urgent = gang("g", 2, gpus=8, minimum=1, spec={"priorityClassName": "p10"})
+    result = plan(nodes(2), CLASSES, low("a", 8), urgent)
+    assert (evicted(result), reasons_of(result)) == ([], {"g-1": "InsufficientResources"})
+
+
+def test_a_full_queue_does_not_stop_higher_priority_work():
+    running = [low(f"a{i}", 4, queue="q") for i in range(2)]
+    urgent = pod("new", gpus=4, queue="q", nodeSelector={"kubernetes.io/hostname": "n1"}, **HIGH)
+    result = plan(nodes(2), queue("q", capability={GPU: 8}), running, urgent)
+    assert (len(result.evictions), nodes_of(result)) == (1, {"new": "n1"})
+
+
+def test_two_preemptors_do_not_overspend_one_budget():
+    running = [low(f"a{i}", 4, labels={"app": "a"}) for i in range(2)]
+    urgent = [pod(f"new{i}", gpus=4, **HIGH) for i in range(2)]
+    assert len(plan(node("n0"), running, allowing(1), urgent).evictions) == 1
+
+
+def test_freed_room_is_held_until_the_last_victim_has_gone():
+    scene = Scene(node("n0"), low("a", 4), low("b", 4), pod("new", gpus=8, **HIGH)).run()
+    assert scene.why("new").startswith("WaitingForVictims")
+    scene.delete_pods("a").apply(pod("thief", gpus=4, **HIGH)).run()
+    assert scene.bound == {}
+    assert scene.delete_pods("b").run().bound == {"new": "n0"}
+    assert scene.victims == ["a", "b"]
+
+
+def test_held_room_survives_a_restart():
+    leaving = with_meta(low("a", 4), deletionTimestamp="2026-01-01T00:00:00Z")
+    nominated = pod("new", gpus=8, **HIGH) | {"status": {"nominatedNodeName": "n0"}}
+    scene = Scene(
+        nodes(2),
+        leaving,
+        low("b", 8, "n1"),
+        pod("early", gpus=4, **HIGH, preemptionPolicy="Never"),
+        nominated,
+    ).run()
+    assert (scene.victims, scene.bound) == ([], {"b": "n1"})
+    scene.reap()
+    assert scene.run().bound == {"b": "n1", "new": "n0"}
+
+
+def test_a_cooldown_ends():
+    cooling = low("a", 8, annotations={"volcano.sh/cooldown-time": "10m"})
+    scene = Scene(node("n0"), cooling, pod("new", gpus=1, **HIGH)).run().run(599)
+    assert scene.victims == []
+    assert scene.engine.next_alarm() <= START + 600
+    assert scene.run(1).victims == ["a"]
+
+
+def test_a_subgroup_goes_whole_and_its_job_lives_on():
+    policy = {"name": "s", "matchLabelKeys": ["part"], "subGroupSize": 2, "minSubGroups": 1}
+    job = gang("g", 4, gpus=2, minimum=2, on=["n0"] * 4, spec={"subGroupPolicy": [policy]})
+    for i, member in enumerate(job[1:]):
+        member["metadata"]["labels"] = {"part": str(i // 2)}
+    assert evicted(plan(node("n0"), job, pod("new", gpus=1, **HIGH))) == ["g-2", "g-3"]
+
+
+@pytest.mark.parametrize(
+    ("borrower", "victims"),
+    [
+        pytest.param({}, 4, id="down to its share"),
+        pytest.param({"reclaimable": False}, 0, id="unless it is not reclaimable"),
+        pytest.param({"guarantee": {"resource": {GPU: 6}}}, 2, id="never below its guarantee"),
+    ],
+)
+def test_reclaim(borrower, victims):
+    running = [low(f"a{i}", 1, queue="a", **HIGH) for i in range(8)]
+    waiting = [pod(f"b{i}", gpus=1, queue="b") for i in range(8)]
+    result = plan(node("n0"), queue("a", **borrower), queue("b"), running, waiting)
+    assert len(result.evictions) == len(result.bindings) == victims
+
+
+def test_reclaim_does_not_go_back_and_forth():
+    a = pod("a", cpu=4, queue="a")
+    scene = Scene(
+        node("n0", cpu=8),
+        queue("a", weight=3),
+        queue("b", weight=5),
+        a,
+        pod("b-0", cpu=1, queue="b"),
+    ).run()
+    scene.apply(pod("b-1", cpu=4, queue="b"))
+    for _ in range(100):
+        if scene.run(10).reap():
+            scene.apply(a)
+    assert (scene.victims, scene.running) == (["a"], {"b": 2})
+
+
+def test_guarantees_that_load_before_any_node_reclaim_nothing():
+    scene = Scene(
+        queue("a", guarantee={"resource": {GPU: 16}}), low("x", 8), pod("new", gpus=8, queue="a")
+    )
+    assert scene.run().victims == []
+
+
+def random_jobs(rng, count, queues):
+    jobs = {}
+    for i in range(count):
+        size = rng.choice([1, 1, 2, 3])
+        spec = {"queue": rng.choice(queues), "priorityClassName": rng.choice(["p0", "p1", "p2"])}
+        minimum = rng.choice([size, size, rng.randint(1, size)])
+        jobs[f"j{i}"] = gang(
+            f"j{i}", size, minimum=minimum, gpus=rng.choice([1, 2, 3, 4, 8]), spec=spec
+        )
+    return jobs
+
+
+def fits(scene, gone, gpus, pods):
+    free = dict.fromkeys(scene.ledger.nodes.rows, 8)
+    for entry in scene.ledger.entries.values():
+        if entry.pod.node and entry.pod.name not in gone:
+            free[entry.pod.node] -= entry.pod.shape.requests[GPU]
+    return sum(room // gpus for room in free.values()) >= pods
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_evictions_are_needed_enough_and_minimal(seed):
+    rng = random.Random(seed)
+    preempted = 0
+    for _ in range(40):
+        jobs = random_jobs(rng, 10, ["default"])
+        scene = Scene(
+            nodes(rng.randint(1, 4)), CLASSES, jobs.values(), policy=Policy(preempt=False)
+        ).run()
+        scene.delete_pods(*(e.pod.name for e in scene.ledger.entries.values() if not e.pod.node))
+        scene.engine.configure(Policy())
+        before = scene.bound
+        pods, gpus = rng.randint(1, 3), rng.choice([2, 4, 6, 8])
+        scene.apply(gang("new", pods, gpus=gpus, spec={"priorityClassName": "p2"}))
+        lower = {name for name in before if scene.entry(name).job.priority < 2}
+        already, possible = fits(scene, set(), gpus, pods), fits(scene, lower, gpus, pods)
+        victims = set(scene.run().victims)
+        assert bool(victims) == (possible and not already)
+        assert victims <= lower
+        for name, (manifest, *_) in jobs.items() if victims else ():
+            members = {member for member in before if member.startswith(f"{name}-")}
+            taken = members & victims
+            left = len(members - taken)
+            assert left == 0 or left >= manifest["spec"]["minMember"]
+            for spared in [{member} for member in taken] if left else [taken] if taken else []:
+                assert not fits(scene, victims - spared, gpus, pods), (spared, victims)
+        scene.reap()
+        assert scene.run().running.get("new", 0) == (pods if possible else 0)
+        preempted += bool(victims)
+    assert preempted > 5
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_with_victims_recreated_at_once_the_cluster_settles(seed):
+    rng = random.Random(seed)
+    for _ in range(12):
+        queues = [
+            queue(
+                name,
+                weight=rng.randint(1, 3),
+                **rng.choice(
+                    [
+                        {},
+                        {},
+                        {"deserved": {GPU: rng.randint(0, 12)}},
+                        {"capability": {GPU: rng.randint(4, 16)}},
+                    ]
+                ),
+            )
+            for name in "abc"
+        ]
+        jobs = random_jobs(rng, 14, "abc")
+        manifests = {m["metadata"]["name"]: m for m in flatten(jobs.values())}
+        scene = Scene(nodes(3), CLASSES, queues)
+        for job in [*jobs.values(), *[[]] * 25]:
+            before = len(scene.evictions)
+            scene.apply(job).run(40)
+            helped = [scene.entry(f"{name}-0").job for _, name in scene.evictions[before:]]
+            held = {holder for holder in scene.ledger.promises if not holder.reservation}
+            for beneficiary in helped:  # more urgent work of its own queue may take the room
+                assert any(
+                    holder.queue == beneficiary.queue and holder.priority >= beneficiary.priority
+                    for holder in held
+                )
+            gone = scene.reap()
+            scene.run()
+            assert all(holder.placed or holder in scene.ledger.promises for holder in held)
+            scene.apply([manifests[name] for name in gone])
+        settled = len(scene.evictions)
+        assert len(scene.run(400).run(400).evictions) == settled == before

@@ -1,0 +1,84 @@
+import pytest
+
+from gangline.model.policy import Policy
+from tests.build import gang, node, nodes, pod
+from tests.scene import START, Scene, plan
+
+
+def timed(name, seconds, gpus=1, **options):
+    return pod(name, gpus=gpus, annotations={"gangline.io/run-time": f"{seconds}s"}, **options)
+
+
+@pytest.mark.parametrize(("policy", "starts"), [(Policy(), True), (Policy(reservations=0), False)])
+def test_a_stream_of_small_pods_does_not_starve_a_large_one(policy, starts):
+    scene = Scene(node("n"), policy=policy)
+    for minute in range(27):
+        if minute == 10:
+            scene.apply(pod("big", gpus=8))
+        if minute % 2:
+            scene.apply(pod(f"small-{minute}", gpus=1))
+        done = [name for name in scene.bound if scene.now - scene.entry(name).started >= 600]
+        scene.delete_pods(*done).run().now += 60
+    assert ("big" in scene.bound) == starts
+
+
+def test_a_job_that_can_never_fit_reserves_nothing():
+    scene = Scene(node("n", memory="64Gi"), pod("huge", memory="70Gi")).run().run(3600)
+    assert scene.apply(pod("small", memory="512Mi")).run().bound == {"small": "n"}
+    assert "no node can ever hold" in scene.why("huge")
+
+
+def test_nothing_is_reserved_behind_a_service():
+    owner = [{"kind": "ReplicaSet", "name": "web", "uid": "web", "controller": True}]
+    service = pod("web", gpus=1, on="n")
+    service["metadata"]["ownerReferences"] = owner
+    scene = Scene(node("n"), service, pod("big", gpus=8)).run().run(3600)
+    assert "small" in scene.apply(pod("small", gpus=1)).run().bound
+
+
+def reserved():
+    """Half of one node is busy for an hour, and the whole is reserved."""
+    return Scene(node("n"), timed("old", 3600, 4, on="n"), pod("big", gpus=8)).run().run(300)
+
+
+@pytest.mark.parametrize(
+    ("newcomer", "gets_in"),
+    [
+        pytest.param(timed("new", 3300), True, id="it ends in time"),
+        pytest.param(pod("new", gpus=1, activeDeadlineSeconds=60), True, id="by its deadline"),
+        pytest.param(timed("new", 3301), False, id="it would end late"),
+        pytest.param(pod("new", gpus=1), False, id="nobody knows when it ends"),
+        pytest.param(pod("new", gpus=1, priority=1), True, id="it outranks the holder"),
+    ],
+)
+def test_backfill(newcomer, gets_in):
+    assert ("new" in reserved().apply(newcomer).run().bound) == gets_in
+
+
+def test_a_backfilled_job_that_overruns_is_evicted():
+    scene = reserved().apply(timed("late", 600)).run()
+    assert scene.run(3000).victims == []
+    scene.delete_pods("old").run(300).run(60)
+    assert scene.reap() == ["late"]
+    assert scene.run().bound == {"big": "n"}
+
+
+def test_the_nodes_that_free_soonest_are_reserved():
+    running = [
+        timed(f"old{i}", seconds, 4, on=f"n{i}") for i, seconds in enumerate((9000, 1000, 2000))
+    ]
+    scene = Scene(nodes(3), running, gang("big", 2, gpus=8)).run().run(300)
+    assert scene.entry("big-0").job.reservation.start == START + 2000
+    assert scene.apply(pod("new", gpus=4)).run().bound["new"] == "n0"
+
+
+def test_a_plan_shows_the_expected_start():
+    waited = pod("big", gpus=8)
+    waited["metadata"]["creationTimestamp"] = "2025-12-31T00:00:00Z"
+    (pending,) = plan(node("n"), timed("old", 3600, 4, on="n"), waited).pending
+    assert pending.message.endswith("expected to start by 2026-01-01T01:00:00Z")
+
+
+def test_a_reservation_goes_with_its_job():
+    scene = reserved().apply(pod("new", gpus=1)).run()
+    assert "new" in scene.delete_pods("big").run().bound

@@ -1,0 +1,240 @@
+import itertools
+import random
+
+import pytest
+
+from gangline.control.reports import domain_report
+from gangline.model.policy import Policy
+from tests.build import gang, group, hypernode, node, nodes, pod, priority_class
+from tests.scene import Scene, evicted, nodes_of, plan, reasons_of
+
+LABELS = Policy(topology_labels=("net/rack", "net/spine"))
+
+
+def racks(*sizes):
+    """Racks r0, r1... of nodes r0n0, r0n1..., two racks to a spine."""
+    names = [[f"r{r}n{i}" for i in range(size)] for r, size in enumerate(sizes)]
+    spines = [range(len(sizes))[s : s + 2] for s in range(0, len(sizes), 2)]
+    return [
+        [
+            node(name, labels={"net/rack": f"r{r}", "net/spine": f"s{r // 2}"})
+            for r, rack in enumerate(names)
+            for name in rack
+        ],
+        [hypernode(f"r{r}", 1, nodes=rack, tierName="rack") for r, rack in enumerate(names)],
+        [
+            hypernode(f"s{s}", 2, children=[f"r{r}" for r in below])
+            for s, below in enumerate(spines)
+        ],
+    ]
+
+
+def within(tier, size, mode="hard", name="g", spec=None, **options):
+    limit = "highestTierName" if isinstance(tier, str) else "highestTierAllowed"
+    spec = {"networkTopology": {"mode": mode, limit: tier}} | (spec or {})
+    return gang(name, size, spec=spec, **{"gpus": 8} | options)
+
+
+def in_subgroups(job, size, minimum=0):
+    rack = {"mode": "hard", "highestTierAllowed": 1}
+    policy = {
+        "name": "s",
+        "matchLabelKeys": ["part"],
+        "subGroupSize": size,
+        "minSubGroups": minimum,
+    }
+    job[0]["spec"]["subGroupPolicy"] = [policy | {"networkTopology": rack}]
+    for i, member in enumerate(job[1:]):
+        member["metadata"]["labels"] = {"part": str(i // size)}
+    return job
+
+
+def racks_of(placed):
+    return " ".join(placed[name][:2] for name in sorted(placed) if name.startswith("g-"))
+
+
+@pytest.mark.parametrize("from_labels", [False, True])
+@pytest.mark.parametrize(
+    ("sizes", "job", "where"),
+    [
+        pytest.param((4, 2, 3), within(2, 2), "r1 r1", id="the tightest rack"),
+        pytest.param((2, 2, 3), within(2, 3), "r2 r2 r2", id="the lowest tier"),
+        pytest.param((3, 3, 2, 2), within(2, 4), "r2 r2 r3 r3", id="then the tightest spine"),
+        pytest.param((2, 2), within(1, 3), "", id="hard waits"),
+        pytest.param((1, 1, 1), within(9, 3), "", id="the whole cluster is no domain"),
+        pytest.param((1, 1, 1), within(1, 3, "soft"), "r0 r1 r2", id="soft spreads out if it must"),
+        pytest.param(
+            (1, 3, 1, 1), within(1, 5, "soft"), "r0 r1 r1 r1 r2", id="over as few domains as it can"
+        ),
+        pytest.param(
+            (2, 4), within(1, 4, minimum=2), "r1 r1 r1 r1", id="elastic pods are given room"
+        ),
+        pytest.param((2, 3), within(1, 4, minimum=2), "r0 r0", id="and never leave the domain"),
+        pytest.param(
+            (3, 3), in_subgroups(within(2, 4), 2), "r0 r0 r1 r1", id="each subgroup keeps to a rack"
+        ),
+        pytest.param((3, 1, 3), in_subgroups(within(2, 4), 2), "", id="inside the job's domain"),
+        pytest.param(
+            (3, 1),
+            in_subgroups(within(2, 4, minimum=2), 2, 1),
+            "r0 r0",
+            id="a subgroup beyond the minimum is whole too",
+        ),
+        pytest.param(
+            (3, 1), in_subgroups(within(2, 4, minimum=2), 2, 2), "", id="minSubGroups holds"
+        ),
+    ],
+)
+def test_placement(sizes, job, where, from_labels):
+    cluster = racks(*sizes)
+    result = plan(cluster[0], job, policy=LABELS) if from_labels else plan(cluster, job)
+    assert racks_of(nodes_of(result)) == where
+
+
+@pytest.mark.parametrize(
+    "selector",
+    [
+        {"regexMatch": {"pattern": "^r1n[0-9]$"}},
+        {"regexMatch": {"pattern": "(?i)1N"}},
+        {"labelMatch": {"matchLabels": {"net/rack": "r1"}}},
+    ],
+)
+def test_members_by_pattern_and_label(selector):
+    rack = hypernode("only", 1, members=[{"type": "Node", "selector": selector}])
+    assert racks_of(nodes_of(plan(racks(2, 2)[0], rack, within(1, 2)))) == "r1 r1"
+
+
+def test_a_pattern_cannot_stall_the_scheduler():
+    member = {"type": "Node", "selector": {"regexMatch": {"pattern": "(a+)+$"}}}
+    result = plan(node("a" * 60 + "b"), hypernode("h", 1, members=[member]), within(1, 1))
+    assert reasons_of(result) == {"g-0": "NetworkTopology"}
+
+
+def test_a_lone_pod_takes_its_topology_from_annotations():
+    wish = {
+        "volcano.sh/network-topology-mode": "hard",
+        "volcano.sh/network-topology-highest-tier": "1",
+    }
+    assert nodes_of(plan(node("loose"), racks(1), pod("p", gpus=1, annotations=wish))) == {
+        "p": "r0n0"
+    }
+
+
+def test_reasons_say_how_near_it_came():
+    scene = Scene(racks(8, 4), pod("x", gpus=1, on="r0n0"), pod("y", gpus=1, on="r0n1"))
+    scene.apply(within("rack", 8), within("row", 1, name="h"), within(1, 9, name="i")).run()
+    assert (
+        scene.why("g-0")
+        == "NetworkTopology: the gang needs 8 nodes in one rack; the best, r0, has 6"
+    )
+    assert scene.why("h-0") == "NetworkTopology: no network tier is named row (known: rack)"
+    assert scene.why("i-0").endswith("the best, r0, has 8, even when empty")
+
+
+@pytest.mark.parametrize(
+    ("faults", "blamed"),
+    [
+        pytest.param(
+            [hypernode("s1", 2, children=["r2", "top"]), hypernode("top", 3, children=["s1"])],
+            "s1",
+            id="a loop",
+        ),
+        pytest.param([hypernode("twin", 2, children=["r2"])], "r2", id="a second parent"),
+        pytest.param(
+            [
+                hypernode(
+                    "r2",
+                    1,
+                    members=[{"type": "Node", "selector": {"regexMatch": {"pattern": "("}}}],
+                )
+            ],
+            "r2",
+            id="a bad pattern",
+        ),
+    ],
+)
+def test_a_broken_hypernode_holds_up_only_the_jobs_that_need_it(faults, blamed):
+    scene = Scene(racks(1, 1, 2, 2), faults, within(2, 2, name="small"), within(2, 4)).run()
+    assert blamed in scene.engine.view.tree.problems
+    assert scene.running == {"small": 2}
+    assert "is set aside" in scene.why("g-0")
+
+
+def test_a_tree_that_changes_wakes_its_jobs():
+    scene = Scene(nodes(2), within(1, 2)).run()
+    assert scene.apply(hypernode("h", 1, nodes=["n0", "n1"])).run().running == {"g": 2}
+
+
+def test_a_replacement_returns_to_its_domain():
+    job = within(1, 2, on=["r0n0"])
+    scene = Scene(racks(2, 2), job, pod("x", gpus=8, on="r0n1")).run()
+    assert "its own, r0, has 0" in scene.why("g-1")
+    assert racks_of(scene.delete_pods("x").run().bound) == "r0 r0"
+    assert domain_report(scene.engine, scene.entry("g-0").job) == "r0"
+
+
+def test_preemption_clears_the_cheapest_domain():
+    running = [
+        pod(name, gpus=gpus, on=name)
+        for name, gpus in {"r0n0": 1, "r0n1": 8, "r1n0": 2, "r1n1": 2}.items()
+    ]
+    urgent = within(1, 2, spec={"priorityClassName": "high"})
+    result = plan(racks(2, 2), priority_class("high", 1), running, urgent)
+    assert (evicted(result), racks_of(nodes_of(result))) == (["r1n0", "r1n1"], "r1 r1")
+
+
+def test_preemption_clears_a_rack_for_each_subgroup():
+    cluster = racks(3, 3)
+    running = [pod(n["metadata"]["name"], gpus=8, on=n["metadata"]["name"]) for n in cluster[0]]
+    urgent = in_subgroups(within(2, 4, spec={"priorityClassName": "high"}), 2)
+    result = plan(cluster, priority_class("high", 1), running, urgent)
+    assert (len(evicted(result)), racks_of(nodes_of(result))) == (4, "r0 r0 r1 r1")
+
+
+def test_a_reservation_holds_one_domain():
+    running = pod("a", gpus=1, on="r0n0"), pod("b", gpus=8, on="r1n0")
+    scene = Scene(racks(2, 2), running, within(1, 2)).run().run(300)
+    assert scene.apply(pod("new", gpus=4)).run().bound["new"] == "r1n1"
+
+
+def lowest_tier(room, pods):
+    """By trying every assignment in every domain. Nodes are (rack, GPUs)."""
+    for tier, domain_of in ((1, lambda rack: rack), (2, lambda rack: rack // 2)):
+        for domain in {domain_of(rack) for rack, _ in room}:
+            gpus = [gpus for rack, gpus in room if domain_of(rack) == domain]
+            for where in itertools.product(range(len(gpus)), repeat=len(pods)):
+                if all(
+                    sum(p for p, at in zip(pods, where, strict=True) if at == i) <= has
+                    for i, has in enumerate(gpus)
+                ):
+                    return tier
+    return None
+
+
+@pytest.mark.parametrize("shapes", [1, 3])
+def test_the_lowest_tier_is_found_whenever_brute_force_finds_one(shapes):
+    rng = random.Random(shapes)
+    tiers = set()
+    for _ in range(200):
+        room = [(rack, rng.randint(1, 8)) for rack in range(4) for _ in range(rng.randint(1, 2))]
+        sizes = [rng.randint(1, 7) for _ in range(shapes)]
+        pods = [rng.choice(sizes) for _ in range(rng.randint(2, 5))]
+        labelled = [
+            node(
+                f"r{rack}n{i}",
+                gpus=gpus,
+                labels={"net/rack": f"r{rack}", "net/spine": f"s{rack // 2}"},
+            )
+            for i, (rack, gpus) in enumerate(room)
+        ]
+        members = [pod(f"g-{i}", gpus=gpus, group="g") for i, gpus in enumerate(pods)]
+        job = group("g", len(pods), networkTopology={"highestTierAllowed": 2})
+        used = {
+            int(name[1])
+            for name in Scene(labelled, job, members, policy=LABELS).run().bound.values()
+        }
+        tier = None if not used else 1 if len(used) == 1 else 2
+        assert len({rack // 2 for rack in used}) <= 1
+        assert tier == lowest_tier(room, pods), (room, pods)
+        tiers.add(tier)
+    assert tiers == {1, 2, None}
