@@ -34,6 +34,8 @@ def test_the_pods_of_one_owner_share_a_group_until_it_scales_to_zero(stated, min
     driver.assert_settled()
     driver.edit(REPLICA_SET, "web", spec={"replicas": 0})
     assert not driver.all(VOLCANO_GROUP)
+    driver.edit(REPLICA_SET, "web", spec={"replicas": 2})
+    assert driver.get(VOLCANO_GROUP, "podgroup-rs")
 
 
 def test_a_pod_seen_before_its_owner_waits_for_it():

@@ -11,13 +11,13 @@ from gangline.formats.controlled import (
     LonePod,
     Pod,
     Workload,
+    workload_group,
 )
 from gangline.formats.wire import Meta, Owner
 from gangline.model.api import Json, Kind
 
 _SCALED = (kinds.REPLICA_SET, kinds.STATEFUL_SET)
 OWNER_KINDS = (*_SCALED, kinds.DAEMON_SET, kinds.BATCH_JOB)
-_PREFIX = "podgroup-"
 
 
 def _kind_of(owner: Owner | None) -> Kind | None:
@@ -32,8 +32,7 @@ def _count(text: str) -> int | None:
 def reconcile(pod: Pod, view: View, _: float) -> Outcome:
     if not isinstance(pod, LonePod) or pod.ended or pod.terminating:
         return Outcome()
-    meta, owner = pod.metadata, pod.metadata.controller
-    name = _PREFIX + (owner.uid if owner else meta.uid)
+    meta, owner, name = pod.metadata, pod.metadata.controller, pod.own_group
     writes: list[Write] = []
     if view.get(kinds.VOLCANO_GROUP, f"{meta.namespace}/{name}", Group) is None:
         workload = None
@@ -42,10 +41,15 @@ def reconcile(pod: Pod, view: View, _: float) -> Outcome:
             if workload is None:
                 # Without the owner's annotations, a gang would get a minimum of one.
                 writes.append(Confirm(kind, meta.namespace, owner.name))
+            elif kind in _SCALED and workload.spec.replicas == 0:
+                return Outcome()
         inherited = workload.metadata.annotations if workload else {}
         writes.append(Create(kinds.VOLCANO_GROUP, _group(name, pod, inherited)))
-    link = {"metadata": {"annotations": {GROUP_ANNOTATION: name}}}
-    return Outcome([*writes, Patch(kinds.POD, meta, link)])
+    if not pod.grouped:
+        writes.append(
+            Patch(kinds.POD, meta, {"metadata": {"annotations": {GROUP_ANNOTATION: name}}})
+        )
+    return Outcome(writes)
 
 
 def _group(name: str, pod: LonePod, of_owner: dict[str, str]) -> Json:
@@ -83,7 +87,7 @@ def _topology(annotations: dict[str, str]) -> Json | None:
 def drop_idle_group(group: Group, view: View, _: float) -> Outcome:
     """A workload scaled to zero, such as an old ReplicaSet of a Deployment, gives up its group."""
     meta, owner = group.metadata, group.metadata.controller
-    if owner and meta.name == _PREFIX + owner.uid and (kind := _kind_of(owner)) in _SCALED:
+    if owner and meta.name == workload_group(owner) and (kind := _kind_of(owner)) in _SCALED:
         workload = view.get(kind, f"{meta.namespace}/{owner.name}", Workload)
         if workload and workload.spec.replicas == 0:
             return Outcome(parts.remove(kinds.VOLCANO_GROUP, [group]))

@@ -60,7 +60,10 @@ def decode(kind: Kind, body: Raw, settings: Settings) -> tuple[Meta, Any]:
     """
     if kind == kinds.POD:
         pod = wire.decode(body, controlled.Pod)
-        if not pod.grouped and pod.spec.scheduler_name in settings.scheduler_names:
+        # Until it is bound, a pod that we gave a group may need that group made again.
+        linked = pod.metadata.annotations.get(controlled.GROUP_ANNOTATION) == pod.own_group
+        lone = not pod.grouped or (linked and not pod.spec.node_name)
+        if lone and pod.spec.scheduler_name in settings.scheduler_names:
             return pod.metadata, wire.decode(body, controlled.LonePod)
         launcher = pod.metadata.labels.get("training.kubeflow.org/job-role") == "launcher"
         return pod.metadata, pod if launcher or _of_a_job(pod.metadata) else None

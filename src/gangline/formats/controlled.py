@@ -10,6 +10,10 @@ GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
 QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 
 
+def workload_group(owner: Owner | Meta) -> str:
+    return f"podgroup-{owner.uid}"
+
+
 class _Condition(Wire):
     type: str = ""
     status: str = ""
@@ -64,6 +68,11 @@ class Pod(Wire):
         return bool(meta.annotations.get(GROUP_ANNOTATION) or meta.labels.get(GROUP_LABEL))
 
     @property
+    def own_group(self) -> str:
+        """The name of the group that is made for it if it comes with none."""
+        return workload_group(self.metadata.controller or self.metadata)
+
+    @property
     def ready(self) -> bool:
         return any(c.type == "Ready" and c.status == "True" for c in self.status.conditions)
 
@@ -109,7 +118,7 @@ class _Demand(_Placement):
 
 
 class LonePod(Pod):
-    """A pod with no group. Making one for it takes its requests, which other pods do not keep."""
+    """A pod whose group is ours to make. That takes its requests, which other pods do not keep."""
 
     spec: _Demand = _Demand()
 
