@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from benchmarks import jobs
 from benchmarks.harness.burst import CPU, MEMORY, RATE, burst
 from benchmarks.harness.contenders import (
     SCHEDULER_NAME,
@@ -42,8 +43,8 @@ def nodes(scale):
 
 
 def gangs(scale, **options):
-    jobs = (build.gang(f"job-{i}", 100, **WORKER | options) for i in range(scaled(100, scale)))
-    return [manifest for job in jobs for manifest in job]
+    each = (build.gang(f"job-{i}", 100, **WORKER | options) for i in range(scaled(100, scale)))
+    return [manifest for gang in each for manifest in gang]
 
 
 def singles(scale):
@@ -70,6 +71,13 @@ SCENARIOS = {
             Target(CPU, "kube-scheduler"),
             Target(MEMORY, "kube-scheduler"),
         ),
+    ),
+    "jobs": Scenario(
+        "Volcano Jobs of 50 one-GPU pods, from submitting the first to binding the last pod.",
+        lambda scale: [node(i) for i in range(10 * scaled(100, scale))] + jobs.RIGHTS,
+        targets=(Target(jobs.SECONDS, jobs.BARE.name, at_most=1.5),),
+        contenders=(gangline("--controllers", "job"), jobs.BARE),
+        measure=jobs.submission,
     ),
     "latency": Scenario(
         "From submit to bind, for 300 pods sent one at a time to a quiet cluster.",

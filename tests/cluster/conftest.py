@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from gangline.controllers.catalog import CONTROLLERS
 from gangline.sandbox import binaries
 from gangline.sandbox.cluster import ACCOUNT
 from gangline.sandbox.control_plane import API_SERVER, DRA_GATES, ETCD, ControlPlane
@@ -97,3 +98,10 @@ def scheduler(request):
         return started
 
     return start
+
+
+@pytest.fixture
+def controllers(cluster, scheduler):
+    """Starts `gangline run` with every controller, and more arguments."""
+    cluster.create(manifests.controller_rbac(CONTROLLERS.values(), ACCOUNT[0]))
+    return lambda *arguments: scheduler("--controllers", "all", *arguments)

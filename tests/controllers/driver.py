@@ -10,12 +10,15 @@ from collections import Counter, deque
 
 from msgspec import Raw
 
+from gangline.control.context import Context
 from gangline.control.runner import Runner
 from gangline.controllers import catalog
 from gangline.controllers.world import KeyPair, Settings
+from gangline.engine.engine import Engine
 from gangline.formats import kinds
 from gangline.formats.wire import timestamp
 from gangline.model.api import Change, Kind, Reply
+from gangline.model.policy import Policy
 from tests.cluster.support import flatten
 
 _KINDS = [k for k in vars(kinds).values() if isinstance(k, Kind) and k != kinds.NAMESPACE]
@@ -32,6 +35,14 @@ def merged(old, patch):
 def kind_of(manifest):
     wanted = (manifest["apiVersion"], manifest["kind"])
     return next(kind for kind in _KINDS if (kind.api_version, kind.name) == wanted)
+
+
+class _Log:
+    def warning(self, event, **fields):
+        pass
+
+    def error(self, event, exc_info):
+        raise exc_info
 
 
 class Driver:
@@ -59,13 +70,14 @@ class Driver:
         return KeyPair(f"private {algorithm} {serial}", f"public {algorithm} {serial}")
 
     def restart(self):
-        self.runner = Runner(self._controllers, self._settings)
-        self._changes, self._tasks = deque(), deque()
+        context = Context(Engine(Policy()), [], _Log())
+        self.runner = Runner(context, self._controllers, self._settings)
+        self._changes, self._tasks = deque(), context.tasks
         for kind in self.runner.kinds:
-            self.runner.observe(kind, Change.LIST_STARTED, Raw())
+            self.runner.receive(kind, Change.LIST_STARTED, Raw())
             for body in self.all(kind).values():
-                self.runner.observe(kind, Change.PUT, Raw(json.dumps(body)))
-            self.runner.observe(kind, Change.LIST_FINISHED, Raw())
+                self.runner.receive(kind, Change.PUT, Raw(json.dumps(body)))
+            self.runner.receive(kind, Change.LIST_FINISHED, Raw())
 
     # What a test does.
 
@@ -109,12 +121,12 @@ class Driver:
 
     def settle(self):
         for _ in range(100_000):
-            self._tasks += [task for _, task in self.runner.advance(self.now)]
-            due = self.runner.next_at
+            self._tasks.advance(self.now)
+            self.runner.step(self.now)
             # Requests go before watch events, so that echoes come as late as they can.
-            if self._tasks:
-                self._run(self._tasks.popleft())
-            elif self._deliver() or (due is not None and due <= self.now):
+            if call := self._tasks.take():
+                self._run(call)
+            elif self._deliver() or self.runner.next_alarm() <= self.now:
                 continue
             elif not self._play_cluster():
                 return
@@ -133,7 +145,7 @@ class Driver:
         change = next((each for each in self._changes if each[0] not in self.muted), None)
         if change:
             self._changes.remove(change)
-            self.runner.observe(*change)
+            self.runner.receive(*change)
         return change
 
     def _play_cluster(self):
@@ -160,17 +172,14 @@ class Driver:
         meta = {"name": name, "ownerReferences": [owner | {"uid": job["metadata"]["uid"]}]}
         return self._create(kinds.POD, merged(job["spec"]["template"], {"metadata": meta}))
 
-    def _run(self, task):
-        reply = None
-        try:
-            while True:
-                request = task.send(reply)
-                reply = self.refuse(request) or self._answer(request)
-                self.requests.append((request.method, request.path))
-                if len(self.requests) == self.die_at:
-                    return self.restart()
-        except StopIteration:
-            return None
+    def _run(self, call):
+        request = call.request
+        reply = self.refuse(request) or self._answer(request)
+        self.requests.append((request.method, request.path))
+        if len(self.requests) == self.die_at:
+            self.restart()
+        else:
+            self._tasks.answer(call, reply)
 
     def _answer(self, request):
         body = json.loads(request.body or "{}")

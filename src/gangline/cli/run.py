@@ -28,8 +28,22 @@ def run(
     resource_sync_timeout: Annotated[
         str, typer.Option(help="Log what is still not loaded after this long, and keep waiting.")
     ] = "60s",
+    controllers: Annotated[
+        str,
+        typer.Option(
+            metavar="NAME,...", help="Also run these: mpijob, job, podgroup, queue, or all."
+        ),
+    ] = "",
+    gang_scheduling: Annotated[
+        str,
+        typer.Option(
+            metavar="volcano|NAME",
+            help="The scheduler for MPIJobs. Any but volcano gets coscheduling's PodGroup.",
+        ),
+    ] = "",
 ) -> None:
     """Schedule pods on a cluster."""
+    from gangline.controllers import catalog
     from gangline.formats import wire
     from gangline.server import run as server
 
@@ -37,9 +51,14 @@ def run(
         host, port = _address(listen_address)
         lease = leader_elect_resource_namespace, leader_elect_resource_name
         seconds = resource_sync_timeout + "s" * resource_sync_timeout[-1:].isdigit()
+        named = catalog.named(controllers.split(","))
+        if gang_scheduling and "mpijob" not in named:
+            raise InvalidError("--gang-scheduling", "has no effect without --controllers mpijob")
         options = server.Options(
             kubeconfig=kubeconfig,
-            scheduler_names=frozenset(scheduler_name or [NAME]),
+            scheduler_names=tuple(scheduler_name or [NAME]),
+            controllers=named,
+            gang_scheduling=gang_scheduling,
             host=host,
             port=port,
             lease=lease if leader_elect else None,

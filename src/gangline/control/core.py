@@ -12,6 +12,7 @@ from gangline.control.binding import Binder
 from gangline.control.context import Context, Log
 from gangline.control.eviction import Evictor
 from gangline.control.repair import Repairer
+from gangline.control.runner import Runner
 from gangline.control.status import Reporter
 from gangline.engine.engine import Engine
 from gangline.formats import kinds
@@ -28,18 +29,25 @@ class Core(Context):
         self._repairer = Repairer(self)
         self._reporter = Reporter(self)
         self._leading = False
+        self.runner: Runner | None = None  # set before the first list, to run controllers
 
     @property
     def kinds(self) -> list[Kind]:
         """What the caller must list and watch."""
-        return list(self.store.shelves)
+        return list(
+            dict.fromkeys((*self.store.shelves, *(self.runner.kinds if self.runner else ())))
+        )
 
     def missing(self) -> list[Kind]:
         """The kinds whose first list has not been applied. Nothing is decided until none is."""
-        return self.store.missing()
+        missing = {*self.store.missing(), *(self.runner.unloaded if self.runner else ())}
+        return [kind for kind in self.kinds if kind in missing]
 
     def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
-        self.store.receive(kind, change, body)
+        if kind in self.store.shelves:
+            self.store.receive(kind, change, body)
+        if self.runner:
+            self.runner.receive(kind, change, body)
 
     def step(self, now: float) -> bool:
         """Decide about one job. Only the leader calls this. Returns whether there was one."""
@@ -48,6 +56,8 @@ class Core(Context):
                 return False
             self._lead()
         self.tasks.advance(now)
+        if self.runner:
+            self.runner.step(now)
         try:
             outcome = self.engine.decide(now)
         except Exception as error:
@@ -65,7 +75,8 @@ class Core(Context):
         return outcome is not None
 
     def next_alarm(self) -> float:
-        return min(self.tasks.next_alarm(), self.engine.next_alarm())
+        alarm = min(self.tasks.next_alarm(), self.engine.next_alarm())
+        return min(alarm, self.runner.next_alarm()) if self.runner else alarm
 
     def _lead(self) -> None:
         self._leading = True

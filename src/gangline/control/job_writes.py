@@ -1,16 +1,16 @@
 """A reconciler's writes as requests, and what their replies mean."""
 
 import base64
-from collections.abc import Generator
 
 import msgspec
 from msgspec import Struct
 
+from gangline.control.tasks import Task
 from gangline.controllers.writes import Confirm, Create, Delete, Ensure, Note, Patch
 from gangline.formats import kinds, wire
 from gangline.formats.wire import Meta
 from gangline.model import api
-from gangline.model.api import Json, Kind, Reply, Request
+from gangline.model.api import Json, Kind, Reply
 from gangline.model.errors import InvalidError
 
 Act = Create | Ensure | Patch | Delete | Confirm
@@ -24,14 +24,11 @@ class Result(Struct, frozen=True):
     note: Note | None = None
 
 
-Steps = Generator[Request, Reply, Result]
-
-
 def version_of(meta: Meta) -> int:
     return int(meta.resource_version) if meta.resource_version.isdecimal() else 0
 
 
-def carry_out(act: Act) -> Steps:
+def carry_out(act: Act) -> Task[Result]:
     match act:
         case Create():
             return _create(act.kind, act.body)
@@ -78,8 +75,8 @@ def _claim(kind: Kind, body: Json, found: Reply) -> Result:
     return Result(False, note=Note("ErrResourceExists", message, warning=True))
 
 
-def _create(kind: Kind, body: Json) -> Steps:
-    reply = yield api.post(kind.path(body["metadata"]["namespace"]), body)
+def _create(kind: Kind, body: Json) -> Task[Result]:
+    reply: Reply = yield api.post(kind.path(body["metadata"]["namespace"]), body)
     if reply.status == 409:
         return _claim(kind, body, (yield api.get(_path(kind, body))))
     if not reply.ok:
@@ -90,8 +87,8 @@ def _create(kind: Kind, body: Json) -> Steps:
     return Result(True, version_of(_meta(reply)))
 
 
-def _ensure(act: Ensure) -> Steps:
-    found = yield api.get(_path(act.kind, act.body))
+def _ensure(act: Ensure) -> Task[Result]:
+    found: Reply = yield api.get(_path(act.kind, act.body))
     if found.status == 404:
         data = {key: base64.b64encode(text.encode()).decode() for key, text in act.data().items()}
         result = yield from _create(act.kind, act.body | {"data": data})
@@ -100,44 +97,29 @@ def _ensure(act: Ensure) -> Steps:
     return msgspec.structs.replace(result, version=0)
 
 
-def _patch(act: Patch) -> Steps:
+def _patch(act: Patch) -> Task[Result]:
     target = act.target
     guard = {"resourceVersion": target.resource_version} if act.guarded else {"uid": target.uid}
     body = act.body | {"metadata": act.body.get("metadata", {}) | guard}
-    reply = yield api.patch(act.kind.path(target.namespace, target.name, act.subresource), body)
+    reply: Reply = yield api.patch(
+        act.kind.path(target.namespace, target.name, act.subresource), body
+    )
     if reply.ok:
         return Result(True, version_of(_meta(reply)))
     replaced = reply.status == 404 or "metadata.uid" in reply.message
     return Result(False) if replaced else _failure("update", act.kind, target.name, reply)
 
 
-def _delete(act: Delete) -> Steps:
+def _delete(act: Delete) -> Task[Result]:
     path = act.kind.path(act.target.namespace, act.target.name)
-    reply = yield api.delete(path, act.target.uid, propagationPolicy=act.propagation)
+    reply: Reply = yield api.delete(path, act.target.uid, propagationPolicy=act.propagation)
     if reply.ok or reply.status in (404, 409):
         return Result(True, version_of(_meta(reply)))
     return _failure("delete", act.kind, act.target.name, reply)
 
 
-def _confirm(act: Confirm) -> Steps:
-    reply = yield api.get(act.kind.path(act.namespace, act.name))
+def _confirm(act: Confirm) -> Task[Result]:
+    reply: Reply = yield api.get(act.kind.path(act.namespace, act.name))
     if reply.ok or reply.status == 404:
         return Result(not reply.ok or _meta(reply).deletion_timestamp is not None)
     return _failure("get", act.kind, act.name, reply)
-
-
-def announce(note: Note, kind: Kind, meta: Meta, source: str, now: float) -> Request:
-    namespace, moment = meta.namespace or "default", wire.timestamp(now)
-    subject = {"apiVersion": kind.api_version, "kind": kind.name, "name": meta.name}
-    event = {
-        "metadata": {"generateName": f"{meta.name[:200]}-"},
-        "involvedObject": subject | {"namespace": meta.namespace, "uid": meta.uid},
-        "type": "Warning" if note.warning else "Normal",
-        "reason": note.reason,
-        "message": note.message[:1024],
-        "source": {"component": source},
-        "firstTimestamp": moment,
-        "lastTimestamp": moment,
-        "count": 1,
-    }
-    return api.post(kinds.EVENT.path(namespace), event)

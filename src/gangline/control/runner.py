@@ -6,34 +6,33 @@ reconciler never takes its own write for a missing one, and the cache holds only
 
 import heapq
 import itertools
-from collections import Counter, defaultdict, deque
-from collections.abc import Generator, Mapping
+import math
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-import structlog
 from msgspec import Raw
 
 from gangline.control import job_writes
-from gangline.control.job_writes import Act
+from gangline.control.context import Context
+from gangline.control.job_writes import Result
+from gangline.control.tasks import Task, Together
 from gangline.controllers import world
 from gangline.controllers.catalog import Controller
 from gangline.controllers.world import Settings, Topic, View, World
 from gangline.controllers.writes import Create, Delete, Note, Outcome, Write
 from gangline.formats.wire import Meta
-from gangline.model.api import Change, Kind, Lane, Reply, Request
+from gangline.model.api import Change, Kind, Lane
 from gangline.model.errors import InvalidError
 
-log = structlog.get_logger()
-
-Task = Generator[Request, Reply, None]
 # The controller's name, and the object's kind and key.
 _Id = tuple[str, Kind, str]
 
 _FIRST_RETRY, _LAST_RETRY = 0.25, 30.0
 # A write is never shown if a relist skips over its whole life.
 _ECHO_PATIENCE = 10.0
-_PASSES_PER_TURN = 16
-_IN_FLIGHT_PER_OBJECT = 16
+_PASSES_PER_STEP = 16
+_BATCH = 32
 
 
 @dataclass(slots=True)
@@ -48,73 +47,60 @@ class _Item:
     complaint: Note | None = None
 
 
-@dataclass(slots=True)
-class _Pass:
-    id: _Id
-    item: _Item
-    meta: Meta
-    writes: deque[Write]
-    senders: int = 0
-    last: tuple[type, Kind] | None = None
-    failed: bool = False
-
-
 class Runner:
-    def __init__(self, controllers: Mapping[str, Controller], settings: Settings) -> None:
+    def __init__(
+        self, context: Context, controllers: Mapping[str, Controller], settings: Settings
+    ) -> None:
         self.controllers = controllers
         self.kinds = tuple(dict.fromkeys(k for each in controllers.values() for k in each.watches))
         self.world = World()
         self.counts: Counter[str] = Counter()
-        self._settings = settings
-        self._now = 0.0
+        self._context, self._settings = context, settings
         self._items: dict[_Id, _Item] = {}
         self._readers: dict[Topic, dict[_Id, None]] = {}
-        self._due: dict[_Id, None] = {}
-        self._tasks: list[tuple[Lane, Task]] = []
+        self._due: OrderedDict[_Id, None] = OrderedDict()
         # For each kind that is being listed, the keys that the list has yet to confirm.
         self._unlisted: dict[Kind, set[str]] = {kind: set() for kind in self.kinds}
         self._seen: dict[Kind, int] = dict.fromkeys(self.kinds, 0)
         self._order = itertools.count()
         self._awaited: defaultdict[Kind, list[tuple[int, int, _Id]]] = defaultdict(list)
         self._alarms: list[tuple[float, int, _Id]] = []
+        self.unloaded = set(self.kinds)
 
-    def observe(self, kind: Kind, change: Change, body: Raw) -> None:
+    def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
         if kind not in self._seen:
             return
         if change is Change.LIST_STARTED:
             self._unlisted[kind], self._seen[kind] = set(self.world.all(kind)), 0
         elif change is Change.LIST_FINISHED:
+            self.unloaded.discard(kind)
             for key in sorted(self._unlisted.pop(kind, ())):
                 self._store(kind, key, None)
         else:
             self._apply(kind, change, body)
 
-    def advance(self, now: float) -> list[tuple[Lane, Task]]:
-        """Reconcile some of what is due. Returns the tasks that the caller must now run."""
-        self._now = now
-        if not self._unlisted:
-            while self._alarms and self._alarms[0][0] <= now:
-                at, _, id_ = heapq.heappop(self._alarms)
-                if (item := self._items.get(id_)) and item.alarm == at:
-                    item.alarm, self._due[id_] = None, None
-            for id_ in list(itertools.islice(self._due, _PASSES_PER_TURN)):
-                del self._due[id_]
-                self._look_at(id_)
-        tasks, self._tasks = self._tasks, []
-        return tasks
+    def step(self, now: float) -> None:
+        """Reconcile some of what is due. Only the leader calls this."""
+        while not self._unlisted and self._alarms and self._alarms[0][0] <= now:
+            at, _, id_ = heapq.heappop(self._alarms)
+            if (item := self._items.get(id_)) and item.alarm == at:
+                item.alarm, self._due[id_] = None, None
+        for _ in range(0 if self._unlisted else min(len(self._due), _PASSES_PER_STEP)):
+            self._look_at(self._due.popitem(last=False)[0], now)
 
-    @property
-    def next_at(self) -> float | None:
-        """When `advance` is needed, if no change or reply comes first."""
-        if self._tasks or (self._due and not self._unlisted):
-            return self._now
-        return self._alarms[0][0] if self._alarms and not self._unlisted else None
+    def next_alarm(self) -> float:
+        """When `step` is needed, if no change or reply comes first."""
+        if self._unlisted:
+            return math.inf
+        return 0.0 if self._due else self._alarms[0][0] if self._alarms else math.inf
 
-    def _apply(self, kind: Kind, change: Change, body: Raw) -> None:
+    def _apply(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
         try:
             meta, kept = world.decode(kind, body, self._settings)
         except InvalidError as error:
-            log.warning("controllers cannot read an object", kind=str(kind), error=str(error))
+            self._context.log.warning(
+                "controllers cannot read an object", kind=str(kind), error=str(error)
+            )
             return
         if kind in self._unlisted:
             self._unlisted[kind].discard(meta.key)
@@ -136,35 +122,37 @@ class Runner:
                 elif kind in controller.reconcilers:
                     self._due[name, kind, key] = None
 
-    def _look_at(self, id_: _Id) -> None:
+    def _look_at(self, id_: _Id, now: float) -> None:
         name, kind, key = id_
         item = self._items.setdefault(id_, _Item())
         if item.busy:
             item.stale = True
             return
-        if self._awaits_echo(id_, item):
+        if self._awaits_echo(id_, item, now):
             return
         view, stored = View(self.world, self._settings), self.world.all(kind).get(key)
         alarm, item.alarm = item.alarm, None
         if stored is not None:
             try:
-                outcome = self.controllers[name].reconcilers[kind](stored, view, self._now)
-            except Exception:
-                log.exception("a controller failed on one object", controller=name, object=key)
-                outcome = Outcome(again_at=self._now + _LAST_RETRY)
+                outcome = self.controllers[name].reconcilers[kind](stored, view, now)
+            except Exception as error:
+                error.add_note(f"while reconciling {kind.name} {key}")
+                self._context.failed(error)
+                outcome = Outcome(again_at=now + _LAST_RETRY)
             if outcome.again_at == alarm:
                 item.alarm = alarm
             self._set_alarm(id_, item, outcome.again_at)
             if outcome.writes:
                 item.busy = True
-                self._proceed(_Pass(id_, item, stored.metadata, deque(outcome.writes)))
+                task = self._carry_out(id_, item, stored.metadata, outcome.writes)
+                self._context.tasks.start(task, Lane.OBJECT)
         self._subscribe(id_, item, view.topics)
         if not (item.busy or item.topics or item.alarm):
             del self._items[id_]
 
-    def _awaits_echo(self, id_: _Id, item: _Item) -> bool:
+    def _awaits_echo(self, id_: _Id, item: _Item, now: float) -> bool:
         for kind, version in item.unseen.items():
-            if version > self._seen[kind] and self._now < item.unseen_until:
+            if version > self._seen[kind] and now < item.unseen_until:
                 heapq.heappush(self._awaited[kind], (version, next(self._order), id_))
                 self._set_alarm(id_, item, item.unseen_until)
                 return True
@@ -185,67 +173,55 @@ class Runner:
             item.alarm = at
             heapq.heappush(self._alarms, (at, next(self._order), id_))
 
-    def _retry(self, id_: _Id, item: _Item) -> None:
-        item.pause = min(max(2 * item.pause, _FIRST_RETRY), _LAST_RETRY)
-        self._set_alarm(id_, item, self._now + item.pause)
+    def _carry_out(self, id_: _Id, item: _Item, meta: Meta, writes: list[Write]) -> Task[None]:
+        done = False
+        try:
+            for batch in _batches(writes):
+                if not (yield from self._send(id_[1], item, meta, batch)):
+                    return
+            done = True
+        finally:
+            now = self._context.tasks.now
+            if done:
+                item.pause, item.complaint = 0.0, None
+            else:
+                item.pause = min(max(2 * item.pause, _FIRST_RETRY), _LAST_RETRY)
+                self._set_alarm(id_, item, now + item.pause)
+            if item.stale:
+                self._due[id_] = None
+            item.busy = item.stale = False
+            item.unseen_until = now + _ECHO_PATIENCE
 
-    def _proceed(self, run: _Pass) -> None:
-        """Start the next writes of a pass, or end it."""
-        writes, item = run.writes, run.item
-        while writes and not run.failed and isinstance(writes[0], Note):
-            self._tell(run, writes[0])
-            writes.popleft()
-        if writes and not run.failed:
-            batch = _next_batch(run)
-            run.senders = min(len(batch), _IN_FLIGHT_PER_OBJECT)
-            self._tasks += [(Lane.OBJECT, self._send(run, batch)) for _ in range(run.senders)]
-            return
-        if run.failed:
-            self._retry(run.id, item)
-        else:
-            item.pause, item.complaint = 0.0, None
-        if item.stale:
-            self._due[run.id] = None
-        item.busy = item.stale = False
-        item.unseen_until = self._now + _ECHO_PATIENCE
+    def _send(self, kind: Kind, item: _Item, meta: Meta, batch: list[Write]) -> Task[bool]:
+        if isinstance(batch[0], Note):
+            self._tell(kind, meta, batch[0])
+            return True
+        acts = [act for act in batch if not isinstance(act, Note)]
+        results = yield Together([job_writes.carry_out(act) for act in acts])
+        failures = [result for result in results if isinstance(result, Exception) or not result.ok]
+        written = acts[0].kind
+        if version := max((r.version for r in results if isinstance(r, Result)), default=0):
+            item.unseen[written] = max(item.unseen.get(written, 0), version)
+        note = next((f.note for f in failures if isinstance(f, Result) and f.note), None)
+        if note and note != item.complaint:
+            item.complaint = note
+            self._context.log.warning("write refused", object=meta.key, error=note.message)
+            self._tell(kind, meta, note)
+        return not failures
 
-    def _send(self, run: _Pass, batch: deque[Act]) -> Task:
-        item = run.item
-        while batch and not run.failed:
-            act = batch.popleft()
-            result = yield from job_writes.carry_out(act)
-            if result.version:
-                item.unseen[act.kind] = max(item.unseen.get(act.kind, 0), result.version)
-            if result.note and result.note != item.complaint and not run.failed:
-                item.complaint = result.note
-                log.warning(result.note.message, controller=run.id[0], object=run.meta.key)
-                self._tell(run, result.note)
-            run.failed |= not result.ok
-        run.senders -= 1
-        if not run.senders:
-            self._proceed(run)
-
-    def _tell(self, run: _Pass, note: Note) -> None:
-        def send(request: Request) -> Task:
-            yield request
-
-        name, kind, _ = run.id
+    def _tell(self, kind: Kind, meta: Meta, note: Note) -> None:
         if note.counter:
             self.counts[note.counter] += 1
-        event = job_writes.announce(note, kind, run.meta, self.controllers[name].source, self._now)
-        self._tasks.append((Lane.EVENT, send(event)))
+        self._context.event(kind, meta.key, meta.uid, note.reason, note.message, note.warning)
 
 
-def _next_batch(run: _Pass) -> deque[Act]:
-    """Like writes go together, but only once one has passed: a quota would refuse them all."""
-    batch: deque[Act] = deque()
-    while run.writes and not isinstance(act := run.writes[0], Note):
-        proven = isinstance(act, Create | Delete) and run.last == (type(act), act.kind)
-        if batch and not proven:
-            break
-        batch.append(act)
-        run.writes.popleft()
-        run.last = (type(act), act.kind)
-        if not proven:
-            break
-    return batch
+def _batches(writes: list[Write]) -> Iterator[list[Write]]:
+    """Like writes go together, but only after one has passed: a quota would refuse them all."""
+
+    def likeness(write: Write) -> object:
+        return (type(write), write.kind) if isinstance(write, Create | Delete) else object()
+
+    for _, alike in itertools.groupby(writes, likeness):
+        yield [next(alike)]
+        while batch := list(itertools.islice(alike, _BATCH)):
+            yield batch

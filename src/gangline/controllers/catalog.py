@@ -21,7 +21,6 @@ _KEEP = ("create", "patch", "delete")
 class Controller(Struct, frozen=True):
     """It watches the kinds in `reconcilers` and `reads`. `writes` has verbs by subresource."""
 
-    source: str
     reconcilers: dict[Kind, Reconciler]
     reads: tuple[Kind, ...]
     writes: dict[tuple[Kind, str], tuple[str, ...]]
@@ -33,7 +32,6 @@ class Controller(Struct, frozen=True):
 
 CONTROLLERS = {
     "mpijob": Controller(
-        "mpi-job-controller",
         {kinds.MPI_JOB: mpijob.reconcile},
         (
             *(kinds.POD, kinds.BATCH_JOB, kinds.SERVICE, kinds.CONFIG_MAP),
@@ -53,7 +51,6 @@ CONTROLLERS = {
         },
     ),
     "job": Controller(
-        "job-controller",
         {
             kinds.VOLCANO_JOB: job.reconcile,
             kinds.COMMAND: partial(queue.drop_stray_command, kinds.VOLCANO_JOB),
@@ -77,13 +74,11 @@ CONTROLLERS = {
         },
     ),
     "podgroup": Controller(
-        "podgroup-controller",
         {kinds.POD: podgroup.reconcile, kinds.VOLCANO_GROUP: podgroup.drop_idle_group},
         podgroup.OWNER_KINDS,
         {(kinds.POD, ""): ("patch",), (kinds.VOLCANO_GROUP, ""): ("create", "delete")},
     ),
     "queue": Controller(
-        "queue-controller",
         {
             kinds.QUEUE: queue.reconcile,
             kinds.COMMAND: partial(queue.drop_stray_command, kinds.QUEUE),

@@ -8,14 +8,12 @@ import msgspec
 from gangline.controllers import job_plugins, parts
 from gangline.controllers.world import View
 from gangline.controllers.writes import Create
-from gangline.formats import kinds
-from gangline.formats.controlled import GROUP_ANNOTATION
+from gangline.formats import keys, kinds
 from gangline.formats.volcano_job import Job, Status, Task, Topology, Volume
 from gangline.model.api import Json
 
 VERSION = "volcano.sh/job-version"
 RETRY_COUNT = "volcano.sh/job-retry-count"
-_TASK = "volcano.sh/task-spec"
 _PARTITION = "volcano.sh/partition-id"
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 
@@ -48,7 +46,7 @@ def group(job: Job, name: str, released: Sequence[Task], view: View) -> Json:
             name=task.name,
             subGroupSize=partitions.partition_size,
             minSubGroups=partitions.min_partitions,
-            labelSelector={"matchLabels": {_TASK: task.name}},
+            labelSelector={"matchLabels": {keys.TASK: task.name}},
             matchLabelKeys=[_PARTITION],
             networkTopology=_topology(partitions.network_topology),
         )
@@ -75,14 +73,14 @@ def group(job: Job, name: str, released: Sequence[Task], view: View) -> Json:
 def pod(job: Job, task: Task, index: int, group_name: str, status: Status, view: View) -> Create:
     identity = {
         "volcano.sh/job-name": job.meta.name,
-        _TASK: task.name,
+        keys.TASK: task.name,
         "volcano.sh/task-index": str(index),
         "volcano.sh/queue-name": job.queue,
     }
     labels, annotations = parts.passed_down(job.meta.annotations)
     labels |= identity | {"volcano.sh/job-namespace": job.meta.namespace}
     annotations |= identity | {
-        GROUP_ANNOTATION: group_name,
+        keys.GROUP_NAME: group_name,
         VERSION: str(status.version),
         RETRY_COUNT: str(status.retry_count),
         "volcano.sh/template-uid": f"{job.meta.name}-{task.name}",

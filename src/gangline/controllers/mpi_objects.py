@@ -7,8 +7,7 @@ from msgspec import Struct
 from gangline.controllers import parts
 from gangline.controllers.world import View
 from gangline.controllers.writes import Create, Ensure
-from gangline.formats import kinds, wire
-from gangline.formats.controlled import GROUP_ANNOTATION, GROUP_LABEL, QUEUE_ANNOTATION
+from gangline.formats import keys, kinds, wire
 from gangline.formats.mpijob import Job
 from gangline.formats.templates import PodSpec, Role
 from gangline.model import quantity
@@ -91,8 +90,8 @@ def config_map(job: Job, running_workers: Iterable[str]) -> Json:
 
 def secret(job: Job, view: View) -> Ensure:
     def data() -> dict[str, str]:
-        keys = view.settings.make_keys("ecdsa")
-        return {"ssh-privatekey": keys.private, "ssh-publickey": keys.public}
+        pair = view.settings.make_keys("ecdsa")
+        return {"ssh-privatekey": pair.private, "ssh-publickey": pair.public}
 
     body = _child(job, kinds.SECRET, "-ssh") | {"type": "kubernetes.io/ssh-auth"}
     return Ensure(kinds.SECRET, body, data)
@@ -118,7 +117,7 @@ def group(job: Job, gang: Gang, view: View) -> Json:
     else:
         classes = (policy.priority_class, *(role.pod.priority_class_name for role in roles))
         spec["priorityClassName"] = next(filter(None, classes), None)
-        if queue := policy.queue or job.meta.annotations.get(QUEUE_ANNOTATION):
+        if queue := policy.queue or job.meta.annotations.get(keys.QUEUE_NAME):
             spec["queue"] = queue
     return parts.child(gang.kind, job.meta.name, kinds.MPI_JOB, job.meta) | {"spec": spec}
 
@@ -130,9 +129,9 @@ def _template(job: Job, role: Role, hostname: str, index: int | None, gang: Gang
     if index is not None:
         labels[f"{_LABEL}replica-index"] = str(index)
     if gang and gang.kind == kinds.VOLCANO_GROUP:
-        annotations[GROUP_ANNOTATION] = name
+        annotations[keys.GROUP_NAME] = name
     elif gang:
-        labels[GROUP_LABEL] = name
+        labels[keys.COSCHEDULING_GROUP] = name
     template = parts.draft(role, labels, annotations)
     spec = template["spec"]
     spec |= {"hostname": hostname, "subdomain": name, "restartPolicy": job.restart_policy(role)}

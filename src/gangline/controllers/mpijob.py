@@ -5,8 +5,8 @@ from gangline.controllers.mpi_objects import Gang
 from gangline.controllers.mpi_status import Members, Report
 from gangline.controllers.world import View
 from gangline.controllers.writes import Outcome, Patch, Write, difference, set_status
-from gangline.formats import kinds, mpijob
-from gangline.formats.controlled import GROUP_ANNOTATION, GROUP_LABEL, BatchJob, Child, Pod
+from gangline.formats import keys, kinds, mpijob
+from gangline.formats.controlled import BatchJob, Child, Pod
 from gangline.formats.mpijob import Job, MPIJob, Status
 from gangline.model.api import Json, Kind
 from gangline.model.errors import InvalidError
@@ -75,7 +75,9 @@ class _Pass:
             kind = kinds.COSCHEDULING_GROUP if coscheduling else kinds.VOLCANO_GROUP
             return Gang(kind, settings.gang_scheduling or settings.scheduler_names[0])
         for kind, link in zip(
-            _GROUP_KINDS, (annotations.get(GROUP_ANNOTATION), labels.get(GROUP_LABEL)), strict=True
+            _GROUP_KINDS,
+            (annotations.get(keys.GROUP_NAME), labels.get(keys.COSCHEDULING_GROUP)),
+            strict=True,
         ):
             if link == self.job.meta.name:
                 return Gang(kind, scheduler)

@@ -1,18 +1,22 @@
 """Groups for the pods of plain workloads: one for each owner, or for each pod with none."""
 
+from functools import partial
+from typing import Any
+
+from msgspec.structs import replace
+
 from gangline.controllers import parts
 from gangline.controllers.world import View
 from gangline.controllers.writes import Confirm, Create, Outcome, Patch, Write
-from gangline.formats import kinds
+from gangline.formats import keys, kinds
 from gangline.formats.controlled import (
-    GROUP_ANNOTATION,
-    QUEUE_ANNOTATION,
     Group,
     LonePod,
     Pod,
     Workload,
     workload_group,
 )
+from gangline.formats.sources import Source
 from gangline.formats.wire import Meta, Owner
 from gangline.model.api import Json, Kind
 
@@ -27,6 +31,17 @@ def _kind_of(owner: Owner | None) -> Kind | None:
 
 def _count(text: str) -> int | None:
     return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
+def holding_lone_pods(sources: list[Source]) -> list[Source]:
+    """The scheduler would bind a pod as a gang of one before its group could be made."""
+
+    def read(source: Source, decoded: Any) -> Any:
+        pod = source.read(decoded)
+        lone = pod.ours and not (pod.group or pod.node)
+        return replace(pod, gates=(*pod.gates, "gangline.io/podgroup")) if lone else pod
+
+    return [replace(s, read=partial(read, s)) if s.kind == kinds.POD else s for s in sources]
 
 
 def reconcile(pod: Pod, view: View, _: float) -> Outcome:
@@ -47,7 +62,7 @@ def reconcile(pod: Pod, view: View, _: float) -> Outcome:
         writes.append(Create(kinds.VOLCANO_GROUP, _group(name, pod, inherited)))
     if not pod.grouped:
         writes.append(
-            Patch(kinds.POD, meta, {"metadata": {"annotations": {GROUP_ANNOTATION: name}}})
+            Patch(kinds.POD, meta, {"metadata": {"annotations": {keys.GROUP_NAME: name}}})
         )
     return Outcome(writes)
 
@@ -59,7 +74,7 @@ def _group(name: str, pod: LonePod, of_owner: dict[str, str]) -> Json:
     spec = parts.present(
         minMember=minimum,
         minResources=parts.spelled(usage),
-        queue=meta.annotations.get(QUEUE_ANNOTATION) or None,
+        queue=meta.annotations.get(keys.QUEUE_NAME) or None,
         priorityClassName=pod.spec.priority_class_name or None,
         networkTopology=_topology(meta.annotations),
     )
@@ -77,11 +92,13 @@ def _group(name: str, pod: LonePod, of_owner: dict[str, str]) -> Json:
 
 
 def _topology(annotations: dict[str, str]) -> Json | None:
-    mode = annotations.get("volcano.sh/network-topology-mode")
-    tier = _count(annotations.get("volcano.sh/network-topology-highest-tier", ""))
+    mode = annotations.get(keys.TOPOLOGY_MODE)
+    tier = annotations.get(keys.TOPOLOGY_TIER) or None
     if mode is None and tier is None:
         return None
-    return parts.present(mode="soft" if mode == "soft" else "hard", highestTierAllowed=tier)
+    number = _count(tier or "")
+    limit = {"highestTierName": tier} if number is None else {"highestTierAllowed": number}
+    return parts.present(mode="soft" if (mode or "").lower() == "soft" else "hard", **limit)
 
 
 def drop_idle_group(group: Group, view: View, _: float) -> Outcome:

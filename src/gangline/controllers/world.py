@@ -10,7 +10,7 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Raw, Struct
 
-from gangline.formats import controlled, kinds, wire
+from gangline.formats import controlled, keys, kinds, wire
 from gangline.formats.mpijob import MPIJob
 from gangline.formats.volcano_job import VolcanoJob
 from gangline.formats.wire import Meta
@@ -53,7 +53,7 @@ class Settings(Struct, frozen=True):
     gang_scheduling: str = ""
 
 
-def decode(kind: Kind, body: Raw, settings: Settings) -> tuple[Meta, Any]:
+def decode(kind: Kind, body: Raw | bytes, settings: Settings) -> tuple[Meta, Any]:
     """An object's metadata, and the object unless no controller can have a use for it.
 
     Raises InvalidError.
@@ -61,7 +61,7 @@ def decode(kind: Kind, body: Raw, settings: Settings) -> tuple[Meta, Any]:
     if kind == kinds.POD:
         pod = wire.decode(body, controlled.Pod)
         # Until it is bound, a pod that we gave a group may need that group made again.
-        linked = pod.metadata.annotations.get(controlled.GROUP_ANNOTATION) == pod.own_group
+        linked = pod.metadata.annotations.get(keys.GROUP_NAME) == pod.own_group
         lone = not pod.grouped or (linked and not pod.spec.node_name)
         if lone and pod.spec.scheduler_name in settings.scheduler_names:
             return pod.metadata, wire.decode(body, controlled.LonePod)

@@ -1,13 +1,10 @@
 """What the controllers read of the objects around a job."""
 
+from gangline.formats import keys
 from gangline.formats.templates import Container, PodSpec
 from gangline.formats.wire import Meta, Owner, Wire
 from gangline.model.api import Json
 from gangline.model.quantity import Quantity
-
-GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
-GROUP_LABEL = "scheduling.x-k8s.io/pod-group"
-QUEUE_ANNOTATION = "scheduling.volcano.sh/queue-name"
 
 
 def workload_group(owner: Owner | Meta) -> str:
@@ -65,7 +62,9 @@ class Pod(Wire):
     @property
     def grouped(self) -> bool:
         meta = self.metadata
-        return bool(meta.annotations.get(GROUP_ANNOTATION) or meta.labels.get(GROUP_LABEL))
+        return bool(
+            meta.annotations.get(keys.GROUP_NAME) or meta.labels.get(keys.COSCHEDULING_GROUP)
+        )
 
     @property
     def own_group(self) -> str:

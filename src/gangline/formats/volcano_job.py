@@ -1,11 +1,10 @@
 """Volcano's Job (batch.volcano.sh/v1alpha1): its fields, defaults and rules."""
 
-import re
 from graphlib import CycleError, TopologicalSorter
 
 from msgspec import Struct
 
-from gangline.formats import volcano_plugins
+from gangline.formats import volcano_plugins, wire
 from gangline.formats.templates import MAX_PODS, Role, convert, is_dns_label, read_template, require
 from gangline.formats.volcano_plugins import Flags
 from gangline.formats.wire import Meta, Wire
@@ -22,8 +21,6 @@ ACTIONS = (
     *("AbortJob", "TerminateJob", "CompleteJob", "ResumeJob"),
 )
 _DEFAULT_RETRIES = 3
-_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
-_SPAN = re.compile(r"(\d{1,12}(?:\.\d{0,12})?|\.\d{1,12})(ns|us|µs|ms|s|m|h)")
 
 
 class Policy(Wire):
@@ -39,7 +36,7 @@ class Policy(Wire):
 
     @property
     def delay_seconds(self) -> float:
-        return sum(float(number) * _UNITS[unit] for number, unit in _SPAN.findall(self.timeout))
+        return wire.duration(self.timeout or "0", "timeout")
 
 
 class Topology(Wire, omit_defaults=False):
@@ -257,8 +254,7 @@ def _check_policies(policies: tuple[Policy, ...], field: str) -> None:
         for trigger in events if code is None else (code,):
             require(trigger not in seen, at, f"{trigger} already has a policy")
             seen.add(trigger)
-        spelled = policy.timeout == "0" or not _SPAN.sub("", policy.timeout)
-        require(spelled, f"{at}.timeout", "must be a duration such as 90s or 1h30m")
+        wire.duration(policy.timeout or "0", f"{at}.timeout")
     alone = "*" not in seen or sum(isinstance(trigger, str) for trigger in seen) == 1
     require(alone, field, "'*' cannot stand beside other events")
 

@@ -50,8 +50,7 @@ class Admitted(NamedTuple):
 
 def admit(documents: Iterable[Document], now: float) -> Admitted:
     """The objects with their defaults, and the pods of workloads. Raises InvalidError."""
-    admission = Admission(documents, now)
-    return Admitted([*admission.objects.values(), *admission.unknown], list(admission.notes))
+    return Admission(documents, now).admitted()
 
 
 class Admission:
@@ -73,6 +72,9 @@ class Admission:
             self._fill(key)
         for document in workloads.missing(self.objects):
             self.create(document)
+
+    def admitted(self) -> Admitted:
+        return Admitted([*self.objects.values(), *self.unknown], list(self.notes))
 
     def create(self, document: Document) -> list[Document]:
         """Admits one more object. Returns it, after any namespace and claims made for it."""

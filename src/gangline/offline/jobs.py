@@ -3,7 +3,6 @@
 from typing import Any, NoReturn
 
 import msgspec
-from msgspec import Raw
 
 from gangline.controllers import catalog, world
 from gangline.controllers.world import Settings, View, World
@@ -44,7 +43,7 @@ def expand_jobs(admission: Admission, now: float) -> None:
 class _Expansion:
     def __init__(self, admission: Admission, now: float) -> None:
         self._admission, self._now = admission, now
-        self._world, self._settings = World(), Settings(_no_keys, scheduler_names=("gangline",))
+        self._world, self._settings = World(), Settings(_no_keys)
         self._pods = 0
         for (kind, _, _), document in admission.objects.items():
             self._see(kind, document)
@@ -65,7 +64,7 @@ class _Expansion:
         elif kind == kinds.VOLCANO_JOB and not body.get("status"):
             body = body | {"status": {"state": {"phase": "Pending"}}}
         with document.blamed():
-            meta, kept = world.decode(kind, Raw(msgspec.json.encode(body)), self._settings)
+            meta, kept = world.decode(kind, msgspec.json.encode(body), self._settings)
         self._world.set(kind, meta.key, kept)
 
     def _note(self, job: Document, text: str) -> None:

@@ -19,8 +19,9 @@ from gangline.model.pods import Pod
 from gangline.model.policy import Policy
 from gangline.model.quantity import PODS
 from gangline.model.selectors import matches
-from gangline.offline.admission import admit
+from gangline.offline.admission import Admission
 from gangline.offline.identity import kind_of
+from gangline.offline.jobs import expand_jobs
 
 _POD_SLOTS = 110  # what a kubelet would report
 _SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -33,7 +34,9 @@ class Loaded(NamedTuple):
 
 def load(documents: list[Document], policy: Policy, now: float) -> Loaded:
     """Raises InvalidError."""
-    admitted, notes = admit(documents, now)
+    admission = Admission(documents, now)
+    expand_jobs(admission, now)
+    admitted, notes = admission.admitted()
     by_kind: dict[Kind | None, list[Document]] = {}
     for document in admitted:
         by_kind.setdefault(kind_of(document), []).append(document)

@@ -1,7 +1,7 @@
 """The controllers' metrics, under the names that dashboards for the upstream ones use."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -16,8 +16,8 @@ _PHASES = ("Pending", "Inqueue", "Running", "Unknown", "Completed")
 class JobMetrics(Collector):
     """Gauges are read from the watched objects, so those of a deleted object go with it."""
 
-    def __init__(self, runner: Runner) -> None:
-        self._runner = runner
+    def __init__(self, runner: Runner, leading: Callable[[], bool]) -> None:
+        self._runner, self._leading = runner, leading
 
     def collect(self) -> Iterator[Metric]:
         if "mpijob" in self._runner.controllers:
@@ -29,6 +29,7 @@ class JobMetrics(Collector):
         for condition, name in mpi_status.COUNTERS.items():
             about = f"MPIJobs that this process has marked {condition}."
             yield CounterMetricFamily(name, about, self._runner.counts[name])
+        yield GaugeMetricFamily("mpi_operator_is_leader", "1 on the leader.", self._leading())
         labels = ("launcher", "namespace")
         info = GaugeMetricFamily("mpi_operator_job_info", "Each MPIJob's launcher.", labels=labels)
         for job in self._runner.world.all(kinds.BATCH_JOB).values():

@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from gangline.control.core import Core
 from gangline.model.api import Lane
+from gangline.server.job_metrics import JobMetrics
 
 _COUNTERS = {
     "decisions": "Tries at a job.",
@@ -30,6 +31,8 @@ class Metrics(Collector):
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
         self.registry.register(self)
+        if core.runner:
+            self.registry.register(JobMetrics(core.runner, leading))
         self.decided = Histogram(
             "gangline_decision_seconds",
             "Time spent on one try at a job.",

@@ -12,6 +12,10 @@ from aiohttp import web
 from msgspec import Struct
 
 from gangline.control.core import Core
+from gangline.control.runner import Runner
+from gangline.controllers import podgroup
+from gangline.controllers.catalog import Controller
+from gangline.controllers.world import Settings
 from gangline.formats.sources import sources
 from gangline.kube import credentials
 from gangline.kube.client import Client
@@ -19,6 +23,7 @@ from gangline.kube.lease import Lease
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
 from gangline.server import probes
+from gangline.server.keys import make_keys
 from gangline.server.scheduler import LeaseLostError, Scheduler
 
 log = structlog.get_logger()
@@ -26,7 +31,9 @@ log = structlog.get_logger()
 
 class Options(Struct, frozen=True, kw_only=True):
     kubeconfig: Path | None
-    scheduler_names: frozenset[str]
+    scheduler_names: tuple[str, ...]
+    controllers: dict[str, Controller]
+    gang_scheduling: str
     host: str
     port: int
     lease: tuple[str, str] | None  # namespace and name
@@ -57,11 +64,22 @@ def _configure_logs() -> None:
     )
 
 
+def _core(options: Options) -> Core:
+    read = sources(options.scheduler_names)
+    if "podgroup" in options.controllers:
+        read = podgroup.holding_lone_pods(read)
+    core = Core(read, Policy(), log)
+    if options.controllers:
+        settings = Settings(make_keys, options.scheduler_names, options.gang_scheduling)
+        core.runner = Runner(core, options.controllers, settings)
+    return core
+
+
 async def _serve(options: Options) -> int:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    core = Core(sources(options.scheduler_names), Policy(), log)
+    core = _core(options)
     async with Client(credentials.load(options.kubeconfig)) as client:
         scheduler = Scheduler(
             core, client, Lease(client, *options.lease) if options.lease else None
