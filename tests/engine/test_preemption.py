@@ -225,6 +225,12 @@ def test_reclaim_does_not_go_back_and_forth():
     assert (scene.victims, scene.running) == (["a"], {"b": 2})
 
 
+def test_no_reclaim_for_a_job_whose_room_a_larger_one_of_its_queue_would_take():
+    waiting = pod("large", gpus=6, queue="b", **HIGH), pod("small", gpus=4, queue="b")
+    result = plan(node("n0"), queue("a"), queue("b"), low("x", 6, queue="a"), waiting)
+    assert evicted(result) == []
+
+
 def test_guarantees_that_load_before_any_node_reclaim_nothing():
     scene = Scene(
         queue("a", guarantee={"resource": {GPU: 16}}), low("x", 8), pod("new", gpus=8, queue="a")
@@ -309,16 +315,12 @@ def test_with_victims_recreated_at_once_the_cluster_settles(seed):
         for job in [*jobs.values(), *[[]] * 25]:
             before = len(scene.evictions)
             scene.apply(job).run(40)
-            helped = [scene.entry(f"{name}-0").job for _, name in scene.evictions[before:]]
-            held = {holder for holder in scene.ledger.promises if not holder.reservation}
-            for beneficiary in helped:  # more urgent work of its own queue may take the room
-                assert any(
-                    holder.queue == beneficiary.queue and holder.priority >= beneficiary.priority
-                    for holder in held
-                )
+            helped = {name for _, name in scene.evictions[before:]}
             gone = scene.reap()
             scene.run()
-            assert all(holder.placed or holder in scene.ledger.promises for holder in held)
+            assert all(
+                name in scene.running or scene.entry(f"{name}-0").promised for name in helped
+            )
             scene.apply([manifests[name] for name in gone])
         settled = len(scene.evictions)
         assert len(scene.run(400).run(400).evictions) == settled == before

@@ -1,7 +1,8 @@
 """One try at starting a gang: place it, else evict for it, else reserve for it."""
 
+import heapq
 import math
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 import numpy as np
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 from gangline.engine import explain
 from gangline.engine.clearing import Clearing, Plan
 from gangline.engine.gang import Gang
+from gangline.engine.readiness import ready_pods
 from gangline.engine.records import Booking, Entry, Job, Reservation, State
 from gangline.engine.tree import Domain
 from gangline.engine.victims import UNKNOWN_END, Finishers, Givers, Victims, outranked
@@ -19,6 +21,7 @@ from gangline.model.nodes import Node
 from gangline.model.reasons import Reason, Refusal, Topic, Wake, count
 
 _REPLAN_SECONDS = 60.0
+_RIVALS = 4
 
 
 class Outcome(Struct):
@@ -61,7 +64,8 @@ class Attempt:
                 return self._outcome
         return self._refuse(explain.never(gang) or explain.not_now(gang))
 
-    def start(self, overdue: bool) -> Outcome:
+    def start(self, overdue: bool, waiting: Iterable[Job] = ()) -> Outcome:
+        """`waiting` holds the other jobs that wait, in any queue."""
         gang = self.gang
         if refusal := explain.unknown_tier(gang):
             return self._refuse(refusal, hopeless=True)
@@ -80,7 +84,7 @@ class Attempt:
             if refusal := explain.never(gang):
                 return self._refuse(refusal, hopeless=True)
             refusal = explain.not_now(gang)
-            evicting, refusal = self._preempt(refusal, overdue)
+            evicting, refusal = self._preempt(refusal, overdue, waiting)
             if not evicting and overdue and refusal.reason is not Reason.QUEUE_QUOTA:
                 refusal = self._reserve(refusal)
         return self._refuse(refusal)
@@ -124,6 +128,8 @@ class Attempt:
             return holder.priority < job.priority
         if holder.reservation is None:  # the room that a reclaim freed is its queue's due
             return False
+        if holder.priority < job.priority:
+            return True
         charge = self.gang.least_charge
         return queues.entitled(job.queue, charge) and queues.borrows(
             holder.queue, job.queue, charge
@@ -147,7 +153,9 @@ class Attempt:
         finally:
             self._ledger.foreseeing = False
 
-    def _preempt(self, refusal: Refusal, overdue: bool) -> tuple[bool, Refusal]:
+    def _preempt(
+        self, refusal: Refusal, overdue: bool, waiting: Iterable[Job]
+    ) -> tuple[bool, Refusal]:
         ledger, policy, gang = self._ledger, self._ledger.policy, self.gang
         plan = self._still_clearing()
         if plan is None:
@@ -164,7 +172,7 @@ class Attempt:
             self._view.tenants.refresh()
             victims = Victims(gang, self._now, accounts, overruns)
             plan = self._clear(victims)
-            if plan is None:
+            if plan is None or self._would_be_taken(plan, waiting):
                 self._outcome.retry_at = victims.next_chance
                 return False, refusal
             self._outcome.victims = {e: victims.why(e) for e in plan.lifted if e.placed}
@@ -178,6 +186,39 @@ class Attempt:
         text = f"room is held on {count(len(nodes), 'node')}, waiting for {leaving} to free it"
         wake = [topic for topic in refusal.wake if topic is not Wake.VICTIMS]
         return True, Refusal(Reason.PREEMPTING, text, (*wake, *nodes))
+
+    def _would_be_taken(self, plan: Plan, waiting: Iterable[Job]) -> bool:
+        """Whether more urgent work of the same queue would take the room that is reclaimed.
+
+        That work was too large for the queue's share, and must not get evictions by proxy.
+        """
+        job, ledger = self._job, self._ledger
+        if max(ledger.accounts[job.queue]) == job.priority or all(
+            entry.job.queue == job.queue for entry in plan.lifted if entry.placed
+        ):
+            return False
+        rivals = (
+            rival
+            for rival in waiting
+            if rival.queue == job.queue and rival.priority > job.priority and not rival.placed
+            if rival.refusal and Wake.ROOM in rival.refusal.wake
+            if rival.refusal.reason is not Reason.PREEMPTING
+        )
+        for rival in heapq.nsmallest(_RIVALS, rivals, key=lambda r: (-r.priority, r.key)):
+            ready, reservation = (
+                ready_pods(ledger, rival, rival.waiting(), self._now),
+                rival.reservation,
+            )
+            with ledger.trial():
+                for entry in plan.lifted:
+                    ledger.assign(entry, None)
+                outcome = ready.refusal or Attempt(self._view, rival, ready.kinds, self._now).start(
+                    False
+                )
+            rival.reservation = reservation
+            if isinstance(outcome, Outcome) and (outcome.placed or outcome.victims):
+                return True
+        return False
 
     def _still_clearing(self) -> Plan | None:
         """The room promised earlier, if it will still do once the pods leaving it have gone."""

@@ -394,7 +394,7 @@ class Engine:
             return Outcome(job, refusal=refusal, hopeless=True)
         attempt = Attempt(self.view, job, kinds, now)
         if not attempt.gang.satisfied:
-            return attempt.start(overdue)
+            return attempt.start(overdue, self.agenda.parked)
         # Pods beyond the minimum take turns with other jobs, in strides that grow with the job.
         return attempt.grow(1 + job.placed // 16 if self.agenda.lines else len(kinds))
 
