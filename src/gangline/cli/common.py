@@ -14,6 +14,10 @@ Kubeconfig = Annotated[
     Path | None,
     typer.Option(help="By default $KUBECONFIG, the pod's service account, or ~/.kube/config."),
 ]
+SchedulerConf = Annotated[
+    Path | None,
+    typer.Option(metavar="FILE", help="Volcano's scheduler configuration, or its ConfigMap."),
+]
 
 
 class Format(StrEnum):

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from gangline.cli.common import Format, Output, refusing_bad_input
+from gangline.cli.common import Format, Output, SchedulerConf, refusing_bad_input
 from gangline.model.errors import InvalidError
 
 Now = Annotated[
@@ -20,6 +20,7 @@ def plan(
     paths: Annotated[
         list[str], typer.Argument(metavar="PATH...", help="Files or folders; - is standard input.")
     ],
+    scheduler_conf: SchedulerConf = None,
     now: Now = None,
     output: Output = Format.TABLE,
 ) -> None:
@@ -27,11 +28,13 @@ def plan(
     import msgspec
 
     from gangline.cli import plan_table
-    from gangline.model.policy import Policy
     from gangline.offline import files, plan
+    from gangline.server import config
 
     with refusing_bad_input():
-        result = plan.make(files.read(paths), Policy(), moment(now))
+        policy, warnings = config.load(scheduler_conf)
+        result = plan.make(files.read(paths), policy, moment(now))
+    result.notes[:0] = warnings
     if output is Format.JSON:
         sys.stdout.write(msgspec.json.format(msgspec.json.encode(result)).decode() + "\n")
     else:

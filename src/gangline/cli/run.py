@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gangline.cli.common import Kubeconfig, refusing_bad_input
+from gangline.cli.common import Kubeconfig, SchedulerConf, refusing_bad_input
 from gangline.model.errors import InvalidError
 from gangline.server.manifests import DEFAULT_NAMESPACE, NAME
 
@@ -15,6 +15,7 @@ def run(
         list[str] | None,
         typer.Option(help="Schedule pods with this schedulerName. Repeatable.", show_default=NAME),
     ] = None,
+    scheduler_conf: SchedulerConf = None,
     listen_address: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to serve /healthz, /readyz, /metrics.")
     ] = ":8080",
@@ -59,6 +60,7 @@ def run(
             scheduler_names=tuple(scheduler_name or [NAME]),
             controllers=named,
             gang_scheduling=gang_scheduling,
+            scheduler_conf=scheduler_conf,
             host=host,
             port=port,
             lease=lease if leader_elect else None,

@@ -26,7 +26,6 @@ from gangline.engine.tree import Domain
 from gangline.engine.victims import Givers
 
 _STEPS = 100_000  # pods lifted
-_DOMAINS = 8  # cleared in earnest, of those that look cheapest
 _SECOND_LOOKS = 64  # at nodes that cost more than they seemed to
 _PROOFS = 256  # full placements spent on sparing victims
 
@@ -69,7 +68,8 @@ class Clearing:
             self._level = levels[index]
             offers = {placer: self._offer(placer, below) for placer in self._pods}
             regions = sorted(self._regions(self._level), key=lambda r: self._guess(r, offers))
-            plans = [plan for r in regions[:_DOMAINS] if (plan := self._clear(r, offers))]
+            del regions[self._ledger.policy.domains_tried :]
+            plans = [plan for r in regions if (plan := self._clear(r, offers))]
             if plans or self._effort.cut_short:
                 return min(plans, key=lambda plan: plan.cost, default=None)
             below = self._level

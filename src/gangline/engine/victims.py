@@ -122,7 +122,8 @@ class Victims(Givers):
             return (entry,)
         bundle = _lost_with(entry)
         allowed = (
-            all(safe_until(member) <= self._now for member in bundle)
+            (self._view.ledger.policy.evict_whole_gangs or len(bundle) < entry.job.placed)
+            and all(safe_until(member) <= self._now for member in bundle)
             and self._within_budgets(bundle)
             and self._queue_can_give(entry, bundle)
         )

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
+from gangline.model.quantity import Resources, is_accelerator
 from gangline.model.selectors import Selector
 
 ROOT = "root"
@@ -21,6 +22,8 @@ class ResourceScore(Struct, frozen=True):
 class Policy(Struct, frozen=True, kw_only=True):
     preempt: bool = True
     reclaim: bool = True
+    evict_whole_gangs: bool = True  # else only pods beyond a gang's minimum
+    domains_tried: int = 8  # cleared in earnest for one gang, of those that look cheapest
     reservations: int = 2  # how many waiting gangs may hold room at once
     reserve_after_seconds: float = 300.0
     overcommit: float | None = None  # admit groups up to this multiple of the cluster
@@ -37,3 +40,12 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     default_nodes: Selector = ()  # for a queue that names none
     topology_labels: tuple[str, ...] = ()  # node label keys, tightest tier first
+
+    def scores_for(self, requests: Resources) -> tuple[ResourceScore, ...] | None:
+        """None also for a pod whose accelerators no score names: they are packed as ever."""
+        scores = self.resource_scores
+        wanted = [name for name in requests if is_accelerator(name)] if scores else ()
+        if scores and wanted:
+            named = any(name in s.packed or name in s.spread for s in scores for name in wanted)
+            return scores if named else None
+        return scores

@@ -23,6 +23,7 @@ from gangline.kube.lease import Lease
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
 from gangline.server import probes
+from gangline.server.config import ConfigFile
 from gangline.server.keys import make_keys
 from gangline.server.scheduler import LeaseLostError, Scheduler
 
@@ -34,6 +35,7 @@ class Options(Struct, frozen=True, kw_only=True):
     scheduler_names: tuple[str, ...]
     controllers: dict[str, Controller]
     gang_scheduling: str
+    scheduler_conf: Path | None
     host: str
     port: int
     lease: tuple[str, str] | None  # namespace and name
@@ -64,11 +66,11 @@ def _configure_logs() -> None:
     )
 
 
-def _core(options: Options) -> Core:
+def _core(options: Options, policy: Policy) -> Core:
     read = sources(options.scheduler_names)
     if "podgroup" in options.controllers:
         read = podgroup.holding_lone_pods(read)
-    core = Core(read, Policy(), log)
+    core = Core(read, policy, log)
     if options.controllers:
         settings = Settings(make_keys, options.scheduler_names, options.gang_scheduling)
         core.runner = Runner(core, options.controllers, settings)
@@ -79,13 +81,15 @@ async def _serve(options: Options) -> int:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    core = _core(options)
+    file = ConfigFile(options.scheduler_conf) if options.scheduler_conf else None
+    core = _core(options, file.policy if file else Policy())
     async with Client(credentials.load(options.kubeconfig)) as client:
         scheduler = Scheduler(
             core, client, Lease(client, *options.lease) if options.lease else None
         )
         runner = web.AppRunner(probes.application(scheduler), access_log=None, shutdown_timeout=1)
         await runner.setup()
+        following = asyncio.create_task(file.follow(scheduler.configure)) if file else None
         try:
             await _listen(runner, options.host, options.port)
             log.info(
@@ -98,6 +102,8 @@ async def _serve(options: Options) -> int:
         except LeaseLostError:
             return 1
         finally:
+            if following:
+                following.cancel()
             await runner.cleanup()
     log.info("stopped")
     return 0

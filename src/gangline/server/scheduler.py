@@ -13,6 +13,7 @@ from gangline.kube.client import WRITE_TIMEOUT, Client
 from gangline.kube.lease import Lease
 from gangline.kube.watch import Reflector
 from gangline.model.api import Change, Kind, Lane
+from gangline.model.policy import Policy
 from gangline.server.metrics import Metrics
 
 log = structlog.get_logger()
@@ -109,6 +110,10 @@ class Scheduler:
 
     def _receive(self, kind: Kind, change: Change, body: Raw) -> None:
         self.core.receive(kind, change, body)
+        self.kick()
+
+    def configure(self, policy: Policy) -> None:
+        self.core.engine.configure(policy)
         self.kick()
 
     def kick(self) -> None:

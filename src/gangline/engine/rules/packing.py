@@ -23,7 +23,7 @@ class Packing(Check):
 
     def __init__(self, ledger: Ledger, shape: Shape) -> None:
         self._ledger, self._requests = ledger, shape.requests
-        scores = ledger.policy.resource_scores
+        scores = ledger.policy.scores_for(shape.requests)
         self._avoids_accelerators = scores is None and not any(map(is_accelerator, shape.charge))
         if scores is None:
             accelerators = filter(is_accelerator, shape.requests)

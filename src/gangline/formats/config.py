@@ -1,0 +1,177 @@
+"""Volcano's scheduler configuration, or the ConfigMaps around it, as a Policy."""
+
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from gangline.formats import documents
+from gangline.formats.config_plugins import Arguments, Settings, read_plugins
+from gangline.formats.documents import Document, printable
+from gangline.formats.wire import Wire
+from gangline.model.api import Json
+from gangline.model.errors import InvalidError
+from gangline.model.policy import Policy
+
+MAX_BYTES = 2**20  # what a ConfigMap can hold
+
+_MAP_KEYS = ("volcano-scheduler.conf", "volcano-controller.conf")
+_KEYS = ("actions", "tiers", "configurations", "networkTopologyDiscovery", "topologyLabels")
+_ALWAYS = ("enqueue", "allocate", "backfill")
+_ACTIONS = (*_ALWAYS, "preempt", "reclaim", "gangpreempt", "gangreclaim", "reserve")
+# These tune how Volcano searches, and no answer depends on them.
+_SEARCH_ARGUMENTS = (
+    "predicateErrorCacheEnable",
+    "enableTopologyAwarePreemption",
+    "topologyAwarePreemptWorkerNum",
+    "minCandidateNodesPercentage",
+    "minCandidateNodesAbsolute",
+    "maxCandidateNodesAbsolute",
+)
+_MOST_TIERS = 16
+
+_Label = Annotated[str, Meta(pattern=r"^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9][-A-Za-z0-9_.]*$")]
+
+
+class _Named(Wire):
+    name: str
+    arguments: dict[str, Any] = {}
+
+
+class _Tier(Wire, forbid_unknown_fields=True):
+    plugins: tuple[_Named, ...] = ()
+
+
+class _Level(Wire):
+    node_label: _Label
+
+
+class _Networks(Wire):
+    network_topology_types: dict[str, Annotated[list[_Level], Meta(max_length=_MOST_TIERS)]] = {}
+
+
+class _Discovery(Wire):
+    source: str
+    enabled: bool = False
+    config: _Networks = _Networks()
+
+
+class _File(Wire):
+    actions: str = ""
+    tiers: tuple[_Tier, ...] | None = None
+    configurations: tuple[_Named, ...] = ()
+    network_topology_discovery: tuple[_Discovery, ...] = ()
+    topology_labels: Annotated[tuple[_Label, ...], Meta(max_length=_MOST_TIERS)] = ()
+
+
+def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
+    """The policy, and a warning for each thing that it does not honour. Raises InvalidError."""
+    if len(data) > MAX_BYTES:
+        raise InvalidError(printable(source), "is larger than the limit of 1 MiB")
+    whole = Document(source, "", _merged(data, source))
+    file = whole.read(_File)
+    settings = Settings(dict.fromkeys(filter(None, map(str.strip, file.actions.split(",")))))
+    for key in whole.body:
+        if key not in _KEYS:
+            settings.warn(f"key {key} is not supported, and is ignored")
+    _read_actions(settings, "actions" in whole.body)
+    if file.tiers is not None:
+        plugins = [plugin for tier in whole.body["tiers"] for plugin in tier.get("plugins", ())]
+        read_plugins(settings, plugins)
+    for action in file.configurations:
+        _configure_action(settings, action)
+    with whole.blamed():
+        settings.set(topology_labels=_topology_labels(file, settings))
+    warnings = [printable(f"{source}: {warning}") for warning in settings.warnings]
+    return settings.policy, warnings
+
+
+def _merged(data: bytes, source: str) -> Json:
+    """The scheduler's and the controller's files have no key in common, so both may be given."""
+    body: Json = {}
+    for document in documents.parse(data, source):
+        for part in _unwrapped(document):
+            if twice := sorted(body.keys() & part.body.keys()):
+                raise part.error(twice[0], "is given twice")
+            body |= part.body
+    if not any(key in body for key in _KEYS):
+        raise InvalidError(printable(source), f"has none of the keys {', '.join(_KEYS)}")
+    return body
+
+
+def _unwrapped(document: Document) -> Iterator[Document]:
+    if "kind" not in document.body:
+        yield document
+        return
+    if document.body["kind"] != "ConfigMap":
+        raise document.error("kind", "expected a scheduler configuration, or its ConfigMap")
+    with document.blamed():
+        try:
+            files = msgspec.convert(document.body.get("data", {}), dict[str, str])
+        except msgspec.ValidationError:
+            raise InvalidError("data", "expected file names and their text") from None
+        names = [name for name in _MAP_KEYS if name in files] or list(files)
+        if not names or (len(names) > 1 and names[0] not in _MAP_KEYS):
+            raise InvalidError("data", f"has no key {_MAP_KEYS[0]}")
+    for name in names:
+        yield from documents.parse(files[name].encode(), f"{document.source}: {name}")
+
+
+def _read_actions(settings: Settings, listed: bool) -> None:
+    actions = settings.actions
+    settings.set(
+        preempt="preempt" in actions or "gangpreempt" in actions,
+        reclaim="reclaim" in actions or "gangreclaim" in actions,
+        reservations=Policy().reservations if "reserve" in actions else 0,
+    )
+    for action in actions:
+        if action not in _ACTIONS:
+            settings.warn(f"action {action} is not supported, and is ignored")
+    if not listed:
+        settings.warn("no actions are listed, so nothing is evicted")
+    for action in ("allocate", "backfill") if listed else ():
+        if action not in actions:
+            settings.warn(f"action {action} is not listed, but pods are always placed")
+
+
+def _configure_action(settings: Settings, action: _Named) -> None:
+    if action.name not in settings.actions:
+        settings.warn(f"action {action.name} is configured, but is not listed in actions")
+    elif action.name in _ACTIONS:
+        policy = settings.policy
+        with Arguments(settings, f"action {action.name}", action.arguments) as arguments:
+            arguments.ignore(*_SEARCH_ARGUMENTS)
+            if action.name == "reserve":
+                settings.set(
+                    reserve_after_seconds=arguments.duration("after", policy.reserve_after_seconds),
+                    reservations=arguments.whole("reservations", policy.reservations),
+                )
+            elif action.name in ("gangpreempt", "gangreclaim"):
+                whole_gangs = arguments.flag("allowWholeBundle", True)
+                settings.set(
+                    domains_tried=arguments.whole("maxDomains", policy.domains_tried, least=1),
+                    evict_whole_gangs=policy.evict_whole_gangs and whole_gangs,
+                )
+
+
+def _topology_labels(file: _File, settings: Settings) -> tuple[str, ...]:
+    found = [("topologyLabels", file.topology_labels)] if file.topology_labels else []
+    for discovery in file.network_topology_discovery:
+        if discovery.enabled and discovery.source != "label":
+            settings.warn(f"topology source {discovery.source} is not supported, and is ignored")
+        elif discovery.enabled:
+            # Widest first, and the last entry stands for the node itself.
+            found += [
+                (f"topology type {name}", tuple(level.node_label for level in levels[-2::-1]))
+                for name, levels in discovery.config.network_topology_types.items()
+            ]
+    if not found:
+        return ()
+    (first, labels), *others = found
+    for name, other in others:
+        if other != labels:
+            settings.warn(f"{name} is ignored: there is one tree of labels, from {first}")
+    if len(set(labels)) < len(labels):
+        raise InvalidError(first, "names a label twice")
+    return labels

@@ -1,0 +1,82 @@
+"""Reads the scheduler's configuration file, and follows its changes."""
+
+import asyncio
+from collections.abc import Callable
+from pathlib import Path
+
+import structlog
+
+from gangline.formats import config
+from gangline.formats.documents import printable
+from gangline.model.errors import InvalidError
+from gangline.model.policy import Policy
+
+log = structlog.get_logger()
+
+_POLL_SECONDS = 1.0
+
+
+def load(path: Path | None) -> tuple[Policy, list[str]]:
+    """The policy and its warnings. Raises InvalidError."""
+    return (Policy(), []) if path is None else config.read(_contents(path), str(path))
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(config.MAX_BYTES + 1)
+    except OSError as error:
+        problem = f"cannot be read: {error.strerror or error}"
+        raise InvalidError(printable(str(path)), problem) from None
+
+
+class ConfigFile:
+    """Compares contents, as a mounted ConfigMap changes by swapping a link further up the path."""
+
+    def __init__(self, path: Path) -> None:
+        """Raises InvalidError."""
+        self._path = path
+        contents = _contents(path)
+        self._seen: bytes | str = contents  # text says why there are no contents
+        self._handled: bytes | str = contents
+        self.policy = self._parse(contents)
+
+    async def follow(self, apply: Callable[[Policy], None]) -> None:
+        if not self._path.is_file():  # a pipe can be read only once
+            return
+        while True:
+            await asyncio.sleep(_POLL_SECONDS)
+            if await asyncio.to_thread(self.reload):
+                apply(self.policy)
+
+    def reload(self) -> bool:
+        """Returns whether there is a new policy."""
+        before = self._seen
+        try:
+            self._seen = _contents(self._path)
+        except InvalidError as error:
+            self._seen = str(error)
+        # Half of a file that is being written may be valid, so a change must be seen twice.
+        if self._seen != before or self._seen == self._handled:
+            return False
+        self._handled = self._seen
+        try:
+            if isinstance(self._seen, str):
+                raise InvalidError("", self._seen)
+            self.policy = self._parse(self._seen)
+        except InvalidError as error:
+            log.error("bad configuration; keeping the last good one", problem=str(error))
+            return False
+        return True
+
+    def _parse(self, contents: bytes) -> Policy:
+        policy, warnings = config.read(contents, str(self._path))
+        for warning in warnings:
+            log.warning("configuration", problem=warning)
+        log.info(
+            "configuration loaded",
+            preempt=policy.preempt,
+            reclaim=policy.reclaim,
+            reservations=policy.reservations,
+        )
+        return policy
