@@ -288,7 +288,7 @@ def test_a_search_that_runs_out_of_steps_says_so():
 
 
 @pytest.mark.parametrize("seed", range(60))
-def test_the_search_finds_exactly_what_brute_force_finds(seed):
+def test_the_search_finds_first_what_brute_force_finds_first(seed):
     rng = random.Random(seed)
     values = [rng.randrange(3) for _ in range(5)]
     wants = [
@@ -308,7 +308,5 @@ def test_the_search_finds_exactly_what_brute_force_finds(seed):
         for count, least, match in wants
     ]
     flattened = ([i for picked in each for i in picked] for each in itertools.product(*options))
-    assert [
-        [int(result.device[2][1:]) for each in solution for result in each.results]
-        for solution in search(numa(*values), *claims).solutions()
-    ] == [each for each in flattened if len(set(each)) == len(each)]
+    first = next((each for each in flattened if len(set(each)) == len(each)), None)
+    assert chosen(numa(*values), *claims) == (first and " ".join(f"d{i}" for i in first))

@@ -56,6 +56,9 @@ class Usage:
     def busy(self, device: Device) -> bool:
         return device.id in self.whole or (not device.shareable and device.id in self.shares)
 
+    def fits(self, device: Device, share: Amounts | None) -> bool:
+        return all(amount <= self.left(device, name) for name, amount in share or ())
+
     def left(self, device: Device, capacity: str) -> int:
         return device.capacity[capacity].value - self.consumed.get((device.id, capacity), 0)
 

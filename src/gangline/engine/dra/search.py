@@ -5,7 +5,7 @@ the first solution is the one that kube-scheduler would choose. Each level is a 
 takes devices, yields, and gives them back.
 """
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gangline.engine.dra.demand import Demand, Filter, Pick
@@ -13,7 +13,6 @@ from gangline.engine.dra.pools import Pool, Pools
 from gangline.model.devices import (
     MOST_DEVICES,
     Allocation,
-    Amounts,
     Ask,
     Constraint,
     Device,
@@ -41,10 +40,19 @@ class _Progress:
 
 
 class Search:
-    """Works on its own copy of usage. After it ends, `gave_up` tells "not found" from "none"."""
+    """Works on its own copy of usage. After it ends, `gave_up` tells "not found" from "none".
+
+    Of solutions that neither these claims nor the `later` ones can tell apart, it gives the first.
+    """
 
     def __init__(
-        self, pools: Pools, node: str, labels: Labels, demands: Sequence[Demand], steps: int = STEPS
+        self,
+        pools: Pools,
+        node: str,
+        labels: Labels,
+        demands: Sequence[Demand],
+        later: Iterable[Demand] = (),
+        steps: int = STEPS,
     ) -> None:
         reached = pools.reached(node, labels)
         self.steps = steps
@@ -53,8 +61,7 @@ class Search:
         self._devices = [(pool, device) for pool, devices in reached for device in devices]
         self._usage = {pool: pool.usage.copy() for pool, _ in reached}
         self._claims = [_Progress(i, each) for i, each in enumerate(demands)]
-        self._demands = list(dict.fromkeys(demands))
-        self._found = 0
+        self._demands = list(dict.fromkeys([*demands, *later]))
         self._likeness: dict[DeviceId, Hashable] = {}
         self._all: dict[Filter, list[int]] = {}
 
@@ -75,7 +82,6 @@ class Search:
             elif len(levels) <= len(requests):
                 levels.append(self._request(*requests[len(levels) - 1]))
             else:
-                self._found += 1
                 yield tuple(each.demand.allocation(each.picks, self._node) for each in self._claims)
 
     def _list_all(self) -> bool:
@@ -87,8 +93,9 @@ class Search:
                         return False
                     self._all[wanted] = [
                         at
-                        for at, (_, device) in enumerate(self._devices)
+                        for at, (pool, device) in enumerate(self._devices)
                         if self._selects(claim, wanted, device)
+                        and self._usage[pool].fits(device, wanted.share(device))
                     ]
         return True
 
@@ -110,7 +117,7 @@ class Search:
             yield True
             return
         wanted = claim.demand.filters[ask]
-        dead_ends: set[Hashable] = set()
+        tried: set[Hashable] = set()
         for position, at in enumerate(candidates):
             if self.gave_up or (ask.count is None and position):
                 return
@@ -122,24 +129,18 @@ class Search:
                 continue
             self.steps -= 1
             share = wanted.share(device)
-            if not (self._has_room(pool, device, share) and _allowed(claim, ask, device)):
+            if not (pool.affords(usage, device) and usage.fits(device, share)):
                 continue
-            if dead_ends and self._like(pool, device) in dead_ends:
+            if not _allowed(claim, ask, device):
                 continue
-            found = self._found
+            if tried and self._like(pool, device) in tried:
+                continue
             usage.count(device.id, device, share, 1)
             claim.picks.append((ask, device, share))
             yield from self._take(claim, ask, candidates[position + 1 :], count - 1)
             claim.picks.pop()
             usage.count(device.id, device, share, -1)
-            if found == self._found:
-                dead_ends.add(self._like(pool, device))
-
-    def _has_room(self, pool: Pool, device: Device, share: Amounts | None) -> bool:
-        usage = self._usage[pool]
-        return pool.affords(usage, device) and all(
-            amount <= usage.left(device, name) for name, amount in share or ()
-        )
+            tried.add(self._like(pool, device))
 
     @staticmethod
     def _taken(claim: _Progress, device: Device) -> bool:
@@ -153,12 +154,14 @@ class Search:
         return verdict
 
     def _like(self, pool: Pool, device: Device) -> Hashable:
-        """Equal for devices that these claims cannot tell apart: if one is a dead end, all are.
+        """Equal for devices that these claims cannot tell apart, so that only one is tried.
 
         Without this, nine claims on eight like devices would try every permutation.
         """
         if device.id not in self._likeness:
             self._likeness[device.id] = (
+                device.reach,
+                device.binds_to_node,
                 device.counters and (pool.id, device.counters),
                 device.shareable and tuple(device.capacity.items()),
                 *(

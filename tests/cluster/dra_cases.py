@@ -1,0 +1,176 @@
+"""Random DRA cases. Each has its own nodes, driver and classes, so many can share a cluster.
+
+They stay clear of what docs/dra.md lists as differences from kube-scheduler 1.34.
+"""
+
+import random
+import uuid
+
+from tests import build
+from tests.cluster.support import flatten
+from tests.dra import allocated, ask, attribute, claim, device, device_class, device_slice, using
+
+TAINTS = [
+    {"key": "sick", "value": "very", "effect": "NoSchedule"},
+    {"key": "old", "effect": "NoExecute"},
+]
+TOLERATIONS = [
+    {"key": "sick", "operator": "Exists"},
+    {"key": "sick", "operator": "Equal", "value": "very", "effect": "NoSchedule"},
+    {"key": "sick", "operator": "Equal", "value": "slightly"},
+    {"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 30},
+]
+POLICIES = [
+    None,
+    {"default": "2Gi"},
+    {"default": "4Gi", "validValues": ["2Gi", "4Gi", "8Gi"]},
+    {"default": "1Gi", "validRange": {"min": "1Gi", "max": "7Gi", "step": "3Gi"}},
+]
+
+
+class Case:
+    """One pod, named after the case, and all that decides whether it fits."""
+
+    def __init__(self, seed):
+        self.rng = rng = random.Random(f"dra {seed}")
+        self.name = name = f"dra-{seed}"
+        self.driver = f"{name}.example.com"
+        self.nodes = [f"{name}-n{i}" for i in range(rng.choice([1, 1, 2, 3]))]
+        self.sharing, self.counting = rng.random() < 0.3, rng.random() < 0.3
+        # kube-scheduler keeps the counters of a device that a taint or a constraint then rejects.
+        self.tainting = not self.counting and rng.random() < 0.4
+        self.objects = [
+            build.node(node, gpus=0, labels={"case": name, "rack": f"{name}-{i % 2}"})
+            for i, node in enumerate(self.nodes)
+        ]
+        own = f"device.driver == '{self.driver}' && has({self.attribute('model')})"
+        config = [self.config()] * (rng.random() < 0.3)
+        self.objects += [
+            device_class(name, own, config=config, extendedResourceName=f"{self.driver}/gpu"),
+            device_class(f"{name}-big", own, f"{self.attribute('model')} == 'big'"),
+        ]
+        for node in self.nodes:
+            self.pool(node, node)
+        if rng.random() < 0.35:
+            self.pool(None, "network", **self.reach(per_device=True))
+        self.objects.append(self.pod())
+
+    def attribute(self, name):
+        return attribute(name, self.driver)
+
+    def config(self, **fields):
+        parameters = {"level": self.rng.randrange(9)}
+        return {"opaque": {"driver": self.driver, "parameters": parameters}, **fields}
+
+    def reach(self, per_device=False):
+        rack = {"key": "rack", "operator": "In", "values": [f"{self.name}-{self.rng.randrange(2)}"]}
+        last = {"perDeviceNodeSelection": True} if per_device else {"nodeName": self.nodes[-1]}
+        on_rack = {"nodeSelector": {"nodeSelectorTerms": [{"matchExpressions": [rack]}]}}
+        return self.rng.choice([on_rack, {"allNodes": True}, last])
+
+    def device(self, name, counter_set, placed):
+        rng = self.rng
+        attributes = {
+            "model": rng.choice(["big", "small"]),
+            "numa": rng.randrange(3),
+            "firmware": {"version": rng.choice(["1.9.0", "1.10.0", "2.0.0-rc.1"])},
+        } | ({"link": rng.choice([True, "true", 1])} if rng.random() < 0.8 else {})
+        memory = {"value": rng.choice(["8Gi", "16Gi"])}
+        fields = self.reach() if placed else {}
+        if self.sharing and rng.random() < 0.7:
+            fields["allowMultipleAllocations"] = True
+            if policy := rng.choice(POLICIES):
+                memory["requestPolicy"] = policy
+        if self.tainting and rng.random() < 0.4:
+            fields["taints"] = rng.sample(TAINTS, rng.randint(1, 2))
+        uses = {counter_set: {"cores": rng.randint(1, 3)}} if self.counting else None
+        return device(name, attributes, capacity={"memory": memory}, uses=uses, **fields)
+
+    def pool(self, node, pool, **reach):
+        rng = self.rng
+        placed = "perDeviceNodeSelection" in reach
+        # kube-scheduler 1.34 judges a pool by the slices that one node reaches.
+        count = 1 if placed else rng.choice([1, 1, 2])
+        if not placed and rng.random() < 0.2:
+            self.slice(node, pool, "old", reach, generation=1)
+        for part in range(count):
+            for each in self.slice(node, pool, part, reach, generation=2, of=count):
+                if rng.random() < 0.2:
+                    self.hold(pool, each)
+
+    def slice(self, node, pool, part, reach, **options):
+        rng, placed = self.rng, "perDeviceNodeSelection" in reach
+        devices = [self.device(f"d{part}-{i}", f"s{part}", placed) for i in range(rng.randint(1, 3))]
+        # With consumable capacity on, kube-scheduler 1.34.3 takes a request's nth device for its
+        # slice's nth, and crashes if there is none. These roomy devices of no class absorb that.
+        where = {"nodeName": self.nodes[0]} if placed else {}
+        padding = [device(f"pad{part}-{i}", capacity={"memory": "1Ti"}, **where) for i in range(12)]
+        if self.counting:
+            options["counters"] = {f"s{part}": {"cores": rng.randint(2, 6)}}
+        options |= {"name": f"{self.name}-{pool}-{part}", "pool": pool, "driver": self.driver}
+        self.objects.append(device_slice(node, padding + devices, **options, **reach))
+        return devices
+
+    def hold(self, pool, held):
+        result = {}
+        if held.get("allowMultipleAllocations"):
+            share = str(uuid.UUID(int=self.rng.getrandbits(128)))
+            result = {"shareID": share, "consumedCapacity": {"memory": "4Gi"}}
+        other = claim(f"{self.name}-holds-{pool}-{held['name']}", ask(of=self.name))
+        self.objects.append(allocated(other, pool, held["name"], driver=self.driver, **result))
+
+    def selector(self):
+        memory = f"device.capacity['{self.driver}'].memory"
+        return self.rng.choice(
+            [
+                f"{self.attribute('model')} == 'small'",
+                f"{self.attribute('numa')} < 2",
+                f"{self.attribute('firmware')}.isGreaterThan(semver('1.9.5'))",
+                f"{memory}.compareTo(quantity('10Gi')) >= 0",
+                f"device.attributes['{self.driver}'].?link.orValue(false) == true",
+                f"!has({attribute('vendor', 'other.example.com')})",
+            ]
+        )
+
+    def ask(self, **fields):
+        rng = self.rng
+        if self.tainting and rng.random() < 0.6:
+            fields["tolerations"] = rng.sample(TOLERATIONS, rng.randint(1, 2))
+        if rng.random() < (0.7 if self.sharing else 0.1):
+            fields["capacity"] = {"memory": rng.choice(["1Gi", "3Gi", "5Gi", "8Gi", "12Gi"])}
+        # kube-scheduler would meet a count with several shares of one device.
+        count = rng.choice([1, 1, 1, 1, None] + [2, 2, 3] * (not self.sharing))
+        selectors = [self.selector()] * (rng.random() < 0.35)
+        of = self.name + "-big" * (rng.random() < 0.15)
+        return ask(*selectors, count=count, of=of, **fields)
+
+    def request(self):
+        if self.rng.random() < 0.25:
+            return [self.ask() for _ in range(self.rng.randint(2, 3))]
+        return self.ask(adminAccess=True) if self.rng.random() < 0.08 else self.ask()
+
+    def claim(self, name, broken):
+        rng = self.rng
+        requests = [self.request() for _ in range(rng.choice([1, 1, 2]))]
+        if broken:
+            # It fails on every device, because kube-scheduler tries them in no fixed order.
+            requests[0] = [ask(f"{self.attribute('absent')} == 1", of=self.name), self.ask()]
+        names = [f"r{i}" for i in range(len(requests))]
+        names += [f"r{i}/a1" for i, each in enumerate(requests) if isinstance(each, list)]
+        counts = {each.get("count") for each in flatten(requests)}
+        constraints = []
+        if rng.random() < 0.6 and None not in counts and not self.counting:
+            # kube-scheduler remembers one distinct value for each request.
+            kind = rng.choice(["matchAttribute"] + ["distinctAttribute"] * (counts == {1}))
+            on = f"{self.driver}/{rng.choice(['numa', 'model', 'link', 'firmware'])}"
+            constraints.append({kind: on, "requests": rng.sample(names, rng.randint(0, 1))})
+        config = [self.config(requests=rng.sample(names, rng.randint(0, 1)))] * (rng.random() < 0.3)
+        return claim(name, *requests, constraints=constraints, config=config)
+
+    def pod(self):
+        rng = self.rng
+        names = [f"{self.name}-c{i}" for i in range(rng.choice([1, 1, 2]))]
+        broken = rng.random() < 0.04
+        self.objects += [self.claim(name, name == names[0] and broken) for name in names]
+        options = {"nodeSelector": {"case": self.name}, "schedulerName": "default-scheduler"}
+        return build.pod(self.name, **using(*names), **options)
