@@ -5,19 +5,22 @@ from dataclasses import dataclass, field
 
 from benchmarks import jobs
 from benchmarks.harness.burst import CPU, MEMORY, RATE, burst
+from benchmarks.harness.claims import claim_burst
 from benchmarks.harness.contenders import (
     SCHEDULER_NAME,
     Contender,
     bind_only,
     gangline,
     kube_scheduler,
+    writes_only,
 )
 from benchmarks.harness.latency import P50, P99, latency
 from benchmarks.harness.report import Target
 from benchmarks.harness.stage import Stage
 from gangline.model.api import Json
-from gangline.sandbox.cluster import node
-from tests import build
+from gangline.sandbox.cluster import dra_nodes, node
+from gangline.sandbox.devices import DRIVER
+from tests import build, dra
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,13 @@ def singles(scale):
     return [build.pod(f"pod-{i}", **WORKER) for i in range(scaled(10_000, scale))]
 
 
+def claimants(scale):
+    count = scaled(500, scale)
+    names = [f"pod-{i}" for i in range(8 * count)]
+    pods = [build.pod(name, **WORKER | {"gpus": 0}, **dra.using(name)) for name in names]
+    return [*dra_nodes(count), *(dra.claim(name, dra.ask(of=DRIVER)) for name in names), *pods]
+
+
 SCENARIOS = {
     "gangs": Scenario(
         "One-GPU pods in PodGroups of 100, which only Gangline treats as gangs.",
@@ -78,6 +88,17 @@ SCENARIOS = {
         targets=(Target(jobs.SECONDS, jobs.BARE.name, at_most=1.5),),
         contenders=(gangline("--controllers", "job"), jobs.BARE),
         measure=jobs.submission,
+    ),
+    "dra": Scenario(
+        "Pods with a claim each for one of a node's 8 devices, timed from the first claim written. "
+        "Meeting either target is enough.",
+        claimants,
+        targets=(
+            Target(RATE, "kube-scheduler", at_least=3),
+            Target(RATE, "writes-only", at_least=0.75),
+        ),
+        contenders=(gangline(), kube_scheduler(), writes_only()),
+        measure=claim_burst,
     ),
     "latency": Scenario(
         "From submit to bind, for 300 pods sent one at a time to a quiet cluster.",

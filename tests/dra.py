@@ -1,5 +1,10 @@
 """DRA manifests with defaults, so that a test states only what matters."""
 
+import json
+
+from gangline.formats.sources import sources
+from gangline.formats.wire import decode
+
 DRIVER = "gpu.example.com"
 API = "resource.k8s.io/v1"
 
@@ -117,3 +122,9 @@ def using(*claims, templates=()):
     entries = [{"resourceClaimName": name} for name in claims]
     entries += [{"resourceClaimTemplateName": name} for name in templates]
     return {"resourceClaims": [{"name": f"c{i}", **each} for i, each in enumerate(entries)]}
+
+
+def read(manifest):
+    """A DRA manifest as the scheduler reads it."""
+    source = next(s for s in sources(()) if s.kind.name == manifest["kind"])
+    return source.read(decode(json.dumps(manifest).encode(), source.wire))

@@ -66,8 +66,11 @@ class Timeline:
         self._samples.append((revision, time.monotonic()))
 
 
-def burst(stage, contender):
-    """CPU and memory cover the process from its start until its Events have drained."""
+def burst(stage, contender, first_write=lambda first_bind: first_bind):
+    """CPU and memory cover the process from its start until its Events have drained.
+
+    `first_write` gives the revision at which the clock starts.
+    """
     with Timeline(stage.plane.etcd) as timeline:
         began = time.monotonic()
         process = contender.start(stage.plane, stage.manifests)
@@ -81,7 +84,7 @@ def burst(stage, contender):
     if len(revisions) < (len(stage.waiting) if complete else 2):
         raise process.failure(f"bound {len(revisions)} of {len(stage.waiting)} pods")
     check_first_bind(stage, revisions[0])
-    first, last = timeline.time_of(revisions[0]), timeline.time_of(revisions[-1])
+    first, last = timeline.time_of(first_write(revisions[0])), timeline.time_of(revisions[-1])
     if first == last:
         raise BadRunError("the burst was too short to time; raise --scale")
     drain = {DRAIN: max(timeline.time_of(max(events)) - last, 0)} if events and complete else {}

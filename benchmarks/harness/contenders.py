@@ -8,12 +8,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from gangline.formats.kinds import POD, RESOURCE_CLAIM
+from gangline.model import api
 from gangline.model.api import Json
 from gangline.sandbox import admission
 from gangline.sandbox.api import Endpoint
 from gangline.sandbox.cluster import ACCOUNT
 from gangline.sandbox.control_plane import KUBE_SCHEDULER, ControlPlane
 from gangline.sandbox.processes import Process, free_port
+from tests import dra
 
 # Every contender serves this name, so that all get the very same pods.
 SCHEDULER_NAME = "default-scheduler"
@@ -60,6 +63,28 @@ def bind_only():
         return plane.processes.start("bind-only", command, _ENVIRONMENT)
 
     return Contender("bind-only", start)
+
+
+def writes_only():
+    """For pods that each name a claim for one device, where any device will do."""
+
+    def start(plane, manifests):
+        pods, claims = (plane.api.call(api.get(k.path()))["items"] for k in (POD, RESOURCE_CLAIM))
+        by_name = {claim["metadata"]["name"]: claim for claim in claims}
+        specs = [m["spec"] for m in manifests if m["kind"] == "ResourceSlice"]
+        devices = ((spec, device["name"]) for spec in specs for device in spec["devices"])
+        plans = []
+        for pod, (spec, device) in zip(pods, devices, strict=False):
+            claim = by_name[pod["spec"]["resourceClaims"][0]["resourceClaimName"]]
+            node, meta = spec["nodeName"], pod["metadata"]
+            held = dra.allocated(claim, node, device, driver=spec["driver"])["status"]
+            plans.append((claim, held["allocation"], meta["name"], meta["uid"], node))
+        path = plane.folder / "plans.json"
+        path.write_text(json.dumps(plans))
+        command = [sys.executable, "-m", "benchmarks.harness.writes_only", plane.kubeconfig, path]
+        return plane.processes.start("writes-only", command, _ENVIRONMENT)
+
+    return Contender("writes-only", start)
 
 
 def first_fit(manifests):

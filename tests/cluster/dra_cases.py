@@ -36,7 +36,8 @@ class Case:
         self.name = name = f"dra-{seed}"
         self.driver = f"{name}.example.com"
         self.nodes = [f"{name}-n{i}" for i in range(rng.choice([1, 1, 2, 3]))]
-        self.sharing, self.counting = rng.random() < 0.3, rng.random() < 0.3
+        # kube-scheduler charges a shared device's counters for each share, or not at all.
+        self.sharing, self.counting = rng.choice([(1, 0), (0, 1), (0, 0)])
         # kube-scheduler keeps the counters of a device that a taint or a constraint then rejects.
         self.tainting = not self.counting and rng.random() < 0.4
         self.objects = [
@@ -100,7 +101,9 @@ class Case:
 
     def slice(self, node, pool, part, reach, **options):
         rng, placed = self.rng, "perDeviceNodeSelection" in reach
-        devices = [self.device(f"d{part}-{i}", f"s{part}", placed) for i in range(rng.randint(1, 3))]
+        devices = [
+            self.device(f"d{part}-{i}", f"s{part}", placed) for i in range(rng.randint(1, 3))
+        ]
         # With consumable capacity on, kube-scheduler 1.34.3 takes a request's nth device for its
         # slice's nth, and crashes if there is none. These roomy devices of no class absorb that.
         where = {"nodeName": self.nodes[0]} if placed else {}

@@ -1,14 +1,6 @@
-import json
-
 import pytest
 
-from gangline.formats.dra import read_claim
-from gangline.formats.slices import read_slice
-from tests.dra import allocated, ask, claim, device, device_slice
-
-
-def encoded(manifest):
-    return json.dumps(manifest).encode()
+from tests.dra import allocated, ask, claim, device, device_slice, read
 
 
 @pytest.mark.parametrize(
@@ -26,9 +18,9 @@ def encoded(manifest):
     ],
 )
 def test_a_claim_that_we_cannot_use_names_the_field_and_still_holds_its_devices(manifest, field):
-    read = read_claim(encoded(allocated(manifest, "n", "gpu-0")))
-    assert field in read.spec.problem
-    assert [result.device[2] for result in read.allocation.results] == ["gpu-0"]
+    value = read(allocated(manifest, "n", "gpu-0"))
+    assert field in value.spec.problem
+    assert [result.device[2] for result in value.allocation.results] == ["gpu-0"]
 
 
 @pytest.mark.parametrize(
@@ -40,6 +32,6 @@ def test_a_claim_that_we_cannot_use_names_the_field_and_still_holds_its_devices(
     ],
 )
 def test_a_slice_with_a_bad_device_names_the_field_and_keeps_its_pool(bad, field):
-    read = read_slice(encoded(device_slice("n", [bad])))
-    assert field in read.problem
-    assert (read.pool[1], read.devices) == ("n", ())
+    value = read(device_slice("n", [bad]))
+    assert field in value.problem
+    assert (value.pool[1], value.devices) == ("n", ())

@@ -17,6 +17,9 @@ def sandbox(
     share_gpus: Annotated[
         bool, typer.Option("--share-gpus", help="Simulate HAMi's device plugin on each node.")
     ] = False,
+    dra: Annotated[
+        bool, typer.Option("--dra", help="Publish the GPUs in ResourceSlices, like a DRA driver.")
+    ] = False,
     kubeconfig: Annotated[
         Path | None,
         typer.Option(
@@ -37,19 +40,26 @@ def sandbox(
         signal.signal(stop, signal.default_int_handler)
     try:
         with suppress(KeyboardInterrupt):
-            _serve(nodes, gpus, share_gpus, kubeconfig, binaries)
+            _serve(nodes, gpus, share_gpus, dra, kubeconfig, binaries)
     except SandboxError as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None
 
 
 def _serve(
-    nodes: int, gpus: int, share_gpus: bool, kubeconfig: Path | None, binaries: Path | None
+    nodes: int,
+    gpus: int,
+    share_gpus: bool,
+    dra: bool,
+    kubeconfig: Path | None,
+    binaries: Path | None,
 ) -> None:
     from gangline.model.cards import MOST_CARDS
     from gangline.sandbox import cluster, device_plugin
     from gangline.sandbox.kubelets import Behaviour
 
+    if share_gpus and dra:
+        raise SandboxError("--share-gpus and --dra would offer each GPU twice; choose one")
     if share_gpus and gpus > MOST_CARDS:
         raise SandboxError(f"a node can share at most {MOST_CARDS} GPUs")
     behaviour = Behaviour(device_plugin=device_plugin.allocate if share_gpus else None)
@@ -57,7 +67,7 @@ def _serve(
         cluster.check_replaceable(kubeconfig)
     typer.echo("Starting a control plane...", err=True)
     with ExitStack() as stack:
-        started = stack.enter_context(cluster.start(nodes, gpus, behaviour, binaries))
+        started = stack.enter_context(cluster.start(nodes, gpus, behaviour, binaries, dra))
         admin = started.plane.kubeconfig
         if kubeconfig:
             admin = stack.enter_context(cluster.exported(admin, kubeconfig.absolute()))

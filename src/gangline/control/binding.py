@@ -2,17 +2,18 @@
 
 from collections.abc import Iterable
 
+from gangline.control.claims import ClaimStep
 from gangline.control.context import Context
 from gangline.control.steps import Start, Step
 from gangline.control.tasks import Task, Together, Wait, backoff
 from gangline.engine.attempt import Outcome
-from gangline.engine.records import Entry
+from gangline.engine.records import Entry, Job
 from gangline.formats import keys, kinds, wire
 from gangline.model import api
 from gangline.model.api import Lane, Reply
 from gangline.model.reasons import Reason, Refusal
 
-STEPS: tuple[type[Step], ...] = ()
+STEPS: tuple[type[Step], ...] = (ClaimStep,)
 
 _FIRST_RETRY, _LAST_RETRY = 1.0, 300.0
 
@@ -31,6 +32,10 @@ class Binder:
             self._tasks.start(self._prepare_all(start, steps), Lane.BIND)
         else:
             self._bind_all(start, steps)
+
+    def refused(self, job: Job) -> None:
+        for step in self._steps:
+            step.refused(job)
 
     def _bind_all(self, start: Start, steps: dict[Entry, list[Step]]) -> None:
         for entry, own in steps.items():

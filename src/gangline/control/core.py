@@ -65,6 +65,8 @@ class Core(Context):
             return True
         if outcome and outcome.placed:
             self.binder.start(outcome)
+        if outcome and outcome.refusal:
+            self.binder.refused(outcome.job)
         if outcome and outcome.victims:
             self._evictor.start(outcome)
         self.counts["decisions"] += outcome is not None

@@ -19,6 +19,8 @@ _NOT_FOR_LACK_OF_NODES = (
     Reason.UNSUPPORTED,
     Reason.GROUP_MISSING,
     Reason.GANG_INCOMPLETE,
+    Reason.CLAIM_NOT_READY,
+    Reason.CLASS_MISSING,
     Reason.QUEUE_MISSING,
     Reason.QUEUE_BROKEN,
     Reason.QUEUE_CLOSED,

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 from gangline.control.context import Context
 from gangline.control.tasks import Task
-from gangline.engine.records import Booking, Entry
+from gangline.engine.records import Booking, Entry, Job
 from gangline.model.reasons import Refusal
 
 
@@ -44,3 +44,6 @@ class Step(ABC):
         A pod that is not bound keeps its booking until this has undone its writes.
         """
         yield from ()
+
+    def refused(self, job: Job) -> None:  # noqa: B027
+        """A job was tried and must wait. It should not keep what an earlier try wrote."""

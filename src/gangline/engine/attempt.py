@@ -90,6 +90,8 @@ class Attempt:
         return self._refuse(refusal)
 
     def _refuse(self, refusal: Refusal, hopeless: bool = False) -> Outcome:
+        wake = (t for lot in self.gang.lots for check in lot.placer.checks for t in check.wake)
+        refusal = replace(refusal, wake=tuple(dict.fromkeys((*refusal.wake, *wake))))
         self._outcome.refusal, self._outcome.hopeless = refusal, hopeless
         return self._outcome
 
@@ -157,7 +159,7 @@ class Attempt:
         self, refusal: Refusal, overdue: bool, waiting: Iterable[Job]
     ) -> tuple[bool, Refusal]:
         ledger, policy, gang = self._ledger, self._ledger.policy, self.gang
-        plan = self._still_clearing()
+        plan = None if self._reservation else self._still_clearing()
         if plan is None:
             may_evict = all(entry.pod.may_evict for entry in gang.entries)
             if not (may_evict and (policy.preempt or policy.reclaim)):
@@ -222,7 +224,7 @@ class Attempt:
 
     def _still_clearing(self) -> Plan | None:
         """The room promised earlier, if it will still do once the pods leaving it have gone."""
-        if not self._held or self._reservation:
+        if not self._held:
             return None
         ledger = self._ledger
         with self._foreseeing() as gang, ledger.trial() as trial:
@@ -256,10 +258,11 @@ class Attempt:
         )
         if stale:
             self._view.tenants.refresh()
-            plan = self._clear(Finishers(self.gang, now))
+            # Its last pod may have gone while its devices are still being freed.
+            plan = self._clear(Finishers(self.gang, now)) or self._still_clearing()
             if plan is None:
                 return refusal
-            start = plan.cost[0] if plan.cost[0] < UNKNOWN_END else math.inf
+            start = max(plan.cost[0], now) if plan.cost[0] < UNKNOWN_END else math.inf
             reservation, bookings = Reservation(now, start), plan.bookings
         assert reservation
         job.reservation = reservation

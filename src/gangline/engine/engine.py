@@ -115,7 +115,12 @@ class Engine:
         topics = self.ledger.put(kind, key, new)
         if not topics:
             return
-        self.wake(*topics)
+        for topic in topics:
+            if isinstance(topic, Job):
+                self._touch(topic)
+                self._demand_changed()
+            else:
+                self.wake(topic)
         if kind is Node or kind is HyperNode:
             self.view.forget_tree()
             self.wake(HyperNode)

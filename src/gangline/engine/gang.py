@@ -90,7 +90,7 @@ class Gang:
     def least_charge(self) -> dict[str, int]:
         """The least that the queue pays for the pods that the gang needs."""
         charge: dict[str, int] = {}
-        charges = [(lot.entries[0].pod.shape.charge, len(lot.entries)) for lot in self.lots]
+        charges = [(lot.entries[0].charge, len(lot.entries)) for lot in self.lots]
         for resource in dict.fromkeys(name for one, _ in charges for name in one):
             left, total = max(self.need.pods, 1), 0
             for units, pods in sorted((one.get(resource, 0), pods) for one, pods in charges):

@@ -17,7 +17,7 @@ from gangline.model.groups import Group, PriorityClass
 from gangline.model.nodes import Node
 from gangline.model.pods import Grant, Pod
 from gangline.model.policy import DEFAULT_QUEUE, Policy
-from gangline.model.quantity import add
+from gangline.model.quantity import Resources, add
 from gangline.model.reasons import Topic, Wake
 
 T = TypeVar("T")
@@ -89,11 +89,22 @@ class Ledger:
     def booking(
         self, entry: Entry, row: int, state: State, grants: tuple[Grant, ...] = ()
     ) -> Booking:
+        return Booking(row, state, self._price(entry, grants), grants)
+
+    def _price(self, entry: Entry, grants: tuple[Grant, ...] = ()) -> Resources:
         charge = entry.pod.shape.charge
-        if grants:
+        if grants or entry.pod.claims:
             for rule in self.rules:
                 charge = rule.charge(entry, grants, charge)
-        return Booking(row, state, charge, grants)
+        return charge
+
+    def reprice(self, entry: Entry) -> None:
+        """What the rules charge for a pod has changed. A bind on its way keeps its booking."""
+        held = entry.booking
+        self._withdraw(entry)
+        if held and held.state is not State.ASSUMED:
+            held = self.booking(entry, held.row, held.state, held.grants)
+        self._enter(entry, held)
 
     def assign(self, entry: Entry, booking: Booking | None) -> None:
         old = entry.booking
@@ -115,13 +126,10 @@ class Ledger:
             free[resource][row] -= sign * units
         self.touched.append(row)
         _list(self.tenants, row, entry, sign)
-        add(job.account.used, booking.charge, sign)
-        if state is State.RELEASING:
-            add(job.account.leaving, booking.charge, sign)
-        elif state is State.PROMISED:
-            add(job.account.promised, booking.charge, sign)
+        job.account.pay(state, booking.charge, sign)
+        if state is State.PROMISED:
             _list(self.promises, job, entry, sign)
-        else:
+        elif state is not State.RELEASING:
             job.placed += sign
         for count in self._counters:
             count(entry, booking, sign)
@@ -143,10 +151,10 @@ class Ledger:
     def put_pod(self, pod: Pod) -> Entry:
         entry = self.entries.get(pod.uid)
         if entry is None:
-            held, nominated = None, ""
+            held, old = None, None
             entry = self.entries[pod.uid] = Entry(pod, self._job_for(pod))
         else:
-            held, nominated = entry.booking, entry.pod.nominated
+            held, old = entry.booking, entry.pod
             self._withdraw(entry)
             if entry.job.key != _job_key(pod):
                 self._leave(entry)
@@ -154,7 +162,9 @@ class Ledger:
             entry.pod = pod
         job = entry.job
         job.entries[pod.uid] = entry
-        self._enter(entry, self._booking_for(entry, held, nominated))
+        if pod.claims or (old and old.claims):
+            self._note(entry, old, pod)
+        self._enter(entry, self._booking_for(entry, held, old.nominated if old else ""))
         # A group that takes its pods' priority has the highest of them.
         takes_priority = job.group and job.group.priority_class is None
         if not job.grouped or (takes_priority and pod.priority != job.priority):
@@ -165,8 +175,14 @@ class Ledger:
         entry = self.entries.pop(uid, None)
         if entry is not None:
             self._withdraw(entry)
+            if entry.pod.claims:
+                self._note(entry, entry.pod, None)
             self._leave(entry)
         return entry
+
+    def _note(self, entry: Entry, old: Pod | None, new: Pod | None) -> None:
+        for rule in self.rules:
+            rule.note(entry, old, new)
 
     def _booking_for(self, entry: Entry, held: Booking | None, nominated: str) -> Booking | None:
         """What a pod's watched state and our own decisions about it add up to."""
@@ -188,6 +204,7 @@ class Ledger:
         return None
 
     def _enter(self, entry: Entry, booking: Booking | None) -> None:
+        entry.charge = self._price(entry)
         self._demand(entry, 1)
         if booking is not None:
             self.assign(entry, booking)
@@ -200,7 +217,7 @@ class Ledger:
     def _demand(self, entry: Entry, sign: int) -> None:
         pod = entry.pod
         if not (pod.terminating or pod.finished or pod.gates):
-            add(entry.job.account.demand, pod.shape.charge, sign)
+            add(entry.job.account.demand, entry.charge, sign)
         if pod.group and not pod.ours:
             add(self.foreign, {pod.group: sign})
 

@@ -67,6 +67,9 @@ class Nodes:
 
     def put(self, row: int, node: Node | None) -> None:
         self.at[row] = node
+        self.forget()
+
+    def forget(self) -> None:
         self._cache.clear()
 
     def free(self, row: int) -> None:

@@ -1,6 +1,6 @@
 """Books alike pods on the best nodes. Gangs, topology and preemption all place through this."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -77,6 +77,18 @@ class Placer:
             grants += chosen
         self.ledger.assign(entry, self.ledger.booking(entry, row, State.ASSUMED, grants))
         return True
+
+    def bookings(self, entry: Entry, row: int) -> Iterator[Booking]:
+        """Every way to book a pod on an open node. Roll one back before taking the next."""
+
+        def extend(grants: tuple[Grant, ...], checks: list[Check]) -> Iterator[Booking]:
+            if not checks:
+                yield self.ledger.booking(entry, row, State.ASSUMED, grants)
+                return
+            for chosen in checks[0].choices(entry, row):
+                yield from extend(grants + chosen, checks[1:])
+
+        return extend((), self._choosers)
 
     def place(
         self, entries: Sequence[Entry], count: int, rows: Rows = ALL, order: Vector | None = None

@@ -11,7 +11,7 @@ from msgspec import Struct
 
 from gangline.model.groups import Group
 from gangline.model.pods import Grant, Phase, Pod
-from gangline.model.quantity import Resources
+from gangline.model.quantity import Resources, add
 from gangline.model.reasons import Refusal
 
 
@@ -40,6 +40,13 @@ class Account(Struct, eq=False, gc=False):
     demand: dict[str, int] = {}  # of every live pod, placed or not
     jobs: int = 0
 
+    def pay(self, state: State, charge: Resources, sign: int) -> None:
+        add(self.used, charge, sign)
+        if state is State.RELEASING:
+            add(self.leaving, charge, sign)
+        elif state is State.PROMISED:
+            add(self.promised, charge, sign)
+
 
 class Reservation(Struct, frozen=True, gc=False):
     made: float
@@ -49,6 +56,7 @@ class Reservation(Struct, frozen=True, gc=False):
 class Entry(Struct, eq=False, gc=False):
     pod: Pod
     job: "Job"
+    charge: Resources = {}  # the least that its queue pays for it
     booking: Booking | None = None
     since: float = 0.0  # when we placed it
     refusal: Refusal | None = None  # what holds up this pod alone

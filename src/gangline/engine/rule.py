@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from gangline.engine.nodes import Mask, Rows, Vector
 from gangline.engine.records import Booking, Entry
-from gangline.model.pods import Grant
+from gangline.model.pods import Grant, Pod
 from gangline.model.quantity import Resources
 from gangline.model.reasons import Reason, Refusal, Topic
 
@@ -43,6 +43,8 @@ class Check:
     # Its answers follow from the node's free resources and from `room`, so two nodes that are
     # equal in those are interchangeable.
     plain = False
+    # Woken by a change that may let these pods fit, whichever obstacle took the blame.
+    wake: tuple[Topic, ...] = ()
 
     def room(self, rows: Rows) -> Vector | None:
         """At most how many more of these pods fit on each node. Booking never raises it."""
@@ -71,6 +73,11 @@ class Check:
         """What the pod gets on this node, or None to veto the node. Changes nothing."""
         return ()
 
+    def choices(self, entry: Entry, row: int) -> Iterable[tuple[Grant, ...]]:
+        """Every answer of `choose` that a gang may try when it backtracks, best first."""
+        chosen = self.choose(entry, row)
+        return () if chosen is None else (chosen,)
+
     def why(self, entry: Entry) -> Iterable[Obstacle]:
         """Every node that `room`, `gate` or `choose` refuses to this pod now, by cause."""
         return ()
@@ -84,14 +91,18 @@ class Rule:
         """An object other than a pod came, changed or went. Returns the topics to wake.
 
         For a node, its row still exists. Topic (type, key) is woken without asking.
+        A job among the topics is tried afresh.
         """
         return ()
+
+    def note(self, entry: Entry, old: Pod | None, new: Pod | None) -> None:
+        """A pod that has or had claims came, changed or went. It is not booked just now."""
 
     def count(self, entry: Entry, booking: Booking, sign: int) -> None:
         """Count a booking in (1) or out (-1). Counts must commute: a rollback reorders them."""
 
     def charge(self, entry: Entry, grants: tuple[Grant, ...], charge: Resources) -> Resources:
-        """Correct what a queue pays for a pod, now that its grants are known."""
+        """Correct what a queue pays for a pod, given its claims and any grants."""
         return charge
 
     def capacity(self, total: dict[str, int]) -> None:

@@ -209,15 +209,17 @@ def _backtrack(ledger: Ledger, lots: Sequence[Lot], need: Need, rows: Rows, effo
         entry, *rest = lot.entries
         later = [Lot(lot.placer, lot.task, rest), *others] if rest else others
         for index, row in options(lot, first):
-            with ledger.trial() as trial:
-                # Alike pods take nodes in order, since any other order gives the same result.
-                floor = index if rest and not lot.placer.coupled else 0
-                if lot.placer.book(entry, row) and extend(later, _less(need, lot.task), floor):
-                    trial.keep()
-                    return True
-            if effort.steps <= 0:
-                effort.cut_short = True
-                return False
+            # Alike pods take nodes in order, since any other order gives the same result.
+            floor = index if rest and not lot.placer.coupled else 0
+            for booking in lot.placer.bookings(entry, row):
+                with ledger.trial() as trial:
+                    ledger.assign(entry, booking)
+                    if extend(later, _less(need, lot.task), floor):
+                        trial.keep()
+                        return True
+                if effort.steps <= 0:
+                    effort.cut_short = True
+                    return False
         return extend(later if lot.placer.personal else others, need, 0)
 
     return extend(lots, need, 0)

@@ -7,6 +7,7 @@ from functools import lru_cache
 import msgspec
 from msgspec import Raw
 
+from gangline.formats.pod_wire import PodObject
 from gangline.formats.slices import amounts
 from gangline.formats.wire import Meta, NodeSelectorTerms, Wire, decode, seconds, timestamp
 from gangline.model import quantity
@@ -17,6 +18,7 @@ from gangline.model.devices import (
     Allocation,
     Ask,
     Claim,
+    ClaimRef,
     ClaimSpec,
     Config,
     Constraint,
@@ -34,7 +36,8 @@ CLASS_RESOURCE = "deviceclass.resource.kubernetes.io/"
 
 _MOST_REQUESTS = 32
 _MOST_ALTERNATIVES = 8
-_EMPTY = Raw(b"{}")
+
+_encode = msgspec.json.encode
 
 
 class _Cel(Wire):
@@ -82,7 +85,7 @@ class _Constraint(Wire):
 
 class _Config(Wire):
     requests: tuple[str, ...] = ()
-    opaque: Raw = _EMPTY
+    opaque: Json = {}
 
 
 class _Devices(Wire):
@@ -131,6 +134,7 @@ class _DeviceStatus(_Identified):
 
 class _Consumer(Wire):
     uid: str
+    resource: str = "pods"
 
 
 class _Status(Wire):
@@ -139,9 +143,9 @@ class _Status(Wire):
     devices: tuple[_DeviceStatus, ...] = ()
 
 
-class _Claim(Wire):
+class ClaimObject(Wire):
     metadata: Meta
-    spec: Raw = _EMPTY
+    spec: Json = {}
     status: _Status = _Status()
 
 
@@ -151,33 +155,31 @@ class _ClassSpec(Wire):
     extended_resource_name: str = ""
 
 
-class _Class(Wire):
+class ClassObject(Wire):
     metadata: Meta
     spec: _ClassSpec = _ClassSpec()
 
 
-def read_class(body: Raw | bytes) -> DeviceClass:
+def read_class(wire: ClassObject) -> DeviceClass:
     """Raises InvalidError."""
-    wire = decode(body, _Class)
     name, spec = wire.metadata.name, wire.spec
     return DeviceClass(
-        name=name,
+        key=name,
         selectors=_expressions(spec.selectors, "spec"),
-        config=tuple(bytes(each.opaque) for each in spec.config),
+        config=tuple(_encode(each.opaque) for each in spec.config),
         resources=tuple(filter(None, (CLASS_RESOURCE + name, spec.extended_resource_name))),
         created=seconds(wire.metadata.creation_timestamp),
     )
 
 
-def read_claim(body: Raw | bytes) -> Claim:
+def read_claim(wire: ClaimObject) -> Claim:
     """A claim whose spec we cannot use still holds its devices. Raises InvalidError."""
-    wire = decode(body, _Claim)
     meta, status = wire.metadata, wire.status
     owner, allocation = meta.controller, status.allocation
     return Claim(
         key=meta.key,
         uid=meta.uid,
-        spec=_cached_spec(bytes(wire.spec)),
+        spec=_cached_spec(_encode(wire.spec)),
         version=meta.resource_version,
         owner=owner.uid if owner else "",
         deleting=meta.deletion_timestamp is not None,
@@ -185,6 +187,8 @@ def read_claim(body: Raw | bytes) -> Claim:
         allocation=_allocation(allocation) if allocation else None,
         allocated_at=seconds(allocation.allocation_timestamp) if allocation else 0.0,
         consumers=tuple(consumer.uid for consumer in status.reserved_for),
+        freeable=(FINALIZER in meta.finalizers or owner is not None)
+        and all(consumer.resource == "pods" for consumer in status.reserved_for),
         conditions=frozenset(
             ((each.driver, each.pool, each.device), condition.type)
             for each in status.devices
@@ -192,6 +196,28 @@ def read_claim(body: Raw | bytes) -> Claim:
             if condition.status == "True"
         ),
     )
+
+
+def broken_claim(meta: Meta, error: InvalidError) -> Claim:
+    return Claim(meta.key, meta.uid, ClaimSpec(problem=str(error)))
+
+
+def pod_claims(pod: PodObject) -> tuple[ClaimRef, ...]:
+    """Each claim once. An entry whose status names no claim needs none."""
+    namespace, status = pod.metadata.namespace, pod.status
+    made = {each.name: each.resource_claim_name for each in status.resource_claim_statuses}
+    refs: dict[str, ClaimRef] = {}
+    for entry in pod.spec.resource_claims:
+        template = entry.resource_claim_template_name
+        if name := entry.resource_claim_name or made.get(entry.name):
+            refs.setdefault(name, ClaimRef(f"{namespace}/{name}", template))
+        elif entry.name not in made:
+            refs.setdefault("", ClaimRef("", template))
+    # Before the pod is bound, the claim for its extended resources is only a leftover.
+    if pod.spec.node_name and (extended := status.extended_resource_claim_status):
+        name = extended.resource_claim_name
+        refs[name] = ClaimRef(f"{namespace}/{name}")
+    return tuple(refs.values())
 
 
 @lru_cache(maxsize=512)
@@ -218,7 +244,7 @@ def _spec(wire: _Devices) -> ClaimSpec:
         _constraint(constraint, f"devices.constraints[{i}]")
         for i, constraint in enumerate(wire.constraints)
     )
-    config = tuple(Config(bytes(each.opaque), each.requests) for each in wire.config)
+    config = tuple(Config(_encode(each.opaque), each.requests) for each in wire.config)
     return ClaimSpec(requests, constraints, config)
 
 

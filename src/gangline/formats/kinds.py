@@ -23,6 +23,10 @@ RESOURCE_CLAIM = Kind("ResourceClaim", _DRA, "resourceclaims", optional=True)
 CLAIM_TEMPLATE = Kind("ResourceClaimTemplate", _DRA, "resourceclaimtemplates", optional=True)
 RESOURCE_SLICE = Kind("ResourceSlice", _DRA, "resourceslices", namespaced=False, optional=True)
 DEVICE_CLASS = Kind("DeviceClass", _DRA, "deviceclasses", namespaced=False, optional=True)
+TAINT_RULE_ALPHA, TAINT_RULE_BETA = (
+    Kind("DeviceTaintRule", version, "devicetaintrules", namespaced=False, optional=True)
+    for version in ("resource.k8s.io/v1alpha3", "resource.k8s.io/v1beta2")
+)
 
 _VOLCANO = "scheduling.volcano.sh/v1beta1"
 VOLCANO_GROUP = Kind("PodGroup", _VOLCANO, "podgroups", optional=True)

@@ -56,6 +56,14 @@ class Volume(Wire):
     ephemeral: Any = None
 
 
+class PodClaim(Wire):
+    """An entry of `resourceClaims`, or the status that names a claim made for the pod."""
+
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class PodSpec(Wire):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -66,7 +74,7 @@ class PodSpec(Wire):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Any, ...] = ()
     volumes: tuple[Volume, ...] = ()
-    resource_claims: tuple[Any, ...] = ()
+    resource_claims: tuple[PodClaim, ...] = ()
     scheduling_group: Any = None
     workload_ref: Any = None
 
@@ -100,6 +108,8 @@ class PodStatus(Wire):
     start_time: datetime | None = None
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodClaim, ...] = ()
+    extended_resource_claim_status: PodClaim | None = None
 
     def condition(self, name: str) -> Condition | None:
         for condition in self.conditions:

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 
 from gangline.formats import keys, wire
 from gangline.formats.coscheduling import group_key
+from gangline.formats.dra import pod_claims
 from gangline.formats.pod_wire import Container, PodObject, PodSpec, PodStatus, Requirements
 from gangline.formats.shapes import Shapes
 from gangline.model import quantity
@@ -71,6 +72,7 @@ class Pods:
         started = status.start_time or (scheduled.last_transition_time if scheduled else None)
         index = labels.get(keys.COMPLETION_INDEX) or meta.name.rpartition("-")[2]
         shape = self._shapes.read(source)
+        has_claims = spec.resource_claims or status.extended_resource_claim_status
         pod = Pod(
             uid=meta.uid,
             namespace=namespace,
@@ -86,6 +88,7 @@ class Pods:
             task_priority=spec.priority,
             queue=annotations.get(keys.QUEUE_NAME, ""),
             gates=tuple([gate.name for gate in spec.scheduling_gates]),
+            claims=pod_claims(source) if has_claims else (),
             refusal=shape.refusal,
             node=intern(spec.node_name),
             nominated=status.nominated_node_name,

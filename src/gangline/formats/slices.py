@@ -3,9 +3,10 @@
 import sys
 from collections.abc import Mapping
 
-from msgspec import Raw
+import msgspec
 
-from gangline.formats.wire import Meta, NodeSelectorTerms, Wire, decode
+from gangline.formats.wire import Meta, NodeSelectorTerms, T, Wire, decode
+from gangline.model.api import Json
 from gangline.model.devices import (
     Amounts,
     Attribute,
@@ -98,27 +99,31 @@ class _Spec(_Head, kw_only=True):
     shared_counters: tuple[_CounterSet, ...] = ()
 
 
-class _SliceHead(Wire):
+class SliceObject(Wire):
     metadata: Meta
-    spec: _Head
+    spec: Json
 
 
-class _Slice(Wire):
-    spec: _Spec
+def _part(spec: bytes, wire: type[T]) -> T:
+    try:
+        return decode(spec, wire)
+    except InvalidError as error:
+        raise InvalidError(f"spec.{error.field}".rstrip("."), error.problem) from None
 
 
-def read_slice(body: Raw | bytes) -> Slice:
+def read_slice(wire: SliceObject) -> Slice:
     """A slice with a bad device still counts toward its pool, which it makes unusable.
 
     Raises InvalidError if even the pool is unknown.
     """
-    head = decode(body, _SliceHead)
-    pool = (sys.intern(head.spec.driver), head.spec.pool.name)
-    place = (head.metadata.name, pool, head.spec.pool.generation)
-    size = head.spec.pool.resource_slice_count
-    shared = () if head.spec.per_device_node_selection else (head.spec.reach("spec"),)
+    body = msgspec.json.encode(wire.spec)
+    head = _part(body, _Head)
+    pool = (sys.intern(head.driver), head.pool.name)
+    place = (wire.metadata.name, pool, head.pool.generation)
+    size = head.pool.resource_slice_count
+    shared = () if head.per_device_node_selection else (head.reach("spec"),)
     try:
-        spec = decode(body, _Slice).spec
+        spec = _part(body, _Spec)
         devices = tuple(
             _device(device, pool, shared, f"spec.devices[{i}]")
             for i, device in enumerate(spec.devices or ())
@@ -215,17 +220,17 @@ class _RuleSpec(Wire):
     device_selector: _DeviceSelector | None = None
 
 
-class _Rule(Wire):
+class TaintRuleObject(Wire):
+    metadata: Meta
     spec: _RuleSpec
 
 
-def read_taint_rule(body: Raw | bytes) -> TaintRule | None:
-    """None for a rule that blocks nothing. Raises InvalidError."""
-    spec = decode(body, _Rule).spec
-    chosen = spec.device_selector
+def read_taint_rule(wire: TaintRuleObject) -> TaintRule:
+    """Raises InvalidError."""
+    spec, chosen = wire.spec, wire.spec.device_selector
     if chosen is None or spec.taint.effect not in _BLOCKING:
-        return None
+        return TaintRule(wire.metadata.name, None, spec.taint)
     if chosen.device_class_name or chosen.selectors:
         problem = "deviceClassName and selectors are not supported; use driver, pool and device"
         raise InvalidError("spec.deviceSelector", problem)
-    return TaintRule((chosen.driver, chosen.pool, chosen.device), spec.taint)
+    return TaintRule(wire.metadata.name, (chosen.driver, chosen.pool, chosen.device), spec.taint)

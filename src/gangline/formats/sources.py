@@ -5,9 +5,10 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from gangline.formats import coscheduling, kinds, limits, nodes, pods, volcano, wire
+from gangline.formats import coscheduling, dra, kinds, limits, nodes, pods, slices, volcano, wire
 from gangline.formats.pod_wire import PodObject
 from gangline.model.api import Kind
+from gangline.model.devices import Claim, DeviceClass, Slice, TaintRule
 from gangline.model.errors import InvalidError
 from gangline.model.groups import Budget, Group, NamespaceQuota, PriorityClass, Queue
 from gangline.model.nodes import HyperNode, Node
@@ -80,6 +81,19 @@ def sources(scheduler_names: Container[str]) -> list[Source]:
             _from_meta(coscheduling.broken),
             coscheduling.shown,
             coscheduling.SUFFIX,
+        ),
+        Source(kinds.DEVICE_CLASS, dra.ClassObject, DeviceClass, dra.read_class),
+        Source(kinds.RESOURCE_SLICE, slices.SliceObject, Slice, slices.read_slice),
+        *(
+            Source(kind, slices.TaintRuleObject, TaintRule, slices.read_taint_rule, suffix=suffix)
+            for kind, suffix in ((kinds.TAINT_RULE_BETA, ""), (kinds.TAINT_RULE_ALPHA, "/alpha"))
+        ),
+        Source(
+            kinds.RESOURCE_CLAIM,
+            dra.ClaimObject,
+            Claim,
+            dra.read_claim,
+            _from_meta(dra.broken_claim),
         ),
         Source(kinds.POD, PodObject, Pod, reader.read, reader.salvage, pods.shown),
     ]

@@ -34,6 +34,20 @@ def qualified(name: str, driver: str) -> str:
     return name if "/" in name else f"{driver}/{name}"
 
 
+def class_resource(device_class: str, capacity: str = "") -> str:
+    """What queues call the devices of a class, or one of their capacities."""
+    return f"{capacity}{'.' if capacity else ''}deviceclass/{device_class}"
+
+
+def extended_claim(pod_key: str, pod_uid: str) -> str:
+    """The key of the claim behind a pod's extended resources.
+
+    It is not random, so that creating it can be repeated, and what a crash leaves can be found.
+    """
+    namespace, _, name = pod_key.partition("/")
+    return f"{namespace}/{name[:200].rstrip('.')}-extended-resources-{pod_uid[:8]}"
+
+
 class Capacity(Struct, frozen=True, gc=False):
     """How much of something a device has, and in what portions a shared device gives it out."""
 
@@ -75,7 +89,7 @@ class Device(Struct, frozen=True, gc=False):
 
 
 class Slice(Struct, frozen=True, gc=False):
-    name: str
+    key: str
     pool: PoolId
     generation: int
     pool_size: int
@@ -88,11 +102,14 @@ class Slice(Struct, frozen=True, gc=False):
 class TaintRule(Struct, frozen=True, gc=False):
     """Taints the devices whose id has every part that the pattern gives."""
 
-    pattern: tuple[str | None, str | None, str | None]
+    key: str
+    pattern: tuple[str | None, str | None, str | None] | None  # None if it blocks nothing
     taint: Taint
 
     def covers(self, device: DeviceId) -> bool:
-        return all(part in (None, own) for part, own in zip(self.pattern, device, strict=True))
+        return self.pattern is not None and all(
+            part in (None, own) for part, own in zip(self.pattern, device, strict=True)
+        )
 
 
 class Config(Struct, frozen=True, gc=False):
@@ -104,13 +121,12 @@ class Config(Struct, frozen=True, gc=False):
 
 
 class DeviceClass(Struct, frozen=True, gc=False, cache_hash=True):
-    name: str
+    key: str
     selectors: tuple[str, ...] = ()
     config: tuple[bytes, ...] = ()
     # The extended resources that it answers to.
     resources: tuple[str, ...] = ()
     created: float = 0.0
-    problem: str = ""
 
 
 class DeviceToleration(Toleration, frozen=True, gc=False):
@@ -171,6 +187,26 @@ class Allocation(Struct, frozen=True, gc=False):
     nodes: NodeSelector | None = None
     config: tuple[Config, ...] = ()
 
+    @property
+    def whole(self) -> list[DeviceId]:
+        """The devices that no other claim may have."""
+        return [each.device for each in self.results if each.consumed is None and not each.admin]
+
+    def matches(self, other: "Allocation") -> bool:
+        """Whether both take the same, whatever their requests are called."""
+        return self is other or _takes(self) == _takes(other)
+
+
+def _takes(allocation: Allocation) -> list[tuple[DeviceId, bool, Amounts]]:
+    return sorted((each.device, each.admin, each.consumed or ()) for each in allocation.results)
+
+
+class ClaimRef(Struct, frozen=True, gc=False):
+    """A pod's claim. One from a template has no key until the claim controller has made it."""
+
+    key: str
+    template: str = ""
+
 
 class Claim(Struct, frozen=True, gc=False):
     key: str
@@ -184,6 +220,8 @@ class Claim(Struct, frozen=True, gc=False):
     allocated_at: float = 0.0
     # The UIDs that it is reserved for.
     consumers: tuple[str, ...] = ()
+    # Whether its devices are given back once those consumers have gone.
+    freeable: bool = False
     # The conditions that drivers report as true.
     conditions: frozenset[tuple[DeviceId, str]] = frozenset()
 

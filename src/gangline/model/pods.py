@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from gangline.model.api import Json
+from gangline.model.devices import Allocation, ClaimRef, ClaimSpec
 from gangline.model.nodes import Topology
 from gangline.model.quantity import Resources
 from gangline.model.reasons import Refusal
@@ -39,6 +40,22 @@ class Grant(Struct, frozen=True, gc=False):
         return []
 
 
+class ClaimGrant(Grant, frozen=True, gc=False):
+    """A claim's devices. The claim for extended resources is yet to be made, so has no UID."""
+
+    key: str
+    uid: str
+    spec: ClaimSpec
+    allocation: Allocation
+    fresh: bool = True  # false if the claim had them already
+
+    def devices(self) -> list[Json]:
+        return [
+            {"claim": self.key, "request": result.request, "id": "/".join(result.device)}
+            for result in self.allocation.results
+        ]
+
+
 class Phase(StrEnum):
     PENDING = "Pending"
     RUNNING = "Running"
@@ -64,6 +81,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     queue: str = ""  # for a pod with no group
     topology: Topology | None = None
     gates: tuple[str, ...] = ()
+    claims: tuple[ClaimRef, ...] = ()
     refusal: Refusal | None = None  # set when it is invalid or unsupported
 
     node: str = ""

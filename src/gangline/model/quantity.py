@@ -21,8 +21,9 @@ _SPELLING = re.compile(
     r"([+-]?(?:\d{1,64}\.?\d{0,64}|\.\d{1,64}))(?:[eE]([+-]?\d{1,3})|([KMGTPE]i|[numkMGTPE]))?",
     re.ASCII,
 )
+_SIZED = ("hugepages-", "memory.deviceclass/")
 _ACCELERATOR = re.compile(
-    r"^deviceclass/|/([a-z]*[gntx]pu|mig-.*|neuron|gaudi|v?mlu|dcunum|gcu|ascend\w+)$",
+    r"^deviceclass/|(?<!\.deviceclass)/([a-z]*[gntx]pu|mig-.*|neuron|gaudi|v?mlu|dcunum|gcu|ascend\w+)$",
     re.IGNORECASE,
 )
 _BINARY = {f"{prefix}i": 1024**power for power, prefix in enumerate("KMGTPE", 1)}
@@ -51,7 +52,7 @@ def amount(resource: str, quantity: Quantity) -> int:
 
 
 def in_bytes(resource: str) -> bool:
-    return resource in (MEMORY, "ephemeral-storage", "storage") or resource.startswith("hugepages-")
+    return resource in (MEMORY, "ephemeral-storage", "storage") or resource.startswith(_SIZED)
 
 
 def spell(resource: str, units: int) -> str:

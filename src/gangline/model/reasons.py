@@ -13,6 +13,8 @@ class Reason(StrEnum):
     GATED = "SchedulingGated"
     GROUP_MISSING = "GroupMissing"
     GANG_INCOMPLETE = "GangIncomplete"
+    CLAIM_NOT_READY = "ResourceClaimNotReady"
+    CLASS_MISSING = "DeviceClassMissing"
     BIND_FAILED = "BindFailed"
     INTERNAL_ERROR = "InternalError"
 

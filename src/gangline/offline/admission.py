@@ -9,7 +9,7 @@ from gangline.formats.documents import Document
 from gangline.formats.wire import Object, Wire, seconds
 from gangline.model.api import Json, Kind
 from gangline.model.quantity import Quantity
-from gangline.offline import workloads
+from gangline.offline import claims, workloads
 from gangline.offline.identity import (
     Key,
     changed,
@@ -139,6 +139,9 @@ class Admission:
                     claim.body["metadata"]["name"],
                 ) not in self.objects:
                     made += self.create(claim)
+            for entry, claim in claims.from_templates(document, self.objects):
+                made += self.create(claim)
+                document = claims.noted(document, entry, made[-1])
         elif kind is kinds.NODE:
             document = _with_allocatable(document)
         elif kind is kinds.VOLUME_CLAIM:

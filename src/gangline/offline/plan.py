@@ -10,6 +10,7 @@ from gangline.formats.documents import Document
 from gangline.model.api import Json
 from gangline.model.policy import Policy
 from gangline.model.reasons import Reason
+from gangline.offline.claims import release_claims
 from gangline.offline.load import load
 
 
@@ -71,6 +72,7 @@ def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
 def _evict(engine: Engine, outcome: Outcome) -> list[Eviction]:
     for entry in outcome.victims:
         engine.remove_pod(entry.pod.uid)
+        release_claims(engine, entry.pod)
     return [Eviction(e.pod.key, outcome.job.name, why) for e, why in outcome.victims.items()]
 
 

@@ -9,10 +9,9 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from gangline.formats.kinds import NODE
 from gangline.model import api
 from gangline.model.api import Json
-from gangline.sandbox import bulk, device_plugin, kubelets
+from gangline.sandbox import bulk, device_plugin, devices, kubelets
 from gangline.sandbox.control_plane import CONTROLLER_MANAGER, DRA_GATES, ControlPlane
 from gangline.sandbox.errors import SandboxError
 from gangline.server import manifests
@@ -39,14 +38,19 @@ class Sandbox:
 
 @contextmanager
 def start(
-    nodes: int, gpus: int, behaviour: kubelets.Behaviour, programs: Path | None = None
+    nodes: int,
+    gpus: int,
+    behaviour: kubelets.Behaviour,
+    programs: Path | None = None,
+    dra: bool = False,
 ) -> Iterator[Sandbox]:
     with ControlPlane(programs, gates=DRA_GATES) as plane:
         # Definitions first: the garbage collector is slow to notice later ones.
         plane.install([*manifests.crds(), *manifests.rbac(ACCOUNT[0])])
         plane.start(CONTROLLER_MANAGER)
         shared = behaviour.device_plugin is not None
-        creations = (api.post(NODE.path(), node(i, gpus, shared)) for i in range(nodes))
+        objects = dra_nodes(nodes, gpus) if dra else (node(i, gpus, shared) for i in range(nodes))
+        creations = (api.post(plane.api.kind_of(each).path(), each) for each in objects)
         asyncio.run(bulk.send_all(plane.kubeconfig, creations))
         with kubelets.in_thread(plane.kubeconfig, behaviour) as served:
             yield Sandbox(plane, plane.service_account_kubeconfig(*ACCOUNT), served)
@@ -76,6 +80,14 @@ def node(index: int, gpus: int = 8, shared: bool = False) -> Json:
             "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
         },
     }
+
+
+def dra_nodes(count: int, gpus: int = 8) -> Iterator[Json]:
+    """Nodes whose GPUs come from a DRA driver, with its class and slices."""
+    yield devices.device_class()
+    for index in range(count):
+        yield (bare := node(index, gpus=0))
+        yield from devices.slices(bare["metadata"]["name"], gpus)
 
 
 def check_replaceable(path: Path) -> None:

@@ -1,12 +1,10 @@
-import json
 import subprocess
 import sys
 
 import pytest
 
 from gangline.engine.dra import cel
-from gangline.formats.slices import read_slice
-from tests.dra import attribute, device, device_slice
+from tests.dra import attribute, device, device_slice, read
 
 MEMORY = "device.capacity['gpu.example.com'].memory"
 VERSION = attribute("driverVersion")
@@ -21,7 +19,7 @@ def gpu(**more):
         "pci.example.com/root": "0000:00",
     }
     published = device_slice("n", [device("d", attributes | more, capacity={"memory": "80Gi"})])
-    return read_slice(json.dumps(published).encode()).devices[0]
+    return read(published).devices[0]
 
 
 @pytest.mark.parametrize(

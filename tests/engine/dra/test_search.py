@@ -8,8 +8,7 @@ import pytest
 from gangline.engine.dra.demand import demand
 from gangline.engine.dra.pools import Pools
 from gangline.engine.dra.search import Search, SelectorError
-from gangline.formats.dra import allocation_json, read_claim, read_class
-from gangline.formats.slices import read_slice, read_taint_rule
+from gangline.formats.dra import allocation_json
 from tests.dra import (
     DRIVER,
     allocated,
@@ -20,6 +19,7 @@ from tests.dra import (
     device_class,
     device_slice,
     pin,
+    read,
 )
 
 INDEX = attribute("index")
@@ -32,18 +32,18 @@ SICK = {"key": "sick", "value": "very", "effect": "NoSchedule"}
 def search(*objects, node="n", labels=None, **options):
     pools, classes, claims = Pools(), {}, []
     for each in (device_class(), *objects):
-        body, name = json.dumps(each).encode(), each["metadata"]["name"]
+        value, name = read(each), each["metadata"]["name"]
         match each["kind"]:
             case "ResourceSlice":
-                pools.put_slice(name, read_slice(body))
+                pools.put_slice(name, value)
             case "DeviceTaintRule":
-                pools.put_rule(name, read_taint_rule(body))
+                pools.set_rules(filter(None, [value]))
             case "DeviceClass":
-                classes[name] = read_class(body)
+                classes[name] = value
             case _ if "status" in each:
-                pools.count(read_claim(body).allocation.results, 1)
+                pools.count(value.allocation.results, 1)
             case _:
-                claims.append(read_claim(body))
+                claims.append(value)
     demands = [demand(each.spec, classes) for each in claims]
     return Search(pools, node, labels or {}, demands, **options)
 
@@ -55,7 +55,7 @@ def chosen(*objects, **options):
 
 def written(*objects, **options):
     (allocation,) = next(search(*objects, **options).solutions())
-    body = allocation_json(read_claim(json.dumps(objects[-1]).encode()), allocation, 0)
+    body = allocation_json(read(objects[-1]), allocation, 0)
     return json.loads(msgspec.json.encode(body))
 
 

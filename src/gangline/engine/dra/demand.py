@@ -25,11 +25,13 @@ class Filter(Struct, frozen=True, gc=False, cache_hash=True):
     """Which devices suit a request, whatever their use. The class's selectors come first."""
 
     selectors: tuple[str, ...]
-    capacity: Amounts
-    tolerations: tuple[DeviceToleration, ...]
+    capacity: Amounts = ()
+    tolerations: tuple[DeviceToleration, ...] = ()
 
     def selects(self, device: Device) -> bool | str:
         """Whether a device is of the right kind and size, or a selector's error."""
+        if device.unsupported:
+            return False
         for expression in self.selectors:
             verdict = selector(expression).test(device)
             if isinstance(verdict, str):
@@ -43,7 +45,7 @@ class Filter(Struct, frozen=True, gc=False, cache_hash=True):
             taken = capacity.portion(asked) if capacity and device.shareable else asked
             if capacity is None or taken is None or taken > capacity.value:
                 return False
-        return not device.unsupported
+        return True
 
     def tolerates(self, device: Device) -> bool:
         return all(tolerated(taint, self.tolerations) for taint in device.taints)
@@ -67,7 +69,7 @@ class Demand:
 
     def __init__(self, spec: ClaimSpec, classes: tuple[DeviceClass, ...]) -> None:
         self.spec = spec
-        self.classes = {each.name: each for each in classes}
+        self.classes = {each.key: each for each in classes}
         self.filters = {
             ask: Filter(
                 self.classes[ask.device_class].selectors + ask.selectors,

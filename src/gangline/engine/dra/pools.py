@@ -43,15 +43,15 @@ class Usage:
         self, name: DeviceId, device: Device | None, share: Amounts | None, sign: int
     ) -> None:
         before = self.payers(name)
-        _add(self.whole if share is None else self.shares, name, sign)
+        tally(self.whole if share is None else self.shares, name, sign)
         for capacity, amount in share or ():
-            _add(self.consumed, (name, capacity), amount * sign)
+            tally(self.consumed, (name, capacity), amount * sign)
         if device and device.counters:
             self.spend(device, self.payers(name) - before)
 
     def spend(self, device: Device, times: int) -> None:
         for counter, amount in device.counters:
-            _add(self.spent, counter, amount * times)
+            tally(self.spent, counter, amount * times)
 
     def busy(self, device: Device) -> bool:
         return device.id in self.whole or (not device.shareable and device.id in self.shares)
@@ -63,7 +63,7 @@ class Usage:
         return device.capacity[capacity].value - self.consumed.get((device.id, capacity), 0)
 
 
-def _add(totals: dict[K, int], key: K, amount: int) -> None:
+def tally(totals: dict[K, int], key: K, amount: int) -> None:
     if total := totals.get(key, 0) + amount:
         totals[key] = total
     else:
@@ -112,7 +112,7 @@ class Pool:
     def _flaws(self, slices: list[Slice], devices: list[Device]) -> Iterator[str]:
         for each in slices:
             if each.problem:
-                yield f"has a bad slice, {each.name}: {each.problem}"
+                yield f"has a bad slice, {each.key}: {each.problem}"
             if each.pool_size != len(slices):
                 yield f"has {len(slices)} of its {each.pool_size} slices"
         device_names = Counter(device.id[2] for device in devices)
@@ -142,39 +142,35 @@ class Pools:
         self.wide: dict[NodeTerm | None, None] = {}
         self._pools: dict[PoolId, Pool] = {}
         self._pool_of_slice: dict[str, PoolId] = {}
-        self._rules: dict[str, TaintRule] = {}
+        self._rules: list[TaintRule] = []
         self._changed: dict[Reach, int] = {}
         self._forgotten = 0
 
-    def device(self, device: DeviceId) -> Device | None:
-        pool = self._pools.get(device[:2])
-        return pool.devices.get(device) if pool else None
+    def ids(self) -> list[PoolId]:
+        return list(self._pools)
 
-    def put_slice(self, name: str, new: Slice | None) -> bool:
-        """Add, replace or (with None) remove a slice. Returns whether anything changed."""
-        if (known := self._pool_of_slice.get(name)) is not None:
-            pool = self._pools[known]
-            if pool.slices[name] == new:
-                return False
+    def devices(self, pool: PoolId) -> Iterable[Device]:
+        return self._pools[pool].devices.values() if pool in self._pools else ()
+
+    def flaw(self, pool: PoolId) -> str:
+        return self._pools[pool].flaw if pool in self._pools else ""
+
+    def put_slice(self, name: str, new: Slice | None) -> None:
+        """Add, replace or (with None) remove a slice."""
+        if (known := self._pool_of_slice.pop(name, None)) is not None:
+            del self._pools[known].slices[name]
             if new is None or new.pool != known:
-                del pool.slices[name], self._pool_of_slice[name]
-                self._rebuild(pool)
+                self._rebuild(self._pools[known])
         if new is not None:
             pool = self._pool(new.pool)
             pool.slices[name] = new
             self._pool_of_slice[name] = new.pool
             self._rebuild(pool)
-        return new is not None or known is not None
 
-    def put_rule(self, name: str, new: TaintRule | None) -> bool:
-        if self._rules.get(name) == new:
-            return False
-        self._rules.pop(name, None)
-        if new is not None:
-            self._rules[name] = new
+    def set_rules(self, rules: Iterable[TaintRule]) -> None:
+        self._rules = list(rules)
         for pool in list(self._pools.values()):
             self._rebuild(pool)
-        return True
 
     def count(self, results: Iterable[Result], sign: int) -> None:
         """Count an allocation's devices in (+1) or out (-1)."""
@@ -233,7 +229,7 @@ class Pools:
                 del self.by_reach[reach]
                 if not isinstance(reach, str):
                     del self.wide[reach]
-        pool.rebuild(self._rules.values())
+        pool.rebuild(self._rules)
         for reach in pool.offered:
             self.by_reach.setdefault(reach, {})[pool.id] = pool
             if not isinstance(reach, str):

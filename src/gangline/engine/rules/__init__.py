@@ -1,5 +1,6 @@
 """The placement rules, in the order in which an explanation applies them."""
 
+from gangline.engine.dra.rule import DeviceRule
 from gangline.engine.rule import Rule
 from gangline.engine.rules.eligibility import EligibilityRule
 from gangline.engine.rules.packing import PackingRule
@@ -8,6 +9,7 @@ from gangline.engine.rules.resources import ResourceRule
 
 RULES: tuple[type[Rule], ...] = (
     EligibilityRule,
+    DeviceRule,  # before ResourceRule, whose allocatable it adds to
     ResourceRule,
     PortRule,
     PackingRule,

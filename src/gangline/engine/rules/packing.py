@@ -8,23 +8,23 @@ from gangline.engine.records import Entry
 from gangline.engine.rule import SCORE, Check, Rule
 from gangline.model.pods import Shape
 from gangline.model.policy import ResourceScore
-from gangline.model.quantity import CPU, MEMORY, is_accelerator
+from gangline.model.quantity import CPU, MEMORY, Resources, is_accelerator
 
 _ACCELERATOR_WEIGHT = 8  # against 1 each for CPU and memory
 
 
 class PackingRule(Rule):
     def check(self, entry: Entry) -> Check:
-        return Packing(self.ledger, entry.pod.shape)
+        return Packing(self.ledger, entry.pod.shape, entry.charge)
 
 
 class Packing(Check):
     plain = True
 
-    def __init__(self, ledger: Ledger, shape: Shape) -> None:
+    def __init__(self, ledger: Ledger, shape: Shape, charge: Resources) -> None:
         self._ledger, self._requests = ledger, shape.requests
         scores = ledger.policy.scores_for(shape.requests)
-        self._avoids_accelerators = scores is None and not any(map(is_accelerator, shape.charge))
+        self._avoids_accelerators = scores is None and not any(map(is_accelerator, charge))
         if scores is None:
             accelerators = filter(is_accelerator, shape.requests)
             packed = {CPU: 1, MEMORY: 1} | dict.fromkeys(accelerators, _ACCELERATOR_WEIGHT)

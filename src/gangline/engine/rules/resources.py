@@ -9,7 +9,12 @@ from gangline.engine.nodes import ALL, Rows, Vector
 from gangline.engine.records import Entry
 from gangline.engine.rule import UNLIMITED, Check, Obstacle, Rule
 from gangline.model.quantity import Resources, add, in_thousandths, say
-from gangline.model.reasons import Reason, Wake
+from gangline.model.reasons import Reason, Topic, Wake
+
+
+def offered(resource: str) -> Topic:
+    """Woken when something other than a node's own allocatable may offer an extended resource."""
+    return "resource", resource
 
 
 def how_many(requests: Resources, room: Mapping[str, Vector], size: int, rows: Rows) -> Vector:
@@ -43,6 +48,7 @@ class Fit(Check):
 
     def __init__(self, ledger: Ledger, requests: Resources) -> None:
         self._ledger, self._requests = ledger, requests
+        self.wake = tuple([offered(name) for name in requests if "/" in name])
 
     def room(self, rows: Rows) -> Vector:
         return how_many(self._requests, self._ledger.free, self._ledger.nodes.size, rows)

@@ -30,6 +30,13 @@ _CLUSTER_RULES: list[tuple[Kind, str, str]] = [
     (kinds.COSCHEDULING_GROUP, "status", "patch"),
     (kinds.QUEUE, "", "list watch"),
     (kinds.QUEUE, "status", "patch"),
+    (kinds.DEVICE_CLASS, "", "list watch"),
+    (kinds.RESOURCE_SLICE, "", "list watch"),
+    (kinds.TAINT_RULE_BETA, "", "list watch"),
+    (kinds.RESOURCE_CLAIM, "", "get list watch create patch delete"),
+    (kinds.RESOURCE_CLAIM, "status", "patch"),
+    # Not a URL: from Kubernetes 1.36, the right to write a claim's allocation.
+    (kinds.RESOURCE_CLAIM, "binding", "patch"),
     (kinds.HYPERNODE, "", "list watch"),
     (kinds.HYPERNODE, "status", "patch"),
 ]
