@@ -7,7 +7,14 @@ from typing import Annotated
 
 import typer
 
-from gangline.cli.common import Format, Output, SchedulerConf, refusing_bad_input
+from gangline.cli.common import (
+    DeviceConfigFile,
+    Format,
+    Output,
+    SchedulerConf,
+    refusing_bad_input,
+    vendors_in,
+)
 from gangline.model.errors import InvalidError
 
 Now = Annotated[
@@ -21,6 +28,7 @@ def plan(
         list[str], typer.Argument(metavar="PATH...", help="Files or folders; - is standard input.")
     ],
     scheduler_conf: SchedulerConf = None,
+    device_config_file: DeviceConfigFile = None,
     now: Now = None,
     output: Output = Format.TABLE,
 ) -> None:
@@ -33,7 +41,7 @@ def plan(
 
     with refusing_bad_input():
         policy, warnings = config.load(scheduler_conf)
-        result = plan.make(files.read(paths), policy, moment(now))
+        result = plan.make(files.read(paths), policy, moment(now), vendors_in(device_config_file))
     result.notes[:0] = warnings
     if output is Format.JSON:
         sys.stdout.write(msgspec.json.format(msgspec.json.encode(result)).decode() + "\n")

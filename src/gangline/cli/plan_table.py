@@ -32,6 +32,7 @@ def show(plan: Plan) -> None:
     _table(console, "red", ("Evicted", "For", "Why"), rows)
     waits = ((job, str(pods), reason, text) for (job, reason, text), pods in waiting.items())
     _table(console, "yellow", ("Waits", "Pods", "Reason", "Detail"), waits)
+    _table(console, "cyan", ("Node", "Card", "Shares", "Memory (MiB)", "Cores"), _fills(plan))
     for note in plan.notes:
         console.print(Text(f"Note: {printable(note)}", "dim"))
     console.print(
@@ -57,6 +58,20 @@ def _places(bindings: list[Binding]) -> str:
     text = _some([node if pods == 1 else f"{node} x{pods}" for node, pods in nodes.items()])
     devices = list(dict.fromkeys(device["id"] for b in bindings for device in b.devices))
     return f"{text} ({_some(devices)})" if devices else text
+
+
+def _fills(plan: Plan) -> Iterable[tuple[str, ...]]:
+    """The cards of the nodes on which pods get shares."""
+    nodes = {binding.node for binding in plan.bindings if binding.devices}
+    for card in plan.cards:
+        if card.node in nodes:
+            memory = _gauge(card.memory_mib, card.total_memory_mib)
+            yield card.node, card.id, str(card.shares), memory, _gauge(card.cores, card.total_cores)
+
+
+def _gauge(used: int, total: int) -> str:
+    filled = min(-(-10 * used // max(total, 1)), 10)
+    return f"[{'#' * filled:.<10}] {used} of {total}"
 
 
 def _some(names: list[str]) -> str:

@@ -4,7 +4,13 @@ from typing import Annotated
 
 import typer
 
-from gangline.cli.common import Kubeconfig, SchedulerConf, refusing_bad_input
+from gangline.cli.common import (
+    DeviceConfigFile,
+    Kubeconfig,
+    SchedulerConf,
+    refusing_bad_input,
+    vendors_in,
+)
 from gangline.model.errors import InvalidError
 from gangline.server.manifests import DEFAULT_NAMESPACE, NAME
 
@@ -16,6 +22,7 @@ def run(
         typer.Option(help="Schedule pods with this schedulerName. Repeatable.", show_default=NAME),
     ] = None,
     scheduler_conf: SchedulerConf = None,
+    device_config_file: DeviceConfigFile = None,
     listen_address: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to serve /healthz, /readyz, /metrics.")
     ] = ":8080",
@@ -61,6 +68,7 @@ def run(
             controllers=named,
             gang_scheduling=gang_scheduling,
             scheduler_conf=scheduler_conf,
+            vendors=vendors_in(device_config_file),
             host=host,
             port=port,
             lease=lease if leader_elect else None,

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from gangline.control.claims import ClaimStep
 from gangline.control.context import Context
+from gangline.control.shares import ShareStep
 from gangline.control.steps import Start, Step
 from gangline.control.tasks import Task, Together, Wait, backoff
 from gangline.engine.attempt import Outcome
@@ -13,7 +14,7 @@ from gangline.model import api
 from gangline.model.api import Lane, Reply
 from gangline.model.reasons import Reason, Refusal
 
-STEPS: tuple[type[Step], ...] = (ClaimStep,)
+STEPS: tuple[type[Step], ...] = (ClaimStep, ShareStep)
 
 _FIRST_RETRY, _LAST_RETRY = 1.0, 300.0
 

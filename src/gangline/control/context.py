@@ -40,6 +40,10 @@ class Context:
     def exists(self, entry: Entry) -> bool:
         return self.ledger.entries.get(entry.pod.uid) is entry
 
+    def pod(self, key: str) -> Entry | None:
+        known = self.store.known(kinds.POD, key)
+        return self.ledger.entries.get(known.uid) if known else None
+
     def pod_event(self, entry: Entry, reason: str, message: str, warning: bool = False) -> None:
         self.event(kinds.POD, entry.pod.key, entry.pod.uid, reason, message, warning)
 

@@ -5,7 +5,8 @@ changes through `assign`. So one journal of (entry, previous booking) undoes any
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
@@ -71,6 +72,7 @@ class Ledger:
         self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
         self.rules = [rule(self) for rule in rules]
         self._counters = [r.count for r in self.rules if type(r).count is not Rule.count]
+        self._chargers = [r.charge for r in self.rules if type(r).charge is not Rule.charge]
 
     def all(self, kind: type[T]) -> dict[str, T]:
         return self._objects[kind]
@@ -89,22 +91,32 @@ class Ledger:
     def booking(
         self, entry: Entry, row: int, state: State, grants: tuple[Grant, ...] = ()
     ) -> Booking:
-        return Booking(row, state, self._price(entry, grants), grants)
+        return Booking(row, state, self._price(entry, row, grants), grants)
 
-    def _price(self, entry: Entry, grants: tuple[Grant, ...] = ()) -> Resources:
+    def _price(self, entry: Entry, row: int | None, grants: tuple[Grant, ...]) -> Resources:
         charge = entry.pod.shape.charge
-        if grants or entry.pod.claims:
-            for rule in self.rules:
-                charge = rule.charge(entry, grants, charge)
+        for correct in self._chargers:
+            charge = correct(entry, row, grants, charge)
         return charge
 
     def reprice(self, entry: Entry) -> None:
-        """What the rules charge for a pod has changed. A bind on its way keeps its booking."""
-        held = entry.booking
-        self._withdraw(entry)
-        if held and held.state is not State.ASSUMED:
-            held = self.booking(entry, held.row, held.state, held.grants)
-        self._enter(entry, held)
+        """What the rules charge for a pod has changed."""
+        with self.recounting((entry,)):
+            pass
+
+    @contextmanager
+    def recounting(self, entries: Iterable[Entry]) -> Iterator[None]:
+        """Counts pods out, and in again once what they hold or pay may have changed."""
+        bookings = [(entry, entry.booking) for entry in entries]
+        for entry, _ in bookings:
+            self._withdraw(entry)
+        yield
+        for entry, old in bookings:
+            # A bind on its way knows its booking by identity. Its echo will correct the charge.
+            if old is None or old.state is State.ASSUMED:
+                self._enter(entry, old)
+            else:
+                self._enter(entry, self.booking(entry, old.row, old.state, old.grants))
 
     def assign(self, entry: Entry, booking: Booking | None) -> None:
         old = entry.booking
@@ -204,7 +216,7 @@ class Ledger:
         return None
 
     def _enter(self, entry: Entry, booking: Booking | None) -> None:
-        entry.charge = self._price(entry)
+        entry.charge = self._price(entry, None, ())
         self._demand(entry, 1)
         if booking is not None:
             self.assign(entry, booking)
@@ -264,13 +276,9 @@ class Ledger:
         home = self._home(job)
         if home == (job.queue, job.priority):
             return
-        bookings = [(entry, entry.booking) for entry in job.entries.values()]
-        for entry, _ in bookings:
-            self._withdraw(entry)
-        self._close_account(job.account)
-        job.account = self._open_account(*home)
-        for entry, booking in bookings:
-            self._enter(entry, booking)
+        with self.recounting(job.entries.values()):
+            self._close_account(job.account)
+            job.account = self._open_account(*home)
 
     def _open_account(self, queue: str, priority: int) -> Account:
         accounts = self.accounts.setdefault(queue, {})

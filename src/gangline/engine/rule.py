@@ -101,8 +101,13 @@ class Rule:
     def count(self, entry: Entry, booking: Booking, sign: int) -> None:
         """Count a booking in (1) or out (-1). Counts must commute: a rollback reorders them."""
 
-    def charge(self, entry: Entry, grants: tuple[Grant, ...], charge: Resources) -> Resources:
-        """Correct what a queue pays for a pod, given its claims and any grants."""
+    def charge(
+        self, entry: Entry, row: int | None, grants: tuple[Grant, ...], charge: Resources
+    ) -> Resources:
+        """Correct what a queue pays for a pod on a node, or with no row the least it would pay.
+
+        When the answer changes for a pod, the rule has the ledger reprice it.
+        """
         return charge
 
     def capacity(self, total: dict[str, int]) -> None:

@@ -82,6 +82,14 @@ def parse(data: bytes, source: str) -> Iterator[Document]:
         yield document
 
 
+def parse_settings(data: bytes) -> Any:
+    """The one value in a configuration file, or None. Raises InvalidError."""
+    values = [value for _, value in _values(data, "") if value is not None]
+    if len(values) > 1:
+        raise InvalidError("", "holds more than one document")
+    return values[0] if values else None
+
+
 def check_size(size: int, source: str) -> None:
     if size > MAX_BYTES:
         raise _error(source, problem=f"is larger than the limit of {MAX_BYTES >> 30} GiB")

@@ -1,6 +1,9 @@
 """Nodes."""
 
 from gangline.formats import wire
+from gangline.formats.hami.locks import locks_in
+from gangline.formats.hami.nodes import read_cards
+from gangline.formats.hami.vendors import Vendors
 from gangline.formats.wire import Object, Wire
 from gangline.model.nodes import Node
 from gangline.model.quantity import Quantity
@@ -18,6 +21,7 @@ class _Condition(Wire):
 
 
 class _Status(Wire):
+    capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[_Condition, ...] = ()
 
@@ -27,12 +31,22 @@ class NodeObject(Object):
     status: _Status = _Status()
 
 
-def read(node: NodeObject) -> Node:
+def read(node: NodeObject, vendors: Vendors) -> Node:
+    meta, status = node.metadata, node.status
+    allocatable = wire.resources(status.allocatable, "status.allocatable")
+    devices = {name: q for name, q in status.capacity.items() if name in vendors.by_resource}
+    capacity = wire.resources(devices, "status.capacity") if status.capacity else allocatable
     return Node(
-        key=node.metadata.name,
-        allocatable=wire.resources(node.status.allocatable, "status.allocatable"),
-        labels=node.metadata.labels,
+        key=meta.name,
+        allocatable=allocatable,
+        labels=meta.labels,
         taints=node.spec.taints,
         cordoned=node.spec.unschedulable,
-        ready=all(c.status == "True" for c in node.status.conditions if c.type == "Ready"),
+        ready=all(c.status == "True" for c in status.conditions if c.type == "Ready"),
+        cards=read_cards(vendors, meta.name, meta.annotations, capacity, allocatable),
     )
+
+
+def shown(node: NodeObject) -> dict[str, str] | None:
+    """Its locks change with every bind, so they are kept out of the engine."""
+    return locks_in(node.metadata.annotations)

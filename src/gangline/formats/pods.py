@@ -13,6 +13,8 @@ from msgspec.structs import replace
 from gangline.formats import keys, wire
 from gangline.formats.coscheduling import group_key
 from gangline.formats.dra import pod_claims
+from gangline.formats.hami.pods import PodCards
+from gangline.formats.hami.vendors import Vendors
 from gangline.formats.pod_wire import Container, PodObject, PodSpec, PodStatus, Requirements
 from gangline.formats.shapes import Shapes
 from gangline.model import quantity
@@ -48,9 +50,10 @@ class Shown(NamedTuple):
 
 
 class Pods:
-    def __init__(self, scheduler_names: Names[str]) -> None:
+    def __init__(self, scheduler_names: Names[str], vendors: Vendors) -> None:
         self._scheduler_names = scheduler_names
-        self._shapes = Shapes()
+        self._cards = PodCards(vendors)
+        self._shapes = Shapes(self._cards)
 
     def read(self, source: PodObject) -> Pod:
         """Raises InvalidError for what an API server would have refused."""
@@ -92,6 +95,7 @@ class Pods:
             refusal=shape.refusal,
             node=intern(spec.node_name),
             nominated=status.nominated_node_name,
+            grants=self._cards.held(source),
             phase=status.phase,
             terminating=meta.deletion_timestamp is not None,
             started=wire.seconds(started),

@@ -4,6 +4,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from gangline.formats.hami.pods import Asked, PodCards
 from gangline.formats.pod_wire import PodObject, PodSpec
 from gangline.formats.requests import pod_requests, resize_is_infeasible
 from gangline.model.pods import Port, Shape
@@ -18,15 +19,16 @@ _encode = msgspec.msgpack.Encoder().encode
 
 
 class Shapes:
-    def __init__(self) -> None:
+    def __init__(self, cards: PodCards) -> None:
+        self._cards = cards
         self._known: WeakValueDictionary[bytes, Shape] = WeakValueDictionary()
 
     def read(self, pod: PodObject) -> Shape:
         """Raises InvalidError."""
-        key = _encode(_ingredients(pod))
+        key = _encode((_ingredients(pod), self._cards.wishes(pod.metadata.annotations)))
         shape = self._known.get(key)
         if shape is None:
-            shape = self._known[key] = _shape(pod)
+            shape = self._known[key] = _shape(pod, self._cards.asked(pod))
         return shape
 
 
@@ -49,9 +51,9 @@ def _ingredients(pod: PodObject) -> tuple[object, ...]:
     )
 
 
-def _shape(pod: PodObject) -> Shape:
+def _shape(pod: PodObject, asked: Asked) -> Shape:
     spec = pod.spec
-    requests = pod_requests(pod)
+    requests = pod_requests(pod, asked.uncounted)
     affinity = spec.affinity.node_affinity
     required = affinity.required_during_scheduling_ignored_during_execution
     preferred = affinity.preferred_during_scheduling_ignored_during_execution
@@ -68,9 +70,10 @@ def _shape(pod: PodObject) -> Shape:
         ),
         tolerations=spec.tolerations,
         ports=_ports(spec),
+        cards=asked.cards,
         refusal=Refusal(Reason.UNSUPPORTED, f"{unsupported} is not supported")
         if unsupported
-        else None,
+        else asked.refusal,
     )
 
 

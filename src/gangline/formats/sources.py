@@ -6,6 +6,8 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from gangline.formats import coscheduling, dra, kinds, limits, nodes, pods, slices, volcano, wire
+from gangline.formats.hami.pods import without_shares
+from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.formats.pod_wire import PodObject
 from gangline.model.api import Kind
 from gangline.model.devices import Claim, DeviceClass, Slice, TaintRule
@@ -31,10 +33,16 @@ def _from_meta(broken: Callable[[wire.Meta, InvalidError], Any]) -> Salvage:
     return lambda body, error: broken(wire.identify(body), error)
 
 
-def sources(scheduler_names: Container[str]) -> list[Source]:
-    reader = pods.Pods(scheduler_names)
+def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS) -> list[Source]:
+    reader = pods.Pods(scheduler_names, vendors)
     return [
-        Source(kinds.NODE, nodes.NodeObject, Node, nodes.read),
+        Source(
+            kinds.NODE,
+            nodes.NodeObject,
+            Node,
+            lambda node: nodes.read(node, vendors),
+            shown=nodes.shown,
+        ),
         Source(
             kinds.PRIORITY_CLASS,
             limits.PriorityClassObject,
@@ -69,7 +77,7 @@ def sources(scheduler_names: Container[str]) -> list[Source]:
             kinds.VOLCANO_GROUP,
             volcano.GroupObject,
             Group,
-            volcano.read_group,
+            lambda group: without_shares(vendors, volcano.read_group(group)),
             _from_meta(volcano.broken_group),
             volcano.group_shown,
         ),
@@ -77,7 +85,7 @@ def sources(scheduler_names: Container[str]) -> list[Source]:
             kinds.COSCHEDULING_GROUP,
             coscheduling.GroupObject,
             Group,
-            coscheduling.read,
+            lambda group: without_shares(vendors, coscheduling.read(group)),
             _from_meta(coscheduling.broken),
             coscheduling.shown,
             coscheduling.SUFFIX,

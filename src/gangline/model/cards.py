@@ -1,6 +1,6 @@
 """Accelerator cards that pods share, what pods ask of them, and what they get."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from enum import Enum, auto
 
 from msgspec import Struct
@@ -203,6 +203,9 @@ class CardAsk(Struct, frozen=True, cache_hash=True):
     totals: tuple[tuple[str, int], ...] = ()
     # Whether it asks for whole cards and no more, which a node that shares none can give too.
     plain: bool = False
+    # For whoever writes the allocation: how many containers the pod has, and its vendor's rules.
+    containers: int = 1
+    protocol: Hashable = None
 
     def least_charge(self, card: Card | None) -> dict[str, int]:
         """What it costs at least on cards like this one, or on cards of any size."""
@@ -225,6 +228,8 @@ class Share(Struct, frozen=True, gc=False):
     cores: int
     profile: str = ""
     span: Span | None = None
+    # Once the partition has been made: its UUID, and its GPU and compute instance ids.
+    instance: tuple[str, int, int] | None = None
 
 
 def peak_loads(shares: Iterable[Share]) -> dict[str, Load]:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from gangline.model.cards import NO_CARDS, NodeCards
 from gangline.model.quantity import Resources
 from gangline.model.selectors import Labels, Selector, Taint
 
@@ -13,6 +14,7 @@ class Node(Struct, frozen=True, gc=False):
     taints: tuple[Taint, ...] = ()
     cordoned: bool = False
     ready: bool = True
+    cards: NodeCards = NO_CARDS
 
 
 class HyperNode(Struct, frozen=True, gc=False):

@@ -5,6 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from gangline.model.api import Json
+from gangline.model.cards import CardAsk, Share
 from gangline.model.devices import Allocation, ClaimRef, ClaimSpec
 from gangline.model.nodes import Topology
 from gangline.model.quantity import Resources
@@ -29,6 +30,7 @@ class Shape(Struct, frozen=True, eq=False, weakref=True):
     node_preferences: tuple[tuple[int, NodeTerm], ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     ports: tuple[Port, ...] = ()
+    cards: CardAsk | None = None
     refusal: Refusal | None = None  # copied to each pod
 
 
@@ -54,6 +56,29 @@ class ClaimGrant(Grant, frozen=True, gc=False):
             {"claim": self.key, "request": result.request, "id": "/".join(result.device)}
             for result in self.allocation.results
         ]
+
+
+class Held(Grant, frozen=True):
+    """The shares of cards that a pod was given, or that a bound pod says it has."""
+
+    shares: tuple[Share, ...] = ()
+    initialized: bool = False  # once true, init containers hold nothing but their partitions
+
+    def devices(self) -> list[Json]:
+        return [
+            {
+                "container": s.container.name,
+                "id": s.card,
+                "memoryMiB": s.memory_mib,
+                "cores": s.cores,
+            }
+            | ({"profile": s.profile} if s.profile else {})
+            for s in self.shares
+        ]
+
+
+def held_in(grants: tuple[Grant, ...]) -> Held | None:
+    return next((grant for grant in grants if isinstance(grant, Held)), None)
 
 
 class Phase(StrEnum):

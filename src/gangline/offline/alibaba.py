@@ -16,7 +16,7 @@ NODE_COLUMNS = ("sn", "cpu_milli", "memory_mib", "gpu")
 POD_COLUMNS = ("name", "cpu_milli", "memory_mib", "num_gpu", "gpu_milli")
 
 # The trace gives shares in thousandths and cards no size, so each card gets one that divides.
-_MIB_PER_THOUSANDTH = 16
+MIB_PER_THOUSANDTH = 16
 _SLOTS = 100
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?")
 
@@ -35,7 +35,7 @@ class TraceNode:
         metadata: Json = {"name": self.name, "labels": {"kubernetes.io/hostname": self.name}}
         if self.gpus:
             room[NVIDIA.count] = str(self.gpus * _SLOTS)
-            card = {"count": _SLOTS, "devmem": WHOLE * _MIB_PER_THOUSANDTH, "devcore": 100}
+            card = {"count": _SLOTS, "devmem": WHOLE * MIB_PER_THOUSANDTH, "devcore": 100}
             card_type = {"type": _model(self.model), "health": True}
             cards = [
                 {"id": f"{self.name}-{i}", "index": i} | card | card_type for i in range(self.gpus)
@@ -63,7 +63,7 @@ class TracePod:
         metadata: Json = {"name": self.name, "namespace": "default"}
         if self.gpus:
             wanted[NVIDIA.count] = str(self.gpus)
-            wanted[NVIDIA.memory] = str(self.gpu_milli * _MIB_PER_THOUSANDTH)
+            wanted[NVIDIA.memory] = str(self.gpu_milli * MIB_PER_THOUSANDTH)
             wanted[NVIDIA.cores] = str(self.gpu_milli // 10)
             if self.models:
                 metadata["annotations"] = {NVIDIA.model_keys[0]: ",".join(map(_model, self.models))}

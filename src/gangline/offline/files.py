@@ -7,7 +7,14 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from gangline.formats.documents import Document, check_size, check_text, parse, printable
+from gangline.formats.documents import (
+    Document,
+    check_size,
+    check_text,
+    parse,
+    parse_settings,
+    printable,
+)
 from gangline.model.errors import InvalidError
 
 _SUFFIXES = (".yaml", ".yml", ".json")
@@ -24,6 +31,15 @@ def read(paths: Sequence[str]) -> list[Document]:
     finally:
         if collecting:
             gc.enable()
+
+
+def settings(path: str) -> object:
+    """What a configuration file holds. Raises InvalidError, to which callers add the path."""
+    try:
+        with open(path, "rb") as file:
+            return parse_settings(_contents(file, ""))
+    except OSError as error:
+        raise InvalidError("", f"cannot be read: {error.strerror or error}") from None
 
 
 def _read(path: str) -> Iterator[Document]:

@@ -9,12 +9,13 @@ from msgspec.structs import replace
 from gangline.engine.engine import Engine
 from gangline.formats import kinds
 from gangline.formats.documents import Document
+from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.formats.limits import BudgetObject
 from gangline.formats.sources import sources
 from gangline.model.api import Kind
 from gangline.model.errors import InvalidError
 from gangline.model.groups import Budget, PriorityClass
-from gangline.model.nodes import HyperNode
+from gangline.model.nodes import HyperNode, Node
 from gangline.model.pods import Pod
 from gangline.model.policy import Policy
 from gangline.model.quantity import PODS
@@ -32,7 +33,9 @@ class Loaded(NamedTuple):
     notes: list[str]
 
 
-def load(documents: list[Document], policy: Policy, now: float) -> Loaded:
+def load(
+    documents: list[Document], policy: Policy, now: float, vendors: Vendors = DEFAULT_VENDORS
+) -> Loaded:
     """Raises InvalidError."""
     admission = Admission(documents, now)
     expand_jobs(admission, now)
@@ -43,7 +46,7 @@ def load(documents: list[Document], policy: Policy, now: float) -> Loaded:
     engine = Engine(policy)
     for name, value in _SYSTEM_CLASSES.items():
         engine.put(PriorityClass(name, value), name)
-    for source in sources(_our_names(by_kind.get(kinds.POD, []))):
+    for source in sources(_our_names(by_kind.get(kinds.POD, [])), vendors):
         for document in by_kind.get(source.kind, ()):
             decoded: Any = document.read(source.wire)
             with document.blamed():
@@ -60,6 +63,8 @@ def load(documents: list[Document], policy: Policy, now: float) -> Loaded:
     if engine.ledger.all(HyperNode):
         problems = sorted(engine.view.tree.problems.items())
         notes += [f"HyperNode {name} is set aside: {problem}" for name, problem in problems]
+    for name, node in sorted(engine.ledger.all(Node).items()):
+        notes += [f"node {name}: {problem}" for problem in node.cards.problems]
     return Loaded(engine, notes)
 
 

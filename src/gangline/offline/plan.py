@@ -6,7 +6,9 @@ from gangline.control.reports import describe
 from gangline.engine.attempt import Outcome
 from gangline.engine.engine import Engine
 from gangline.engine.records import Entry
+from gangline.engine.rules.cards import CardRule
 from gangline.formats.documents import Document
+from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.model.api import Json
 from gangline.model.policy import Policy
 from gangline.model.reasons import Reason
@@ -34,16 +36,31 @@ class Pending(Struct):
     job: str
 
 
+class CardFill(Struct):
+    """A card that is shared, as it would be after the plan."""
+
+    node: str
+    id: str
+    shares: int
+    memory_mib: int = field(name="memoryMiB")
+    total_memory_mib: int = field(name="totalMemoryMiB")
+    cores: int
+    total_cores: int = field(name="totalCores")
+
+
 class Plan(Struct):
     bindings: list[Binding]
     evictions: list[Eviction]
     pending: list[Pending]
     notes: list[str]
+    cards: list[CardFill]
 
 
-def make(documents: list[Document], policy: Policy, now: float) -> Plan:
+def make(
+    documents: list[Document], policy: Policy, now: float, vendors: Vendors = DEFAULT_VENDORS
+) -> Plan:
     """Raises InvalidError."""
-    engine, notes = load(documents, policy, now)
+    engine, notes = load(documents, policy, now, vendors)
     return settle(engine, now, notes)
 
 
@@ -66,7 +83,9 @@ def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
         if entry.waiting and (refusal := engine.refusal(entry)):
             message = describe(refusal, entry.job)
             pending.append(Pending(entry.pod.key, refusal.reason, message, entry.job.name))
-    return Plan(bindings, evictions, sorted(pending, key=lambda pod: pod.pod), notes)
+    return Plan(
+        bindings, evictions, sorted(pending, key=lambda pod: pod.pod), notes, _cards(engine)
+    )
 
 
 def _evict(engine: Engine, outcome: Outcome) -> list[Eviction]:
@@ -74,6 +93,15 @@ def _evict(engine: Engine, outcome: Outcome) -> list[Eviction]:
         engine.remove_pod(entry.pod.uid)
         release_claims(engine, entry.pod)
     return [Eviction(e.pod.key, outcome.job.name, why) for e, why in outcome.victims.items()]
+
+
+def _cards(engine: Engine) -> list[CardFill]:
+    return [
+        CardFill(
+            node, card.id, load.slots, load.memory_mib, card.memory_mib, load.cores, card.cores
+        )
+        for node, card, load in engine.ledger.rule(CardRule).loads()
+    ]
 
 
 def _devices(entry: Entry) -> list[Json]:

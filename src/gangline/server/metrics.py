@@ -9,6 +9,7 @@ from prometheus_client.registry import Collector
 
 from gangline.control.core import Core
 from gangline.model.api import Lane
+from gangline.server.card_metrics import CardMetrics
 from gangline.server.job_metrics import JobMetrics
 
 _COUNTERS = {
@@ -33,6 +34,7 @@ class Metrics(Collector):
         self.registry.register(self)
         if core.runner:
             self.registry.register(JobMetrics(core.runner, leading))
+        self.registry.register(CardMetrics(core.ledger))
         self.decided = Histogram(
             "gangline_decision_seconds",
             "Time spent on one try at a job.",

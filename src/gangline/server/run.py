@@ -16,6 +16,7 @@ from gangline.control.runner import Runner
 from gangline.controllers import podgroup
 from gangline.controllers.catalog import Controller
 from gangline.controllers.world import Settings
+from gangline.formats.hami.vendors import Vendors
 from gangline.formats.sources import sources
 from gangline.kube import credentials
 from gangline.kube.client import Client
@@ -36,6 +37,7 @@ class Options(Struct, frozen=True, kw_only=True):
     controllers: dict[str, Controller]
     gang_scheduling: str
     scheduler_conf: Path | None
+    vendors: Vendors
     host: str
     port: int
     lease: tuple[str, str] | None  # namespace and name
@@ -67,7 +69,7 @@ def _configure_logs() -> None:
 
 
 def _core(options: Options, policy: Policy) -> Core:
-    read = sources(options.scheduler_names)
+    read = sources(options.scheduler_names, options.vendors)
     if "podgroup" in options.controllers:
         read = podgroup.holding_lone_pods(read)
     core = Core(read, policy, log)

@@ -148,7 +148,11 @@ class DeviceRule(Rule):
             for key in {*_keys(entry.pod), *granted}:
                 self.claims.hold(entry, key, booking if sign > 0 else None)
 
-    def charge(self, entry: Entry, grants: tuple[Grant, ...], charge: Resources) -> Resources:
+    def charge(
+        self, entry: Entry, row: int | None, grants: tuple[Grant, ...], charge: Resources
+    ) -> Resources:
+        if not (grants or entry.pod.claims):
+            return charge
         total = dict(charge)
         for record in () if entry.pod.finished else self.records(entry):
             if not record.shared:

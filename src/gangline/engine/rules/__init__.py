@@ -2,6 +2,7 @@
 
 from gangline.engine.dra.rule import DeviceRule
 from gangline.engine.rule import Rule
+from gangline.engine.rules.cards import CardRule
 from gangline.engine.rules.eligibility import EligibilityRule
 from gangline.engine.rules.packing import PackingRule
 from gangline.engine.rules.ports import PortRule
@@ -11,6 +12,7 @@ RULES: tuple[type[Rule], ...] = (
     EligibilityRule,
     DeviceRule,  # before ResourceRule, whose allocatable it adds to
     ResourceRule,
+    CardRule,
     PortRule,
     PackingRule,
 )

@@ -10,12 +10,17 @@ from gangline.model.pods import Shape
 from gangline.model.policy import ResourceScore
 from gangline.model.quantity import CPU, MEMORY, Resources, is_accelerator
 
-_ACCELERATOR_WEIGHT = 8  # against 1 each for CPU and memory
-
 
 class PackingRule(Rule):
-    def check(self, entry: Entry) -> Check:
-        return Packing(self.ledger, entry.pod.shape, entry.charge)
+    def check(self, entry: Entry) -> Check | None:
+        shape = entry.pod.shape
+        # By default the card rule ranks the nodes with accelerators, and so can a pod's own policy.
+        if self.ledger.policy.scores_for(shape.requests) is None:
+            if shape.cards or any(map(is_accelerator, shape.requests)):
+                return None
+        elif shape.cards and shape.cards.policy.node:
+            return None
+        return Packing(self.ledger, shape, entry.charge)
 
 
 class Packing(Check):
@@ -26,9 +31,7 @@ class Packing(Check):
         scores = ledger.policy.scores_for(shape.requests)
         self._avoids_accelerators = scores is None and not any(map(is_accelerator, charge))
         if scores is None:
-            accelerators = filter(is_accelerator, shape.requests)
-            packed = {CPU: 1, MEMORY: 1} | dict.fromkeys(accelerators, _ACCELERATOR_WEIGHT)
-            scores = (ResourceScore(1, packed),)
+            scores = (ResourceScore(1, {CPU: 1, MEMORY: 1}),)
         # Emptiness is one minus fullness, so all scores fold into one weight per resource.
         self._weights: dict[str, float] = {}
         for score in scores:
@@ -53,7 +56,7 @@ class Packing(Check):
                     units and is_accelerator(name) for name, units in node.allocatable.items()
                 ),
             )
-            total -= 2 * SCORE * has[rows]
+            total[has[rows]] = -3 * SCORE
         return total.astype(np.int64)
 
     def _per_unit(self, name: str) -> np.ndarray:

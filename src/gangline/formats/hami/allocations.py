@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 import msgspec
+from msgspec.structs import replace
 
 from gangline.formats.hami.nodes import Placement
 from gangline.formats.hami.requests import Stated
@@ -13,16 +14,30 @@ from gangline.model.cards import Card, Container, Share, Stage
 from gangline.model.errors import InvalidError
 
 MIG_ALLOCATIONS = "hami.io/vgpu-mig-allocations"
+NODE_LABEL = "hami.io/vgpu-node"
 
 _DEVICE = re.compile(r"([^,]+),[^,]*,(\d{1,10}),(\d{1,10})(?:,.*)?", re.ASCII)
 
 
-class _Instance(Wire, frozen=True, omit_defaults=False):
+class _Instance(Wire, omit_defaults=False):
     container_index: int = 0
     device_index: int = 0
     card: str = msgspec.field(name="gpuUUID", default="")
     profile: str = ""
     placement: Placement = Placement()
+
+
+class _MadeInstance(_Instance):
+    """With what the device plugin adds."""
+
+    uuid: str = msgspec.field(name="migUUID", default="")
+    gpu_instance: int = msgspec.field(name="gpuInstanceID", default=0)
+    compute_instance: int = msgspec.field(name="computeInstanceID", default=0)
+
+    def describe(self, share: Share) -> Share:
+        span = self.placement.start, self.placement.size
+        made = (self.uuid, self.gpu_instance, self.compute_instance) if self.uuid else None
+        return replace(share, profile=self.profile, span=span, instance=made)
 
 
 def phase_key(vendor: Vendor) -> str:
@@ -106,12 +121,8 @@ def _shares(
         for device in filter(None, map(_DEVICE.fullmatch, segment.split(":"))):
             card = device[1]
             memory_mib, cores = min(int(device[2]), LARGEST), min(int(device[3]), LARGEST)
-            profile, span = "", None
-            if instances.get(card):
-                instance = instances[card].pop(0)
-                profile = instance.profile
-                span = instance.placement.start, instance.placement.size
-            shares.append(Share(container, card, memory_mib, cores, profile, span))
+            share = Share(container, card, memory_mib, cores)
+            shares.append(instances[card].pop(0).describe(share) if instances.get(card) else share)
     return shares
 
 
@@ -136,11 +147,11 @@ def _segments(
     ]
 
 
-def _instances(annotations: Mapping[str, str]) -> dict[str, list[_Instance]]:
-    by_card: dict[str, list[_Instance]] = {}
+def _instances(annotations: Mapping[str, str]) -> dict[str, list[_MadeInstance]]:
+    by_card: dict[str, list[_MadeInstance]] = {}
     if text := annotations.get(MIG_ALLOCATIONS):
         try:
-            for instance in decode(text.encode(errors="replace"), list[_Instance]):
+            for instance in decode(text.encode(errors="replace"), list[_MadeInstance]):
                 by_card.setdefault(instance.card, []).append(instance)
         except InvalidError:
             return {}

@@ -22,17 +22,17 @@ _NVIDIA_KEYS = ("resourceMemoryPercentageName", "resourcePriorityName")
 _WEBHOOK_SETTINGS = {"overwriteEnv": False, "gpuCorePolicy": "default", "runtimeClassName": ""}
 
 
-class _Defaults(Wire, frozen=True):
+class _Defaults(Wire):
     memory_factor: _Amount = 1
     default_memory: _Amount = 0
     default_cores: Annotated[int, Meta(ge=0, le=100)] = 0
 
 
-class _Chip(Wire, frozen=True):
+class _Chip(Wire):
     common_word: _Word
 
 
-class _Npu(_Chip, frozen=True):
+class _Npu(_Chip):
     memory_allocatable: _Size
     memory_capacity: _Amount = 0
     super_pod: bool = False

@@ -1,11 +1,12 @@
 """Node locks. The kubelet does not tell a device plugin which pod it is starting: the lock does."""
 
 import re
+from collections.abc import Mapping
 from datetime import datetime
 
 from msgspec import Struct
 
-from gangline.formats.hami.vendors import Lock
+from gangline.formats.hami.vendors import LOCKS, Lock
 from gangline.formats.kinds import NODE
 from gangline.formats.wire import seconds, timestamp
 from gangline.model.api import Request, patch
@@ -18,6 +19,10 @@ class Holder(Struct, frozen=True, gc=False):
     since: float | None
     namespace: str = ""
     name: str = ""
+
+
+def locks_in(annotations: Mapping[str, str]) -> dict[str, str] | None:
+    return {lock.key: annotations[lock.key] for lock in LOCKS if lock.key in annotations} or None
 
 
 def read_lock(value: str) -> Holder:

@@ -22,12 +22,12 @@ _COLUMNS = ("id", "count", "devmem", "devcore", "type", "numa", "health", "index
 _VOLCANO_COLUMNS = ("id", "count", "devmem", "type", "health", "mode")
 
 
-class Placement(Wire, frozen=True, omit_defaults=False):
+class Placement(Wire, omit_defaults=False):
     start: Annotated[int, Meta(ge=0, le=63)] = 0
     size: Annotated[int, Meta(ge=1, le=64)] = 1
 
 
-class _Profile(Wire, frozen=True):
+class _Profile(Wire):
     name: str
     memory: _Amount = msgspec.field(name="memoryMB")
     core: _Amount = 0
@@ -41,7 +41,7 @@ class _Profile(Wire, frozen=True):
         return Profile(self.name, self.memory, self.core, tuple(spans))
 
 
-class _Card(Wire, frozen=True):
+class _Card(Wire):
     id: _Name
     type: _Name = "unknown"
     index: _Amount = 0
@@ -54,7 +54,7 @@ class _Card(Wire, frozen=True):
     mig_profiles: tuple[_Profile, ...] | None = None
 
 
-class _Links(Wire, frozen=True):
+class _Links(Wire):
     uuid: str = ""
     score: dict[str, Annotated[int, Meta(ge=-LARGEST, le=LARGEST)] | None] | None = None
 

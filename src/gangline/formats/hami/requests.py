@@ -24,6 +24,7 @@ NODE_POLICY = "hami.io/node-scheduler-policy"
 CARD_POLICY = "hami.io/gpu-scheduler-policy"
 WEIGHTS = "hami.io/device-scoring-weights"
 GROUP_POLICY = "volcano.sh/vgpu-podgroup-policy"
+POLICY_KEYS = (NODE_POLICY, CARD_POLICY, WEIGHTS, GROUP_POLICY)
 
 _NODE_ORDERS = {"binpack": Prefer.FULLEST, "spread": Prefer.EMPTIEST}
 _CARD_ORDERS = _NODE_ORDERS | {"numa": Prefer.HIGHEST_NUMA}
@@ -41,6 +42,12 @@ class Stated(Struct, frozen=True, gc=False):
     def invalid(self, resource: str, problem: str) -> InvalidError:
         value = str(self.amounts[resource])[:80]
         return InvalidError(f"{self.field}[{resource}]", f"{value} {problem}")
+
+    def is_number(self, resource: str) -> bool:
+        try:
+            return self.number(resource, quantity.LARGEST) is not None
+        except InvalidError:
+            return False
 
     def number(self, resource: str, most: int, unit: str = "") -> int | None:
         if resource not in self.amounts:
@@ -86,7 +93,7 @@ def read_ask(
         or policy.same_numa
         or vendor.volcano
     )
-    return CardAsk(vendor.units, requests, wanted, policy, totals, plain)
+    return CardAsk(vendor.units, requests, wanted, policy, totals, plain, len(containers), vendor)
 
 
 def read_request(vendor: Vendor, stated: Stated) -> CardRequest | None:

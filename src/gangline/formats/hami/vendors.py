@@ -21,6 +21,7 @@ class Lock(Struct, frozen=True):
 HAMI_LOCK = Lock("hami.io/mutex.lock", names_pod=True, expiry_seconds=300)
 CAMBRICON_LOCK = Lock("cambricon.com/dsmlu.lock", names_pod=False, expiry_seconds=120)
 VOLCANO_LOCK = Lock("hamivgpu", names_pod=False, expiry_seconds=300)
+LOCKS = (HAMI_LOCK, CAMBRICON_LOCK, VOLCANO_LOCK)
 
 
 class Counted(Struct, frozen=True):

@@ -20,6 +20,9 @@ _CLUSTER_RULES: list[tuple[Kind, str, str]] = [
     (kinds.POD, "status", "patch"),
     (kinds.EVENT, "", "create"),
     (kinds.NODE, "", "list watch"),
+    # For shared cards: the node's lock, and the label by which HAMi's monitor finds a pod.
+    (kinds.NODE, "", "get patch"),
+    (kinds.POD, "", "patch"),
     (kinds.NAMESPACE, "", "list watch"),
     (kinds.PRIORITY_CLASS, "", "list watch"),
     (kinds.BUDGET, "", "list watch"),

@@ -1,0 +1,1 @@
+"""Cards that pods share: who holds what, what fits, and which choice strands the least."""

@@ -1,0 +1,167 @@
+"""The card rule, applied to some alike pods."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gangline.engine.cards import fit
+from gangline.engine.cards.choose import choose
+from gangline.engine.cards.fit import Cards, Misfit
+from gangline.engine.cards.quota import Quota
+from gangline.engine.nodes import ALL, Mask, Rows, Vector
+from gangline.engine.records import Entry
+from gangline.engine.rule import SCORE, UNLIMITED, Check, Obstacle
+from gangline.model.cards import CardAsk, Prefer
+from gangline.model.pods import Grant, Held, Shape
+from gangline.model.reasons import Reason, Wake
+
+if TYPE_CHECKING:
+    from gangline.engine.rules.cards import CardRule
+
+# What a misfit means when the cards would have it even if they were empty.
+_LASTING = {
+    Misfit.CardNotHealth: Reason.NO_ROOM,
+    Misfit.CardCordoned: Reason.NO_ROOM,
+    Misfit.CardTypeMismatch: Reason.NO_MATCHING_NODE,
+    Misfit.CardUuidMismatch: Reason.NO_MATCHING_NODE,
+}
+
+
+class Scored(Check):
+    """For pods that share no card: it only ranks the nodes."""
+
+    plain = True
+
+    def __init__(self, rule: "CardRule", shape: Shape) -> None:
+        self._rule, self._shape = rule, shape
+        self._wish = shape.cards.policy.node if shape.cards else None
+        self.stepwise = self._wish is Prefer.EMPTIEST
+
+    def score(self, rows: Rows) -> Vector | None:
+        ask = self._shape.cards
+        if ask and self._wish:
+            weight = 2 * SCORE if self._wish is Prefer.FULLEST else -2 * SCORE
+            return np.asarray(weight * self._fullness(ask.units.count, rows), np.int64)
+        # An operator's own scores cannot see shares, so they replace ours only for whole cards.
+        configured = self._rule.ledger.policy.scores_for(self._shape.requests) is not None
+        if not configured or (ask and not ask.plain):
+            return self._rule.scores.score(self._shape, rows)
+        return None
+
+    def _fullness(self, resource: str, rows: Rows) -> np.ndarray:
+        ledger = self._rule.ledger
+        allocatable = ledger.allocatable[resource][rows]
+        whole = (allocatable - ledger.free[resource][rows]) / np.maximum(allocatable, 1)
+        shared = fit.fullness(self._rule.occupancy.cards()[:, :, rows])
+        return np.where(self._rule.sharing(resource)[rows], shared, whole)
+
+
+class Shared(Scored):
+    """For pods that may get shares."""
+
+    plain = False
+
+    def __init__(self, rule: "CardRule", shape: Shape, ask: CardAsk) -> None:
+        super().__init__(rule, shape)
+        self._ask = ask
+        self._sharing = rule.sharing(ask.units.count)
+        self._quota = Quota(rule, shape.namespace, ask)
+        self.coupled = bool(self._quota.limits)
+
+    def room(self, rows: Rows) -> Vector:
+        room = self._room(self._rule.occupancy.cards(), rows)
+        for resource, total in self._ask.totals:
+            if resource in self._rule.advertised:
+                room = np.minimum(room, self._advertised_room(resource, total)[rows])
+        return np.minimum(room, self._quota.room()[rows]) if self.coupled else room
+
+    def ceiling(self) -> Vector:
+        empty = self._rule.occupancy.empty_cards
+        return self._rule.ledger.nodes.cached(self._ask, lambda: self._room(empty(), ALL))
+
+    def limit(self) -> int:
+        return int(self._quota.room().max(initial=0))
+
+    def _room(self, cards: Cards, rows: Rows) -> Vector:
+        ask, types, cards = self._ask, self._rule.occupancy.types, cards[:, :, rows]
+        room = np.minimum.reduce([fit.room(types, cards, ask, one) for one in ask.requests])
+        return np.where(self._sharing[rows], room, UNLIMITED if ask.plain else 0)
+
+    def _advertised_room(self, resource: str, total: int) -> Vector:
+        """A kubelet adds up whichever of a share's resources its node advertises."""
+        spare = np.maximum(self._rule.spare[resource], 0)
+        return np.where(self._rule.advertised[resource], spare // total, UNLIMITED)
+
+    def choose(self, entry: Entry, row: int) -> tuple[Grant, ...] | None:
+        if not self._sharing[row]:
+            return ()
+        held = self._choose(row)
+        return (held,) if isinstance(held, Held) and not self._over_quota(row, held) else None
+
+    def _choose(self, row: int) -> Held | Misfit:
+        rule, ask = self._rule, self._ask
+        node = rule.occupancy.at[row]
+        aim = 0 if ask.policy.cards else rule.scores.aim(self._shape, ask.units.count, row)
+        shares = choose(rule.occupancy.types, node.fills, node.registered.links, ask, aim)
+        return shares if isinstance(shares, Misfit) else Held(shares)
+
+    def _over_quota(self, row: int, held: Held) -> Obstacle | None:
+        if not self.coupled:
+            return None
+        charge = self._rule.occupancy.at[row].charge(self._ask, (held,))
+        return self._quota.obstacle(charge, self._only(row))
+
+    def why(self, entry: Entry) -> Iterator[Obstacle]:
+        rule, ask = self._rule, self._ask
+        if not ask.plain:
+            text = f"without {ask.units.count} cards registered for sharing"
+            yield Obstacle(~self._sharing, Reason.NO_MATCHING_NODE, text)
+        for misfit, nodes in self._misfits(rule.occupancy.empty_cards()):
+            yield _obstacle(misfit, nodes, _LASTING.get(misfit, Reason.NEVER_FITS))
+        yield from self._quota.obstacles()
+        for misfit, nodes in self._misfits(rule.occupancy.cards()):
+            yield _obstacle(misfit, nodes, Reason.NO_ROOM)
+        for resource, total in ask.totals:
+            if resource in rule.advertised:
+                nodes = self._advertised_room(resource, total) == 0
+                yield Obstacle(nodes, Reason.NO_ROOM, f"without {total} {resource} free", _ROOM)
+        yield from self._vetoes()
+
+    def _misfits(self, cards: Cards) -> Iterator[tuple[Misfit, Mask]]:
+        for request in self._ask.requests:
+            for misfit, nodes in fit.misfits(self._rule.occupancy.types, cards, self._ask, request):
+                yield misfit, nodes & self._sharing
+
+    def _vetoes(self) -> Iterable[Obstacle]:
+        if self._room_is_exact():
+            return ()
+        found: dict[str, Obstacle] = {}
+        for row in np.flatnonzero(self._sharing & (self.room(ALL) > 0)).tolist():
+            if obstacle := self._veto(row):
+                found.setdefault(obstacle.text, obstacle).nodes[row] = True
+        return found.values()
+
+    def _room_is_exact(self) -> bool:
+        (request, *more), policy = self._ask.requests, self._ask.policy
+        partitions = request.count > 1 and fit.any_partitioned(self._rule.occupancy.cards())
+        return not (more or partitions or policy.same_numa or policy.apart or self.coupled)
+
+    def _veto(self, row: int) -> Obstacle | None:
+        held = self._choose(row)
+        if isinstance(held, Misfit):
+            return _obstacle(held, self._only(row), Reason.NO_ROOM)
+        return self._over_quota(row, held)
+
+    def _only(self, row: int) -> Mask:
+        mask = np.zeros_like(self._sharing)
+        mask[row] = True
+        return mask
+
+
+_ROOM = (Wake.ROOM,)
+
+
+def _obstacle(misfit: Misfit, nodes: Mask, reason: Reason) -> Obstacle:
+    wake = _ROOM if reason is Reason.NO_ROOM else ()
+    return Obstacle(nodes, reason, f"with {misfit.value} ({misfit.name})", wake)
