@@ -35,8 +35,8 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _WORDS = {
     spelling: value
     for value, words in (
-        (True, ("y", "yes", "on", "true")),
-        (False, ("n", "no", "off", "false")),
+        (True, ("yes", "on", "true")),
+        (False, ("no", "off", "false")),
         (None, ("", "~", "null")),
     )
     for word in words
