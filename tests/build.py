@@ -102,6 +102,16 @@ def gang(name, size, *, minimum=None, on=(), spec=None, **options):
     ]
 
 
+def coscheduled(name, size, minimum, *, gpus=4, spec=None, **options):
+    """A gang under the PodGroup of scheduler-plugins."""
+    spec = {"minMember": minimum} | (spec or {})
+    labels = {"scheduling.x-k8s.io/pod-group": name}
+    return [
+        _object("scheduling.x-k8s.io/v1alpha1", "PodGroup", name, "default", spec=spec),
+        *(pod(f"{name}-{i}", gpus=gpus, labels=labels, **options) for i in range(size)),
+    ]
+
+
 def queue(name, *, annotations=None, **spec):
     return _object(
         "scheduling.volcano.sh/v1beta1", "Queue", name, None, None, annotations, spec=spec

@@ -4,16 +4,8 @@ import random
 import pytest
 
 from gangline.engine import search
-from tests.build import flatten, gang, group, node, nodes, pod, priority_class
+from tests.build import coscheduled, flatten, gang, group, node, nodes, pod, priority_class
 from tests.scene import Scene, nodes_of, plan, reasons_of
-
-
-def coscheduled(name, size, minimum, **spec):
-    meta = {"name": name, "namespace": "default"}
-    manifest = {"apiVersion": "scheduling.x-k8s.io/v1alpha1", "kind": "PodGroup", "metadata": meta}
-    labels = {"scheduling.x-k8s.io/pod-group": name}
-    pods = [pod(f"{name}-{i}", gpus=4, labels=labels) for i in range(size)]
-    return [manifest | {"spec": {"minMember": minimum, **spec}}, *pods]
 
 
 def tasks(minimum, task_minimums, **sizes):
@@ -62,7 +54,7 @@ def tasks(minimum, task_minimums, **sizes):
         pytest.param(coscheduled("g", 2, 2), 2, None, id="a coscheduling gang binds whole"),
         pytest.param(coscheduled("g", 3, 3), 0, "NeverFits", id="or not at all"),
         pytest.param(
-            coscheduled("g", 2, 2, minResources={"cpu": "65"}),
+            coscheduled("g", 2, 2, spec={"minResources": {"cpu": "65"}}),
             0,
             "InsufficientResources",
             id="its minResources must be free",

@@ -98,7 +98,7 @@ def test_a_parent_caps_its_children_and_they_share_its_part():
     )
     scene = Scene(nodes(2), queues, queue("c"), jobs("a", 9), jobs("b", 9), jobs("c", 16)).run()
     assert scene.running == {"a": 2, "b": 4, "c": 10}
-    assert f"queue team has 0 {GPU} left of its 6 {GPU}" in scene.why("a-8")
+    assert f"queue team has 0 of its 6 {GPU} left; this gang needs 1" in scene.why("a-8")
 
 
 @pytest.mark.parametrize(

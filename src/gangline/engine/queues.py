@@ -14,7 +14,7 @@ from gangline.engine.records import Account
 from gangline.engine.shares import Claim, divide
 from gangline.model.groups import Queue
 from gangline.model.policy import DEFAULT_QUEUE, ROOT
-from gangline.model.quantity import PODS, Resources, add, is_accelerator, say
+from gangline.model.quantity import PODS, Resources, add, figure, is_accelerator, say
 from gangline.model.reasons import Reason, Refusal, Wake
 
 _IMPLICIT = {name: Queue(key=name) for name in (ROOT, DEFAULT_QUEUE)}
@@ -40,16 +40,15 @@ class Limit(Struct, frozen=True):
     total: int | None  # None when it is other queues' guarantees that limit it
 
     def refusal(self, needed: int) -> Refusal:
-        left, asked = say(self.resource, max(self.left, 0)), say(self.resource, needed)
+        resource, left = self.resource, max(self.left, 0)
         if self.total is None:
-            text = (
-                f"queue {self.queue} may use only {left} more, as the rest is guaranteed to others"
-            )
+            text = f"may use only {say(resource, left)} more, as the rest is guaranteed to others"
         elif needed > self.total:
-            text = f"queue {self.queue} is capped at {say(self.resource, self.total)} in all"
+            text = f"is capped at {say(resource, self.total)} in all"
         else:
-            text = f"queue {self.queue} has {left} left of its {say(self.resource, self.total)}"
-        return Refusal(Reason.QUEUE_QUOTA, f"{text}; this gang needs {asked}", (Wake.QUOTA,))
+            text = f"has {figure(resource, left)} of its {say(resource, self.total)} left"
+        text = f"queue {self.queue} {text}; this gang needs {figure(resource, needed)}"
+        return Refusal(Reason.QUEUE_QUOTA, text, (Wake.QUOTA,))
 
 
 class Queues:

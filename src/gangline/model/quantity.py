@@ -85,12 +85,17 @@ def is_accelerator(resource: str) -> bool:
     return _ACCELERATOR.search(resource) is not None
 
 
+def figure(resource: str, thousandths: float) -> str:
+    """An amount for people, such as "2.5" or "64Gi"."""
+    units = thousandths / 1000
+    sizes = reversed(_BINARY.items()) if in_bytes(resource) else ()
+    suffix = next((suffix for suffix, size in sizes if units >= size), "")
+    return f"{units / _BINARY.get(suffix, 1):.3f}".rstrip("0").rstrip(".") + suffix
+
+
 def say(resource: str, thousandths: float) -> str:
     """An amount in words, such as "2.5 CPUs" or "64Gi of memory"."""
-    if in_bytes(resource):
-        size = thousandths / 1000
-        suffix = next((s for s, unit in reversed(_BINARY.items()) if size >= unit), "")
-        return f"{round(size / _BINARY.get(suffix, 1), 2):g}{suffix} of {resource}"
-    number = f"{thousandths / 1000:.3f}".rstrip("0").rstrip(".")
-    noun = {CPU: "CPU", PODS: "pod"}.get(resource)
-    return f"{number} {noun}{'' if number == '1' else 's'}" if noun else f"{number} {resource}"
+    number = figure(resource, thousandths)
+    if noun := {CPU: "CPU", PODS: "pod"}.get(resource):
+        return f"{number} {noun}{'' if number == '1' else 's'}"
+    return f"{number} of {resource}" if in_bytes(resource) else f"{number} {resource}"
