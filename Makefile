@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint bench
+
+demo: .venv/sandbox
+	@$(BIN)/python examples/demo.py
+
+test: .venv/dev
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/dev
+	$(BIN)/python -m benchmarks.live
+	$(BIN)/python -m benchmarks.engine
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit("Gangline needs Python 3.11 or later; try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	$(PYTHON) -m venv .venv
+
+# The stamp is named after the extra that it installs.
+.venv/sandbox .venv/dev: pyproject.toml | $(BIN)/pip
+	@echo "Installing Gangline into .venv"
+	@$(BIN)/pip install --quiet --disable-pip-version-check --editable '.[$(@F)]'
+	@touch $@

@@ -1,0 +1,67 @@
+import json
+
+import pytest
+import yaml
+from typer.testing import CliRunner
+
+from gangline.cli import app
+from tests.build import flatten, gang, group, node, pod, queue
+
+
+def plan(*manifests, arguments=("-o", "json")):
+    text = yaml.safe_dump_all(flatten(manifests))
+    return CliRunner().invoke(app, ["plan", "-", *arguments], input=text)
+
+
+def test_json_keeps_its_contract():
+    result = plan(
+        node("n"), pod("low", gpus=8, on="n"), pod("a", gpus=8, priority=1), pod("b", gpus=9)
+    )
+    assert result.exit_code == 0
+    output = json.loads(result.stdout)
+    assert output["bindings"] == [
+        {"pod": "default/a", "node": "n", "devices": [], "job": "default/a"}
+    ]
+    assert output["evictions"] == [
+        {"pod": "default/low", "for": "default/a", "why": "its priority 0 is below 1"}
+    ]
+    (pending,) = output["pending"]
+    assert (pending["pod"], pending["reason"]) == ("default/b", "NeverFits")
+
+
+def test_every_unbound_pod_is_ours():
+    result = plan(node("n"), pod("p", schedulerName="other"))
+    assert len(json.loads(result.stdout)["bindings"]) == 1
+
+
+def test_the_table_keeps_markup_and_escapes_as_text():
+    odd = {"apiVersion": "example.com/v1", "kind": "Widget", "metadata": {"name": "w"}}
+    result = plan(node("[red]n\x1b[2J"), gang("g", 2, gpus=1), odd, arguments=())
+    assert "[red]n\\x1b[2J x2" in result.stdout
+    assert "1 Widget (example.com/v1)" in result.stdout
+    assert "2 pods to bind, 0 to evict, 0 waiting." in result.stdout
+
+
+@pytest.mark.parametrize(
+    ("manifest", "field"),
+    [
+        (pod("p", cpu="lots"), "Pod default/p: spec.containers[0].resources.requests[cpu]"),
+        (pod("p", memory="-1Gi"), "resources.requests[memory]: -1Gi is negative"),
+        (pod("p", tolerations="all"), "spec.tolerations"),
+        (node("n", gpus="8 GPUs"), "Node n: status.allocatable[nvidia.com/gpu]"),
+        (group("g", "two"), "PodGroup default/g: spec.minMember"),
+        (group("g", -1), "spec.minMember: -1 is negative"),
+        (group("g", 1, networkTopology={"mode": "firm"}), "spec.networkTopology.mode"),
+        (queue("q", capability={"cpu": "1x"}), "Queue q: spec.capability[cpu]"),
+    ],
+)
+def test_bad_input_names_the_object_and_field(manifest, field):
+    result = plan(manifest)
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert field in result.stderr
+
+
+def test_a_bad_time_is_refused():
+    result = plan(node("n"), arguments=("--now", "noon"))
+    assert result.exit_code == 2
+    assert "--now" in result.stderr
