@@ -7,6 +7,7 @@ from gangline.control.context import Context
 from gangline.control.shares import ShareStep
 from gangline.control.steps import Start, Step
 from gangline.control.tasks import Task, Together, Wait, backoff
+from gangline.control.volumes import VolumeStep
 from gangline.engine.attempt import Outcome
 from gangline.engine.records import Entry, Job
 from gangline.formats import keys, kinds, wire
@@ -14,7 +15,7 @@ from gangline.model import api
 from gangline.model.api import Lane, Reply
 from gangline.model.reasons import Reason, Refusal
 
-STEPS: tuple[type[Step], ...] = (ClaimStep, ShareStep)
+STEPS: tuple[type[Step], ...] = (VolumeStep, ClaimStep, ShareStep)
 
 _FIRST_RETRY, _LAST_RETRY = 1.0, 300.0
 

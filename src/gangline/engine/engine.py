@@ -176,6 +176,8 @@ class Engine:
             if old and (new is None or old.row != new.row or old.charge != new.charge):
                 self._freed.add(old.row)
                 topics[Wake.QUOTA] = None
+            if old and entry.pod.mounts:
+                self.wake(*(topic for rule in ledger.rules for topic in rule.released(entry, old)))
             if ledger.promises:
                 self.wake(*((Node, names[booking.row]) for booking in (old, new) if booking))
             if entry.job.queue in self._shares:

@@ -95,7 +95,8 @@ def not_now(gang: Gang) -> Refusal:
         return refusal
     need = _needed(gang)
     wake: list[Topic] = [Wake.ROOM]
-    if any(lot.placer.coupled for lot in gang.lots):
+    checks = (check for lot in gang.lots for check in lot.placer.checks)
+    if any((check.coupled or check.personal) and not check.precise for check in checks):
         wake.append(Wake.PODS)
     bounded = not search.could_fit(gang.lots, need, ALL)
     with gang.ledger.trial() as trial:

@@ -45,6 +45,8 @@ class Check:
     plain = False
     # Woken by a change that may let these pods fit, whichever obstacle took the blame.
     wake: tuple[Topic, ...] = ()
+    # `wake` is complete, so although it is coupled its pods need not wake at every booking.
+    precise = False
 
     def room(self, rows: Rows) -> Vector | None:
         """At most how many more of these pods fit on each node. Booking never raises it."""
@@ -100,6 +102,10 @@ class Rule:
 
     def count(self, entry: Entry, booking: Booking, sign: int) -> None:
         """Count a booking in (1) or out (-1). Counts must commute: a rollback reorders them."""
+
+    def released(self, entry: Entry, booking: Booking) -> Iterable[Topic]:
+        """A pod with volumes no longer has this booking, for good. Returns the topics to wake."""
+        return ()
 
     def charge(
         self, entry: Entry, row: int | None, grants: tuple[Grant, ...], charge: Resources

@@ -17,6 +17,9 @@ STORAGE_CLASS = Kind("StorageClass", "storage.k8s.io/v1", "storageclasses", name
 STORAGE_CAPACITY = Kind("CSIStorageCapacity", "storage.k8s.io/v1", "csistoragecapacities")
 CSI_DRIVER = Kind("CSIDriver", "storage.k8s.io/v1", "csidrivers", namespaced=False)
 CSI_NODE = Kind("CSINode", "storage.k8s.io/v1", "csinodes", namespaced=False)
+VOLUME_ATTACHMENT = Kind(
+    "VolumeAttachment", "storage.k8s.io/v1", "volumeattachments", namespaced=False
+)
 
 _DRA = "resource.k8s.io/v1"
 RESOURCE_CLAIM = Kind("ResourceClaim", _DRA, "resourceclaims", optional=True)

@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from gangline.formats.mounts import PodVolume
 from gangline.formats.wire import Meta, NodeSelectorTerm, NodeSelectorTerms, Wire
 from gangline.model.pods import Phase
 from gangline.model.quantity import Quantity
@@ -51,11 +52,6 @@ class Named(Wire):
     name: str = ""
 
 
-class Volume(Wire):
-    persistent_volume_claim: Any = None
-    ephemeral: Any = None
-
-
 class PodClaim(Wire):
     """An entry of `resourceClaims`, or the status that names a claim made for the pod."""
 
@@ -73,7 +69,7 @@ class PodSpec(Wire):
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[Any, ...] = ()
-    volumes: tuple[Volume, ...] = ()
+    volumes: tuple[PodVolume, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
     scheduling_group: Any = None
     workload_ref: Any = None

@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from gangline.formats import keys, wire
+from gangline.formats import keys, mounts, wire
 from gangline.formats.coscheduling import group_key
 from gangline.formats.dra import pod_claims
 from gangline.formats.hami.pods import PodCards
@@ -90,6 +90,7 @@ class Pods:
             priority=spec.priority,
             task_priority=spec.priority,
             queue=annotations.get(keys.QUEUE_NAME, ""),
+            mounts=mounts.read(meta, spec.volumes) if spec.volumes else (),
             gates=tuple([gate.name for gate in spec.scheduling_gates]),
             claims=pod_claims(source) if has_claims else (),
             refusal=shape.refusal,

@@ -96,8 +96,6 @@ def _unsupported(spec: PodSpec) -> str:
         return "spec.affinity.podAffinity or podAntiAffinity"
     if spec.topology_spread_constraints:
         return "spec.topologySpreadConstraints"
-    if any(volume.persistent_volume_claim or volume.ephemeral for volume in spec.volumes):
-        return "spec.volumes[].persistentVolumeClaim or ephemeral"
     if spec.scheduling_group:
         return "spec.schedulingGroup"
     return "spec.workloadRef" if spec.workload_ref else ""

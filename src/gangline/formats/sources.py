@@ -5,7 +5,18 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from gangline.formats import coscheduling, dra, kinds, limits, nodes, pods, slices, volcano, wire
+from gangline.formats import (
+    coscheduling,
+    dra,
+    kinds,
+    limits,
+    nodes,
+    pods,
+    slices,
+    volcano,
+    volumes,
+    wire,
+)
 from gangline.formats.hami.pods import without_shares
 from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.formats.pod_wire import PodObject
@@ -15,6 +26,15 @@ from gangline.model.errors import InvalidError
 from gangline.model.groups import Budget, Group, NamespaceQuota, PriorityClass, Queue
 from gangline.model.nodes import HyperNode, Node
 from gangline.model.pods import Pod
+from gangline.model.volumes import (
+    Attached,
+    NodeDrivers,
+    StorageClass,
+    StorageDriver,
+    StoragePool,
+    Volume,
+    VolumeClaim,
+)
 
 Salvage = Callable[[Raw | bytes, InvalidError], Any]
 
@@ -89,6 +109,15 @@ def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS)
             _from_meta(coscheduling.broken),
             coscheduling.shown,
             coscheduling.SUFFIX,
+        ),
+        Source(kinds.STORAGE_CLASS, volumes.ClassObject, StorageClass, volumes.read_class),
+        Source(kinds.CSI_DRIVER, volumes.DriverObject, StorageDriver, volumes.read_driver),
+        Source(kinds.CSI_NODE, volumes.NodeObject, NodeDrivers, volumes.read_node),
+        Source(kinds.STORAGE_CAPACITY, volumes.CapacityObject, StoragePool, volumes.read_capacity),
+        Source(kinds.VOLUME, volumes.VolumeObject, Volume, volumes.read_volume),
+        Source(kinds.VOLUME_CLAIM, volumes.ClaimObject, VolumeClaim, volumes.read_claim),
+        Source(
+            kinds.VOLUME_ATTACHMENT, volumes.AttachmentObject, Attached, volumes.read_attachment
         ),
         Source(kinds.DEVICE_CLASS, dra.ClassObject, DeviceClass, dra.read_class),
         Source(kinds.RESOURCE_SLICE, slices.SliceObject, Slice, slices.read_slice),

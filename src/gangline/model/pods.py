@@ -11,6 +11,7 @@ from gangline.model.nodes import Topology
 from gangline.model.quantity import Resources
 from gangline.model.reasons import Refusal
 from gangline.model.selectors import Labels, NodeSelector, NodeTerm, Selector, Toleration
+from gangline.model.volumes import Mount
 
 
 class Port(Struct, frozen=True, gc=False):
@@ -81,6 +82,18 @@ def held_in(grants: tuple[Grant, ...]) -> Held | None:
     return next((grant for grant in grants if isinstance(grant, Held)), None)
 
 
+class VolumeGrant(Grant, frozen=True, gc=False):
+    """What a waiting volume claim gets: a free volume, or a new one provisioned for a node."""
+
+    claim: str
+    uid: str
+    storage_class: str
+    volume: str = ""
+    node: str = ""
+    pool: str = ""  # the reported capacity that the new volume's size counts against
+    size: int = 0
+
+
 class Phase(StrEnum):
     PENDING = "Pending"
     RUNNING = "Running"
@@ -105,6 +118,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     task_priority: int = 0  # orders it inside its job
     queue: str = ""  # for a pod with no group
     topology: Topology | None = None
+    mounts: tuple[Mount, ...] = ()
     gates: tuple[str, ...] = ()
     claims: tuple[ClaimRef, ...] = ()
     refusal: Refusal | None = None  # set when it is invalid or unsupported

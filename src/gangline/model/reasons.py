@@ -35,6 +35,13 @@ class Reason(StrEnum):
     TOPOLOGY = "NetworkTopology"
     NOT_FOUND = "PlacementNotFound"
 
+    # Its volumes.
+    VOLUME_CLAIM = "VolumeClaimNotReady"
+    VOLUME_ELSEWHERE = "VolumeOutOfReach"
+    NO_VOLUME = "NoVolumeAvailable"
+    VOLUME_IN_USE = "VolumeInUse"
+    ATTACH_LIMIT = "VolumeAttachLimit"
+
     # Room is on its way.
     PREEMPTING = "WaitingForVictims"
 

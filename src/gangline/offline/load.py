@@ -23,6 +23,7 @@ from gangline.model.selectors import matches
 from gangline.offline.admission import Admission
 from gangline.offline.identity import kind_of
 from gangline.offline.jobs import expand_jobs
+from gangline.offline.volumes import bind_claims
 
 _POD_SLOTS = 110  # what a kubelet would report
 _SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -55,6 +56,7 @@ def load(
                 engine.put_pod(value)
             else:
                 engine.put(_with_slots(value) if source.kind is kinds.NODE else value, value.key)
+    bind_claims(engine)
     for document in by_kind.get(kinds.BUDGET, ()):
         _fill_budget(engine, document)
     if unknown := Counter(_type(document) for document in by_kind.get(None, ())):

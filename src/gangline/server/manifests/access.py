@@ -27,6 +27,13 @@ _CLUSTER_RULES: list[tuple[Kind, str, str]] = [
     (kinds.PRIORITY_CLASS, "", "list watch"),
     (kinds.BUDGET, "", "list watch"),
     (kinds.RESOURCE_QUOTA, "", "list watch"),
+    (kinds.VOLUME, "", "get list watch patch"),
+    (kinds.VOLUME_CLAIM, "", "get list watch patch"),
+    (kinds.STORAGE_CLASS, "", "list watch"),
+    (kinds.STORAGE_CAPACITY, "", "list watch"),
+    (kinds.CSI_DRIVER, "", "list watch"),
+    (kinds.CSI_NODE, "", "list watch"),
+    (kinds.VOLUME_ATTACHMENT, "", "list watch"),
     # Its status is not a subresource.
     (kinds.VOLCANO_GROUP, "", "list watch patch"),
     (kinds.COSCHEDULING_GROUP, "", "list watch patch"),
