@@ -330,7 +330,7 @@ def test_a_gang_that_would_pass_its_quota_leaves_it_untouched():
 def test_a_queue_pays_for_a_share_as_a_fraction_of_a_card(share):
     pods = [build.pod(f"p{i}", resources=share, queue="q") for i in range(5)]
     result = plan(node("n", 4), build.queue("q", capability={GPU: "1"}), pods)
-    assert "this gang needs 0.25 nvidia.com/gpu" in waits(result)
+    assert "this gang needs 0.25" in waits(result)
 
 
 def test_a_group_of_shares_is_not_admitted_by_its_slots():

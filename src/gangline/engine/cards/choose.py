@@ -12,6 +12,7 @@ from gangline.model.cards import (
     CardAsk,
     CardPolicy,
     CardRequest,
+    Load,
     Prefer,
     Share,
     Stage,
@@ -108,7 +109,10 @@ class _Choice:
             if policy.cards:
                 wishes = [_rank(wish, fill, policy) for wish in policy.cards]
                 return fill.card.id not in borrowed, *wishes, -fill.card.numa, -fill.card.index
-            return fill.card.id not in borrowed, fill.free < aim, fill.free, fill.card.index
+            # The score sees only a card's scarcer resource. A request that fits though it seems too
+            # large wants the other one, which would else be stranded, so that card comes first.
+            passed_over = fill.card.part(Load(1, *request.on(fill.card))) <= fill.free < aim
+            return fill.card.id not in borrowed, passed_over, fill.free, fill.card.index
 
         return key
 

@@ -26,15 +26,16 @@ class Scores:
         self._strandings: dict[str, Stranding] = {}
         # By resource, each node's state number.
         self._states = ledger.nodes.columns()
+        self._allocatable = ledger.nodes.columns()
+        self._epoch: object = None
         # Booking is the hot path, so it only notes what to catch up on.
         self.stale: set[int] = set()
         self.arrivals: dict[Shape, int] = {}
 
     def node_changed(self, row: int, node: Node | None) -> None:
         self.stale.add(row)
-        if node:
-            for resource in (*filter(is_accelerator, node.allocatable), *node.cards.shared):
-                self._stranding(resource)
+        for resource in node.cards.shared if node else ():
+            self._stranding(resource)
 
     def score(self, shape: Shape, rows: Rows) -> Vector | None:
         self._catch_up()
@@ -63,6 +64,7 @@ class Scores:
             for resource, demand in _demands(shape).items():
                 self._stranding(resource).count(demand, pods)
         self.arrivals.clear()
+        self._notice_lending()
         size = self._ledger.nodes.size
         for resource, stranding in self._strandings.items():
             rows = self.stale
@@ -75,6 +77,17 @@ class Scores:
             for row in rows:
                 states[row] = stranding.number(self._state(resource, row))
         self.stale.clear()
+
+    def _notice_lending(self) -> None:
+        """Another rule can add to a node's allocatable, and then only clears the nodes' cache."""
+        if (epoch := self._ledger.nodes.cached("epoch", object)) is self._epoch:
+            return
+        self._epoch = epoch
+        for resource in filter(is_accelerator, self._ledger.allocatable):
+            allocatable = self._ledger.allocatable[resource]
+            self._stranding(resource)
+            self.stale.update(np.flatnonzero(allocatable != self._allocatable[resource]).tolist())
+            self._allocatable[resource][:] = allocatable
 
     def _state(self, resource: str, row: int) -> NodeState:
         free = self._ledger.free
