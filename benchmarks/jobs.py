@@ -18,7 +18,7 @@ from gangline.server.manifests import controller_rbac
 from tests.jobs import task, template, vcjob
 
 SECONDS = "to all bound s"
-WRITES = "writes"
+WRITES = "writes until then"
 RIGHTS = controller_rbac([CONTROLLERS["job"]])
 # It has no process: its requests are worked out beforehand, and sent in place of the jobs alone.
 BARE = Contender("create-and-bind", lambda plane, manifests: None)
@@ -45,6 +45,7 @@ def submission(stage, contender):
     process = contender.start(stage.plane, stage.manifests)
     try:
         stage.settle(*filter(None, [process]))
+        before = _revision(stage)
         with Timeline(stage.plane.etcd) as timeline:
             began = time.monotonic()
             for requests in rounds:
@@ -57,7 +58,12 @@ def submission(stage, contender):
     revisions = [int(pod["metadata"]["resourceVersion"]) for pod in bound]
     check_first_bind(stage, min(revisions))
     seconds = timeline.time_of(max(revisions)) - began
-    return {SECONDS: seconds, BOUND: len(bound), WRITES: timeline.writes()}
+    return {SECONDS: seconds, BOUND: len(bound), WRITES: max(revisions) - before}
+
+
+def _revision(stage):
+    listed = stage.plane.api.call(api.get(POD.path() + "?limit=1"))
+    return int(listed["metadata"]["resourceVersion"])
 
 
 def _children(jobs):

@@ -202,7 +202,7 @@ def test_a_successor_adopts_running_jobs_and_answers_what_happened_meanwhile(clu
 
 def test_a_deployment_is_ganged_and_its_queue_closes_when_it_has_gone(cluster, controllers):
     cluster.start_controller_manager()
-    controllers()
+    running = controllers()
     pods = template(
         {"scheduling.volcano.sh/queue-name": "web"}, {"schedulerName": "gangline"}, gpus=8
     )
@@ -221,5 +221,7 @@ def test_a_deployment_is_ganged_and_its_queue_closes_when_it_has_gone(cluster, c
 
     cluster.create(command("CloseQueue", cluster.get("queues", "web")))
     cluster.wait_until(lambda: cluster.get("queues", "web")["status"]["state"] == "Closing")
+    gauge = b'volcano_queue_pod_group_running_count{queue_name="web"} 1.0'
+    cluster.wait_until(lambda: gauge in running.get("/metrics").body)
     cluster.patch("deployments", "web", {"spec": {"replicas": 0}})
     cluster.wait_until(lambda: cluster.get("queues", "web")["status"]["state"] == "Closed")

@@ -3,8 +3,11 @@ import pytest
 from gangline.formats.documents import Document
 from gangline.formats.kinds import POD, SECRET, VOLCANO_GROUP
 from gangline.model.errors import InvalidError
+from gangline.model.policy import Policy
+from gangline.offline import plan
 from gangline.offline.admission import Admission
 from gangline.offline.jobs import expand_jobs
+from tests.build import nodes, queue
 from tests.jobs import mpijob, on, task, vcjob
 
 
@@ -45,6 +48,23 @@ def test_a_job_expands_to_the_pods_that_it_would_start_with(job, pods, note):
     assert list(bodies(admission, POD)) == pods
     assert [note in text for text in admission.notes] == [True] * bool(note)
     assert not bodies(admission, SECRET)
+
+
+@pytest.mark.parametrize(
+    ("job", "bound", "reasons"),
+    [
+        (mpijob(workers=8, launcherCreationPolicy="WaitForWorkersReady"), 9, set()),
+        (mpijob(workers=9), 0, {"NeverFits"}),
+        (vcjob(plugins={"ssh": ["--ssh-private-key=HUSH", "--ssh-public-key=x"]}), 2, set()),
+        (vcjob(queue="small"), 0, {"QueueQuota"}),
+        (vcjob(queue="unknown"), 0, {"QueueMissing"}),
+    ],
+)
+def test_a_plan_says_whether_a_job_would_start(job, bound, reasons):
+    manifests = [*nodes(1), queue("small", capability={"nvidia.com/gpu": "1"}), job]
+    made = plan.make([Document("jobs.yaml", "", each) for each in manifests], Policy(), 0)
+    assert (len(made.bindings), {each.reason for each in made.pending}) == (bound, reasons)
+    assert "HUSH" not in repr(made)
 
 
 def test_a_dump_gains_only_what_a_larger_manifest_adds():
