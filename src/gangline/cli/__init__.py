@@ -6,10 +6,12 @@ from gangline.cli.manifests import manifests
 from gangline.cli.plan import plan
 from gangline.cli.run import run
 from gangline.cli.sandbox import sandbox
+from gangline.cli.simulate import simulate
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(run)
 app.command()(plan)
+app.command()(simulate)
 app.command()(manifests)
 app.command()(sandbox)
 

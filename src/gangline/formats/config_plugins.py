@@ -202,12 +202,14 @@ def _topology(settings: Settings, arguments: Arguments, _: Off) -> None:
     settings.set(domains_tried=arguments.whole(name, settings.policy.domains_tried, least=1))
 
 
-def _deviceshare(_: Settings, arguments: Arguments, __: Off) -> None:
-    arguments.ignore("deviceshare.NodeLockEnable", "deviceshare.ScheduleWeight")
+def _deviceshare(settings: Settings, arguments: Arguments, off: Off) -> None:
+    arguments.ignore("deviceshare.NodeLockEnable")
     arguments.only(True, "deviceshare.VGPUEnable", "deviceshare.AscendHAMiVNPUEnable")
     unsupported = ("GPUSharing", "GPUNumber", "AscendMindClusterVNPU")
     arguments.only(False, *(f"deviceshare.{name}Enable" for name in unsupported))
-    arguments.only("binpack", "deviceshare.SchedulePolicy")
+    spread = arguments.choice("deviceshare.SchedulePolicy", "binpack", "spread") == "spread"
+    if arguments.whole("deviceshare.ScheduleWeight", 0) and "enableNodeOrder" not in off:
+        settings.set(spread_shares=spread)
 
 
 class _Plugin(NamedTuple):

@@ -33,6 +33,7 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     # None packs accelerators, and keeps other pods off their nodes.
     resource_scores: tuple[ResourceScore, ...] | None = None
+    spread_shares: bool = False  # shares of cards go to the emptiest node, unless the pod says
     node_affinity_weight: int = 3
     taint_weight: int = 4
     pod_affinity_weight: int = 3

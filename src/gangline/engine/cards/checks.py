@@ -36,6 +36,8 @@ class Scored(Check):
     def __init__(self, rule: "CardRule", shape: Shape) -> None:
         self._rule, self._shape = rule, shape
         self._wish = shape.cards.policy.node if shape.cards else None
+        if shape.cards and not shape.cards.plain and rule.ledger.policy.spread_shares:
+            self._wish = self._wish or Prefer.EMPTIEST
         self.stepwise = self._wish is Prefer.EMPTIEST
 
     def score(self, rows: Rows) -> Vector | None:

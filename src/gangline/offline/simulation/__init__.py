@@ -1,0 +1,1 @@
+"""Replays timed jobs through the real engine on a virtual clock."""

@@ -1,0 +1,129 @@
+"""Timed jobs from a table."""
+
+import re
+from datetime import datetime
+from itertools import islice
+
+from msgspec.structs import replace
+
+from gangline.formats import wire
+from gangline.formats.documents import printable
+from gangline.model import quantity
+from gangline.model.errors import InvalidError
+from gangline.model.nodes import Topology
+from gangline.model.policy import DEFAULT_QUEUE, ROOT
+from gangline.model.quantity import CPU, MEMORY
+from gangline.offline import tables
+from gangline.offline.simulation.site import Site
+from gangline.offline.simulation.workload import MOST_JOBS, SOFT, TimedJob, fewest_pods, pod_asking
+from gangline.offline.tables import Row
+
+REQUIRED = ("submit", "run_time", "gpus")
+_OPTIONAL = ("name", "pods", "stated_time", "queue", "priority", "topology", CPU, MEMORY)
+_MOST_PODS = 10_000
+_MOST_GPUS = 100_000
+_MOST_SECONDS = 10**10  # room for a Unix time
+
+# Three digits after the mark could be thousands, and are left to the reader of whole numbers.
+_FRACTION = re.compile(r"(0[.,]\d{3}|\d{4,12}[.,]\d{3}|\d{0,12}[.,](\d{1,2}|\d{4,20}))", re.ASCII)
+_CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,6}):([0-5]\d):([0-5]\d(?:[.,]\d{1,9})?)", re.ASCII)
+_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+
+
+def read(data: bytes, source: str, site: Site) -> tuple[list[TimedJob], list[str]]:
+    """The jobs, from time 0 in order of submission, and notes. Raises InvalidError."""
+    rows = list(islice(tables.rows(data, source, REQUIRED), MOST_JOBS + 1))
+    if not 0 < len(rows) <= MOST_JOBS:
+        raise InvalidError(printable(source), f"must list from 1 to {MOST_JOBS:,} jobs")
+    for row in rows:
+        if _dated(row) != _dated(rows[0]):
+            raise row.error("submit", "mixes dates with times that count from the start")
+    jobs = sorted((_job(row, i, site) for i, row in enumerate(rows, 1)), key=lambda job: job.submit)
+    header = tables.columns(data, source, REQUIRED) or ()
+    unknown = [name for name in header if name and name not in (*REQUIRED, *_OPTIONAL)]
+    notes = [f"{source}: ignored the columns {', '.join(unknown)}"] if unknown else []
+    return [replace(job, submit=job.submit - jobs[0].submit) for job in jobs], notes
+
+
+def _job(row: Row, number: int, site: Site) -> TimedJob:
+    gpus = row.number("gpus", _MOST_GPUS)
+    pods = row.number("pods", _MOST_PODS) if row.text("pods") else fewest_pods(gpus, site)
+    if not 0 < pods <= _MOST_PODS:
+        raise row.error("pods", f"a job has from 1 to {_MOST_PODS:,} pods")
+    if gpus % pods:
+        raise row.error("gpus", f"the job's {gpus} GPUs do not divide among its {pods} pods")
+    if row.text("queue") == ROOT:
+        raise row.error("queue", f"{ROOT} takes no jobs")
+    requests = {site.resource: str(gpus // pods)} if gpus else {}
+    requests |= {name: _quantity(row, name) for name in (CPU, MEMORY) if row.text(name)}
+    return TimedJob(
+        name=row.text("name") or f"job-{number}",
+        submit=_date(row) if _dated(row) else _seconds(row, "submit"),
+        run_time=_seconds(row, "run_time"),
+        stated_time=_seconds(row, "stated_time") if row.text("stated_time") else 0.0,
+        gpus=gpus,
+        pods=pods,
+        pod=pod_asking(requests),
+        queue=row.text("queue") or DEFAULT_QUEUE,
+        priority=_priority(row),
+        topology=_topology(row.text("topology")),
+    )
+
+
+def _dated(row: Row) -> bool:
+    return _DATE.match(row.text("submit")) is not None
+
+
+def _date(row: Row) -> float:
+    try:
+        return wire.seconds(datetime.fromisoformat(row.text("submit")))
+    except (ValueError, OverflowError):
+        problem = f"{row.text('submit')[:40]!r} is not a time like 2026-01-05 10:00:00"
+        raise row.error("submit", problem) from None
+
+
+def _decimal(row: Row, column: str) -> float:
+    text = row.text(column)
+    return float(text.replace(",", ".")) if _FRACTION.fullmatch(text) else row.number(column)
+
+
+def _seconds(row: Row, column: str) -> float:
+    text = row.text(column)
+    if clock := _CLOCK.fullmatch(text):
+        parts = (float(part.replace(",", ".")) for part in clock.groups("0"))
+        seconds = sum(n * unit for n, unit in zip(parts, (86400, 3600, 60, 1), strict=True))
+    elif text.lower().endswith(("h", "m", "s")):
+        spelled = "".join(text.lower().replace(",", ".").split())
+        seconds = wire.duration(spelled, f"{row.where}: {column}")
+    elif not text or re.search("[:/]|[.-].*[.-]", text.removesuffix(".00")[:40]):
+        forms = "90, 1h30m or 1:30:00" + (", or 2026-01-05 10:00:00" if column == "submit" else "")
+        raise row.error(column, f"{text[:40]!r} is not a time like {forms}")
+    else:
+        seconds = _decimal(row, column)
+    if seconds > _MOST_SECONDS:
+        raise row.error(column, f"is past the limit of {_MOST_SECONDS:,} seconds")
+    return seconds
+
+
+def _quantity(row: Row, column: str) -> str:
+    text = row.text(column)
+    text = text.replace(",", ".") if text[-1].isalpha() else f"{_decimal(row, column):f}"
+    try:
+        quantity.amount(column, text)
+    except ValueError as error:
+        raise row.error(column, str(error)) from None
+    return text
+
+
+def _priority(row: Row) -> int:
+    text = row.text("priority") or "0"
+    size = Row(row.where, {"priority": text.lstrip("-\u2212")}).number("priority", 10**9)
+    return -size if text[0] in "-\u2212" else size
+
+
+def _topology(text: str) -> Topology | None:
+    if text.lower() in ("", "soft", "none"):
+        return None if text.lower() == "none" else SOFT
+    return (
+        Topology(tier=int(text)) if re.fullmatch("[0-9]{1,3}", text) else Topology(tier_name=text)
+    )

@@ -1,0 +1,184 @@
+"""Runs a workload under one policy. Binds land at once, and evicted jobs start again."""
+
+import heapq
+import math
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+from itertools import count
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gangline.engine.attempt import Outcome
+from gangline.formats import kinds
+from gangline.formats.sources import sources
+from gangline.model.groups import Group, Queue
+from gangline.model.nodes import Topology
+from gangline.model.pods import Pod
+from gangline.model.policy import Policy
+from gangline.offline.simulation.site import Site
+from gangline.offline.simulation.workload import SOFT, TimedJob
+
+_GRACE_SECONDS = 30.0  # that an evicted pod takes to go, as by default in Kubernetes
+
+
+class Run(Struct):
+    start: float
+    racks: int
+    end: float = math.inf
+    evicted: bool = False
+
+
+class History(Struct, eq=False):
+    job: TimedJob
+    key: str
+    runs: list[Run] = []
+    waited: float = 0.0
+    queued_at: float = 0.0
+    uids: list[str] = []
+    problem: str = ""  # why it never finished
+
+
+class Replay:
+    def __init__(
+        self, site: Site, policy: Policy, wish: Callable[[TimedJob], Topology | None]
+    ) -> None:
+        self.histories: dict[str, History] = {}
+        # By queue, in GPU-seconds: its fair share, and how much of that it had.
+        self.due: dict[str, float] = {}
+        self.had: dict[str, float] = {}
+        self._site, self._wish = site, wish
+        self._engine = site.engine(policy)
+        self._source = next(s for s in sources({"gangline"}) if s.kind is kinds.POD)
+        self._now = 0.0
+        self._events: list[tuple[float, int, Callable[[], None]]] = []
+        self._serial = count()
+        self._held: Counter[str] = Counter()  # thousandths of a GPU, by queue
+        self._finished: Callable[[], None] = lambda: None
+
+    def run(self, jobs: list[TimedJob], finished: Callable[[], None]) -> None:
+        engine, self._finished = self._engine, finished
+        for name in sorted({job.queue for job in jobs}):
+            self.due[name] = self.had[name] = 0.0
+            if name not in engine.ledger.all(Queue):
+                engine.put(Queue(key=name), name)
+        for i, job in enumerate(jobs):
+            history = History(job, f"default/job-{i:07}")
+            self.histories[history.key] = history
+            self._at(job.submit, partial(self._submit, history))
+        changed = True
+        while self._events:
+            # The engine's other alarm is to look for victims, in vain if nothing has changed.
+            alarm = engine.next_alarm() if changed else engine.agenda.next_alarm()
+            self._advance(min(self._events[0][0], alarm))
+            changed = self._step()
+        for history in self.histories.values():
+            if history.uids:
+                refusal = engine.refusal(engine.ledger.entries[history.uids[0]])
+                history.problem = refusal.message if refusal else "it still waits"
+
+    def _step(self) -> bool:
+        changed = self._events[0][0] <= self._now
+        while self._events and self._events[0][0] <= self._now:
+            heapq.heappop(self._events)[2]()
+        while outcome := self._engine.decide(self._now):
+            changed |= bool(outcome.placed or outcome.victims)
+            self._act(outcome)
+        self._engine.changed.clear()
+        return changed
+
+    def _at(self, when: float, action: Callable[[], None]) -> None:
+        heapq.heappush(self._events, (when, next(self._serial), action))
+
+    def _advance(self, until: float) -> None:
+        seconds = max(until - self._now, 0.0)
+        deserved = self._engine.view.queues.deserved
+        for queue in self.due:
+            share = deserved.get(queue, {}).get(self._site.resource, 0)
+            share = min(share, self._demand(queue))
+            self.due[queue] += seconds * share / 1000
+            self.had[queue] += seconds * min(self._held[queue], share) / 1000
+        self._now = max(until, self._now)
+
+    def _demand(self, queue: str) -> int:
+        accounts = self._engine.view.queues.accounts(queue)
+        return sum(account.demand.get(self._site.resource, 0) for account in accounts)
+
+    def _submit(self, history: History) -> None:
+        job = history.job
+        group = Group(
+            key=history.key,
+            created=job.submit,
+            minimum=job.pods,
+            queue=job.queue,
+            priority_class=None,
+            topology=self._wish(job) if job.pods > 1 or job.topology != SOFT else None,
+        )
+        self._engine.put(group, group.key)
+        self._create_pods(history)
+
+    def _create_pods(self, history: History) -> None:
+        job = history.job
+        template: Pod = replace(
+            self._source.read(msgspec.convert(job.pod, self._source.wire)),
+            ours=True,
+            group=history.key,
+            created=self._now,
+            priority=job.priority,
+            run_seconds=job.stated_time,
+        )
+        history.queued_at = self._now
+        for rank in range(job.pods):
+            name = f"{history.key.partition('/')[2]}-{len(history.runs)}-{rank}"
+            history.uids.append(name)
+            self._engine.put_pod(replace(template, uid=name, name=name, rank=rank))
+
+    def _act(self, outcome: Outcome) -> None:
+        if outcome.placed:
+            self._start(self.histories[outcome.job.key], outcome)
+        for job in dict.fromkeys(entry.job for entry in outcome.victims):
+            self._evict(self.histories[job.key])
+
+    def _start(self, history: History, outcome: Outcome) -> None:
+        racks = set()
+        for entry in outcome.placed:
+            assert entry.booking
+            node = self._engine.ledger.node_of(entry)
+            racks.add(self._site.racks.get(node, node))
+            bound = replace(
+                entry.pod,
+                node=node,
+                grants=entry.booking.grants,
+                started=self._now,
+                backfilled_until=outcome.backfilled_until,
+            )
+            self._engine.put_pod(bound)
+        run = Run(self._now, len(racks))
+        history.runs.append(run)
+        history.waited += self._now - history.queued_at
+        self._held[history.job.queue] += round(history.job.gpus * 1000)
+        self._at(self._now + history.job.run_time, partial(self._finish, history, run))
+
+    def _evict(self, history: History) -> None:
+        history.runs[-1].evicted = True
+        for uid in history.uids:
+            self._engine.put_pod(replace(self._engine.ledger.entries[uid].pod, terminating=True))
+        self._at(self._now + _GRACE_SECONDS, partial(self._requeue, history))
+
+    def _requeue(self, history: History) -> None:
+        self._stop(history)
+        self._create_pods(history)
+
+    def _finish(self, history: History, run: Run) -> None:
+        if not run.evicted:
+            self._stop(history)
+            self._engine.remove(Group, history.key)
+            self._finished()
+
+    def _stop(self, history: History) -> None:
+        history.runs[-1].end = self._now
+        self._held[history.job.queue] -= round(history.job.gpus * 1000)
+        while history.uids:
+            self._engine.remove_pod(history.uids.pop())

@@ -1,0 +1,164 @@
+"""Compares policies on one workload. The structs here are the JSON that `simulate` prints."""
+
+import math
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Literal
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gangline.model.nodes import Topology
+from gangline.model.policy import Policy
+from gangline.offline.simulation.replay import History, Replay
+from gangline.offline.simulation.site import Site
+from gangline.offline.simulation.workload import SOFT, TimedJob
+
+_SIZES = {"0-1": 1, "2-8": 8, "9-63": 63, "64+": math.inf}
+_MOMENTS = 120
+_HOUR = 3600
+
+
+class Variant(Struct, frozen=True):
+    policy: Policy
+    topology: Literal["as asked", "off", "one rack"] = "as asked"
+
+
+def built_in(labels: tuple[str, ...]) -> dict[str, Variant]:
+    default = Policy(topology_labels=labels)
+    return {
+        "default": Variant(default),
+        "no-reservations": Variant(replace(default, reservations=0)),
+        "no-preemption": Variant(replace(default, preempt=False, reclaim=False)),
+        "no-topology": Variant(default, "off"),
+        "one-rack": Variant(default, "one rack"),
+    }
+
+
+class Size(Struct, rename="camel"):
+    gpus: str
+    jobs: int
+    median_wait_seconds: float
+    p95_wait_seconds: float
+    longest_wait_seconds: float
+    racks_spanned: float | None
+
+
+class QueueShare(Struct, rename="camel"):
+    name: str
+    fair_share_received: float
+
+
+class Unfinished(Struct):
+    name: str
+    why: str
+
+
+class Result(Struct, rename="camel"):
+    policy: str
+    utilisation: float
+    fairness: float
+    evictions: int
+    lost_gpu_hours: float
+    makespan_seconds: float
+    sizes: list[Size]
+    queues: list[QueueShare]
+    unfinished: list[Unfinished]
+    # Means over equal steps from the start to the report's `timeline_seconds`.
+    busy_gpus: list[float]
+    waiting_gpus: list[float]
+
+
+class Report(Struct, rename="camel"):
+    nodes: int
+    gpus: float
+    racks: int
+    jobs: int
+    gpu_hours: float
+    timeline_seconds: float
+    results: list[Result]
+    notes: list[str]
+
+
+def compare(
+    site: Site,
+    jobs: list[TimedJob],
+    variants: dict[str, Variant],
+    progress: Callable[[str], None] = lambda _: None,
+) -> Report:
+    """`progress` is told the policy's name for each job that finishes."""
+    replays = {}
+    for name, variant in variants.items():
+        replays[name] = Replay(site, variant.policy, partial(_wish, site, variant))
+        replays[name].run(jobs, partial(progress, name))
+    work, arrivals = sum(job.gpus * job.run_time for job in jobs), max(job.submit for job in jobs)
+    # A stream of jobs is measured while it lasts, as the emptying afterwards says nothing.
+    # What comes much faster than it can run is a backlog, and is measured until it is done.
+    stream = arrivals if 2 * arrivals * site.gpus > work else None
+    timeline = stream or max(_makespan(replay.histories.values()) for replay in replays.values())
+    results = [_result(name, replay, site, stream, timeline) for name, replay in replays.items()]
+    racks, hours = len(set(site.racks.values())), round(work / _HOUR, 1)
+    return Report(site.nodes, site.gpus, racks, len(jobs), hours, timeline, results, site.notes[:])
+
+
+def _wish(site: Site, variant: Variant, job: TimedJob) -> Topology | None:
+    if variant.topology == "one rack" and job.topology == SOFT and 0 < job.gpus <= site.rack_gpus:
+        return Topology(tier=site.rack_tier)
+    return None if variant.topology == "off" else job.topology
+
+
+def _makespan(histories: Iterable[History]) -> float:
+    return max((run.end for history in histories for run in history.runs), default=0.0)
+
+
+def _result(name: str, replay: Replay, site: Site, stream: float | None, timeline: float) -> Result:
+    everything = replay.histories.values()
+    done = [history for history in everything if not history.problem]
+    runs = [(history.job.gpus, run) for history in everything for run in history.runs]
+    kept = [(gpus, run.start, run.end) for gpus, run in runs if not run.evicted]
+    lost = [gpus * (run.end - run.start) for gpus, run in runs if run.evicted]
+    waits = [
+        (h.job.gpus, since, run.start)
+        for h in done
+        for since, run in zip([h.job.submit, *(r.end for r in h.runs)], h.runs, strict=False)
+    ]
+    makespan = _makespan(everything)
+    queues = [QueueShare(q, round(replay.had[q] / due, 4)) for q, due in replay.due.items() if due]
+    return Result(
+        policy=name,
+        utilisation=round(_means(kept, stream or makespan, 1)[0] / site.gpus, 4),
+        fairness=min((queue.fair_share_received for queue in queues), default=1.0),
+        evictions=len(lost),
+        lost_gpu_hours=round(sum(lost) / _HOUR, 1),
+        makespan_seconds=makespan,
+        sizes=_sizes(done, bool(site.racks)),
+        queues=queues,
+        unfinished=[Unfinished(h.job.name, h.problem) for h in everything if h.problem],
+        busy_gpus=_means([(gpus, run.start, run.end) for gpus, run in runs], timeline, _MOMENTS),
+        waiting_gpus=_means(waits, timeline, _MOMENTS),
+    )
+
+
+def _means(spans: list[tuple[float, float, float]], until: float, steps: int) -> list[float]:
+    """The mean GPUs that some (GPUs, start, end) spans hold in each step."""
+    if not (spans and until):
+        return [0.0] * steps
+    gpus, starts, ends = np.array(spans, float).T
+    edges = np.linspace(0, until, steps + 1)
+    held = [float((gpus * (np.clip(edge, starts, ends) - starts)).sum()) for edge in edges]
+    return [round(float(mean), 3) for mean in np.diff(held) * steps / until]
+
+
+def _sizes(done: list[History], racks: bool) -> list[Size]:
+    classes: dict[str, list[History]] = {name: [] for name in _SIZES}
+    for history in done:
+        classes[next(n for n, most in _SIZES.items() if history.job.gpus <= most)].append(history)
+    sizes = []
+    for name, members in classes.items():
+        if members:
+            waits = np.percentile([history.waited for history in members], (50, 95, 100))
+            median, p95, longest = waits.round(1).tolist()
+            spanned = round(sum(h.runs[-1].racks for h in members) / len(members), 2)
+            sizes.append(Size(name, len(members), median, p95, longest, spanned if racks else None))
+    return sizes

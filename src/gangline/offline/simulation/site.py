@@ -1,0 +1,116 @@
+"""The cluster that jobs are replayed on."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from gangline.engine.engine import Engine
+from gangline.formats import kinds
+from gangline.formats.documents import Document
+from gangline.model.api import Json, Kind
+from gangline.model.errors import InvalidError
+from gangline.model.groups import Group
+from gangline.model.policy import Policy
+from gangline.model.quantity import is_accelerator
+from gangline.model.reasons import count
+from gangline.offline.load import load
+
+GPU = "nvidia.com/gpu"
+NODE_GPUS = 8
+_RACK_NODES = 8
+_SPINE_RACKS = 4
+
+
+class Site(Struct, frozen=True):
+    documents: list[Document]
+    labels: tuple[str, ...]  # the tiers of the built-in policies
+    resource: str  # the accelerator that it has most of
+    gpus: float
+    nodes: int
+    node_gpus: int  # on its largest node
+    racks: dict[str, str]  # by node; a rack is a domain of the lowest tier
+    rack_tier: int
+    rack_gpus: int  # in its largest rack
+    notes: list[str]
+
+    def engine(self, policy: Policy) -> Engine:
+        return _emptied(self.documents, policy)[0]
+
+
+def survey(documents: list[Document], labels: tuple[str, ...] = ()) -> Site:
+    """Raises InvalidError."""
+    engine, notes = _emptied(documents, Policy(topology_labels=labels))
+    ledger, capacity = engine.ledger, engine.view.queues.capacity
+    offered = [name for name in capacity if is_accelerator(name) and name in ledger.allocatable]
+    if not offered:
+        raise InvalidError("--filename", "no usable node offers a GPU or another accelerator")
+    resource = max(sorted(offered), key=capacity.__getitem__)
+    per_node = ledger.allocatable[resource] * ledger.nodes.usable
+    # A node that shares its cards advertises slots, several to a card.
+    per_node = (per_node * (capacity[resource] / 1000 / per_node.sum())).round().astype(int)
+    tier, level = engine.view.tree.root.levels[0]
+    domains = level.domains if tier < engine.view.tree.root.tier else ()
+    if labels and not domains:
+        notes.append(f"no node has the label {labels[0]}, so there are no racks")
+    return Site(
+        documents,
+        labels,
+        resource,
+        capacity[resource] / 1000,
+        int(ledger.nodes.usable.sum()),
+        max(int(per_node.max()), 1),
+        {ledger.nodes.names[row]: f"{i}" for i, rack in enumerate(domains) for row in rack.rows},
+        tier,
+        int(level.sums(per_node).max()) if domains else 0,
+        notes,
+    )
+
+
+def _emptied(documents: list[Document], policy: Policy) -> tuple[Engine, list[str]]:
+    """Nothing says when a dump's jobs end, so only what takes no accelerator stays."""
+    engine, notes = load(documents, policy, 0.0)
+    pods: Counter[bool] = Counter()
+    for entry in list(engine.ledger.entries.values()):
+        booking = entry.booking
+        stays = bool(
+            booking and not entry.pod.ours and not any(map(is_accelerator, booking.charge))
+        )
+        pods[stays] += 1
+        if not stays:
+            engine.remove_pod(entry.pod.uid)
+    for key in list(engine.ledger.all(Group)):
+        engine.remove(Group, key)
+    if pods:
+        notes.append(
+            f"the input has {count(pods.total(), 'pod')}: {pods[False]} left out, and "
+            f"{pods[True]} of other schedulers, without GPUs, kept throughout"
+        )
+    return engine, notes
+
+
+def synthetic(nodes: int) -> list[Document]:
+    """Nodes of 8 GPUs, 8 to a rack, with 4 racks under each spine."""
+    room = {GPU: str(NODE_GPUS), "cpu": "128", "memory": "1Ti"}
+    names = [f"node-{i:05}" for i in range(nodes)]
+    bodies = [_object(kinds.NODE, name, status={"allocatable": room}) for name in names]
+    for tier, (tier_name, size) in enumerate((("rack", _RACK_NODES), ("spine", _SPINE_RACKS)), 1):
+        domains = list(_domains(names, tier, tier_name, size))
+        names = [domain["metadata"]["name"] for domain in domains]
+        bodies += domains
+    return [Document("the synthetic cluster", "", body) for body in bodies]
+
+
+def _domains(names: list[str], tier: int, tier_name: str, size: int) -> Iterator[Json]:
+    kind = kinds.NODE if tier == 1 else kinds.HYPERNODE
+    for start in range(0, len(names), size):
+        members = [
+            {"type": kind.name, "selector": {"exactMatch": {"name": name}}}
+            for name in names[start : start + size]
+        ]
+        spec = {"tier": tier, "tierName": tier_name, "members": members}
+        yield _object(kinds.HYPERNODE, f"{tier_name}-{start // size:04}", spec=spec)
+
+
+def _object(kind: Kind, name: str, **fields: Json) -> Json:
+    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name}, **fields}

@@ -1,0 +1,83 @@
+"""Timed jobs, and a synthetic workload of them."""
+
+import math
+import random
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gangline.model.api import Json
+from gangline.model.nodes import Topology
+from gangline.model.policy import DEFAULT_QUEUE
+from gangline.offline.simulation.site import Site
+
+MOST_JOBS = 200_000
+SOFT = Topology(hard=False)
+
+# Most jobs are small and most GPU time goes to the large ones, as in published cluster traces.
+_PERCENT_BY_GPUS = {1: 40, 2: 12, 4: 12, 8: 16, 16: 7, 32: 5, 64: 4, 128: 2.5, 256: 1.5}
+_PERCENT_BY_QUEUE = {"research": 50, "product": 30, "platform": 20}
+_MEDIAN_SECONDS = 1800  # for one GPU; it grows with the fourth root of the size
+_SIGMA = 1.2
+_SHORTEST, _LONGEST = 60, 24 * 3600
+_STATED = 0.9  # of the jobs state a run time
+_MOST_OVERSTATED = 3.0
+_STATED_STEP = 900
+_URGENT = 0.05  # of the jobs that fit on one node
+
+
+class TimedJob(Struct, frozen=True, kw_only=True, eq=False):
+    """A gang of alike pods. Times are in seconds."""
+
+    name: str
+    submit: float
+    run_time: float
+    stated_time: float = 0.0  # what the scheduler is told; 0 for nothing
+    gpus: float  # in all
+    pods: int
+    pod: Json  # the manifest of each
+    queue: str = DEFAULT_QUEUE
+    priority: int = 0
+    topology: Topology | None = SOFT
+
+
+def pod_asking(requests: dict[str, str]) -> Json:
+    container = {"name": "main", "resources": {"requests": requests, "limits": requests}}
+    return {"metadata": {"namespace": "default"}, "spec": {"containers": [container]}}
+
+
+def fewest_pods(gpus: int, site: Site) -> int:
+    """Into which a job divides evenly, with each fitting on a node."""
+    sizes = range(min(gpus, site.node_gpus), 0, -1)
+    return next((gpus // size for size in sizes if gpus % size == 0), 1)
+
+
+def synthetic(site: Site, jobs: int, load: float, seed: int) -> list[TimedJob]:
+    """Jobs that arrive at random, and ask for `load` of the GPU time while they do."""
+    rng = random.Random(seed)
+    mix = {gpus: n for gpus, n in _PERCENT_BY_GPUS.items() if gpus <= max(site.gpus / 2, 1)}
+    drawn = [
+        _draw(rng, f"job-{i}", gpus, site)
+        for i, gpus in enumerate(rng.choices(list(mix), list(mix.values()), k=jobs))
+    ]
+    span = sum(job.gpus * job.run_time for job in drawn) / (site.gpus * load)
+    submits = sorted([0.0, span, *(rng.uniform(0, span) for _ in range(jobs - 2))])
+    return [replace(job, submit=round(at)) for job, at in zip(drawn, submits, strict=False)]
+
+
+def _draw(rng: random.Random, name: str, gpus: int, site: Site) -> TimedJob:
+    seconds = rng.lognormvariate(math.log(_MEDIAN_SECONDS * gpus**0.25), _SIGMA)
+    seconds = round(min(max(seconds, _SHORTEST), _LONGEST))
+    stated = math.ceil(seconds * rng.uniform(1, _MOST_OVERSTATED) / _STATED_STEP) * _STATED_STEP
+    pods = fewest_pods(gpus, site)
+    return TimedJob(
+        name=name,
+        submit=0.0,
+        run_time=seconds,
+        stated_time=stated if rng.random() < _STATED else 0.0,
+        gpus=gpus,
+        pods=pods,
+        pod=pod_asking({site.resource: str(gpus // pods)}),
+        queue=rng.choices(list(_PERCENT_BY_QUEUE), list(_PERCENT_BY_QUEUE.values()))[0],
+        priority=100 if rng.random() < _URGENT and pods == 1 else 0,
+    )

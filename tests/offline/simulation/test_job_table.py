@@ -1,0 +1,64 @@
+import pytest
+
+from gangline.model.errors import InvalidError
+from gangline.model.nodes import Topology
+from gangline.offline.simulation import job_table, site
+
+SITE = site.survey(site.synthetic(2))
+
+
+def read(text, encoding="utf-8"):
+    return job_table.read(text.encode(encoding), "f", SITE)
+
+
+def job(**cells):
+    cells = {"submit": "0", "run_time": "60", "gpus": "8"} | cells
+    return read(f"{';'.join(cells)}\n{';'.join(cells.values())}")[0][0]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_table_is_read_as_a_spreadsheet_saves_it(encoding):
+    text = "Jobs\r\nName;Submit;Run Time;GPUs;Cost\r\n\r\nété;70,5;1,5h;16\r\n;;;\r\n;10;90;1\r\n"
+    jobs, notes = read(text, encoding)
+    assert [(j.name, j.submit, j.run_time, j.pods) for j in jobs] == [
+        ("job-2", 0, 90, 1),
+        ("été", 60.5, 5400, 2),
+    ]
+    assert notes == ["f: ignored the columns cost"]
+
+
+@pytest.mark.parametrize("text", ["5400", "5400.0", "5 400", "1h 30m", "1:30:00", "0-01:30:00"])
+def test_spellings_of_a_run_time(text):
+    assert job(run_time=text).run_time == 5400
+
+
+def test_dates_count_from_the_first():
+    jobs, _ = read("submit,run_time,gpus\n2026-01-05 10:01,1,1\n2026-01-05T11:00:00+01:00,1,1")
+    assert [job.submit for job in jobs] == [0, 60]
+
+
+def test_optional_columns():
+    found = job(gpus="12", priority="-3", topology="rack", cpu="1,5", memory="4Gi")
+    assert (found.pods, found.priority, found.topology) == (2, -3, Topology(tier_name="rack"))
+    requests = found.pod["spec"]["containers"][0]["resources"]["requests"]
+    assert requests == {site.GPU: "6", "cpu": "1.500000", "memory": "4Gi"}
+
+
+@pytest.mark.parametrize(
+    ("column", "text", "problem"),
+    [
+        ("run_time", "1.500", "can be read in two ways"),
+        ("run_time", "1:30", "is not a time like"),
+        ("run_time", "", "is not a time like"),
+        ("run_time", "-5", "is not a whole number"),
+        ("run_time", "999999999h", "is past the limit"),
+        ("submit", "01/02/2026", "is not a time like"),
+        ("submit", "2026-13-01", "is not a time like"),
+        ("gpus", "0,5", "is not a whole number"),
+        ("pods", "0", "a job has from 1 to"),
+        ("memory", "lots", "lots"),
+    ],
+)
+def test_a_bad_cell_is_named(column, text, problem):
+    with pytest.raises(InvalidError, match=f"f: line 2: {column}: .*{problem}"):
+        job(**{column: text})
