@@ -221,3 +221,17 @@ def test_shares_use_all_there_is_and_respect_every_bound():
         for share, claim in zip(shares, claims, strict=True):
             assert claim.guarantee <= share <= claim.want
             assert share % 1000 == 0
+
+
+def test_fifo_holds_when_its_first_job_is_one_of_several_alike():
+    scene = Scene(node("n"), queue("q", dequeueStrategy="fifo"), pod("old", gpus=4, on="n"))
+    scene.apply(jobs("q", 2, gpus=8)).run(1).run(1).apply(pod("small", gpus=1, queue="q")).run()
+    assert "small" not in scene.apply(pod("q-0", gpus=8, queue="q", labels={"a": "b"})).run().bound
+
+
+def test_work_that_needs_none_of_the_quota_passes_a_gang_that_waits_for_it():
+    scene = Scene(nodes(2), queue("q", capability=gpus(8)), jobs("q", 1)).run()
+    scene.apply(pod("big", gpus=8, queue="q")).run().run(301)
+    scene.apply(pod("cpu", cpu=1, queue="q"), pod("gpu", gpus=1, queue="q")).run()
+    assert scene.running == {"q": 1, "cpu": 1}
+    assert scene.why("gpu").endswith("default/big is ahead of it in queue q, and waits for quota")

@@ -70,7 +70,8 @@ class Core(Context):
         if outcome and outcome.victims:
             self._evictor.start(outcome)
         self.counts["decisions"] += outcome is not None
-        changed, self.engine.changed = self.engine.changed, {}
+        changed = list(self.engine.changed)
+        self.engine.changed.clear()
         for job in changed:
             self._reporter.job_changed(job)
             self._repairer.note(job)

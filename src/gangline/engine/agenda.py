@@ -25,6 +25,7 @@ class Cohort(Struct, eq=False):
     signature: Hashable
     refusal: Refusal
     requests: tuple[Resources, ...] = ()  # freed room helps only where one of these fits
+    hopeless: bool = False
     jobs: Line = []
     topics: tuple[Topic, ...] = ()  # empty while it is awake
 
@@ -32,6 +33,8 @@ class Cohort(Struct, eq=False):
 class Agenda:
     def __init__(self) -> None:
         self.lines: dict[str, Line] = {}
+        self.stale: dict[Job, None] = {}  # to be put in line afresh
+        self.changed: dict[Job, None] = {}  # their status may be out of date
         self.places: dict[Job, tuple[str, Order]] = {}  # of every job in a line or a cohort
         self.parked: dict[Job, Cohort] = {}
         self.listeners: dict[Topic, dict[Cohort, None]] = {}
@@ -66,28 +69,32 @@ class Agenda:
             elif not cohort.topics:
                 self._line_up(cohort.jobs[0][1])
 
-    def verdict(self, signature: Hashable) -> Refusal | None:
-        """The refusal that still stands for jobs of this signature."""
+    def asleep(self, signature: Hashable) -> Cohort | None:
+        """The cohort whose verdict still stands for jobs of this signature."""
         cohort = self._cohorts.get(signature)
-        return cohort.refusal if cohort and cohort.topics else None
+        return cohort if cohort and cohort.topics else None
 
     def park(
-        self, job: Job, signature: Hashable, refusal: Refusal, requests: tuple[Resources, ...] = ()
-    ) -> list[Job]:
-        """Park a job just popped. Returns the others whose reason this has changed."""
+        self,
+        job: Job,
+        signature: Hashable,
+        refusal: Refusal,
+        requests: tuple[Resources, ...],
+        hopeless: bool,
+    ) -> None:
+        """Park a job that has just been popped."""
         cohort = self._cohorts.get(signature)
         if cohort is None:
             cohort = self._cohorts[signature] = Cohort(signature, refusal)
-        same = cohort.refusal.reason is refusal.reason
-        others = [] if same else [other for _, other in cohort.jobs]
+        if cohort.refusal.reason is not refusal.reason:
+            self.changed.update({other: None for _, other in cohort.jobs})
         if not cohort.topics:
-            cohort.refusal, cohort.requests = refusal, requests
+            cohort.refusal, cohort.requests, cohort.hopeless = refusal, requests, hopeless
             cohort.topics = (Wake.ALL, *refusal.wake)
             for topic in cohort.topics:
                 self.listeners.setdefault(topic, {})[cohort] = None
         insort(cohort.jobs, (self.places[job][1], job))
         self.parked[job] = cohort
-        return others
 
     def wake(self, topic: Topic, helps: Callable[[Cohort], bool] | None = None) -> None:
         for cohort in list(self.listeners.get(topic, ())):

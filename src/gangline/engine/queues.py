@@ -68,6 +68,7 @@ class Queues:
         for name, path in paths.items():
             for queue in path:
                 self._subtree[queue.key].append(name)
+        self._shares: dict[str, float] = {}
         self._guaranteed = {
             name for path in self.paths.values() for name, n in path[0].guarantee.items() if n
         }
@@ -75,6 +76,11 @@ class Queues:
     def forget(self) -> None:
         self.__dict__.pop("capacity", None)
         self.__dict__.pop("deserved", None)
+        self._shares.clear()
+
+    def forget_usage(self, name: str) -> None:
+        for queue in self.paths.get(name, ()) if self._shares else ():
+            self._shares.pop(queue.key, None)
 
     def refusal(self, name: str) -> Refusal | None:
         """Why nothing can start in this queue."""
@@ -216,6 +222,15 @@ class Queues:
             (self.used(name, r, True) / max(deserved[r], 1) for r in self.counted(name, deserved)),
             default=0.0,
         )
+
+    def order(self, name: str) -> tuple[int, list[tuple[float, str]]]:
+        """By priority, then by the shares of the branches where two queues part."""
+        path = self.paths.get(name, [])
+        for queue in path[:-1]:
+            if queue.key not in self._shares:
+                self._shares[queue.key] = self.share(queue.key)
+        branches = [(self._shares[queue.key], queue.key) for queue in reversed(path[:-1])]
+        return -path[0].priority if path else 0, branches or [(0.0, name)]
 
     def entitled(self, name: str, more: Resources) -> bool:
         """Whether the queue would still be within its share with this much more."""

@@ -26,9 +26,5 @@ class View:
     def forget_queues(self) -> None:
         self.__dict__.pop("queues", None)
 
-    def forget_shares(self) -> None:
-        if "queues" in self.__dict__:
-            self.queues.forget()
-
     def forget_tree(self) -> None:
         self.__dict__.pop("tree", None)
