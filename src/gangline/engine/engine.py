@@ -165,6 +165,8 @@ class Engine:
                 self.wake(*((Node, names[booking.row]) for booking in (old, new) if booking))
             self.view.queues.forget_usage(entry.job.queue)
         ledger.commit()
+        for news in ledger.reporters:
+            self.wake(*news())
         self.view.tenants.note(entry for entry, _ in moved)
         if changed is not None:
             self.view.tenants.note((changed,))

@@ -72,6 +72,7 @@ class Ledger:
         self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
         self.rules = [rule(self) for rule in rules]
         self._counters = [r.count for r in self.rules if type(r).count is not Rule.count]
+        self.reporters = [r.news for r in self.rules if type(r).news is not Rule.news]
         self._chargers = [r.charge for r in self.rules if type(r).charge is not Rule.charge]
 
     def all(self, kind: type[T]) -> dict[str, T]:
@@ -174,7 +175,7 @@ class Ledger:
             entry.pod = pod
         job = entry.job
         job.entries[pod.uid] = entry
-        if pod.claims or (old and old.claims):
+        if pod.shape.company or pod.claims or (old and old.claims):
             self._note(entry, old, pod)
         self._enter(entry, self._booking_for(entry, held, old.nominated if old else ""))
         # A group that takes its pods' priority has the highest of them.

@@ -98,13 +98,20 @@ class Rule:
         return ()
 
     def note(self, entry: Entry, old: Pod | None, new: Pod | None) -> None:
-        """A pod that has or had claims came, changed or went. It is not booked just now."""
+        """A pod with claims or with terms about other pods came, changed or went.
+
+        It is not booked just now.
+        """
 
     def count(self, entry: Entry, booking: Booking, sign: int) -> None:
         """Count a booking in (1) or out (-1). Counts must commute: a rollback reorders them."""
 
     def released(self, entry: Entry, booking: Booking) -> Iterable[Topic]:
         """A pod with volumes no longer has this booking, for good. Returns the topics to wake."""
+        return ()
+
+    def news(self) -> Iterable[Topic]:
+        """The topics that the counts since the last call wake. No trial is open."""
         return ()
 
     def charge(

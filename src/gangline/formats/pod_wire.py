@@ -3,6 +3,7 @@
 from datetime import datetime
 from typing import Any
 
+from gangline.formats.affinity import PodAffinity, SpreadConstraint
 from gangline.formats.mounts import PodVolume
 from gangline.formats.wire import Meta, NodeSelectorTerm, NodeSelectorTerms, Wire
 from gangline.model.pods import Phase
@@ -44,8 +45,8 @@ class NodeAffinity(Wire):
 
 class Affinity(Wire):
     node_affinity: NodeAffinity = NodeAffinity()
-    pod_affinity: Any = None
-    pod_anti_affinity: Any = None
+    pod_affinity: PodAffinity = PodAffinity()
+    pod_anti_affinity: PodAffinity = PodAffinity()
 
 
 class Named(Wire):
@@ -68,7 +69,7 @@ class PodSpec(Wire):
     node_selector: dict[str, str] = {}
     affinity: Affinity = Affinity()
     tolerations: tuple[Toleration, ...] = ()
-    topology_spread_constraints: tuple[Any, ...] = ()
+    topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[PodVolume, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
     scheduling_group: Any = None

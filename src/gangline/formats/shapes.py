@@ -4,6 +4,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from gangline.formats.affinity import read_company
 from gangline.formats.hami.pods import Asked, PodCards
 from gangline.formats.pod_wire import PodObject, PodSpec
 from gangline.formats.requests import pod_requests, resize_is_infeasible
@@ -44,6 +45,7 @@ def _ingredients(pod: PodObject) -> tuple[object, ...]:
         spec.node_selector,
         spec.affinity,
         spec.tolerations,
+        [(c, c.own_labels(pod.metadata.labels)) for c in spec.topology_spread_constraints],
         _unsupported(spec),
         status.container_statuses,
         status.init_container_statuses,
@@ -70,6 +72,12 @@ def _shape(pod: PodObject, asked: Asked) -> Shape:
         ),
         tolerations=spec.tolerations,
         ports=_ports(spec),
+        company=read_company(
+            pod.metadata,
+            spec.affinity.pod_affinity,
+            spec.affinity.pod_anti_affinity,
+            spec.topology_spread_constraints,
+        ),
         cards=asked.cards,
         refusal=Refusal(Reason.UNSUPPORTED, f"{unsupported} is not supported")
         if unsupported
@@ -92,10 +100,6 @@ def _ports(spec: PodSpec) -> tuple[Port, ...]:
 
 
 def _unsupported(spec: PodSpec) -> str:
-    if spec.affinity.pod_affinity or spec.affinity.pod_anti_affinity:
-        return "spec.affinity.podAffinity or podAntiAffinity"
-    if spec.topology_spread_constraints:
-        return "spec.topologySpreadConstraints"
     if spec.scheduling_group:
         return "spec.schedulingGroup"
     return "spec.workloadRef" if spec.workload_ref else ""

@@ -17,9 +17,11 @@ from gangline.formats import (
     volumes,
     wire,
 )
+from gangline.formats.affinity import read_namespace
 from gangline.formats.hami.pods import without_shares
 from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.formats.pod_wire import PodObject
+from gangline.model.affinity import Namespace
 from gangline.model.api import Kind
 from gangline.model.devices import Claim, DeviceClass, Slice, TaintRule
 from gangline.model.errors import InvalidError
@@ -63,6 +65,7 @@ def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS)
             lambda node: nodes.read(node, vendors),
             shown=nodes.shown,
         ),
+        Source(kinds.NAMESPACE, wire.Object, Namespace, read_namespace),
         Source(
             kinds.PRIORITY_CLASS,
             limits.PriorityClassObject,

@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
+from gangline.model.affinity import Company
 from gangline.model.api import Json
 from gangline.model.cards import CardAsk, Share
 from gangline.model.devices import Allocation, ClaimRef, ClaimSpec
@@ -31,6 +32,7 @@ class Shape(Struct, frozen=True, eq=False, weakref=True):
     node_preferences: tuple[tuple[int, NodeTerm], ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     ports: tuple[Port, ...] = ()
+    company: Company | None = None
     cards: CardAsk | None = None
     refusal: Refusal | None = None  # copied to each pod
 

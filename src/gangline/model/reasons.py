@@ -32,6 +32,9 @@ class Reason(StrEnum):
     NEVER_FITS = "NeverFits"
     NO_ROOM = "InsufficientResources"
     HOST_PORT = "HostPortInUse"
+    POD_AFFINITY = "PodAffinity"
+    POD_ANTI_AFFINITY = "PodAntiAffinity"
+    TOPOLOGY_SPREAD = "TopologySpread"
     TOPOLOGY = "NetworkTopology"
     NOT_FOUND = "PlacementNotFound"
 

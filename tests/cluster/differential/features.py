@@ -1,6 +1,6 @@
 """What a case may contain. A feature is a function that edits a Case, and one row here."""
 
-from tests.cluster.differential import fit
+from tests.cluster.differential import company, fit
 from tests.cluster.differential.case import Case
 
 # In the order in which they apply, each with how often it leads a case.
@@ -11,6 +11,9 @@ FEATURES = {
     fit.node_affinity: 1,
     fit.taints: 1,
     fit.ports: 1,
+    company.pod_affinity: 3,
+    company.anti_affinity: 3,
+    company.spread: 4,
 }
 # With many rules at once nearly every verdict is no, which proves little.
 _ALSO = 0.12
