@@ -10,6 +10,7 @@ import time
 
 from gangline.model.policy import Policy
 from tests.build import GPU, gang, node, pod, queue
+from tests.company import HOST, apart, app, near, spread, term
 from tests.scene import Scene
 
 WORKER = {"cpu": 4, "memory": "16Gi"}
@@ -104,7 +105,23 @@ def topology():
     )
 
 
-CASES = {case.__name__: case for case in (scaling, preempt, reclaim, topology)}
+def affinity():
+    def measure(terms):
+        names = [f"g{i}" for i in range(100)]
+        jobs = [gang(name, 100, gpus=1, **WORKER, **app(name), **terms(name)) for name in names]
+        return decide(Scene(cluster(5000), jobs), placed=10_000)
+
+    for about, terms in {
+        "host anti-affinity": lambda name: apart(term(name, HOST)),
+        "rack anti-affinity": lambda name: apart(term(name, "rack")),
+        "rack affinity": lambda name: near(term(name, "rack")),
+        "rack spread": lambda name: spread(name, "rack"),
+    }.items():
+        micros = median(measure, terms) * 100
+        print(f"{about} in gangs of 100 on 5,000 nodes: {micros:.0f} µs a pod (aim: 100)")
+
+
+CASES = {case.__name__: case for case in (scaling, preempt, reclaim, topology, affinity)}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -20,7 +20,7 @@ from benchmarks.harness.stage import Stage
 from gangline.model.api import Json
 from gangline.sandbox.cluster import dra_nodes, node
 from gangline.sandbox.devices import DRIVER
-from tests import build, dra
+from tests import build, company, dra
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,21 @@ def nodes(scale):
 def gangs(scale, **options):
     each = (build.gang(f"job-{i}", 100, **WORKER | options) for i in range(scaled(100, scale)))
     return [manifest for gang in each for manifest in gang]
+
+
+def gangs_with(terms, scale):
+    """`terms` makes a job's terms about its own pods, each of which has an index label too."""
+    manifests = []
+    for name in (f"job-{i}" for i in range(scaled(100, scale))):
+        group, *pods = build.gang(name, 100, **WORKER, **terms(name))
+        for index, pod in enumerate(pods):
+            pod["metadata"]["labels"] = {"app": name, "index": str(index)}
+        manifests += [group, *pods]
+    return manifests
+
+
+def one_per_host(name):
+    return company.apart(company.term(name, company.HOST))
 
 
 def singles(scale):
@@ -99,6 +114,16 @@ SCENARIOS = {
         ),
         contenders=(gangline(), kube_scheduler(), writes_only()),
         measure=claim_burst,
+    ),
+    "anti-affinity": Scenario(
+        "Jobs of 100 one-GPU pods, no two of a job on one host.",
+        lambda scale: nodes(max(scale, 0.025)) + gangs_with(one_per_host, scale),
+        targets=(Target(RATE, "kube-scheduler", at_least=10), Target(RATE, "bind-only")),
+    ),
+    "spread": Scenario(
+        "Jobs of 100 one-GPU pods, each spread over zones of 16 nodes with maxSkew 1.",
+        lambda scale: nodes(scale) + gangs_with(company.spread, scale),
+        targets=(Target(RATE, "kube-scheduler", at_least=4), Target(RATE, "bind-only")),
     ),
     "latency": Scenario(
         "From submit to bind, for 300 pods sent one at a time to a quiet cluster.",

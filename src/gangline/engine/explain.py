@@ -76,6 +76,7 @@ def never(gang: Gang) -> Refusal | None:
             f"the gang needs {count(need.pods, 'pod')} together, but even when empty its nodes "
             f"hold only {most[lot.placer]} like {lot.entries[0].pod.name}"
         )
+        text += "".join(f"; {check.rationing}" for check in lot.placer.checks if check.rationing)
         if draining:
             text += f"; {count(draining, 'more node')} draining (cordoned)"
         return Refusal(Reason.NODES_DRAINING if draining else Reason.NEVER_FITS, text)
@@ -101,6 +102,7 @@ def not_now(gang: Gang) -> Refusal:
     bounded = not search.could_fit(gang.lots, need, ALL)
     with gang.ledger.trial() as trial:
         lots = sorted(gang.lots, key=lambda lot: lot.placer.most() / len(lot.entries))
+        lots = search.leaders_first(gang.ledger, lots, ALL)
         if not search.fill(lots, need, ALL):
             refusal = _next_pod(lots, need, len(trial.before()))
             reason, text = refusal.reason, refusal.message

@@ -25,8 +25,6 @@ class Placer:
         self._counters = [check for check in self._local if type(check).room is not Check.room]
         self._choosers = [c for c in self.checks if type(c).choose is not Check.choose]
         self.coupled = bool(self._coupled)
-        # Any booking anywhere may let these pods fit.
-        self.blind = not all(check.watchful for check in self._coupled)
         self.personal = any(check.personal for check in self.checks)
         self.plain = all(check.plain for check in self.checks)
         # With neither, `room` is exact: that many pods fit, and no more.

@@ -47,6 +47,8 @@ class Check:
     wake: tuple[Topic, ...] = ()
     # `wake` is complete, so although it is coupled its pods need not wake at every booking.
     precise = False
+    # What keeps `ceiling` low, in words, where the size of the nodes does not explain it.
+    rationing = ""
 
     def room(self, rows: Rows) -> Vector | None:
         """At most how many more of these pods fit on each node. Booking never raises it."""

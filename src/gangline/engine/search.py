@@ -88,6 +88,7 @@ def place(
     if len(most) == 1 and lots[0].placer.exact:
         return fill(lots, need, rows, order)
     lots = sorted(lots, key=lambda lot: _urgency(lot, most[lot.placer]))
+    lots = leaders_first(ledger, lots, rows)
     for attempt, lineup in enumerate(islice(permutations(lots), _ORDERS)):
         if attempt and not effort.spend(need.pods):
             return False
@@ -108,6 +109,26 @@ def _urgency(lot: Lot, room: int) -> tuple[int, float, int]:
     """The most constrained kind goes first, while it still has a choice."""
     pod = lot.entries[0].pod
     return -pod.task_priority, room / len(lot.entries), -sum(pod.shape.requests.values())
+
+
+def leaders_first(ledger: Ledger, lots: Sequence[Lot], rows: Rows) -> list[Lot]:
+    """Pods that may go nowhere yet, as workers that need their launcher, go after the others."""
+    left = list(lots)
+    ordered: list[Lot] = []
+    with ledger.trial():
+        while len(left) > 1 and any(_is_shut_out(lot, rows) for lot in left):
+            leaders = [lot for lot in left if not _is_shut_out(lot, rows)]
+            if not leaders:
+                break
+            for lot in leaders:
+                lot.placer.place(lot.entries, 1, rows)
+                left.remove(lot)
+            ordered += leaders
+    return ordered + left
+
+
+def _is_shut_out(lot: Lot, rows: Rows) -> bool:
+    return lot.placer.coupled and not lot.placer.open(lot.entries[0])[rows].any()
 
 
 def fill(lots: Sequence[Lot], need: Need, rows: Rows, order: Vector | None = None) -> bool:
@@ -151,6 +172,8 @@ def _restart(
     first = next((lot for lot in lots if lot.placer.coupled), None)
     if first is None:
         return False
+    if _is_shut_out(first, rows):
+        first = lots[0]
     untried = np.zeros(ledger.nodes.size, bool)
     untried[rows] = True
     while effort.spend():

@@ -32,7 +32,7 @@ class AffinityRule(CensusRule):
 
 
 class Affinity(Check):
-    coupled = watchful = True
+    coupled = precise = True
 
     def __init__(self, census: Census, entry: Entry, company: Company) -> None:
         self._census, self._entry, self._ledger = census, entry, census.ledger
@@ -41,7 +41,7 @@ class Affinity(Check):
         self._joins = census.matches(self._query, entry.pod)
         self._domains = [domains_of(self._ledger.nodes, term.key) for term in company.required]
         self._labelled: Mask = np.logical_and.reduce([d.inside for d in self._domains])
-        self._room = self._labelled * UNLIMITED
+        self._room: Vector = self._labelled * UNLIMITED
         # Nobody is evicted, and no room held, to be near a pod that is on its way out.
         self._standings = PLACED if self._ledger.foreseeing else ANY & ~PROMISED
         self.wake = (self._crowd.topic(self._standings, 1),)
@@ -97,7 +97,7 @@ class AntiAffinityRule(CensusRule):
 
 
 class AntiAffinity(Check):
-    watchful = True
+    precise = True
 
     def __init__(self, census: Census, entry: Entry, own: list[Bond], theirs: list[Bond]) -> None:
         self._census, self._entry, self._own = census, entry, own
@@ -109,6 +109,7 @@ class AntiAffinity(Check):
         self._ceiling = np.full(nodes.size, UNLIMITED)
         for domains in self._exclusive:
             self._ceiling[domains.inside] = 1
+            self.rationing = f"its anti-affinity allows one in each {domains.key}"
         leavings = (bond.crowd.topic(ANY, -1) for bond, _ in self._bonds)
         self.wake = (*leavings, (Namespace, entry.pod.namespace))
 
@@ -162,7 +163,7 @@ class PreferenceRule(CensusRule):
 
 
 class Preference(Check):
-    plain = watchful = True
+    plain = precise = True
 
     def __init__(self, census: Census, bonds: list[Bond]) -> None:
         self._census, self._bonds = census, bonds

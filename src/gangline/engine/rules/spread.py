@@ -67,15 +67,12 @@ class SpreadRule(CensusRule):
 
 
 class Skew(Check):
-    coupled = watchful = True
+    coupled = precise = True
 
     def __init__(self, census: Census, entry: Entry, constraints: list[Constraint]) -> None:
         self._census, self._entry, self._constraints = census, entry, constraints
-        for constraint in constraints:
-            self.wake += (
-                constraint.crowd.topic(_EXPECTED, -1),
-                constraint.crowd.topic(_PRESENT, 1),
-            )
+        for crowd in (constraint.crowd for constraint in constraints):
+            self.wake += (crowd.topic(_EXPECTED, -1), crowd.topic(_PRESENT, 1))
 
     def ceiling(self) -> Vector:
         inside: Mask = np.logical_and.reduce([c.domains.inside for c in self._constraints])
@@ -129,9 +126,8 @@ class Skew(Check):
                 lowest = np.flatnonzero(counts[1:] == counts[1:].min()) + 1
                 name = min(map(domains.name, lowest.tolist()))
                 cause = f"{name} has {count(self._minimum(constraint), 'such pod')}"
-            text = (
-                f"where the spread of {spread.pods} would pass maxSkew {spread.max_skew} ({cause})"
-            )
+            skew = f"maxSkew {spread.max_skew}"
+            text = f"where the topology spread of {spread.pods} would pass {skew} ({cause})"
             closed = ~self._allowed(constraint)[domains.ids] & domains.inside
             yield Obstacle(closed, Reason.TOPOLOGY_SPREAD, text)
 
@@ -150,7 +146,7 @@ class EvennessRule(CensusRule):
 class Evenness(Check):
     """ScheduleAnyway: the emptiest domains score best, and nodes in none score worst."""
 
-    plain = watchful = True
+    plain = precise = True
 
     def __init__(self, census: Census, constraints: list[Constraint]) -> None:
         self._census, self._constraints = census, constraints
@@ -170,4 +166,5 @@ class Evenness(Check):
             (cost * scale).astype(np.int64)[constraint.domains.ids[rows]]
             for cost, constraint in zip(costs, self._constraints, strict=True)
         )
-        return sum(others, first)
+        total: Vector = sum(others, first)
+        return total
