@@ -130,6 +130,13 @@ def test_where_other_pods_send_a_pod(other, terms, on):
     assert scene.bound.get("p") == on
 
 
+@pytest.mark.parametrize(("team", "on"), [("t", "a0"), ("u", "b0")])
+def test_a_namespace_selector_may_exclude_namespaces(team, on):
+    others = {"matchExpressions": [{"key": "team", "operator": "NotIn", "values": ["t"]}]}
+    pods = pod("x", on="a0", **app("x")), pod("p", **apart(term("x", namespaceSelector=others)))
+    assert Scene(zones(a=1, b=1), namespace("default", team=team), pods).run().bound["p"] == on
+
+
 def test_a_weight_of_zero_turns_a_preference_off():
     pods = pod("x", on="b0", **app("x")), pod("p", **near(term("x"), weight=100))
     scene = Scene(zones(a=1, b=1), pods, policy=Policy(pod_affinity_weight=0)).run()

@@ -4,6 +4,9 @@ from tests.cluster.differential.case import labels_of, name_of
 
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+# True of every namespace. Without it kube-scheduler 1.34.3 takes a selector of only NotIn or
+# DoesNotExist to match them all: https://github.com/kubernetes/kubernetes/pull/141563
+_ANY_NAMESPACE = {"key": "kubernetes.io/metadata.name", "operator": "Exists"}
 
 
 def _label(case):
@@ -36,7 +39,9 @@ def _term(case):
     if case.chance(0.25):
         term["namespaces"] = case.some(map(name_of, case.namespaces), 0.6)
     if case.chance(0.3):
-        term["namespaceSelector"] = _selector(case, "team")
+        selector = term["namespaceSelector"] = _selector(case, "team")
+        if "matchExpressions" in selector:
+            selector["matchExpressions"].append(_ANY_NAMESPACE)
     return term | {"topologyKey": case.named(case.pick("host", "zone", "rack"))}
 
 
