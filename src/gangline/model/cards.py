@@ -142,7 +142,9 @@ class CardRequest(Struct, frozen=True, gc=False):
 
     def on(self, card: Card) -> tuple[int, int]:
         """The memory and cores that this takes of a card."""
-        memory_mib = self.memory_mib or card.memory_mib * self.memory_percent // 100
+        memory_mib = self.memory_mib
+        if self.memory_percent:  # never 0, which a device plugin takes for no limit
+            memory_mib = max(card.memory_mib * self.memory_percent // 100, 1)
         cores = max(card.cores * self.cores // 100, 1) if self.cores_relative else self.cores
         return memory_mib, cores
 

@@ -126,6 +126,11 @@ def test_a_bad_request_is_invalid_on_any_cluster_and_stops_no_other_pod(cluster,
     assert list(nodes_of(result)) == ["fine"]
 
 
+def test_one_percent_of_a_tiny_card_is_still_a_limit():
+    (binding,) = plan(node("n", [card("a", 50)]), pod("p", percent=1)).bindings
+    assert binding.devices[0]["memoryMiB"] == 1
+
+
 def test_a_count_of_zero_gets_no_card_and_pays_nothing():
     assert cards_of(plan(node("n"), quota(memory=0), pod("p", 0, 3000, 30))) == []
 
@@ -170,7 +175,7 @@ def test_a_pod_takes_the_most_that_it_needs_at_one_time(stages, memory):
         spec[field].append(container(f"c{i}", 1, amount, **lasting))
     result = plan(node("n"), build.pod("p", **spec))
     assert result.cards[0].memory_mib == (memory or 0)
-    assert memory or "CardInsufficientMemory" in waits(result)
+    assert memory or waits(result).startswith("NeverFits")
 
 
 def test_an_init_containers_share_is_free_once_it_has_run():

@@ -1,17 +1,19 @@
 """The card rule, applied to some alike pods."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gangline.engine.cards import fit
 from gangline.engine.cards.choose import choose
+from gangline.engine.cards.fill import Fill
 from gangline.engine.cards.fit import Cards, Misfit
 from gangline.engine.cards.quota import Quota
 from gangline.engine.nodes import ALL, Mask, Rows, Vector
 from gangline.engine.records import Entry
 from gangline.engine.rule import SCORE, UNLIMITED, Check, Obstacle
+from gangline.engine.rules.resources import how_many
 from gangline.model.cards import CardAsk, Prefer
 from gangline.model.pods import Grant, Held, Shape
 from gangline.model.reasons import Reason, Wake
@@ -79,8 +81,26 @@ class Shared(Scored):
         return np.minimum(room, self._quota.room()[rows]) if self.coupled else room
 
     def ceiling(self) -> Vector:
-        empty = self._rule.occupancy.empty_cards
-        return self._rule.ledger.nodes.cached(self._ask, lambda: self._room(empty(), ALL))
+        return self._when_empty()[0]
+
+    def _when_empty(self) -> tuple[Vector, list[Obstacle]]:
+        return self._rule.ledger.nodes.cached(self._ask, self._try_empty_cards)
+
+    def _try_empty_cards(self) -> tuple[Vector, list[Obstacle]]:
+        ask, occupancy = self._ask, self._rule.occupancy
+        room = self._room(occupancy.empty_cards(), ALL)
+        misfits = list(self._misfits(occupancy.empty_cards()))
+        alike: dict[Hashable, list[int]] = {}
+        for row in () if self._room_is_exact() else np.flatnonzero(self._sharing * room).tolist():
+            alike.setdefault(row if ask.filter.ids else occupancy.at[row].layout, []).append(row)
+        for rows in alike.values():
+            fills = {name: Fill(card) for name, card in occupancy.at[rows[0]].cards.items()}
+            if isinstance(misfit := choose(occupancy.types, fills, {}, ask), Misfit):
+                room[rows] = 0
+                misfits.append((misfit, self._only(rows)))
+        return room, [
+            _obstacle(m, nodes, _LASTING.get(m, Reason.NEVER_FITS)) for m, nodes in misfits
+        ]
 
     def limit(self) -> int:
         return int(self._quota.room().max(initial=0))
@@ -119,8 +139,7 @@ class Shared(Scored):
         if not ask.plain:
             text = f"without {ask.units.count} cards registered for sharing"
             yield Obstacle(~self._sharing, Reason.NO_MATCHING_NODE, text)
-        for misfit, nodes in self._misfits(rule.occupancy.empty_cards()):
-            yield _obstacle(misfit, nodes, _LASTING.get(misfit, Reason.NEVER_FITS))
+        yield from self._when_empty()[1]
         yield from self._quota.obstacles()
         for misfit, nodes in self._misfits(rule.occupancy.cards()):
             yield _obstacle(misfit, nodes, Reason.NO_ROOM)
@@ -133,13 +152,16 @@ class Shared(Scored):
     def _misfits(self, cards: Cards) -> Iterator[tuple[Misfit, Mask]]:
         for request in self._ask.requests:
             for misfit, nodes in fit.misfits(self._rule.occupancy.types, cards, self._ask, request):
-                yield misfit, nodes & self._sharing
+                if (nodes := nodes & self._sharing).any():
+                    yield misfit, nodes
 
     def _vetoes(self) -> Iterable[Obstacle]:
-        if self._room_is_exact():
+        if self._room_is_exact() and not self.coupled:
             return ()
-        found: dict[str, Obstacle] = {}
-        for row in np.flatnonzero(self._sharing & (self.room(ALL) > 0)).tolist():
+        ledger, found = self._rule.ledger, dict[str, Obstacle]()
+        # Choosing is slow, so leave out the nodes that are short of something else.
+        hosts = how_many(self._shape.requests, ledger.free, ledger.nodes.size, ALL) > 0
+        for row in np.flatnonzero(hosts & self._sharing & (self.room(ALL) > 0)).tolist():
             if obstacle := self._veto(row):
                 found.setdefault(obstacle.text, obstacle).nodes[row] = True
         return found.values()
@@ -147,7 +169,7 @@ class Shared(Scored):
     def _room_is_exact(self) -> bool:
         (request, *more), policy = self._ask.requests, self._ask.policy
         partitions = request.count > 1 and fit.any_partitioned(self._rule.occupancy.cards())
-        return not (more or partitions or policy.same_numa or policy.apart or self.coupled)
+        return not (more or partitions or policy.same_numa or policy.apart)
 
     def _veto(self, row: int) -> Obstacle | None:
         held = self._choose(row)
@@ -155,9 +177,9 @@ class Shared(Scored):
             return _obstacle(held, self._only(row), Reason.NO_ROOM)
         return self._over_quota(row, held)
 
-    def _only(self, row: int) -> Mask:
+    def _only(self, rows: int | list[int]) -> Mask:
         mask = np.zeros_like(self._sharing)
-        mask[row] = True
+        mask[rows] = True
         return mask
 
 

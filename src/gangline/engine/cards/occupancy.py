@@ -22,6 +22,8 @@ class SharedNode:
             card.units.count: card.anonymous()
             for card in sorted(registered.cards, key=lambda card: -card.memory_mib)
         }
+        # Equal for nodes whose cards differ only in their ids.
+        self.layout = tuple(replace(card, id="") for card in registered.cards)
         self._holdings: dict[str, Holding] = {}
         self._settled: tuple[dict[str, Fill], dict[str, Holding]] | None = None
 
