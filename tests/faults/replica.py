@@ -168,7 +168,7 @@ class Replica:
             self.in_flight += 1
             world.network.send(self, call.request, lambda r, call=call: self._answer(call, r))
         core.binder.waits.clear()
-        if core.engine.changed:
+        if core.engine.changed and not core.missing():
             self.kick()
         if (alarm := core.next_alarm()) < self._alarm:
             self._alarm = alarm

@@ -50,7 +50,7 @@ class ClaimStep(Step):
 
     def leave(self, entry: Entry, start: Start, bound: bool) -> Task[None]:
         for grant in () if bound else _grants(start.bookings[entry]):
-            yield from self._give_back(grant.key, entry)
+            yield from self._give_back(grant.key, entry, sweeping=False)
 
     def refused(self, job: Job) -> None:
         """A waiting pod holds no devices. A crash or a failed write may have left it some."""
@@ -147,7 +147,7 @@ class ClaimStep(Step):
             return
         for ref in pod.claims:
             claim = self._claims.get(ref.key)
-            if claim and claim.allocation and _release(claim, pod.uid):
+            if claim and claim.allocation and _release(claim, pod.uid, _is_tried(entry)):
                 yield ref.key
         if (key := extended_claim(pod.key, pod.uid)) in self._claims:
             yield key
@@ -155,19 +155,17 @@ class ClaimStep(Step):
     def _sweep(self, entry: Entry) -> Task[None]:
         try:
             for key in list(self._idle_claims(entry)):
-                yield from self._give_back(key, entry, lambda: entry.booking is None)
+                yield from self._give_back(key, entry, sweeping=True)
         finally:
             self._sweeping.discard(entry)
 
-    def _give_back(
-        self, key: str, entry: Entry, still: Callable[[], bool] = lambda: True
-    ) -> Task[None]:
+    def _give_back(self, key: str, entry: Entry, sweeping: bool) -> Task[None]:
         def plan(claim: Claim | None) -> Request | None:
-            if claim is None or entry.pod.node or not still():
+            if claim is None or entry.pod.node or (sweeping and entry.booking):
                 return None
             if key == extended_claim(entry.pod.key, entry.pod.uid):
                 return _removal(claim, entry)
-            return _release(claim, entry.pod.uid)
+            return _release(claim, entry.pod.uid, sweeping and _is_tried(entry))
 
         if problem := (yield from self._converge(key, plan)):
             self.context.log.warning("cannot free a claim", claim=key, error=problem)
@@ -235,9 +233,15 @@ def _grants(booking: Booking) -> list[ClaimGrant]:
     return [grant for grant in booking.grants if isinstance(grant, ClaimGrant)]
 
 
-def _release(claim: Claim, uid: str) -> Request | None:
+def _is_tried(entry: Entry) -> bool:
+    """Whether it waits with its claims as they are, and not for the end of a back-off."""
+    return entry.refusal is None or entry.refusal.reason is not Reason.BIND_FAILED
+
+
+def _release(claim: Claim, uid: str, unreserved_too: bool) -> Request | None:
     """As with the claim controller, only what a scheduler allocated is ever deallocated."""
-    if claim.allocation and FINALIZER in claim.finalizers and claim.consumers in ((), (uid,)):
+    last = claim.consumers == (uid,) or (unreserved_too and not claim.consumers)
+    if last and claim.allocation and FINALIZER in claim.finalizers:
         return claim_writes.deallocate(claim)
     return claim_writes.unreserve(claim, uid) if uid in claim.consumers else None
 
