@@ -111,7 +111,7 @@ class ClaimStep(Step):
             return _refused(reply)
         store.observe(kinds.RESOURCE_CLAIM, reply.body)
         claim = self._claims.get(grant.key)
-        if claim is None or claim.owner != pod.uid or not extended.is_like(claim):
+        if claim is None or claim.owner != pod.uid or claim.spec != extended.spec:
             return "is not the one that this pod needs"
         made = ClaimGrant(claim.key, claim.uid, claim.spec, extended.allocation)
         if problem := (yield from self._secure(made, entry, start)):

@@ -11,7 +11,7 @@ from gangline.formats.kinds import POD, RESOURCE_CLAIM
 from gangline.formats.wire import Object, Wire, decode, resources
 from gangline.model import api
 from gangline.model.api import Json, Request
-from gangline.model.devices import Allocation, Ask, Claim, ClaimSpec
+from gangline.model.devices import Allocation, Ask, ClaimSpec
 from gangline.model.quantity import Quantity
 
 _ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
@@ -42,7 +42,7 @@ class ExtendedClaim:
     def __init__(self, key: str, pod: Raw | bytes, spec: ClaimSpec, found: Allocation) -> None:
         self._name = key.partition("/")[2]
         self._pod = decode(pod, _Pod)
-        self._asks: list[Ask] = []
+        asks: list[Ask] = []
         self._mappings: list[Json] = []
         results, names = [], {}
         for whole in spec.asks:
@@ -50,11 +50,12 @@ class ExtendedClaim:
             parts = list(self._split(whole))
             results += [replace(r, request=a.name) for a in parts for r in islice(devices, a.count)]
             names[whole.name] = [part.name for part in parts]
-            self._asks += parts
+            asks += parts
         config = tuple(
             replace(each, requests=tuple(part for name in each.requests for part in names[name]))
             for each in found.config
         )
+        self.spec = ClaimSpec(tuple((ask,) for ask in asks))
         self.allocation = Allocation(tuple(results), found.nodes, config)
 
     def _split(self, whole: Ask) -> Iterator[Ask]:
@@ -88,9 +89,6 @@ class ExtendedClaim:
         mapping = {"containerName": container.name, "resourceName": resource}
         self._mappings.insert(0, mapping | {"requestName": ask.name})
 
-    def is_like(self, claim: Claim) -> bool:
-        return claim.spec.asks == self._asks
-
     def create(self) -> Request:
         pod = self._pod.metadata
         owner = {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}
@@ -102,7 +100,7 @@ class ExtendedClaim:
         }
         requests = [
             {"name": ask.name, "exactly": {"deviceClassName": ask.device_class, "count": ask.count}}
-            for ask in self._asks
+            for ask in self.spec.asks
         ]
         body = {"metadata": metadata, "spec": {"devices": {"requests": requests}}}
         return api.post(RESOURCE_CLAIM.path(pod.namespace), body)

@@ -7,7 +7,6 @@ import random
 import uuid
 
 from tests import build
-from tests.cluster.support import flatten
 from tests.dra import allocated, ask, attribute, claim, device, device_class, device_slice, using
 
 TAINTS = [
@@ -40,13 +39,14 @@ class Case:
         self.sharing, self.counting = rng.choice([(1, 0), (0, 1), (0, 0)])
         # kube-scheduler keeps the counters of a device that a taint or a constraint then rejects.
         self.tainting = not self.counting and rng.random() < 0.4
-        self.objects = [
+        self.asks_all = rng.random() < 0.2
+        self.manifests = [
             build.node(node, gpus=0, labels={"case": name, "rack": f"{name}-{i % 2}"})
             for i, node in enumerate(self.nodes)
         ]
         own = f"device.driver == '{self.driver}' && has({self.attribute('model')})"
         config = [self.config()] * (rng.random() < 0.3)
-        self.objects += [
+        self.manifests += [
             device_class(name, own, config=config, extendedResourceName=f"{self.driver}/gpu"),
             device_class(f"{name}-big", own, f"{self.attribute('model')} == 'big'"),
         ]
@@ -54,7 +54,7 @@ class Case:
             self.pool(node, node)
         if rng.random() < 0.35:
             self.pool(None, "network", **self.reach(per_device=True))
-        self.objects.append(self.pod())
+        self.manifests.append(self.pod())
 
     def attribute(self, name):
         return attribute(name, self.driver)
@@ -107,11 +107,14 @@ class Case:
         # With consumable capacity on, kube-scheduler 1.34.3 takes a request's nth device for its
         # slice's nth, and crashes if there is none. These roomy devices of no class absorb that.
         where = {"nodeName": self.nodes[0]} if placed else {}
-        padding = [device(f"pad{part}-{i}", capacity={"memory": "1Ti"}, **where) for i in range(12)]
+        most = 12 if self.asks_all else 3
+        padding = [
+            device(f"pad{part}-{i}", capacity={"memory": "1Ti"}, **where) for i in range(most)
+        ]
         if self.counting:
             options["counters"] = {f"s{part}": {"cores": rng.randint(2, 6)}}
         options |= {"name": f"{self.name}-{pool}-{part}", "pool": pool, "driver": self.driver}
-        self.objects.append(device_slice(node, padding + devices, **options, **reach))
+        self.manifests.append(device_slice(node, padding + devices, **options, **reach))
         return devices
 
     def hold(self, pool, held):
@@ -120,7 +123,7 @@ class Case:
             share = str(uuid.UUID(int=self.rng.getrandbits(128)))
             result = {"shareID": share, "consumedCapacity": {"memory": "4Gi"}}
         other = claim(f"{self.name}-holds-{pool}-{held['name']}", ask(of=self.name))
-        self.objects.append(allocated(other, pool, held["name"], driver=self.driver, **result))
+        self.manifests.append(allocated(other, pool, held["name"], driver=self.driver, **result))
 
     def selector(self):
         memory = f"device.capacity['{self.driver}'].memory"
@@ -142,7 +145,9 @@ class Case:
         if rng.random() < (0.7 if self.sharing else 0.1):
             fields["capacity"] = {"memory": rng.choice(["1Gi", "3Gi", "5Gi", "8Gi", "12Gi"])}
         # kube-scheduler would meet a count with several shares of one device.
-        count = rng.choice([1, 1, 1, 1, None] + [2, 2, 3] * (not self.sharing))
+        count = rng.choice(
+            [1, 1, 1, 1] + [None] * 3 * self.asks_all + [2, 2, 3] * (not self.sharing)
+        )
         selectors = [self.selector()] * (rng.random() < 0.35)
         of = self.name + "-big" * (rng.random() < 0.15)
         return ask(*selectors, count=count, of=of, **fields)
@@ -160,20 +165,34 @@ class Case:
             requests[0] = [ask(f"{self.attribute('absent')} == 1", of=self.name), self.ask()]
         names = [f"r{i}" for i in range(len(requests))]
         names += [f"r{i}/a1" for i, each in enumerate(requests) if isinstance(each, list)]
-        counts = {each.get("count") for each in flatten(requests)}
+        counts = {each.get("count") for each in build.flatten(requests)}
         constraints = []
         if rng.random() < 0.6 and None not in counts and not self.counting:
-            # kube-scheduler remembers one distinct value for each request.
+            # kube-scheduler remembers one distinct value for each request, and no two versions.
             kind = rng.choice(["matchAttribute"] + ["distinctAttribute"] * (counts == {1}))
-            on = f"{self.driver}/{rng.choice(['numa', 'model', 'link', 'firmware'])}"
+            on = rng.choice(["numa", "model", "link"] + ["firmware"] * (kind == "matchAttribute"))
+            on = f"{self.driver}/{on}"
             constraints.append({kind: on, "requests": rng.sample(names, rng.randint(0, 1))})
         config = [self.config(requests=rng.sample(names, rng.randint(0, 1)))] * (rng.random() < 0.3)
         return claim(name, *requests, constraints=constraints, config=config)
 
     def pod(self):
         rng = self.rng
+        options = {"nodeSelector": {"case": self.name}, "schedulerName": "default-scheduler"}
+        if rng.random() < 0.1 and not self.sharing:
+            return self.extended(options)
         names = [f"{self.name}-c{i}" for i in range(rng.choice([1, 1, 2]))]
         broken = rng.random() < 0.04
-        self.objects += [self.claim(name, name == names[0] and broken) for name in names]
-        options = {"nodeSelector": {"case": self.name}, "schedulerName": "default-scheduler"}
+        self.manifests += [self.claim(name, name == names[0] and broken) for name in names]
         return build.pod(self.name, **using(*names), **options)
+
+    def extended(self, options):
+        rng, resource = self.rng, f"{self.driver}/gpu"
+        if rng.random() < 0.3:
+            for amounts in self.manifests[0]["status"].values():
+                amounts[resource] = "2"
+        containers = [
+            build.container(f"c{i}", cpu=rng.randrange(2), resources={resource: rng.choice("112")})
+            for i in range(rng.randint(1, 2))
+        ]
+        return build.pod(self.name, containers=containers, **options)
