@@ -24,6 +24,11 @@ UNLIMITED = 2**31
 SCORE = 10_000  # the range of a score of weight 1
 
 
+def offered(resource: str) -> Topic:
+    """Woken when something other than a node's own allocatable may offer an extended resource."""
+    return "resource", resource
+
+
 class Obstacle(Struct, frozen=True):
     """Nodes that cannot take the next pod. The text follows a count: "3 nodes: <text>"."""
 

@@ -1,7 +1,11 @@
 """Claims together with gangs, quota, topology and preemption."""
 
-import pytest
+from pathlib import Path
 
+import pytest
+import yaml
+
+from gangline.sandbox.cluster import dra_nodes
 from tests.build import container, gang, group, hypernode, node, nodes, pod, queue
 from tests.dra import (
     DRIVER,
@@ -360,3 +364,13 @@ def test_a_large_claim_is_not_starved_by_small_ones():
         scene.apply(claim(f"next{i}"), pod(f"next{i}", **using(f"next{i}"))).run(after=70)
         scene.apply(claim(f"s{i}")).run(after=1)
     assert list(scene.bound) == ["big"]
+
+
+def test_the_manual_s_example_and_a_plain_gpu_pod_run_on_the_sandbox_s_devices():
+    manual = (Path(__file__).parents[3] / "docs" / "dra.md").read_text()
+    example = yaml.safe_load_all(manual.partition("```yaml")[2].partition("```")[0])
+    given = devices_of(plan(list(dra_nodes(1)), list(example), pod("plain", gpus=3)))
+    assert given == {
+        "plain": ["node-0/gpu-0", "node-0/gpu-1", "node-0/gpu-2"],
+        "trainer": ["node-0/gpu-4", "node-0/gpu-5"],
+    }

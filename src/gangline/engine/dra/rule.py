@@ -9,8 +9,7 @@ from gangline.engine.dra.extended import Extended
 from gangline.engine.dra.supply import Supply
 from gangline.engine.ledger import Ledger
 from gangline.engine.records import Booking, Entry, Job
-from gangline.engine.rule import Check, Rule
-from gangline.engine.rules.resources import offered
+from gangline.engine.rule import Check, Rule, offered
 from gangline.model.devices import (
     Claim,
     ClaimRef,

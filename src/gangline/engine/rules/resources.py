@@ -7,14 +7,9 @@ import numpy as np
 from gangline.engine.ledger import Ledger
 from gangline.engine.nodes import ALL, Rows, Vector
 from gangline.engine.records import Entry
-from gangline.engine.rule import UNLIMITED, Check, Obstacle, Rule
+from gangline.engine.rule import UNLIMITED, Check, Obstacle, Rule, offered
 from gangline.model.quantity import Resources, add, in_thousandths, say
-from gangline.model.reasons import Reason, Topic, Wake
-
-
-def offered(resource: str) -> Topic:
-    """Woken when something other than a node's own allocatable may offer an extended resource."""
-    return "resource", resource
+from gangline.model.reasons import Reason, Wake
 
 
 def how_many(requests: Resources, room: Mapping[str, Vector], size: int, rows: Rows) -> Vector:
