@@ -2,15 +2,19 @@
 
 import typer
 
+from gangline.cli.explain import explain
 from gangline.cli.manifests import manifests
 from gangline.cli.plan import plan
 from gangline.cli.run import run
 from gangline.cli.sandbox import sandbox
 from gangline.cli.simulate import simulate
+from gangline.cli.snapshot import snapshot
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
 app.command()(run)
 app.command()(plan)
+app.command()(explain)
+app.command()(snapshot)
 app.command()(simulate)
 app.command()(manifests)
 app.command()(sandbox)

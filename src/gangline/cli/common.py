@@ -1,5 +1,6 @@
 """What several commands share."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -58,3 +59,9 @@ def refusing_bad_input() -> Iterator[None]:
     except InvalidError as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(2) from None
+
+
+def print_json(result: object) -> None:
+    import msgspec
+
+    sys.stdout.write(msgspec.json.format(msgspec.json.encode(result)).decode() + "\n")

@@ -1,6 +1,5 @@
 """`gangline plan`."""
 
-import sys
 import time
 from datetime import datetime
 from typing import Annotated
@@ -12,6 +11,7 @@ from gangline.cli.common import (
     Format,
     Output,
     SchedulerConf,
+    print_json,
     refusing_bad_input,
     vendors_in,
 )
@@ -33,27 +33,26 @@ def plan(
     output: Output = Format.TABLE,
 ) -> None:
     """Show what the scheduler would do with some manifests or a dump. Needs no cluster."""
-    import msgspec
-
     from gangline.cli import plan_table
     from gangline.offline import files, plan
     from gangline.server import config
 
     with refusing_bad_input():
         policy, warnings = config.load(scheduler_conf)
-        result = plan.make(files.read(paths), policy, moment(now), vendors_in(device_config_file))
+        documents, taken = files.read_dated(paths)
+        result = plan.make(documents, policy, moment(now, taken), vendors_in(device_config_file))
     result.notes[:0] = warnings
     if output is Format.JSON:
-        sys.stdout.write(msgspec.json.format(msgspec.json.encode(result)).decode() + "\n")
+        print_json(result)
     else:
         plan_table.show(result)
 
 
-def moment(text: str | None) -> float:
+def moment(text: str | None, snapshot_time: float | None) -> float:
     from gangline.formats import wire
 
     if text is None:
-        return time.time()
+        return time.time() if snapshot_time is None else snapshot_time
     try:
         return wire.seconds(datetime.fromisoformat(text))
     except (ValueError, OverflowError):

@@ -32,6 +32,7 @@ class Document(Struct, frozen=True, gc=False):
     source: str
     place: str
     body: Json
+    stored: bool = False  # it is from a snapshot: a server has accepted it and filled it in
 
     @property
     def title(self) -> str:
@@ -74,7 +75,7 @@ def parse(data: bytes, source: str) -> Iterator[Document]:
     documents = (
         document
         for place, value in _values(data, source)
-        for document in _objects(source, place, value)
+        for document in objects_in(source, place, value)
     )
     for count, document in enumerate(documents, 1):
         if count > MAX_OBJECTS:
@@ -212,7 +213,7 @@ def _drop_nulls(value: Any, depth: int, name: object) -> None:
             del value[key]
 
 
-def _objects(source: str, place: str, value: Any) -> Iterator[Document]:
+def objects_in(source: str, place: str, value: Any) -> Iterator[Document]:
     if not isinstance(value, dict):
         got = "a list" if isinstance(value, list) else repr(value)[:80]
         raise _error(source, place, problem=f"expected an object with fields, got {got}")
@@ -231,4 +232,4 @@ def _objects(source: str, place: str, value: Any) -> Iterator[Document]:
     for i, item in enumerate(items):
         if implied["kind"] and isinstance(item, dict):
             item = implied | item
-        yield from _objects(source, _join(", ", place, f"items[{i}]"), item)
+        yield from objects_in(source, _join(", ", place, f"items[{i}]"), item)

@@ -3,13 +3,22 @@
 import uuid
 from datetime import datetime
 from functools import lru_cache
+from typing import Annotated
 
 import msgspec
 from msgspec import Raw
 
 from gangline.formats.pod_wire import PodObject
 from gangline.formats.slices import amounts
-from gangline.formats.wire import Meta, NodeSelectorTerms, Wire, decode, seconds, timestamp
+from gangline.formats.wire import (
+    Meta,
+    NodeSelectorTerms,
+    Wire,
+    decode,
+    read_later_as,
+    seconds,
+    timestamp,
+)
 from gangline.model import quantity
 from gangline.model.api import Json
 from gangline.model.devices import (
@@ -145,7 +154,7 @@ class _Status(Wire):
 
 class ClaimObject(Wire):
     metadata: Meta
-    spec: Json = {}
+    spec: Annotated[Json, read_later_as(_Spec)] = {}
     status: _Status = _Status()
 
 

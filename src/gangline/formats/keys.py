@@ -1,4 +1,4 @@
-"""The labels and annotations that the scheduler reads or writes."""
+"""The labels and annotations that the scheduler reads or writes. Snapshots keep these."""
 
 GROUP_NAME = "scheduling.k8s.io/group-name"
 COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
@@ -14,6 +14,14 @@ DOMAIN = "volcano.sh/job-allocated-hypernode"
 NODE_GROUP = "volcano.sh/nodegroup-name"
 NODE_GROUP_LIMITS = "volcano.sh/nodegroup-resource-limits"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+
+OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
+DEFAULT_CLASS = (
+    "storageclass.kubernetes.io/is-default-class",
+    "storageclass.beta.kubernetes.io/is-default-class",
+)
+SELECTED_NODE = "volume.kubernetes.io/selected-node"
+BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 
 RUN_TIME = "gangline.io/run-time"
 BACKFILLED_UNTIL = "gangline.io/backfilled-until"

@@ -59,10 +59,14 @@ class _ClaimName(Wire):
     claim_name: str = ""
 
 
+class _Ephemeral(Wire):
+    volume_claim_template: Wire | None = None  # so that a pod from a snapshot is still valid
+
+
 class PodVolume(Disks):
     name: str = ""
     persistent_volume_claim: _ClaimName | None = None
-    ephemeral: Wire | None = None
+    ephemeral: _Ephemeral | None = None
     iscsi: _Shareable | None = None
     rbd: _Shareable | None = None
 

@@ -2,10 +2,11 @@
 
 import sys
 from collections.abc import Mapping
+from typing import Annotated
 
 import msgspec
 
-from gangline.formats.wire import Meta, NodeSelectorTerms, T, Wire, decode
+from gangline.formats.wire import Meta, NodeSelectorTerms, T, Wire, decode, read_later_as
 from gangline.model.api import Json
 from gangline.model.devices import (
     Amounts,
@@ -101,7 +102,7 @@ class _Spec(_Head, kw_only=True):
 
 class SliceObject(Wire):
     metadata: Meta
-    spec: Json
+    spec: Annotated[Json, read_later_as(_Spec)]
 
 
 def _part(spec: bytes, wire: type[T]) -> T:

@@ -4,7 +4,7 @@ from functools import lru_cache
 from sys import intern
 from typing import Any, Literal
 
-from gangline.formats import wire
+from gangline.formats import keys, wire
 from gangline.formats.mounts import MIGRATED, Disks
 from gangline.formats.wire import LabelSelector, Meta, NodeSelectorTerms, Object, Wire
 from gangline.model.api import Json
@@ -25,9 +25,6 @@ from gangline.model.volumes import (
     VolumePhase,
 )
 
-_OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
-_SELECTED_NODE = "volume.kubernetes.io/selected-node"
-_BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 _BOUND_BY_CONTROLLER = "pv.kubernetes.io/bound-by-controller"
 _NO_PROVISIONER = "kubernetes.io/no-provisioner"
 
@@ -48,7 +45,7 @@ class _Spec(Disks):
 
 
 def _traits(meta: Meta, spec: _Spec, selector: Selector = ()) -> Traits:
-    name = meta.annotations.get(_OLD_CLASS, spec.storage_class_name)
+    name = meta.annotations.get(keys.OLD_CLASS, spec.storage_class_name)
     block, attributes = spec.volume_mode == "Block", spec.volume_attributes_class_name
     traits: Traits = _shared(Traits(name, spec.access_modes, block, attributes, selector))
     return traits
@@ -82,8 +79,8 @@ def read_claim(claim: ClaimObject) -> VolumeClaim:
         size=wire.resources(spec.resources.requests, "spec.resources.requests").get("storage", 0),
         phase=claim.status.phase,
         volume=intern(spec.volume_name),
-        bound=bool(spec.volume_name) and _BIND_COMPLETED in meta.annotations,
-        selected_node=intern(meta.annotations.get(_SELECTED_NODE, "")),
+        bound=bool(spec.volume_name) and keys.BIND_COMPLETED in meta.annotations,
+        selected_node=intern(meta.annotations.get(keys.SELECTED_NODE, "")),
         owner=meta.controller.uid if meta.controller else "",
         terminating=meta.deletion_timestamp is not None,
     )
@@ -250,7 +247,7 @@ def read_attachment(attachment: AttachmentObject) -> Attached:
 
 def select_node(node: str | None) -> Json:
     """The patch that asks for a claim to be provisioned, or with None no longer asks."""
-    return {"metadata": {"annotations": {_SELECTED_NODE: node}}}
+    return {"metadata": {"annotations": {keys.SELECTED_NODE: node}}}
 
 
 def keep_for(claim: VolumeClaim | None) -> Json:

@@ -26,6 +26,11 @@ class Wire(Struct, rename="camel", frozen=True, omit_defaults=True, gc=False):
     """Base of every struct that mirrors a piece of API JSON."""
 
 
+def read_later_as(wire: type) -> msgspec.Meta:
+    """Marks JSON that is decoded in a second step, so that a snapshot keeps those fields."""
+    return msgspec.Meta(extra={"wire": wire})
+
+
 class Owner(Wire):
     api_version: str = ""
     kind: str = ""

@@ -125,7 +125,7 @@ class Reflector:
         if self._version:
             await self._drain()
         if not self._version:
-            await self._list()
+            await self.list_once()
         for waiter in self._waiters[:answered]:
             waiter.set()
         del self._waiters[:answered]
@@ -154,7 +154,8 @@ class Reflector:
             if await self._watch(1, until=present) >= 0.5:
                 return
 
-    async def _list(self) -> None:
+    async def list_once(self) -> None:
+        """Tell the sink of every object. Raises ReplyError."""
         try:
             page = await self._page(limit=PAGE_SIZE)
         except ReplyError as error:

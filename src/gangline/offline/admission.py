@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from gangline.formats import kinds
+from gangline.formats import keys, kinds
 from gangline.formats.documents import Document
 from gangline.formats.wire import Object, Wire, seconds
 from gangline.model.api import Json, Kind
@@ -17,17 +17,13 @@ from gangline.offline.identity import (
     from_template,
     identified,
     kind_of,
+    merged,
     owned_by,
     wanted_key,
 )
 from gangline.offline.pod_defaults import PodDefaults
 
 _REPEATS_NAMED = 10
-_DEFAULT_CLASS = (
-    "storageclass.kubernetes.io/is-default-class",
-    "storageclass.beta.kubernetes.io/is-default-class",
-)
-_OLD_CLASS = "volume.beta.kubernetes.io/storage-class"
 
 
 class _Room(Wire):
@@ -102,7 +98,11 @@ class Admission:
             if is_prefix:
                 nameless.append((key, document))
                 continue
-            if old := self.objects.get(key):
+            old = self.objects.get(key)
+            if old and old.stored and not document.stored:
+                # Nobody has a snapshot's manifests, so a change need name only what it changes.
+                document = changed(document, **merged(old.body, document.body))
+            elif old:
                 document = _applied_over(old, document)
                 repeats += 1
                 if repeats <= _REPEATS_NAMED:
@@ -130,6 +130,8 @@ class Admission:
         if namespace and (kinds.NAMESPACE, "", namespace) not in self.objects:
             body = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}}
             made += self.create(Document(document.source, document.place, body))
+        if document.stored:
+            return [*made, document]
         if kind is kinds.POD:
             document = self._pods.fill(document)
             for claim in _ephemeral_claims(document):
@@ -177,14 +179,14 @@ def _default_class(classes: list[Document]) -> str:
     defaults = [
         (-seconds(meta.creation_timestamp), meta.name)
         for meta in metas
-        if any(meta.annotations.get(key) == "true" for key in _DEFAULT_CLASS)
+        if any(meta.annotations.get(key) == "true" for key in keys.DEFAULT_CLASS)
     ]
     return min(defaults)[1] if defaults else ""
 
 
 def _with_class(claim: Document, default: str) -> Document:
     parts = claim.read(_Parts)
-    if not default or _OLD_CLASS in parts.metadata.annotations:
+    if not default or keys.OLD_CLASS in parts.metadata.annotations:
         return claim
     if parts.status.get("phase") == "Bound":
         return claim

@@ -3,10 +3,11 @@
 import gc
 import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
+from gangline.formats import snapshot
 from gangline.formats.documents import (
     Document,
     check_size,
@@ -21,13 +22,34 @@ _SUFFIXES = (".yaml", ".yml", ".json")
 _CHUNK_BYTES = 2**20
 
 
+class Dated(NamedTuple):
+    documents: list[Document]
+    time: float | None  # of the last snapshot among them
+
+
 def read(paths: Sequence[str]) -> list[Document]:
     """Every document under these paths, in order; `-` is standard input. Raises InvalidError."""
+    return read_dated(paths).documents
+
+
+def read_dated(paths: Sequence[str]) -> Dated:
+    return unpack(document for path in paths for document in _read(path))
+
+
+def unpack(documents: Iterable[Document]) -> Dated:
+    """With each snapshot's objects in its place. Raises InvalidError."""
+    unpacked, time = list[Document](), None
     # Documents hold no cycles, and the collector would walk a growing dump over and over.
     collecting = gc.isenabled()
     gc.disable()
     try:
-        return [document for path in paths for document in _read(path)]
+        for document in documents:
+            if snapshot.is_snapshot(document):
+                time, objects = snapshot.read(document)
+                unpacked += objects
+            else:
+                unpacked.append(document)
+        return Dated(unpacked, time)
     finally:
         if collecting:
             gc.enable()

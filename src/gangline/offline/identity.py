@@ -2,6 +2,7 @@
 
 import hashlib
 import uuid
+from typing import Any
 
 from gangline.formats import kinds
 from gangline.formats.documents import Document
@@ -62,7 +63,16 @@ def uid(key: Key) -> str:
 
 
 def changed(document: Document, **fields: object) -> Document:
-    return Document(document.source, document.place, document.body | fields)
+    return Document(document.source, document.place, document.body | fields, document.stored)
+
+
+def merged(old: Any, patch: Any) -> Any:
+    """A JSON merge patch, applied."""
+    if not isinstance(patch, dict):
+        return patch
+    old = old if isinstance(old, dict) else {}
+    new = old | {key: merged(old.get(key), value) for key, value in patch.items()}
+    return {key: value for key, value in new.items() if value is not None}
 
 
 def child(parent: Document, kind: Kind, metadata: Json, spec: Json) -> Document:

@@ -14,7 +14,7 @@ from gangline.formats.volcano_job import VolcanoJob
 from gangline.model.api import Kind
 from gangline.offline import workloads
 from gangline.offline.admission import Admission
-from gangline.offline.identity import Key, changed
+from gangline.offline.identity import Key, changed, merged
 
 _CONTROLLERS = {
     kinds.MPI_JOB: catalog.CONTROLLERS["mpijob"],
@@ -120,14 +120,6 @@ class _Expansion:
     def _patch(self, write: Patch) -> None:
         key = (write.kind, write.target.namespace, write.target.name)
         document = self._admission.objects[key]
-        document = changed(document, **_merged(document.body, write.body))
+        document = changed(document, **merged(document.body, write.body))
         self._admission.objects[key] = document
         self._see(write.kind, document)
-
-
-def _merged(old: Any, patch: Any) -> Any:
-    if not isinstance(patch, dict):
-        return patch
-    old = old if isinstance(old, dict) else {}
-    new = old | {key: _merged(old.get(key), value) for key, value in patch.items()}
-    return {key: value for key, value in new.items() if value is not None}

@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from typing import Any, NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from gangline.engine.engine import Engine
@@ -11,7 +12,7 @@ from gangline.formats import kinds
 from gangline.formats.documents import Document
 from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.formats.limits import BudgetObject
-from gangline.formats.sources import sources
+from gangline.formats.sources import Source, sources
 from gangline.model.api import Kind
 from gangline.model.errors import InvalidError
 from gangline.model.groups import Budget, PriorityClass
@@ -32,6 +33,8 @@ _SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critic
 class Loaded(NamedTuple):
     engine: Engine
     notes: list[str]
+    documents: dict[Kind | None, list[Document]]  # as admitted
+    sources: list[Source]
 
 
 def load(
@@ -47,18 +50,18 @@ def load(
     engine = Engine(policy)
     for name, value in _SYSTEM_CLASSES.items():
         engine.put(PriorityClass(name, value), name)
-    for source in sources(_our_names(by_kind.get(kinds.POD, [])), vendors):
+    table = sources(_our_names(by_kind.get(kinds.POD, [])), vendors)
+    for source in table:
         for document in by_kind.get(source.kind, ()):
-            decoded: Any = document.read(source.wire)
-            with document.blamed():
-                value = source.read(decoded)
+            value = value_of(source, document, notes)
             if isinstance(value, Pod):
                 engine.put_pod(value)
-            else:
-                engine.put(_with_slots(value) if source.kind is kinds.NODE else value, value.key)
+            elif value is not None:
+                engine.put(value, value.key)
     bind_claims(engine)
     for document in by_kind.get(kinds.BUDGET, ()):
-        _fill_budget(engine, document)
+        if not document.stored:
+            _fill_budget(engine, document)
     if unknown := Counter(_type(document) for document in by_kind.get(None, ())):
         listed = ", ".join(f"{count} {name}" for name, count in sorted(unknown.items()))
         notes.append(f"ignored objects of unknown kinds: {listed}")
@@ -67,7 +70,24 @@ def load(
         notes += [f"HyperNode {name} is set aside: {problem}" for name, problem in problems]
     for name, node in sorted(engine.ledger.all(Node).items()):
         notes += [f"node {name}: {problem}" for problem in node.cards.problems]
-    return Loaded(engine, notes)
+    return Loaded(engine, notes, by_kind, table)
+
+
+def value_of(source: Source, document: Document, notes: list[str]) -> Any:
+    """Raises InvalidError, unless a server holds the object: one tenant's mistake must not stop
+    everyone's plans, so it is set aside as the live scheduler would.
+    """
+    try:
+        decoded: Any = document.read(source.wire)
+        with document.blamed():
+            value = source.read(decoded)
+    except InvalidError as error:
+        if not document.stored:
+            raise
+        notes.append(f"set aside: {error}")
+        cause = InvalidError("", error.problem)
+        return source.salvage and source.salvage(msgspec.json.encode(document.body), cause)
+    return _with_slots(value) if source.kind is kinds.NODE else value
 
 
 def _type(document: Document) -> str:

@@ -2,6 +2,7 @@
 
 from msgspec import Struct, field
 
+from gangline.control.holdings import devices_of
 from gangline.control.reports import describe
 from gangline.engine.attempt import Outcome
 from gangline.engine.engine import Engine
@@ -60,8 +61,8 @@ def make(
     documents: list[Document], policy: Policy, now: float, vendors: Vendors = DEFAULT_VENDORS
 ) -> Plan:
     """Raises InvalidError."""
-    engine, notes = load(documents, policy, now, vendors)
-    return settle(engine, now, notes)
+    loaded = load(documents, policy, now, vendors)
+    return settle(loaded.engine, now, loaded.notes)
 
 
 def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
@@ -77,7 +78,11 @@ def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
         if acted:
             engine.reconsider()
     node_of = engine.ledger.node_of
-    bindings = [Binding(e.pod.key, node_of(e), _devices(e), e.job.name) for e in placed if e.placed]
+    bindings = [
+        Binding(e.pod.key, node_of(e), devices_of(engine.ledger, e), e.job.name)
+        for e in placed
+        if e.placed
+    ]
     pending = []
     for entry in engine.ledger.entries.values():
         if entry.waiting and (refusal := engine.refusal(entry)):
@@ -90,9 +95,13 @@ def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
 
 def _evict(engine: Engine, outcome: Outcome) -> list[Eviction]:
     for entry in outcome.victims:
-        engine.remove_pod(entry.pod.uid)
-        release_claims(engine, entry.pod)
+        take_away(engine, entry)
     return [Eviction(e.pod.key, outcome.job.name, why) for e, why in outcome.victims.items()]
+
+
+def take_away(engine: Engine, entry: Entry) -> None:
+    engine.remove_pod(entry.pod.uid)
+    release_claims(engine, entry.pod)
 
 
 def _cards(engine: Engine) -> list[CardFill]:
@@ -102,8 +111,3 @@ def _cards(engine: Engine) -> list[CardFill]:
         )
         for node, card, load in engine.ledger.rule(CardRule).loads()
     ]
-
-
-def _devices(entry: Entry) -> list[Json]:
-    assert entry.booking
-    return [device for grant in entry.booking.grants for device in grant.devices()]

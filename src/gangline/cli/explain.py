@@ -1,0 +1,62 @@
+"""`gangline explain`."""
+
+from typing import Annotated
+
+import typer
+
+from gangline.cli.common import (
+    DeviceConfigFile,
+    Format,
+    Kubeconfig,
+    Output,
+    SchedulerConf,
+    print_json,
+    refusing_bad_input,
+    vendors_in,
+)
+from gangline.cli.plan import Now, moment
+from gangline.model.errors import InvalidError
+
+
+def explain(
+    name: Annotated[
+        str, typer.Argument(metavar="[NAMESPACE/]NAME", help="A pod, a PodGroup or a job.")
+    ],
+    more: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
+    kubeconfig: Kubeconfig = None,
+    filename: Annotated[
+        list[str] | None,
+        typer.Option("--filename", "-f", metavar="PATH...", help="Read these, and no cluster."),
+    ] = None,
+    scheduler_conf: SchedulerConf = None,
+    device_config_file: DeviceConfigFile = None,
+    now: Now = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Show where a job runs, or why it waits and what would make it run."""
+    from gangline.cli import explain_text
+    from gangline.formats.documents import parse
+    from gangline.offline import explain, files
+    from gangline.offline.load import load
+    from gangline.server import config
+
+    with refusing_bad_input():
+        if filename and kubeconfig:
+            raise InvalidError("--kubeconfig", "cannot be given with -f; take a snapshot instead")
+        if more and not filename:
+            raise InvalidError("NAME", "give one name, and files after -f")
+        policy, warnings = config.load(scheduler_conf)
+        vendors = vendors_in(device_config_file)
+        if filename:
+            documents, taken = files.read_dated([*filename, *(more or ())])
+        else:
+            from gangline.offline.capture import capture
+
+            documents, taken = files.unpack(parse(capture(kubeconfig), "the cluster"))
+        at = moment(now, taken)
+        result = explain.explain(load(documents, policy, at, vendors), name, at)
+    result.notes[:0] = warnings
+    if output is Format.JSON:
+        print_json(result)
+    else:
+        explain_text.show(result, at)

@@ -1,0 +1,102 @@
+"""Cuts an object down to what the scheduler reads. Whatever is not named as read is dropped."""
+
+import re
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+from msgspec import Struct, inspect
+
+from gangline.formats import keys
+from gangline.formats.hami import allocations, nodes, requests
+from gangline.formats.hami.vendors import ROWS
+from gangline.formats.wire import Meta
+from gangline.model.api import Json
+
+Cut = Callable[[Any], Any]
+
+# Stands for a value of which only the presence is read.
+OMITTED = {"omitted": True}
+
+ANNOTATIONS = frozenset(
+    (
+        *(
+            key
+            for name, value in vars(keys).items()
+            if name.isupper()
+            for key in ((value,) if isinstance(value, str) else value)
+        ),
+        allocations.MIG_ALLOCATIONS,
+        nodes.CORDON,
+        requests.NODE_POLICY,
+        requests.CARD_POLICY,
+        requests.WEIGHTS,
+        requests.GROUP_POLICY,
+        *(
+            key
+            for row in ROWS
+            for key in (row.register, row.links, row.allocated_key, row.mode_key, row.numa_key)
+        ),
+        *(key for row in ROWS for key in (*row.model_keys, *row.id_keys)),
+    )
+)
+# The same keys, for the chips that a device config file adds.
+_CHIP_ANNOTATION = re.compile(
+    r"hami\.io/(node-register-.+|node-.+-register|.+-devices-allocated|(no-)?use-.+-uuid)"
+)
+
+
+def redact(body: Json, wire: type) -> Json:
+    """The fields that a wire struct names. A malformed object stays malformed in the same way."""
+    kept: Json = _cut_for(wire)(body)
+    return kept
+
+
+@cache
+def _cut_for(wire: type) -> Cut:
+    return _cut(inspect.type_info(wire))
+
+
+def _cut(node: inspect.Type) -> Cut:
+    match node:
+        case inspect.Metadata(extra={"wire": inner}):
+            return _cut_for(inner)
+        case inspect.Metadata():
+            return _cut(node.type)
+        case inspect.StructType():
+            return _fields(node.cls, {field.encode_name: _cut(field.type) for field in node.fields})
+        case inspect.DictType():
+            each = _cut(node.value_type)
+            return lambda v: {k: each(v[k]) for k in v} if type(v) is dict else _scalar(v)
+        case inspect.CollectionType():
+            item = _cut(node.item_type)
+            return lambda v: list(map(item, v)) if type(v) is list else _scalar(v)
+        case inspect.UnionType():  # at most one of its members has parts
+            parts = (inspect.StructType, inspect.DictType, inspect.CollectionType)
+            return next((_cut(one) for one in node.types if isinstance(one, parts)), _scalar)
+        case inspect.AnyType() | inspect.RawType():
+            return lambda value: OMITTED if value else value
+    return _scalar
+
+
+def _fields(struct: type[Struct], cuts: dict[str, Cut]) -> Cut:
+    if issubclass(struct, Meta):
+        cuts["annotations"] = _annotations
+
+    def cut(value: Any) -> Any:
+        if type(value) is not dict:
+            return _scalar(value)
+        return {name: cuts[name](part) for name, part in value.items() if name in cuts}
+
+    return cut
+
+
+def _annotations(value: Any) -> Any:
+    if type(value) is not dict:
+        return _scalar(value)
+    read = (key for key in value if key in ANNOTATIONS or _CHIP_ANNOTATION.fullmatch(key))
+    return {key: _scalar(value[key]) for key in read}
+
+
+def _scalar(value: Any) -> Any:
+    return type(value)() if type(value) in (dict, list) else value

@@ -1,0 +1,54 @@
+"""The snapshot file: what the scheduler read from a cluster at one time."""
+
+import re
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from gangline.formats import wire
+from gangline.formats.documents import Document, objects_in
+from gangline.formats.redaction import redact
+from gangline.formats.sources import Source
+from gangline.model.api import Json
+
+_GROUP, _KIND = "gangline.io", "Snapshot"
+_VERSION = 1
+
+
+class _Snapshot(wire.Wire):
+    time: datetime
+    items: list[Any]
+
+
+def item(source: Source, body: bytes | msgspec.Raw) -> bytes:
+    """An object from a list, as a snapshot holds it."""
+    typed: Json = {"apiVersion": source.kind.api_version, "kind": source.kind.name}
+    return msgspec.json.encode(typed | redact(msgspec.json.decode(body), source.wire))
+
+
+def write(items: Iterable[bytes], now: float) -> bytes:
+    """JSON with an object on each line, for grep and diff."""
+    head = {"apiVersion": f"{_GROUP}/v{_VERSION}", "kind": _KIND, "time": wire.timestamp(now)}
+    return b'%b,"items":[\n%b\n]}\n' % (msgspec.json.encode(head)[:-1], b",\n".join(items))
+
+
+def is_snapshot(document: Document) -> bool:
+    body = document.body
+    return body.get("kind") == _KIND and str(body.get("apiVersion")).startswith(f"{_GROUP}/")
+
+
+def read(document: Document) -> tuple[float, Iterator[Document]]:
+    """Its time and its objects. Raises InvalidError."""
+    version = document.body["apiVersion"].partition("/")[2]
+    if version != f"v{_VERSION}":
+        number = re.match(r"v([0-9]{1,9})", version)
+        newer = number and int(number[1]) > _VERSION
+        problem = f"version {version[:80]} is {'newer than' if newer else 'not'} v{_VERSION}"
+        advice = ": upgrade Gangline" if newer else ""
+        raise document.error("apiVersion", f"{problem}, which this Gangline reads{advice}")
+    snapshot = document.read(_Snapshot)
+    inside = objects_in(document.source, document.place, {"kind": "List", "items": snapshot.items})
+    stored = (Document(each.source, each.place, each.body, stored=True) for each in inside)
+    return wire.seconds(snapshot.time), stored

@@ -1,0 +1,53 @@
+"""Takes a snapshot of a cluster."""
+
+import asyncio
+import time
+from pathlib import Path
+
+import structlog
+from msgspec import Raw
+
+from gangline.formats import snapshot
+from gangline.formats.documents import printable
+from gangline.formats.sources import Source, sources
+from gangline.kube import credentials
+from gangline.kube.client import Client, ReplyError
+from gangline.kube.watch import Reflector
+from gangline.model.api import Change, Kind
+from gangline.model.errors import InvalidError
+
+_TRIES = 5
+
+
+def capture(kubeconfig: Path | None) -> bytes:
+    """The file's contents. Raises InvalidError."""
+    structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # stdout is the result's
+    return asyncio.run(_capture(credentials.load(kubeconfig)))
+
+
+async def _capture(access: credentials.Credentials) -> bytes:
+    now = time.time()
+    async with Client(access, read_only=True) as client:
+        # All at once, so that the kinds are as near to one moment as lists can be.
+        lists = await asyncio.gather(*(_list(client, source) for source in sources(())))
+    return snapshot.write((item for items in lists for item in items), now)
+
+
+async def _list(client: Client, source: Source) -> list[bytes]:
+    items: list[bytes] = []
+
+    def keep(_: Kind, change: Change, body: Raw) -> None:
+        if change is Change.LIST_STARTED:
+            items.clear()
+        elif change is Change.PUT:
+            items.append(snapshot.item(source, body))
+
+    for tries_left in reversed(range(_TRIES)):
+        try:
+            await Reflector(client, source.kind, keep).list_once()
+            break
+        except ReplyError as error:
+            if not (tries_left and error.reply.status in (410, 429)):
+                raise InvalidError(f"cannot list {source.kind}", printable(str(error))) from None
+            await asyncio.sleep(1)
+    return items

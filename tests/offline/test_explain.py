@@ -1,0 +1,354 @@
+"""What `gangline explain` says, and that its suggestions hold when applied to the manifests."""
+
+import copy
+import json
+import random
+from collections import Counter
+
+import pytest
+from typer.testing import CliRunner
+
+from gangline.cli import app
+from gangline.formats import wire
+from gangline.formats.documents import Document
+from gangline.model import quantity
+from gangline.model.errors import InvalidError
+from gangline.model.policy import Policy
+from gangline.offline import explain as explainer
+from gangline.offline.load import load
+from tests import build
+from tests.build import GPU, flatten, gang, group, hypernode, node, nodes, pod, queue
+from tests.scene import START, nodes_of, plan
+
+TAINT = {"key": "team", "value": "vision", "effect": "NoSchedule"}
+ONE_RACK = {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
+RACKS = [
+    hypernode("r0", 1, nodes=["n0", "n1"]),
+    hypernode("r1", 1, nodes=["n2", "n3"]),
+    hypernode("spine", 2, children=["r0", "r1"]),
+]
+
+
+def explain(name, *manifests):
+    documents = [Document("test", "", body) for body in flatten(manifests)]
+    return explainer.explain(load(documents, Policy(), START), name, START)
+
+
+def texts(result):
+    return [suggestion.text for suggestion in result.suggestions]
+
+
+def runs_for(duration):
+    return {"gangline.io/run-time": duration}
+
+
+@pytest.mark.parametrize(
+    ("manifests", "expected"),
+    [
+        pytest.param(
+            [nodes(3), gang("j", 4, gpus=8)],
+            [
+                "run 3 replicas, not 4",
+                f"request 4 {GPU} per container, not 8",
+                "add 1 node like n0",
+            ],
+            id="too large for the cluster",
+        ),
+        pytest.param(
+            [nodes(1, taints=[TAINT]), pod("j", gpus=1)],
+            ["tolerate the taint team=vision:NoSchedule"],
+            id="tainted nodes",
+        ),
+        pytest.param(
+            [nodes(1), pod("j", gpus=1, nodeSelector={"model": "h100"})],
+            ["drop model from the node selector"],
+            id="a selector that nothing matches",
+        ),
+        pytest.param(
+            [nodes(1, unschedulable=True), pod("j", gpus=1)],
+            ["uncordon the 1 cordoned node"],
+            id="cordoned nodes",
+        ),
+        pytest.param(
+            [nodes(4, gpus=1), RACKS, gang("j", 3, gpus=1, spec=ONE_RACK)],
+            [
+                "run 2 replicas, not 3",
+                "allow tier 2 in the network topology",
+                "add 1 node like n0 to r0",
+            ],
+            id="too large for a rack",
+        ),
+        pytest.param(
+            [nodes(1), queue("q", capability={GPU: 2}), gang("j", 5, gpus=1, spec={"queue": "q"})],
+            ["run 2 replicas, not 5", f"raise the capability of queue q to 5 {GPU}"],
+            id="over quota",
+        ),
+        pytest.param(
+            [
+                nodes(1),
+                queue("q", capability={GPU: 2}),
+                group("j", 4, queue="q", minResources={GPU: 4}),
+            ],
+            [f"raise the capability of queue q to 4 {GPU}"],
+            id="a group whose operator waits for admission",
+        ),
+        pytest.param(
+            [nodes(1, gpus=1), pod("a", gpus=1), pod("b", gpus=1), pod("j", gpus=1)],
+            ["add 2 nodes like n0"],
+            id="a job that is ahead would take the first new node",
+        ),
+        pytest.param(
+            [
+                nodes(1, gpus=1),
+                queue("q", capability={GPU: 1}),
+                pod("a", gpus=1, queue="q", on="n0"),
+                pod("j", gpus=1, queue="q"),
+            ],
+            [f"raise the capability of queue q to 2 {GPU}, and add 1 node like n0"],
+            id="two things are in the way",
+        ),
+        pytest.param([nodes(1), pod("j", group="lost")], [], id="nothing would help"),
+    ],
+)
+def test_suggestions(manifests, expected):
+    assert texts(explain("j", manifests)) == expected
+
+
+def test_a_suggestion_says_what_it_would_evict():
+    low = pod("low", gpus=8, on="n0")
+    result = explain("j", nodes(1), low, pod("j", gpus=16, priority=10))
+    assert [(s.changes[0].value, s.evictions) for s in result.suggestions] == [("8", 1)]
+
+
+def test_the_funnel_quota_rivals_and_start():
+    result = explain(
+        "j",
+        [node("cpu", gpus=0), node("kept", taints=[TAINT]), *nodes(2)],
+        queue("org", capability={GPU: 64}),
+        queue("q", parent="org"),
+        pod("busy", gpus=8, on="n0", queue="q", annotations=runs_for("2h")),
+        gang("first", 2, gpus=8, spec={"queue": "q"}, annotations=runs_for("1h")),
+        gang("j", 2, gpus=8, spec={"queue": "q"}),
+    )
+    (funnel,) = result.funnels
+    assert [(step.nodes, step.left, step.reason) for step in funnel.steps] == [
+        (1, 3, "NoMatchingNode"),
+        (1, 2, "NeverFits"),
+        (1, 1, "InsufficientResources"),
+    ]
+    assert (funnel.nodes, funnel.pods, funnel.room) == (4, 2, 1)
+    assert [(q.queue, q.needed, q.used, q.capability) for q in result.quota] == [
+        ("q", 16, 8, None),
+        ("org", 16, 8, 64),
+        ("root", 16, 8, None),
+    ]
+    assert [(rival.job, rival.state) for rival in result.ahead] == [("default/first", "Waiting")]
+    assert result.expected_start == wire.timestamp(START + 3 * 3600)
+
+
+def test_no_start_is_promised_without_run_times():
+    assert (
+        explain("j", nodes(1), pod("a", gpus=8, on="n0"), pod("j", gpus=1)).expected_start is None
+    )
+
+
+@pytest.mark.parametrize(
+    ("job", "state", "places"),
+    [
+        (gang("j", 2, gpus=8, on=["n1", "n0"]), "Running", ["n1", "n0"]),
+        (gang("j", 2, gpus=8), "Starting", ["n0", "n1"]),
+        (gang("j", 3, gpus=8, minimum=1, on=["n0", "n1"]), "Running", ["n0", "n1"]),
+        (gang("j", 3, gpus=8, on=["n0"]), "Waiting", ["n0"]),
+        (group("j", 2), "Admitted", []),
+        (pod("j", on="n0") | {"status": {"phase": "Succeeded"}}, "Finished", []),
+        (
+            [pod("j", gpus=8, on="n0"), gang("vip", 2, gpus=8, spec={"priorityClassName": "high"})],
+            "Running",
+            ["n0"],
+        ),
+    ],
+)
+def test_states(job, state, places):
+    result = explain("j", nodes(2), build.priority_class("high", 9), job)
+    assert (result.state, [place.node for place in result.places]) == (state, places)
+
+
+def workload(api_version, kind, **spec):
+    meta = {"name": "train", "namespace": "ml"}
+    return {"apiVersion": api_version, "kind": kind, "metadata": meta, "spec": spec}
+
+
+TEMPLATE = {"spec": pod("", gpus=8)["spec"]}
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        workload("apps/v1", "Deployment", replicas=2, template=TEMPLATE),
+        workload("batch/v1", "Job", parallelism=2, template=TEMPLATE),
+        workload(
+            "batch.volcano.sh/v1alpha1",
+            "Job",
+            tasks=[{"name": "w", "replicas": 2, "template": TEMPLATE}],
+        ),
+    ],
+)
+@pytest.mark.parametrize("name", ["train", "ml/train"])
+def test_a_job_is_found_by_its_own_name(job, name):
+    result = explain(name, nodes(1), job)
+    assert result.state == "Waiting"
+    assert "add 1 node like n0" in texts(result)
+
+
+def test_a_pod_stands_for_its_gang():
+    assert explain("j-1", gang("j", 2)).job == "default/j"
+
+
+@pytest.mark.parametrize(
+    ("name", "problem"), [("x", "could be any of a/x, b/x"), ("c/x", "no pod, group or job")]
+)
+def test_names_that_say_too_little(name, problem):
+    with pytest.raises(InvalidError, match=problem):
+        explain(name, pod("x", namespace="a"), pod("x", namespace="b"))
+
+
+def test_the_engine_is_emptied():
+    loaded = load([Document("", "", body) for body in gang("j", 2, gpus=1)], Policy(), START)
+    explainer.explain(loaded, "j", START)
+    assert loaded.engine.ledger.entries == loaded.engine.ledger.jobs == {}
+
+
+def test_the_command_prints_text_as_text(tmp_path):
+    hostile = TAINT | {"value": "[red]\x1b[2J"}
+    for name, manifests in (("a", nodes(1, taints=[hostile])), ("b", gang("j", 2, gpus=1))):
+        (tmp_path / name).write_text("".join(map(json.dumps, manifests)))
+    command = ["explain", "j", "-f", str(tmp_path / "a"), str(tmp_path / "b")]
+    shown = CliRunner().invoke(app, command).output
+    assert shown.startswith("default/j is waiting")
+    assert r"tolerate the taint team=[red]\x1b[2J:NoSchedule" in shown
+    result = json.loads(CliRunner().invoke(app, [*command, "-o", "json"]).output)
+    assert result["suggestions"][0]["changes"][0]["change"] == "Tolerate"
+    assert CliRunner().invoke(app, [*command, "--kubeconfig", "x"]).exit_code == 2
+
+
+# Every suggestion, applied to the manifests as a user would, starts the job.
+
+
+def random_cluster(rng):
+    size = rng.choice([4, 6])
+    made = [
+        node(
+            f"n{i}",
+            gpus=rng.choice([4, 8, 8]),
+            cpu=32,
+            labels={"model": rng.choice("aab")},
+            taints=[TAINT] * (rng.random() < 0.25),
+            unschedulable=rng.random() < 0.1,
+        )
+        for i in range(size)
+    ]
+    racks = [hypernode(f"r{i}", 1, nodes=[f"n{i}", f"n{i + 1}"]) for i in range(0, size, 2)]
+    made += [*racks, hypernode("spine", 2, children=["r0", "r2"])]
+    made += [build.priority_class("high", 10), queue("org", capability={GPU: rng.choice([24, 99])})]
+    made += [
+        queue(name, parent="org", capability={GPU: rng.choice([8, 16, 99])}, dequeueStrategy=order)
+        for name, order in (("qa", "traverse"), ("qb", rng.choice(["fifo", "traverse"])))
+    ]
+    for i in rng.sample(range(size), rng.randrange(size)):
+        made.append(pod(f"run{i}", gpus=4, cpu=8, on=f"n{i}", queue=rng.choice(["qa", "qb"])))
+    for name in ["j", *rng.sample("abyz", rng.randrange(3))]:
+        made += random_job(rng, name)
+    return made
+
+
+def random_job(rng, name):
+    size, gpus = rng.choice([1, 2, 4, 6]), rng.choice([2, 4, 8])
+    spec = {"queue": rng.choice(["qa", "qb"]), "priorityClassName": rng.choice(["", "", "high"])}
+    options = {"gpus": gpus, "cpu": rng.choice([1, 1, 20, 40])}
+    if rng.random() < 0.25:
+        options["nodeSelector"] = {"model": rng.choice("abc")}
+    if rng.random() < 0.3:
+        spec |= copy.deepcopy(ONE_RACK)
+    if rng.random() < 0.3:
+        spec["minResources"] = {GPU: size * gpus}
+    made = gang(name, size, minimum=rng.choice([size, size, size // 2 + 1]), spec=spec, **options)
+    if size > 2 and rng.random() < 0.3:
+        policy = {"name": "pair", "subGroupSize": 2, "matchLabelKeys": ["pair"]}
+        made[0]["spec"] |= {"minMember": size, "subGroupPolicy": [policy | copy.deepcopy(ONE_RACK)]}
+        for i, member in enumerate(made[1:]):
+            member["metadata"]["labels"] = {"pair": str(i // 2)}
+    for each in made:  # some have waited long enough for room to be held for them
+        each["metadata"]["creationTimestamp"] = wire.timestamp(START - 600 * (size == 2))
+    return made
+
+
+def applied(manifests, changes):
+    manifests = copy.deepcopy(manifests)
+    named = {(each["kind"], each["metadata"]["name"]): each for each in manifests}
+    spec = named["PodGroup", "j"]["spec"]
+    pods = [each for (kind, name), each in named.items() if kind == "Pod" and name[0] == "j"]
+    for change in changes:
+        target, resource, value = change.target, change.resource, change.value
+        if change.change == "Replicas":
+            manifests = [each for each in manifests if each not in pods[int(value) :]]
+            pods = pods[: int(value)]
+            spec["minMember"] = min(spec["minMember"], int(value))
+        elif change.change == "Tier":
+            wish = (spec["subGroupPolicy"][0] if target else spec)["networkTopology"]
+            wish |= {"mode": "soft"} if value == "soft" else {"highestTierAllowed": int(value)}
+        elif change.change == "QueueQuota":
+            named["Queue", target]["spec"]["capability"][resource] = value
+        elif change.change == "Uncordon":
+            for each in manifests:
+                each.get("spec", {}).pop("unschedulable", None)
+        elif change.change == "AddNodes":
+            manifests += added_nodes(manifests, target, int(value))
+        else:
+            for each in pods:
+                edit_pod(each["spec"], change)
+    if "minResources" in spec:
+        asked = (each["spec"]["containers"][0]["resources"]["requests"] for each in pods)
+        spec["minResources"][GPU] = sum(quantity.amount(GPU, each[GPU]) for each in asked)
+    return manifests
+
+
+def edit_pod(spec, change):
+    if change.change == "Request":
+        for amounts in spec["containers"][0]["resources"].values():
+            amounts[change.resource] = change.value
+    elif change.change == "Tolerate":
+        spec["tolerations"] = [{"key": change.target.partition("=")[0], "operator": "Exists"}]
+    elif change.change == "DropSelector":
+        spec["nodeSelector"].pop(change.target, None)
+    else:
+        assert change.change == "DropConstraint"
+        spec.pop(change.target.partition(".")[0])
+
+
+def added_nodes(manifests, like, count):
+    names = [f"{like}-new-{i}" for i in range(count)]
+    for rack in (each for each in manifests if each["kind"] == "HyperNode"):
+        if f'"{like}"' in json.dumps(rack):
+            rack["spec"]["members"] += hypernode("", 1, nodes=names)["spec"]["members"]
+    (model,) = (json.dumps(each) for each in manifests if each["metadata"]["name"] == like)
+    return [json.loads(model.replace(f'"{like}"', f'"{name}"')) for name in names]
+
+
+def starts(manifests):
+    (minimum,) = (m["spec"]["minMember"] for m in manifests if m["metadata"]["name"] == "j")
+    return sum(name[0] == "j" for name in nodes_of(plan(manifests))) >= minimum
+
+
+def test_every_suggestion_starts_the_job():
+    tried = Counter()
+    for seed in range(50):
+        manifests = random_cluster(random.Random(seed))
+        result = explain("j", manifests)
+        assert (result.state == "Starting") == starts(manifests), seed
+        for suggestion in result.suggestions:
+            assert starts(applied(manifests, suggestion.changes)), (seed, suggestion.text)
+            tried.update(change.change.value for change in suggestion.changes)
+    assert set(tried) >= {
+        *("Replicas", "Request", "Tolerate", "DropSelector"),
+        *("Tier", "QueueQuota", "Uncordon", "AddNodes"),
+    }
