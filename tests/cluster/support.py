@@ -201,6 +201,8 @@ class Scheduler:
         self.url = self.http.url
         command = [*GANGLINE, "run", "--kubeconfig", kubeconfig]
         command += ["--listen-address", f"127.0.0.1:{self.http.port}"]
+        self.dashboard = Endpoint(free_port())
+        command += ["--dashboard-address", f"127.0.0.1:{self.dashboard.port}"]
         command += [] if leader_elect else ["--no-leader-elect"]
         command += map(str, arguments)
         self.process = plane.processes.start("gangline", command, environment())

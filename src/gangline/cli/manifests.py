@@ -24,6 +24,9 @@ def manifests(
     controllers: Annotated[
         str, typer.Option(help="Add the rights that these controllers need, as named for `run`.")
     ] = "",
+    shadow: Annotated[
+        bool, typer.Option("--shadow", help="Print only a read-only account, for `run --shadow`.")
+    ] = False,
 ) -> None:
     """Print the CRDs and RBAC rules, for `kubectl apply -f -`."""
     import msgspec
@@ -38,6 +41,9 @@ def manifests(
         raise typer.BadParameter(error.problem, param_hint=error.field) from None
     roles = ours.rbac(namespace) + ours.controller_rbac(named, namespace)
     objects = (ours.crds() if crds else []) + (roles if rbac else [])
+    if shadow and named:
+        raise typer.BadParameter("cannot be given with --shadow", param_hint="--controllers")
+    objects = ours.shadow_rbac(namespace) if shadow else objects
     # Through JSON, so that shared parts are written out rather than as YAML anchors.
     documents = msgspec.json.decode(msgspec.json.encode(objects))
     yaml.safe_dump_all(documents, sys.stdout, sort_keys=False, default_flow_style=None, width=100)

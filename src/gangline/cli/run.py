@@ -14,6 +14,9 @@ from gangline.cli.common import (
 from gangline.model.errors import InvalidError
 from gangline.server.manifests import DEFAULT_NAMESPACE, NAME
 
+_DASHBOARD = "127.0.0.1:8090"
+_INCUMBENTS = ("default-scheduler", "volcano", "hami-scheduler")
+
 
 def run(
     kubeconfig: Kubeconfig = None,
@@ -26,6 +29,20 @@ def run(
     listen_address: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to serve /healthz, /readyz, /metrics.")
     ] = ":8080",
+    dashboard_address: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOST:PORT|off",
+            help="Where to serve the dashboard, which names every job and has no login.",
+            show_default=_DASHBOARD,
+        ),
+    ] = None,
+    shadow: Annotated[
+        bool,
+        typer.Option(
+            "--shadow", help="Write nothing. Report where the present scheduler does otherwise."
+        ),
+    ] = False,
     leader_elect: Annotated[
         bool, typer.Option(help="Schedule only while holding a Lease, so that replicas are safe.")
     ] = True,
@@ -56,29 +73,33 @@ def run(
     from gangline.server import run as server
 
     with refusing_bad_input():
-        host, port = _address(listen_address)
+        dashboard = dashboard_address or _DASHBOARD
         lease = leader_elect_resource_namespace, leader_elect_resource_name
         seconds = resource_sync_timeout + "s" * resource_sync_timeout[-1:].isdigit()
         named = catalog.named(controllers.split(","))
         if gang_scheduling and "mpijob" not in named:
             raise InvalidError("--gang-scheduling", "has no effect without --controllers mpijob")
+        if shadow and named:
+            raise InvalidError("--controllers", "cannot run with --shadow, which writes nothing")
         options = server.Options(
             kubeconfig=kubeconfig,
-            scheduler_names=tuple(scheduler_name or [NAME]),
+            scheduler_names=tuple(scheduler_name or (_INCUMBENTS if shadow else [NAME])),
             controllers=named,
             gang_scheduling=gang_scheduling,
             scheduler_conf=scheduler_conf,
             vendors=vendors_in(device_config_file),
-            host=host,
-            port=port,
-            lease=lease if leader_elect else None,
+            shadow=shadow,
+            probes=_address(listen_address, "--listen-address"),
+            dashboard=None if dashboard == "off" else _address(dashboard, "--dashboard-address"),
+            dashboard_required=bool(dashboard_address),
+            lease=lease if leader_elect and not shadow else None,
             sync_timeout=wire.duration(seconds, "--resource-sync-timeout"),
         )
         raise typer.Exit(server.run(options))
 
 
-def _address(text: str) -> tuple[str, int]:
+def _address(text: str, flag: str) -> tuple[str, int]:
     host, colon, port = text.rpartition(":")
     if not (colon and port.isascii() and port.isdigit() and len(port) <= 5 and int(port) < 2**16):
-        raise InvalidError("--listen-address", f"{text!r} is not HOST:PORT")
+        raise InvalidError(flag, f"{text!r} is not HOST:PORT")
     return host.strip("[]"), int(port)

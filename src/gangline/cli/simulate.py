@@ -1,12 +1,11 @@
 """`gangline simulate`."""
 
-import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from gangline.cli.common import Format, Output, refusing_bad_input
+from gangline.cli.common import Format, Output, print_json, refusing_bad_input
 from gangline.model.errors import InvalidError
 
 if TYPE_CHECKING:
@@ -60,7 +59,6 @@ def simulate(
     output: Output = Format.TABLE,
 ) -> None:
     """Compare policies by replaying timed jobs through the real engine. Needs no cluster."""
-    import msgspec
 
     from gangline.cli import simulate_view
     from gangline.offline import files
@@ -85,7 +83,7 @@ def simulate(
         report = simulate_view.compare_with_progress(where, timed, variants)
         report.notes += notes
         if output is Format.JSON:
-            sys.stdout.write(msgspec.json.format(msgspec.json.encode(report)).decode() + "\n")
+            print_json(report)
         else:
             simulate_view.show(report)
         if html:

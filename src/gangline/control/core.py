@@ -4,9 +4,10 @@ The caller feeds `receive`, calls `step` while it returns True, sends what `task
 and comes back by `next_alarm()`.
 """
 
+from collections import deque
 from collections.abc import Iterable
 
-from msgspec import Raw
+from msgspec import Raw, Struct
 
 from gangline.control.binding import Binder
 from gangline.control.context import Context, Log
@@ -14,11 +15,22 @@ from gangline.control.eviction import Evictor
 from gangline.control.repair import Repairer
 from gangline.control.runner import Runner
 from gangline.control.status import Reporter
+from gangline.engine.attempt import Outcome
 from gangline.engine.engine import Engine
 from gangline.formats import kinds
 from gangline.formats.sources import Source
 from gangline.model.api import Change, Kind
 from gangline.model.policy import Policy
+
+_RECENT = 100
+
+
+class Decision(Struct, gc=False):
+    at: float
+    job: str
+    pods: int  # placed, or else evicted
+    node: str  # of the first
+    victims: str  # some of the jobs that lose pods
 
 
 class Core(Context):
@@ -29,6 +41,7 @@ class Core(Context):
         self._repairer = Repairer(self)
         self._reporter = Reporter(self)
         self._leading = False
+        self.recent: deque[Decision] = deque(maxlen=_RECENT)
         self.runner: Runner | None = None  # set before the first list, to run controllers
 
     @property
@@ -69,6 +82,8 @@ class Core(Context):
             self.binder.refused(outcome.job)
         if outcome and outcome.victims:
             self._evictor.start(outcome)
+        if outcome and (outcome.placed or outcome.victims):
+            self._remember(outcome, now)
         self.counts["decisions"] += outcome is not None
         changed = list(self.engine.changed)
         self.engine.changed.clear()
@@ -80,6 +95,13 @@ class Core(Context):
     def next_alarm(self) -> float:
         alarm = min(self.tasks.next_alarm(), self.engine.next_alarm())
         return min(alarm, self.runner.next_alarm()) if self.runner else alarm
+
+    def _remember(self, outcome: Outcome, now: float) -> None:
+        pods = outcome.placed or list(outcome.victims)
+        victims = sorted({entry.job.name for entry in outcome.victims})
+        named = ", ".join(victims[:3]) + " and others" * (len(victims) > 3)
+        node = self.ledger.node_of(pods[0])
+        self.recent.append(Decision(now, outcome.job.name, len(pods), node, named))
 
     def _lead(self) -> None:
         self._leading = True

@@ -8,9 +8,11 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from gangline.control.core import Core
+from gangline.control.shadow import Shadow
 from gangline.model.api import Lane
 from gangline.server.card_metrics import CardMetrics
 from gangline.server.job_metrics import JobMetrics
+from gangline.server.shadow_metrics import ShadowMetrics
 
 _COUNTERS = {
     "decisions": "Tries at a job.",
@@ -34,6 +36,9 @@ class Metrics(Collector):
         self.registry.register(self)
         if core.runner:
             self.registry.register(JobMetrics(core.runner, leading))
+        if isinstance(core, Shadow):
+            self.registry.register(ShadowMetrics(core))
+            self._leading = lambda: False
         self.registry.register(CardMetrics(core.ledger))
         self.decided = Histogram(
             "gangline_decision_seconds",

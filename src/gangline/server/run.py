@@ -4,6 +4,7 @@ import asyncio
 import gc
 import signal
 import sys
+from contextlib import AsyncExitStack
 from pathlib import Path
 
 import structlog
@@ -13,6 +14,7 @@ from msgspec import Struct
 
 from gangline.control.core import Core
 from gangline.control.runner import Runner
+from gangline.control.shadow import Shadow
 from gangline.controllers import podgroup
 from gangline.controllers.catalog import Controller
 from gangline.controllers.world import Settings
@@ -25,10 +27,13 @@ from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
 from gangline.server import probes
 from gangline.server.config import ConfigFile
+from gangline.server.dashboard import site
 from gangline.server.keys import make_keys
 from gangline.server.scheduler import LeaseLostError, Scheduler
 
 log = structlog.get_logger()
+
+Address = tuple[str, int]
 
 
 class Options(Struct, frozen=True, kw_only=True):
@@ -38,8 +43,10 @@ class Options(Struct, frozen=True, kw_only=True):
     gang_scheduling: str
     scheduler_conf: Path | None
     vendors: Vendors
-    host: str
-    port: int
+    shadow: bool
+    probes: Address
+    dashboard: Address | None
+    dashboard_required: bool
     lease: tuple[str, str] | None  # namespace and name
     sync_timeout: float
 
@@ -72,7 +79,7 @@ def _core(options: Options, policy: Policy) -> Core:
     read = sources(options.scheduler_names, options.vendors)
     if "podgroup" in options.controllers:
         read = podgroup.holding_lone_pods(read)
-    core = Core(read, policy, log)
+    core = (Shadow if options.shadow else Core)(read, policy, log)
     if options.controllers:
         settings = Settings(make_keys, options.scheduler_names, options.gang_scheduling)
         core.runner = Runner(core, options.controllers, settings)
@@ -85,34 +92,52 @@ async def _serve(options: Options) -> int:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     file = ConfigFile(options.scheduler_conf) if options.scheduler_conf else None
     core = _core(options, file.policy if file else Policy())
-    async with Client(credentials.load(options.kubeconfig)) as client:
+    client = Client(credentials.load(options.kubeconfig), read_only=options.shadow)
+    async with client, AsyncExitStack() as stack:
         scheduler = Scheduler(
             core, client, Lease(client, *options.lease) if options.lease else None
         )
-        runner = web.AppRunner(probes.application(scheduler), access_log=None, shutdown_timeout=1)
-        await runner.setup()
-        following = asyncio.create_task(file.follow(scheduler.configure)) if file else None
+        if file:
+            stack.callback(asyncio.create_task(file.follow(scheduler.configure)).cancel)
+        app = probes.application(scheduler)
+        address = await _listen(stack, app, options.probes, "--listen-address")
+        names = sorted(options.scheduler_names)
+        log.info("starting", names=names, probes=address, shadow=options.shadow)
+        await _serve_dashboard(stack, scheduler, options)
+        # Modules are most of what a collection would walk, and they never go.
+        gc.freeze()
+        gc.set_threshold(20_000, 20, 20)
         try:
-            await _listen(runner, options.host, options.port)
-            log.info(
-                "starting", names=sorted(options.scheduler_names), probes=runner.addresses[0][:2]
-            )
-            # Modules are most of what a collection would walk, and they never go.
-            gc.freeze()
-            gc.set_threshold(20_000, 20, 20)
             await scheduler.run(stop, options.sync_timeout)
         except LeaseLostError:
             return 1
-        finally:
-            if following:
-                following.cancel()
-            await runner.cleanup()
     log.info("stopped")
     return 0
 
 
-async def _listen(runner: web.AppRunner, host: str, port: int) -> None:
+async def _serve_dashboard(stack: AsyncExitStack, scheduler: Scheduler, options: Options) -> None:
+    if options.dashboard is None:
+        return
+    app = site.application(scheduler.core, lambda: scheduler.leading, options.dashboard[0])
     try:
-        await web.TCPSite(runner, host or None, port).start()
+        host, port = await _listen(stack, app, options.dashboard, "--dashboard-address")
+    except InvalidError as error:
+        if options.dashboard_required:
+            raise
+        log.warning("no dashboard", error=str(error))
+    else:
+        log.info("dashboard", url=f"http://{f'[{host}]' if ':' in host else host}:{port}/")
+
+
+async def _listen(
+    stack: AsyncExitStack, app: web.Application, address: Address, flag: str
+) -> Address:
+    """Serves until the stack closes. Returns the address that it got."""
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    try:
+        await web.TCPSite(runner, address[0] or None, address[1]).start()
     except OSError as error:
-        raise InvalidError("--listen-address", error.strerror or str(error)) from None
+        raise InvalidError(flag, error.strerror or str(error)) from None
+    return runner.addresses[0][0], runner.addresses[0][1]

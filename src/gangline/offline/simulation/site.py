@@ -69,7 +69,7 @@ def survey(documents: list[Document], labels: tuple[str, ...] = ()) -> Site:
 
 def _emptied(documents: list[Document], policy: Policy) -> tuple[Engine, list[str]]:
     """Nothing says when a dump's jobs end, so only what takes no accelerator stays."""
-    engine, notes = load(documents, policy, 0.0)
+    engine, notes, *_ = load(documents, policy, 0.0)
     pods: Counter[bool] = Counter()
     for entry in list(engine.ledger.entries.values()):
         booking = entry.booking

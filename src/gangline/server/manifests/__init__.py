@@ -1,6 +1,12 @@
 """What a cluster needs before Gangline can run in it."""
 
-from gangline.server.manifests.access import DEFAULT_NAMESPACE, NAME, controller_rbac, rbac
+from gangline.server.manifests.access import (
+    DEFAULT_NAMESPACE,
+    NAME,
+    controller_rbac,
+    rbac,
+    shadow_rbac,
+)
 from gangline.server.manifests.definitions import crds
 
-__all__ = ["DEFAULT_NAMESPACE", "NAME", "controller_rbac", "crds", "rbac"]
+__all__ = ["DEFAULT_NAMESPACE", "NAME", "controller_rbac", "crds", "rbac", "shadow_rbac"]

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from gangline.controllers.catalog import Controller
 from gangline.formats import kinds
+from gangline.formats.sources import sources
 from gangline.model.api import Json, Kind
 
 # Of the service account, its roles and the Lease.
@@ -61,11 +62,17 @@ def rbac(namespace: str = DEFAULT_NAMESPACE) -> list[Json]:
         _rule(kinds.LEASE, "", "list watch patch") | {"resourceNames": [NAME]},
     ]
     return [
-        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace}},
-        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": local},
+        *_home(local),
         *_grant("ClusterRole", {"name": NAME}, [_rule(*row) for row in _CLUSTER_RULES], local),
         *_grant("Role", local, lease_rules, local),
     ]
+
+
+def shadow_rbac(namespace: str = DEFAULT_NAMESPACE) -> list[Json]:
+    """An account of its own, which can only read what the scheduler reads."""
+    account = {"name": f"{NAME}-shadow", "namespace": namespace}
+    rules = [_rule(source.kind, "", "list watch") for source in sources(())]
+    return [*_home(account), *_grant("ClusterRole", {"name": account["name"]}, rules, account)]
 
 
 def controller_rbac(
@@ -80,6 +87,13 @@ def controller_rbac(
     rules = [_rule(*resource, " ".join(sorted(each))) for resource, each in verbs.items()]
     account = {"name": NAME, "namespace": namespace}
     return _grant("ClusterRole", {"name": f"{NAME}-controllers"}, rules, account) if rules else []
+
+
+def _home(account: Json) -> list[Json]:
+    return [
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": account["namespace"]}},
+        {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": account},
+    ]
 
 
 def _rule(kind: Kind, subresource: str, verbs: str) -> Json:

@@ -1,0 +1,1 @@
+"""A read-only page that shows the ledger."""

@@ -1,0 +1,182 @@
+"""What the dashboard shows. The ledger may change at every `await`, so none is relied on after."""
+
+import asyncio
+import heapq
+import math
+import time
+from collections import Counter
+from itertools import groupby
+
+import msgspec
+
+from gangline.control.core import Core
+from gangline.control.holdings import Holdings, accelerators_in
+from gangline.control.shadow import Shadow
+from gangline.engine.agenda import Order
+from gangline.engine.engine import Engine
+from gangline.engine.ledger import Ledger
+from gangline.engine.records import Job
+from gangline.model.api import Json
+from gangline.model.groups import Queue
+from gangline.model.nodes import Node
+from gangline.model.policy import DEFAULT_QUEUE, ROOT
+from gangline.model.quantity import CPU, MEMORY, is_accelerator
+
+_SLICE_SECONDS = 0.002
+_JOBS_SHOWN = 200
+_JOBS_AT_ONCE = 500
+# For nodes that are in no HyperNode and no configured tier.
+_PLACE_LABELS = ("topology.kubernetes.io/rack", "topology.kubernetes.io/zone")
+
+
+class Pace:
+    """Gives the loop back to the scheduler after each short slice of work."""
+
+    def __init__(self) -> None:
+        self.worked = 0.0
+        self._since = time.monotonic()
+
+    async def rest(self) -> None:
+        if (spent := time.monotonic() - self._since) >= _SLICE_SECONDS:
+            self.worked += spent
+            await asyncio.sleep(0)
+            self._since = time.monotonic()
+
+
+async def overview(core: Core, leading: bool, pace: Pace) -> bytes:
+    """As JSON."""
+    if core.missing():
+        return msgspec.json.encode({"mode": "loading"})
+    state: Json = {"mode": "scheduling" if leading else "standby", "decisions": _decisions(core)}
+    if isinstance(core, Shadow):
+        state |= {"mode": "shadow", "stranded": core.stranded, "found": len(core.findings)}
+        state["findings"] = heapq.nlargest(_JOBS_SHOWN, core.findings, key=lambda each: each.gpus)
+    state |= await _map(core.engine, pace)
+    state["waiting"], counts = await _waiting(core.engine, pace)
+    state["waitingCount"] = counts.total()
+    state["queues"] = await _queues(core.engine, counts, pace)
+    return msgspec.json.encode(state)
+
+
+async def _map(engine: Engine, pace: Pace) -> Json:
+    """A node is [name, state, cards], and each card is its thousandths in use and a job's index."""
+    ledger, holdings = engine.ledger, Holdings(engine.ledger)
+    homes: dict[int, str] = {}
+    for domain in engine.view.tree.root.walk():  # parents come first, so the tightest wins
+        homes |= dict.fromkeys(domain.rows.tolist(), domain.name)
+    racks: dict[str, list[msgspec.Raw]] = {}
+    jobs: dict[Job, int] = {}
+    names: list[tuple[str, str]] = []
+    reserved = {e.booking.row for held in ledger.promises.values() for e in held if e.booking}
+    for name, row in sorted(ledger.nodes.rows.items()):
+        await pace.rest()
+        node, cells = ledger.nodes.at[row], list[int]()
+        for card in holdings.on(row):
+            job = card.holders[0][0].job if card.holders else None
+            if job and job not in jobs:
+                jobs[job] = len(names)
+                names.append((job.name, job.queue))
+            cells += (card.used if card.healthy or job else -1, jobs[job] if job else -1)
+        if node and cells:
+            rack = homes.get(row) or next(filter(None, map(node.labels.get, _PLACE_LABELS)), "")
+            state = _state(node) or "reserved" * (row in reserved)
+            racks.setdefault(rack, []).append(
+                msgspec.Raw(msgspec.json.encode((name, state, cells)))
+            )
+    return {"racks": list(racks.items()), "jobs": names, "nodes": len(ledger.all(Node))}
+
+
+def _state(node: Node) -> str:
+    return "not ready" if not node.ready else "cordoned" * node.cordoned
+
+
+def node_detail(ledger: Ledger, name: str) -> Json | None:
+    node = ledger.all(Node).get(name)
+    if node is None:
+        return None
+    row = ledger.nodes.rows[name]
+    return {
+        "name": name,
+        "state": _state(node),
+        "taints": list(map(str, node.taints)),
+        "resources": [
+            (resource, (total - ledger.free[resource].item(row)) / scale, total / scale)
+            for resource, scale in ((CPU, 1000), (MEMORY, 1))
+            if (total := node.allocatable.get(resource))
+        ],
+        "cards": [
+            (card.id, card.model, [(e.pod.key, e.job.queue, part) for e, part in card.holders])
+            for card in Holdings(ledger).on(row)
+        ],
+    }
+
+
+async def _waiting(engine: Engine, pace: Pace) -> tuple[list[Json], Counter[str]]:
+    """The first jobs in line, and how many wait in each queue."""
+    places, counts = engine.agenda.places, Counter[str]()
+    everyone, first = list(places), list[tuple[Order, Job]]()
+    for start in range(0, len(everyone), _JOBS_AT_ONCE):
+        await pace.rest()
+        some = [job for job in everyone[start : start + _JOBS_AT_ONCE] if job in places]
+        counts.update(job.queue for job in some)
+        ordered = ((places[job][1], job) for job in some)
+        first = heapq.nsmallest(_JOBS_SHOWN, [*first, *ordered], key=lambda pair: pair[0])
+    shown, seen = [], Counter[str]()
+    for _, job in first:
+        await pace.rest()
+        if refusal := engine.refusal(job):
+            seen[job.queue] += 1
+            waiting, start_at = (
+                job.waiting(),
+                job.reservation.start if job.reservation else math.inf,
+            )
+            shown.append(
+                {
+                    "job": job.name,
+                    "queue": job.queue,
+                    "place": seen[job.queue],
+                    "pods": len(waiting),
+                    "gpus": sum(accelerators_in(entry.charge) for entry in waiting),
+                    "since": job.created,
+                    "reason": refusal.reason,
+                    "message": refusal.message,
+                    "start": start_at if start_at < math.inf else None,
+                }
+            )
+    return shown, counts
+
+
+async def _queues(engine: Engine, waiting: Counter[str], pace: Pace) -> list[Json]:
+    """Depth first. An amount is [resource, used, fair share, guarantee, capability]."""
+    queues, rows = engine.view.queues, []
+    capacity, deserved = queues.capacity, queues.deserved
+    cards = sorted(filter(is_accelerator, capacity), key=lambda name: -capacity[name])
+    stack = [queues.paths[ROOT][0]]
+    while stack:
+        await pace.rest()
+        queue = stack.pop()
+        name, used = queue.key, queues.allocated(queue.key)
+        stack += reversed(queues.children[name])
+        implicit = name == DEFAULT_QUEUE and name not in engine.ledger.all(Queue)
+        if implicit and name not in engine.ledger.accounts:
+            continue
+        limits = capacity | dict(queue.capability) if name == ROOT else queue.capability
+        tables = used, deserved[name], queue.guarantee, limits
+        shown = [r for r in cards if any(table.get(r) for table in tables)] or cards[:1]
+        shown += [r for r in (CPU, MEMORY) if r in queue.capability or not cards]
+        amounts = [(r, *(t[r] / 1000 if r in t else None for t in tables)) for r in shown]
+        row = {"name": name, "depth": len(queues.paths[name]) - 1, "open": queue.open}
+        leaf = not queues.children[name]
+        rows.append(row | {"leaf": leaf, "waiting": waiting[name], "amounts": amounts})
+    return rows
+
+
+def _decisions(core: Core) -> list[Json]:
+    """Newest first. An elastic job grows in many steps, which show as one."""
+    runs = groupby(reversed(core.recent), key=lambda each: (each.job, each.victims))
+    return [
+        {"at": run[0].at, "job": job, "victims": victims, "node": run[0].node}
+        | {"pods": sum(each.pods for each in run)}
+        for (job, victims), steps in runs
+        if (run := list(steps))
+    ]
