@@ -61,8 +61,7 @@ def simulate(
     """Compare policies by replaying timed jobs through the real engine. Needs no cluster."""
 
     from gangline.cli import simulate_view
-    from gangline.offline import files
-    from gangline.offline.simulation import page, site, workload
+    from gangline.offline.simulation import page, site, trace, workload
 
     with refusing_bad_input():
         _exclude(table, "a table of jobs", jobs=jobs, load=load, seed=seed)
@@ -73,7 +72,7 @@ def simulate(
         if html and not html.parent.is_dir():
             raise InvalidError("--html", f"there is no folder {str(html.parent)!r}")
         labels, variants, notes = _variants(policy, scheduler_conf or [], rack_label)
-        cluster = files.read(filename) if filename else site.synthetic(nodes or _NODES)
+        cluster = trace.read_cluster(filename) if filename else site.synthetic(nodes or _NODES)
         where = site.survey(cluster, labels)
         if table:
             timed = _read_jobs(table, where, notes)
@@ -122,7 +121,7 @@ def _variants(
 
 def _read_jobs(path: Path, site: "Site", notes: list[str]) -> "list[TimedJob]":
     from gangline.formats.documents import printable
-    from gangline.offline.simulation import job_table
+    from gangline.offline.simulation import job_table, trace
 
     source = printable(str(path))
     try:
@@ -132,6 +131,9 @@ def _read_jobs(path: Path, site: "Site", notes: list[str]) -> "list[TimedJob]":
         raise InvalidError(source, f"cannot be read: {error.strerror}") from None
     if len(data) > _MOST_BYTES:
         raise InvalidError(source, f"is larger than the limit of {_MOST_BYTES >> 20} MiB")
-    jobs, more = job_table.read(data, source, site)
+    if trace.lists_pods(data, source):
+        jobs, more = trace.read_jobs(data, source)
+    else:
+        jobs, more = job_table.read(data, source, site)
     notes += more
     return jobs
