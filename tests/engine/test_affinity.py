@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from gangline.engine.placer import Placer
 from gangline.engine.readiness import ready_pods
 from gangline.engine.rules.census import ANY, Census
 from gangline.engine.rules.domains import domains_of
@@ -270,6 +271,42 @@ def test_a_parked_pod_wakes_on_what_helps_and_not_on_other_pods(terms, cure):
     scene.apply(pod("stranger", on="a0", **app("zz")), namespace("other", team="t")).run(2)
     assert scene.decisions == 1
     assert "p" in scene.apply(cure).run().bound
+
+
+def most_one_by_one(scene, placer, entries, seen):
+    """How many of the pods fit, over every order of nodes."""
+    most = 0
+    for row in placer.open(entries[0]).nonzero()[0].tolist() if entries else ():
+        with scene.ledger.trial():
+            placer.book(entries[0], row)
+            rows = tuple(
+                sorted(e.booking.row for e in entries[0].job.entries.values() if e.booking)
+            )
+            if rows not in seen:
+                seen.add(rows)
+                most = max(most, 1 + most_one_by_one(scene, placer, entries[1:], seen))
+    return most
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_gang_is_placed_whenever_its_pods_could_be_one_by_one(seed):
+    rng, placed = random.Random(seed), Counter()
+    for _ in range(40):
+        hosts = [*zones(a=rng.randint(1, 2), b=2), node("c0")]
+        others = [
+            pod(f"x{i}", on=rng.choice(hosts)["metadata"]["name"], gpus=3, **app(rng.choice("gx")))
+            for i in range(rng.randrange(4))
+        ]
+        one, two = ((rng.choice("ggx"), rng.choice((HOST, ZONE))) for _ in range(2))
+        terms = rng.choice(({}, near(term(*one)), apart(term(*one))))
+        terms = terms | rng.choice(({}, spread(*two, maxSkew=rng.randint(1, 2))))
+        size = rng.randint(2, 5)
+        scene = Scene(hosts, others, gang("g", size, gpus=4, **app("g"), **terms))
+        entries = scene.entry("g-0").job.waiting()
+        fits = most_one_by_one(scene, Placer(scene.ledger, entries[0]), entries, set()) == size
+        assert ("g-0" in scene.run().bound) == fits, terms
+        placed[fits] += 1
+    assert min(placed[True], placed[False]) >= 5
 
 
 def test_what_no_pod_asks_about_is_forgotten():

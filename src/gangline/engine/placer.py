@@ -130,10 +130,17 @@ class Placer:
         size = self.ledger.nodes.size
         numbers = np.arange(size)[rows]
         local = self._merit(self._local, rows, order)
+        scorers = [c for c in self._coupled if order is None and type(c).score is not Check.score]
+        # A node just booked is scored again only once it is open, which spread can put off.
+        stale = np.zeros(len(numbers), bool)
         done = 0
         for entry in entries:
-            merit = local + size * _score(self._coupled, rows) if order is None else local
-            merit = np.where(self.open(entry)[rows], merit, _NOWHERE)
+            opened = self.open(entry)[rows]
+            if done and np.count_nonzero(stale & opened):
+                again = stale.nonzero()[0]
+                local[again], stale[again] = self._merit(self._local, numbers[again], order), False
+            merit = local + size * _score(scorers, rows) if scorers else local
+            merit = np.where(opened, merit, _NOWHERE)
             while len(merit) and merit[best := int(merit.argmax())] != _NOWHERE:
                 if self.book(entry, int(numbers[best])):
                     done += 1
@@ -145,7 +152,7 @@ class Placer:
                 break
             if done == count:
                 break
-            local[best] = self._merit(self._local, numbers[best : best + 1], order)[0]
+            stale[best] = True
         return done
 
     def best_first(self, rows: Vector) -> Vector:

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from gangline.model.selectors import Labels, Selector, describe, matches
+from gangline.model.selectors import Labels, Selector, describe
 
 
 class Namespace(Struct, frozen=True, gc=False):
@@ -16,13 +16,6 @@ class PodSelector(Struct, frozen=True, gc=False):
     labels: Selector
     namespaces: tuple[str, ...] = ()
     namespace_labels: Selector | None = None
-
-    def matches(self, labels: Labels, namespace: str, namespace_labels: Labels) -> bool:
-        selected = self.namespace_labels
-        return matches(self.labels, labels) and (
-            namespace in self.namespaces
-            or (selected is not None and matches(selected, namespace_labels))
-        )
 
     def __str__(self) -> str:
         return "nothing" if self == NO_PODS else describe(self.labels)

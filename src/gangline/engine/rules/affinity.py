@@ -77,7 +77,7 @@ class Affinity(Check):
         return int(room.sum())
 
     def why(self, entry: Entry) -> Iterator[Obstacle]:
-        pods = " and ".join(map(str, self._query))
+        pods = " and ".join(dict.fromkeys(map(str, self._query)))
         for domains, counts in zip(self._domains, self._counts(), strict=True):
             yield domains.unlabelled(self._ledger.nodes, "pod affinity")
             if not self._is_first():

@@ -21,6 +21,7 @@ from gangline.model.affinity import Company, Namespace, PodSelector, PodTerm
 from gangline.model.nodes import Node
 from gangline.model.pods import Pod, Shape
 from gangline.model.reasons import Topic
+from gangline.model.selectors import matches
 
 # How a booking stands. A count takes in some of these, as a bit mask.
 PROMISED, PLACED, EVICTING, TERMINATING = 1, 2, 4, 8
@@ -100,9 +101,17 @@ class Census(Rule):
         return found
 
     def matches(self, query: Query, pod: Pod) -> bool:
-        namespace = self.ledger.all(Namespace).get(pod.namespace)
-        labels = namespace.labels if namespace else {}
-        return all(selector.matches(pod.labels, pod.namespace, labels) for selector in query)
+        for pods in query:
+            for requirement in pods.labels:
+                if not requirement.holds(pod.labels.get(requirement.key)):
+                    return False
+            if pod.namespace not in pods.namespaces and not self._selects(pods, pod.namespace):
+                return False
+        return True
+
+    def _selects(self, pods: PodSelector, name: str) -> bool:
+        selector, namespace = pods.namespace_labels, self.ledger.all(Namespace).get(name)
+        return selector is not None and matches(selector, namespace.labels if namespace else {})
 
     def matching(self, query: Query) -> Crowd:
         """The booked pods that match a query of a pod in the ledger."""
@@ -184,8 +193,8 @@ class Census(Rule):
         else:
             row, standing = crowd.members.pop(entry)
         for (domains, standings), counts in crowd.tallies.items():
-            if standing & standings and row < len(domains.ids) and domains.inside[row]:
-                counts[domains.ids[row]] += sign
+            if standing & standings and row < len(domains.ids) and (at := domains.ids.item(row)):
+                counts[at] += sign
         if crowd.awaited:
             moves = self._moves.setdefault((crowd, row), {})
             moves[standing] = moves.get(standing, 0) + sign
@@ -193,7 +202,7 @@ class Census(Rule):
     def news(self) -> Iterator[Topic]:
         for (crowd, _), moves in self._moves.items():
             for standings in crowd.awaited:
-                if net := sum(n for standing, n in moves.items() if standing & standings):
+                if net := sum([n for standing, n in moves.items() if standing & standings]):
                     yield crowd, standings, 1 if net > 0 else -1
         self._moves.clear()
 
