@@ -251,7 +251,7 @@ def test_devices_count_toward_quota_by_class(asks):
     pods = [pod(f"p{i}", **asks) for i in range(3)]
     result = plan(cluster(), capped(**{QUOTA: "3"}), running("r", "gpu-7"), pods)
     assert reasons_of(result) == {"p2": "QueueQuota"}
-    assert f"has 0 {QUOTA} left of its 3" in message(result)
+    assert f"has 0 of its 3 {QUOTA} left" in message(result)
 
 
 def test_a_share_counts_toward_the_quota_of_its_capacity():
@@ -259,7 +259,7 @@ def test_a_share_counts_toward_the_quota_of_its_capacity():
     part = template("one", ask(capacity={"memory": "10Gi"}))
     quota = capped(**{f"memory.{QUOTA}": "25Gi"})
     result = plan(cluster(devices=[shared]), part, quota, [pod(f"p{i}", **ONE) for i in range(3)])
-    assert "has 5Gi of memory.deviceclass/gpu left" in message(result)
+    assert "has 5Gi of its 25Gi of memory.deviceclass/gpu left" in message(result)
     assert len(result.bindings) == 2
 
 
