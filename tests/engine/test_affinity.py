@@ -246,6 +246,20 @@ def test_a_gang_that_preempts_keeps_its_terms(terms, expected):
     assert expected in (None, by_zone(scene, "g"))
 
 
+def test_victims_are_chosen_again_when_the_bounds_promised_too_much():
+    # Room for one launcher and one worker says nothing of whether it is in one zone.
+    ranks = {"a0": 0, "b0": 1, "b1": 2, "a1": 3}
+    full = [pod(f"low-{on}", on=on, gpus=8, priority=rank) for on, rank in ranks.items()]
+    members = [
+        group("g", 2, priorityClassName="high"),
+        pod("g-0", group="g", gpus=8, **app("lead")),
+        pod("g-1", group="g", gpus=8, **near(term("lead"))),
+    ]
+    scene = Scene(zones(a=2, b=2), priority_class("high", 9), full, members).run()
+    assert scene.reap() == ["low-b0", "low-b1"]
+    assert by_zone(scene.run(5), "g") == {"b": 2}
+
+
 ONLY_A = {"nodeSelector": {ZONE: "a"}}
 SKEWED = spread("x", nodeAffinityPolicy="Ignore") | ONLY_A | app("x")
 IN_TEAM = term("x", namespaceSelector={"matchLabels": {"team": "t"}})

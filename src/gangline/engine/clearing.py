@@ -150,7 +150,9 @@ class Clearing:
             try:
                 for _ in self._lift_more(domain, offers):
                     if bookings := self._prove(domain):
-                        bookings = self._spare(domain, bookings)
+                        bookings = self._spare_at_once(domain, bookings) or self._spare(
+                            domain, bookings
+                        )
                         return Plan(self._cost(list(self._lifted)), list(self._lifted), bookings)
                 return None
             finally:
@@ -295,7 +297,25 @@ class Clearing:
 
     # Sparing
 
-    def _spare(self, domain: Domain | None, bookings: dict[Entry, Booking]) -> dict[Entry, Booking]:
+    def _spare_at_once(
+        self, domain: Domain | None, bookings: dict[Entry, Booking]
+    ) -> dict[Entry, Booking] | None:
+        """Spare by the bounds alone, with one proof at the end, or spare nobody.
+
+        Pods that go one at a time make each proof dear, and their bounds are mostly exact.
+        """
+        if not any(placer.coupled for placer in self._pods):
+            return None
+        lifted = list(self._lifted)
+        self._spare(domain, bookings, proving=False)
+        found = self._prove(domain)
+        if not found:
+            self._lift([entry for entry in lifted if entry not in self._lifted])
+        return found
+
+    def _spare(
+        self, domain: Domain | None, bookings: dict[Entry, Booking], proving: bool = True
+    ) -> dict[Entry, Booking]:
         """Put back all that the gang can do without, dearest first."""
         proofs = _PROOFS
 
@@ -303,8 +323,9 @@ class Clearing:
             nonlocal bookings, proofs
             self._put_back(bundle)
             if self._could_fit(domain) and (proofs > 0 or self._leaves_room(bundle, bookings)):
-                proofs -= 1
-                if not self._givers.tears(bundle) and (found := self._prove(domain)):
+                proofs -= proving
+                whole = not self._givers.tears(bundle)
+                if whole and (found := self._prove(domain) if proving else bookings):
                     bookings = found
                     return True
             self._lift(bundle)
