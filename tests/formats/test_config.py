@@ -7,7 +7,8 @@ from typer.testing import CliRunner
 from gangline.cli import app
 from gangline.formats import config
 from gangline.model.errors import InvalidError
-from gangline.model.policy import ResourceScore
+from gangline.model.policy import Policy, ResourceScore
+from tests import cards
 from tests.build import GPU, gang, node, nodes, pod, queue
 from tests.scene import evicted, nodes_of, plan
 from tests.upstream import UPSTREAM, needs_upstream
@@ -86,6 +87,15 @@ SETTINGS = {
             )
         ),
         {"resource_scores": (ResourceScore(10, HOST | {GPU: 1, "x/y": 3}),)},
+    ),
+    "deviceshare spreads shares, given a weight": (
+        text(
+            plugin(
+                "deviceshare",
+                {"deviceshare.SchedulePolicy": "spread", "deviceshare.ScheduleWeight": 1},
+            )
+        ),
+        {"spread_shares": True},
     ),
     "a score can be switched off": (
         text(plugin("binpack", enableNodeOrder=False)),
@@ -209,6 +219,13 @@ def test_a_file_can_spare_whole_gangs(whole, minimum, victims):
     low = gang("low", 2, minimum=minimum, gpus=4, on=["n", "n"])
     result = plan(node("n"), low, pod("high", gpus=4, priority=9), policy=policy)
     assert len(evicted(result)) == victims
+
+
+@pytest.mark.parametrize(("spread", "used"), [(False, 1), (True, 2)])
+def test_shares_are_spread_on_request(spread, used):
+    pods = [cards.pod(name, memory=1000) for name in "pq"]
+    result = plan(cards.node("a"), cards.node("b"), pods, policy=Policy(spread_shares=spread))
+    assert len(set(nodes_of(result).values())) == used
 
 
 def test_plan_takes_a_file_and_notes_its_warnings(tmp_path):

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from gangline.offline.simulation.workload import TimedJob
 
 _USUAL = ("default", "no-reservations", "no-preemption", "no-topology")
-_NODES, _JOBS, _LOAD, _SEED = 128, 500, 0.9, 1
+_NODES, _JOBS, _LOAD, _SEED = 64, 400, 0.9, 1
 _MOST_BYTES = 256 * 2**20
 
 

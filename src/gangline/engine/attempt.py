@@ -267,7 +267,9 @@ class Attempt:
         assert reservation
         job.reservation = reservation
         self._promise(bookings)
-        self._outcome.retry_at = min(self._outcome.retry_at, reservation.made + _REPLAN_SECONDS)
+        # A fresh plan stands until something changes, or until the room should have been free.
+        again = max(reservation.made + _REPLAN_SECONDS, reservation.start if stale else now)
+        self._outcome.retry_at = min(self._outcome.retry_at, again)
         nodes = count(len({booking.row for booking in bookings.values()}), "node")
         text = f"{refusal.message}; room is reserved on {nodes} as it frees"
         return replace(refusal, message=text)
