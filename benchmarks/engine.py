@@ -4,9 +4,10 @@ Each figure is the median of three runs, in CPU time spent deciding. Loading is 
 """
 
 import argparse
-import gc
 import statistics
 import time
+
+import psutil
 
 from gangline.model.policy import Policy
 from tests.build import GPU, gang, node, pod, queue
@@ -31,7 +32,6 @@ def decide(scene, placed=0, evicted=0):
     """Seconds until the engine has nothing left to try. Checks that it did the work."""
     # Both are kept between decisions in a running scheduler.
     assert len(scene.engine.view.tree.root.levels) > 0
-    gc.collect()
     began, outcomes = time.process_time(), []
     while outcome := scene.engine.decide(scene.now):
         outcomes.append(outcome)
@@ -121,7 +121,45 @@ def affinity():
         print(f"{about} in gangs of 100 on 5,000 nodes: {micros:.0f} µs a pod (aim: 100)")
 
 
-CASES = {case.__name__: case for case in (scaling, preempt, reclaim, topology, affinity)}
+def crowd():
+    def measure(waiting):
+        """Seconds for each of 200 pods that arrive as another leaves."""
+        busy = [pod(f"busy{i}", gpus=1, on=f"n{i}") for i in range(5000)]
+        unfit = [pod(f"w{i}", gpus=8 + i % 2, cpu=f"{i + 1}m") for i in range(waiting)]
+        scene = Scene(cluster(5000), busy, unfit).run()
+        seconds = 0
+        for i in range(200):
+            scene.apply(pod(f"new{i}", gpus=1)).delete(pod(f"new{i - 1}"))
+            seconds += decide(scene, placed=1)
+        return seconds / 200
+
+    alone, crowded = measure(0), measure(10_000)
+    print(
+        f"one pod among 10,000 distinct jobs that cannot fit: {crowded * 1000:.2f} ms, "
+        f"against {alone * 1000:.2f} ms alone"
+    )
+
+
+def churn():
+    scene, sizes = Scene(cluster(100)), []
+    for i in range(2000):
+        pods = [
+            pod(f"p{i}-{k}", gpus=1, cpu=f"{i + 1}m", memory=k + 1, labels={"k": f"{i}-{k}"})
+            for k in range(50)
+        ]
+        job = gang(
+            f"g{i}", 50, gpus=1, cpu=f"{i + 1}m", **app(f"g{i}"), **apart(term(f"g{i}", HOST))
+        )
+        assert len(scene.apply(job, pods).run(1).bound) == 100
+        scene.delete(job, pods).run()
+        if i % 500 == 499:
+            sizes.append(f"{psutil.Process().memory_info().rss / 2**20:.0f}")
+    print(f"MiB after each 50,000 of 200,000 pods with distinct shapes: {', '.join(sizes)}")
+
+
+CASES = {
+    case.__name__: case for case in (churn, scaling, preempt, reclaim, topology, affinity, crowd)
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

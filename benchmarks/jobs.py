@@ -37,20 +37,20 @@ def submission(stage, contender):
     ]
     groups, pods = _children(jobs)
     stage.waiting = set(map(key, pods))
-    rounds = [_creations(VOLCANO_JOB, jobs)]
+    rounds = [creations(VOLCANO_JOB, jobs)]
     if contender is BARE:
-        rounds[0] += _creations(VOLCANO_GROUP, groups) + _creations(POD, pods)
+        rounds[0] += creations(VOLCANO_GROUP, groups) + creations(POD, pods)
         rounds.append([_binding(*placement) for placement in first_fit(nodes + pods)])
 
     process = contender.start(stage.plane, stage.manifests)
     try:
         stage.settle(*filter(None, [process]))
-        before = _revision(stage)
+        before = stage.revision()
         with Timeline(stage.plane.etcd) as timeline:
             began = time.monotonic()
             for requests in rounds:
                 uvloop.run(bulk.send_all(stage.plane.kubeconfig, requests))
-            bound = _wait_until_bound(stage, timeline)
+            bound = wait_until_bound(stage, timeline)
     finally:
         if process:
             process.kill()
@@ -59,11 +59,6 @@ def submission(stage, contender):
     check_first_bind(stage, min(revisions))
     seconds = timeline.time_of(max(revisions)) - began
     return {SECONDS: seconds, BOUND: len(bound), WRITES: max(revisions) - before}
-
-
-def _revision(stage):
-    listed = stage.plane.api.call(api.get(POD.path() + "?limit=1"))
-    return int(listed["metadata"]["resourceVersion"])
 
 
 def _children(jobs):
@@ -78,7 +73,7 @@ def _children(jobs):
     return made.values()
 
 
-def _creations(kind, manifests):
+def creations(kind, manifests):
     return [api.post(kind.path("default"), manifest) for manifest in manifests]
 
 
@@ -87,13 +82,13 @@ def _binding(namespace, name, node):
     return api.post(POD.path(namespace, name, "binding"), body)
 
 
-def _wait_until_bound(stage, timeline):
+def wait_until_bound(stage, timeline):
     """Pods are listed only when the writes have stopped, so as not to disturb them."""
     deadline = time.monotonic() + _STALL_SECONDS
     while time.monotonic() < deadline:
         time.sleep(_QUIET_SECONDS)
         if timeline.writes(_QUIET_SECONDS) > 1:
             deadline = time.monotonic() + _STALL_SECONDS
-        elif set(map(key, bound := stage.bound_pods())) == stage.waiting:
+        elif stage.waiting <= set(map(key, bound := stage.bound_pods())):
             return bound
     raise BadRunError(f"only {len(stage.bound_pods())} of {len(stage.waiting)} pods were bound")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from benchmarks import jobs
+from benchmarks import jobs, preemption
 from benchmarks.harness.burst import CPU, MEMORY, RATE, burst
 from benchmarks.harness.claims import claim_burst
 from benchmarks.harness.contenders import (
@@ -65,6 +65,23 @@ def one_per_host(name):
     return company.apart(company.term(name, company.HOST))
 
 
+IN_ONE_ZONE = {"networkTopology": {"mode": "hard", "highestTierAllowed": 2}}
+
+
+def tree(scale):
+    """HyperNodes in three tiers: 4 nodes to a rack, 4 racks to a zone, 16 zones to a hall."""
+    names, hypernodes = [f"node-{i}" for i in range(scaled(5000, scale))], []
+    for tier, (kind, size) in enumerate((("rack", 4), ("zone", 4), ("hall", 16)), 1):
+        parts = [names[i : i + size] for i in range(0, len(names), size)]
+        names = [f"{kind}-{i}" for i in range(len(parts))]
+        members = "nodes" if tier == 1 else "children"
+        hypernodes += (
+            build.hypernode(n, tier, **{members: part})
+            for n, part in zip(names, parts, strict=True)
+        )
+    return hypernodes
+
+
 def singles(scale):
     return [build.pod(f"pod-{i}", **WORKER) for i in range(scaled(10_000, scale))]
 
@@ -96,6 +113,19 @@ SCENARIOS = {
             Target(CPU, "kube-scheduler"),
             Target(MEMORY, "kube-scheduler"),
         ),
+    ),
+    "preemption": Scenario(
+        "A full cluster of 500 nodes, from submitting 500 urgent pods to binding the last.",
+        lambda scale: preemption.full_cluster(scaled(500, scale)),
+        targets=(Target(jobs.SECONDS, "gangline", at_least=3, ours="kube-scheduler"),),
+        contenders=(gangline(), kube_scheduler()),
+        measure=preemption.urgent_pods,
+    ),
+    "topology": Scenario(
+        "The gangs, each held to one zone of 16 nodes. kube-scheduler sees plain pods.",
+        lambda scale: nodes(scale) + tree(scale) + gangs(scale, spec=IN_ONE_ZONE),
+        targets=(Target(RATE, "kube-scheduler", at_least=4),),
+        contenders=(gangline(), kube_scheduler()),
     ),
     "jobs": Scenario(
         "Volcano Jobs of 50 one-GPU pods, from submitting the first to binding the last pod.",

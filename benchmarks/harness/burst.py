@@ -4,14 +4,12 @@ While it works, nothing else talks to the API server. We only note when etcd rea
 revision; afterwards a pod's or an Event's resourceVersion tells when it was written.
 """
 
-import base64
 import bisect
 import threading
 import time
 
-from benchmarks.harness.stage import BadRunError, cpu_seconds, key, peak_mebibytes
+from benchmarks.harness.stage import BadRunError, cpu_seconds, etcd_revision, key, peak_mebibytes
 from gangline.formats.kinds import EVENT
-from gangline.model import api
 
 RATE = "pods/s"
 CPU = "CPU s"
@@ -24,9 +22,6 @@ DRAIN = "Events drain s"
 _POLL_SECONDS = 0.05
 _QUIET_SECONDS = 3
 _STALL_SECONDS = 60
-_TINY_READ = api.post(
-    "/v3/kv/range", {"key": base64.b64encode(b"-").decode(), "serializable": True}
-)
 
 
 class Timeline:
@@ -62,8 +57,7 @@ class Timeline:
             self._sample()
 
     def _sample(self):
-        revision = int(self._etcd.call(_TINY_READ)["header"]["revision"])
-        self._samples.append((revision, time.monotonic()))
+        self._samples.append((etcd_revision(self._etcd), time.monotonic()))
 
 
 def burst(stage, contender, first_write=lambda first_bind: first_bind):

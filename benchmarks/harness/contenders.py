@@ -34,15 +34,17 @@ class Contender:
     stop_after_seconds: float | None = None
 
 
-def gangline(*arguments, name="gangline"):
+def gangline(*arguments, name="gangline", leader_elect=False):
     def start(plane, _):
         http = Endpoint(free_port())
-        command = [sys.executable, "-m", "gangline", "run", "--no-leader-elect", *arguments]
+        command = [sys.executable, "-m", "gangline", "run", *arguments]
+        command += [] if leader_elect else ["--no-leader-elect"]
         command += ["--kubeconfig", plane.service_account_kubeconfig(*ACCOUNT)]
         command += ["--scheduler-name", SCHEDULER_NAME]
         command += ["--listen-address", f"127.0.0.1:{http.port}"]
         process = plane.processes.start(name, command, _ENVIRONMENT)
         process.wait_until(lambda: http.answers("/readyz"))
+        process.http = http
         return process
 
     return Contender(name, start)

@@ -1,6 +1,7 @@
 """A control plane that is loaded once, and put back to that state for every run."""
 
 import asyncio
+import base64
 import re
 import shutil
 import time
@@ -19,7 +20,10 @@ from gangline.sandbox.control_plane import API_SERVER, ETCD, ControlPlane
 from gangline.server.manifests import crds, rbac
 
 _IDLE_CORES = 0.15
-_SETTLE_SECONDS = 60
+_SETTLE_SECONDS = 120
+_TINY_READ = api.post(
+    "/v3/kv/range", {"key": base64.b64encode(b"-").decode(), "serializable": True}
+)
 
 
 class BadRunError(Exception):
@@ -64,6 +68,9 @@ class Stage:
                 return
         raise BadRunError(f"the cluster was still busy after {_SETTLE_SECONDS} s")
 
+    def revision(self):
+        return etcd_revision(self.plane.etcd)
+
     def list(self, kind, query=""):
         return self.plane.api.call(api.get(f"{kind.path()}?{query}"))["items"]
 
@@ -99,6 +106,10 @@ def check_room(nodes, bound):
         if rejection := admission.rejection(by_name[name], admitted[name], wanted):
             raise BadRunError(f"{key(pod)} overbooks {name}: {rejection.message}")
         admitted[name].append(wanted)
+
+
+def etcd_revision(etcd):
+    return int(etcd.call(_TINY_READ)["header"]["revision"])
 
 
 def key(manifest):

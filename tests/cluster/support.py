@@ -213,6 +213,10 @@ class Scheduler:
         """A Reply from its HTTP server."""
         return self.http.send(api.get(path))
 
+    def metric(self, series):
+        lines = self.get("/metrics").body.decode().splitlines()
+        return next(float(line.split()[-1]) for line in lines if line.startswith(f"{series} "))
+
     def wait_ready(self):
         self.process.wait_until(lambda: self.http.answers("/readyz"), timeout=60)
 

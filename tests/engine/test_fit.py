@@ -93,7 +93,7 @@ def test_resized_pod(wanted, held, conditions, taken):
 @pytest.mark.parametrize(
     ("cluster", "wants", "reason"),
     [
-        pytest.param([], {}, "NeverFits", id="no nodes"),
+        pytest.param([], {}, "NoMatchingNode", id="no nodes"),
         pytest.param(
             [node("n", **ZONE_A)], {"nodeSelector": {"zone": "a"}}, None, id="selector matches"
         ),

@@ -141,6 +141,13 @@ def test_freed_room_that_is_too_small_wakes_nobody():
     assert scene.delete_pods("a").run().decisions == 0
 
 
+def test_jobs_that_can_never_fit_sleep_until_a_large_enough_node_comes():
+    scene = Scene(node("n"), [pod(f"p-{i}", gpus=9, cpu=i + 1) for i in range(20)]).run()
+    scene.decisions = 0
+    assert scene.apply(node("small")).run(3600).decisions == 0
+    assert scene.apply(node("large", gpus=16)).run().running == {"p": 1}
+
+
 def test_running_out_of_steps_is_not_called_cannot_fit(monkeypatch):
     monkeypatch.setattr(search, "_BACKTRACK_PODS", 0)
     pods = [pod(f"p{i}", gpus=gpus, group="g") for i, gpus in enumerate((5, 5, 6))]

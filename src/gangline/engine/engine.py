@@ -106,6 +106,8 @@ class Engine:
                 self._demand_changed()
             else:
                 self.wake(topic)
+        if kind is Node:
+            self._wakeups.node_changed(self.ledger.all(Node).get(key))
         if kind is Node or kind is HyperNode:
             self.view.forget_tree()
             self.wake(HyperNode)
@@ -120,7 +122,7 @@ class Engine:
             self.reconsider()
         elif kind is Budget:
             self._settle_budget(key)
-        if kind in (Group, NamespaceQuota) or Wake.QUOTA in topics:
+        if kind in (Node, Group, NamespaceQuota) or Wake.QUOTA in topics:
             self._demand_changed()
         if kind is NamespaceQuota:
             self.wake(Wake.QUOTA)

@@ -36,7 +36,7 @@ def funnel(placer: Placer, entry: Entry) -> list[tuple[Obstacle, int]]:
 
 def _blame(steps: list[tuple[Obstacle, int]], lead: str) -> Refusal:
     if not steps:
-        return Refusal(Reason.NEVER_FITS, "the cluster has no nodes")
+        return Refusal(Reason.NO_MATCHING_NODE, "the cluster has no nodes")
     texts = [f"{count(nodes, 'node')} {obstacle.text}" for obstacle, nodes in steps]
     if len(texts) > _SHOWN:
         others = sum(nodes for _, nodes in steps[:-_SHOWN])

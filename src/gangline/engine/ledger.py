@@ -19,7 +19,7 @@ from gangline.model.nodes import Node
 from gangline.model.pods import Grant, Pod
 from gangline.model.policy import DEFAULT_QUEUE, Policy
 from gangline.model.quantity import Resources, add
-from gangline.model.reasons import Topic, Wake
+from gangline.model.reasons import Topic
 
 T = TypeVar("T")
 R = TypeVar("R", bound=Rule)
@@ -309,7 +309,6 @@ class Ledger:
         topics: list[Topic] = [(kind, key)]
         if kind is Node:
             self._put_node(key, old, cast(Node | None, new))
-            topics += (Wake.ALL, Wake.QUOTA)
         elif kind is Group:
             self._put_group(key, cast(Group | None, new))
         elif kind is PriorityClass:

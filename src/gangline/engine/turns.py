@@ -48,7 +48,8 @@ class Turns:
         if outcome.refusal is None:
             self._proceed(outcome, now)
         else:
-            outcome.retry_at = min(outcome.retry_at, math.inf if overdue else due)
+            if not (overdue or (outcome.hopeless and kinds)):  # waiting may yet change the verdict
+                outcome.retry_at = min(outcome.retry_at, due)
             self._park(outcome, signature, kinds, overdue)
         if reserved and not job.reservation:
             self._wakeups.add(Wake.RESERVATION)

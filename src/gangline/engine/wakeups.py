@@ -4,8 +4,9 @@ import math
 
 from gangline.engine.agenda import Agenda, Cohort
 from gangline.engine.ledger import Ledger
-from gangline.model.quantity import add
-from gangline.model.reasons import Topic, Wake
+from gangline.model.nodes import Node
+from gangline.model.quantity import Resources, add
+from gangline.model.reasons import Reason, Topic, Wake
 
 # Looking for victims is dear, and nearly every change could matter to it. So jobs that wait
 # for victims look again only this often, plus a little for each of them.
@@ -18,6 +19,7 @@ class Wakeups:
         self._ledger, self._agenda = ledger, agenda
         self._topics: dict[Topic, None] = {}
         self._freed: set[int] = set()
+        self._largest: dict[str, int] | None = None  # of the nodes that have changed
         self._victims_at = 0.0
 
     def add(self, *topics: Topic) -> None:
@@ -30,12 +32,21 @@ class Wakeups:
             self._freed.add(row)
         self.add(Wake.QUOTA)
 
+    def node_changed(self, node: Node | None) -> None:
+        self._largest = _larger(self._largest or {}, node.allocatable if node else {})
+        self.add(Wake.QUOTA)
+
     def next_alarm(self) -> float:
         return self._victims_at if Wake.VICTIMS in self._topics else math.inf
 
     def deliver(self, now: float) -> None:
         if self._freed:
             self._wake_for_room()
+        if (largest := self._largest) is not None:
+            self._largest = None
+            self._agenda.wake(
+                Wake.ALL, lambda c: c.refusal.reason is not Reason.NEVER_FITS or _fits(c, largest)
+            )
         topics, self._topics = self._topics, {}
         if Wake.VICTIMS in topics and now < self._victims_at:
             self._topics[Wake.VICTIMS] = topics.pop(Wake.VICTIMS)
@@ -55,12 +66,16 @@ class Wakeups:
             for entry in ledger.tenants.get(row, ()) if ledger.promises else ():
                 if entry.promised:
                     add(free, entry.pod.shape.requests)
-            most |= {name: units for name, units in free.items() if units > most.get(name, 0)}
+            most = _larger(most, free)
+        self._agenda.wake(Wake.ROOM, lambda cohort: _fits(cohort, most))
 
-        def helps(cohort: Cohort) -> bool:
-            return not cohort.requests or any(
-                all(most.get(name, 0) >= units for name, units in requests.items())
-                for requests in cohort.requests
-            )
 
-        self._agenda.wake(Wake.ROOM, helps)
+def _larger(one: dict[str, int], other: Resources) -> dict[str, int]:
+    return one | {name: units for name, units in other.items() if units > one.get(name, 0)}
+
+
+def _fits(cohort: Cohort, room: Resources) -> bool:
+    for requests in cohort.requests:
+        if all(room.get(name, 0) >= units for name, units in requests.items()):
+            return True
+    return not cohort.requests

@@ -1,9 +1,11 @@
 """Prometheus metrics. Gauges are read from the ledger when they are scraped."""
 
+import asyncio
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -14,6 +16,7 @@ from gangline.server.card_metrics import CardMetrics
 from gangline.server.job_metrics import JobMetrics
 from gangline.server.shadow_metrics import ShadowMetrics
 
+_STALL_PERIOD = 0.05
 _COUNTERS = {
     "decisions": "Tries at a job.",
     "binds": "Pods bound.",
@@ -52,6 +55,20 @@ class Metrics(Collector):
             buckets=(1, 2, 5, 15, 60, 300, 1800, 7200, 86400),
             registry=self.registry,
         )
+
+    async def watch_for_stalls(self) -> None:
+        """A stall shows as a sleep that ends late, by up to one period less than it lasted."""
+        stall = Gauge(
+            "gangline_longest_stall_seconds",
+            "The longest that the event loop has been held up.",
+            registry=self.registry,
+        )
+        longest = 0.0
+        while True:
+            began = time.monotonic()
+            await asyncio.sleep(_STALL_PERIOD)
+            longest = max(longest, time.monotonic() - began - _STALL_PERIOD)
+            stall.set(longest)
 
     def bound(self, waits: list[float]) -> None:
         while waits:

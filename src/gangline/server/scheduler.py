@@ -56,6 +56,7 @@ class Scheduler:
         """Until told to stop. Raises LeaseLostError."""
         jobs = [asyncio.create_task(reflector.run()) for reflector in self._reflectors]
         jobs.append(asyncio.create_task(self._lead(sync_timeout)))
+        jobs.append(asyncio.create_task(self.metrics.watch_for_stalls()))
         stopped = asyncio.create_task(stop.wait())
         try:
             done, _ = await asyncio.wait([*jobs, stopped], return_when=asyncio.FIRST_COMPLETED)

@@ -1,0 +1,125 @@
+"""Faults and the largest cluster, beside kube-scheduler: `python -m benchmarks.resilience CASE`."""
+
+import argparse
+import base64
+import time
+from collections import Counter
+
+from benchmarks.harness.contenders import SCHEDULER_NAME, gangline, kube_scheduler
+from benchmarks.harness.stage import cpu_seconds, peak_mebibytes, staged
+from gangline.formats.kinds import POD
+from gangline.model import api
+from gangline.sandbox.cluster import node
+from gangline.sandbox.control_plane import API_SERVER
+from tests import build
+
+_WORKER = {"cpu": 1, "memory": "4Gi", "schedulerName": SCHEDULER_NAME}
+
+
+def kills(scale):
+    """200 nodes, 1,920 one-GPU pods, and the API server killed 20 times among the binds."""
+    nodes, times = round(200 * scale), 20
+    pods = [build.pod(f"p{i}", gpus=1, **_WORKER) for i in range(round(9.6 * nodes))]
+    with staged([*map(node, range(nodes)), *pods], {}) as stage:
+        for contender in (gangline(), kube_scheduler()):
+            stage.reset()
+            mark, done = stage.revision(), 0
+            process = contender.start(stage.plane, stage.manifests)
+            while done < times and _pods_written(stage, mark, 4 * nodes // times):
+                stage.plane.kill(API_SERVER)
+                mark, done = stage.revision(), done + 1
+                stage.plane.start(API_SERVER)
+            while _pods_written(stage, mark, 1, seconds=20):
+                mark = stage.revision()
+                time.sleep(1)
+            process.kill()
+            held = Counter(pod["spec"]["nodeName"] for pod in stage.bound_pods())
+            over = sum(count > 8 for count in held.values())
+            print(
+                f"{contender.name}: {done} kills, {held.total():,} bound, {over} nodes overbooked"
+            )
+
+
+def _pods_written(stage, since, count, seconds=60):
+    """Wait until so many pods have changed in etcd. False if that does not happen in time."""
+    start, end = (base64.b64encode(b"/registry/pods" + tail).decode() for tail in (b"/", b"0"))
+    query = {"key": start, "range_end": end, "keys_only": True, "min_mod_revision": since + 1}
+    request, deadline = api.post("/v3/kv/range", query), time.monotonic() + seconds
+    while time.monotonic() < deadline:
+        enough_writes = stage.revision() >= since + count
+        if enough_writes and len(stage.plane.etcd.call(request).get("kvs", ())) >= count:
+            return True
+        time.sleep(0.01)
+    return False
+
+
+def largest(scale):
+    """5,000 nodes and 140,000 running pods: restart, memory, stalls, idling and handover."""
+    nodes = round(5000 * scale)
+    running = [build.pod(f"p{i}", on=f"node-{i % nodes}", **_WORKER) for i in range(28 * nodes)]
+    with staged([*map(node, range(nodes)), *running], {}) as stage:
+        stage.reset()
+        figures = {c.name: _restart(stage, c) for c in (gangline(), kube_scheduler())}
+        for name, (seconds, memory) in figures.items():
+            print(f"{name}: {seconds:.1f} s from start to first bind, {memory:,.0f} MiB")
+        ratios = (ours / theirs for ours, theirs in zip(*figures.values(), strict=True))
+        print(
+            "gangline / kube-scheduler: time {:.2f} (target 1.5), memory {:.2f} (0.5)".format(
+                *ratios
+            )
+        )
+        _handovers(stage)
+
+
+def _submit(stage, name):
+    stage.plane.api.create(build.pod(name, gpus=1, **_WORKER))
+
+
+def _wait_bound(stage, name):
+    while not stage.plane.api.call(api.get(POD.path("default", name)))["spec"].get("nodeName"):
+        time.sleep(0.05)
+
+
+def _restart(stage, contender):
+    _submit(stage, contender.name)
+    stage.settle()
+    began = time.monotonic()
+    process = contender.start(stage.plane, stage.manifests)
+    _wait_bound(stage, contender.name)
+    figures = time.monotonic() - began, peak_mebibytes(process)
+    process.kill()
+    return figures
+
+
+def _handovers(stage):
+    replica = gangline(leader_elect=True)
+    leader = replica.start(stage.plane, stage.manifests)
+    _submit(stage, "first")
+    _wait_bound(stage, "first")
+    for how in ("a clean stop", "a kill"):
+        standby = replica.start(stage.plane, stage.manifests)
+        stage.settle(standby)
+        began = time.monotonic()
+        leader.popen.terminate() if how == "a clean stop" else leader.kill()
+        leader.popen.wait()
+        _submit(stage, name := how.replace(" ", "-"))
+        _wait_bound(stage, name)
+        print(f"after {how}, the standby binds in {time.monotonic() - began:.1f} s")
+        leader = standby
+    stage.settle(leader)
+    before = cpu_seconds(leader)
+    time.sleep(30)
+    print(f"idle: {(cpu_seconds(leader) - before) / 30:.2%} of a core (target 1%)")
+    metrics = leader.http.send(api.get("/metrics")).body.decode().splitlines()
+    (stall,) = (m.split()[1] for m in metrics if m.startswith("gangline_longest_stall_seconds"))
+    print(f"longest stall since it started: {float(stall) * 1000:.0f} ms (aim: 250)")
+
+
+CASES = {"kills": kills, "largest": largest}
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("case", choices=CASES)
+    parser.add_argument("--scale", type=float, default=1, help="multiplies nodes and pods")
+    options = parser.parse_args()
+    CASES[options.case](options.scale)
