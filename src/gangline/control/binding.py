@@ -17,6 +17,7 @@ from gangline.model.reasons import Reason, Refusal
 
 STEPS: tuple[type[Step], ...] = (VolumeStep, ClaimStep, ShareStep)
 
+_TRIES = 5
 _FIRST_RETRY, _LAST_RETRY = 1.0, 300.0
 
 
@@ -104,7 +105,7 @@ class Binder:
         """
         pod, store = entry.pod, self._context.store
         path = kinds.POD.path(pod.namespace, pod.name)
-        in_doubt, pauses = 0, backoff(0.1, 5.0)
+        in_doubt, errors, pauses = 0, 0, backoff(0.1, 5.0)
         while entry.booking is start.bookings[entry] and (known := store.known(kinds.POD, pod.key)):
             meta = {"name": pod.name, "uid": pod.uid, "resourceVersion": str(known.version)}
             body = {"metadata": meta | {"annotations": annotations}, "target": {"name": node}}
@@ -112,21 +113,26 @@ class Binder:
             if reply.ok:
                 return None
             self._context.counts["bind_errors"] += 1
-            if reply.status == 0 or reply.status >= 500:
+            # The server answers 409 for any failure to store a Binding, even a lost link to etcd.
+            if reply.status in (0, 409) or reply.status >= 500:
                 in_doubt = known.version
             if reply.status == 429 or reply.status == 0:
                 yield self._pause(entry, max(next(pauses), reply.retry_after))
                 continue
-            if reply.status not in (404, 409) and known.version == in_doubt:
+            # A server that is starting refuses for a moment, and the room would go to another job.
+            errors += 1
+            patient = errors < _TRIES and (reply.transient or reply.status in (403, 409))
+            if not patient and reply.status != 404 and known.version == in_doubt:
                 yield from self._fence(entry, path, reply)
             yield from self._reread(entry, path)
             now = store.known(kinds.POD, pod.key)
             moved = now is None or now.version > known.version
             if entry.booking is not start.bookings[entry]:
                 break
-            if reply.status == 409 and moved and self._wanted(entry, start):
+            patient = patient and self._wanted(entry, start)
+            if reply.status == 409 and moved and patient:
                 continue
-            if now is None or now.version > in_doubt:
+            if now is None or (now.version > in_doubt and not patient):
                 text = f"binding it to {node} was refused ({reply.status}): {reply.message}"
                 return Refusal(Reason.BIND_FAILED, text)
             yield self._pause(entry, next(pauses))
