@@ -1,6 +1,6 @@
 """What a case may contain. A feature is a function that edits a Case, and one row here."""
 
-from tests.cluster.differential import company, fit
+from tests.cluster.differential import company, fit, volumes
 from tests.cluster.differential.case import Case
 
 # In the order in which they apply, each with how often it leads a case.
@@ -14,6 +14,12 @@ FEATURES = {
     company.pod_affinity: 3,
     company.anti_affinity: 3,
     company.spread: 4,
+    volumes.bound_volumes: 1,
+    volumes.unready_claims: 1,
+    volumes.static_volumes: 1,
+    volumes.provisioning: 1,
+    volumes.attach_limits: 1,
+    volumes.volume_conflicts: 1,
 }
 # With many rules at once nearly every verdict is no, which proves little.
 _ALSO = 0.12
