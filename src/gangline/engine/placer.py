@@ -57,7 +57,8 @@ class Placer:
 
     def slots(self, row: int) -> int:
         """The room on one node, or 0 if the next pod may not go there."""
-        return 0 if self._coupled and not self.open(self.sample)[row] else self.room().item(row)
+        admitted = all(check.admits(self.sample, row) for check in self._coupled)
+        return self.room().item(row) if admitted else 0
 
     def ceiling(self) -> Vector:
         """At most how many pods each node would hold if it were empty."""

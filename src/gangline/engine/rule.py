@@ -75,6 +75,11 @@ class Check:
         """Where this pod may go next. Unlike `room`, a later booking may open a node."""
         return None
 
+    def admits(self, sample: Entry, row: int) -> bool:
+        """Whether this pod, or else one alike, may go to a node next."""
+        gate = self.gate(sample)
+        return gate is None or bool(gate[row])
+
     def score(self, rows: Rows) -> Vector | None:
         return None
 

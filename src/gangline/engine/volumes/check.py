@@ -156,6 +156,10 @@ class Volumes(Check):
     def gate(self, entry: Entry) -> Mask:
         return _clear_of(self._needs[entry].obstacles(), self._nodes.present)
 
+    def admits(self, sample: Entry, row: int) -> bool:
+        # Where only other members' volumes are, the sample must not speak for them.
+        return super().admits(sample, row) or not self._needs[sample].possible()[row]
+
     def choose(self, entry: Entry, row: int) -> tuple[Grant, ...] | None:
         return self._needs[entry].choose(row)
 
