@@ -9,6 +9,7 @@ from gangline.control.steps import Start, Step
 from gangline.control.tasks import Task, Together, Wait, backoff
 from gangline.control.volumes import VolumeStep
 from gangline.engine.attempt import Outcome
+from gangline.engine.members import is_partial
 from gangline.engine.records import Entry, Job
 from gangline.formats import keys, kinds, wire
 from gangline.model import api
@@ -91,6 +92,9 @@ class Binder:
                 self.waits.append(self._tasks.now - entry.pod.created)
                 text = f"Successfully assigned {entry.pod.key} to {node}"
                 self._context.pod_event(entry, "Scheduled", text)
+                start.bound += 1
+                if start.bound == len(start.bookings) and not is_partial(entry.job):
+                    entry.job.started = True  # a watch that is cut now may never show it whole
         yield from _leave(steps, entry, start, bound)
         if not bound:
             self._give_back(entry, start, refusal)
@@ -107,6 +111,8 @@ class Binder:
         path = kinds.POD.path(pod.namespace, pod.name)
         in_doubt, errors, pauses = 0, 0, backoff(0.1, 5.0)
         while entry.booking is start.bookings[entry] and (known := store.known(kinds.POD, pod.key)):
+            if known.version > in_doubt and not self._wanted(entry, start):
+                return Refusal(Reason.BIND_FAILED, f"it, its group or node {node} was deleted")
             meta = {"name": pod.name, "uid": pod.uid, "resourceVersion": str(known.version)}
             body = {"metadata": meta | {"annotations": annotations}, "target": {"name": node}}
             reply: Reply = yield api.post(f"{path}/binding", body)

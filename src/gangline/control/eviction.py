@@ -23,20 +23,21 @@ class Evictor:
 
     def _evict_all(self, job: Job, victims: dict[Entry, str]) -> Task[None]:
         """Half a set of victims helps nobody, so all are asked about before any goes."""
-        context = self._context
-        refusals = [""] * len(victims)
+        struck: set[Job] = set()
         if len(victims) > 1:
-            refusals = yield Together([self._evict(entry, dry_run=True) for entry in victims])
-        if any(refusals) or not (job in context.ledger.promises and job.waiting()):
-            for entry, refusal in zip(victims, refusals, strict=True):
-                self._spare(entry, refusal)
-            return
-        yield Together([self._take(entry, job, why) for entry, why in victims.items()])
+            refusals = yield Together([self._evict(e, job, struck, dry_run=True) for e in victims])
+            if any(refusal is not None for refusal in refusals):
+                for entry, refusal in zip(victims, refusals, strict=True):
+                    self._spare(entry, refusal)
+                return
+        yield Together([self._take(entry, job, struck, why) for entry, why in victims.items()])
 
-    def _take(self, entry: Entry, job: Job, why: str) -> Task[None]:
+    def _take(self, entry: Entry, job: Job, struck: set[Job], why: str) -> Task[None]:
         context, victim = self._context, entry.job
-        if refusal := (yield from self._evict(entry, dry_run=False)):
+        refusal = yield from self._evict(entry, job, struck, dry_run=False)
+        if refusal is not None:
             self._spare(entry, refusal)
+        if refusal is not None or victim not in struck:
             return
         text = f"Evicted for {job.name}: {why}"
         context.counts["evictions"] += 1
@@ -46,8 +47,10 @@ class Evictor:
             text = f"Pod {entry.pod.name} was evicted for {job.name}: {why}"
             context.event(group_kind(victim), victim.name, victim.group.uid, "Evict", text)
 
-    def _evict(self, entry: Entry, dry_run: bool) -> Task[str]:
-        """Returns why the server refused, or nothing if the pod is gone or going."""
+    def _evict(self, entry: Entry, job: Job, struck: set[Job], dry_run: bool) -> Task[str | None]:
+        """None if the pod is gone or going. Else why the server refused, or nothing if the job
+        no longer needs the room.
+        """
         pod = entry.pod
         options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
         body = {
@@ -57,11 +60,22 @@ class Evictor:
             "deleteOptions": options,
         }
         request = api.post(kinds.POD.path(pod.namespace, pod.name, "eviction"), body)
-        errors, pauses = 0, backoff(0.1, 5.0)
-        while entry.booking and not entry.pod.terminating:
+
+        def send_if_needed() -> Task[Reply | None]:
+            # A job may start in the room of the first victims. The rest of their gang still goes.
+            needed = job in self._context.ledger.promises or (job.placed and entry.job in struck)
+            if not (needed and entry.booking) or entry.pod.terminating:
+                return None
             reply: Reply = yield request
+            if not dry_run and (reply.ok or reply.status == 0):
+                struck.add(entry.job)
+            return reply
+
+        errors, pauses = 0, backoff(0.1, 5.0)
+        # As a task of its own, it looks only when the request can go at once.
+        while isinstance(reply := (yield Together([send_if_needed()]))[0], Reply):
             if reply.ok or reply.status == 404 or (reply.status == 409 and b"UID" in reply.body):
-                break
+                return None
             errors += reply.status not in (0, 429)
             final = b"DisruptionBudget" in reply.body or not (
                 reply.transient or reply.status == 409
@@ -69,7 +83,7 @@ class Evictor:
             if final or errors >= _TRIES:
                 return reply.message or f"status {reply.status}"
             yield self._tasks.sleep(max(next(pauses), reply.retry_after))
-        return ""
+        return "" if entry.booking and not entry.pod.terminating else None
 
     def _spare(self, entry: Entry, refusal: object) -> None:
         if refusal:

@@ -29,7 +29,9 @@ class Repairer:
             return []
         members = [entry for entry in job.entries.values() if entry.placed]
         settled = all(entry.pod.node and entry.pod.replaceable for entry in members)
-        return members if settled else []
+        # The last leader may have died between a gang's last bind and recording that.
+        inherited = not all(entry.since for entry in members)
+        return members if settled and (not inherited or _was_never_whole(job, members)) else []
 
     def _watch(self, job: Job) -> Task[None]:
         context = self._context
@@ -53,6 +55,17 @@ class Repairer:
         pod, pauses = entry.pod, backoff(0.5, 30.0)
         while entry.booking and not entry.pod.terminating:
             reply = yield api.delete(kinds.POD.path(pod.namespace, pod.name), pod.uid)
-            if reply.ok or reply.status in (404, 409):
+            if reply.ok or reply.status == 404 or (reply.status == 409 and b"UID" in reply.body):
+                return
+            if not reply.transient:
+                self._context.log.warning("cannot delete", pod=pod.key, error=reply.message)
+                self._context.engine.spare(entry, 0.0)
                 return
             yield self._tasks.sleep(next(pauses))
+
+
+def _was_never_whole(job: Job, members: list[Entry]) -> bool:
+    """Whether more pods than the gang can do without have waited since before any was bound."""
+    first = min(entry.started for entry in members)
+    waited = sum(entry.pod.created <= first for entry in job.waiting())
+    return waited > max(len(job.entries) - job.minimum, 0)

@@ -45,6 +45,12 @@ class Reporter:
             self._mark("places", self._sync_places, _SETTLE_SECONDS / 2, _PLACES_SECONDS)
 
     def object_changed(self, kind: Kind, key: str) -> None:
+        known = self._store.known(kind, key) if kind is kinds.POD else None
+        # A write that got no answer may land when what it says is no longer true.
+        if known and known.shown and known.shown.reason:
+            entry = self._ledger.entries[known.uid]
+            if reports.pod_report(self._engine, entry) not in (None, known.shown):
+                self._mark(entry, partial(self._sync_pod, entry), _SETTLE_SECONDS)
         if (kind is kinds.POD or kind is kinds.QUEUE) and self._ledger.all(Queue):
             self._mark(Queue, partial(self._sync_all, Queue, self._sync_queue))
         elif (kind is kinds.NODE or kind is kinds.HYPERNODE) and self._ledger.all(HyperNode):
@@ -136,14 +142,16 @@ class Reporter:
             annotations[keys.STARTED] = str(job.started).lower()
         if (domain := reports.domain_report(self._engine, job)) and domain != group.domain:
             annotations[keys.DOMAIN] = domain
-        meta: Json = {"uid": group.uid} | ({"annotations": annotations} if annotations else {})
+        # With its version, so that a late write neither undoes a newer one nor hits a namesake.
+        meta: Json = {"resourceVersion": str(known.version)}
+        meta |= {"annotations": annotations} if annotations else {}
         path = kind.path(*job.name.split("/"))
         if kind is kinds.VOLCANO_GROUP:
             return (yield from self._sync_volcano(job, path, meta))
         report = reports.coscheduling_report(job, known.shown)
-        if annotations and not (yield from self._write(kind, api.patch(path, {"metadata": meta}))):
-            return False
-        body = {"metadata": {"uid": group.uid}, "status": report._asdict()}
+        if annotations:  # the reply is a change to the group, which brings us back for its status
+            return (yield from self._write(kind, api.patch(path, {"metadata": meta})))
+        body = {"metadata": meta, "status": report._asdict()}
         return report == known.shown or (
             yield from self._write(kind, api.patch(f"{path}/status", body))
         )

@@ -16,6 +16,7 @@ class Start:
         self.annotations = annotations
         self.abandoned = False
         self.sending = False
+        self.bound = 0
 
 
 class Step(ABC):

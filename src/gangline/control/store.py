@@ -16,7 +16,7 @@ from gangline.model.pods import Pod
 class Known(Struct, gc=False):
     uid: str
     version: int
-    listing: int  # the last list that it was seen in or after
+    listing: int  # the last list that it was watched in or after
     shown: Any = None
 
 
@@ -28,7 +28,9 @@ class Shelf:
         self.known: dict[str, Known] = {}  # by namespace/name
         self.listing = 0
         self.loaded = False
-        self.version = 0  # the highest that a list or watch has delivered
+        self.listed_at = 0  # the version of the last list, or 0 if it had none
+        self.version = 0  # every change up to this one has been delivered
+        self.watching = False
 
 
 class Store:
@@ -57,12 +59,25 @@ class Store:
             shelf.version = max(shelf.version, _number(meta))
             self.forget(kind, meta.key, meta.uid)
         elif change is Change.LIST_STARTED:
-            shelf.listing += 1
-            shelf.version = 0
+            self._start_list(shelf, _number(wire.identify(body)) if body else 0)
         else:
-            for key in [key for key, known in shelf.known.items() if known.listing < shelf.listing]:
-                self.forget(kind, key, shelf.known[key].uid)
-            shelf.loaded = True
+            self._finish_list(shelf)
+
+    def _start_list(self, shelf: Shelf, version: int) -> None:
+        shelf.listing += 1
+        shelf.listed_at, shelf.watching = version, False
+        if version < shelf.version:  # restored from a backup: what we hold is no longer newer
+            shelf.version = 0
+            for known in shelf.known.values():
+                known.version = 0
+
+    def _finish_list(self, shelf: Shelf) -> None:
+        """What the list lacks has gone, unless a reply showed it to be younger than the list."""
+        for key, known in [item for item in shelf.known.items() if item[1].listing < shelf.listing]:
+            if not 0 < shelf.listed_at < known.version:
+                self.forget(shelf.source.kind, key, known.uid)
+        shelf.version = shelf.listed_at
+        shelf.loaded = shelf.watching = True
 
     def observe(self, kind: Kind, body: bytes) -> None:
         """Take an object from the reply to a read or a write, ahead of its echo."""
@@ -88,17 +103,17 @@ class Store:
             decoded, meta, error = None, wire.identify(body), invalid
         key, version = meta.key, _number(meta)
         known = shelf.known.get(key)
-        if watched:
+        # A reply may be older than the list under way, so it cannot stand in for an item of it.
+        listing = shelf.listing if watched else known.listing if known else 0
+        if watched and shelf.watching:
             shelf.version = max(shelf.version, version)
-        elif known is None and version <= shelf.version:
+        elif not (watched or known) and version <= shelf.version:
             return  # the watch has been past this version, so the object has gone since
-        if known and version <= known.version and (not watched or known.listing == shelf.listing):
+        if known and version <= known.version:
+            known.listing = listing
             return
         if known and known.uid != meta.uid:
             self.forget(source.kind, key, known.uid)
-        elif known and version <= known.version:
-            known.listing = shelf.listing
-            return
         try:
             value = None if error else source.read(decoded)
         except InvalidError as invalid:
@@ -113,7 +128,7 @@ class Store:
         else:
             self._engine.put(value, key + source.suffix)
         shown = source.shown(decoded) if source.shown and decoded else None
-        shelf.known[key] = Known(meta.uid, version, shelf.listing, shown)
+        shelf.known[key] = Known(meta.uid, version, listing, shown)
         self._changed(source.kind, key)
 
 

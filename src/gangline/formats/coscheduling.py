@@ -57,7 +57,8 @@ def read(source: GroupObject) -> Group:
 
 
 def broken(meta: Meta, error: InvalidError) -> Group:
-    return Group(key=meta.key + SUFFIX, uid=meta.uid, evictable=False, problem=str(error))
+    key, queue = meta.key + SUFFIX, meta.annotations.get(keys.QUEUE_NAME, "")
+    return Group(key=key, uid=meta.uid, queue=queue, evictable=False, problem=str(error))
 
 
 def shown(source: GroupObject) -> Shown:

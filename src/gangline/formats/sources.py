@@ -85,7 +85,7 @@ def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS)
             volcano.QueueObject,
             Queue,
             volcano.read_queue,
-            _from_meta(volcano.broken_queue),
+            volcano.broken_queue,
             volcano.queue_shown,
         ),
         Source(
@@ -101,7 +101,7 @@ def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS)
             volcano.GroupObject,
             Group,
             lambda group: without_shares(vendors, volcano.read_group(group)),
-            _from_meta(volcano.broken_group),
+            volcano.broken_group,
             volcano.group_shown,
         ),
         Source(

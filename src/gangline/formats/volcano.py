@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple
 
 import re2
+from msgspec import Raw
 
 from gangline.formats import keys, wire
 from gangline.formats.coscheduling import started
@@ -117,8 +118,26 @@ def read_group(source: GroupObject) -> Group:
     )
 
 
-def broken_group(meta: Meta, error: InvalidError) -> Group:
-    return Group(key=meta.key, uid=meta.uid, evictable=False, problem=str(error))
+class _Place(Wire):
+    queue: str = ""
+    parent: str = ""
+
+
+class _Placed(Wire):
+    spec: _Place = _Place()
+
+
+def _place(body: Raw | bytes) -> _Place:
+    """A malformed group or queue keeps its place, or its pods would drop out of their quota."""
+    try:
+        return wire.decode(body, _Placed).spec
+    except InvalidError:
+        return _Place()
+
+
+def broken_group(body: Raw | bytes, error: InvalidError) -> Group:
+    meta, queue = wire.identify(body), _place(body).queue
+    return Group(key=meta.key, uid=meta.uid, queue=queue, evictable=False, problem=str(error))
 
 
 def group_shown(source: GroupObject) -> GroupShown:
@@ -203,8 +222,9 @@ def read_queue(source: QueueObject) -> Queue:
     )
 
 
-def broken_queue(meta: Meta, error: InvalidError) -> Queue:
-    return Queue(key=meta.name, reclaimable=False, problem=str(error))
+def broken_queue(body: Raw | bytes, error: InvalidError) -> Queue:
+    name, parent = wire.identify(body).name, _place(body).parent
+    return Queue(key=name, parent=parent, reclaimable=False, problem=str(error))
 
 
 def queue_shown(source: QueueObject) -> dict[str, Quantity]:

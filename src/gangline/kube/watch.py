@@ -163,7 +163,7 @@ class Reflector:
                 raise
             return self._absent(error)
         self._served = True
-        self._tell(Change.LIST_STARTED)
+        self._tell(Change.LIST_STARTED, Raw(msgspec.json.encode(_Versioned(page.metadata))))
         while token := page.metadata.next_page:
             fetch = asyncio.create_task(self._page(limit=PAGE_SIZE, **{"continue": token}))
             try:

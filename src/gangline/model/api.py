@@ -46,7 +46,8 @@ class Change(Enum):
     LIST_FINISHED = auto()
 
 
-# Receives each change with the object's JSON, which is empty for the two list markers.
+# Receives each change with the object's JSON. LIST_STARTED comes with the list's own metadata,
+# or with nothing if the kind is not served, and LIST_FINISHED with nothing.
 # The JSON may point into a large buffer, so a sink copies what it keeps.
 Sink = Callable[[Kind, Change, Raw], None]
 
