@@ -22,10 +22,22 @@ class Actor:
     def __init__(self, world):
         self.world, self.server = world, world.server
         self.pods = world.server.objects[kinds.POD]
+        self._due = False
         world.server.observers.append(self.changed)
 
     def changed(self, kind, old, new):
         raise NotImplementedError
+
+    def soon(self, seconds, act):
+        """Act once for all the changes until then."""
+
+        def run():
+            self._due = False
+            act()
+
+        if not self._due:
+            self._due = True
+            self.world.after(seconds, run)
 
     def later(self, seconds, act, pod):
         """Act on the pod as it is by then, unless it has gone."""
@@ -107,7 +119,7 @@ class Workloads(Actor):
     def changed(self, kind, old, new):
         pod = new or old
         owner = objects.owner_of(pod) if kind is kinds.POD else None
-        if not owner or owner["apiVersion"] not in ("batch/v1", "apps/v1"):
+        if not owner or owner["uid"] != owner["name"]:
             return
         if old is None:
             self._templates[uid_of(pod)] = pod
@@ -131,13 +143,9 @@ class Workloads(Actor):
 class Budgets(Actor):
     """Keeps the status of each PodDisruptionBudget, which must state `minAvailable`."""
 
-    _due = False
-
     def changed(self, kind, old, new):
         if kind in (kinds.POD, kinds.BUDGET) and self.server.objects[kinds.BUDGET]:
-            if not self._due:
-                self.world.after(0.2, self._count)
-            self._due = True
+            self.soon(0.2, self._count)
 
     def _count(self):
         for key, budget in list(self.server.objects[kinds.BUDGET].items()):
@@ -149,4 +157,3 @@ class Budgets(Actor):
             allowed = max(healthy - dig(budget, "spec", "minAvailable", default=0), 0)
             status = {"disruptionsAllowed": allowed, "disruptedPods": None}
             self.server.update(kinds.BUDGET, key, {"status": status})
-        self._due = False

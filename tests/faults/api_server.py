@@ -46,7 +46,7 @@ def parse(path):
 class ApiServer:
     def __init__(self, clock):
         self.objects = defaultdict(dict)  # by kind and key
-        self.version = 0
+        self.version = 100
         self.observers = []  # each is called with the kind, the old object and the new one
         self.admission = []  # each is called with a request, and may raise RefusedError
         self._clock = clock
@@ -153,11 +153,13 @@ class ApiServer:
 
     def _patch(self, kind, old, patch, subresource, content_type):
         strategic = content_type == STRATEGIC_PATCH
-        if strategic and kind.group.endswith(_CUSTOM):
+        custom = kind.group.endswith(_CUSTOM)
+        if strategic and custom:
             raise RefusedError(415, "the body of the request was in an unknown format")
         meta = patch.get("metadata", {})
         _require(old, {"resourceVersion": meta.get("resourceVersion")})
-        if meta.get("uid", uid_of(old)) != uid_of(old):
+        # The status of a custom resource is written whatever UID the patch names.
+        if meta.get("uid", uid_of(old)) != uid_of(old) and not (custom and subresource):
             raise RefusedError(422, "metadata.uid: Invalid value: field is immutable")
         if subresource:
             patch = {"status": patch.get("status", {})}

@@ -33,7 +33,7 @@ class Network:
         self.jitter = 0.0
         self.down_until = 0.0
         self.sent = []  # each request, with its time
-        self.sender = None  # whose request the server is handling
+        self.landing = None  # the replica and the request that the server is handling
         self.last_landing = 0.0
 
     def lag(self, kind):
@@ -50,9 +50,9 @@ class Network:
         world, replies = self._world, []
 
         def land():
-            self.sender = replica
+            self.landing = replica, request
             replies.append(world.server.send(request))
-            self.sender = None
+            self.landing = None
 
         self.sent.append((world.now, request))
         for observe in world.on_request:
@@ -74,7 +74,12 @@ class Network:
         return Fate(lands, lands + _LATENCY + self._jitter())
 
     def show(self, replica, request, reply):
-        if reply.status == 200 and (watch := replica.watches.get(parse(request.path)[0])):
-            item = msgspec.json.decode(reply.body)
-            for each in item.get("items", (item,)):
-                watch.answered(each)
+        for observe in self._world.on_reply:
+            observe(replica, request, reply)
+        if reply.status in (200, 404):
+            kind, key, *_ = parse(request.path)
+            watch = replica.watches.get(kind)
+            if watch and reply.ok and request.method != "DELETE":
+                watch.answered(msgspec.json.decode(reply.body))
+            elif watch and request.method == "GET":
+                watch.seen.pop(key, None)

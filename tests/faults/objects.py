@@ -53,7 +53,9 @@ def annotations_of(item):
 
 
 def owner_of(item):
-    return next((o for o in item["metadata"].get("ownerReferences", ()) if o["controller"]), None)
+    return next(
+        (o for o in item["metadata"].get("ownerReferences", ()) if o.get("controller")), None
+    )
 
 
 def condition_of(item, name):

@@ -2,15 +2,35 @@
 
 import math
 from collections import deque
+from typing import NamedTuple
 
 import msgspec
 
 from gangline.control.core import Core
+from gangline.control.runner import Runner
+from gangline.controllers import catalog
+from gangline.controllers.world import KeyPair, Settings
+from gangline.engine.records import State
+from gangline.formats import kinds
 from gangline.formats.sources import sources
 from gangline.model.api import Change
+from tests.faults.gangs import SCHEDULER_NAMES
 from tests.faults.objects import key_of, uid_of, version_of
+from tests.faults.patches import merge
 
-_MOST_STEPS = 20_000
+_MOST_STEPS = 5000
+
+
+class Decision(NamedTuple):
+    """What a scheduler means to do about one job, as plain data. Pods are named by key."""
+
+    replica: "Replica"
+    view: dict  # by kind and key: what it had been shown, with its binds under way as done
+    members: list
+    placed: dict  # each pod's node
+    victims: list
+    leaving: list  # pods that were on their way out already
+    alone: bool  # no room is held for any other job
 
 
 class Log:
@@ -38,7 +58,7 @@ class Watch:
         self.version = math.inf  # all up to this has been delivered; a first list has it all
         self.stalled_until = 0.0
         self._pending = deque()  # each change's time, type, object and version
-        self._unlisted = {}
+        self._listed = set()
         self._ringing = False
 
     @property
@@ -50,7 +70,7 @@ class Watch:
         server = self._world.server
         self.version = min(self.version, 0 if self.loaded or self._pending else server.version)
         self._pending.clear()
-        self._queue(Change.LIST_STARTED)
+        self._queue(Change.LIST_STARTED, {"metadata": {"resourceVersion": str(server.version)}})
         for _, item in sorted(server.objects[self._kind].items()):
             self._queue(Change.PUT, item)
         self._queue(Change.LIST_FINISHED, version=server.version)
@@ -63,7 +83,7 @@ class Watch:
     def answered(self, item):
         """A reply may show an object before its watch does."""
         known = self.seen.get(key_of(item))
-        if known and version_of(item) > version_of(known):
+        if version_of(item) > (version_of(known) if known else self.version):
             self.seen[key_of(item)] = item
 
     def _queue(self, change, item=None, version=0):
@@ -79,7 +99,7 @@ class Watch:
             return
         while pending and max(pending[0][0], self.stalled_until, self._replica.paused_until) <= now:
             _, change, item, version = pending.popleft()
-            self._note(change, item)
+            self._note(change, item, version)
             self.version = max(self.version, version)
             self._replica.receive(self._kind, change, msgspec.json.encode(item) if item else b"")
         self._ringing = bool(pending)
@@ -87,18 +107,18 @@ class Watch:
             due = max(pending[0][0], self.stalled_until, self._replica.paused_until)
             self._world.at(due, self._deliver)
 
-    def _note(self, change, item):
+    def _note(self, change, item, version):
         if change is Change.LIST_STARTED:
-            self._unlisted = dict(self.seen)
+            self._listed = set()
         elif change is Change.LIST_FINISHED:
             self.loaded = True
-            for key, old in self._unlisted.items():
-                if self.seen.get(key) is old:
+            for key, old in list(self.seen.items()):
+                if key not in self._listed and version_of(old) <= version:
                     del self.seen[key]
         else:
             key = key_of(item)
             known = self.seen.get(key)
-            self._unlisted.pop(key, None)
+            self._listed.add(key)
             if change is Change.DELETED:
                 if known and uid_of(known) == uid_of(item):
                     del self.seen[key]
@@ -109,15 +129,17 @@ class Watch:
 class Replica:
     def __init__(self, world):
         self.world, self.log = world, Log()
-        self.core = Core(sources({"gangline"}), world.policy, self.log)
+        self.core = Core(sources(SCHEDULER_NAMES), world.policy, self.log)
+        if world.controllers:
+            settings = Settings(lambda _: KeyPair("a", "b"), SCHEDULER_NAMES, world.gang_scheduling)
+            self.core.runner = Runner(self.core, catalog.named(world.controllers), settings)
         self.watches = {kind: Watch(self, kind) for kind in self.core.kinds}
         self.alive = True
         self.paused_until = 0.0
         self.lease_until = math.inf
         self.leading = False
-        self.in_flight = 0
         self._catch_up_to = math.inf
-        self._soon = False
+        self._soon = self._loaded = False
         self._alarm = math.inf
         self._decide, self.core.engine.decide = self.core.engine.decide, self._reported_decision
         for kind, watch in self.watches.items():
@@ -145,8 +167,24 @@ class Replica:
         outcome = self._decide(now)
         if outcome and (outcome.placed or outcome.victims):
             for observe in self.world.on_decision:
-                observe(self, outcome)
+                observe(self._describe(outcome))
         return outcome
+
+    def _describe(self, outcome):
+        ledger, view = self.core.ledger, self.view()
+        pods, intents = view[kinds.POD], {state: {} for state in State}
+        for entry in ledger.entries.values():
+            if entry.booking:
+                intents[entry.booking.state][entry.pod.key] = ledger.node_of(entry)
+        placed = {entry.pod.key: ledger.node_of(entry) for entry in outcome.placed}
+        for key, node in intents[State.ASSUMED].items():
+            if key in pods and key not in placed:
+                pods[key] = merge(pods[key], {"spec": {"nodeName": node}})
+        members = [entry.pod.key for entry in outcome.job.entries.values()]
+        victims = [entry.pod.key for entry in outcome.victims]
+        leaving = [key for key in intents[State.RELEASING] if key not in victims]
+        alone = intents[State.PROMISED].keys() <= set(members)
+        return Decision(self, view, members, placed, victims, leaving, alone)
 
     def _pump(self):
         self._soon = False
@@ -165,10 +203,12 @@ class Replica:
             assert steps < _MOST_STEPS, "the scheduler decides without end"
             self.kick()
         while world.now < self.lease_until and (call := core.tasks.take()):
-            self.in_flight += 1
             world.network.send(self, call.request, lambda r, call=call: self._answer(call, r))
         core.binder.waits.clear()
-        if core.engine.changed and not core.missing():
+        self._loaded = self._loaded or not core.missing()
+        if not self._loaded:
+            return None
+        if core.engine.changed:
             self.kick()
         if (alarm := core.next_alarm()) < self._alarm:
             self._alarm = alarm
@@ -184,7 +224,6 @@ class Replica:
         if self.world.now < self.paused_until:
             self.world.at(self.paused_until, lambda: self._answer(call, reply))
         elif self.alive:
-            self.in_flight -= 1
             self.world.network.show(self, call.request, reply)
             self.core.tasks.now = self.world.now
             self.core.tasks.answer(call, reply)

@@ -42,7 +42,7 @@ class DeviceWorld(World):
         return {name_of(each): found for each in self.all(CLAIMS) if (found := devices_of(each))}
 
     def _observe(self, kind, old, new):
-        if kind is CLAIMS and self.network.sender:
+        if kind is CLAIMS and self.network.landing:
             given = Counter(each for found in self.held.values() for each in found)
             assert max(given.values(), default=1) == 1
         if kind is kinds.POD and new and node_of(new) and not (old and node_of(old)):

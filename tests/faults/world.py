@@ -22,7 +22,7 @@ from tests.faults.replica import Replica
 
 START = 1_767_225_600.0
 LEASE_SECONDS = 10.0  # for which a leader that cannot renew goes on sending
-_MOST_EVENTS = 500_000
+_MOST_EVENTS = 10_000  # in one run, and more for each pod
 
 
 class World:
@@ -30,11 +30,13 @@ class World:
         self.now = START
         self.random = random.Random(seed)
         self.policy = policy or Policy()
+        self.controllers, self.gang_scheduling = (), ""
         self.server = ApiServer(lambda: self.now)
         self.server.observers.append(self._broadcast)
         self.network = Network(self)
-        self.on_decision = []  # each is called with a replica and its Outcome
+        self.on_decision = []  # each is called with a Decision
         self.on_request = []  # each is called with a replica and its Request
+        self.on_reply = []  # the same, and with the Reply
         self.kubelets, self.workloads = Kubelets(self), Workloads(self)
         Budgets(self)
         self.replicas = []  # the first holds the Lease, or is next to
@@ -54,7 +56,7 @@ class World:
     def run(self, seconds, until=None):
         """Let time pass, but stop at once when `until` returns true."""
         end, events = self.now + seconds, self._events
-        for _ in range(_MOST_EVENTS):
+        for _ in range(_MOST_EVENTS + 100 * len(self.server.objects[kinds.POD])):
             if until and until():
                 return self
             if not events or events[0][0] > end:

@@ -1,0 +1,70 @@
+"""Runs seeds of the fault simulation: python -m tests.faults FIRST [LAST] [--trace]"""
+
+import argparse
+import gc
+import sys
+from collections import Counter
+from contextlib import suppress
+
+from gangline.formats import kinds
+from tests.faults import objects
+from tests.faults.simulation import SeedFailedError, Simulation
+
+
+def narrate(simulation):
+    world, note = simulation.world, simulation.note
+
+    def decided(decision):
+        note(f"decided: place {decision.placed}, evict {decision.victims} for {decision.members}")
+
+    def answered(replica, request, reply):
+        if "/events" not in request.path:
+            note(f"{reply.status} to {request.method} {request.path} {request.body.decode()}")
+
+    def changed(kind, old, new):
+        item = new or old
+        change = "created" if old is None else "changed" if new else "gone"
+        text = f"v{objects.version_of(item)} {kind.name} {objects.key_of(item)} {change}"
+        if old is None:
+            text += f" {item['metadata']} {item.get('spec', '')}"
+        elif kind is kinds.POD:
+            leaving = " terminating" * objects.is_terminating(item)
+            text += f": {objects.phase_of(item)} {objects.node_of(item)}{leaving}"
+        note(text)
+
+    note(str(world.policy))
+    world.on_decision.insert(0, decided)
+    world.on_reply.append(answered)
+    world.server.observers.insert(0, changed)
+
+
+def run(seed, trace):
+    simulation = Simulation(seed, print if trace else None)
+    if trace:
+        narrate(simulation)
+    try:
+        return simulation.run().checker.tally | Counter(passed=1)
+    except SeedFailedError as failure:
+        if trace:
+            raise
+        print(failure, flush=True)
+        return Counter(failed=1)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("first", type=int)
+    parser.add_argument("last", type=int, nargs="?")
+    parser.add_argument("--trace", action="store_true", help="print all that happens")
+    options = parser.parse_args()
+    tally = Counter(failed=0)
+    gc.freeze()
+    with suppress(KeyboardInterrupt):
+        for seed in range(options.first, (options.last or options.first) + 1):
+            tally.update(run(seed, options.trace))
+    print(", ".join(f"{count} {name}" for name, count in sorted(tally.items())))
+    return bool(tally["failed"])
+
+
+if __name__ == "__main__":
+    sys.exit(main())

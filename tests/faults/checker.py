@@ -1,0 +1,242 @@
+"""Judges what schedulers do to the modelled cluster. It shares no code with the engine.
+
+A scheduler cannot know what it has not been shown, so a node that shrinks or a pod that another
+scheduler binds is held against it only once seen. All that any of our schedulers bound counts
+always, seen or not.
+"""
+
+import itertools
+from collections import Counter
+
+from gangline.formats import kinds
+from tests.faults import gangs, objects
+from tests.faults.api_server import parse
+from tests.faults.features import UNKNOWN
+from tests.faults.gangs import group_id, is_member, is_waiting, peers_of
+from tests.faults.objects import annotations_of, dig, key_of, labels_of, node_of, uid_of
+from tests.faults.patches import merge
+
+
+class Checker:
+    def __init__(self, world, features):
+        self.tally = Counter()
+        self._world, self._features = world, features
+        self._truth = world.server.objects
+        self._turns = itertools.count()
+        self._placements = {}  # by pod UID and node: the decision's turn and view
+        self._preemptions = {}  # by victim UID: the decision
+        self._ran = set()  # the UIDs of groups that have had their minimum running
+        world.on_decision.append(self._decided)
+        world.on_request.append(self._requested)
+        world.server.observers.append(self._changed)
+
+    # Decisions
+
+    def _decided(self, decision):
+        assert all(w.loaded for w in decision.replica.watches.values()), "decided before loading"
+        pods = decision.view[kinds.POD]
+        for key in [*decision.placed, *decision.victims]:
+            assert key in pods, f"decided about {key}, which it has seen go"
+        if decision.placed:
+            self._judge_placement(decision)
+        if decision.victims:
+            self._judge_preemption(decision)
+
+    def _judge_placement(self, decision):
+        view, turn = decision.view, next(self._turns)
+        placed = [_on(view[kinds.POD][key], node) for key, node in decision.placed.items()]
+        for pod in placed:
+            self._placements[uid_of(pod), node_of(pod)] = turn, view
+            problem = self._forbidden(pod, view)
+            assert not problem, f"{key_of(pod)} was placed on {node_of(pod)}, but {problem}"
+        kept = [p for p in peers_of(placed[0], view) if key_of(p) not in decision.leaving]
+        members = placed + [p for p in kept if is_member(p) and key_of(p) not in decision.placed]
+        assert len(members) >= gangs.minimum_of(placed[0], view), "a gang was placed in part"
+        assert not self._separated(members, view), "a gang was placed too far apart"
+
+    def _judge_preemption(self, decision):
+        view, pods = decision.view, decision.view[kinds.POD]
+        waiting = [pods[key] for key in decision.members if key in pods and is_waiting(pods[key])]
+        gone = {*decision.leaving, *decision.victims}
+        for victim in map(pods.get, decision.victims):
+            self._preemptions[uid_of(victim)] = decision
+            problem = _protection(victim, waiting, view, self._world.now)
+            assert not problem, f"{key_of(victim)} was chosen as a victim, but {problem}"
+            left = [p for p in peers_of(victim, view) if is_member(p) and key_of(p) not in gone]
+            whole = len(left) >= gangs.minimum_of(victim, view)
+            assert whole or not any(map(objects.holds_room, left)), "a victim's gang was torn"
+        futile = self.fits(waiting[0], view, gone) is False
+        assert not futile, f"evicting {decision.victims} would not let {decision.members} start"
+        needless = decision.alone and self.fits(waiting[0], view, decision.leaving)
+        assert not needless, f"{decision.members} would fit without evicting {decision.victims}"
+
+    # Writes
+
+    def _requested(self, replica, request):
+        if request.path.endswith("/eviction") and b'"All"' not in request.body:
+            pods = replica.watches[kinds.POD].seen
+            victim = pods.get(parse(request.path)[1])
+            decision = victim and self._preemptions.get(uid_of(victim))
+            if decision and decision.replica is replica:
+                names = (group_id(pod) for pod in pods.values())
+                wanted = group_id(decision.view[kinds.POD][decision.members[0]]) in names
+                assert wanted, f"{key_of(victim)} is being evicted for a job that has gone"
+
+    def _changed(self, kind, old, new):
+        for feature in self._features if self._world.network.landing else ():
+            feature.judge_write(kind, old, new, self._truth)
+        if kind is not kinds.POD:
+            return
+        if new and objects.phase_of(new) == "Running":
+            self._note_running(new)
+        sender, request = self._world.network.landing or (None, None)
+        if sender is None or old is None:
+            return
+        bound = new and node_of(new) and not node_of(old)
+        ended = new is None or (objects.is_terminating(new) and not objects.is_terminating(old))
+        if bound or ended:
+            leader = self._world.leader
+            assert sender is leader or not leader.leading, "a deposed leader's write landed"
+        if bound:
+            self.tally["binds"] += 1
+            self._judge_bind(new)
+        elif ended and request.method == "POST":
+            self.tally["evictions"] += 1
+            assert uid_of(old) in self._preemptions, f"{key_of(old)} was evicted by mistake"
+        elif ended and dig(objects.owner_of(old), "apiVersion") in (None, "batch/v1", "apps/v1"):
+            self.tally["repairs"] += 1
+            group = gangs.group_of(old, self._truth)
+            assert objects.owner_of(old), f"{key_of(old)} was deleted, and nothing recreates it"
+            assert not (group and uid_of(group) in self._ran), "a gang that has run was deleted"
+
+    def _note_running(self, pod):
+        if group := gangs.group_of(pod, self._truth):
+            peers = filter(is_member, peers_of(pod, self._truth))
+            running = sum(objects.phase_of(peer) != "Pending" for peer in peers)
+            if running >= gangs.minimum_of(pod, self._truth):
+                self._ran.add(uid_of(group))
+
+    def _judge_bind(self, pod):
+        """Binds land in any order, so this one may be what a later decision had no room for."""
+        assert (uid_of(pod), node_of(pod)) in self._placements, f"{key_of(pod)} went astray"
+        tenants = [p for p in self._truth[kinds.POD].values() if objects.holds_room(p)]
+        decided = [
+            (p, *self._placements.get((uid_of(p), node_of(p)), (None, None))) for p in tenants
+        ]
+        first, seen = self._placements[uid_of(pod), node_of(pod)]
+        for feature in self._features:
+            feature.judge_bind(pod, seen, self._truth)
+        for later, turn, view in decided:
+            if turn is None or turn < first:
+                continue
+            known = [p for p, t, _ in decided if (_seen(p, view) if t is None else t <= turn)]
+            used = self._usage(known, view)
+            for slot in self._usage([later], view):
+                room = max(slot[0].capacity(slot, each) for each in (view, self._truth))
+                what = f"{type(slot[0]).__name__} {slot[1:]}"
+                assert used[slot] <= room, f"{key_of(later)} overbooks {what}: {used[slot]}/{room}"
+
+    # At rest
+
+    def at_rest(self):
+        view = self._truth
+        jobs = {group_id(pod): pod for pod in view[kinds.POD].values() if gangs.is_ours(pod)}
+        for (kind, key), pod in jobs.items():
+            peers, group = peers_of(pod, view), gangs.group_of(pod, view)
+            waiting = [p for p in peers if is_waiting(p)]
+            for peer in waiting:
+                why = objects.condition_of(peer, "PodScheduled")
+                assert why.get("status") == "False", f"{key_of(peer)} does not say why it waits"
+                assert not peer["status"].get("nominatedNodeName"), f"{key_of(peer)} is nominated"
+            if waiting and not _excused(waiting):
+                assert not self.fits(waiting[0], view), f"{key} fits, but waits: {why}"
+            members = [p for p in peers if is_member(p)]
+            partial = len(members) < gangs.minimum_of(pod, view)
+            if partial and kind is kinds.VOLCANO_GROUP and any(map(objects.holds_room, members)):
+                said = not group or objects.condition_of(group, "Unschedulable")
+                assert said, f"the partial gang {key} does not say why"
+        leaks = [leak for feature in self._features for leak in feature.leaks(view)]
+        assert not leaks, f"leaked: {leaks}"
+
+    # A search of every placement
+
+    def fits(self, pod, view, gone=()):
+        """Whether the pod's job could reach its minimum, or grow past it. None if unknown."""
+        peers = [p for p in peers_of(pod, view) if key_of(p) not in gone]
+        members = [p for p in peers if is_member(p)]
+        tenants = (p for key, p in view[kinds.POD].items() if key not in gone)
+        used = self._usage(filter(objects.holds_room, tenants), view)
+        choices = []
+        for peer in filter(is_waiting, peers):
+            tried = (_on(peer, node) for node in view[kinds.NODE])
+            allowed = [each for each in tried if not self._forbidden(each, view)]
+            ways = [(each, [f.options(each, view) for f in self._features]) for each in allowed]
+            if any(UNKNOWN in options for _, options in ways):
+                return None
+            choices.append([(p, way) for p, options in ways for way in itertools.product(*options)])
+        need = max(gangs.minimum_of(pod, view) - len(members), 1)
+        return self._search(choices, need, members, used, view)
+
+    def _search(self, choices, need, members, used, view):
+        if not need or need > len(choices):
+            return not need
+        for pod, way in choices[0]:
+            more = {slot: used[slot] + units for part in way for slot, units in part.items()}
+            if all(units <= slot[0].capacity(slot, view) for slot, units in more.items()):
+                together, after = [*members, pod], Counter(dict(used) | more)
+                if not self._separated(together, view) and self._search(
+                    choices[1:], need - 1, together, after, view
+                ):
+                    return True
+        return self._search(choices[1:], need, members, used, view)
+
+    def _usage(self, pods, view):
+        used = Counter()
+        for pod in pods:
+            for feature in self._features:
+                for slot, units in feature.holds(pod, view).items():
+                    used[slot] += units
+        return used
+
+    def _separated(self, members, view):
+        placed = [pod for pod in members if objects.holds_room(pod)]
+        return any(feature.separates(placed, view) for feature in self._features)
+
+    def _forbidden(self, pod, view):
+        node, group = view[kinds.NODE].get(node_of(pod)), gangs.group_of(pod, view)
+        if node is None or group is None:
+            return "its node or its group is missing"
+        if any(gangs.BROKEN in labels_of(item) for item in (pod, group)):
+            return "it or its group is malformed"
+        return next(filter(None, (f.forbids(pod, node, view) for f in self._features)), None)
+
+
+def _on(pod, node):
+    return merge(pod, {"spec": {"nodeName": node}})
+
+
+def _seen(pod, view):
+    shown = view[kinds.POD].get(key_of(pod))
+    return shown and uid_of(shown) == uid_of(pod) and node_of(shown)
+
+
+def _excused(waiting):
+    """A first-in, first-out queue, or a starving job, makes others wait although they fit."""
+    return any(objects.condition_of(p, "PodScheduled")["reason"] == "QueueOrder" for p in waiting)
+
+
+def _protection(victim, waiting, view, now):
+    """Why these pods may not evict the victim."""
+    queue, own = gangs.queue_of(victim, view), gangs.queue_of(waiting[0], view)
+    if not queue or annotations_of(victim).get("volcano.sh/preemptable") == "false":
+        return "it is protected"
+    if all(pod["spec"].get("preemptionPolicy") == "Never" for pod in waiting):
+        return "the preemptor may not evict"
+    until = (annotations_of(p).get("gangline.io/backfilled-until") for p in peers_of(victim, view))
+    if any(float(moment) < now for moment in until if moment):
+        return None
+    if queue == own and gangs.priority_of(victim, view) >= gangs.priority_of(waiting[0], view):
+        return "its priority is not lower"
+    if queue != own and dig(view[kinds.QUEUE].get(queue), "spec", "reclaimable") is False:
+        return "its queue is not reclaimable"
+    return None

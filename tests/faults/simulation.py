@@ -1,0 +1,230 @@
+"""One seed: a random cluster and jobs, a storm of faults, and a calm in which all must heal."""
+
+from contextlib import suppress
+
+from gangline.formats import kinds
+from gangline.model.policy import Policy
+from tests import build
+from tests.faults import devices, faults, features, gangs, jobs, objects, storage
+from tests.faults.actors import RUNS_FOR, owned_by
+from tests.faults.api_server import RefusedError, kind_of
+from tests.faults.checker import Checker
+from tests.faults.features import Draft
+from tests.faults.objects import key_of, labels_of, node_of
+from tests.faults.patches import merge
+from tests.faults.world import START, World
+
+# Each with the share of seeds that have it.
+FEATURES = {
+    features.Resources: 1.0,
+    features.Priorities: 0.8,
+    features.Queues: 0.6,
+    features.Selectors: 0.3,
+    features.Budgets: 0.3,
+    features.Topology: 0.3,
+    features.RunTimes: 0.3,
+    features.HostPorts: 0.2,
+    features.Affinity: 0.25,
+    devices.Shares: 0.25,
+    devices.Claims: 0.25,
+    storage.Volumes: 0.2,
+    jobs.Jobs: 0.15,
+}
+
+_STORM_SECONDS = 60
+_REST_SECONDS = 500  # longer than any back-off that so short a storm can build up
+_MOST_RESTS = 30
+
+
+class SeedFailedError(AssertionError):
+    pass
+
+
+class Simulation:
+    def __init__(self, seed, trace=None, shares=FEATURES):
+        self.seed, self._trace = seed, trace
+        self.world = world = World(seed=seed)
+        self.dice = dice = world.random
+        world.policy = Policy(
+            reservations=dice.choice((0, 2)), reserve_after_seconds=dice.choice((5, 30, 300))
+        )
+        everything = dice.random() < 0.05
+        self.features = [
+            feature() for feature, share in shares.items() if dice.random() < share or everything
+        ]
+        self.checker = Checker(world, self.features)
+        self.manifests = {}  # by kind and key, to create them again
+        self._cancelled = set()
+        self._moved_at = world.now
+        self._stormy = True
+        world.server.observers.append(self._changed)
+
+    def run(self):
+        try:
+            self._furnish()
+            self._storm()
+            self._calm()
+        except Exception as error:
+            raise SeedFailedError(
+                f"seed {self.seed} at {self.world.now - START:.3f} s: {error}\n"
+                f"replay it with: python -m tests.faults {self.seed} --trace"
+            ) from error
+        return self
+
+    def note(self, text):
+        if self._trace:
+            self._trace(f"{self.world.now - START:9.3f} {text}")
+
+    def create(self, *manifests):
+        for manifest in build.flatten(manifests):
+            self.manifests[kind_of(manifest), key_of(manifest)] = manifest
+            if labels_of(manifest).get("job") not in self._cancelled:
+                with suppress(RefusedError):
+                    self.world.create(manifest)
+
+    def cancel(self, pod):
+        """Its user deletes the whole job."""
+        world, name = self.world, labels_of(pod).get("job")
+        self.note(f"  {name} is cancelled")
+        self._cancelled.add(name or "")
+        world.workloads.ended.add(name)
+        for kind, items in list(world.server.objects.items()):
+            for key, item in list(items.items()):
+                if labels_of(item).get("job") == name if name else item is pod:
+                    world.server.delete(kind, key)
+
+    def _changed(self, kind, old, new):
+        if kind is kinds.POD and (not (old and new) or node_of(old) != node_of(new)):
+            self._moved_at = self.world.now
+
+    # The storm
+
+    def _furnish(self):
+        dice = self.dice
+        nodes = [
+            build.node(f"n{i}", gpus=dice.choice((4, 8)), cpu=8)
+            for i in range(dice.choice((1, 2, 2, 3, 4)))
+        ]
+        furniture = [feature.furnish(dice, nodes) for feature in self.features]
+        for feature in self.features:
+            feature.start(self.world)
+        self.create(nodes, furniture)
+
+    def _storm(self):
+        world, dice = self.world, self.dice
+        spoilt, rejected, stuck = (dice.choice((0, 0.05, 0.3)) for _ in range(3))
+        kinds_of_fault = dice.sample(faults.FAULTS, dice.randint(2, len(faults.FAULTS)))
+
+        def chance(rate):
+            return self._stormy and dice.random() < rate
+
+        def strike():
+            fault = dice.choice(kinds_of_fault)
+            self.note(fault.__name__.replace("_", " "))
+            fault(self)
+
+        def interrupt(replica, request):
+            """The worst moment for a fault is the middle of a sequence of writes."""
+            if chance(0.01 if request.method == "PATCH" or "/events" in request.path else 0.1):
+                world.after(dice.choice((0, 0.001, 0.003)), strike)
+
+        world.network.jitter = dice.choice((0.01, 0.1, 2))
+        world.network.rules.append(lambda request: faults.spoil(dice) if chance(spoilt) else None)
+        world.kubelets.rejects = lambda pod: chance(rejected / 2)
+        world.kubelets.lingers = lambda pod: dice.choice((20, 200)) if chance(stuck) else 0
+        world.on_request.append(interrupt)
+        for index in range(dice.randint(3, 7)):
+            self._submit(f"j{index}", max(dice.uniform(-15, _STORM_SECONDS - 10), 0))
+        for _ in range(dice.randint(1, 6)):
+            world.after(dice.uniform(0.1, _STORM_SECONDS), strike)
+        world.run(_STORM_SECONDS)
+        self._stormy = False
+        self.note("the storm is over")
+
+    def _submit(self, name, seconds):
+        dice = self.dice
+        size, gpus = dice.choice((1, 1, 2, 2, 2, 3, 4)), dice.choice((0, 1, 2, 4, 4, 4))
+        draft = Draft(name, size, gpus, seconds)
+        label = {"metadata": {"labels": {"job": name}}}
+        draft.add(label, label)
+        if dice.random() < 0.3:
+            draft.add({"metadata": {"annotations": {RUNS_FOR: dice.choice(("5", "25", "80"))}}})
+        if owner := dice.choice((None, "Job", "Job", "ReplicaSet")):
+            draft.add(owned_by(owner, name))
+        for feature in self.features:
+            feature.dress(dice, draft)
+        for manifest in _manifests(dice, draft):
+            late = dice.choice((0, 0, 0, dice.random()))
+            self.world.after(seconds + late, lambda manifest=manifest: self.create(manifest))
+
+    # The calm
+
+    def _calm(self):
+        world = self.world
+        self._rest()
+        self.checker.at_rest()
+        sent = len(world.network.sent)
+        world.run(_REST_SECONDS)
+        assert not world.network.sent[sent:], f"it never stops writing: {world.network.sent[-1]}"
+        before = self._verdicts()
+        self.note("a fresh process takes over")
+        world.replicas[1:] = []
+        world.crash().run(30)
+        after = self._verdicts()
+        differing = {key: (before.get(key), after.get(key)) for key in sorted(before | after)}
+        differing = {key: pair for key, pair in differing.items() if pair[0] != pair[1]}
+        assert not differing, f"a fresh process decides otherwise: {differing}"
+
+    def _rest(self):
+        """Until no pod comes, goes or is bound. Jobs that hold room meanwhile are cancelled, as
+        the pods that they wait for never end.
+        """
+        world = self.world
+        for _ in range(_MOST_RESTS):
+            world.run(_REST_SECONDS)
+            if world.now - self._moved_at >= _REST_SECONDS:
+                waiting = filter(gangs.is_waiting, world.all(kinds.POD))
+                holder = next((p for p in waiting if "reserved on" in _why(p)), None)
+                if holder is None:
+                    return
+                self.cancel(holder)
+                self._moved_at = world.now - 1
+        raise AssertionError("pods keep coming and going")
+
+    def _verdicts(self):
+        return {
+            key_of(pod): (
+                objects.uid_of(pod),
+                node_of(pod) or ("waits" if _why(pod) else ""),
+                objects.is_terminating(pod),
+            )
+            for pod in self.world.all(kinds.POD)
+        }
+
+
+def _why(pod):
+    return objects.condition_of(pod, "PodScheduled").get("message", "")
+
+
+def _manifests(dice, draft):
+    """A lone pod, or a gang under either PodGroup API."""
+    name, size = draft.name, draft.size
+    group = merge(build.group(name, dice.choice((size, size, max(size - 1, 1)))), draft.group)
+    style = dice.choice(("volcano", "volcano", "coscheduling", "lone" if size == 1 else "volcano"))
+    manifests = [] if style == "lone" else [group]
+    if style == "coscheduling":
+        group["apiVersion"] = kinds.COSCHEDULING_GROUP.api_version
+        group["spec"] = {"minMember": group["spec"]["minMember"]}
+        draft.add({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": name}}})
+    cpus = dice.choice(((1,), (2,), (1, 3)))
+    for index in range(size):
+        pod = build.pod(
+            f"{name}-{index}",
+            gpus=draft.gpus,
+            cpu=cpus[index % len(cpus)],
+            group=name if style == "volcano" else None,
+        )
+        pod = merge(merge(pod, draft.pod), draft.own.get(index, {}))
+        main = merge(pod["spec"]["containers"][0], pod.pop("container", {}))
+        manifests.append(merge(pod, {"spec": {"containers": [main]}}))
+    return [*draft.needs, *manifests]

@@ -1,0 +1,269 @@
+"""Faults that users of other schedulers have met, on the modelled cluster and a fake clock."""
+
+from collections import Counter
+
+import pytest
+
+from gangline.formats import kinds
+from tests import cards, dra
+from tests.build import GPU, gang, group, node, nodes, pod, queue
+from tests.faults.actors import RUNS_FOR, owned_by
+from tests.faults.checker import Checker
+from tests.faults.devices import Claims, Shares
+from tests.faults.features import Resources
+from tests.faults.network import NO_ANSWER, OVERLOADED, Fate, error
+from tests.faults.objects import is_terminating
+from tests.faults.patches import merge
+from tests.faults.world import World
+
+
+def checked(*manifests, features=()):
+    """A world that fails on any overbooking or wrong eviction."""
+    world, features = World(), [Resources(), *(feature() for feature in features)]
+    for feature in features:
+        feature.start(world)
+    Checker(world, features)
+    return world.create(*manifests)
+
+
+def on(world, ending, *fates):
+    """The next requests whose path ends so meet these fates."""
+    left = list(fates)
+    world.network.rules.append(lambda r: left.pop(0) if left and r.path.endswith(ending) else None)
+    return world
+
+
+def is_empty(world):
+    ledger = world.core.ledger
+    used = [account.used for each in ledger.accounts.values() for account in each.values()]
+    return not (ledger.tenants or ledger.promises or any(used))
+
+
+# Loading
+
+
+def test_nothing_is_decided_until_the_running_pods_are_applied():
+    full = [pod(f"old-{i}", gpus=8, on=f"n{i}") for i in range(100)]
+    world = checked(nodes(100), pod("new", gpus=1), full)
+    world.network.lags[kinds.POD] = 2.5
+    world.run(4.9)
+    assert (world.core.missing(), world.network.sent) == ([kinds.POD], [])
+    assert world.run(10).why("new").startswith("InsufficientResources")
+    assert world.sent("POST", "/binding") == world.sent("POST", "/eviction") == []
+
+
+def test_queues_that_load_before_any_node_reclaim_nothing():
+    queues = [queue("sure", guarantee={"resource": {GPU: "16"}}), queue("other")]
+    pods = [pod("old", gpus=8, queue="other", on="n0"), pod("new", gpus=8, queue="sure")]
+    world = checked(nodes(3), queues, pods)
+    world.network.lags[kinds.NODE] = 5
+    assert world.run(20).running == {"old": 1, "new": 1}
+
+
+def test_a_kind_that_never_syncs_is_named_and_holds_everything_back():
+    world = checked(nodes(1), pod("p", gpus=1)).run(0).stall(kinds.BUDGET, 1000).run(999)
+    assert (world.core.missing(), world.network.sent) == ([kinds.BUDGET], [])
+    assert world.run(5).bound == {"p": "n0"}
+
+
+def test_a_list_that_breaks_off_does_not_count_as_loaded():
+    world = checked(nodes(1), pod("a", gpus=8), pod("b", gpus=8, on="n0"))
+    delays = iter((0.1, 0.1, 0.1, 9, 9))  # the list begins, and brings only its first pod
+    world.network.lag = lambda kind: next(delays, 0.1) if kind is kinds.POD else 0.0
+    world.run(1)
+    assert (len(world.core.ledger.entries), world.core.missing()) == (1, [kinds.POD])
+    assert world.cut(kinds.POD, 1).run(30).bound == {"b": "n0"}
+    assert world.core.missing() == []
+
+
+def test_a_malformed_object_stops_nothing_and_keeps_its_place_in_the_quota():
+    bad = {"metadata": {"annotations": {"sla-waiting-time": "soon"}}}
+    running = gang("old", 1, gpus=4, on=["n0"], spec={"queue": "q"})
+    capped = queue("q", capability={GPU: "4"})
+    world = checked(nodes(1), capped, merge(running[0], bad), running[1])
+    world.create(pod("over", gpus=4, queue="q"), pod("free", gpus=1)).run(5)
+    assert world.running == {"old": 1, "free": 1}
+    assert world.why("over").startswith("QueueQuota")
+
+
+# An object goes in the middle of a decision
+
+MEMBERS = [pod(f"g-{i}", gpus=2, group="g", **dra.using(f"c{i}")) for i in range(4)]
+PARTS = {
+    "group": group("g", 4, queue="q"),
+    "pod": MEMBERS[3],
+    "node": node("n0"),
+    "queue": queue("q"),
+    "claim": dra.claim("c3"),
+}
+MOMENTS = {
+    "before the decision": lambda world: True,
+    "while claims are written": lambda world: world.sent("PATCH", "/c0"),
+    "between binds": lambda world: world.bound,
+    "before the status write": lambda world: len(world.bound) == 4,
+}
+
+
+@pytest.mark.parametrize("moment", MOMENTS)
+@pytest.mark.parametrize("part", PARTS)
+def test_a_deletion_at_any_moment_leaks_nothing_and_stops_no_other_job(part, moment):
+    devices = [dra.device_class(), dra.device_slice("n0"), [dra.claim(f"c{i}") for i in range(3)]]
+    world = checked(devices, MEMBERS[:3], PARTS.values(), features=[Claims])
+    on(world, "/binding", Fate(), *[Fate(0.1, 0.2)] * 3)
+    world.run(5, until=lambda: MOMENTS[moment](world)).delete(PARTS[part]).run(5)
+    assert len(world.bound) == len(world.core.ledger.tenants.get(0, ()))
+    world.delete(MEMBERS).create(node("n1"), pod("other", gpus=8)).run(60)
+    assert world.running == {"other": 1}
+    assert is_empty(world.delete(pod("other")).run(1))
+    assert not any("allocation" in c.get("status", {}) for c in world.all(kinds.RESOURCE_CLAIM))
+
+
+def test_a_bind_that_was_turned_away_is_not_repeated_for_a_node_that_has_gone():
+    world = on(checked(nodes(1), pod("p", gpus=1)), "/binding", Fate(None, reply=OVERLOADED))
+    assert world.run(0.5).delete(node("n0")).run(10).bound == {}
+
+
+# A device given twice
+
+
+def test_an_api_server_that_dies_in_a_burst_of_binds_leaves_no_node_overbooked():
+    world = World(nodes(200), [pod(f"p-{i}", gpus=1) for i in range(1920)])
+    world.kubelets.start_seconds = 1000
+    world.run(5, until=lambda: len(world.network.sent) > 700)
+    on(world, "/binding", *[Fate(0.001, 0.01, NO_ANSWER), Fate(None, 0.01, NO_ANSWER)] * 16)
+    world.run(0.004).outage(3).run(10)
+    assert Counter(Counter(world.bound.values()).values()) == {8: 200}
+
+
+@pytest.mark.parametrize("reply", [NO_ANSWER, error(504)], ids=["no answer", "504"])
+def test_a_bind_that_timed_out_keeps_its_room_until_it_cannot_land(reply):
+    world = checked(nodes(1), pod("a", gpus=8), pod("b", gpus=8))
+    on(world, "/a/binding", Fate(10, 1, reply), *[Fate(None, reply=error(403))] * 9)
+    assert len(world.run(30).bound) == 1
+
+
+def test_a_new_leader_waits_for_the_binds_of_the_old_one():
+    world = on(checked(nodes(1), pod("b", gpus=8)), "/binding", Fate(10, 11)).run(1)
+    assert world.create(pod("a", gpus=8, priority=1, preemptionPolicy="Never")).crash().run(
+        30
+    ).bound == {"b": "n0"}
+
+
+# Leaked capacity
+
+
+def test_a_pod_deleted_while_the_watch_is_down_frees_its_room_at_the_relist():
+    world = checked(nodes(1), pod("old", gpus=8)).run(5).cut(kinds.POD, 10)
+    assert world.delete(pod("old")).create(pod("new", gpus=8)).run(9).bound == {}
+    assert world.run(2).bound == {"new": "n0"}
+
+
+@pytest.mark.parametrize("answered", [1.05, 3], ids=["during the list", "after it"])
+def test_a_slow_reply_does_not_bring_back_what_a_relist_found_gone(answered):
+    world = checked(nodes(1), pod("ghost", gpus=9))
+    on(world, "/ghost/status", Fate(0.2, answered)).run(5, until=lambda: world.sent("PATCH"))
+    world.cut(kinds.POD, 1).run(0.5).delete(pod("ghost"))
+    delays = iter((0.0, 0.5))
+    world.network.lag = lambda kind: next(delays, 0.0)
+    assert world.run(10).core.ledger.entries == {}
+
+
+def test_groups_that_outlive_their_pods_hold_nothing():
+    world = checked(node("n", cpu=8), queue("q", capability={"cpu": "8"}))
+    for i in range(20):
+        job = gang(f"j{i}", 1, cpu=1, spec={"queue": "q", "minResources": {"cpu": "1"}})
+        assert world.create(job).run(3).bound == {f"j{i}-0": "n"}
+        world.delete(job[1])
+    assert is_empty(world.run(3))
+    assert world.get(kinds.QUEUE, "q")["status"]["allocated"]["cpu"] == "0"
+
+
+# Partial gangs
+
+
+def test_of_two_interleaved_gangs_one_runs_whole_and_then_the_other():
+    world = checked(nodes(4))
+    gangs = [gang(name, 4, gpus=8, annotations={RUNS_FOR: "60"}) for name in "ab"]
+    for pair in zip(*gangs, strict=True):
+        world.create(pair).run(0.1)
+    assert world.run(30).running == {"a": 4}
+    assert world.run(40).running == {"b": 4}
+
+
+def test_a_gang_gets_its_drained_node_back_before_a_newcomer():
+    head, *members = gang("g", 4, gpus=8)
+    world = checked(nodes(4), head, [merge(each, owned_by("Job")) for each in members]).run(5)
+    drained = node(world.bound["g-3"])
+    world.patch(drained, {"spec": {"unschedulable": True}}).delete(members[3], grace=None)
+    assert world.create(pod("new", gpus=8)).run(600).running == {"g": 3}
+    assert world.patch(drained, {"spec": {"unschedulable": None}}).run(1).running == {"g": 4}
+
+
+# The bind path blocks nobody
+
+
+def test_eight_shares_of_one_node_are_bound_without_waiting_for_a_lock_to_expire():
+    shares = [cards.pod(f"p-{i}", memory=1000) for i in range(8)]
+    world = checked(cards.node("n"), shares, features=[Shares])
+    world.kubelets.start_seconds = 0.3
+    assert world.run(5).running == {"p": 8}
+
+
+def test_a_pod_whose_binds_are_refused_backs_off_and_says_so_and_another_runs():
+    world = checked(node("n", gpus=1), pod("a", gpus=1))
+    on(world, "/a/binding", *[Fate(None, reply=error(422))] * 99).run(2).create(pod("b", gpus=1))
+    assert world.why("a").startswith("BindFailed: binding it to n was refused (422)")
+    assert world.run(5).bound == {"b": "n"}
+    assert len(world.delete(pod("b")).run(600).sent("POST", "/a/binding")) < 12
+
+
+# Evictions
+
+
+@pytest.mark.parametrize(
+    "relief",
+    [
+        pytest.param(lambda world: world.delete(pod("high")), id="the preemptor is deleted"),
+        pytest.param(lambda world: world.create(node("more")), id="it finds other room"),
+    ],
+)
+def test_an_eviction_that_is_held_up_is_dropped_once_nobody_needs_it(relief):
+    world = checked(nodes(1), pod("low", gpus=8)).run(5).create(pod("high", gpus=8, priority=1))
+    on(world, "/eviction", *[Fate(None, reply=OVERLOADED)] * 3).run(1.5)
+    assert "low" in relief(world).run(60).bound
+
+
+def test_a_gang_is_evicted_whole_even_if_its_first_member_made_room_enough():
+    world = checked(nodes(1), gang("low", 2, gpus=4)).run(5).create(pod("high", gpus=4, priority=1))
+    on(world, "/low-1/eviction", Fate(), *[Fate(None, reply=OVERLOADED)] * 6)
+    assert world.run(60).bound == {"high": "n0"}
+    assert not any(map(is_terminating, world.all(kinds.POD)))
+
+
+# Statuses
+
+
+def test_a_reason_that_lands_when_it_is_no_longer_true_is_put_right():
+    world = checked(nodes(1), pod("old", gpus=8), pod("p", gpus=8)).run(5)
+    on(world, "/p/status", Fate(12, 0.1, NO_ANSWER))
+    world.patch(node("n0"), {"spec": {"unschedulable": True}}).run(0.8)
+    world.patch(node("n0"), {"spec": {"unschedulable": None}})
+    world.run(20, until=lambda: world.why("p").startswith("NodesDraining"))
+    assert world.run(5).why("p").startswith("InsufficientResources")
+
+
+# Wasted work
+
+
+@pytest.mark.parametrize("missing", ["claim", "class"])
+def test_pods_that_await_their_claims_are_tried_only_when_what_they_lack_appears(missing):
+    parts = {"claim": dra.claim("c7", dra.ask(of="rare")), "class": dra.device_class("rare")}
+    awaited, other = parts.pop(missing), dra.claim("other")
+    waiting = [pod(f"p-{i}", **dra.using(f"c{i}")) for i in range(1000)]
+    world = World(nodes(1), dra.device_slice("n0"), other, parts.values(), waiting).run(10)
+    before = world.core.counts["decisions"]
+    for i in range(1000):
+        world.patch(other, {"metadata": {"labels": {"turn": str(i)}}}).run(0.01)
+    assert world.core.counts["decisions"] == before
+    assert world.create(awaited).run(0.1).bound == {"p-7": "n0"}
+    assert world.core.counts["decisions"] == before + 1
