@@ -324,9 +324,9 @@ def test_a_lock_that_was_written_without_an_answer_is_recognised(shared, spec, k
 def test_a_refused_bind_releases_the_lock_and_the_card_for_others(shared, spec, key):
     world = frozen(shared, twins(spec, "a"))
     world.network.rules.append(
-        lambda r: r.path.endswith("/a/binding") and Fate(None, reply=error(403))
+        lambda r: r.path.endswith("/a/binding") and Fate(None, reply=error(422))
     )
-    assert "was refused (403)" in world.run(0.8).why("a")
+    assert "was refused (422)" in world.run(0.8).why("a")
     assert lock(world, key) is None
     assert list(world.create(twins(spec, "b")).run(5).bound) == ["b"]
 

@@ -122,7 +122,7 @@ def test_a_gang_with_a_refused_claim_gives_its_devices_to_others():
 def test_a_refused_binding_gives_the_devices_back(asks):
     world = DeviceWorld(1, 1, claim("p"), pod("p", **asks))
     world.network.rules.append(
-        lambda r: r.path.endswith("/binding") and Fate(None, reply=error(403))
+        lambda r: r.path.endswith("/binding") and Fate(None, reply=error(422))
     )
     world.run(0.9)
     assert world.sent("POST", "/binding")
