@@ -27,13 +27,15 @@ def test_a_table_is_read_as_a_spreadsheet_saves_it(encoding):
     assert notes == ["f: ignored the columns cost"]
 
 
-@pytest.mark.parametrize("text", ["5400", "5400.0", "5 400", "1h 30m", "1:30:00", "0-01:30:00"])
+@pytest.mark.parametrize(
+    "text", ["5400", "5400.0", "5 400", "5.400,0", "5.4E+03", "1h 30m", "1:30:00", "0-01:30:00"]
+)
 def test_spellings_of_a_run_time(text):
     assert job(run_time=text).run_time == 5400
 
 
 def test_dates_count_from_the_first():
-    jobs, _ = read("submit,run_time,gpus\n2026-01-05 10:01,1,1\n2026-01-05T11:00:00+01:00,1,1")
+    jobs, _ = read("submit,run_time,gpus\n05.01.2026 10:01,1,1\n2026-01-05T11:00:00+01:00,1,1")
     assert [job.submit for job in jobs] == [0, 60]
 
 
@@ -50,10 +52,11 @@ def test_optional_columns():
         ("run_time", "1.500", "can be read in two ways"),
         ("run_time", "1:30", "is not a time like"),
         ("run_time", "", "is not a time like"),
-        ("run_time", "-5", "is not a whole number"),
+        ("run_time", "-5", "is not a time like"),
         ("run_time", "999999999h", "is past the limit"),
         ("submit", "01/02/2026", "is not a time like"),
         ("submit", "2026-13-01", "is not a time like"),
+        ("submit", "46027.41667", "day number"),
         ("gpus", "0,5", "is not a whole number"),
         ("pods", "0", "a job has from 1 to"),
         ("memory", "lots", "lots"),

@@ -1,4 +1,5 @@
 import json
+import random
 from html.parser import HTMLParser
 
 import pytest
@@ -46,6 +47,20 @@ def test_fairness_is_the_share_that_the_worst_served_queue_had(simulate):
     report = simulate(["0,3600,4,0,a", "0,3600,4,0,a", "1800,1800,4,0,b"], "--nodes", "1")
     assert report["no-preemption"]["fairness"] == 0.5
     assert report["default"]["fairness"] == round(1800 / 1830, 4)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_reservations_halve_the_wait_of_gangs_that_small_jobs_would_starve(simulate, seed):
+    """For a day, 8-GPU jobs ask for 60% of 64 GPUs, and gangs of all 64 for 30%."""
+    rng, day = random.Random(seed), 86400
+    sizes = [(8, rng.randint(1800, 5400)) for _ in range(115)] + [(64, 4320)] * 6
+    rows = [
+        f"{rng.randrange(day)},{s},{gpus},0,,{round(s * rng.uniform(1, 3))}" for gpus, s in sizes
+    ]
+    report = simulate(rows, "--nodes", "8", "--policy", "default", "--policy", "no-reservations")
+    on, off = report["results"]
+    assert on["sizes"][-1]["p95WaitSeconds"] <= off["sizes"][-1]["p95WaitSeconds"] / 2
+    assert on["utilisation"] >= off["utilisation"] - 0.03
 
 
 def test_a_job_that_never_fits_is_named_and_blocks_nobody(simulate):

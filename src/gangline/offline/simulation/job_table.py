@@ -24,10 +24,12 @@ _MOST_PODS = 10_000
 _MOST_GPUS = 100_000
 _MOST_SECONDS = 10**10  # room for a Unix time
 
-# Three digits after the mark could be thousands, and are left to the reader of whole numbers.
-_FRACTION = re.compile(r"(0[.,]\d{3}|\d{4,12}[.,]\d{3}|\d{0,12}[.,](\d{1,2}|\d{4,20}))", re.ASCII)
+_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
+_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\xa0\u202f\u2019])\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)
+_DECIMAL = re.compile(r"\+?(\d{1,20}[.,]?\d{0,20}|[.,]\d{1,20})([eE][+-]?\d{1,2})?", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,6}):([0-5]\d):([0-5]\d(?:[.,]\d{1,9})?)", re.ASCII)
-_DATE = re.compile(r"\d{4}-\d\d-\d\d", re.ASCII)
+_DATE = re.compile(r"(\d{4})[-/](\d\d)[-/](\d\d)|(\d\d)\.(\d\d)\.(\d{4})", re.ASCII)
+_SERIAL_DATE = re.compile(r"[45]\d{4}([.,]\d+)?", re.ASCII)  # days since 1900, in our decades
 
 
 def read(data: bytes, source: str, site: Site) -> tuple[list[TimedJob], list[str]]:
@@ -38,6 +40,10 @@ def read(data: bytes, source: str, site: Site) -> tuple[list[TimedJob], list[str
     for row in rows:
         if _dated(row) != _dated(rows[0]):
             raise row.error("submit", "mixes dates with times that count from the start")
+    serials = [_SERIAL_DATE.fullmatch(row.text("submit")) for row in rows]
+    if all(serials) and any(serial and serial[1] for serial in serials):
+        problem = "looks like a spreadsheet's day number: format it as a date, or add s for seconds"
+        raise rows[0].error("submit", problem)
     jobs = sorted((_job(row, i, site) for i, row in enumerate(rows, 1)), key=lambda job: job.submit)
     header = tables.columns(data, source, REQUIRED) or ()
     unknown = [name for name in header if name and name not in (*REQUIRED, *_OPTIONAL)]
@@ -52,7 +58,7 @@ def _job(row: Row, number: int, site: Site) -> TimedJob:
         raise row.error("pods", f"a job has from 1 to {_MOST_PODS:,} pods")
     if gpus % pods:
         raise row.error("gpus", f"the job's {gpus} GPUs do not divide among its {pods} pods")
-    if row.text("queue") == ROOT:
+    if row.text("queue").lower() == ROOT:
         raise row.error("queue", f"{ROOT} takes no jobs")
     requests = {site.resource: str(gpus // pods)} if gpus else {}
     requests |= {name: _quantity(row, name) for name in (CPU, MEMORY) if row.text(name)}
@@ -64,7 +70,7 @@ def _job(row: Row, number: int, site: Site) -> TimedJob:
         gpus=gpus,
         pods=pods,
         pod=pod_asking(requests),
-        queue=row.text("queue") or DEFAULT_QUEUE,
+        queue=row.text("queue").lower() or DEFAULT_QUEUE,
         priority=_priority(row),
         topology=_topology(row.text("topology")),
     )
@@ -75,16 +81,25 @@ def _dated(row: Row) -> bool:
 
 
 def _date(row: Row) -> float:
+    text = _DATE.sub(
+        lambda d: "-".join(d.group(1, 2, 3) if d[1] else d.group(6, 5, 4)), row.text("submit")
+    )
     try:
-        return wire.seconds(datetime.fromisoformat(row.text("submit")))
+        return wire.seconds(datetime.fromisoformat(text))
     except (ValueError, OverflowError):
         problem = f"{row.text('submit')[:40]!r} is not a time like 2026-01-05 10:00:00"
         raise row.error("submit", problem) from None
 
 
-def _decimal(row: Row, column: str) -> float:
-    text = row.text(column)
-    return float(text.replace(",", ".")) if _FRACTION.fullmatch(text) else row.number(column)
+def _decimal(row: Row, column: str, wanted: str) -> float:
+    text = spelled = row.text(column)
+    if _AMBIGUOUS.fullmatch(text):
+        raise row.error(column, f"{text!r} can be read in two ways: drop the mark, or add a 0")
+    if (grouped := _GROUPED.fullmatch(text)) and not (grouped[3] or "").startswith(grouped[1]):
+        text = text.replace(grouped[1], "")
+    if not _DECIMAL.fullmatch(text):
+        raise row.error(column, f"{spelled[:40]!r} is not {wanted}")
+    return float(text.replace(",", "."))
 
 
 def _seconds(row: Row, column: str) -> float:
@@ -95,11 +110,9 @@ def _seconds(row: Row, column: str) -> float:
     elif text.lower().endswith(("h", "m", "s")):
         spelled = "".join(text.lower().replace(",", ".").split())
         seconds = wire.duration(spelled, f"{row.where}: {column}")
-    elif not text or re.search("[:/]|[.-].*[.-]", text.removesuffix(".00")[:40]):
-        forms = "90, 1h30m or 1:30:00" + (", or 2026-01-05 10:00:00" if column == "submit" else "")
-        raise row.error(column, f"{text[:40]!r} is not a time like {forms}")
     else:
-        seconds = _decimal(row, column)
+        dated = ", or 2026-01-05 10:00:00" if column == "submit" else ""
+        seconds = _decimal(row, column, f"a time like 90, 1h30m or 1:30:00{dated}")
     if seconds > _MOST_SECONDS:
         raise row.error(column, f"is past the limit of {_MOST_SECONDS:,} seconds")
     return seconds
@@ -107,7 +120,9 @@ def _seconds(row: Row, column: str) -> float:
 
 def _quantity(row: Row, column: str) -> str:
     text = row.text(column)
-    text = text.replace(",", ".") if text[-1].isalpha() else f"{_decimal(row, column):f}"
+    text = (
+        text.replace(",", ".") if text[-1].isalpha() else f"{_decimal(row, column, 'an amount'):f}"
+    )
     try:
         quantity.amount(column, text)
     except ValueError as error:
