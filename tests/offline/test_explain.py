@@ -16,12 +16,14 @@ from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
 from gangline.offline import explain as explainer
 from gangline.offline.load import load
-from tests import build
+from tests import build, cards, dra, storage
 from tests.build import GPU, flatten, gang, group, hypernode, node, nodes, pod, queue
 from tests.scene import START, nodes_of, plan
 
 TAINT = {"key": "team", "value": "vision", "effect": "NoSchedule"}
 ONE_RACK = {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
+APART = {"labelSelector": {"matchLabels": {"app": "j"}}, "topologyKey": "kubernetes.io/hostname"}
+ONE_PER_NODE = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [APART]}}
 RACKS = [
     hypernode("r0", 1, nodes=["n0", "n1"]),
     hypernode("r1", 1, nodes=["n2", "n3"]),
@@ -106,6 +108,55 @@ def runs_for(duration):
             ],
             [f"raise the capability of queue q to 2 {GPU}, and add 1 node like n0"],
             id="two things are in the way",
+        ),
+        pytest.param(
+            [
+                cards.node("n0"),
+                cards.pod("a", memory=10000, on="n0", holds="n0-0,NVIDIA,10000,0:;"),
+                cards.pod("j", memory=8000),
+            ],
+            [f"request 6384 {cards.MEMORY} per container, not 8000", "add 1 node like n0"],
+            id="a share of a card",
+        ),
+        pytest.param(
+            [
+                node("n0", gpus=0),
+                dra.device_class(),
+                dra.device_slice("n0", 2),
+                dra.template("t", dra.ask(count=2)),
+                gang("j", 3, **dra.using(templates=["t"])),
+            ],
+            ["run 1 replica, not 3", "add 2 nodes like n0"],
+            id="new nodes bring their devices",
+        ),
+        pytest.param(
+            [nodes(2), gang("j", 3, labels={"app": "j"}, affinity=ONE_PER_NODE)],
+            ["run 2 replicas, not 3", "drop spec.affinity.podAntiAffinity", "add 1 node like n0"],
+            id="one pod to a node",
+        ),
+        pytest.param(
+            [
+                nodes(2),
+                storage.bound("data", on="n0"),
+                pod("a", gpus=6, on="n0"),
+                storage.user("j", "data", gpus=4),
+            ],
+            [f"request 2 {GPU} per container, not 4"],
+            id="new nodes do not help a pod with a local volume",
+        ),
+        pytest.param(
+            [
+                nodes(1),
+                {
+                    "apiVersion": "v1",
+                    "kind": "ResourceQuota",
+                    "metadata": {"name": "rq"},
+                    "spec": {"hard": {"requests.cpu": "2"}},
+                },
+                group("j", 4, minResources={"cpu": 4}),
+            ],
+            ["raise ResourceQuota default/rq to 4 CPUs"],
+            id="a namespace's quota",
         ),
         pytest.param([nodes(1), pod("j", group="lost")], [], id="nothing would help"),
     ],
@@ -262,11 +313,13 @@ def random_cluster(rng):
 
 
 def random_job(rng, name):
-    size, gpus = rng.choice([1, 2, 4, 6]), rng.choice([2, 4, 8])
+    size, gpus = rng.choice([1, 2, 4, 4, 6]), rng.choice([1, 2, 4, 8])
     spec = {"queue": rng.choice(["qa", "qb"]), "priorityClassName": rng.choice(["", "", "high"])}
-    options = {"gpus": gpus, "cpu": rng.choice([1, 1, 20, 40])}
+    options = {"gpus": gpus, "cpu": rng.choice([1, 1, 1, 20, 20, 40])}
     if rng.random() < 0.25:
         options["nodeSelector"] = {"model": rng.choice("abc")}
+    if name == "j" and rng.random() < 0.35:
+        options |= {"labels": {"app": "j"}, "affinity": ONE_PER_NODE}
     if rng.random() < 0.3:
         spec |= copy.deepcopy(ONE_RACK)
     if rng.random() < 0.3:
@@ -341,14 +394,19 @@ def starts(manifests):
 
 def test_every_suggestion_starts_the_job():
     tried = Counter()
-    for seed in range(50):
-        manifests = random_cluster(random.Random(seed))
+    rare = [
+        [*nodes(4), *RACKS, *gang("j", 3, gpus=8, spec=ONE_RACK)],
+        [*nodes(2), *gang("j", 3, gpus=1, labels={"app": "j"}, affinity=ONE_PER_NODE)],
+    ]
+    for seed, manifests in enumerate(
+        [*(random_cluster(random.Random(i)) for i in range(50)), *rare]
+    ):
         result = explain("j", manifests)
         assert (result.state == "Starting") == starts(manifests), seed
         for suggestion in result.suggestions:
             assert starts(applied(manifests, suggestion.changes)), (seed, suggestion.text)
             tried.update(change.change.value for change in suggestion.changes)
     assert set(tried) >= {
-        *("Replicas", "Request", "Tolerate", "DropSelector"),
+        *("Replicas", "Request", "Tolerate", "DropSelector", "DropConstraint"),
         *("Tier", "QueueQuota", "Uncordon", "AddNodes"),
     }

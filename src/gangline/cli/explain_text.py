@@ -12,7 +12,7 @@ from gangline.formats import wire
 from gangline.formats.documents import printable
 from gangline.model.api import Json
 from gangline.model.quantity import in_bytes, say
-from gangline.model.reasons import count
+from gangline.model.reasons import Reason, count
 from gangline.offline.explain import Explanation, Funnel, Quota, State
 
 _PLACES = 32
@@ -52,7 +52,9 @@ def show(result: Explanation, now: float) -> None:
     for funnel in result.funnels:
         section(f"Nodes, for {count(funnel.pods, 'pod')} like {funnel.pod}", _steps(funnel))
     headings = "queue", "resource", "needs", "used", "fair share", "cap", ""
-    section("Quota", map(_quota, result.quota), *headings)
+    scarcest = result.quota[0].resource if result.quota else ""
+    quota = (q for q in result.quota if q.resource == scarcest or q.capability is not None)
+    section("Quota", map(_quota, quota), *headings)
     ahead = [
         (
             rival.job,
@@ -63,7 +65,7 @@ def show(result: Explanation, now: float) -> None:
         for rival in result.ahead
     ]
     section("Ahead of it", [*ahead, *_more(result.ahead_count - len(ahead))])
-    if result.reason:
+    if result.reason and result.reason is not Reason.PREEMPTING:
         section("Expected start", [[_start(result.expected_start, now)]])
         tried = [
             (
@@ -122,7 +124,7 @@ def _quota(quota: Quota) -> list[str]:
 
 def _start(expected: str | None, now: float) -> str:
     if expected is None:
-        return "unknown: no pod with a stated run time frees enough room"
+        return "unknown: the run times that pods state do not tell"
     minutes = max(round((wire.seconds(datetime.fromisoformat(expected)) - now) / 60), 1)
     span = f"{minutes // 60} h {minutes % 60} min" if minutes >= 60 else f"{minutes} min"
     return f"{expected}, in {span}, if pods end as their run times say"

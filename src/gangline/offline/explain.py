@@ -144,7 +144,7 @@ def _explain(bench: Bench, name: str, notes: list[str]) -> Explanation:
         if bench.exhausted:
             result.notes.append("the search for suggestions was cut short, so there may be more")
         start = bench.foresee(reached) or start
-    result.expected_start = wire.timestamp(start) if start < math.inf else None
+    result.expected_start = wire.timestamp(start) if bench.now < start < math.inf else None
     return result
 
 

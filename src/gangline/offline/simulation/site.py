@@ -15,6 +15,7 @@ from gangline.model.policy import Policy
 from gangline.model.quantity import is_accelerator
 from gangline.model.reasons import count
 from gangline.offline.load import load
+from gangline.offline.plan import take_away
 
 GPU = "nvidia.com/gpu"
 NODE_GPUS = 8
@@ -78,7 +79,7 @@ def _emptied(documents: list[Document], policy: Policy) -> tuple[Engine, list[st
         )
         pods[stays] += 1
         if not stays:
-            engine.remove_pod(entry.pod.uid)
+            take_away(engine, entry)
     for key in list(engine.ledger.all(Group)):
         engine.remove(Group, key)
     if pods:

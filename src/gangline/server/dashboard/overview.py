@@ -59,7 +59,9 @@ async def overview(core: Core, leading: bool, pace: Pace) -> bytes:
 
 
 async def _map(engine: Engine, pace: Pace) -> Json:
-    """A node is [name, state, cards], and each card is its thousandths in use and a job's index."""
+    """A node is [name, state, cells], with two cells for each card: the thousandths in use, or -1
+    if it is unhealthy, and the index of its first job, or -1.
+    """
     ledger, holdings = engine.ledger, Holdings(engine.ledger)
     homes: dict[int, str] = {}
     for domain in engine.view.tree.root.walk():  # parents come first, so the tightest wins
@@ -72,11 +74,11 @@ async def _map(engine: Engine, pace: Pace) -> Json:
         await pace.rest()
         node, cells = ledger.nodes.at[row], list[int]()
         for card in holdings.on(row):
-            job = card.holders[0][0].job if card.holders else None
-            if job and job not in jobs:
-                jobs[job] = len(names)
-                names.append((job.name, job.queue))
-            cells += (card.used if card.healthy or job else -1, jobs[job] if job else -1)
+            for entry, _ in card.holders:
+                if jobs.setdefault(entry.job, len(names)) == len(names):
+                    names.append((entry.job.name, entry.job.queue))
+            first = jobs[card.holders[0][0].job] if card.holders else -1
+            cells += (card.used if card.healthy or card.holders else -1, first)
         if node and cells:
             rack = homes.get(row) or next(filter(None, map(node.labels.get, _PLACE_LABELS)), "")
             state = _state(node) or "reserved" * (row in reserved)

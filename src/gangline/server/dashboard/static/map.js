@@ -4,18 +4,30 @@ const WHOLE = 1000;
 const LABEL = 18;
 const TALLEST = 16000; // in device pixels; browsers refuse much more
 
-// Racks flow like words, and the nodes in a rack like its letters.
-function layout(racks, width) {
+// Of the two largest card sizes that keep the map short, the one that fills more of its width.
+function fittingLayout(racks, width) {
   const cards = racks.flatMap(([, nodes]) => nodes.map((node) => node[2].length / 2));
   const total = cards.reduce((sum, n) => sum + n, 0);
-  const cell = total <= 128 ? 22 : total <= 640 ? 14 : total <= 4096 ? 9 : total <= 16384 ? 6 : 4;
-  const rows = Math.min(cell >= 14 ? 4 : 8, cards.reduce((most, n) => Math.max(most, n), 1));
+  const most = cards.reduce((most, n) => Math.max(most, n), 1);
+  const height = total <= 1024 ? 340 : 560;
+  const fitting = [];
+  let cell = Math.min(Math.floor(Math.sqrt((width * height) / total)), 24);
+  for (; cell > 3 && fitting.length < 2; cell--) {
+    const tried = layout(racks, width, cell, most);
+    if (tried.height <= height) fitting.push(tried);
+  }
+  return fitting.sort((a, b) => b.right - a.right)[0] ?? layout(racks, width, 3, most);
+}
+
+// Racks flow like words, and the nodes in a rack like its letters.
+function layout(racks, width, cell, mostCards) {
+  const rows = Math.min(cell >= 9 ? 4 : 8, mostCards);
   const gap = cell >= 9 ? Math.round(cell / 3) : 0;
   const between = cell >= 9 ? 22 : 12;
   const tall = rows * cell;
   const labels = [];
   const boxes = [];
-  let [x, y, bottom] = [0, 0, 0];
+  let [x, y, right, bottom] = [0, 0, 0, 0];
   for (const [name, nodes] of racks) {
     const wide = (node) => Math.ceil(node[2].length / 2 / rows) * cell;
     const wanted = nodes.reduce((sum, node) => sum + wide(node) + gap, 0) - gap;
@@ -29,9 +41,10 @@ function layout(racks, width) {
       left += wide(node) + gap;
     }
     bottom = Math.max(bottom, top + tall);
+    right = Math.max(right, x + span);
     x += span + between;
   }
-  return { cell, rows, labels, boxes, height: bottom + 2 };
+  return { cell, gap, rows, labels, boxes, right, height: bottom + 2 };
 }
 
 function drawLabel(pen, { name, nodes, x, y, span }, theme) {
@@ -56,7 +69,7 @@ function drawLabel(pen, { name, nodes, x, y, span }, theme) {
 // Returns a function that finds the node at a point.
 export function drawMap(canvas, racks, jobs, matches, selected) {
   const width = canvas.parentElement.clientWidth;
-  const { cell, rows, labels, boxes, height } = layout(racks, width);
+  const { cell, gap, rows, labels, boxes, height } = fittingLayout(racks, width);
   const scale = Math.min(devicePixelRatio, TALLEST / height);
   Object.assign(canvas, { width: width * scale, height: height * scale });
   Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
@@ -86,9 +99,11 @@ export function drawMap(canvas, racks, jobs, matches, selected) {
     }
     if (state || name === selected) {
       pen.globalAlpha = 1;
-      pen.strokeStyle = theme(name === selected ? "--text" : state === "reserved" ? "--warn" : "--bad");
+      const held = state === "reserved" && name !== selected;
+      pen.strokeStyle = theme(held || name === selected ? "--text" : "--bad");
+      pen.setLineDash(held ? [2, 2] : []);
       pen.strokeRect(x - 1.5, y - 1.5, w + 2, h + 2);
     }
   }
-  return (x, y) => boxes.find((b) => x >= b.x && x < b.x + b.w && y >= b.y && y < b.y + b.h)?.node;
+  return (x, y) => boxes.find((b) => x >= b.x && x < b.x + b.w + gap && y >= b.y && y < b.y + b.h)?.node;
 }

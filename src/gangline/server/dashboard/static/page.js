@@ -95,12 +95,12 @@ function showMap(matches) {
   nodeAt = drawMap(byId("map"), state.racks, jobs, matches, selected);
   const queues = [...new Set(state.jobs.map(([, queue]) => queue))].sort(byName).slice(0, 20);
   const states = new Set(state.racks.flatMap(([, nodes]) => nodes.map((node) => node[1])));
-  const outline = (colour) => styled(el("i.swatch"), { border: `1px solid var(${colour})` });
+  const outline = (line) => styled(el("i.swatch"), { border: `1px ${line}` });
   const keys = [
     ...queues.map((queue) => [swatch(colourOf(queue)), queue || "no queue"]),
     state.racks.length ? [swatch("var(--free)"), "free"] : ["No node has a GPU."],
-    states.has("reserved") && [outline("--warn"), "held for a waiting job"],
-    (states.has("cordoned") || states.has("not ready")) && [outline("--bad"), "cordoned or not ready"],
+    states.has("reserved") && [outline("dashed var(--text)"), "held for a waiting job"],
+    (states.has("cordoned") || states.has("not ready")) && [outline("solid var(--bad)"), "cordoned or not ready"],
   ];
   fill("legend", keys.filter(Boolean).map((key) => el("span.faint", ...key)));
 }
