@@ -34,4 +34,5 @@ def test_the_installed_command_works(source, tmp_path):
     gangline = target / "bin" / "gangline"
     plan = json.loads(call(gangline, "plan", ROOT / "examples/quickstart", "-o", "json", **away))
     assert (len(plan["bindings"]), len(plan["pending"])) == (6, 9)
+    assert "kubectl gangline job" in call(target / "bin/kubectl-gangline", "job", "--help", **away)
     assert "podgroups.scheduling.volcano.sh" in call(gangline, "manifests", **away)

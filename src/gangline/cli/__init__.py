@@ -2,6 +2,7 @@
 
 import typer
 
+from gangline.cli import job, queue
 from gangline.cli.explain import explain
 from gangline.cli.manifests import manifests
 from gangline.cli.plan import plan
@@ -16,6 +17,8 @@ app.command()(plan)
 app.command()(explain)
 app.command()(snapshot)
 app.command()(simulate)
+app.add_typer(job.app, name="job")
+app.add_typer(queue.app, name="queue")
 app.command()(manifests)
 app.command()(sandbox)
 
@@ -27,3 +30,7 @@ def gangline() -> None:
 
 def main() -> None:
     app(prog_name="gangline")
+
+
+def kubectl_plugin() -> None:
+    app(prog_name="kubectl gangline")

@@ -59,7 +59,7 @@ def reconcile(queue: Queue, view: View, _: float) -> Outcome:
 
     if command := next_command(kinds.QUEUE, meta, view):
         done = Delete(kinds.COMMAND, command.metadata)
-        if problem := _objection(command.action, queue, under_closed):
+        if problem := objection(command.action, queue, under_closed):
             return Outcome([done, Note(command.action or "CommandIssued", problem, warning=True)])
         if marked:
             return Outcome([_mark(queue, False)])
@@ -71,7 +71,8 @@ def reconcile(queue: Queue, view: View, _: float) -> Outcome:
     return Outcome(_set_state(queue, view, under_closed if marked else queue.closed))
 
 
-def _objection(action: str, queue: Queue, under_closed: bool) -> str:
+def objection(action: str, queue: Queue, under_closed: bool) -> str:
+    """Why a Command cannot be carried out, or nothing."""
     if action == "CloseQueue":
         return "the root queue cannot be closed" if queue.metadata.name == _ROOT else ""
     if action == "OpenQueue":

@@ -48,6 +48,10 @@ CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
 SECRET = Kind("Secret", "v1", "secrets")
 NETWORK_POLICY = Kind("NetworkPolicy", "networking.k8s.io/v1", "networkpolicies")
 DAEMON_SET = Kind("DaemonSet", "apps/v1", "daemonsets")
+WEBHOOK_CONFIGURATIONS = tuple(
+    Kind(name, "admissionregistration.k8s.io/v1", f"{name.lower()}s", namespaced=False)
+    for name in ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")
+)
 
 # Read from files, to fill in what the API server and its controllers would have.
 RUNTIME_CLASS = Kind("RuntimeClass", "node.k8s.io/v1", "runtimeclasses", namespaced=False)

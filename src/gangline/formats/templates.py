@@ -91,7 +91,7 @@ def convert(value: Any, into: type[T], field: str) -> T:
     try:
         return wire.decode(msgspec.json.encode(_without_nulls(value)), into)
     except InvalidError as error:
-        raise InvalidError(f"{field}.{error.field}".rstrip("."), error.problem) from None
+        raise InvalidError(f"{field}.{error.field}".strip("."), error.problem) from None
 
 
 def _without_nulls(value: Any) -> Any:

@@ -133,9 +133,9 @@ def _credentials(
     expires: float | None = None,
     from_plugin: bool = False,
 ) -> Credentials:
-    _check_url(settings.host or "", "cluster.server")
+    check_url(settings.host or "", "cluster.server")
     if settings.proxy:
-        _check_url(settings.proxy, "cluster.proxy-url")
+        check_url(settings.proxy, "cluster.proxy-url")
     authorization = next(iter(settings.api_key.values()), "").strip()
     if not authorization.isprintable():
         raise InvalidError("user.token", "holds a line break or a control character")
@@ -154,7 +154,7 @@ def _credentials(
     )
 
 
-def _check_url(text: str, name: str) -> None:
+def check_url(text: str, name: str) -> None:
     with suppress(ValueError):
         url = urlsplit(text)
         if (
