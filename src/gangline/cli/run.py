@@ -37,6 +37,12 @@ def run(
             show_default=_DASHBOARD,
         ),
     ] = None,
+    webhook_address: Annotated[
+        str,
+        typer.Option(
+            metavar="HOST:PORT", help="Serve the admission webhook that the chart sets up."
+        ),
+    ] = "",
     shadow: Annotated[
         bool,
         typer.Option(
@@ -47,7 +53,7 @@ def run(
         bool, typer.Option(help="Schedule only while holding a Lease, so that replicas are safe.")
     ] = True,
     leader_elect_resource_namespace: Annotated[
-        str, typer.Option(help="The Lease's namespace.")
+        str, typer.Option(help="The namespace of the Lease, and of the webhook's Secret.")
     ] = DEFAULT_NAMESPACE,
     leader_elect_resource_name: Annotated[str, typer.Option(help="The Lease's name.")] = NAME,
     resource_sync_timeout: Annotated[
@@ -79,8 +85,9 @@ def run(
         named = catalog.named(controllers.split(","))
         if gang_scheduling and "mpijob" not in named:
             raise InvalidError("--gang-scheduling", "has no effect without --controllers mpijob")
-        if shadow and named:
-            raise InvalidError("--controllers", "cannot run with --shadow, which writes nothing")
+        if shadow and (named or webhook_address):
+            flag = "--controllers" if named else "--webhook-address"
+            raise InvalidError(flag, "cannot run with --shadow, which writes nothing")
         options = server.Options(
             kubeconfig=kubeconfig,
             scheduler_names=tuple(scheduler_name or (_INCUMBENTS if shadow else [NAME])),
@@ -93,6 +100,8 @@ def run(
             dashboard=None if dashboard == "off" else _address(dashboard, "--dashboard-address"),
             dashboard_required=bool(dashboard_address),
             lease=lease if leader_elect and not shadow else None,
+            webhook=_address(webhook_address, "--webhook-address") if webhook_address else None,
+            namespace=leader_elect_resource_namespace,
             sync_timeout=wire.duration(seconds, "--resource-sync-timeout"),
         )
         raise typer.Exit(server.run(options))

@@ -15,6 +15,7 @@ from gangline.model.api import Lane
 from gangline.server.card_metrics import CardMetrics
 from gangline.server.job_metrics import JobMetrics
 from gangline.server.shadow_metrics import ShadowMetrics
+from gangline.server.volcano_metrics import VolcanoMetrics
 
 _STALL_PERIOD = 0.05
 _COUNTERS = {
@@ -43,18 +44,20 @@ class Metrics(Collector):
             self.registry.register(ShadowMetrics(core))
             self._leading = lambda: False
         self.registry.register(CardMetrics(core.ledger))
-        self.decided = Histogram(
+        decisions = Histogram(
             "gangline_decision_seconds",
             "Time spent on one try at a job.",
             buckets=(0.0002, 0.001, 0.005, 0.025, 0.1, 0.25, 1, 5),
             registry=self.registry,
-        ).observe
+        )
+        self.decided = decisions.observe
         self._waits = Histogram(
             "gangline_pod_wait_seconds",
             "Time from a pod's creation to its bind.",
             buckets=(1, 2, 5, 15, 60, 300, 1800, 7200, 86400),
             registry=self.registry,
         )
+        self.registry.register(VolcanoMetrics(core, self._leading, decisions, self._waits))
 
     async def watch_for_stalls(self) -> None:
         """A stall shows as a sleep that ends late, by up to one period less than it lasted."""

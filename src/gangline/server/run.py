@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import signal
+import ssl
 import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
@@ -16,6 +17,7 @@ from gangline.control.core import Core
 from gangline.control.runner import Runner
 from gangline.control.shadow import Shadow
 from gangline.controllers import podgroup
+from gangline.controllers.admission import Admission
 from gangline.controllers.catalog import Controller
 from gangline.controllers.world import Settings
 from gangline.formats.hami.vendors import Vendors
@@ -30,6 +32,7 @@ from gangline.server.config import ConfigFile
 from gangline.server.dashboard import site
 from gangline.server.keys import make_keys
 from gangline.server.scheduler import LeaseLostError, Scheduler
+from gangline.server.webhook import certificates, reviews
 
 log = structlog.get_logger()
 
@@ -49,6 +52,12 @@ class Options(Struct, frozen=True, kw_only=True):
     dashboard_required: bool
     lease: tuple[str, str] | None  # namespace and name
     sync_timeout: float
+    webhook: Address | None
+    namespace: str  # of the webhook's Service and Secret
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(make_keys, self.scheduler_names, self.gang_scheduling)
 
 
 def run(options: Options) -> int:
@@ -81,8 +90,7 @@ def _core(options: Options, policy: Policy) -> Core:
         read = podgroup.holding_lone_pods(read)
     core = (Shadow if options.shadow else Core)(read, policy, log)
     if options.controllers:
-        settings = Settings(make_keys, options.scheduler_names, options.gang_scheduling)
-        core.runner = Runner(core, options.controllers, settings)
+        core.runner = Runner(core, options.controllers, options.settings)
     return core
 
 
@@ -104,6 +112,7 @@ async def _serve(options: Options) -> int:
         names = sorted(options.scheduler_names)
         log.info("starting", names=names, probes=address, shadow=options.shadow)
         await _serve_dashboard(stack, scheduler, options)
+        await _serve_webhook(stack, client, options)
         # Modules are most of what a collection would walk, and they never go.
         gc.freeze()
         gc.set_threshold(20_000, 20, 20)
@@ -129,15 +138,28 @@ async def _serve_dashboard(stack: AsyncExitStack, scheduler: Scheduler, options:
         log.info("dashboard", url=f"http://{f'[{host}]' if ':' in host else host}:{port}/")
 
 
+async def _serve_webhook(stack: AsyncExitStack, client: Client, options: Options) -> None:
+    if options.webhook is None:
+        return
+    keeper = certificates.Keeper(client, options.namespace)
+    app = reviews.application(Admission(options.settings, options.vendors), client)
+    await _listen(stack, app, options.webhook, "--webhook-address", keeper.tls)
+    stack.callback(asyncio.create_task(keeper.run()).cancel)
+
+
 async def _listen(
-    stack: AsyncExitStack, app: web.Application, address: Address, flag: str
+    stack: AsyncExitStack,
+    app: web.Application,
+    address: Address,
+    flag: str,
+    tls: ssl.SSLContext | None = None,
 ) -> Address:
     """Serves until the stack closes. Returns the address that it got."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     try:
-        await web.TCPSite(runner, address[0] or None, address[1]).start()
+        await web.TCPSite(runner, address[0] or None, address[1], ssl_context=tls).start()
     except OSError as error:
         raise InvalidError(flag, error.strerror or str(error)) from None
     return runner.addresses[0][0], runner.addresses[0][1]

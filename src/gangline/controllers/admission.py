@@ -1,0 +1,194 @@
+"""What the admission webhook refuses and edits. The rules are those of the controllers."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+import msgspec
+from msgspec import Struct
+
+from gangline.controllers import queue_rules
+from gangline.controllers.job import REFUSED
+from gangline.controllers.queue import check_accepts_jobs
+from gangline.controllers.world import Settings, View, World
+from gangline.formats import controlled, kinds, mpijob, volcano, volcano_job
+from gangline.formats.hami.pods import PodCards
+from gangline.formats.hami.vendors import Vendors
+from gangline.formats.pod_wire import PodObject
+from gangline.formats.templates import Role, convert, require
+from gangline.model import quantity
+from gangline.model.api import Json, Kind
+from gangline.model.cards import CardAsk
+from gangline.model.errors import InvalidError
+
+_PRIORITY_VARIABLE = "CUDA_TASK_PRIORITY"
+_CHANGEABLE = "only minAvailable, priorityClassName, and a task's replicas and minAvailable can"
+
+
+class Change(Struct, frozen=True):
+    """A creation has no `old`, and a deletion no `new`."""
+
+    kind: Kind
+    new: Json | None
+    old: Json | None = None
+
+    @property
+    def needs_queues(self) -> bool:
+        return self.kind not in (kinds.POD, kinds.MPI_JOB)
+
+
+class Admission:
+    def __init__(self, settings: Settings, vendors: Vendors) -> None:
+        self._settings, self._vendors = settings, vendors
+        self._cards = PodCards(vendors)
+        self._checks = {
+            kinds.VOLCANO_JOB: self._job,
+            kinds.MPI_JOB: self._mpijob,
+            kinds.VOLCANO_GROUP: self._group,
+            kinds.QUEUE: self._queue,
+            kinds.POD: self._pod,
+        }
+        self.kinds = tuple(self._checks)
+
+    def check(self, change: Change, queues: list[Json]) -> list[str]:
+        """Returns warnings. Raises InvalidError."""
+        new, old = change.new, change.old
+        if new is None:
+            if change.kind == kinds.QUEUE and old:
+                queue_rules.check_delete(old["metadata"]["name"], queues)
+            return []
+        # However bad an object is, its labels and finalizers must stay editable.
+        if old and old.get("spec") == new.get("spec"):
+            return []
+        return self._checks[change.kind](new, old, queues)
+
+    def route(self, pod: Json) -> list[Json]:
+        """A JSON patch that gives us a pod that asks for cards, as HAMi's webhook would."""
+        spec, names = pod["spec"], self._settings.scheduler_names
+        scheduler = spec.get("schedulerName") or "default-scheduler"
+        if scheduler not in (*names, "default-scheduler"):
+            return []
+        patch, asks = [], False
+        for group in ("initContainers", "containers"):
+            for i, container in enumerate(spec.get(group) or ()):
+                limits = container.get("resources", {}).get("limits", {})
+                for name, amount in limits.items():
+                    vendor = self._vendors.by_resource.get(name)
+                    if not vendor or vendor.unsupported:
+                        continue
+                    number = quantity.parse(amount)
+                    asks |= number != 0
+                    if name == vendor.priority:
+                        variable = {"name": _PRIORITY_VARIABLE, "value": str(number)}
+                        rest = (
+                            e for e in container.get("env", ()) if e["name"] != variable["name"]
+                        )
+                        patch.append(_set(f"/spec/{group}/{i}/env", [*rest, variable]))
+        if asks and scheduler not in names:
+            patch.append(_set("/spec/schedulerName", names[0]))
+        return patch
+
+    def _job(self, new: Json, old: Json | None, queues: list[Json]) -> list[str]:
+        job = volcano_job.read(convert(new, volcano_job.VolcanoJob, ""))
+        if before := old and _accepted(old):
+            _check_unchanged(_fixed(before), _fixed(job))
+        else:
+            self._check_queue(job.queue, queues)
+        places = (f"spec.tasks[{i}]" for i in range(len(job.tasks)))
+        self._check_templates(zip(places, job.tasks.values(), strict=True), job.spec.scheduler_name)
+        return job.warnings
+
+    def _mpijob(self, new: Json, *_: object) -> list[str]:
+        source = convert(new, mpijob.MPIJob, "")
+        if source.managed_elsewhere:
+            return []
+        job = mpijob.read(source)
+        roles = ((f"spec.mpiReplicaSpecs.{r.name}", r) for r in (job.launcher, job.worker) if r)
+        self._check_templates(roles, self._settings.gang_scheduling)
+        return list(job.warnings.values())
+
+    def _group(self, new: Json, old: Json | None, queues: list[Json]) -> list[str]:
+        group = volcano.read_group(convert(new, volcano.GroupObject, ""))
+        if group.queue and not old:
+            self._check_queue(group.queue, queues)
+        return []
+
+    def _queue(self, new: Json, _: Json | None, queues: list[Json]) -> list[str]:
+        queue_rules.check_change(new, queues)
+        return []
+
+    def _pod(self, new: Json, *_: object) -> list[str]:
+        spec = new["spec"]
+        if spec.get("schedulerName") in self._settings.scheduler_names:
+            ask = self._ask(new)
+            placed = ask and not ask.plain and spec.get("nodeName")
+            require(not placed, "spec.nodeName", "skips the scheduler, which must choose a share")
+        return []
+
+    def _check_templates(self, roles: Iterable[tuple[str, Role]], scheduler: str) -> None:
+        for field, role in roles:
+            if (role.pod.scheduler_name or scheduler) in ("", *self._settings.scheduler_names):
+                try:
+                    self._ask({"metadata": {}} | role.template)
+                except InvalidError as error:
+                    raise InvalidError("", f"{field}.template.{error}") from None
+
+    def _ask(self, pod: Json) -> CardAsk | None:
+        asked = self._cards.asked(convert(pod, PodObject, ""))
+        if asked.refusal:
+            raise InvalidError("", asked.refusal.message)
+        return asked.cards
+
+    def _check_queue(self, name: str, queues: list[Json]) -> None:
+        world = World()
+        for manifest in queues:
+            queue = convert(manifest, controlled.Queue, "")
+            world.set(kinds.QUEUE, queue.metadata.key, queue)
+        check_accepts_jobs(name, View(world, self._settings))
+
+
+def _set(path: str, value: object) -> Json:
+    return {"op": "add", "path": path, "value": value}
+
+
+def _accepted(manifest: Json) -> volcano_job.Job | None:
+    """None for a job that the controller turns away, which any edit may put right."""
+    with suppress(InvalidError):
+        source = convert(manifest, volcano_job.VolcanoJob, "")
+        if source.status.state.reason != REFUSED:
+            return volcano_job.read(source)
+    return None
+
+
+def _fixed(job: volcano_job.Job) -> Json:
+    """What an update may not change, by field, with defaults filled in.
+
+    Volcano's webhook wrote defaults into stored jobs, and their manifests must still apply.
+    """
+    fields = _fields(job.spec, "spec", "minAvailable", "priorityClassName", "tasks") | {
+        "spec.queue": job.queue,
+        "spec.maxRetry": job.max_retry,
+        "spec.plugins": job.plugins,
+        "spec.tasks": list(job.tasks),
+        "spec.volumes": [
+            (v.mount_path, v.volume_claim or v.volume_claim_name) for v in job.spec.volumes
+        ],
+    }
+    for i, task in enumerate(job.tasks.values()):
+        at = f"spec.tasks[{i}]"
+        fields |= _fields(task.spec, at, "name", "replicas", "minAvailable")
+        fields[f"{at}.maxRetry"] = task.max_retry
+        fields[f"{at}.template"] = {part: value for part, value in task.template.items() if value}
+    return fields
+
+
+def _fields(struct: Struct, prefix: str, *but: str) -> Json:
+    return {
+        f"{prefix}.{field.encode_name}": getattr(struct, field.name)
+        for field in msgspec.structs.fields(struct)
+        if field.encode_name not in but
+    }
+
+
+def _check_unchanged(before: Json, after: Json) -> None:
+    for field, value in before.items():
+        require(after.get(field) == value, field, f"cannot be changed; {_CHANGEABLE}")

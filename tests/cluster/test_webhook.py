@@ -1,0 +1,114 @@
+"""The real API server calls the webhook, as the chart sets it up."""
+
+import base64
+import socket
+import ssl
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from gangline.model import api
+from gangline.sandbox.errors import RefusedError
+from gangline.sandbox.processes import free_port
+from gangline.server.webhook import certificates
+from tests import cards
+from tests.build import group, pod, queue
+from tests.cluster.chart import Release
+from tests.jobs import mpijob, task, vcjob
+
+HOST = "gangline.sched.svc"
+BAD_JOB = vcjob(minAvailable=9)
+
+
+@pytest.fixture
+def release(cluster):
+    for kind in ("clusterroles", "clusterrolebindings"):
+        cluster.delete(kind, "gangline")
+    release = Release(cluster)
+    release.values = {"webhook": {"enabled": True, "routeGpuPods": True, "port": free_port()}}
+    release.install(**release.values)
+    release.reach_webhook_on_loopback()
+    return release
+
+
+def attempt(cluster, manifest):
+    """Why the manifest is refused, or nothing."""
+    path = cluster.plane.api.kind_of(manifest).path(manifest["metadata"].get("namespace", ""))
+    reply = cluster.send(api.post(f"{path}?dryRun=All", manifest))
+    return "" if reply.ok else reply.message
+
+
+def gpu_pod(name, cores=30, **options):
+    options = {"schedulerName": "default-scheduler"} | options
+    return pod(name, gpus=1, resources={cards.CORES: str(cores)}, **options)
+
+
+def bundles(cluster):
+    return {
+        base64.b64decode(hook["clientConfig"].get("caBundle", ""))
+        for kind in ("validatingwebhookconfigurations", "mutatingwebhookconfigurations")
+        for hook in cluster.get(kind, "gangline")["webhooks"]
+    }
+
+
+def presented(port):
+    with socket.create_connection(("127.0.0.1", port), timeout=30) as plain:
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+        with context.wrap_socket(plain) as tls:
+            return ssl.DER_cert_to_PEM_cert(tls.getpeercert(True)).encode()
+
+
+def test_bad_objects_are_refused_and_nobody_is_locked_out(cluster, release, scheduler, tmp_path):
+    running = release.start_pod(scheduler, tmp_path)
+    assert "spec.minAvailable" in cluster.wait_until(lambda: attempt(cluster, BAD_JOB))
+    assert "out of range" in cluster.wait_until(lambda: attempt(cluster, gpu_pod("p", 500)))
+    assert "queue nowhere does not exist" in attempt(cluster, group("g", 1, queue="nowhere"))
+    assert "Worker.replicas" in attempt(cluster, mpijob(workers=0))
+
+    cluster.create(queue("lab"), queue("team", parent="lab"), vcjob(queue="team"))
+    cluster.patch("jobs.batch.volcano.sh", "train", {"spec": {"tasks": [task(replicas=3)]}})
+    with pytest.raises(RefusedError, match=r"spec\.queue: cannot be changed"):
+        cluster.patch("jobs.batch.volcano.sh", "train", {"spec": {"queue": "default"}})
+    with pytest.raises(RefusedError, match="has child queues: team"):
+        cluster.delete("queues", "lab")
+
+    def routed(manifest):
+        return cluster.create(manifest)["spec"]["schedulerName"] == "gangline"
+
+    assert routed(gpu_pod("share"))
+    assert not routed(pod("plain", cpu=1, schedulerName="default-scheduler"))
+    assert not routed(gpu_pod("opted-out", 500, labels={"hami.io/webhook": "ignore"}))
+    for namespace in ("kube-system", "sched"):
+        assert not routed(gpu_pod("system", 500, namespace=namespace))
+        assert not attempt(
+            cluster, gpu_pod("ours", 500, namespace=namespace, schedulerName="gangline")
+        )
+
+    running.stop()
+    assert not attempt(cluster, BAD_JOB | {"metadata": {"name": "late", "namespace": "default"}})
+    assert not routed(gpu_pod("late"))
+
+
+def test_replicas_share_one_certificate_and_renew_it(cluster, release, scheduler, tmp_path):
+    ports = release.values["webhook"]["port"], free_port()
+    replicas = [release.start_pod(scheduler, tmp_path, port) for port in ports]
+    cluster.wait_until(lambda: all("certificate loaded" in each.log() for each in replicas))
+
+    def stored():
+        data = cluster.get("secrets", certificates.SECRET, "sched")["data"]
+        return {name: base64.b64decode(text) for name, text in data.items()}
+
+    first = stored()
+    assert {*map(presented, ports)} == bundles(cluster) == {first["tls.crt"]}
+    release.helm("upgrade", values=release.values | {"replicas": 3})
+    assert (stored(), bundles(cluster)) == (first, {first["tls.crt"]})
+    release.reach_webhook_on_loopback()
+
+    aged = certificates.issue(HOST, datetime.now(UTC) - timedelta(days=300), {})
+    cluster.patch("secrets", certificates.SECRET, {"data": aged}, "sched")
+    cluster.wait_until(lambda: stored() != aged)
+    renewed = stored()
+    cluster.wait_until(lambda: {*map(presented, ports)} == {renewed["tls.crt"]})
+    assert bundles(cluster) == {renewed["tls.crt"] + aged["tls.crt"]}
+    assert "spec.minAvailable" in attempt(cluster, BAD_JOB)

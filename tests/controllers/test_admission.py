@@ -1,0 +1,150 @@
+"""What the webhook refuses and edits."""
+
+import pytest
+
+from gangline.controllers.admission import Admission, Change
+from gangline.controllers.world import Settings
+from gangline.formats.hami.vendors import DEFAULT_VENDORS
+from gangline.model.errors import InvalidError
+from gangline.server.keys import make_keys
+from tests.build import group, pod, queue
+from tests.cards import CORES, MEMORY
+from tests.jobs import mpijob, task, template, vcjob
+
+ADMISSION = Admission(Settings(make_keys), DEFAULT_VENDORS)
+BAD_SHARE = template(gpus=1, resources={CORES: "500"})
+
+
+def verdict(new, old=None, queues=()):
+    either = new or old
+    [kind] = (k for k in ADMISSION.kinds if k.name == either["kind"])
+    try:
+        ADMISSION.check(Change(kind, new, old), list(queues))
+    except InvalidError as error:
+        return str(error)
+    return ""
+
+
+def expect(got, complaint):
+    assert complaint in got if complaint else got == ""
+
+
+def cpu(name, guarantee=None, deserved=None, capability=None, **spec):
+    def amount(cpus):
+        return {"cpu": cpus} if cpus else {}
+
+    amounts = {"deserved": amount(deserved), "capability": amount(capability)}
+    return queue(name, guarantee={"resource": amount(guarantee)}, **amounts, **spec)
+
+
+@pytest.mark.parametrize(
+    ("new", "complaint"),
+    [
+        (vcjob(), ""),
+        (vcjob(queue="shut"), "queue shut is closed"),
+        (vcjob(task(template=BAD_SHARE)), "spec.tasks[0].template.spec.containers[0].resources"),
+        (vcjob(task(template=BAD_SHARE), schedulerName="other"), ""),
+        (mpijob(), ""),
+        (mpijob(worker={"template": BAD_SHARE}), "Worker.template.spec.containers[0]"),
+        (mpijob(workers=0, policy={"managedBy": "kueue.x-k8s.io/multikueue"}), ""),
+        (group("g", -1), "spec.minMember"),
+        (pod("p", resources={MEMORY: "100"}), "needs nvidia.com/gpu"),
+        (pod("p", resources={MEMORY: "100"}, schedulerName="other"), ""),
+        (pod("p", gpus=1, resources={MEMORY: "100"}, on="n"), "spec.nodeName"),
+        (pod("p", gpus=1, on="n"), ""),
+    ],
+)
+def test_new_objects(new, complaint):
+    expect(verdict(new, queues=[queue("shut") | {"status": {"state": "Closed"}}]), complaint)
+
+
+TURNED_AWAY = vcjob(queue="typo") | {"status": {"state": {"reason": "ValidationError"}}}
+DEFAULTED = vcjob(task(maxRetry=3, minAvailable=2), queue="default", maxRetry=3)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "complaint"),
+    [
+        (
+            vcjob(),
+            vcjob(task(replicas=5, minAvailable=1), minAvailable=3, priorityClassName="a"),
+            "",
+        ),
+        (vcjob(), vcjob(minAvailable=3), "spec.minAvailable"),
+        (vcjob(), vcjob(task(template=template(cpu=2))), "spec.tasks[0].template: cannot be"),
+        (vcjob(), vcjob(task(), task("more")), "spec.tasks: cannot be"),
+        (vcjob(), vcjob(plugins={"env": []}), "spec.plugins: cannot be"),
+        (vcjob(), vcjob(minSuccess=1), "spec.minSuccess: cannot be"),
+        pytest.param(DEFAULTED, vcjob(), "", id="a default that was stored is no change"),
+        pytest.param(TURNED_AWAY, vcjob(), "", id="a job that was turned away can be corrected"),
+        pytest.param(
+            vcjob(minAvailable=9), vcjob(minAvailable=9), "", id="metadata stays editable"
+        ),
+    ],
+)
+def test_updates_of_a_job(old, new, complaint):
+    expect(verdict(new, old), complaint)
+
+
+TREE = [
+    cpu("root", capability=1),
+    cpu("lab", 4, 8, 16),
+    cpu("team", 2, 6, 12, parent="lab"),
+    cpu("broken", 5),
+    queue("busy") | {"status": {"allocated": {"cpu": "1"}}},
+    *(queue(f"d{i}", parent=f"d{i - 1}" if i > 1 else "root") for i in range(1, 6)),
+]
+
+
+@pytest.mark.parametrize(
+    ("new", "complaint"),
+    [
+        (cpu("q", 2, 2, 16, parent="lab"), ""),
+        (cpu("q", 100, 100, parent="root"), ""),
+        (cpu("q", 1), "spec.deserved[cpu]: is required"),
+        (cpu("q", 3, 2), "3 CPUs is above its deserved"),
+        (cpu("q", None, 3, 2), "3 CPUs is above its capability"),
+        (queue("q", parent="nowhere"), "queue nowhere does not exist"),
+        (queue("q", parent="q"), "closes a loop"),
+        (queue("d1", parent="d3"), "closes a loop"),
+        (queue("q", parent="d4"), ""),
+        (queue("q", parent="d5"), "at most 5 deep"),
+        (queue("d1", parent="lab"), "queue d5: spec.parent"),
+        (queue("q", parent="busy"), "queue busy has pods"),
+        (cpu("q", capability=13, parent="team"), "above team's 12 CPUs"),
+        (cpu("lab", 4, 8, 10), "queue team: spec.capability[cpu]"),
+        (cpu("q", None, 3, parent="lab"), "queue lab: spec.deserved[cpu]"),
+        (cpu("lab", 1, 8, 16), "spec.guarantee[cpu]: 1 CPU is below its children's 2"),
+        (cpu("root", capability=2), "cannot be edited"),
+        (cpu("broken", 5, weight=3), ""),
+    ],
+)
+def test_changes_to_the_queue_tree(new, complaint):
+    expect(verdict(new, queues=TREE), complaint)
+
+
+@pytest.mark.parametrize(
+    ("name", "complaint"),
+    [("root", "cannot be"), ("default", "cannot be"), ("lab", "child queues"), ("team", "")],
+)
+def test_deleting_a_queue(name, complaint):
+    expect(verdict(None, queue(name), TREE), complaint)
+
+
+@pytest.mark.parametrize(
+    ("scheduler", "resources", "edits"),
+    [
+        ("default-scheduler", {"nvidia.com/gpu": "1"}, ["gangline"]),
+        ("default-scheduler", {"nvidia.com/gpu": "0"}, []),
+        ("default-scheduler", {"aws.amazon.com/neuron": "1", "example.com/nic": "1"}, []),
+        ("other", {"nvidia.com/gpu": "1"}, []),
+        (
+            "gangline",
+            {"nvidia.com/priority": "1"},
+            [[{"name": "CUDA_TASK_PRIORITY", "value": "1"}]],
+        ),
+    ],
+)
+def test_routing(scheduler, resources, edits):
+    patch = ADMISSION.route(pod("p", resources=resources, schedulerName=scheduler))
+    assert [edit["value"] for edit in patch] == edits

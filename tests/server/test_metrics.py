@@ -1,0 +1,98 @@
+"""Metric names are a promise: the manual, the alerts and the dashboard must agree with them."""
+
+import json
+import re
+from pathlib import Path
+
+import msgspec
+import structlog
+import yaml
+
+from gangline.control.core import Core
+from gangline.control.runner import Runner
+from gangline.control.shadow import Shadow
+from gangline.controllers.catalog import CONTROLLERS
+from gangline.controllers.world import Settings
+from gangline.formats.sources import sources
+from gangline.model.api import Change
+from gangline.model.policy import Policy
+from gangline.server import card_metrics
+from gangline.server.keys import make_keys
+from gangline.server.metrics import Metrics
+from tests.build import GPU, flatten, gang, node, queue
+
+ROOT = Path(__file__).parents[2]
+NAME = re.compile(r"\b(?:gangline|volcano|hami|mpi_operator)_\w+")
+
+
+def new(kind=Core):
+    return kind(sources({"gangline"}), Policy(), structlog.get_logger())
+
+
+def served():
+    core = new()
+    core.runner = Runner(core, CONTROLLERS, Settings(make_keys))
+    return {f"hami_{name}" for name in card_metrics._GAUGES} | {
+        family.name + "_total" * (family.type == "counter")
+        for each in (core, new(Shadow))
+        for family in Metrics(each, lambda: True).registry.collect()
+        if not family.name.startswith("process_")
+    }
+
+
+def test_the_manual_lists_every_metric_and_no_other():
+    listed = set()
+    for name in re.findall(r"^\| `([^`]+)`", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE):
+        start, choices, end = re.fullmatch(r"(\w+)(?:\{(.*)\})?(\w*)", name).groups("")
+        listed |= {start + choice + end for choice in choices.split(",")}
+    assert listed == served()
+
+
+def test_the_alerts_and_the_dashboard_ask_for_metrics_that_exist():
+    files = ROOT / "deploy/chart/files"
+    [alerts] = yaml.safe_load((files / "alerts.yaml").read_text())["groups"]
+    panels = json.loads((files / "grafana.json").read_text())["panels"]
+    names = served()
+    for query in (*alerts["rules"], *(target for panel in panels for target in panel["targets"])):
+        asked = {name.removesuffix("_bucket") for name in NAME.findall(query["expr"])}
+        assert set() < asked <= names, query["expr"]
+
+
+def test_volcanos_metrics_have_its_units_and_come_from_the_leader():
+    core, spec = new(), {"queue": "lab"}
+    manifests = [
+        node("n"),
+        queue("lab", weight=3, capability={GPU: "6"}),
+        gang("runs", 2, gpus=2, cpu=1, memory="1Gi", on=["n", "n"], spec=spec),
+        gang("waits", 3, gpus=1, spec=spec),
+    ]
+    for kind in core.kinds:
+        core.receive(kind, Change.LIST_STARTED, b"")
+        for item in flatten(manifests):
+            if (item["apiVersion"], item["kind"]) == (kind.api_version, kind.name):
+                item["metadata"] |= {"uid": item["metadata"]["name"], "resourceVersion": "1"}
+                core.receive(kind, Change.PUT, msgspec.json.encode(item))
+        core.receive(kind, Change.LIST_FINISHED, b"")
+    while core.step(1.0):
+        pass
+    metrics = Metrics(core, lambda: True)
+    metrics.decided(0.02)
+
+    def value(name, **labels):
+        return metrics.registry.get_sample_value(f"volcano_{name}", labels)
+
+    assert value("queue_allocated_milli_cpu", queue_name="lab") == 2000
+    assert value("queue_allocated_memory_bytes", queue_name="lab") == 2 * 2**30
+    assert [
+        value(f"queue_{measure}_scalar_resources", queue_name="lab", resource=GPU)
+        for measure in ("allocated", "request", "deserved", "capacity")
+    ] == [4000, 7000, 6000, 6000]
+    assert value("queue_weight", queue_name="lab") == 3
+    assert (value("unschedule_job_count"), value("unschedule_task_count", job_id="waits")) == (1, 3)
+    latency = "e2e_scheduling_latency_milliseconds"
+    assert [value(f"{latency}_bucket", le=le) for le in ("5", "25")] == [0, 1]
+    assert value(f"{latency}_sum") == 20
+    assert (
+        Metrics(core, lambda: False).registry.get_sample_value("volcano_unschedule_job_count")
+        is None
+    )
