@@ -38,7 +38,7 @@ def test_a_missing_extra_is_named(empty_cache, monkeypatch):
 def test_concurrent_users_fetch_once_and_a_broken_fetch_is_redone(empty_cache, monkeypatch):
     fetches = []
 
-    async def fetch(prefix):
+    async def fetch(prefix, _packages):
         fetches.append(prefix)
         fill(prefix / "bin", ["etcd"])
         if len(fetches) == 1:

@@ -14,6 +14,7 @@ VARIABLE = "GANGLINE_BINARIES"
 PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kubectl")
 
 _PACKAGES = (f"kubernetes-server=={VERSION}", f"kubernetes-client=={VERSION}", "etcd")
+_HELM_VERSION = "4.2.0"
 _OTHERWISE = f"name a folder that holds {', '.join(PROGRAMS)} with --binaries or {VARIABLE}"
 
 
@@ -22,16 +23,27 @@ def locate(folder: Path | None = None) -> Path:
     if os.name != "posix":
         raise SandboxError("the sandbox needs Linux or macOS; on Windows, run it under WSL")
     named = folder or os.environ.get(VARIABLE)
-    found = Path(named).expanduser().absolute() if named else _cached()
+    found = (
+        Path(named).expanduser().absolute()
+        if named
+        else _cached(f"kubernetes-{VERSION}", _PACKAGES)
+    )
     missing = [name for name in PROGRAMS if not shutil.which(name, path=found)]
     if missing:
         raise SandboxError(f"{found} has no executable {', '.join(missing)}")
     return found
 
 
-def _cached() -> Path:
+def helm() -> Path:
+    """Helm, for trying the chart: the one beside the other programs, or the cache's."""
+    if (named := os.environ.get(VARIABLE)) and shutil.which("helm", path=named):
+        return Path(named) / "helm"
+    return _cached(f"helm-{_HELM_VERSION}", (f"kubernetes-helm=={_HELM_VERSION}",)) / "helm"
+
+
+def _cached(name: str, packages: tuple[str, ...]) -> Path:
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "gangline"
-    prefix = cache.absolute() / f"kubernetes-{VERSION}-{sys.platform}-{platform.machine()}"
+    prefix = cache.absolute() / f"{name}-{sys.platform}-{platform.machine()}"
     complete = prefix / "complete"
     if not complete.exists():
         import fcntl  # Windows lacks it, and must get as far as the message above.
@@ -42,32 +54,33 @@ def _cached() -> Path:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not complete.exists():
                     shutil.rmtree(prefix, ignore_errors=True)
-                    asyncio.run(_fetch(prefix))
+                    asyncio.run(_fetch(prefix, packages))
                     complete.touch()
         except OSError as error:
             raise SandboxError(f"cannot write to {cache}: {error}") from None
     return prefix / "bin"
 
 
-async def _fetch(prefix: Path) -> None:
+async def _fetch(prefix: Path, packages: tuple[str, ...]) -> None:
+    wanted = ", ".join(package.replace("==", " ") for package in packages)
     try:
         import rattler
         from rattler.exceptions import SolverError
     except ImportError:
         raise SandboxError(
-            "fetching Kubernetes needs the sandbox extra: "
+            f"fetching {wanted} needs the sandbox extra: "
             f"pip install 'gangline[sandbox]', or {_OTHERWISE}"
         ) from None
-    print(f"Fetching Kubernetes {VERSION} and etcd into {prefix}, once.", file=sys.stderr)
+    print(f"Fetching {wanted} into {prefix}, once.", file=sys.stderr)
     try:
         records = await rattler.solve(
-            ["conda-forge"], _PACKAGES, virtual_packages=rattler.VirtualPackage.detect()
+            ["conda-forge"], packages, virtual_packages=rattler.VirtualPackage.detect()
         )
         await rattler.install(records, prefix, show_progress=True)
     except SolverError:
         raise SandboxError(
-            f"conda-forge has no build of Kubernetes {VERSION} and etcd for "
+            f"conda-forge has no build of {wanted} for "
             f"{platform.system()} {platform.machine()}; {_OTHERWISE}"
         ) from None
     except Exception as error:  # rattler's errors share no narrower base.
-        raise SandboxError(f"cannot fetch Kubernetes: {error}\nRetry, or {_OTHERWISE}") from None
+        raise SandboxError(f"cannot fetch {wanted}: {error}\nRetry, or {_OTHERWISE}") from None

@@ -1,0 +1,14 @@
+ARG BASE=python:3.12-slim
+
+FROM ${BASE} AS build
+WORKDIR /source
+COPY pyproject.toml README.md LICENSE ./
+COPY src src
+RUN python -m venv /opt/gangline && /opt/gangline/bin/pip install --no-cache-dir .
+
+FROM ${BASE}
+COPY --from=build /opt/gangline /opt/gangline
+ENV PATH=/opt/gangline/bin:$PATH
+USER 65532:65532
+ENTRYPOINT ["gangline"]
+CMD ["run"]

@@ -1,0 +1,76 @@
+# Written by deploy/generate.py.
+scheduler:
+- {apiGroups: [''], resources: [pods], verbs: [get, list, watch, delete]}
+- {apiGroups: [''], resources: [pods/binding], verbs: [create]}
+- {apiGroups: [''], resources: [pods/eviction], verbs: [create]}
+- {apiGroups: [''], resources: [pods/status], verbs: [patch]}
+- {apiGroups: [''], resources: [events], verbs: [create]}
+- {apiGroups: [''], resources: [nodes], verbs: [list, watch]}
+- {apiGroups: [''], resources: [nodes], verbs: [get, patch]}
+- {apiGroups: [''], resources: [pods], verbs: [patch]}
+- {apiGroups: [''], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+- {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+- {apiGroups: [''], resources: [resourcequotas], verbs: [list, watch]}
+- {apiGroups: [''], resources: [persistentvolumes], verbs: [get, list, watch, patch]}
+- {apiGroups: [''], resources: [persistentvolumeclaims], verbs: [get, list, watch, patch]}
+- {apiGroups: [storage.k8s.io], resources: [storageclasses], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [csistoragecapacities], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [csidrivers], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [list, watch]}
+- {apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch, patch]}
+- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch, patch]}
+- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups/status], verbs: [patch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [queues/status], verbs: [patch]}
+- {apiGroups: [resource.k8s.io], resources: [deviceclasses], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceslices], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [devicetaintrules], verbs: [list, watch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, patch, delete]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
+- {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [patch]}
+- {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
+- {apiGroups: [topology.volcano.sh], resources: [hypernodes/status], verbs: [patch]}
+lease:
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+- {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, patch], resourceNames: [gangline]}
+mpijob:
+- {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get, list, watch]}
+- {apiGroups: [''], resources: [pods], verbs: [create, delete, get, list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, patch, watch]}
+- {apiGroups: [''], resources: [services], verbs: [create, get, list, patch, watch]}
+- {apiGroups: [''], resources: [configmaps], verbs: [create, get, list, patch, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [create, delete, get, list, patch, watch]}
+- {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [create, delete, get, list, patch, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
+- {apiGroups: [kubeflow.org], resources: [mpijobs/status], verbs: [patch]}
+- {apiGroups: [kubeflow.org], resources: [mpijobs/finalizers], verbs: [update]}
+- {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
+- {apiGroups: [''], resources: [secrets], verbs: [create, get]}
+job:
+- {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [delete, get, list, watch]}
+- {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [delete, get, list, watch]}
+- {apiGroups: [''], resources: [pods], verbs: [create, delete, get, list, watch]}
+- {apiGroups: [''], resources: [services], verbs: [create, delete, get, list, patch, watch]}
+- {apiGroups: [''], resources: [configmaps], verbs: [create, delete, get, list, patch, watch]}
+- {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, delete, get, list, patch, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [create, delete, get, list, patch, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
+- {apiGroups: [''], resources: [persistentvolumeclaims], verbs: [create, get, list, watch]}
+- {apiGroups: [batch.volcano.sh], resources: [jobs/status], verbs: [patch]}
+- {apiGroups: [batch.volcano.sh], resources: [jobs/finalizers], verbs: [update]}
+- {apiGroups: [''], resources: [secrets], verbs: [create, get]}
+podgroup:
+- {apiGroups: [''], resources: [pods], verbs: [get, list, patch, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [create, delete, get, list, watch]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
+- {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+queue:
+- {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, list, patch, watch]}
+- {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [delete, get, list, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [queues/status], verbs: [patch]}

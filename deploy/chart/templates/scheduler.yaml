@@ -1,0 +1,109 @@
+{{- if has .Values.podSchedulerName .Values.schedulerNames }}
+{{- fail "podSchedulerName is one of schedulerNames: Gangline cannot schedule its own first pod" }}
+{{- end }}
+apiVersion: v1
+kind: ConfigMap
+metadata: {{- include "gangline.metadata" . | nindent 2 }}
+data:
+  scheduler.conf: {{ .Values.schedulerConfig | default "{}" | toJson }}
+  device-config.yaml: {{ .Values.deviceConfig | default "{}" | toJson }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {{- include "gangline.metadata" . | nindent 2 }}
+spec:
+  replicas: {{ .Values.replicas }}
+  selector:
+    matchLabels: {app.kubernetes.io/name: gangline}
+  template:
+    metadata:
+      labels: {app.kubernetes.io/name: gangline}
+      annotations:
+        # It is read only at start.
+        checksum/device-config: {{ sha256sum .Values.deviceConfig | quote }}
+    spec:
+      serviceAccountName: gangline
+      schedulerName: {{ .Values.podSchedulerName | quote }}
+      priorityClassName: {{ .Values.priorityClassName | quote }}
+      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
+      nodeSelector: {{ toJson .Values.nodeSelector }}
+      tolerations: {{ toJson .Values.tolerations }}
+      topologySpreadConstraints:
+      - maxSkew: 1
+        topologyKey: kubernetes.io/hostname
+        whenUnsatisfiable: ScheduleAnyway
+        labelSelector:
+          matchLabels: {app.kubernetes.io/name: gangline}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+      - name: gangline
+        image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
+        imagePullPolicy: {{ .Values.image.pullPolicy }}
+        args:
+        - run
+        - --listen-address=:{{ .Values.port }}
+        - --leader-elect-resource-namespace={{ .Release.Namespace }}
+        - --scheduler-conf=/etc/gangline/scheduler.conf
+        - --device-config-file=/etc/gangline/device-config.yaml
+        {{- range .Values.schedulerNames }}
+        - {{ print "--scheduler-name=" . | quote }}
+        {{- end }}
+        {{- with .Values.controllers }}
+        - --controllers={{ join "," . }}
+        {{- end }}
+        {{- if .Values.webhook.enabled }}
+        - --webhook-address=:{{ .Values.webhook.port }}
+        {{- end }}
+        {{- range .Values.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
+        ports:
+        - {name: metrics, containerPort: {{ .Values.port }}}
+        {{- if .Values.webhook.enabled }}
+        - {name: webhook, containerPort: {{ .Values.webhook.port }}}
+        {{- end }}
+        livenessProbe:
+          httpGet: {path: /healthz, port: metrics}
+          timeoutSeconds: 5
+          failureThreshold: 6
+        readinessProbe:
+          httpGet: {path: /readyz, port: metrics}
+          timeoutSeconds: 5
+          periodSeconds: 5
+        resources: {{ toJson .Values.resources }}
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          capabilities: {drop: [ALL]}
+        volumeMounts:
+        - {name: config, mountPath: /etc/gangline, readOnly: true}
+        - {name: scratch, mountPath: /tmp}
+      volumes:
+      - name: config
+        configMap: {name: gangline}
+      - name: scratch
+        emptyDir: {medium: Memory, sizeLimit: 16Mi}
+---
+apiVersion: v1
+kind: Service
+metadata: {{- include "gangline.metadata" . | nindent 2 }}
+spec:
+  selector: {app.kubernetes.io/name: gangline}
+  ports:
+  - {name: metrics, port: {{ .Values.port }}, targetPort: metrics}
+  {{- if .Values.webhook.enabled }}
+  - {name: webhook, port: {{ .Values.webhook.port }}, targetPort: webhook}
+  {{- end }}
+---
+apiVersion: policy/v1
+kind: PodDisruptionBudget
+metadata: {{- include "gangline.metadata" . | nindent 2 }}
+spec:
+  maxUnavailable: 1
+  unhealthyPodEvictionPolicy: AlwaysAllow
+  selector:
+    matchLabels: {app.kubernetes.io/name: gangline}

@@ -1,0 +1,44 @@
+image:
+  repository: gangline
+  tag: ""  # the chart's appVersion
+  pullPolicy: IfNotPresent
+  pullSecrets: []
+
+# Pods with one of these as their schedulerName are Gangline's. Its controllers use the first.
+schedulerNames: [gangline]
+# Any of mpijob, job, podgroup and queue, or all. Each brings its own rights.
+controllers: []
+# The text of a scheduler configuration, in Volcano's format. A change needs no restart.
+schedulerConfig: ""
+# The text of HAMi's device-config.yaml.
+deviceConfig: ""
+# More arguments for `gangline run`.
+extraArgs: []
+
+# Create the CRDs that the cluster lacks. They are never removed.
+crds: true
+
+webhook:
+  enabled: false
+  # Also take over the default scheduler's GPU pods, as HAMi's webhook does.
+  routeGpuPods: false
+  port: 9443
+
+monitoring:
+  # These two need the Prometheus operator's CRDs.
+  serviceMonitor: false
+  alerts: false
+  # A ConfigMap that Grafana's sidecar picks up.
+  dashboard: false
+  # For all three, to match your selectors.
+  labels: {}
+
+# Gangline's own pods.
+replicas: 2
+port: 8080
+podSchedulerName: default-scheduler
+priorityClassName: system-cluster-critical
+resources:
+  requests: {cpu: "1", memory: 1Gi}
+nodeSelector: {}
+tolerations: []
