@@ -71,7 +71,7 @@ def _refuse_beside_a_file(ctx: typer.Context) -> None:
     allowed = ("filename", "namespace", "kubeconfig", "master", "output")
     for option in ctx.command.params:
         if option.name and option.name not in allowed and ctx.params[option.name] != option.default:
-            raise typer.BadParameter("has no effect with --filename", param=option)
+            raise typer.BadParameter("has no effect with --filename", param_hint=option.opts[0])
 
 
 @app.command("list")

@@ -1,6 +1,6 @@
 """What the admission webhook refuses and edits. The rules are those of the controllers."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 import msgspec
@@ -40,7 +40,7 @@ class Admission:
     def __init__(self, settings: Settings, vendors: Vendors) -> None:
         self._settings, self._vendors = settings, vendors
         self._cards = PodCards(vendors)
-        self._checks = {
+        self._checks: dict[Kind, Callable[[Json, Json | None, list[Json]], list[str]]] = {
             kinds.VOLCANO_JOB: self._job,
             kinds.MPI_JOB: self._mpijob,
             kinds.VOLCANO_GROUP: self._group,
