@@ -55,6 +55,7 @@ class Driver:
         self.created = Counter()
         self.refuse = lambda request: None
         self.muted = set()
+        self.lingering = set()
         self.die_at, self.admit = die_at, admit
         self._serial = itertools.count(1)
         self._controllers = catalog.named(controllers.split(","))
@@ -151,6 +152,8 @@ class Driver:
     def _play_cluster(self):
         for (kind, name), body in self.objects.items():
             if kind == kinds.POD and "deletionTimestamp" in body["metadata"]:
+                if name in self.lingering:
+                    continue
                 # A killed pod reads Failed for a moment before it goes.
                 if body["status"]["phase"] == "Running":
                     return self._put(kind, merged(body, {"status": {"phase": "Failed"}}))

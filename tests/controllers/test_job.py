@@ -146,6 +146,76 @@ def test_a_policy_acts_exactly_once_wherever_the_controller_is_killed(
         driver.assert_settled()
 
 
+def lose(driver, how, *indexes):
+    """The controller hears of them all at once, as when a node goes."""
+    driver.muted = {POD}
+    for name in (f"train-work-{index}" for index in indexes):
+        driver.end(name, code=1) if how == "PodFailed" else driver.remove(POD, name)
+    driver.muted = set()
+    driver.restart()
+    driver.settle()
+
+
+@pytest.mark.parametrize("event", ["PodFailed", "PodEvicted"])
+@pytest.mark.parametrize(
+    ("action", "again"), [("RestartPod", "025"), ("RestartPartition", "012345")]
+)
+def test_pods_that_are_lost_together_spend_one_retry(event, action, again):
+    def story(die_at):
+        pairs = task(replicas=8, partitionPolicy=HALVES | {"totalPartitions": 4})
+        driver = running(vcjob(pairs, policies=[on(event, action)]), die_at=die_at)
+        lose(driver, event, 0, 2, 5)
+        return driver
+
+    for driver in killed_at_every_step(story):
+        assert (phase(driver), status(driver)["retryCount"]) == ("Pending", 1)
+        assert recreated(driver) == [f"work-{index}" for index in again]
+
+
+@pytest.mark.parametrize(
+    ("action", "again"), [("RestartPartition", "0145"), ("RestartJob", "012345")]
+)
+def test_a_pod_evicted_during_a_partial_restart_is_answered_too(action, again):
+    policies = [on("PodFailed", "RestartPartition"), on("PodEvicted", action)]
+    pairs = task(replicas=6, partitionPolicy=HALVES | {"totalPartitions": 3})
+    driver = running(vcjob(pairs, policies=policies))
+    driver.lingering = {"train-work-1"}
+    driver.end("train-work-0", code=1)
+    assert phase(driver) == "Restarting"
+    driver.remove(POD, "train-work-5")
+    driver.lingering = set()
+    driver.settle()
+    assert (phase(driver), status(driver)["retryCount"]) == ("Pending", 1)
+    assert recreated(driver) == [f"work-{index}" for index in again]
+    driver.assert_settled()
+
+
+def test_a_partial_restart_leaves_the_timers_of_other_pods_running():
+    policies = [on("PodFailed", "RestartPod"), on("PodEvicted", "AbortJob", timeout="1m")]
+    driver = running(vcjob(policies=policies))
+    driver.remove(POD, "train-work-0")
+    driver.wait(30)
+    driver.end("train-work-1", code=1)
+    driver.run("train-work-1")
+    driver.wait(30)
+    assert phase(driver) == "Aborted"
+    assert "PodEvicted on train-work-0" in status(driver)["state"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("policies", "expected"),
+    [([], "Failed"), ([on("PodFailed", "RestartJob", timeout="1m")], "Pending")],
+)
+def test_a_job_does_not_wait_for_ever_on_a_failed_dependency(policies, expected):
+    tasks = task("a", 2), task("b", 1, dependsOn={"name": ["a"]})
+    driver = Driver(vcjob(*tasks, policies=policies))
+    driver.end("train-a-0", code=1)
+    assert phase(driver) == "Pending"
+    driver.end("train-a-1")
+    assert phase(driver) == expected
+    driver.assert_settled()
+
+
 def test_a_tasks_policy_comes_before_the_jobs():
     own = task(policies=[on("PodFailed", "AbortJob")])
     driver = running(vcjob(own, policies=[on("PodFailed", "RestartJob")]))

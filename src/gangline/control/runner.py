@@ -20,7 +20,7 @@ from gangline.control.tasks import Task, Together
 from gangline.controllers import world
 from gangline.controllers.catalog import Controller
 from gangline.controllers.world import Settings, Topic, View, World
-from gangline.controllers.writes import Create, Delete, Note, Outcome, Write
+from gangline.controllers.writes import Confirm, Create, Delete, Note, Outcome, Write
 from gangline.formats.wire import Meta
 from gangline.model.api import Change, Kind, Lane
 from gangline.model.errors import InvalidError
@@ -219,7 +219,9 @@ def _batches(writes: list[Write]) -> Iterator[list[Write]]:
     """Like writes go together, but only after one has passed: a quota would refuse them all."""
 
     def likeness(write: Write) -> object:
-        return (type(write), write.kind) if isinstance(write, Create | Delete) else object()
+        return (
+            (type(write), write.kind) if isinstance(write, Create | Delete | Confirm) else object()
+        )
 
     for _, alike in itertools.groupby(writes, likeness):
         yield [next(alike)]

@@ -7,7 +7,7 @@ so a restart that is cut short is finished by the next controller, and is never 
 from msgspec.structs import replace
 
 from gangline.controllers import job_events, job_objects, job_plugins, parts, queue
-from gangline.controllers.job_events import Crew, Event, stamp
+from gangline.controllers.job_events import ALL, RESTART, UNFINISHED, Crew, stamp
 from gangline.controllers.world import View
 from gangline.controllers.writes import Confirm, Delete, Note, Outcome, Write, set_status
 from gangline.formats import kinds, volcano_job, wire
@@ -24,10 +24,7 @@ _STOPS = {"AbortJob": "Aborting", "TerminateJob": "Terminating", "CompleteJob": 
 _STOPPED = {"Aborting": "Aborted", "Terminating": "Terminated", "Completing": "Completed"}
 _RESTARTS = ("RestartJob", "RestartTask", "RestartPod", "RestartPartition")
 _PLUGIN_KINDS = (kinds.SERVICE, kinds.CONFIG_MAP, kinds.NETWORK_POLICY)
-
-# Entries of status.controlledResources. A restart takes _ALL, _UNFINISHED or "task/first/count".
-_RESTART, _COMMAND = "restart", "command"
-_ALL, _UNFINISHED = "all", "unfinished"
+_COMMAND = "command"
 
 
 def reconcile(stored: VolcanoJob, view: View, now: float) -> Outcome:
@@ -67,13 +64,24 @@ class _Pass:
     def phase(self) -> str:
         return self.status.state.phase
 
+    @property
+    def reach(self) -> str:
+        return self.status.controlled_resources.get(RESTART, "")
+
+    @property
+    def restarts_in_part(self) -> bool:
+        """The other pods run on meanwhile, so what befalls them is still answered."""
+        return self.phase == "Restarting" and "/" in self.reach
+
     def run(self) -> list[Write]:
         if not self.phase or self.status.state.reason == REFUSED:
             self._enter(self.phase or "Pending")
             self.notes += [Note("PluginError", text, warning=True) for text in self.job.warnings]
         if writes := self._obey():
             return writes
-        if self.phase in _LIVE and not self._apply_policies():
+        if self.restarts_in_part:
+            self._apply_policies()
+        elif self.phase in _LIVE and not self._apply_policies():
             self._follow_pods()
         # Counted last, since a pod that was counted before and is gone now has been evicted.
         self._count()
@@ -101,6 +109,9 @@ class _Pass:
 
     def _count(self) -> None:
         total = self.crew.total
+        watched = self.job.spec.policies or any(t.policies for t in self.job.spec.tasks)
+        running = self.phase in (*_LIVE, "Restarting")
+        self._remember(job_events.HOLES, self.crew.holes() if watched and running else {})
         self.status = replace(
             self.status,
             min_available=self.job.minimum,
@@ -135,22 +146,22 @@ class _Pass:
         verdict = job_events.judge(self.job, self.status, self.crew, group_phase, self.now)
         self._remember(job_events.TIMER, verdict.timers)
         self.again_at = verdict.again_at
-        if verdict.due is None:
+        if not verdict.due:
             return False
-        event, policy = verdict.due
-        subject = event.subject(self.job)
-        if event.inferred:
-            self.checks.append(Confirm(kinds.POD, self.job.meta.namespace, subject))
-        return self._act(policy.action, f"{event.name} on {subject}", event)
+        job, (first, *others) = self.job, verdict.due
+        inferred = (event.subject(job) for event in verdict.due if event.inferred)
+        self.checks += [Confirm(kinds.POD, job.meta.namespace, name) for name in inferred]
+        cause = f"{first.name} on {first.subject(job)}" + f" and {len(others)} more" * bool(others)
+        return self._act(verdict.action, cause, verdict.reach)
 
-    def _act(self, action: str, cause: str, event: Event | None = None) -> bool:
+    def _act(self, action: str, cause: str, reach: str = ALL) -> bool:
         """Returns whether the action is one that the present phase allows."""
         if action in _STOPS and self.phase in (*_LIVE, "Restarting"):
             self._kill(_STOPS[action], action, cause)
-        elif action in _RESTARTS and self.phase in _LIVE:
-            self._begin_restart(_reach(action, event), action, cause)
+        elif action in _RESTARTS and (self.phase in _LIVE or self.restarts_in_part):
+            self._begin_restart(reach, action, cause)
         elif action == "ResumeJob" and self.phase in ("Aborting", "Aborted"):
-            self._begin_restart(_UNFINISHED, action, cause)
+            self._begin_restart(UNFINISHED, action, cause)
         else:
             return False
         self.notes.append(Note("ExecuteAction", f"{action} after {cause}"))
@@ -160,31 +171,43 @@ class _Pass:
         """Raising the version makes every pod that exists a pod of the past."""
         self._enter(phase, reason, message)
         self._remember(job_events.TIMER, {})
-        self._remember(_RESTART, {})
+        self._remember(RESTART, {})
         self.status = replace(self.status, version=self.status.version + 1)
 
     def _begin_restart(self, reach: str, action: str, cause: str) -> None:
-        begin = self._kill if reach in (_ALL, _UNFINISHED) else self._enter
+        """Widening a restart that is under way spends no further retry."""
+        retries = self.status.retry_count + (self.phase != "Restarting")
+        begin = self._kill if reach in (ALL, UNFINISHED) else self._enter
         begin("Restarting", action, cause)
-        self._remember(_RESTART, {_RESTART: reach})
-        self.status = replace(self.status, retry_count=self.status.retry_count + 1)
+        self._remember(RESTART, {RESTART: reach})
+        self.status = replace(self.status, retry_count=retries)
 
     def _follow_pods(self) -> None:
         job, total = self.job, self.crew.total
         succeeded, ended = total["Succeeded"], total["Succeeded"] + total["Failed"]
         needed = job.spec.min_success
-        if self.phase == "Pending":
-            if total["Running"] + ended >= job.minimum:
-                self._enter("Running")
+        if self.phase == "Pending" and total["Running"] + ended >= job.minimum:
+            self._enter("Running")
         elif job.replicas == 0:
             return
-        elif needed is not None and succeeded >= needed:
+        elif self.phase == "Running" and needed is not None and succeeded >= needed:
             self._kill("Completed")
+        elif total["Failed"] and self.again_at is None and (stranded := self._stranded(ended)):
+            message = f"task {stranded} cannot start: a task that it depends on has failed"
+            self._kill("Failed", "DependencyFailed", message)
+        elif self.phase == "Pending":
+            return
         elif ended == job.replicas:
             shortfall = self._shortfall()
             self._kill(*(("Failed", "TooFewSucceeded", shortfall) if shortfall else ("Completed",)))
         elif total["Pending"] > job.replicas - job.minimum:
             self._enter("Pending")
+
+    def _stranded(self, ended: int) -> str:
+        """A task that still waits for others, when every pod that could release it has ended."""
+        waiting = [t for t in self.job.tasks.values() if t.replicas and not self._is_released(t)]
+        hopeless = waiting and ended + sum(task.replicas for task in waiting) == self.job.replicas
+        return waiting[0].name if hopeless else ""
 
     def _shortfall(self) -> str:
         job = self.job
@@ -201,7 +224,9 @@ class _Pass:
         writes: list[Write] = []
         for kind, wanted in job_plugins.objects(job):
             existing = self.view.owned(kind, job.meta, Child).get(wanted["metadata"]["name"])
-            writes += parts.keep(kind, existing, wanted)
+            # As under Volcano, a user may open the job's Service or NetworkPolicy to others.
+            if existing is None or kind == kinds.CONFIG_MAP:
+                writes += parts.keep(kind, existing, wanted)
         self._remember("plugin-", {f"plugin-{name}": name for name in job.plugins})
         if (claims := self._claims()) is None:
             return writes
@@ -263,12 +288,13 @@ class _Pass:
             spent = f"all {job.max_retry} attempts are spent"
             self._kill("Failed", "MaxRetryReached", "; ".join(filter(None, (spent, state.message))))
             return []
-        reach = status.controlled_resources.get(_RESTART, "")
-        if "/" in reach:
-            name, first, count = reach.split("/")
-            slots = self.crew.slots.get(name, [])[int(first) :][: int(count)]
+        reach = self.reach
+        if taken := job_events.spanned(reach):
             doomed = [
-                p for p in slots if p and stamp(p, job_objects.RETRY_COUNT) < status.retry_count
+                pod
+                for name, slots in self.crew.slots.items()
+                for index, pod in enumerate(slots)
+                if pod and (name, index) in taken
             ]
             # They carry the present version, so their last moments would read as new failures.
             done = not doomed
@@ -278,7 +304,7 @@ class _Pass:
                 p for p in self.crew.pods.values() if stamp(p, job_objects.VERSION) < status.version
             )
             writes = parts.remove(
-                kinds.POD, (p for p in past if reach != _UNFINISHED or not p.ended)
+                kinds.POD, (p for p in past if reach != UNFINISHED or not p.ended)
             )
             # The new gang is admitted afresh, as any other that has not run.
             writes += parts.remove(
@@ -286,7 +312,7 @@ class _Pass:
             )
             done = not writes and job.replicas - self.crew.terminating >= job.minimum
         if done:
-            self._remember(_RESTART, {})
+            self._remember(RESTART, {})
             self._enter("Pending")
         return writes
 
@@ -305,19 +331,6 @@ class _Pass:
                 return [*writes, Delete(kinds.VOLCANO_JOB, self.job.meta, "Foreground")]
             self.again_at = expiry
         return writes
-
-
-def _reach(action: str, event: Event | None) -> str:
-    """The pods that a restart takes. One with no pod to go by takes them all."""
-    if action == "RestartJob" or event is None or event.task is None:
-        return _ALL
-    task, partitions = event.task, event.task.spec.partition_policy
-    if action == "RestartPod":
-        return f"{task.name}/{event.index}/1"
-    if action == "RestartPartition" and partitions:
-        size = partitions.partition_size
-        return f"{task.name}/{event.index // size * size}/{size}"
-    return f"{task.name}/0/{task.replicas}"
 
 
 def _duration(seconds: float) -> str:

@@ -15,7 +15,10 @@ from gangline.formats import wire
 from gangline.formats.controlled import Pod
 from gangline.formats.volcano_job import Job, Policy, Status, Task
 
-TIMER = "since-"
+# Entries of status.controlledResources, or their prefixes.
+TIMER, HOLES, RESTART = "since-", "absent-", "restart"
+# What a restart takes: one of these, or spans of the form "task/first/count".
+ALL, UNFINISHED = "all", "unfinished"
 # A group also reads Unknown for a moment whenever we add pods to a running gang.
 _PLACING_SECONDS = 10
 
@@ -45,6 +48,20 @@ class Crew:
         self.total = sum(self.phases.values(), Counter[str]())
         self.terminating = sum(pod.terminating for pod in pods.values())
 
+    def holes(self) -> dict[str, str]:
+        """The indexes missing below each task's last. With its count, they tell who was there."""
+        return {
+            HOLES + name: " ".join(str(i) for i in range(max(members)) if i not in members)
+            for name, members in self.members.items()
+            if members and max(members) >= len(members)
+        }
+
+
+def spanned(reach: str) -> set[tuple[str, int]]:
+    """The tasks and indexes that a partial restart takes. Empty for any other."""
+    spans = (span.split("/") for span in reach.split() if "/" in span)
+    return {(task, int(first) + i) for task, first, count in spans for i in range(int(count))}
+
 
 class Event(Struct, frozen=True):
     name: str
@@ -69,29 +86,54 @@ class Event(Struct, frozen=True):
 
 
 class Verdict(Struct, frozen=True):
-    """The first event whose time has come, and the timers of those still waiting."""
+    """The events whose time has come, what to do about them, and the timers of the others."""
 
-    due: tuple[Event, Policy] | None
-    timers: dict[str, str]
-    again_at: float | None
+    due: list[Event]
+    action: str
+    reach: str
+    timers: dict[str, str] = {}
+    again_at: float | None = None
 
 
 def judge(job: Job, status: Status, crew: Crew, group_phase: str, now: float) -> Verdict:
+    """One fault, such as a lost node, hits many pods. Their partial restarts are joined in one."""
     timers: dict[str, str] = {}
-    deadlines = []
+    deadlines, due, action = [], [], ""
+    spans = status.controlled_resources.get(RESTART, "").split()
+    taken = spanned(" ".join(spans))
     for event in _events(job, status, crew, group_phase):
         policy = _policy(job, event)
         if policy is None or policy.action == "ResumeJob":
             continue
-        since = event.since
-        if since is None:
-            started = status.controlled_resources.get(event.timer, wire.timestamp(now))
-            timers.setdefault(event.timer, started)
-            since = parts.seconds(started)
-        if now >= since + policy.delay_seconds:
-            return Verdict((event, policy), {}, None)
-        deadlines.append(since + policy.delay_seconds)
-    return Verdict(None, timers, min(deadlines, default=None))
+        if event.task and (event.task.name, event.index) in taken:
+            continue
+        started = status.controlled_resources.get(event.timer, wire.timestamp(now))
+        since = parts.seconds(started) if event.since is None else event.since
+        if now < since + policy.delay_seconds:
+            deadlines.append(since + policy.delay_seconds)
+            if event.since is None:
+                timers[event.timer] = started
+        elif (span := _span(policy.action, event)) == ALL:
+            return Verdict([event], policy.action, ALL)
+        else:
+            action = action or policy.action
+            due.append(event)
+            spans.append(span)
+            taken |= spanned(span)
+    return Verdict(due, action, " ".join(spans), timers, min(deadlines, default=None))
+
+
+def _span(action: str, event: Event) -> str:
+    """The pods that an action takes. One with no pod to go by takes them all."""
+    if action.endswith("Job") or event.task is None:
+        return ALL
+    task, partitions = event.task, event.task.spec.partition_policy
+    if action == "RestartPod":
+        return f"{task.name}/{event.index}/1"
+    if action == "RestartPartition" and partitions:
+        size = partitions.partition_size
+        return f"{task.name}/{event.index // size * size}/{size}"
+    return f"{task.name}/0/{task.replicas}"
 
 
 def _policy(job: Job, event: Event) -> Policy | None:
@@ -124,14 +166,16 @@ def _evictions(task: Task, status: Status, crew: Crew) -> Iterator[Event]:
     counts = status.task_status_count.get(task.name)
     recorded, members = sum(counts.phase.values()) if counts else 0, crew.members[task.name]
     if recorded > len(members):
-        for index in range(max(recorded, task.replicas)):
-            # Beyond the replicas, it is scaling down that takes the pod.
-            if index not in members and (index < recorded or recorded == task.replicas):
+        holes = set(status.controlled_resources.get(HOLES + task.name, "").split())
+        for index in range(recorded + len(holes)):
+            if index not in members and str(index) not in holes:
+                # Beyond the replicas, it is scaling down that takes the pod.
                 yield Event("PodEvicted", task, index, inferred=index < task.replicas)
 
 
 def _is_current(pod: Pod, status: Status) -> bool:
-    killed = "volcano.sh/controller-out-of-sync" in pod.metadata.annotations
+    # Volcano marks a pod just before it deletes it, and may have been stopped in between.
+    killed = pod.terminating and "volcano.sh/controller-out-of-sync" in pod.metadata.annotations
     return not killed and stamp(pod, job_objects.VERSION) >= status.version
 
 
