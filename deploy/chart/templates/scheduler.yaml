@@ -5,8 +5,8 @@ apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "gangline.metadata" . | nindent 2 }}
 data:
-  scheduler.conf: {{ .Values.schedulerConfig | default "{}" | toJson }}
-  device-config.yaml: {{ .Values.deviceConfig | default "{}" | toJson }}
+  scheduler.conf: {{ toJson .Values.schedulerConfig }}
+  device-config.yaml: {{ toJson .Values.deviceConfig }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -47,8 +47,12 @@ spec:
         - run
         - --listen-address=:{{ .Values.port }}
         - --leader-elect-resource-namespace={{ .Release.Namespace }}
+        {{- if .Values.schedulerConfig }}
         - --scheduler-conf=/etc/gangline/scheduler.conf
+        {{- end }}
+        {{- if .Values.deviceConfig }}
         - --device-config-file=/etc/gangline/device-config.yaml
+        {{- end }}
         {{- range .Values.schedulerNames }}
         - {{ print "--scheduler-name=" . | quote }}
         {{- end }}
