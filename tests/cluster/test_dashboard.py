@@ -69,6 +69,11 @@ def test_the_page_follows_the_cluster_and_keeps_text_as_text(cluster, scheduler,
     expect(waiting).not_to_contain_text("default/two")
     page.fill("#filter", "queued")
     expect(waiting.locator("li")).to_have_count(1)
+    cluster.create([pod(f"sweep-{i}", gpus=9) for i in range(6)])
+    page.fill("#filter", "")
+    expect(waiting).to_contain_text("and 3 more like it")
+    page.fill("#filter", "sweep-5")
+    expect(waiting.locator("li")).to_contain_text(["default/sweep-5"])
     assert all(each.startswith(url) for each in requested)
 
 

@@ -6,7 +6,9 @@ import json
 import pytest
 
 from gangline.control.core import Core
-from gangline.server.dashboard.overview import Pace, node_detail, overview
+from gangline.server.dashboard.overview import node_detail, overview
+from gangline.server.dashboard.waiting import waiting
+from gangline.server.pace import Pace
 from tests import cards, dra
 from tests.build import GPU, gang, hypernode, node, nodes, pod, queue
 from tests.fed import Fed
@@ -78,11 +80,27 @@ def test_racks_queues_waiting_jobs_and_decisions():
         ("org", 1, 0, [[GPU, 8, 12, None, 12]]),
         ("q", 2, 2, [[GPU, 8, 12, None, None]]),
     ]
-    assert [(job["job"], job["place"], job["reason"]) for job in state["waiting"]] == [
+    assert [(job["job"], job["place"], job["reason"]) for job in state["waiting"]["jobs"]] == [
         ("default/b", 1, "QueueQuota"),
         ("default/c", 2, "QueueQuota"),
     ]
     assert [(each["job"], each["pods"]) for each in state["decisions"]] == [("default/a", 1)]
+
+
+@pytest.mark.parametrize(
+    ("find", "rows", "total"),
+    [
+        ("", [("p000", 1, 0), ("p001", 2, 0), ("p002", 3, 597), ("z", 601, 0)], 601),
+        ("p599", [("p599", 600, 0)], 1),
+        ("nobody", [], 0),
+    ],
+)
+def test_a_sweep_hides_no_other_waiting_job_and_any_can_be_found(find, rows, total):
+    sweep = [pod(f"p{i:03}", gpus=16) for i in range(600)]
+    engine = Fed(Core, nodes(1), sweep, pod("z", gpus=9)).run().core.engine
+    found = asyncio.run(waiting(engine, Pace(), find))
+    shown = [(job["job"].partition("/")[2], job["place"], job["alike"]) for job in found.jobs]
+    assert (shown, found.total) == (rows, total)
 
 
 def test_the_ledger_may_change_whenever_the_scheduler_gets_a_turn():

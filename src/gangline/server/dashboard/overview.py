@@ -1,18 +1,14 @@
 """What the dashboard shows. The ledger may change at every `await`, so none is relied on after."""
 
-import asyncio
 import heapq
-import math
-import time
 from collections import Counter
 from itertools import groupby
 
 import msgspec
 
 from gangline.control.core import Core
-from gangline.control.holdings import Holdings, accelerators_in
+from gangline.control.holdings import Holdings
 from gangline.control.shadow import Shadow
-from gangline.engine.agenda import Order
 from gangline.engine.engine import Engine
 from gangline.engine.ledger import Ledger
 from gangline.engine.records import Job
@@ -21,26 +17,12 @@ from gangline.model.groups import Queue
 from gangline.model.nodes import Node
 from gangline.model.policy import DEFAULT_QUEUE, ROOT
 from gangline.model.quantity import CPU, MEMORY, is_accelerator
+from gangline.server.dashboard.waiting import waiting
+from gangline.server.pace import Pace
 
-_SLICE_SECONDS = 0.002
-_JOBS_SHOWN = 200
-_JOBS_AT_ONCE = 500
+_FINDINGS_SHOWN = 200
 # For nodes that are in no HyperNode and no configured tier.
 _PLACE_LABELS = ("topology.kubernetes.io/rack", "topology.kubernetes.io/zone")
-
-
-class Pace:
-    """Gives the loop back to the scheduler after each short slice of work."""
-
-    def __init__(self) -> None:
-        self.worked = 0.0
-        self._since = time.monotonic()
-
-    async def rest(self) -> None:
-        if (spent := time.monotonic() - self._since) >= _SLICE_SECONDS:
-            self.worked += spent
-            await asyncio.sleep(0)
-            self._since = time.monotonic()
 
 
 async def overview(core: Core, leading: bool, pace: Pace) -> bytes:
@@ -50,11 +32,10 @@ async def overview(core: Core, leading: bool, pace: Pace) -> bytes:
     state: Json = {"mode": "scheduling" if leading else "standby", "decisions": _decisions(core)}
     if isinstance(core, Shadow):
         state |= {"mode": "shadow", "stranded": core.stranded, "found": len(core.findings)}
-        state["findings"] = heapq.nlargest(_JOBS_SHOWN, core.findings, key=lambda each: each.gpus)
+        state["findings"] = heapq.nlargest(_FINDINGS_SHOWN, core.findings, key=lambda f: f.gpus)
     state |= await _map(core.engine, pace)
-    state["waiting"], counts = await _waiting(core.engine, pace)
-    state["waitingCount"] = counts.total()
-    state["queues"] = await _queues(core.engine, counts, pace)
+    state["waiting"] = line = await waiting(core.engine, pace)
+    state["queues"] = await _queues(core.engine, line.by_queue, pace)
     return msgspec.json.encode(state)
 
 
@@ -113,42 +94,7 @@ def node_detail(ledger: Ledger, name: str) -> Json | None:
     }
 
 
-async def _waiting(engine: Engine, pace: Pace) -> tuple[list[Json], Counter[str]]:
-    """The first jobs in line, and how many wait in each queue."""
-    places, counts = engine.agenda.places, Counter[str]()
-    everyone, first = list(places), list[tuple[Order, Job]]()
-    for start in range(0, len(everyone), _JOBS_AT_ONCE):
-        await pace.rest()
-        some = [job for job in everyone[start : start + _JOBS_AT_ONCE] if job in places]
-        counts.update(job.queue for job in some)
-        ordered = ((places[job][1], job) for job in some)
-        first = heapq.nsmallest(_JOBS_SHOWN, [*first, *ordered], key=lambda pair: pair[0])
-    shown, seen = [], Counter[str]()
-    for _, job in first:
-        await pace.rest()
-        if refusal := engine.refusal(job):
-            seen[job.queue] += 1
-            waiting, start_at = (
-                job.waiting(),
-                job.reservation.start if job.reservation else math.inf,
-            )
-            shown.append(
-                {
-                    "job": job.name,
-                    "queue": job.queue,
-                    "place": seen[job.queue],
-                    "pods": len(waiting),
-                    "gpus": sum(accelerators_in(entry.charge) for entry in waiting),
-                    "since": job.created,
-                    "reason": refusal.reason,
-                    "message": refusal.message,
-                    "start": start_at if start_at < math.inf else None,
-                }
-            )
-    return shown, counts
-
-
-async def _queues(engine: Engine, waiting: Counter[str], pace: Pace) -> list[Json]:
+async def _queues(engine: Engine, waits: Counter[str], pace: Pace) -> list[Json]:
     """Depth first. An amount is [resource, used, fair share, guarantee, capability]."""
     queues, rows = engine.view.queues, []
     capacity, deserved = queues.capacity, queues.deserved
@@ -169,7 +115,7 @@ async def _queues(engine: Engine, waiting: Counter[str], pace: Pace) -> list[Jso
         amounts = [(r, *(t[r] / 1000 if r in t else None for t in tables)) for r in shown]
         row = {"name": name, "depth": len(queues.paths[name]) - 1, "open": queue.open}
         leaf = not queues.children[name]
-        rows.append(row | {"leaf": leaf, "waiting": waiting[name], "amounts": amounts})
+        rows.append(row | {"leaf": leaf, "waiting": waits[name], "amounts": amounts})
     return rows
 
 

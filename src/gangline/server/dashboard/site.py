@@ -11,7 +11,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from gangline.control.core import Core
-from gangline.server.dashboard.overview import Pace, node_detail, overview
+from gangline.server.dashboard.overview import node_detail, overview
+from gangline.server.dashboard.waiting import waiting
+from gangline.server.pace import Pace
 
 _FILES = {
     "/": ("index.html", "text/html"),
@@ -38,6 +40,7 @@ _REST_PER_SECOND_WORKED = 20
 def application(core: Core, leading: Callable[[], bool], host: str) -> web.Application:
     """`host` is the one that it listens on."""
     turn, body, stale_at = asyncio.Lock(), b"", 0.0
+    search, rested_at = asyncio.Lock(), 0.0
 
     async def state(_: web.Request) -> web.Response:
         """Made on request, and shared by all viewers so that many cost no more than one."""
@@ -49,6 +52,16 @@ def application(core: Core, leading: Callable[[], bool], host: str) -> web.Appli
                 rest = max(_FRESH_SECONDS, _REST_PER_SECOND_WORKED * pace.worked)
                 stale_at = time.monotonic() + rest
         return web.Response(body=body, content_type="application/json")
+
+    async def find(request: web.Request) -> web.Response:
+        """One search at a time, and a rest after each."""
+        nonlocal rested_at
+        async with search:
+            await asyncio.sleep(rested_at - time.monotonic())
+            pace = Pace()
+            found = await waiting(core.engine, pace, request.query.get("find", ""))
+            rested_at = time.monotonic() + _REST_PER_SECOND_WORKED * pace.worked
+        return web.Response(body=msgspec.json.encode(found), content_type="application/json")
 
     async def node(request: web.Request) -> web.Response:
         detail = node_detail(core.ledger, request.query.get("name", ""))
@@ -68,7 +81,8 @@ def application(core: Core, leading: Callable[[], bool], host: str) -> web.Appli
         return response
 
     app = web.Application(middlewares=[guard])
-    app.add_routes([web.get("/api/state", state), web.get("/api/node", node)])
+    answers = {"state": state, "waiting": find, "node": node}
+    app.add_routes(web.get(f"/api/{name}", answer) for name, answer in answers.items())
     app.add_routes(web.get(path, file) for path in _FILES)
     return app
 

@@ -23,7 +23,7 @@ function fittingLayout(racks, width) {
 function layout(racks, width, cell, mostCards) {
   const rows = Math.min(cell >= 9 ? 4 : 8, mostCards);
   const gap = cell >= 9 ? Math.round(cell / 3) : 0;
-  const between = cell >= 9 ? 22 : 12;
+  const between = cell >= 9 ? 16 : 12;
   const tall = rows * cell;
   const labels = [];
   const boxes = [];
@@ -44,7 +44,7 @@ function layout(racks, width, cell, mostCards) {
     right = Math.max(right, x + span);
     x += span + between;
   }
-  return { cell, gap, rows, labels, boxes, right, height: bottom + 2 };
+  return { cell, gap, rows, labels, boxes, right, height: bottom + 3 };
 }
 
 function drawLabel(pen, { name, nodes, x, y, span }, theme) {
@@ -75,33 +75,39 @@ export function drawMap(canvas, racks, jobs, matches, selected) {
   Object.assign(canvas.style, { width: `${width}px`, height: `${height}px` });
   const style = getComputedStyle(canvas);
   const theme = (name) => style.getPropertyValue(name);
-  const [free, bad] = [theme("--free"), theme("--bad")];
+  const [free, bad, text] = ["--free", "--bad", "--text"].map(theme);
   const pen = canvas.getContext("2d");
   pen.scale(scale, scale);
   pen.font = `500 ${cell >= 9 ? 12 : 10}px ${style.fontFamily}`;
   for (const label of labels) drawLabel(pen, label, theme);
   const size = cell - 1;
+  let ink = null; // setting a colour costs more than drawing with it
+  const paint = (colour, lit, left, top, tall) => {
+    if (ink !== colour) pen.fillStyle = ink = colour;
+    pen.globalAlpha = lit ? 1 : 0.2;
+    pen.fillRect(left, top, size, tall);
+  };
   for (const { node: [name, state, cards], rack, x, y, w, h } of boxes) {
     const found = matches(name) || matches(rack);
     for (let i = 0; i < cards.length / 2; i++) {
       const [used, job] = [cards[2 * i], jobs[cards[2 * i + 1]]];
       const [left, top] = [x + Math.floor(i / rows) * cell, y + (i % rows) * cell];
-      pen.globalAlpha = found || job?.found ? 1 : 0.2;
-      if (used < WHOLE) {
-        pen.fillStyle = used < 0 ? bad : free;
-        pen.fillRect(left, top, size, size);
-      }
+      const lit = found || job?.found;
+      if (used < WHOLE) paint(used < 0 ? bad : free, lit, left, top, size);
       if (job) {
         const filled = Math.max(Math.round((size * used) / WHOLE), 1);
-        pen.fillStyle = job.colour;
-        pen.fillRect(left, top + size - filled, size, filled);
+        paint(job.colour, lit, left, top + size - filled, filled);
       }
     }
-    if (state || name === selected) {
-      pen.globalAlpha = 1;
-      const held = state === "reserved" && name !== selected;
-      pen.strokeStyle = theme(held || name === selected ? "--text" : "--bad");
-      pen.setLineDash(held ? [2, 2] : []);
+    if (!state && name !== selected) continue;
+    pen.globalAlpha = 1;
+    ink = null;
+    if (state === "reserved") {
+      pen.fillStyle = text;
+      pen.fillRect(x, y + h, w - 1, 2);
+    }
+    if (name === selected || state !== "reserved") {
+      pen.strokeStyle = name === selected ? text : bad;
       pen.strokeRect(x - 1.5, y - 1.5, w + 2, h + 2);
     }
   }

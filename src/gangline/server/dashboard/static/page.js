@@ -14,6 +14,7 @@ const FINDINGS = { would_start: "would start", would_preempt: "would preempt", p
 const byId = (id) => document.getElementById(id);
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 let state = null;
+let found = null; // the waiting jobs that match the filter, which may be too far back for `state`
 let selected = "";
 let nodeAt = () => undefined;
 let colours = new Map();
@@ -56,8 +57,10 @@ function span(seconds) {
   return minutes < 2880 ? `${number(minutes / 60)} h` : `${Math.floor(minutes / 1440)} days`;
 }
 
+const sought = () => byId("filter").value.trim().toLowerCase();
+
 function matcher() {
-  const wanted = byId("filter").value.trim().toLowerCase();
+  const wanted = sought();
   return (...texts) => !wanted || texts.some((text) => text.toLowerCase().includes(wanted));
 }
 
@@ -83,7 +86,7 @@ function showTotals() {
     [`${Math.round((100 * used) / (total || 1))}%`, `of ${count(total, "GPU")} allocated`],
     [number(free), "whole GPUs free"],
     [number(state.jobs.length), "jobs on GPUs"],
-    [state.mode === "standby" ? "–" : number(state.waitingCount), "jobs waiting"],
+    [state.mode === "standby" ? "–" : number(state.waiting.total), "jobs waiting"],
     [number(state.nodes), "nodes"],
   ];
   if (state.mode === "shadow") tiles.push([number(state.stranded), "GPUs stranded"]);
@@ -95,12 +98,11 @@ function showMap(matches) {
   nodeAt = drawMap(byId("map"), state.racks, jobs, matches, selected);
   const queues = [...new Set(state.jobs.map(([, queue]) => queue))].sort(byName).slice(0, 20);
   const states = new Set(state.racks.flatMap(([, nodes]) => nodes.map((node) => node[1])));
-  const outline = (line) => styled(el("i.swatch"), { border: `1px ${line}` });
   const keys = [
     ...queues.map((queue) => [swatch(colourOf(queue)), queue || "no queue"]),
     state.racks.length ? [swatch("var(--free)"), "free"] : ["No node has a GPU."],
-    states.has("reserved") && [outline("dashed var(--text)"), "held for a waiting job"],
-    (states.has("cordoned") || states.has("not ready")) && [outline("solid var(--bad)"), "cordoned or not ready"],
+    states.has("reserved") && [el("i.swatch.held"), "held for a waiting job"],
+    (states.has("cordoned") || states.has("not ready")) && [el("i.swatch.down"), "cordoned or not ready"],
   ];
   fill("legend", keys.filter(Boolean).map((key) => el("span.faint", ...key)));
 }
@@ -137,9 +139,10 @@ function waitingRow(job) {
       el("b", swatch(colourOf(job.queue)), job.job),
       el("span.pill.warn", job.reason),
       job.start && el("span.pill.good", left > 0 ? `starts in ${span(left)}` : "due to start"),
-      el("span.end.faint", [...facts, ago(job.since)].filter(Boolean).join(" · ")),
+      el("span.end.faint", [...facts, `for ${ago(job.since)}`].filter(Boolean).join(" · ")),
     ),
     el("div.faint", job.message),
+    job.alike && el("div.faint", el("b", `and ${number(job.alike)} more like it`)),
   );
 }
 
@@ -171,8 +174,10 @@ function show() {
   const totals = new Map(state.queues[0].amounts.map((row) => [row[0], row[4]]));
   fill("queues", state.queues.map((queue) => queueRow(queue, totals)));
   const idle = state.mode === "standby" && "This replica stands by. The leader knows.";
-  const waiting = state.waiting.filter((job) => matches(job.job, job.queue)).map(waitingRow);
-  fill("waiting", withRest(waiting, state.waitingCount - state.waiting.length), idle || "None.");
+  const line = found?.text === sought() ? found : state.waiting;
+  const jobs = line.jobs.filter((job) => matches(job.job, job.queue));
+  const rest = line.jobs.reduce((rest, job) => rest - 1 - job.alike, line.total);
+  fill("waiting", withRest(jobs.map(waitingRow), rest), idle || "None.");
   const decisions = state.decisions.filter((each) => matches(each.job, each.node, each.victims));
   fill("decisions", decisions.map(decisionRow), idle || "None.");
   byId("shadow").hidden = !shadow;
@@ -190,11 +195,24 @@ async function get(path) {
 }
 
 function cardRow([id, model, holders]) {
-  const lines = holders.map(([pod, queue, part]) =>
-    el("div.row", el("span", swatch(colourOf(queue)), pod), el("span.end.faint", `${number(part / 10)}%`)),
+  const lines = holders.map(([pod, queue, part]) => holderRow(pod, colourOf(queue), `${number(part / 10)}%`));
+  return el("li", el("div.faint", `${id} · ${model}`), ...(lines.length ? lines : [holderRow("free", "var(--free)")]));
+}
+
+function holderRow(name, colour, amount) {
+  return el("div.row", el("span", swatch(colour), name), el("span.end.faint", amount));
+}
+
+// Cards without ids are only counted.
+function tallyRows(cards) {
+  const tally = new Map();
+  for (const [, model, [holder]] of cards) {
+    const key = `${holder?.[0]} ${model}`;
+    tally.set(key, { holder, model, n: (tally.get(key)?.n ?? 0) + 1 });
+  }
+  return [...tally.values()].map(({ holder, model, n }) =>
+    el("li", holderRow(holder?.[0] ?? "free", holder ? colourOf(holder[1]) : "var(--free)", `${n} ${model}`)),
   );
-  const name = id && el("div.faint", `${id} · ${model}`);
-  return el("li", name, ...(lines.length ? lines : [el("div.faint", swatch("var(--free)"), "free")]));
 }
 
 async function showNode() {
@@ -213,14 +231,14 @@ async function showNode() {
     el("h2", node.name, node.state && el("span.pill.bad", node.state), close),
     ...node.taints.map((taint) => el("div.faint", `tainted ${taint}`)),
     ...usage,
-    el("ul", ...node.cards.map(cardRow)),
+    el("ul", ...node.cards.filter(([id]) => id).map(cardRow), ...tallyRows(node.cards.filter(([id]) => !id))),
   ]);
 }
 
 function select(name) {
   selected = name;
   show();
-  showNode();
+  showNode().catch(() => setMode("disconnected", "bad"));
 }
 
 function showTip(event) {
@@ -255,6 +273,11 @@ async function refresh() {
   state = fresh;
   show();
   await showNode();
+  const text = sought();
+  if (text) {
+    found = { text, ...(await get(`api/waiting?find=${encodeURIComponent(text)}`)) };
+    show();
+  }
 }
 
 byId("filter").oninput = show;

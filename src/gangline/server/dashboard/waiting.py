@@ -1,0 +1,78 @@
+"""The dashboard's list of waiting jobs. The ledger may change at every `await`."""
+
+import heapq
+import math
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import AsyncIterator
+
+from msgspec import Struct
+
+from gangline.control.holdings import accelerators_in
+from gangline.engine.agenda import Order
+from gangline.engine.engine import Engine
+from gangline.engine.records import Job
+from gangline.model.api import Json
+from gangline.server.pace import Pace
+
+_SHOWN = 200
+_ALIKE_SHOWN = 3  # so that one sweep of a thousand pods does not hide everyone else
+_AT_ONCE = 500
+
+
+class Waiting(Struct):
+    jobs: list[Json]
+    total: int  # of those that match
+    by_queue: Counter[str]
+
+
+async def waiting(engine: Engine, pace: Pace, find: str = "") -> Waiting:
+    """The first jobs in line, or the first with `find` in their name or queue."""
+    places, parked = engine.agenda.places.copy(), engine.agenda.parked
+    everyone = list(places)
+
+    async def batches() -> AsyncIterator[list[tuple[Order, Job]]]:
+        for start in range(0, len(everyone), _AT_ONCE):
+            await pace.rest()
+            yield [(places[job][1], job) for job in everyone[start : start + _AT_ONCE]]
+
+    def leads(order: Order, job: Job) -> bool:
+        alike = parked[job].jobs if job in parked else []
+        return len(alike) <= _ALIKE_SHOWN or order <= alike[_ALIKE_SHOWN - 1][0]
+
+    result, first = Waiting([], 0, Counter()), list[tuple[Order, Job]]()
+    async for batch in batches():
+        result.by_queue.update(job.queue for _, job in batch)
+        found = [(o, job) for o, job in batch if find in job.name or find in job.queue]
+        result.total += len(found)
+        first = heapq.nsmallest(_SHOWN, first + [each for each in found if find or leads(*each)])
+    # For each queue, how many of its jobs fall before each shown job and after the previous one.
+    orders, gaps = [order for order, _ in first], Counter[tuple[str, int]]()
+    async for batch in batches():
+        gaps.update((job.queue, bisect_right(orders, order)) for order, job in batch)
+    for i, (_, job) in enumerate(first):
+        await pace.rest()
+        if job in engine.agenda.places and engine.refusal(job):
+            alike = parked[job].jobs if job in parked and not find else []
+            last = len(alike) > _ALIKE_SHOWN and alike[_ALIKE_SHOWN - 1][1] is job
+            place = 1 + sum(gaps[job.queue, gap] for gap in range(i + 1))
+            result.jobs.append(_row(engine, job, place, (len(alike) - _ALIKE_SHOWN) * last))
+    return result
+
+
+def _row(engine: Engine, job: Job, place: int, alike: int) -> Json:
+    refusal, entries = engine.refusal(job), job.waiting()
+    assert refusal
+    start = job.reservation.start if job.reservation else math.inf
+    return {
+        "job": job.name,
+        "queue": job.queue,
+        "place": place,
+        "alike": alike,
+        "pods": len(entries),
+        "gpus": sum(accelerators_in(entry.charge) for entry in entries),
+        "since": job.created,
+        "reason": refusal.reason,
+        "message": refusal.message,
+        "start": start if start < math.inf else None,
+    }
