@@ -34,6 +34,7 @@ class Reporter:
         self._store, self._ledger = context.store, context.ledger
         self._again: dict[Hashable, bool] = {}  # for each subject with a task
         self._places: dict[Job, int] = {}
+        self._deferred = False
 
     def job_changed(self, job: Job) -> None:
         if job.group:
@@ -91,6 +92,22 @@ class Reporter:
             self._context.log.warning("cannot write status", path=request.path, error=reply.message)
         return reply.ok
 
+    def _beside_incumbent(self, busy: bool) -> bool:
+        """Whether a Volcano shares the cluster, as its pods show. Queues, HyperNodes and groups
+        with no pods name no scheduler, so their status is then left to it.
+        """
+        pods = (entry.pod for entry in self._ledger.entries.values())
+        found = bool(self._ledger.foreign) and any(
+            pod.incumbent and not (busy and pod.finished) for pod in pods
+        )
+        if found and not self._deferred:
+            self._deferred = True
+            self._context.log.warning(
+                "another scheduler has pods in PodGroups, so queues' status and groups with no "
+                "pods are left to it; if it has been stopped, add its --scheduler-name"
+            )
+        return found
+
     # Pods
 
     def _sync_pods(self, job: Job) -> Task[bool]:
@@ -137,6 +154,8 @@ class Reporter:
         # A group whose pods are all another scheduler's is that scheduler's to report on.
         if group is None or known is None or (not job.entries and job.key in self._ledger.foreign):
             return True
+        if not job.entries and kind is kinds.VOLCANO_GROUP and self._beside_incumbent(busy=True):
+            return group.admitted  # else look again: nobody may be left to admit it
         annotations: Json = {}
         if job.started is not None and job.started != group.started and job.minimum > 1:
             annotations[keys.STARTED] = str(job.started).lower()
@@ -191,7 +210,7 @@ class Reporter:
 
     def _sync_all(self, kind: type, sync: Callable[[str], Task[bool]]) -> Task[bool]:
         yield from ()
-        for name in self._ledger.all(kind):
+        for name in () if self._beside_incumbent(busy=False) else self._ledger.all(kind):
             self._mark((kind, name), partial(sync, name))
         return True
 

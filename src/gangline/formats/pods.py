@@ -59,8 +59,11 @@ class Pods:
         """Raises InvalidError for what an API server would have refused."""
         meta, spec, status = source.metadata, source.spec, source.status
         labels, annotations, namespace = meta.labels, meta.annotations, intern(meta.namespace)
+        ours, incumbent = spec.scheduler_name in self._scheduler_names, False
         if name := annotations.get(keys.GROUP_NAME):
             group = f"{namespace}/{name}"
+            # A member left to kube-scheduler shows only that its author forgot the name.
+            incumbent = not ours and spec.scheduler_name not in ("", "default-scheduler")
         else:
             name = labels.get(keys.COSCHEDULING_GROUP)
             group = group_key(namespace, name) if name else ""
@@ -83,7 +86,8 @@ class Pods:
             shape=shape,
             labels=labels,
             created=wire.seconds(meta.creation_timestamp),
-            ours=spec.scheduler_name in self._scheduler_names,
+            ours=ours,
+            incumbent=incumbent,
             group=intern(group),
             task=annotations.get(keys.TASK) or labels.get(keys.TASK, ""),
             rank=int(index) if index.isdecimal() and len(index) < 10 else 0,

@@ -112,6 +112,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     labels: Labels = {}
     created: float = 0.0
     ours: bool = True
+    incumbent: bool = False  # another batch scheduler answers for it, and for its group's queue
 
     group: str = ""  # its Group's key; without one it is a gang of one
     task: str = ""

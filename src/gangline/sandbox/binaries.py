@@ -69,7 +69,7 @@ async def _fetch(prefix: Path, packages: tuple[str, ...]) -> None:
     except ImportError:
         raise SandboxError(
             f"fetching {wanted} needs the sandbox extra: "
-            f"pip install 'gangline[sandbox]', or {_OTHERWISE}"
+            f"pip install '.[sandbox]' in a clone, or {_OTHERWISE}"
         ) from None
     print(f"Fetching {wanted} into {prefix}, once.", file=sys.stderr)
     try:
