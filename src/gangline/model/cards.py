@@ -87,6 +87,9 @@ class Card(Struct, frozen=True, gc=False):
         if not (load.memory_mib or load.cores):
             return max(thousandths(load.slots, self.slots), 1)
         memory = thousandths(load.memory_mib, self.memory_mib)
+        if self.profiles and self.cores:
+            # A profile's cores are rounded up, and seven sevenths must not come to more than one.
+            return max(memory, thousandths(load.cores * self.slots // self.cores, self.slots), 1)
         return max(memory, thousandths(load.cores, self.cores), 1)
 
 
@@ -139,6 +142,15 @@ class CardRequest(Struct, frozen=True, gc=False):
     def absolute(self) -> tuple[int, int]:
         """The memory and cores that this takes whatever the card."""
         return self.memory_mib, 0 if self.cores_relative else self.cores
+
+    def crowds(self, other: "CardRequest") -> bool:
+        """Whether it is the other, or runs beside it and takes at least as much of any card."""
+        return self is other or (
+            Stage.INIT not in (self.container.stage, other.container.stage)
+            and self.memory_mib >= other.memory_mib
+            and self.memory_percent >= other.memory_percent
+            and self.cores >= other.cores
+        )
 
     def on(self, card: Card) -> tuple[int, int]:
         """The memory and cores that this takes of a card."""
@@ -217,6 +229,8 @@ class CardAsk(Struct, frozen=True, cache_hash=True):
             for _ in range(min(request.count, MOST_CARDS))
         ]
         load = peak_loads(shares)[""]
+        if card and card.profiles is not None:  # the profile decides the cores
+            load = replace(load, cores=0)
         part = card.part(load) if card else 1
         return self.units.charge(part, load)
 

@@ -363,6 +363,56 @@ def test_a_gang_of_shares_starts_whole_in_one_domain_or_not_at_all():
     assert set(placed.values()) == {"b", "c"}
 
 
+def test_a_gang_backtracks_over_the_cards_of_its_pods():
+    result = plan(node("n", 3), build.gang("g", 3, resources=wanted(2, percent=50)))
+    assert [fill.shares for fill in result.cards] == [2, 2, 2]
+
+
+def test_a_gang_leaves_a_card_to_the_member_that_names_it():
+    named = [{"nvidia.com/use-gpuuuid": ids} for ids in ("a,b", "b,c", "a,b")]
+    pods = [pod(f"p{i}", group="g", annotations=ids) for i, ids in enumerate(named)]
+    assert cards_of(plan(node("n", list(map(card, "abc"))), build.group("g", 3), pods), "p1") == [
+        "c"
+    ]
+
+
+def test_a_pod_backtracks_over_the_cards_of_its_containers():
+    containers = [container(f"c{i}", 1, size) for i, size in enumerate((7, 7, 5, 5, 4, 4))]
+    pods = build.pod("p", containers=containers, annotations={POLICY: "binpack"})
+    result = plan(node("n", [card("a", 16), card("b", 16)]), pods)
+    assert [fill.memory_mib for fill in result.cards] == [16, 16]
+
+
+@pytest.mark.parametrize(
+    ("cards", "containers", "most"),
+    [
+        ([card("a"), card("b", 1000)], [container("c", 2, 1000)], 1),
+        (3, [container("c", 1), container("d", 1)], 1),
+    ],
+)
+def test_a_gang_that_empty_cards_cannot_hold_is_told_so(cards, containers, most):
+    result = plan(node("n", cards), build.gang("g", most + 1, containers=containers))
+    assert set(reasons_of(result).values()) == {"NeverFits"}
+
+
+def test_a_percentage_goes_to_a_card_on_which_the_quota_allows_it():
+    shared = node("n", [card("a", 80000), card("b", 16000)])
+    assert cards_of(plan(shared, quota(memory=9000), pod("p", percent=50))) == ["b"]
+
+
+@pytest.mark.parametrize(("cores", "pods"), [(None, 7), (50, 4)])
+def test_the_partitions_of_one_card_cost_one_card_whatever_cores_they_name(cores, pods):
+    job = build.gang("g", pods, resources=wanted(1, 100, cores), spec={"queue": "q"})
+    result = plan(node("n", [mig_card("a")]), build.queue("q", capability={GPU: "1"}), job)
+    assert len(result.bindings) == pods
+
+
+def test_a_guarantee_of_card_memory_keeps_that_much_from_other_queues():
+    guaranteed = build.queue("q", guarantee={"resource": {MEMORY: "6000"}})
+    result = plan(node("n"), guaranteed, [pod(f"p{i}", 1, 5000) for i in range(3)])
+    assert f"may use only 384 {MEMORY} more" in waits(result)
+
+
 def test_preemption_frees_shares_on_one_card_and_no_more():
     held = [holder("a", 12288), holder("a", 2000), holder("b", 6000), holder("b", 6001)]
     result = plan(node("n", [card("a"), card("b")]), held, pod("p", 1, 14000, priority=10))

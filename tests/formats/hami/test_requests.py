@@ -123,6 +123,11 @@ def test_what_we_do_not_handle_says_so(amounts, annotations, words):
         ask(amounts, annotations)
 
 
+def test_with_volcanos_plugin_a_list_of_allowed_models_overrides_the_denied():
+    lists = {"nvidia.com/use-gputype": "A10", "nvidia.com/nouse-gputype": "A100"}
+    assert ask({f"{VGPU}number": 1}, lists).filter.models.deny == ()
+
+
 def test_only_a_request_for_whole_cards_of_any_kind_may_go_to_an_ordinary_node():
     assert ask(wanted(2), {"hami.io/node-scheduler-policy": "spread"}).plain
     assert not ask(wanted(percent=100)).plain

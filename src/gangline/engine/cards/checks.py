@@ -1,12 +1,12 @@
 """The card rule, applied to some alike pods."""
 
-from collections.abc import Hashable, Iterable, Iterator
+from collections.abc import Container, Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gangline.engine.cards import fit
-from gangline.engine.cards.choose import choose
+from gangline.engine.cards.choose import Choice
 from gangline.engine.cards.fill import Fill
 from gangline.engine.cards.fit import Cards, Misfit
 from gangline.engine.cards.quota import Quota
@@ -91,13 +91,14 @@ class Shared(Scored):
         room = self._room(occupancy.empty_cards(), ALL)
         misfits = list(self._misfits(occupancy.empty_cards()))
         alike: dict[Hashable, list[int]] = {}
-        for row in () if self._room_is_exact() else np.flatnonzero(self._sharing * room).tolist():
+        for row in () if self._room_is_exact() else self._likely(occupancy.empty_cards()):
             alike.setdefault(row if ask.filter.ids else occupancy.at[row].layout, []).append(row)
         for rows in alike.values():
             fills = {name: Fill(card) for name, card in occupancy.at[rows[0]].cards.items()}
-            if isinstance(misfit := choose(occupancy.types, fills, {}, ask), Misfit):
+            choice = Choice(occupancy.types, fills, {}, ask)
+            if not any(choice.ways()) and choice.misfit:
                 room[rows] = 0
-                misfits.append((misfit, self._only(rows)))
+                misfits.append((choice.misfit, self._only(rows)))
         return room, [
             _obstacle(m, nodes, _LASTING.get(m, Reason.NEVER_FITS)) for m, nodes in misfits
         ]
@@ -110,23 +111,38 @@ class Shared(Scored):
         room = np.minimum.reduce([fit.room(types, cards, ask, one) for one in ask.requests])
         return np.where(self._sharing[rows], room, UNLIMITED if ask.plain else 0)
 
+    def _likely(self, cards: Cards, among: Mask | bool = True) -> list[int]:
+        """The rows with cards for each container by itself."""
+        likely = self._sharing & among
+        for _, nodes in self._misfits(cards):
+            likely &= ~nodes
+        rows: list[int] = np.flatnonzero(likely).tolist()
+        return rows
+
     def _advertised_room(self, resource: str, total: int) -> Vector:
         """A kubelet adds up whichever of a share's resources its node advertises."""
         spare = np.maximum(self._rule.spare[resource], 0)
         return np.where(self._rule.advertised[resource], spare // total, UNLIMITED)
 
     def choose(self, entry: Entry, row: int) -> tuple[Grant, ...] | None:
-        if not self._sharing[row]:
-            return ()
-        held = self._choose(row)
-        return (held,) if isinstance(held, Held) and not self._over_quota(row, held) else None
+        return next(self._grants(row), None)
 
-    def _choose(self, row: int) -> Held | Misfit:
+    def choices(self, entry: Entry, row: int) -> Iterator[tuple[Grant, ...]]:
+        asks = filter(None, (other.pod.shape.cards for other in entry.job.waiting()))
+        named = {name for ask in asks for name in (*ask.filter.ids.allow, *ask.filter.ids.deny)}
+        return self._grants(row, named)
+
+    def _grants(self, row: int, named: Container[str] = ()) -> Iterator[tuple[Grant, ...]]:
+        if not self._sharing[row]:
+            return iter([()])
+        helds = map(Held, self._choice(row, named).ways())
+        return ((held,) for held in helds if not self._over_quota(row, held))
+
+    def _choice(self, row: int, named: Container[str] = ()) -> Choice:
         rule, ask = self._rule, self._ask
         node = rule.occupancy.at[row]
         aim = 0 if ask.policy.cards else rule.scores.aim(self._shape, ask.units.count, row)
-        shares = choose(rule.occupancy.types, node.fills, node.registered.links, ask, aim)
-        return shares if isinstance(shares, Misfit) else Held(shares)
+        return Choice(rule.occupancy.types, node.fills, node.registered.links, ask, aim, named)
 
     def _over_quota(self, row: int, held: Held) -> Obstacle | None:
         if not self.coupled:
@@ -161,7 +177,8 @@ class Shared(Scored):
         ledger, found = self._rule.ledger, dict[str, Obstacle]()
         # Choosing is slow, so leave out the nodes that are short of something else.
         hosts = how_many(self._shape.requests, ledger.free, ledger.nodes.size, ALL) > 0
-        for row in np.flatnonzero(hosts & self._sharing & (self.room(ALL) > 0)).tolist():
+        hosts &= self._quota.room() > 0
+        for row in self._likely(self._rule.occupancy.cards(), hosts):
             if obstacle := self._veto(row):
                 found.setdefault(obstacle.text, obstacle).nodes[row] = True
         return found.values()
@@ -172,10 +189,15 @@ class Shared(Scored):
         return not (more or partitions or policy.same_numa or policy.apart)
 
     def _veto(self, row: int) -> Obstacle | None:
-        held = self._choose(row)
-        if isinstance(held, Misfit):
-            return _obstacle(held, self._only(row), Reason.NO_ROOM)
-        return self._over_quota(row, held)
+        choice, first = self._choice(row), None
+        for shares in choice.ways():
+            if not (over := self._over_quota(row, Held(shares))):
+                return None
+            first = first or over
+        assert first or choice.misfit
+        return first or (
+            choice.misfit and _obstacle(choice.misfit, self._only(row), Reason.NO_ROOM)
+        )
 
     def _only(self, rows: int | list[int]) -> Mask:
         mask = np.zeros_like(self._sharing)

@@ -1,9 +1,11 @@
 """Which cards of one node a pod gets."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import combinations, groupby
+
+from msgspec.structs import replace
 
 from gangline.engine.cards import fit
 from gangline.engine.cards.fill import Fill, Holding, add
@@ -23,42 +25,55 @@ Links = Mapping[tuple[str, str], int]
 
 # Above this many sets of cards (16 choose 8), the best linked set is built greedily.
 _MOST_SETS = 12_870
+# Sets of cards that are tried for one pod on one node.
+_STEPS = 128
 
 
-def choose(
-    types: CardTypes, fills: Mapping[str, Fill], links: Links, ask: CardAsk, aim: int = 0
-) -> tuple[Share, ...] | Misfit:
-    """Shares in container order. Without a policy, cards with `aim` thousandths free go first."""
-    chosen = _Choice(types, fills, links, ask).make(aim)
-    if isinstance(chosen, Misfit) and len(ask.requests) > 1:
-        # A small container can spoil the only card that a larger one fits on.
-        tightest = _Choice(types, fills, links, ask).make(0, largest_first=True)
-        return chosen if isinstance(tightest, Misfit) else tightest
-    return chosen
+class Choice:
+    """The ways to give one pod its cards. Without a policy, those with `aim` thousandths free go
+    first. Of cards that are alike only one is tried, unless their ids are among the `named`.
+    """
 
-
-class _Choice:
     def __init__(
-        self, types: CardTypes, fills: Mapping[str, Fill], links: Links, ask: CardAsk
+        self,
+        types: CardTypes,
+        fills: Mapping[str, Fill],
+        links: Links,
+        ask: CardAsk,
+        aim: int = 0,
+        named: Container[str] = (),
     ) -> None:
-        self._types = types
-        self._fills = fills
-        self._links = links
-        self._ask = ask
+        # Why the first way that failed did so.
+        self.misfit: Misfit | None = None
+        self._types, self._fills, self._links = types, fills, links
+        self._ask, self._aim, self._named = ask, aim, named
         self._shares: list[Share] = []
+        self._steps = _STEPS + len(ask.requests)
 
-    def make(self, aim: int, largest_first: bool = False) -> tuple[Share, ...] | Misfit:
-        requests = list(self._ask.requests)
-        if largest_first:
-            requests.sort(key=lambda one: (-one.memory_percent, -one.memory_mib, -one.cores))
-        # Init containers go last, so that they can borrow the cards of those that follow them.
-        requests.sort(key=lambda one: one.container.stage is Stage.INIT)
-        for request in requests:
-            picked = self._pick(request, aim)
-            if isinstance(picked, Misfit):
-                return picked
+    def ways(self) -> Iterator[tuple[Share, ...]]:
+        """Best first. Shares are in container order."""
+        # A small container can spoil the only card that a larger one fits on. Init containers go
+        # last, so that they can borrow the cards of those that follow them.
+        requests = sorted(
+            self._ask.requests,
+            key=lambda one: (
+                one.container.stage is Stage.INIT,
+                (-one.memory_percent, -one.memory_mib, -one.cores),
+            ),
+        )
+        return self._extend(requests)
+
+    def _extend(self, requests: list[CardRequest]) -> Iterator[tuple[Share, ...]]:
+        if not requests:
+            yield tuple(sorted(self._shares, key=lambda share: share.container.index))
+            return
+        for picked in self._picks(requests[0]):
+            self._steps -= 1
             self._shares += picked
-        return tuple(sorted(self._shares, key=lambda share: share.container.index))
+            yield from self._extend(requests[1:])
+            del self._shares[-len(picked) :]
+            if self._steps <= 0:
+                return
 
     def _beside(self, request: CardRequest) -> list[Fill]:
         """The cards as they are while this container runs."""
@@ -80,27 +95,54 @@ class _Choice:
         most = fit.capacity(self._types, self._types.encode(fills), self._ask, request)
         return [fill for fill, fits in zip(fills, most.tolist(), strict=True) if fits]
 
-    def _pick(self, request: CardRequest, aim: int) -> list[Share] | Misfit:
+    def _picks(self, request: CardRequest) -> Iterator[list[Share]]:
         policy = self._ask.policy
         fills = self._beside(request)
         fitting = self._fitting(fills, request)
         allowed = [fill for fill in fitting if policy.apart not in fill.groups]
-        allowed.sort(key=self._order(request, aim))
+        allowed.sort(key=self._order(request))
         options = [
-            shares
+            (shares, group)
             for group in (_by_numa(allowed) if policy.same_numa else [allowed])
             if len(shares := self._take(group, request)) == request.count
         ]
-        if options:
-            return max(options, key=self._linkage) if policy.best_linked else options[0]
-        if policy.same_numa and len(allowed) >= request.count:
+        if not options:
+            self.misfit = self.misfit or self._why(request, fills, len(fitting), len(allowed))
+        if policy.best_linked:
+            options.sort(key=lambda option: -self._linkage(option[0]))
+        for best, group in options:
+            yield best
+            for some in self._sets(group, min(request.count, len(group))):
+                shares = self._take(some, request)
+                if len(shares) == request.count and shares != best:
+                    yield shares
+                else:
+                    self._steps -= 1
+                if self._steps <= 0:
+                    return
+
+    def _why(self, request: CardRequest, fills: list[Fill], fitting: int, allowed: int) -> Misfit:
+        if self._ask.policy.same_numa and allowed >= request.count:
             return Misfit.NumaNotFit
-        if len(allowed) < len(fitting):
+        if allowed < fitting:
             return Misfit.ExclusiveDeviceAllocateConflict
         tests = fit.misfits(self._types, self._types.encode(fills), self._ask, request)
         return next((misfit for misfit, short in tests if short), Misfit.CardMigTopologyInfeasible)
 
-    def _order(self, request: CardRequest, aim: int) -> Callable[[Fill], tuple[object, ...]]:
+    def _sets(self, fills: list[Fill], count: int) -> Iterator[list[Fill]]:
+        if not count:
+            yield []
+            return
+        own, tried = {share.card for share in self._shares}, set()
+        for i, fill in enumerate(fills[: len(fills) - count + 1]):
+            card = fill.card
+            unique = card.id in own or card.id in self._named
+            like = card.id if unique else (replace(fill, card=card.anonymous()), card.numa)
+            if like not in tried:
+                tried.add(like)
+                yield from ([fill, *rest] for rest in self._sets(fills[i + 1 :], count - 1))
+
+    def _order(self, request: CardRequest) -> Callable[[Fill], tuple[object, ...]]:
         policy = self._ask.policy
         init = request.container.stage is Stage.INIT
         borrowed = {share.card for share in self._shares if init}
@@ -111,7 +153,7 @@ class _Choice:
                 return fill.card.id not in borrowed, *wishes, -fill.card.numa, -fill.card.index
             # The score sees only a card's scarcer resource. A request that fits though it seems too
             # large wants the other one, which would else be stranded, so that card comes first.
-            passed_over = fill.card.part(Load(1, *request.on(fill.card))) <= fill.free < aim
+            passed_over = fill.card.part(Load(1, *request.on(fill.card))) <= fill.free < self._aim
             return fill.card.id not in borrowed, passed_over, fill.free, fill.card.index
 
         return key

@@ -113,7 +113,9 @@ def _tests(
         cores = np.maximum(cards[_CORES] * request.cores // 100, 1)
         yield Misfit.CardInsufficientCore, _times(cards[_CORES_FREE], cores)
     elif request.cores:
-        yield Misfit.CardInsufficientCore, cards[_CORES_FREE] // request.cores
+        # A partition takes its profile's cores, which may be fewer than were asked for.
+        times = cards[_CORES_FREE] // request.cores
+        yield Misfit.CardInsufficientCore, times * np.where(cards[_PARTITIONED], cards[_SLOTS], 1)
     else:
         yield Misfit.CardComputeUnitsExhausted, (cards[_CORES_FREE] > 0) | (cards[_CORES] == 0)
     if request.cores == 100:
@@ -142,14 +144,17 @@ def capacity(types: CardTypes, cards: Cards, ask: CardAsk, request: CardRequest)
 
 
 def room(types: CardTypes, cards: Cards, ask: CardAsk, request: CardRequest) -> Cards:
-    """At most how many such requests each node could take."""
+    """At most how many pods with this request each node could take."""
     each = capacity(types, cards, ask, request)
-    total: Cards = each.sum(axis=0)
-    if request.count == 1:
-        return total
+    beside = sum(other.count for other in ask.requests if other.crowds(request))
+    most: Cards = each.sum(axis=0) // beside
     # A request's cards are distinct, except that one card may give it several partitions.
-    distinct = np.where(cards[_PARTITIONED], each, each > 0).sum(axis=0)
-    return np.where(distinct >= request.count, total // request.count, 0)
+    while request.count > 1:
+        distinct = np.where(cards[_PARTITIONED], each, np.minimum(each, most)).sum(axis=0)
+        if (distinct >= most * request.count).all():
+            break
+        most = np.minimum(most, distinct // request.count)
+    return most
 
 
 def misfits(

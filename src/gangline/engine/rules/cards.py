@@ -14,7 +14,7 @@ from gangline.engine.nodes import Mask, Vector
 from gangline.engine.records import Booking, Entry
 from gangline.engine.rule import Check, Rule
 from gangline.model.cards import NO_CARDS, NO_LOAD, WHOLE, Card, CardAsk, Load, NodeCards
-from gangline.model.groups import NamespaceQuota
+from gangline.model.groups import NamespaceQuota, Queue
 from gangline.model.nodes import Node
 from gangline.model.pods import Grant, held_in
 from gangline.model.quantity import Resources, add
@@ -127,7 +127,10 @@ class CardRule(Rule):
             slots = int(ledger.allocatable[resource][sharing].sum() - unoffered.sum())
             add(total, {resource: -slots * WHOLE})
         offered, withheld = ledger.nodes.cached("offered cards", self._offered)
-        add(total, offered)
+        # Fairness goes by cards. Memory and cores are divided only if a queue lays claim to some.
+        queues = ledger.all(Queue).values()
+        named = {*self._sharers, *(name for q in queues for name in (*q.guarantee, *q.deserved))}
+        add(total, {name: units for name, units in offered.items() if name in named})
         for row, card in withheld:
             if (load := self.occupancy.at[row].fills[card.id].load) != NO_LOAD:
                 add(total, {card.units.count: min(card.part(load), WHOLE)})
@@ -140,7 +143,11 @@ class CardRule(Rule):
         for row, node in self.occupancy.at.items():
             for card in node.registered.cards:
                 if usable[row] and card.healthy and not card.cordoned:
-                    offered[card.units.count] += WHOLE
+                    whole = card.units.charge(WHOLE, Load(1, card.memory_mib, card.cores))
+                    # What the node advertises is in its allocatable already.
+                    offered.update(
+                        {k: n for k, n in whole.items() if k not in node.registered.limits}
+                    )
                 else:
                     withheld.append((row, card))
         return offered, withheld

@@ -184,7 +184,8 @@ def _words(annotations: Mapping[str, str], key: str) -> tuple[str, ...]:
 
 
 def _filter(vendor: Vendor, annotations: Mapping[str, str]) -> CardFilter:
-    models = (tuple(map(str.upper, _words(annotations, key))) for key in vendor.model_keys)
+    allow, deny = (tuple(map(str.upper, _words(annotations, key))) for key in vendor.model_keys)
+    models = allow, () if allow and vendor.volcano else deny
     ids = (_words(annotations, key) for key in vendor.id_keys)
     mode = annotations.get(vendor.mode_key, "").strip()
     modes = tuple(known for known in vendor.modes if known in mode)
