@@ -15,6 +15,8 @@ from tests.dra import allocated, ask, claim, device, device_slice, read
         (claim("c", []), "needs either exactly or firstAvailable"),
         (claim("c", constraints=[{"sameColour": True}]), "spec.devices.constraints[0]"),
         (claim("c", constraints=[{"matchAttribute": "numa"}]), "needs a domain"),
+        (claim("c", config=[{"requests": ["r9"]}]), "config[0].requests: no request is named 'r9'"),
+        (claim("c", [ask(name="a"), ask(name="a")]), "two are named 'r0/a'"),
     ],
 )
 def test_a_claim_that_we_cannot_use_names_the_field_and_still_holds_its_devices(manifest, field):

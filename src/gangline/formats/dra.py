@@ -196,7 +196,7 @@ def read_claim(wire: ClaimObject) -> Claim:
         allocation=_allocation(allocation) if allocation else None,
         allocated_at=seconds(allocation.allocation_timestamp) if allocation else 0.0,
         consumers=tuple(consumer.uid for consumer in status.reserved_for),
-        freeable=(FINALIZER in meta.finalizers or owner is not None)
+        freeable=(FINALIZER in meta.finalizers or (owner is not None and owner.kind == "Pod"))
         and all(consumer.resource == "pods" for consumer in status.reserved_for),
         conditions=frozenset(
             ((each.driver, each.pool, each.device), condition.type)
@@ -245,16 +245,26 @@ def _spec(wire: _Devices) -> ClaimSpec:
         _alternatives(request, f"devices.requests[{i}]")
         for i, request in enumerate(wire.requests or ())
     )
-    least = sum(min(ask.count or 0 for ask in alternatives) for alternatives in requests)
-    if least > MOST_DEVICES:
-        problem = f"they need {least} devices, and a claim holds at most {MOST_DEVICES}"
-        raise InvalidError("devices.requests", problem)
+    names = [request.name for request in wire.requests or ()]
+    names += [ask.name for each in requests for ask in each if "/" in ask.name]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise InvalidError("devices.requests", f"two are named {twice[:80]!r}")
+    lists = {f"constraints[{i}]": each.requests for i, each in enumerate(wire.constraints)}
+    lists |= {f"config[{i}]": each.requests for i, each in enumerate(wire.config)}
+    for field, listed in lists.items():
+        if unknown := sorted(set(listed).difference(names)):
+            problem = f"no request is named {unknown[0][:80]!r}"
+            raise InvalidError(f"devices.{field}.requests", problem)
     constraints = tuple(
         _constraint(constraint, f"devices.constraints[{i}]")
         for i, constraint in enumerate(wire.constraints)
     )
     config = tuple(Config(_encode(each.opaque), each.requests) for each in wire.config)
-    return ClaimSpec(requests, constraints, config)
+    spec = ClaimSpec(requests, constraints, config)
+    if spec.least > MOST_DEVICES:
+        problem = f"they need {spec.least} devices, and a claim holds at most {MOST_DEVICES}"
+        raise InvalidError("devices.requests", problem)
+    return spec
 
 
 def _alternatives(wire: _Request, field: str) -> tuple[Ask, ...]:

@@ -169,6 +169,11 @@ class ClaimSpec(Struct, frozen=True, gc=False, cache_hash=True):
     def asks(self) -> list[Ask]:
         return [ask for alternatives in self.requests for ask in alternatives]
 
+    @property
+    def least(self) -> int:
+        """The fewest devices that it can take."""
+        return sum(min(ask.count or 0 for ask in alternatives) for alternatives in self.requests)
+
 
 class Result(Struct, frozen=True, gc=False):
     """One device given to one request: all of it, or the share in `consumed`."""

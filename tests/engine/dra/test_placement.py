@@ -179,8 +179,8 @@ WAITS = {
     ),
     "constraint": (
         [claim("c", ask(count=2), constraints=[{"matchAttribute": f"{DRIVER}/index"}])],
-        "InsufficientResources",
-        "2 nodes without free devices of matching gpu.example.com/index",
+        "NeverFits",
+        "2 nodes without devices of matching gpu.example.com/index",
     ),
 }
 
@@ -310,6 +310,8 @@ def test_preemption_for_a_constraint_takes_no_more_than_it_needs():
     paired = [device(f"d{i}", {"numa": i // 2}) for i in range(4)]
     wanted = claim("c", ask(count=2), constraints=[{"matchAttribute": f"{DRIVER}/numa"}])
     holders = [running("kept", "d0", **HIGH), running("low", "d2")]
+    result = plan(cluster(devices=paired), holders, wanted, pod("p", **using("c")))
+    assert message(result).endswith(f"1 node without free devices of matching {DRIVER}/numa")
     result = plan(cluster(devices=paired), holders, wanted, pod("p", **using("c"), **HIGH))
     assert (evicted(result), devices_of(result)) == (["low"], {"p": ["n0/d2", "n0/d3"]})
 
@@ -332,6 +334,8 @@ def test_a_shared_claim_is_freed_by_evicting_all_its_pods_or_none(priority, vict
 def test_nothing_is_evicted_for_a_claim_that_no_controller_would_free():
     held = running("low", "gpu-0")
     del held[0]["metadata"]["finalizers"]
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "j", "controller": True}
+    held[0]["metadata"]["ownerReferences"] = [owner]
     assert evicted(plan(cluster(devices=1), held, pod("p", **ONE, **HIGH))) == []
 
 
@@ -340,6 +344,14 @@ def test_a_queue_reclaims_its_share_of_the_devices():
     pods = [pod(f"b{i}", queue="b", **ONE) for i in range(4)]
     result = plan(cluster(devices=4), queue("a"), queue("b"), borrowers, pods)
     assert (len(result.evictions), len(result.bindings)) == (2, 2)
+
+
+def test_a_queue_reclaims_its_share_for_a_claim_that_its_pods_share():
+    borrowers = [running(f"a{i}", f"gpu-{i}", queue="a") for i in range(4)]
+    for devices, victims in ((2, 2), (3, 0)):
+        team = [claim("c", ask(count=devices)), gang("g", 3, spec={"queue": "b"}, **using("c"))]
+        result = plan(cluster(devices=4), queue("a"), queue("b"), borrowers, team)
+        assert len(result.evictions) == victims
 
 
 def test_a_victims_device_is_free_only_once_its_claim_is_cleared_and_nobody_else_goes_meanwhile():

@@ -37,6 +37,7 @@ def parked():
         pod("claimless", **using("absent")),
         [claim("tpu", ask(of="tpu")), pod("classless", **using("tpu"))],
         [claim("gpu"), pod("deviceless", **using("gpu"))],
+        [claim("team"), gang("sharers", 2, **using("team"))],
         pod("unbacked", resources={"example.com/fpga": "1"}),
         pod("huge", cpu=1000),
     ).run()
@@ -47,11 +48,14 @@ def tried(scene):
     return sorted(outcome.job.name.partition("/")[2] for outcome in outcomes)
 
 
+BOTH = ["deviceless", "sharers"]
 CHANGES = {
     "an awaited claim appears": ([claim("absent")], [], ["claimless"]),
     "an own claim is allocated": ([allocated(claim("gpu"), "n0", "x")], [], ["deviceless"]),
     "an own claim is deleted": ([], [claim("gpu")], ["deviceless"]),
     "an own claim changes only in metadata": ([labelled(claim("gpu"))], [], []),
+    "a shared claim is allocated": ([allocated(claim("team"), "n0", "x")], [], ["sharers"]),
+    "another pod starts": ([pod("other", cpu=1)], [], ["other"]),
     "an unrelated claim appears": ([claim("new")], [], []),
     "an unrelated claim is deleted": ([], [claim("unrelated")], []),
     "an unrelated claim is allocated": (
@@ -60,12 +64,12 @@ CHANGES = {
         [],
     ),
     "an allocated claim changes only in metadata": ([labelled(HELD)], [], []),
-    "a claim loses its device": ([claim("held")], [], ["deviceless"]),
-    "an allocated claim is deleted": ([], [HELD], ["deviceless"]),
+    "a claim loses its device": ([claim("held")], [], BOTH),
+    "an allocated claim is deleted": ([], [HELD], BOTH),
     "a device of another class is freed": ([], [HELD_NIC], []),
     "an awaited class appears": ([device_class("tpu")], [], ["classless"]),
-    "an own class changes": ([device_class("gpu", "true")], [], ["deviceless"]),
-    "an own class is deleted": ([], [device_class()], ["deviceless"]),
+    "an own class changes": ([device_class("gpu", "true")], [], BOTH),
+    "an own class is deleted": ([], [device_class()], BOTH),
     "a class changes only in metadata": ([labelled(device_class())], [], []),
     "an unrelated class appears": ([device_class("other")], [], []),
     "a class takes on a resource": (
@@ -73,16 +77,16 @@ CHANGES = {
         [],
         ["unbacked"],
     ),
-    "a slice grows": ([device_slice("n0", 2)], [], ["deviceless"]),
+    "a slice grows": ([device_slice("n0", 2)], [], BOTH),
     "a slice completes a pool": (
         [device_slice("n0", [], pool="spare", name="rest", of=2)],
         [],
-        ["deviceless"],
+        BOTH,
     ),
-    "a slice is deleted": ([], [SPARE], ["deviceless"]),
+    "a slice is deleted": ([], [SPARE], BOTH),
     "a slice changes only in metadata": ([labelled(SPARE)], [], []),
     "a slice of another class grows": ([device_slice("n0", 3, driver=NIC)], [], []),
-    "a taint rule is deleted": ([], [RULE], ["deviceless"]),
+    "a taint rule is deleted": ([], [RULE], BOTH),
 }
 
 
@@ -102,11 +106,24 @@ def test_a_gang_too_large_for_the_devices_starts_when_more_come():
     assert len(scene.apply(device_slice("n0", 2)).run().bound) == 2
 
 
-def test_an_extended_resource_is_met_when_its_first_slice_comes():
+@pytest.mark.parametrize("order", [1, -1], ids=["slice last", "node last"])
+def test_an_extended_resource_is_met_when_a_node_and_its_slice_have_come(order):
     backing = device_class(extendedResourceName="example.com/gpu")
-    scene = Scene(node("n0"), backing, pod("p", resources={"example.com/gpu": "1"})).run()
-    assert not scene.bound
-    assert scene.apply(device_slice("n0")).run().bound == {"p": "n0"}
+    scene = Scene(node("old"), backing, pod("p", resources={"example.com/gpu": "1"})).run()
+    first, last = [node("n0"), device_slice("n0")][::order]
+    assert not scene.apply(first).run().bound
+    assert scene.apply(last).run().bound == {"p": "n0"}
+
+
+def test_a_network_device_that_was_never_written_wakes_those_who_wait_on_other_nodes():
+    network = device_slice(None, 1, pool="net", allNodes=True)
+    scene = Scene(
+        node("small", cpu=1), node("big"), device_class(), network, claim("a"), claim("b")
+    )
+    scene.apply(pod("a", nodeSelector={"kubernetes.io/hostname": "small"}, **using("a")))
+    scene.apply(pod("b", cpu=2, **using("b")))
+    assert tried(scene) == ["a", "b"]
+    assert scene.delete_pods("a").run().bound == {"b": "big"}
 
 
 def test_no_node_is_searched_for_a_thousand_pods_whose_claims_are_missing(monkeypatch):

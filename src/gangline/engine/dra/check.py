@@ -1,5 +1,6 @@
 """Where the claims of some alike pods can be met, with which devices, and why not elsewhere."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from gangline.engine.dra.claims import Record
 from gangline.engine.dra.demand import Demand
-from gangline.engine.dra.search import Search, SelectorError
+from gangline.engine.dra.search import STEPS, Search, SelectorError
 from gangline.engine.dra.supply import (
     DEVICES,
     FAILING,
@@ -21,9 +22,9 @@ from gangline.engine.dra.supply import (
 from gangline.engine.nodes import ALL, Mask, Rows, Vector
 from gangline.engine.records import Entry
 from gangline.engine.rule import SCORE, UNLIMITED, Check, Obstacle
-from gangline.model.devices import MOST_CONSUMERS, Allocation, Ask, extended_claim
+from gangline.model.devices import MOST_CONSUMERS, MOST_DEVICES, Allocation, Ask, extended_claim
 from gangline.model.pods import ClaimGrant, Grant
-from gangline.model.reasons import Reason, Topic, Wake, count
+from gangline.model.reasons import Reason, Topic, count
 
 if TYPE_CHECKING:
     from gangline.engine.dra.rule import DeviceRule
@@ -33,6 +34,9 @@ FLAWS: Topic = "pool flaws"
 
 _PREFERENCE_WEIGHT = 4  # for each step down a list of alternatives
 _FAILING_WEIGHT = 1000
+# A claim that is hard on one node is hard on all, so long searches share a budget.
+_ALL_STEPS = 4 * STEPS
+_FEW_STEPS = 300
 
 
 def offers(device_class: str) -> Topic:
@@ -68,7 +72,7 @@ Requests = list[list[Need]]  # each is its alternatives
 
 
 class DeviceCheck(Check):
-    stepwise = True
+    stepwise = precise = True
 
     def __init__(self, rule: "DeviceRule", sample: Entry) -> None:
         self._rule, self._nodes, self._sample = rule, rule.ledger.nodes, sample
@@ -88,9 +92,11 @@ class DeviceCheck(Check):
         self.coupled = bool(self._common) or any(need.supply.spans for need in self._needs)
         wake = [offers(need.ask.device_class) for need in self._needs]
         wake += [FLAWS for need in self._needs if need.ask.count is None]
-        self.wake = (*wake, Wake.QUOTA) if self._common else tuple(wake)
+        self.wake = tuple(wake)
         self._error = ""
-        self._vetoes: dict[int, tuple[Reason, str]] = {}
+        self._steps = _ALL_STEPS
+        # By row: what found no devices there, and whether the search gave up.
+        self._vetoes: dict[int, tuple[list[Demand], bool]] = {}
 
     def _requests(self, demands: Sequence[Demand | None]) -> Requests:
         requests: Requests = []
@@ -173,7 +179,7 @@ class DeviceCheck(Check):
         self, entry: Entry, row: int, later: Callable[[], Sequence[Demand]]
     ) -> Iterator[tuple[Grant, ...]]:
         rule, node = self._rule, self._nodes.at[row]
-        pools = rule.claims.settle()
+        rule.claims.settle()
         held: list[ClaimGrant] = []
         wanted: list[tuple[str, str, Demand]] = []
         if self._error or node is None:
@@ -189,7 +195,8 @@ class DeviceCheck(Check):
         if asks := [ask for name, ask in self._extended.items() if not node.allocatable.get(name)]:
             key = extended_claim(entry.pod.key, entry.pod.uid)
             wanted.append((key, "", rule.extended.demand(tuple(asks))))
-        search = Search(pools, node.key, node.labels, [each[2] for each in wanted], later())
+        demands = [demand for _, _, demand in wanted]
+        search = self._search(row, demands, later())
         try:
             for solution in search.solutions():
                 fresh = (
@@ -199,7 +206,17 @@ class DeviceCheck(Check):
                 yield (*held, *fresh)
         except SelectorError as error:
             self._error = str(error)
-        self._vetoes[row] = _veto(search, [each[2] for each in wanted])
+        self._steps -= search.spent
+        self._vetoes[row] = demands, search.gave_up
+
+    def _search(
+        self, row: int, demands: list[Demand], later: Sequence[Demand] = (), empty: bool = False
+    ) -> Search:
+        node = self._nodes.at[row]
+        assert node
+        steps = min(max(self._steps, _FEW_STEPS), STEPS)
+        pools = self._rule.claims.settle()
+        return Search(pools, node.key, node.labels, demands, later, steps, empty)
 
     def _can_join(self, record: Record, grant: ClaimGrant, row: int) -> bool:
         full = len(record.holders) >= MOST_CONSUMERS
@@ -228,10 +245,19 @@ class DeviceCheck(Check):
                 )
         for needs in requests:
             yield from self._short_of(needs)
-        for reason, text in dict.fromkeys(self._vetoes.values()):
-            vetoed = np.zeros(nodes.size, bool)
-            vetoed[[row for row, veto in self._vetoes.items() if veto == (reason, text)]] = True
-            yield Obstacle(vetoed, reason, text)
+        vetoed: dict[tuple[Reason, str], Mask] = defaultdict(lambda: np.zeros(nodes.size, bool))
+        for row, (demands, gave_up) in self._vetoes.items():
+            vetoed[_GAVE_UP if gave_up else _veto(demands, self._never(row, demands))][row] = True
+        yield from (Obstacle(rows, *veto) for veto, rows in vetoed.items())
+
+    def _never(self, row: int, demands: list[Demand]) -> bool:
+        search = self._search(row, demands, empty=True)
+        try:
+            return next(search.solutions(), None) is None and not search.gave_up
+        except SelectorError:
+            return False
+        finally:
+            self._steps -= search.spent
 
     def _short_of(self, needs: list[Need]) -> Iterator[Obstacle]:
         what = " or ".join(dict.fromkeys(map(str, needs)))
@@ -252,16 +278,20 @@ class DeviceCheck(Check):
         yield Obstacle(self._fit([needs], FREE, ALL) == 0, Reason.NO_ROOM, f"without {what} free")
 
 
-def _veto(search: Search, demands: list[Demand]) -> tuple[Reason, str]:
-    if search.gave_up:
-        return Reason.NOT_FOUND, "where the search for devices ran out of steps"
+_GAVE_UP = Reason.NOT_FOUND, "where the search for devices ran out of steps"
+
+
+def _veto(demands: list[Demand], never: bool) -> tuple[Reason, str]:
+    reason, devices = (Reason.NEVER_FITS, "devices") if never else (Reason.NO_ROOM, "free devices")
     rules = [
         f"{'distinct' if each.distinct else 'matching'} {each.attribute}"
         for demand in demands
         for each in demand.spec.constraints
     ]
+    if any(demand.spec.least > MOST_DEVICES for demand in demands):
+        return reason, f"whose devices come by a claim, which holds at most {MOST_DEVICES}"
     if rules:
-        return Reason.NO_ROOM, f"without free devices of {' and '.join(dict.fromkeys(rules))}"
+        return reason, f"without {devices} of {' and '.join(dict.fromkeys(rules))}"
     if any(ask.count is None for demand in demands for ask in demand.spec.asks):
-        return Reason.NO_ROOM, "where not all matching devices can be had"
-    return Reason.NO_ROOM, "whose free devices do not meet all the requests together"
+        return reason, "where not all matching devices can be had"
+    return reason, f"whose {devices} do not meet all the requests together"

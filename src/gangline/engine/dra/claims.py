@@ -16,6 +16,7 @@ from gangline.model.devices import (
     Claim,
     ClaimSpec,
     DeviceId,
+    PoolId,
     class_resource,
 )
 from gangline.model.pods import ClaimGrant
@@ -33,6 +34,8 @@ class Record(Struct, eq=False, gc=False):
     grant: ClaimGrant | None = None
     promised: bool = False  # those devices are only promised, and may still be another's
     counted: tuple[Allocation, ...] = ()
+    # The oldest user, whose queue counts a shared claim in what it wants.
+    eldest: Entry | None = None
     bill: tuple[Account, State, Resources] | None = None
 
     @property
@@ -65,6 +68,9 @@ class Claims:
         # Claims whose pods have gone, and which the claim controller is about to free.
         self._leaving: dict[Record, None] = {}
         self._foreseen = False
+        # What each claim held when `freed` was last called, and the claims touched since.
+        self._announced: dict[str, tuple[Allocation, ...]] = {}
+        self.unannounced: dict[str, None] = {}
 
     def settle(self) -> Pools:
         if self._foreseen != self._ledger.foreseeing:
@@ -77,8 +83,22 @@ class Claims:
     def record(self, key: str) -> Record:
         """A claim's record, about to be changed."""
         record = self.records.get(key) or self.records.setdefault(key, Record(key))
-        self._stale[record] = None
+        self._stale[record] = self.unannounced[key] = None
         return record
+
+    def freed(self) -> set[PoolId]:
+        """The pools that have got devices back since the last call. No trial may be open."""
+        self.settle()
+        pools = set()
+        for key in self.unannounced:
+            held = self.records[key].counted if key in self.records else ()
+            for old in self._announced.pop(key, ()):
+                if not any(map(old.matches, held)):
+                    pools |= {result.device[:2] for result in old.results}
+            if held:
+                self._announced[key] = held
+        self.unannounced.clear()
+        return pools
 
     def put(self, record: Record, claim: Claim | None) -> None:
         before = record.cost()
@@ -87,18 +107,24 @@ class Claims:
                 tally(self.owners, device, sign)
         record.claim = claim
         if record.cost() != before:
-            self._reprice(record)
+            for entry in record.users:
+                self._ledger.reprice(entry)
 
     def use(self, entry: Entry, key: str, sign: int) -> None:
         """A pod, which is out of the ledger just now, begins or ceases to name a claim."""
         record = self.record(key)
-        shared = record.shared
+        shared, eldest = record.shared, record.eldest
         if sign > 0:
             record.users[entry] = None
+            record.eldest = min(eldest or entry, entry, key=_age)
         else:
             del record.users[entry]
-        if record.shared != shared:
-            self._reprice(record, but=entry)
+            if entry is eldest:
+                record.eldest = min(record.users, key=_age, default=None)
+        if record.shared != shared or record.eldest is not eldest:
+            for other in dict.fromkeys((eldest, record.eldest)):
+                if other and other is not entry:
+                    self._ledger.reprice(other)
 
     def hold(self, entry: Entry, key: str, booking: Booking | None) -> None:
         record = self.record(key)
@@ -108,11 +134,6 @@ class Claims:
             del record.holders[entry]
         if record.bill or record.shared:
             self._rebill(record)
-
-    def _reprice(self, record: Record, but: Entry | None = None) -> None:
-        for entry in record.users:
-            if entry is not but:
-                self._ledger.reprice(entry)
 
     def _rebill(self, record: Record) -> None:
         """A shared claim is in no pod's charge. The queue of its oldest booked user pays once."""
@@ -161,10 +182,13 @@ class Claims:
         return True
 
 
+def _age(entry: Entry) -> tuple[float, str]:
+    return entry.pod.created, entry.pod.name
+
+
 def _seniority(holder: tuple[Entry, Booking]) -> tuple[bool, bool, float, str]:
     entry, booking = holder
-    state = booking.state
-    return state is State.PROMISED, state is State.RELEASING, entry.pod.created, entry.pod.name
+    return booking.state is State.PROMISED, booking.state is State.RELEASING, *_age(entry)
 
 
 def _price(ask: Ask, devices: int, amounts: Amounts) -> dict[str, int]:

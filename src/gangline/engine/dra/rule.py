@@ -1,6 +1,6 @@
 """The placement rule for pods that name claims, or whose resources a device class answers to."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable
 
 from gangline.engine.dra.check import FLAWS, DeviceCheck, offers
 from gangline.engine.dra.claims import Claims, Record, cost
@@ -19,6 +19,7 @@ from gangline.model.devices import (
     TaintRule,
     class_resource,
 )
+from gangline.model.nodes import Node
 from gangline.model.pods import ClaimGrant, Grant, Pod
 from gangline.model.quantity import Resources, add
 from gangline.model.reasons import Reason, Refusal, Topic, Wake
@@ -85,19 +86,25 @@ class DeviceRule(Rule):
             return [Wake.QUOTA, *self._offers(pools.ids())]
         if isinstance(either, DeviceClass):
             return self._class_changed(either)
+        if self._asked and isinstance(new, Node):
+            # What a class lends to a node is not in the allocatable by which the node wakes pods.
+            classes = self.ledger.all(DeviceClass)
+            backed = (
+                resource for name in sorted(self._asked) for resource in classes[name].resources
+            )
+            return [offered(resource) for resource in backed if not new.allocatable.get(resource)]
         return ()
+
+    def news(self) -> Iterable[Topic]:
+        return self._offers(self.claims.freed()) if self.claims.unannounced else ()
 
     def _claim_changed(self, key: str, new: Claim | None) -> list[Topic]:
         record = self.claims.record(key)
         old = record.claim
         self.claims.put(record, new)
-        topics: list[Topic] = []
-        if _standing(old) != _standing(new):
-            topics += [entry.job for entry in record.users if entry.waiting]
-        before, after = (each.allocation if each else None for each in (old, new))
-        if before and not (after and after.matches(before)):
-            topics += self._offers({result.device[:2] for result in before.results})
-        return topics
+        if _standing(old) == _standing(new):
+            return []
+        return [entry.job for entry in record.users if entry.waiting]
 
     def _slice_changed(self, versions: list[Slice], new: object | None) -> list[Topic]:
         pools, ids = self.claims.settle(), {each.pool for each in versions}
@@ -117,9 +124,9 @@ class DeviceRule(Rule):
         moved = (name for name in {*before, *after} if before.get(name) != after.get(name))
         return [Wake.QUOTA, offers(changed.key), *map(offered, sorted(moved))]
 
-    def _offers(self, pools: Iterable[PoolId]) -> list[Topic]:
+    def _offers(self, pools: Collection[PoolId]) -> list[Topic]:
         """For each class with a device in these pools: with counters, one device frees another."""
-        if not self._asked:
+        if not (pools and self._asked):
             return []
         classes, known = self.ledger.all(DeviceClass), self.claims.settle()
         devices = [device for pool in pools for device in known.devices(pool)]
@@ -154,11 +161,20 @@ class DeviceRule(Rule):
             return charge
         total = dict(charge)
         for record in () if entry.pod.finished else self.records(entry):
-            if not record.shared:
+            if not record.shared or (row is None and record.eldest is entry):
                 add(total, record.cost(record.granted(grants)))
         for grant in grants:
             if isinstance(grant, ClaimGrant) and not grant.uid:
                 add(total, cost(grant.spec, grant.allocation))
+        return total
+
+    def shared_cost(self, entries: Iterable[Entry]) -> Resources:
+        """What the queues of some booked pods pay for the shared claims that those pods use."""
+        total: dict[str, int] = {}
+        queues = {record: e.job.queue for e in entries for record in self.records(e)}
+        for record, queue in queues.items():
+            if record.bill and record.bill[0].queue == queue:
+                add(total, record.bill[2])
         return total
 
     def capacity(self, total: dict[str, int]) -> None:
@@ -183,7 +199,7 @@ class DeviceRule(Rule):
                 return refusal
             assert record
             common = self.is_common(record) and _standing(record.claim)
-            token.append((common, self.demand(record)))
+            token.append((common, record.eldest is entry, self.demand(record)))
         return tuple(token)
 
     def _unready(self, pod: Pod, ref: ClaimRef, record: Record | None) -> Refusal | None:

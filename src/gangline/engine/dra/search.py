@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gangline.engine.dra.demand import Demand, Filter, Pick
-from gangline.engine.dra.pools import Pool, Pools
+from gangline.engine.dra.pools import Pool, Pools, Usage
 from gangline.model.devices import (
     MOST_DEVICES,
     Allocation,
@@ -43,6 +43,7 @@ class Search:
     """Works on its own copy of usage. After it ends, `gave_up` tells "not found" from "none".
 
     Of solutions that neither these claims nor the `later` ones can tell apart, it gives the first.
+    With `empty`, it takes every device to be free.
     """
 
     def __init__(
@@ -53,13 +54,14 @@ class Search:
         demands: Sequence[Demand],
         later: Iterable[Demand] = (),
         steps: int = STEPS,
+        empty: bool = False,
     ) -> None:
         reached = pools.reached(node, labels)
-        self.steps = steps
+        self.spent, self._steps = 0, steps
         self.flaw = next((pool.flaw for pool, _ in reached if pool.flaw), "")
         self._node = node
         self._devices = [(pool, device) for pool, devices in reached for device in devices]
-        self._usage = {pool: pool.usage.copy() for pool, _ in reached}
+        self._usage = {pool: Usage() if empty else pool.usage.copy() for pool, _ in reached}
         self._claims = [_Progress(i, each) for i, each in enumerate(demands)]
         self._demands = list(dict.fromkeys([*demands, *later]))
         self._likeness: dict[DeviceId, Hashable] = {}
@@ -67,7 +69,7 @@ class Search:
 
     @property
     def gave_up(self) -> bool:
-        return self.steps <= 0
+        return self.spent >= self._steps
 
     def solutions(self) -> Iterator[tuple[Allocation, ...]]:
         """Each is an allocation for every claim. Raises SelectorError."""
@@ -127,7 +129,7 @@ class Search:
                 continue
             if not (self._selects(claim, wanted, device) and wanted.tolerates(device)):
                 continue
-            self.steps -= 1
+            self.spent += 1
             share = wanted.share(device)
             if not (pool.affords(usage, device) and usage.fits(device, share)):
                 continue
