@@ -40,6 +40,12 @@ def texts(result):
     return [suggestion.text for suggestion in result.suggestions]
 
 
+def daemon(name, **options):
+    made = pod(name, **options)
+    made["metadata"]["ownerReferences"] = [{"kind": "DaemonSet", "name": name, "controller": True}]
+    return made
+
+
 def runs_for(duration):
     return {"gangline.io/run-time": duration}
 
@@ -67,9 +73,36 @@ def runs_for(duration):
             id="a selector that nothing matches",
         ),
         pytest.param(
-            [nodes(1, unschedulable=True), pod("j", gpus=1)],
-            ["uncordon the 1 cordoned node"],
+            [node("a", gpus=0, unschedulable=True), nodes(5, unschedulable=True), pod("j", gpus=1)],
+            ["uncordon n0"],
             id="cordoned nodes",
+        ),
+        pytest.param(
+            [nodes(1), gang("j", 2, minimum=3, gpus=8), pod("launcher", group="j", cpu=1)],
+            [
+                "run 1 replica like j-0, not 2",
+                f"request 4 {GPU} per container, not 8",
+                "add 1 node like n0",
+            ],
+            id="a launcher is no replica",
+        ),
+        pytest.param(
+            [
+                nodes(1, gpus=1),
+                gang("j", 3, minimum=5, task="ps", cpu=1),
+                [pod(f"w{i}", group="j", task="worker", gpus=1) for i in range(2)],
+            ],
+            ["run 1 replica of worker, not 2", "add 1 node like n0"],
+            id="the task in the way is not the largest",
+        ),
+        pytest.param(
+            [nodes(1), daemon("agent", cpu=1, on="n0"), gang("j", 3, cpu=32)],
+            [
+                "run 1 replica, not 3",
+                "request 21 CPUs per container, not 32",
+                "add 2 nodes like n0",
+            ],
+            id="new nodes run the daemons too",
         ),
         pytest.param(
             [nodes(4, gpus=1), RACKS, gang("j", 3, gpus=1, spec=ONE_RACK)],
@@ -197,6 +230,37 @@ def test_the_funnel_quota_rivals_and_start():
     assert result.expected_start == wire.timestamp(START + 3 * 3600)
 
 
+@pytest.mark.parametrize(("grace", "start"), [(30, wire.timestamp(START + 30)), (-30, None)])
+def test_a_terminating_pod_ends_with_its_grace_unless_it_is_stuck(grace, start):
+    leaving = pod("a", gpus=8, on="n0")
+    leaving["metadata"]["deletionTimestamp"] = wire.timestamp(START + grace)
+    assert explain("j", nodes(1), leaving, pod("j", gpus=8)).expected_start == start
+
+
+def on_a_cluster(name, *manifests, schedulers=()):
+    admitted = load([Document("", "", body) for body in flatten(manifests)], Policy(), START)
+    stored = [Document("", "", d.body, True) for each in admitted.documents.values() for d in each]
+    return explainer.explain(load(stored, Policy(), START + 60), name, START + 60, schedulers)
+
+
+@pytest.mark.parametrize(
+    ("schedulers", "state", "evicted"),
+    [((), "Waiting", []), (("gangline", "other"), "Starting", ["default/theirs"])],
+)
+def test_another_schedulers_pods_are_no_victims(schedulers, state, evicted):
+    theirs = pod("theirs", gpus=8, on="n0", schedulerName="other")
+    waits = pod("waits", gpus=9, schedulerName="other")
+    job = pod("j", gpus=8, priority=10)
+    result = on_a_cluster("j", nodes(1), theirs, waits, job, schedulers=schedulers)
+    assert (result.state, [each.pod for each in result.evictions]) == (state, evicted)
+
+
+def test_a_scheduler_that_does_not_answer_is_named():
+    result = on_a_cluster("j", nodes(1), pod("j", schedulerName="ganglin"))
+    assert result.state == "Starting"
+    assert "its scheduler, ganglin, has not answered" in result.notes[0]
+
+
 def test_no_start_is_promised_without_run_times():
     assert (
         explain("j", nodes(1), pod("a", gpus=8, on="n0"), pod("j", gpus=1)).expected_start is None
@@ -256,7 +320,7 @@ def test_a_pod_stands_for_its_gang():
 
 
 @pytest.mark.parametrize(
-    ("name", "problem"), [("x", "could be any of a/x, b/x"), ("c/x", "no pod, group or job")]
+    ("name", "problem"), [("x", "could be any of a/x, b/x"), ("c/x", "no pod or group")]
 )
 def test_names_that_say_too_little(name, problem):
     with pytest.raises(InvalidError, match=problem):
@@ -279,6 +343,8 @@ def test_the_command_prints_text_as_text(tmp_path):
     assert r"tolerate the taint team=[red]\x1b[2J:NoSchedule" in shown
     result = json.loads(CliRunner().invoke(app, [*command, "-o", "json"]).output)
     assert result["suggestions"][0]["changes"][0]["change"] == "Tolerate"
+    for namespace, status in (("default", 0), ("other", 2)):
+        assert CliRunner().invoke(app, [*command, "-n", namespace]).exit_code == status
     assert CliRunner().invoke(app, [*command, "--kubeconfig", "x"]).exit_code == 2
 
 
@@ -352,8 +418,8 @@ def applied(manifests, changes):
         elif change.change == "QueueQuota":
             named["Queue", target]["spec"]["capability"][resource] = value
         elif change.change == "Uncordon":
-            for each in manifests:
-                each.get("spec", {}).pop("unschedulable", None)
+            for name in target.split(","):
+                del named["Node", name]["spec"]["unschedulable"]
         elif change.change == "AddNodes":
             manifests += added_nodes(manifests, target, int(value))
         else:

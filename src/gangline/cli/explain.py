@@ -23,10 +23,19 @@ def explain(
         str, typer.Argument(metavar="[NAMESPACE/]NAME", help="A pod, a PodGroup or a job.")
     ],
     more: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", help="By default, the only one that has the name.")
+    ] = "",
     kubeconfig: Kubeconfig = None,
     filename: Annotated[
         list[str] | None,
         typer.Option("--filename", "-f", metavar="PATH...", help="Read these, and no cluster."),
+    ] = None,
+    scheduler_name: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Those that `run` has. Repeatable.", show_default="gangline, volcano, the job's"
+        ),
     ] = None,
     scheduler_conf: SchedulerConf = None,
     device_config_file: DeviceConfigFile = None,
@@ -45,6 +54,9 @@ def explain(
             raise InvalidError("--kubeconfig", "cannot be given with -f; take a snapshot instead")
         if more and not filename:
             raise InvalidError("NAME", "give one name, and files after -f")
+        if namespace and "/" in name:
+            raise InvalidError("--namespace", "cannot be given with NAMESPACE/NAME")
+        name = f"{namespace}/{name}" if namespace else name
         policy, warnings = config.load(scheduler_conf)
         vendors = vendors_in(device_config_file)
         if filename:
@@ -54,7 +66,8 @@ def explain(
 
             documents, taken = files.unpack(parse(capture(kubeconfig), "the cluster"))
         at = moment(now, taken)
-        result = explain.explain(load(documents, policy, at, vendors), name, at)
+        loaded = load(documents, policy, at, vendors)
+        result = explain.explain(loaded, name, at, scheduler_name or ())
     result.notes[:0] = warnings
     if output is Format.JSON:
         print_json(result)

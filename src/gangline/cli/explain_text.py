@@ -16,6 +16,8 @@ from gangline.model.reasons import Reason, count
 from gangline.offline.explain import Explanation, Funnel, Quota, State
 
 _PLACES = 32
+# The reasons that usually pass as other pods end.
+_PASSING = (Reason.NO_ROOM, Reason.QUEUE_QUOTA, Reason.QUEUE_ORDER, Reason.NAMESPACE_QUOTA)
 _HEADLINES = {
     State.RUNNING: ("is running", "green"),
     State.STARTING: ("can start now", "green"),
@@ -65,16 +67,14 @@ def show(result: Explanation, now: float) -> None:
         for rival in result.ahead
     ]
     section("Ahead of it", [*ahead, *_more(result.ahead_count - len(ahead))])
-    if result.reason and result.reason is not Reason.PREEMPTING:
+    if result.expected_start or result.reason in _PASSING:
         section("Expected start", [[_start(result.expected_start, now)]])
-        tried = [
-            (
-                f"{i}.",
-                each.text + f" (evicts {count(each.evictions, 'pod')})" * bool(each.evictions),
-            )
-            for i, each in enumerate(result.suggestions, 1)
-        ]
-        section("Any one of these would make it run", tried)
+    tried = [
+        (f"{i}.", each.text + f" (evicts {count(each.evictions, 'pod')})" * bool(each.evictions))
+        for i, each in enumerate(result.suggestions, 1)
+    ]
+    goal = "start the others" if result.places else "make it run"
+    section(f"Any one of these would {goal}", tried)
     for note in result.notes:
         console.print(Text(f"\nNote: {printable(note)}", "dim"))
 
@@ -127,4 +127,4 @@ def _start(expected: str | None, now: float) -> str:
         return "unknown: the run times that pods state do not tell"
     minutes = max(round((wire.seconds(datetime.fromisoformat(expected)) - now) / 60), 1)
     span = f"{minutes // 60} h {minutes % 60} min" if minutes >= 60 else f"{minutes} min"
-    return f"{expected}, in {span}, if pods end as their run times say"
+    return f"{expected}, in {span}, if pods end on time"

@@ -1,7 +1,7 @@
 """Where a job runs, or why it waits and what would start it."""
 
 import math
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Collection, Hashable
 from enum import StrEnum
 
 import numpy as np
@@ -25,11 +25,13 @@ from gangline.model.reasons import Reason
 from gangline.offline import remedies
 from gangline.offline.load import Loaded
 from gangline.offline.plan import Eviction, Plan
-from gangline.offline.suggestions import Suggestion, suggest
+from gangline.offline.suggestions import Case, Suggestion, suggest
 from gangline.offline.whatif import Bench
 
 _FUNNELS = 4
 _AHEAD = 10
+_SILENCE_SECONDS = 30
+_USUAL = ("gangline", "volcano")
 
 
 class State(StrEnum):
@@ -105,18 +107,36 @@ class Explanation(Struct, rename="camel", kw_only=True):
     notes: list[str] = []
 
 
-def explain(loaded: Loaded, name: str, now: float) -> Explanation:
+def explain(loaded: Loaded, name: str, now: float, schedulers: Collection[str] = ()) -> Explanation:
     """Uses up the engine. Raises InvalidError if nothing has this name."""
     bench = Bench(loaded, now)
     try:
-        return _explain(bench, name, list(loaded.notes))
+        bench.serve(_served(bench, _named(bench, name), schedulers))
+        return _explain(bench, name, _named(bench, name), list(loaded.notes))
     finally:
         bench.close()
 
 
-def _explain(bench: Bench, name: str, notes: list[str]) -> Explanation:
+def _served(bench: Bench, keys: list[str], schedulers: Collection[str]) -> Callable[[str], bool]:
+    """Which pods are Gangline's, by UID. It neither places nor evicts another scheduler's."""
+    own = {uid for key in keys for uid in bench.ledger.jobs[key].entries}
+    documents = bench.pod_documents
+
+    def scheduler(uid: str) -> str:
+        return str(documents[uid].body.get("spec", {}).get("schedulerName", ""))
+
+    names = set(schedulers) or {*_USUAL, *(scheduler(u) for u in own if documents[u].stored)}
+
+    def serves(uid: str) -> bool:
+        if uid in own or not (schedulers or documents[uid].stored):
+            return bench.pods[uid].ours  # as in a plan
+        return scheduler(uid) in names
+
+    return serves
+
+
+def _explain(bench: Bench, name: str, keys: list[str], notes: list[str]) -> Explanation:
     engine, ledger = bench.engine, bench.ledger
-    keys = _named(bench, name)
     own = {entry.pod.key for key in keys for entry in ledger.jobs[key].entries.values()}
     plan = bench.trial()
     if lost := [eviction for eviction in plan.evictions if eviction.pod in own]:
@@ -139,11 +159,11 @@ def _explain(bench: Bench, name: str, notes: list[str]) -> Explanation:
     start = job.reservation.start if job.reservation else math.inf
     reached = _goal(ledger, job)
     if result.reason is not Reason.PREEMPTING:
-        found = remedies.remedies(remedies.Case(bench, job, lots))
+        found = remedies.remedies(Case(bench, job, lots))
         result.suggestions = suggest(bench, job.key, found, reached)
         if bench.exhausted:
             result.notes.append("the search for suggestions was cut short, so there may be more")
-        start = bench.foresee(reached) or start
+    start = bench.foresee(reached) or start
     result.expected_start = wire.timestamp(start) if bench.now < start < math.inf else None
     return result
 
@@ -169,7 +189,8 @@ def _named(bench: Bench, name: str) -> list[str]:
                 listed = ", ".join(f"{each}/{wanted}" for each in namespaces[:10])
                 raise InvalidError(printable(name), printable(f"could be any of {listed}"))
             return [job.key for job in found]
-    raise InvalidError(printable(name), "there is no pod, group or job with this name")
+    problem = "there is no pod or group with this name, and no job by this name has any"
+    raise InvalidError(printable(name), problem)
 
 
 def _owns(name: str, document: Document) -> bool:
@@ -219,11 +240,13 @@ def _state(job: Job) -> State:
 def _last_said(bench: Bench, entries: list[Entry]) -> str:
     """A pod that could start, and has not, is another scheduler's or met a refused write."""
     entry = next(entry for entry in entries if not entry.pod.node)
-    pod = bench.pod_documents[entry.pod.uid].read(PodObject)
-    said = pod.status.condition("PodScheduled")
-    if not (said and said.message):
-        return ""
-    return f"its scheduler, {pod.spec.scheduler_name}, last said: {said.message}"
+    document = bench.pod_documents[entry.pod.uid]
+    pod = document.read(PodObject)
+    said, whose = pod.status.condition("PodScheduled"), f"its scheduler, {pod.spec.scheduler_name},"
+    if said and said.message:
+        return f"{whose} last said: {said.message}"
+    silent = document.stored and bench.now - entry.pod.created > _SILENCE_SECONDS
+    return f"{whose} has not answered: is one running under that name?" * silent
 
 
 def _goal(ledger: Ledger, job: Job) -> Callable[[], bool]:

@@ -3,33 +3,31 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator
-from enum import StrEnum
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec import Struct
 from msgspec.structs import replace
 
 from gangline.engine.members import subgroup_of
-from gangline.engine.placer import Placer
-from gangline.engine.records import Entry, Job
+from gangline.engine.records import Job
 from gangline.engine.rules.eligibility import selected
-from gangline.formats import keys, kinds
-from gangline.formats.documents import Document
+from gangline.formats import keys
 from gangline.model import quantity
 from gangline.model.api import Json
 from gangline.model.groups import NamespaceQuota, Queue
-from gangline.model.nodes import HyperNode, Node, Topology
+from gangline.model.nodes import Topology
+from gangline.model.pods import Pod, Shape
 from gangline.model.quantity import CPU, add, in_thousandths, say, spell
 from gangline.model.reasons import count
 from gangline.model.selectors import Taint, tolerated
 from gangline.offline.identity import changed
-from gangline.offline.whatif import Bench, Draft
+from gangline.offline.node_remedies import cordons, more_nodes
+from gangline.offline.suggestions import Case, Change, Remedy, Verb
+from gangline.offline.whatif import Draft
 
 _TAINT_SETS = 3
-_MOST_NODES = 2000
-_NODE_PARTS = (kinds.NODE, kinds.CSI_NODE, kinds.RESOURCE_SLICE)
+_POD_KINDS = 3
 _CONSTRAINTS = (
     ("affinity", "nodeAffinity"),
     ("affinity", "podAffinity"),
@@ -38,50 +36,10 @@ _CONSTRAINTS = (
 )
 
 
-class Verb(StrEnum):
-    REPLICAS = "Replicas"
-    REQUEST = "Request"
-    TOLERATE = "Tolerate"
-    UNSELECT = "DropSelector"
-    DROP = "DropConstraint"
-    TIER = "Tier"
-    QUEUE_QUOTA = "QueueQuota"
-    NAMESPACE_QUOTA = "NamespaceQuota"
-    UNCORDON = "Uncordon"
-    NODES = "AddNodes"
-
-
-class Change(Struct, frozen=True):
-    change: Verb
-    text: str
-    target: str = ""
-    resource: str = ""
-    value: str = ""
-
-
-class Remedy(NamedTuple):
-    """One kind of change, in steps from the mildest to the most drastic."""
-
-    apply: Callable[[Draft, int], list[Change]]
-    steps: int = 1
-
-
-class Case(NamedTuple):
-    """A waiting job as the plan left it. Remedies keep none of it, for trials replace it all."""
-
-    bench: Bench
-    job: Job
-    lots: dict[Placer, list[Entry]]  # its pods that could be placed, by kind
-
-    @property
-    def specs(self) -> list[Json]:
-        documents = self.bench.pod_documents
-        return [documents[entry.pod.uid].body["spec"] for entry in self.job.waiting()]
-
-
 def remedies(case: Case) -> list[Remedy]:
     """What the job's owner can change comes first."""
-    finders = (_replicas, _requests, _tolerations, _constraints, _tiers, _quotas, _cordons, _nodes)
+    owners = _replicas, _requests, _tolerations, _constraints, _tiers
+    finders = *owners, _quotas, cordons, more_nodes
     return [remedy for find in finders for remedy in find(case) if remedy.steps > 0]
 
 
@@ -106,12 +64,24 @@ def _shrink_group(draft: Draft, **fields: Any) -> None:
 
 
 def _replicas(case: Case) -> Iterator[Remedy]:
-    job, group = case.job, case.job.group
-    if not (group and case.lots) or job.placed or len(job.entries) < job.minimum:
+    """Replicas share a task and a shape, so a launcher is never counted among the workers."""
+    job = case.job
+    if job.placed or len(job.entries) < job.minimum:
         return
-    ready = [entry for entries in case.lots.values() for entry in entries]
-    task = Counter(entry.pod.task for entry in ready).most_common(1)[0][0]
-    pods = sorted((e.pod for e in ready if e.pod.task == task), key=lambda p: (p.rank, p.name))
+    alike: dict[tuple[str, Shape], list[Pod]] = {}
+    for pod in (entry.pod for entries in case.lots.values() for entry in entries):
+        alike.setdefault((pod.task, pod.shape), []).append(pod)
+    tasks = Counter(task for task, _ in alike)
+    for pods in sorted(alike.values(), key=len, reverse=True)[:_POD_KINDS] if job.group else ():
+        pods.sort(key=lambda pod: (pod.rank, pod.name))
+        task = pods[0].task
+        named = f" of {task}" if task else ""
+        yield _fewer(job, pods, f" like {pods[0].name}" if tasks[task] > 1 else named)
+
+
+def _fewer(job: Job, pods: list[Pod], which: str) -> Remedy:
+    task, group = pods[0].task, job.group
+    assert group
     parts = {entry.pod.uid: subgroup_of(entry) for entry in job.entries.values()}
     stride = math.lcm(*(group.subgroups[part[0]].size for p in pods if (part := parts[p.uid])))
     sizes = range((len(pods) - 1) // stride * stride, 0, -stride)
@@ -127,17 +97,18 @@ def _replicas(case: Case) -> Iterator[Remedy]:
             draft,
             minimum=min(now.minimum, len(left)),
             task_minimums={
-                t: min(n, size) if t == task else n for t, n in now.task_minimums.items()
+                name: min(n, sum(pod.task == task for pod in left)) if name == task else n
+                for name, n in now.task_minimums.items()
             },
             subgroups=tuple(
                 replace(policy, minimum=min(policy.minimum, whole[i]))
                 for i, policy in enumerate(now.subgroups)
             ),
         )
-        text = f"run {count(size, 'replica')}{f' of {task}' if task else ''}, not {len(pods)}"
+        text = f"run {count(size, 'replica')}{which}, not {len(pods)}"
         return [Change(Verb.REPLICAS, text, task, value=str(size))]
 
-    yield Remedy(apply, len(sizes))
+    return Remedy(apply, len(sizes))
 
 
 def _askers(spec: Json) -> list[Json]:
@@ -219,19 +190,9 @@ def _without(path: tuple[str, ...], value: Json) -> Json:
 # Its topology
 
 
-def _wishes(job: Job) -> dict[str, Topology]:
-    """The job's own under "", and those of its subgroups by name."""
-    if job.group is None:
-        wishes = {"": next(iter(job.entries.values())).pod.topology}
-    else:
-        wishes = {part.name: part.topology for part in job.group.subgroups}
-        wishes[""] = job.group.topology
-    return {name: wish for name, wish in wishes.items() if wish and wish.hard}
-
-
 def _tiers(case: Case) -> Iterator[Remedy]:
     tree = case.bench.engine.view.tree
-    for part, wish in _wishes(case.job).items():
+    for part, wish in case.wishes.items():
         known = not wish.tier_name or wish.tier_name in tree.tiers
         limit = tree.limit(wish) if known else 0
         higher = [tier for tier, _ in tree.root.levels if limit < tier < tree.root.tier]
@@ -318,80 +279,3 @@ def _raise(draft: Draft, cap: _Cap, more: float) -> Change:
         draft.put(replace(old, hard={**old.hard, cap.name: total}))
     value = spell(cap.resource, total if cap.resource == CPU else total // 1000)
     return Change(verb, f"raise {whose} to {say(cap.resource, total)}", cap.key, cap.name, value)
-
-
-# Nodes
-
-
-def _cordons(case: Case) -> Iterator[Remedy]:
-    cordoned = [node for node in case.bench.ledger.all(Node).values() if node.cordoned]
-
-    def apply(draft: Draft, _: int) -> list[Change]:
-        for node in cordoned:
-            taints = tuple(t for t in node.taints if t.key != "node.kubernetes.io/unschedulable")
-            draft.put(replace(node, cordoned=False, taints=taints))
-        return [Change(Verb.UNCORDON, f"uncordon the {count(len(cordoned), 'cordoned node')}")]
-
-    yield Remedy(apply, 1 if cordoned and case.lots else 0)
-
-
-def _nodes(case: Case) -> Iterator[Remedy]:
-    bench, model = case.bench, _model_node(case)
-    if model is None:
-        return
-    name, row = bench.ledger.nodes.names[model], model
-    parts = [
-        document
-        for kind in _NODE_PARTS
-        for document in bench.documents.get(kind, ())
-        if name == document.body.get("spec", {}).get("nodeName", document.body["metadata"]["name"])
-    ]
-    domains = bench.engine.view.tree.named
-    homes = [
-        key
-        for key, domain in domains.items()
-        if row in domain.members and not any(row in child.members for child in domain.children)
-    ]
-
-    def apply(draft: Draft, step: int) -> list[Change]:
-        suffixes = [f"-new-{i}" for i in range(step + 1)]
-        for document in parts:
-            for suffix in suffixes:
-                draft.add(_copy(document, name, suffix))
-        for home in (draft.get(HyperNode, key) for key in homes):
-            draft.put(replace(home, node_names=(*home.node_names, *(name + s for s in suffixes))))
-        text = f"add {count(step + 1, 'node')} like {name}{f' to {homes[0]}' if homes else ''}"
-        return [Change(Verb.NODES, text, name, value=str(step + 1))]
-
-    yield Remedy(apply, min(sum(map(len, bench.waiting.values())), _MOST_NODES))
-
-
-def _model_node(case: Case) -> int | None:
-    """The largest node for the scarcest kind of pod, in the domain that comes nearest."""
-    if not case.lots:
-        return None
-    placer = min(case.lots, key=lambda placer: placer.most() / len(case.lots[placer]))
-    nodes, tree = case.bench.ledger.nodes, case.bench.engine.view.tree
-    ceiling, room, nearness = placer.ceiling(), placer.room(), np.zeros(nodes.size, np.int64)
-    anchors = {e.booking.row for e in case.job.entries.values() if e.booking and e.placed}
-    wishes = [w for w in _wishes(case.job).values() if w.tier_name in ("", *tree.tiers)]
-    for domain in tree.root.around(anchors, max(map(tree.limit, wishes), default=0)):
-        nearness[domain.rows] = np.maximum(nearness[domain.rows], 1 + room[domain.rows].sum())
-    best = (
-        int(np.lexsort((-nodes.name_rank, ceiling, nearness, ceiling > 0))[-1]) if nodes.size else 0
-    )
-    return best if nodes.size and ceiling[best] else None
-
-
-def _copy(document: Document, node: str, suffix: str) -> Document:
-    body = document.body
-    names = (node, body["metadata"]["name"], body.get("spec", {}).get("pool", {}).get("name", node))
-
-    def renamed(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: renamed(part) for key, part in value.items()}
-        if isinstance(value, list):
-            return list(map(renamed, value))
-        return value + suffix if value in names else value
-
-    return changed(document, **renamed(body))

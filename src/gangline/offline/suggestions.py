@@ -1,14 +1,71 @@
 """Finds the mildest form of each remedy that starts a job, by planning the cluster with it."""
 
 from collections.abc import Callable, Sequence
+from enum import StrEnum
 from itertools import combinations
+from typing import NamedTuple
 
 from msgspec import Struct
 
-from gangline.offline.remedies import Change, Remedy
+from gangline.engine.placer import Placer
+from gangline.engine.records import Entry, Job
+from gangline.model.api import Json
+from gangline.model.nodes import Topology
 from gangline.offline.whatif import Bench, Draft
 
 _PAIRS = 3
+
+
+class Verb(StrEnum):
+    REPLICAS = "Replicas"
+    REQUEST = "Request"
+    TOLERATE = "Tolerate"
+    UNSELECT = "DropSelector"
+    DROP = "DropConstraint"
+    TIER = "Tier"
+    QUEUE_QUOTA = "QueueQuota"
+    NAMESPACE_QUOTA = "NamespaceQuota"
+    UNCORDON = "Uncordon"
+    NODES = "AddNodes"
+
+
+class Change(Struct, frozen=True):
+    change: Verb
+    text: str
+    target: str = ""
+    resource: str = ""
+    value: str = ""
+
+
+class Remedy(NamedTuple):
+    """One kind of change, in steps from the mildest to the most drastic."""
+
+    apply: Callable[[Draft, int], list[Change]]
+    steps: int = 1
+
+
+class Case(NamedTuple):
+    """A waiting job as the plan left it. Remedies keep none of it, for trials replace it all."""
+
+    bench: Bench
+    job: Job
+    lots: dict[Placer, list[Entry]]  # its pods that could be placed, by kind
+
+    @property
+    def specs(self) -> list[Json]:
+        documents = self.bench.pod_documents
+        return [documents[entry.pod.uid].body["spec"] for entry in self.job.waiting()]
+
+    @property
+    def wishes(self) -> dict[str, Topology]:
+        """Its hard topologies: the job's own under "", and those of its subgroups by name."""
+        job = self.job
+        if job.group is None:
+            wishes = {"": next(iter(job.entries.values())).pod.topology}
+        else:
+            wishes = {part.name: part.topology for part in job.group.subgroups}
+            wishes[""] = job.group.topology
+        return {name: wish for name, wish in wishes.items() if wish and wish.hard}
 
 
 class Suggestion(Struct):

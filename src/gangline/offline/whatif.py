@@ -4,8 +4,10 @@ import heapq
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from gangline.engine.records import Entry
-from gangline.formats import kinds
+from gangline.formats import kinds, wire
 from gangline.formats.documents import Document
 from gangline.formats.sources import Source
 from gangline.model.groups import Group
@@ -71,15 +73,27 @@ class Bench:
             for source in loaded.sources
             if source.model is not Pod
         }
-        self.pods = {uid: entry.pod for uid, entry in ledger.entries.items()}
         self.pod_documents = {
             document.body["metadata"]["uid"]: document
             for document in loaded.documents.get(kinds.POD, ())
         }
+        self._effort = _EFFORT
+        self._note_pods()
+
+    def _note_pods(self) -> None:
+        ledger = self.ledger
+        self.pods = {uid: entry.pod for uid, entry in ledger.entries.items()}
         undecided = [j for j in ledger.jobs.values() if j.waiting() or (j.group and not j.admitted)]
         self.waiting = {job.key: [entry.pod.uid for entry in job.waiting()] for job in undecided}
         self.members = {job.key: list(job.entries) for job in undecided}
-        self._effort = _EFFORT
+
+    def serve(self, is_ours: Callable[[str], bool]) -> None:
+        """Says by UID which pods are Gangline's. It comes before any trial."""
+        for uid, pod in self.pods.items():
+            if is_ours(uid) != pod.ours:
+                self.engine.remove_pod(uid)
+                self.engine.put_pod(replace(pod, ours=not pod.ours))
+        self._note_pods()
 
     @property
     def exhausted(self) -> bool:
@@ -112,12 +126,16 @@ class Bench:
                 self.engine.put_pod(pod)
 
     def foresee(self, reached: Callable[[], bool]) -> float | None:
-        """When a goal is reached, if pods end as their run times say and nothing else
-        arrives. It moves the engine's clock on, so no trial may follow.
+        """When a goal is reached, if pods end as their run times and grace periods say and
+        nothing else arrives. It moves the engine's clock on, so no trial may follow.
         """
         self.trial()
         ends: list[tuple[float, str]] = []
         now, started = self.now, list(self.ledger.entries.values())
+        for entry in (entry for entry in started if entry.pod.terminating):
+            meta = self.pod_documents[entry.pod.uid].read(wire.Object).metadata
+            if (gone := wire.seconds(meta.deletion_timestamp)) > now:
+                heapq.heappush(ends, (gone, entry.pod.uid))
         by_key = {entry.pod.key: entry for entry in started}
         for _ in range(_FORESEEN_ENDS):
             for entry in started:
