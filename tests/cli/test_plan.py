@@ -7,6 +7,8 @@ from typer.testing import CliRunner
 from gangline.cli import app
 from tests.build import flatten, gang, group, node, pod, queue
 
+PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
 
 def plan(*manifests, arguments=("-o", "json")):
     text = yaml.safe_dump_all(flatten(manifests))
@@ -49,6 +51,13 @@ def test_the_table_keeps_markup_and_escapes_as_text():
         (pod("p", memory="-1Gi"), "resources.requests[memory]: -1Gi is negative"),
         (pod("p", tolerations="all"), "spec.tolerations"),
         (node("n", gpus="8 GPUs"), "Node n: status.allocatable[nvidia.com/gpu]"),
+        (pod("p", tolerations=[{"operator": "exists"}]), "spec.tolerations[0].operator"),
+        (node("n", taints=[{"key": "a", "effect": "Noschedule"}]), "spec.taints[0].effect"),
+        (
+            pod("p", affinity={"nodeAffinity": {PREFERRED: [{"weight": 10**19}]}}),
+            "weight: must be from 1 to 100",
+        ),
+        ({"actions": "allocate"}, "give it as --scheduler-conf"),
         (group("g", "two"), "PodGroup default/g: spec.minMember"),
         (group("g", -1), "spec.minMember: -1 is negative"),
         (group("g", 1, networkTopology={"mode": "firm"}), "spec.networkTopology.mode"),
@@ -65,3 +74,18 @@ def test_a_bad_time_is_refused():
     result = plan(node("n"), arguments=("--now", "noon"))
     assert result.exit_code == 2
     assert "--now" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("output", "shown"), [("json", "zo\u00eb".encode()), ("table", rb"zo\xeb")]
+)
+def test_a_name_that_the_locale_cannot_show_is_still_printed(output, shown):
+    text = yaml.safe_dump_all([node("zo\u00eb"), pod("p")])
+    result = CliRunner(charset="ascii").invoke(app, ["plan", "-", "-o", output], input=text)
+    assert shown in result.stdout_bytes
+
+
+def test_an_indenting_tab_is_named():
+    result = CliRunner().invoke(app, ["plan", "-"], input="kind: Pod\nmetadata:\n\tname: p\n")
+    assert "line 3" in result.stderr
+    assert "indented with a tab" in result.stderr

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from gangline.formats.documents import Document
 from gangline.model.errors import InvalidError
-from gangline.offline.admission import Admission, admit
+from gangline.offline.admission import Admission
 from tests import build
 
 INDEX = "batch.kubernetes.io/job-completion-index"
@@ -45,6 +45,10 @@ def member(name, kind, of="w", phase="Running", **options):
 
 def documents(*bodies):
     return [Document("f", f"line {i}", body) for i, body in enumerate(bodies, 1)]
+
+
+def admit(documents, now):
+    return Admission(documents, now).admitted()
 
 
 def served(*bodies, kind="Pod"):

@@ -1,5 +1,8 @@
 """The command line. Each command imports its machinery when it runs, to keep start-up quick."""
 
+import io
+import sys
+
 import typer
 
 from gangline.cli import job, queue
@@ -26,6 +29,8 @@ app.command()(sandbox)
 @app.callback()
 def gangline() -> None:
     """Schedule AI and HPC work on Kubernetes."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the locale cannot show
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def main() -> None:

@@ -1,6 +1,5 @@
 """What several commands share."""
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
@@ -64,4 +63,5 @@ def refusing_bad_input() -> Iterator[None]:
 def print_json(result: object) -> None:
     import msgspec
 
-    sys.stdout.write(msgspec.json.format(msgspec.json.encode(result)).decode() + "\n")
+    # JSON is UTF-8, whatever the locale.
+    typer.echo(msgspec.json.format(msgspec.json.encode(result)))

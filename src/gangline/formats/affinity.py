@@ -48,10 +48,8 @@ class PodAffinity(Wire, rename={"required": _REQUIRED, "preferred": _PREFERRED})
     def read_preferred(self, namespace: str, field: str, sign: int) -> Iterator[PodTerm]:
         for i, wish in enumerate(self.preferred):
             place = f"{field}.{_PREFERRED}[{i}]"
-            if not 1 <= wish.weight <= 100:
-                raise InvalidError(f"{place}.weight", "must be from 1 to 100")
-            term = wish.pod_affinity_term
-            yield term.read(namespace, f"{place}.podAffinityTerm", sign * wish.weight)
+            weight = sign * read_weight(wish.weight, place)
+            yield wish.pod_affinity_term.read(namespace, f"{place}.podAffinityTerm", weight)
 
 
 class SpreadConstraint(Wire):
@@ -87,6 +85,12 @@ class SpreadConstraint(Wire):
             self.node_affinity_policy == "Honor",
             self.node_taints_policy == "Honor",
         )
+
+
+def read_weight(weight: int, field: str) -> int:
+    if not 1 <= weight <= 100:
+        raise InvalidError(f"{field}.weight", "must be from 1 to 100")
+    return weight
 
 
 def _topology_key(key: str, field: str) -> str:

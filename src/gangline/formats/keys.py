@@ -1,6 +1,7 @@
 """The labels and annotations that the scheduler reads or writes. Snapshots keep these."""
 
 GROUP_NAME = "scheduling.k8s.io/group-name"
+GROUP_SIZE = "scheduling.volcano.sh/group-min-member"
 COSCHEDULING_GROUP = "scheduling.x-k8s.io/pod-group"
 QUEUE_NAME = "scheduling.volcano.sh/queue-name"
 TASK = "volcano.sh/task-spec"

@@ -3,12 +3,12 @@
 from datetime import datetime
 from typing import Any
 
-from gangline.formats.affinity import PodAffinity, SpreadConstraint
+from gangline.formats.affinity import PodAffinity, SpreadConstraint, read_weight
 from gangline.formats.mounts import PodVolume
 from gangline.formats.wire import Meta, NodeSelectorTerm, NodeSelectorTerms, Wire
 from gangline.model.pods import Phase
 from gangline.model.quantity import Quantity
-from gangline.model.selectors import Toleration
+from gangline.model.selectors import NodeTerm, Toleration
 
 
 class Requirements(Wire):
@@ -36,6 +36,9 @@ class Container(Wire):
 class NodePreference(Wire):
     weight: int = 1
     preference: NodeSelectorTerm = NodeSelectorTerm()
+
+    def read(self, field: str) -> tuple[int, NodeTerm]:
+        return read_weight(self.weight, field), self.preference.read(f"{field}.preference")
 
 
 class NodeAffinity(Wire):

@@ -66,10 +66,7 @@ def _shape(pod: PodObject, asked: Asked) -> Shape:
         charge=in_thousandths(requests),
         node_selector=equal_to(spec.node_selector),
         node_affinity=None if required is None else required.read(_REQUIRED),
-        node_preferences=tuple(
-            (term.weight, term.preference.read(f"{_PREFERRED}[{i}].preference"))
-            for i, term in enumerate(preferred)
-        ),
+        node_preferences=tuple(term.read(f"{_PREFERRED}[{i}]") for i, term in enumerate(preferred)),
         tolerations=spec.tolerations,
         ports=_ports(spec),
         company=read_company(

@@ -48,6 +48,11 @@ _INTEGER = re.compile(
     r"[-+]?(0|[1-9][0-9]{0,19}|0[xX][0-9a-fA-F]{1,16}|0o[0-7]{1,21}|0b[01]{1,64})"
 )
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]+)?")
+_HINTS = {
+    rb" *\t": "the line is indented with a tab, and YAML takes only spaces",
+    rb" *```": "the line is a Markdown fence",
+    rb".*\{\{": "is this an unrendered template?",
+}
 
 
 def load(data: bytes) -> Iterator[tuple[int, Any]]:
@@ -59,6 +64,8 @@ def load(data: bytes) -> Iterator[tuple[int, Any]]:
         if error.context and error.context_mark:
             problem += f" ({error.context} on line {error.context_mark.line + 1})"
         line = error.problem_mark.line + 1 if error.problem_mark else 1
+        text = b"".join(data.split(b"\n", line)[line - 1 : line])
+        problem += next((f"; {hint}" for sign, hint in _HINTS.items() if re.match(sign, text)), "")
         raise InvalidError(f"line {line}", problem) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1

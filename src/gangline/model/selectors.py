@@ -89,11 +89,16 @@ class Toleration(Struct, frozen=True, gc=False):
     value: str = ""
     effect: str = ""
 
+    def accepts(self, value: str) -> bool:
+        if self.operator in ("Gt", "Lt"):
+            return Requirement(self.key, self.operator, (self.value,)).holds(value)
+        return self.operator == "Exists" or self.value == value
+
 
 def tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:
     return any(
         toleration.effect in ("", taint.effect)
         and toleration.key in ("", taint.key)
-        and (toleration.operator == "Exists" or toleration.value == taint.value)
+        and toleration.accepts(taint.value)
         for toleration in tolerations
     )

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from gangline.formats import keys, kinds
 from gangline.formats.documents import Document
@@ -30,7 +30,17 @@ class _Room(Wire):
     capacity: dict[str, Quantity] = {}
 
 
+class _Taint(Wire):
+    key: str
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+
+
+class _NodeSpec(Wire):
+    taints: tuple[_Taint, ...] = ()  # a misspelt effect would keep no pod off the node
+
+
 class _Node(Wire):
+    spec: _NodeSpec = _NodeSpec()
     status: _Room = _Room()
 
 
@@ -42,11 +52,6 @@ class _Parts(Object):
 class Admitted(NamedTuple):
     documents: list[Document]
     notes: list[str]
-
-
-def admit(documents: Iterable[Document], now: float) -> Admitted:
-    """The objects with their defaults, and the pods of workloads. Raises InvalidError."""
-    return Admission(documents, now).admitted()
 
 
 class Admission:
@@ -135,11 +140,7 @@ class Admission:
         if kind is kinds.POD:
             document = self._pods.fill(document)
             for claim in _ephemeral_claims(document):
-                if (
-                    kinds.VOLUME_CLAIM,
-                    namespace,
-                    claim.body["metadata"]["name"],
-                ) not in self.objects:
+                if wanted_key(claim, kinds.VOLUME_CLAIM)[0] not in self.objects:
                     made += self.create(claim)
             for entry, claim in claims.from_templates(document, self.objects):
                 made += self.create(claim)

@@ -31,6 +31,8 @@ class _New(Wire):
 def kind_of(document: Document) -> Kind | None:
     """None for a kind, or a version of one, that we do not read. Raises InvalidError."""
     typed = document.read(_Typed)
+    if not typed.kind and not document.body.keys().isdisjoint(("actions", "tiers")):
+        raise document.error("", "is a scheduler configuration: give it as --scheduler-conf")
     if not (typed.api_version and typed.kind):
         raise document.error("kind" if typed.api_version else "apiVersion", "is required")
     return _KINDS.get((typed.api_version, typed.kind))

@@ -22,6 +22,7 @@ from gangline.model.policy import Policy
 from gangline.model.quantity import PODS
 from gangline.model.selectors import matches
 from gangline.offline.admission import Admission
+from gangline.offline.groups import group_workloads
 from gangline.offline.identity import kind_of
 from gangline.offline.jobs import expand_jobs
 from gangline.offline.volumes import bind_claims
@@ -43,6 +44,7 @@ def load(
     """Raises InvalidError."""
     admission = Admission(documents, now)
     expand_jobs(admission, now)
+    group_workloads(admission, now)
     admitted, notes = admission.admitted()
     by_kind: dict[Kind | None, list[Document]] = {}
     for document in admitted:

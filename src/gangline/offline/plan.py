@@ -14,6 +14,7 @@ from gangline.model.api import Json
 from gangline.model.policy import Policy
 from gangline.model.reasons import Reason
 from gangline.offline.claims import release_claims
+from gangline.offline.doubts import doubts
 from gangline.offline.load import load
 
 
@@ -62,7 +63,7 @@ def make(
 ) -> Plan:
     """Raises InvalidError."""
     loaded = load(documents, policy, now, vendors)
-    return settle(loaded.engine, now, loaded.notes)
+    return settle(loaded.engine, now, [*loaded.notes, *doubts(loaded)])
 
 
 def settle(engine: Engine, now: float, notes: list[str]) -> Plan:

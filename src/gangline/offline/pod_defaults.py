@@ -1,7 +1,7 @@
 """What the API server writes into a new pod."""
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, Literal
 
 from gangline.formats.documents import Document, printable
 from gangline.formats.wire import Meta, Wire
@@ -92,6 +92,19 @@ class _Status(Wire):
     phase: str = ""
 
 
+class _Toleration(Wire):
+    operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""
+    effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
+
+
+class _Tolerations(Wire):
+    tolerations: tuple[_Toleration, ...] = ()
+
+
+class _Tolerant(Wire):
+    spec: _Tolerations
+
+
 class Pod(Wire):
     metadata: Meta = Meta()
     spec: PodSpec = PodSpec()
@@ -145,6 +158,8 @@ class PodDefaults:
         pod = document.read(Pod)
         if not pod.spec.containers:
             raise document.error("spec.containers", "is required")
+        if pod.spec.tolerations and not pod.spec.node_name:
+            document.read(_Tolerant)
         spec = {"schedulerName": "default-scheduler", "restartPolicy": "Always"}
         spec = spec | self._priority(pod.spec) | document.body["spec"]
         _edit(spec, "containers", lambda each: _container(each, pod.spec.host_network))
