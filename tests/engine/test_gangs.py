@@ -1,10 +1,11 @@
 import itertools
 import random
+import re
 
 import pytest
 
 from gangline.engine import search
-from tests.build import coscheduled, flatten, gang, group, node, nodes, pod, priority_class
+from tests.build import coscheduled, flatten, gang, group, node, nodes, pod, priority_class, queue
 from tests.scene import Scene, nodes_of, plan, reasons_of
 
 
@@ -148,9 +149,32 @@ def test_jobs_that_can_never_fit_sleep_until_a_large_enough_node_comes():
     assert scene.apply(node("large", gpus=16)).run().running == {"p": 1}
 
 
+@pytest.mark.parametrize(
+    ("sizes", "cordoned", "why"),
+    [
+        ((4, 8, 8), 0, "NeverFits: .* have 16 nvidia.com/gpu, and its pods need 20 nvidia.com/gpu"),
+        ((0, 5, 5, 6), 0, "NeverFits: .* need 16 nvidia.com/gpu in pieces that do not fit them"),
+        ((4, 8, 8), 1, r"NodesDraining: .* 1 more node draining \(cordoned\)"),
+        ((8, 8, 8), 1, r"NodesDraining: .* only 2 like p0; 1 more node draining \(cordoned\)"),
+        ((8, 8, 8, 8), 1, r"NeverFits: .* only 2 like p0; 1 more node draining \(cordoned\)"),
+    ],
+)
+def test_a_gang_larger_than_its_nodes_is_told_so(sizes, cordoned, why):
+    pods = [pod(f"p{i}", gpus=gpus, group="g") for i, gpus in enumerate(sizes)]
+    cluster = [nodes(2), nodes(cordoned, "c", unschedulable=True)]
+    assert re.fullmatch(why, Scene(cluster, group("g", len(pods)), pods).run().why("p0"))
+
+
+def test_a_mixed_gang_that_can_never_fit_does_not_block_a_fifo_queue():
+    head = [group("a", 3), [pod(f"a-{i}", gpus=8, cpu=1 + i % 2, group="a") for i in range(3)]]
+    scene = Scene(nodes(2), queue("default", dequeueStrategy="fifo"), head, pod("b", gpus=8))
+    assert scene.run().running == {"b": 1}
+    assert scene.apply(nodes(4)).run().running == {"a": 3, "b": 1}
+
+
 def test_running_out_of_steps_is_not_called_cannot_fit(monkeypatch):
     monkeypatch.setattr(search, "_BACKTRACK_PODS", 0)
-    pods = [pod(f"p{i}", gpus=gpus, group="g") for i, gpus in enumerate((5, 5, 6))]
+    pods = [pod(f"p{i}", gpus=gpus, group="g") for i, gpus in enumerate((2, 7, 7))]
     assert set(reasons_of(plan(nodes(2), group("g", 3), pods)).values()) == {"PlacementNotFound"}
 
 
@@ -223,3 +247,11 @@ def test_a_gang_is_placed_whenever_brute_force_can(seed):
         assert len(scene.bound) >= minimum if fits else not scene.bound, (room, pods, minimum)
         assert all(column.min() >= 0 for column in scene.ledger.free.values())
     assert answers == {True, False}
+
+
+def test_a_hard_topology_on_a_cluster_with_no_domains_says_what_is_missing():
+    job = gang("g", 2, gpus=1, spec={"networkTopology": {"highestTierAllowed": 2}})
+    assert Scene(nodes(2), job).run().why("g-0") == (
+        "NetworkTopology: the gang needs room for 2 pods in one network domain; "
+        "no HyperNode or topology label makes one"
+    )

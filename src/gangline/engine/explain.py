@@ -13,6 +13,7 @@ from gangline.engine.rule import Obstacle
 from gangline.engine.search import Lot, Need
 from gangline.engine.tree import Tree
 from gangline.model.nodes import HyperNode, Topology
+from gangline.model.quantity import in_thousandths, say
 from gangline.model.reasons import Reason, Refusal, Topic, Wake, count
 
 # What no waiting can cure takes the blame for a node first.
@@ -62,31 +63,67 @@ def never(gang: Gang) -> Refusal | None:
     """Why the gang would not fit even if everything else left."""
     need = _needed(gang)
     ceilings = {lot.placer: lot.placer.ceiling() for lot in gang.lots}
-    most = {placer: int(ceiling.sum()) for placer, ceiling in ceilings.items()}
-    if not search.enough(gang.lots, need, most):
-        lot = min(gang.lots, key=lambda lot: most[lot.placer] / len(lot.entries))
-        steps = funnel(lot.placer, lot.entries[0])
-        if not most[lot.placer]:
-            refusal = _blame(steps, "no node fits")
-            if refusal.reason is Reason.NEVER_FITS and steps:
-                refusal = _blame(steps, f"no node can ever hold pod {lot.entries[0].pod.name}")
-            return refusal
-        draining = sum(n for obstacle, n in steps if obstacle.reason is Reason.NODES_DRAINING)
-        text = (
-            f"the gang needs {count(need.pods, 'pod')} together, but even when empty its nodes "
-            f"hold only {most[lot.placer]} like {lot.entries[0].pod.name}"
-        )
-        text += "".join(f"; {check.rationing}" for check in lot.placer.checks if check.rationing)
-        if draining:
-            text += f"; {count(draining, 'more node')} draining (cordoned)"
-        return Refusal(Reason.NODES_DRAINING if draining else Reason.NEVER_FITS, text)
+    if refusal := _too_large(gang, need, ceilings):
+        return refusal
     for limit in gang.view.queues.limits(gang.job.queue):
         needed = gang.least_charge.get(limit.resource, 0)
         if limit.total is not None and needed > limit.total:
             return limit.refusal(needed)
     if text := _nearest_domain(gang, ceilings):
-        return Refusal(Reason.TOPOLOGY, f"{text}, even when empty", (_TREE,))
+        text += ", even when empty" if _has_domains(gang.view.tree) else ""
+        return Refusal(Reason.TOPOLOGY, text, (_TREE,))
     return None
+
+
+def _too_large(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Refusal | None:
+    text = _shortfall(gang, need, ceilings)
+    if not text:
+        return None
+    lot = _scarcest(gang, ceilings)
+    if not ceilings[lot.placer].any():
+        steps = funnel(lot.placer, lot.entries[0])
+        refusal = _blame(steps, "no node fits")
+        if refusal.reason is Reason.NEVER_FITS:
+            refusal = _blame(steps, f"no node can ever hold pod {lot.entries[0].pod.name}")
+        return refusal
+    text = f"the gang needs {count(need.pods, 'pod')} together, but even when empty {text}"
+    uncordoned = {placer: placer.ceiling(uncordoned=True) for placer in ceilings}
+    if draining := int(np.any([uncordoned[p] > ceilings[p] for p in ceilings], axis=0).sum()):
+        text += f"; {count(draining, 'more node')} draining (cordoned)"
+    # A large cluster always has some node draining, which is to blame only if it would suffice.
+    curable = draining and not _shortfall(gang, need, uncordoned)
+    return Refusal(Reason.NODES_DRAINING if curable else Reason.NEVER_FITS, text)
+
+
+def _scarcest(gang: Gang, ceilings: dict[Placer, Vector]) -> Lot:
+    most = {placer: int(ceiling.sum()) for placer, ceiling in ceilings.items()}
+    return min(gang.lots, key=lambda lot: most[lot.placer] / len(lot.entries))
+
+
+def _shortfall(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> str:
+    """What nodes with these ceilings lack for the gang, in words; empty if nothing is proven."""
+    most = {placer: int(ceiling.sum()) for placer, ceiling in ceilings.items()}
+    if not search.enough(gang.lots, need, most):
+        lot = _scarcest(gang, ceilings)
+        text = f"its nodes hold only {most[lot.placer]} like {lot.entries[0].pod.name}"
+        return text + "".join(f"; {c.rationing}" for c in lot.placer.checks if c.rationing)
+    if len(ceilings) == 1:
+        return ""
+    useful = np.any(list(ceilings.values()), axis=0)
+    asks = [lot.entries[0].pod.shape.requests for lot in gang.lots]
+    pods = [len(lot.entries) for lot in gang.lots]
+    names = {name for ask in asks for name in ask if name in gang.ledger.allocatable}
+    for name in sorted(names, key=lambda name: ("/" not in name, name)):
+        sizes = np.sort(np.repeat([ask.get(name, 0) for ask in asks], pods))[: need.pods]
+        held = gang.ledger.allocatable[name][useful]
+        # Counted in pieces of one pod's size, what a node has left over is of no use.
+        for piece in {1, *sizes.tolist()} - {0}:
+            if (sizes // piece).sum(dtype=float) > (held // piece).sum(dtype=float):
+                wanted, has = int(sizes.sum(dtype=float)), int(held.sum(dtype=float))
+                words = (say(name, in_thousandths({name: n})[name]) for n in (has, wanted))
+                text = "its nodes have {}, and its pods need {}".format(*words)
+                return text if has < wanted else f"{text} in pieces that do not fit them"
+    return ""
 
 
 def not_now(gang: Gang) -> Refusal:
@@ -204,7 +241,9 @@ def _short_of(
     whole_nodes = all(placer.ceiling().max(initial=0) <= 1 for placer in counts)
     asked = count(pods, "node") if whole_nodes else f"room for {count(pods, 'pod')}"
     text = f"needs {asked} in one {_tier_words(tree, limit)}"
-    if best:
+    if not _has_domains(tree):
+        text = f"needs {asked} in one network domain; no HyperNode or topology label makes one"
+    elif best:
         fit, _, name = min(best)
         text += f"; {'its own' if rows else 'the best'}, {name}, has {-fit}"
     else:
@@ -213,6 +252,10 @@ def _short_of(
         name, problem = min(tree.problems.items())
         text += f" (HyperNode {name} is set aside: {problem})"
     return text
+
+
+def _has_domains(tree: Tree) -> bool:
+    return any(tier < tree.root.tier for tier, _ in tree.root.levels)
 
 
 def _tier_words(tree: Tree, tier: int) -> str:

@@ -60,11 +60,11 @@ class Placer:
         admitted = all(check.admits(self.sample, row) for check in self._coupled)
         return self.room().item(row) if admitted else 0
 
-    def ceiling(self) -> Vector:
+    def ceiling(self, uncordoned: bool = False) -> Vector:
         """At most how many pods each node would hold if it were empty."""
         ceiling = np.full(self.ledger.nodes.size, UNLIMITED)
         for check in self.checks:
-            if (most := check.ceiling()) is not None:
+            if (most := check.uncordoned() if uncordoned else check.ceiling()) is not None:
                 np.minimum(ceiling, most, out=ceiling)
         return ceiling
 

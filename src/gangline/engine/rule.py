@@ -67,6 +67,10 @@ class Check:
         """At most how many would fit on each node if nothing were booked."""
         return None
 
+    def uncordoned(self) -> Vector | None:
+        """What `ceiling` would be if no node were draining."""
+        return self.ceiling()
+
     def limit(self) -> int:
         """At most how many more fit in all, where that is less than the sum of `room`."""
         return UNLIMITED

@@ -69,6 +69,9 @@ class Eligibility(Check):
     def ceiling(self) -> Vector:
         return self._room
 
+    def uncordoned(self) -> Vector:
+        return self._eligible(but=Reason.NODES_DRAINING) * UNLIMITED
+
     def score(self, rows: Rows) -> Vector | None:
         return None if self._score is None else self._score[rows]
 
@@ -89,10 +92,11 @@ class Eligibility(Check):
                 yield Obstacle(mask, mismatch, f"with the untolerated taint {taint}")
         yield Obstacle(draining, Reason.NODES_DRAINING, "draining (cordoned)")
 
-    def _eligible(self) -> Vector:
+    def _eligible(self, but: Reason | None = None) -> Vector:
         eligible = self._nodes.present.copy()
         for obstacle in self.why():
-            eligible &= ~obstacle.nodes
+            if obstacle.reason is not but:
+                eligible &= ~obstacle.nodes
         return eligible.astype(np.int64)
 
     def _preferred(self) -> Vector | None:
