@@ -1,5 +1,6 @@
 """Metric names are a promise: the manual, the alerts and the dashboard must agree with them."""
 
+import asyncio
 import json
 import re
 from pathlib import Path
@@ -7,6 +8,7 @@ from pathlib import Path
 import msgspec
 import structlog
 import yaml
+from prometheus_client.parser import text_string_to_metric_families
 
 from gangline.control.core import Core
 from gangline.control.runner import Runner
@@ -15,11 +17,15 @@ from gangline.controllers.catalog import CONTROLLERS
 from gangline.controllers.world import Settings
 from gangline.formats.sources import sources
 from gangline.model.api import Change
+from gangline.model.nodes import Node
 from gangline.model.policy import Policy
 from gangline.server import card_metrics
 from gangline.server.keys import make_keys
 from gangline.server.metrics import Metrics
-from tests.build import GPU, flatten, gang, node, queue
+from gangline.server.pace import Pace
+from tests import cards
+from tests.build import GPU, flatten, gang, node, pod, queue
+from tests.fed import Fed
 
 ROOT = Path(__file__).parents[2]
 NAME = re.compile(r"\b(?:gangline|volcano|hami|mpi_operator)_\w+")
@@ -96,3 +102,35 @@ def test_volcanos_metrics_have_its_units_and_come_from_the_leader():
         Metrics(core, lambda: False).registry.get_sample_value("volcano_unschedule_job_count")
         is None
     )
+
+
+def test_a_scrape_lets_the_ledger_change_and_names_each_series_once(monkeypatch):
+    shares = [
+        cards.pod(f"p{i}", memory=1000, on=f"n{i}", holds=f"n{i}-0,NVIDIA,1000,0:;")
+        for i in range(120)
+    ]
+    waiting = [pod(f"w{i}", cpu=999) for i in range(600)]
+    fed = Fed(Core, [cards.node(f"n{i}", 2) for i in range(120)], shares, waiting).run()
+    metrics, engine, turns = Metrics(fed.core, lambda: True), fed.core.engine, iter(range(999))
+
+    def scraped():
+        families = list(text_string_to_metric_families(asyncio.run(metrics.scrape()).decode()))
+        series = [(s.name, *s.labels.items()) for family in families for s in family.samples]
+        assert len({family.name for family in families}) == len(families)
+        assert len(set(series)) == len(series)
+        return {family.name: family.samples for family in families}
+
+    found = scraped()
+    assert [sample.value for sample in found["gangline_waiting_pods"]] == [600]
+    assert len(found["hami_gpu_shared_count"]) == 240
+    assert len(found["hami_vgpu_memory_allocated_bytes"]) == 120
+
+    async def meddle(_):
+        turn = next(turns)
+        engine.remove_pod(f"p{119 - turn}")
+        engine.remove_pod(f"w{turn}")
+        engine.remove(Node, f"n{turn}")
+        fed.put(queue(f"q{turn}"))
+
+    monkeypatch.setattr(Pace, "rest", meddle)
+    assert len(scraped()["hami_gpu_shared_count"]) < 240

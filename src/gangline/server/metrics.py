@@ -5,7 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
@@ -14,10 +14,12 @@ from gangline.control.shadow import Shadow
 from gangline.model.api import Lane
 from gangline.server.card_metrics import CardMetrics
 from gangline.server.job_metrics import JobMetrics
+from gangline.server.pace import Pace
 from gangline.server.shadow_metrics import ShadowMetrics
 from gangline.server.volcano_metrics import VolcanoMetrics
 
 _STALL_PERIOD = 0.05
+_JOBS_AT_ONCE = 500
 _COUNTERS = {
     "decisions": "Tries at a job.",
     "binds": "Pods bound.",
@@ -30,6 +32,14 @@ _COUNTERS = {
     "malformed_objects": "Objects set aside as malformed.",
     "internal_errors": "Unexpected exceptions. Each is logged, and other work goes on.",
 }
+
+
+class _Part(Collector):
+    def __init__(self, family: Metric) -> None:
+        self._family = family
+
+    def collect(self) -> list[Metric]:
+        return [self._family]
 
 
 class Metrics(Collector):
@@ -58,6 +68,18 @@ class Metrics(Collector):
             registry=self.registry,
         )
         self.registry.register(VolcanoMetrics(core, self._leading, decisions, self._waits))
+
+    async def scrape(self) -> bytes:
+        """The scheduler gets turns between families. So a collector yields a large one in
+        parts, and must expect the ledger to change at each `yield`.
+        """
+        pace, texts = Pace(), dict[str, list[bytes]]()
+        for family in self.registry.collect():
+            text = generate_latest(_Part(family))
+            parts = texts.setdefault(family.name, [])
+            parts.append(text.split(b"\n", 2)[2] if parts else text)  # HELP and TYPE come once
+            await pace.rest()
+        return b"".join(part for parts in texts.values() for part in parts)
 
     async def watch_for_stalls(self) -> None:
         """A stall shows as a sleep that ends late, by up to one period less than it lasted."""
@@ -92,34 +114,41 @@ class Metrics(Collector):
         for lane in Lane:
             queued.add_metric([lane.name.lower()], core.tasks.queued(lane))
         yield queued
-        yield self._waiting()
+        yield from self._waiting()
         yield from self._queues()
 
-    def _waiting(self) -> Metric:
-        engine = self._core.engine
-        pods = Counter(
-            (job.queue, refusal.reason.value)
-            for job in engine.agenda.parked
-            for entry in job.waiting()
-            if (refusal := engine.refusal(entry))
-        )
-        waiting = GaugeMetricFamily(
+    def _waiting(self) -> Iterator[Metric]:
+        engine, pods = self._core.engine, Counter[tuple[str, str]]()
+        jobs = list(engine.agenda.parked)
+        family = GaugeMetricFamily(
             "gangline_waiting_pods", "By reason.", labels=["queue", "reason"]
         )
+        for start in range(0, len(jobs), _JOBS_AT_ONCE):
+            pods.update(
+                (job.queue, refusal.reason.value)
+                for job in jobs[start : start + _JOBS_AT_ONCE]
+                for entry in job.waiting()
+                if (refusal := engine.refusal(entry))
+            )
+            yield family  # still empty
         for labels, count in pods.items():
-            waiting.add_metric(labels, count)
-        return waiting
+            family.add_metric(labels, count)
+        yield family
 
     def _queues(self) -> Iterator[Metric]:
         queues = self._core.engine.view.queues
-        for name, about, amounts in (
-            ("allocated", "What a queue's placed pods hold.", queues.allocated),
-            ("deserved", "A queue's fair share at present.", queues.deserved.__getitem__),
+        for name, about, by_queue in (
+            (
+                "allocated",
+                "What a queue's placed pods hold.",
+                {q: queues.allocated(q) for q in queues.paths},
+            ),
+            ("deserved", "A queue's fair share at present.", queues.deserved),
         ):
             family = GaugeMetricFamily(
                 f"gangline_queue_{name}", about, labels=["queue", "resource"]
             )
-            for queue in queues.paths:
-                for resource, thousandths in amounts(queue).items():
+            for queue, amounts in by_queue.items():
+                for resource, thousandths in amounts.items():
                     family.add_metric([queue, resource], thousandths / 1000)
             yield family

@@ -1,7 +1,7 @@
 """/healthz, /readyz and /metrics."""
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST
 
 from gangline.server.scheduler import Scheduler
 
@@ -16,7 +16,7 @@ def application(scheduler: Scheduler) -> web.Application:
         return web.Response(text="ok\n")
 
     async def metrics(_: web.Request) -> web.Response:
-        body = generate_latest(scheduler.metrics.registry)
+        body = await scheduler.metrics.scrape()
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     app = web.Application()

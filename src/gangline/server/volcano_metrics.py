@@ -36,8 +36,7 @@ class VolcanoMetrics(Collector):
         yield UnknownMetricFamily("volcano_total_preemption_attempts", "Sets of victims.", attempts)
         # Volcano's standbys export none of these, so dashboards add up the replicas.
         if self._leading():
-            yield from self._waiting()
-            yield from self._queues()
+            yield from [*self._waiting(), *self._queues()]  # all read at one moment
 
     def _waiting(self) -> Iterator[Metric]:
         jobs = [job for job in self._core.engine.agenda.parked if job.placed < job.minimum]
