@@ -15,6 +15,7 @@ from gangline.model import quantity
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
 from gangline.offline import explain as explainer
+from gangline.offline import whatif
 from gangline.offline.load import load
 from tests import build, cards, dra, storage
 from tests.build import GPU, flatten, gang, group, hypernode, node, nodes, pod, queue
@@ -261,6 +262,13 @@ def test_a_scheduler_that_does_not_answer_is_named():
     assert "its scheduler, ganglin, has not answered" in result.notes[0]
 
 
+def test_more_ends_than_are_foreseen_one_by_one_still_give_a_start(monkeypatch):
+    monkeypatch.setattr(whatif, "_FORESEEN_STEPS", 3)
+    busy = [pod(f"p{i}", gpus=1, on="n0", annotations=runs_for(f"{i + 1}h")) for i in range(8)]
+    result = explain("j", nodes(1), busy, pod("j", gpus=8))
+    assert result.expected_start == wire.timestamp(START + 8 * 3600)
+
+
 def test_no_start_is_promised_without_run_times():
     assert (
         explain("j", nodes(1), pod("a", gpus=8, on="n0"), pod("j", gpus=1)).expected_start is None
@@ -421,7 +429,7 @@ def applied(manifests, changes):
             for name in target.split(","):
                 del named["Node", name]["spec"]["unschedulable"]
         elif change.change == "AddNodes":
-            manifests += added_nodes(manifests, target, int(value))
+            manifests += added_nodes(manifests, target, resource, int(value))
         else:
             for each in pods:
                 edit_pod(each["spec"], change)
@@ -444,11 +452,10 @@ def edit_pod(spec, change):
         spec.pop(change.target.partition(".")[0])
 
 
-def added_nodes(manifests, like, count):
+def added_nodes(manifests, like, home, count):
     names = [f"{like}-new-{i}" for i in range(count)]
-    for rack in (each for each in manifests if each["kind"] == "HyperNode"):
-        if f'"{like}"' in json.dumps(rack):
-            rack["spec"]["members"] += hypernode("", 1, nodes=names)["spec"]["members"]
+    for rack in (each for each in manifests if each["metadata"]["name"] == home):
+        rack["spec"]["members"] += hypernode("", 1, nodes=names)["spec"]["members"]
     (model,) = (json.dumps(each) for each in manifests if each["metadata"]["name"] == like)
     return [json.loads(model.replace(f'"{like}"', f'"{name}"')) for name in names]
 

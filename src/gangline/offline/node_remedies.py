@@ -66,7 +66,8 @@ def more_nodes(case: Case) -> Iterator[Remedy]:
     homes = [
         key
         for key, domain in domains.items()
-        if row in domain.members and not any(row in child.members for child in domain.children)
+        if case.wishes and row in domain.members
+        if not any(row in child.members for child in domain.children)
     ]
 
     def apply(draft: Draft, step: int) -> list[Change]:
@@ -77,10 +78,10 @@ def more_nodes(case: Case) -> Iterator[Remedy]:
         for node in (draft.get(Node, name + suffix) for suffix in suffixes):
             room = {key: max(n - daemons.get(key, 0), 0) for key, n in node.allocatable.items()}
             draft.put(replace(node, allocatable=room))
-        for home in (draft.get(HyperNode, key) for key in homes):
+        for home in (draft.get(HyperNode, key) for key in homes[:1]):
             draft.put(replace(home, node_names=(*home.node_names, *(name + s for s in suffixes))))
         text = f"add {count(step + 1, 'node')} like {name}{f' to {homes[0]}' if homes else ''}"
-        return [Change(Verb.NODES, text, name, value=str(step + 1))]
+        return [Change(Verb.NODES, text, name, "".join(homes[:1]), str(step + 1))]
 
     yield Remedy(apply, min(sum(map(len, bench.waiting.values())), _MOST_NODES))
 

@@ -1,6 +1,7 @@
 """Plans the same cluster again and again, each time with some objects changed."""
 
 import heapq
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -19,7 +20,7 @@ from gangline.offline.load import Loaded, value_of
 # In pods put back and planned again, over all trials.
 _EFFORT = 400_000
 _TRIAL_EFFORT = 200
-_FORESEEN_ENDS = 500
+_FORESEEN_STEPS = 300
 
 
 class Draft:
@@ -137,13 +138,14 @@ class Bench:
             if (gone := wire.seconds(meta.deletion_timestamp)) > now:
                 heapq.heappush(ends, (gone, entry.pod.uid))
         by_key = {entry.pod.key: entry for entry in started}
-        for _ in range(_FORESEEN_ENDS):
+        for steps_left in range(_FORESEEN_STEPS, 0, -1):
             for entry in started:
                 if entry.placed and entry.pod.run_seconds and _end(entry) > now:
                     heapq.heappush(ends, (_end(entry), entry.pod.uid))
             if not ends:
                 break
-            now = ends[0][0]
+            # With many to come, several share a step, which makes the answer a little late.
+            now = heapq.nsmallest(math.ceil(len(ends) / steps_left), ends)[-1][0]
             while ends and ends[0][0] <= now:
                 if ended := self.ledger.entries.get(heapq.heappop(ends)[1]):
                     plan.take_away(self.engine, ended)
