@@ -101,6 +101,15 @@ def test_a_binding_lands_once_with_its_annotations_even_on_a_missing_node(client
     assert client.bind(pod) == 409
 
 
+def test_a_dry_run_of_a_binding_is_judged_but_changes_nothing(client):
+    pod = client.create(POD)
+    body = {"metadata": {"name": "p", "uid": uid_of(pod)}, "target": {"name": "n"}}
+    rehearsal = api.post(path(pod, "binding") + "?dryRun=All", body)
+    assert client.send(rehearsal).status == 201
+    assert client.get(pod) == pod
+    assert (client.bind(pod), client.send(rehearsal).status) == (201, 409)
+
+
 def test_a_gated_a_terminating_and_a_missing_pod_cannot_be_bound(client):
     gated = client.create(build.pod("gated", schedulingGates=[{"name": "gate"}]))
     held = client.create(merge(POD, {"metadata": {"finalizers": ["example.com/hold"]}}))

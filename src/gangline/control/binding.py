@@ -1,7 +1,5 @@
 """Turns bookings into Bindings, and gives back the room of those that fail."""
 
-from collections.abc import Iterable
-
 from gangline.control.claims import ClaimStep
 from gangline.control.context import Context
 from gangline.control.shares import ShareStep
@@ -13,7 +11,7 @@ from gangline.engine.members import is_partial
 from gangline.engine.records import Entry, Job
 from gangline.formats import keys, kinds, wire
 from gangline.model import api
-from gangline.model.api import Lane, Reply
+from gangline.model.api import Lane, Reply, Request
 from gangline.model.reasons import Reason, Refusal
 
 STEPS: tuple[type[Step], ...] = (VolumeStep, ClaimStep, ShareStep)
@@ -41,6 +39,18 @@ class Binder:
         for step in self._steps:
             step.refused(job)
 
+    def rehearse(self, entry: Entry) -> Task[bool]:
+        """Whether the API server would take a Binding to the promised node. If not, back off."""
+        pod, node = entry.pod, self._context.ledger.node_of(entry)
+        if not entry.promised:
+            return True
+        body = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"name": node}}
+        path = kinds.POD.path(pod.namespace, pod.name, "binding")
+        reply: Reply = yield api.post(f"{path}?dryRun=All", body)
+        if not reply.ok and entry.promised:
+            self._back_off(entry, _refused(node, reply))
+        return reply.ok
+
     def _bind_all(self, start: Start, steps: dict[Entry, list[Step]]) -> None:
         for entry, own in steps.items():
             self._tasks.start(self._bind(entry, start, own), Lane.BIND)
@@ -50,16 +60,15 @@ class Binder:
         if not (start.abandoned or any(refusals)):
             self._bind_all(start, steps)
             return
-        yield Together([_leave(own, entry, start, False) for entry, own in steps.items()])
+        yield Together([self._leave(own, entry, start, False) for entry, own in steps.items()])
         for entry, refusal in zip(steps, refusals, strict=True):
-            crashed = isinstance(refusal, Exception)
-            self._give_back(entry, start, _INTERNAL if crashed else refusal)
+            self._give_back(entry, start, refusal)
 
     def _prepare(self, entry: Entry, start: Start, steps: list[Step]) -> Task[Refusal | None]:
         refusal = None
         for step in steps:
             if self._wanted(entry, start) and not (refusal or start.abandoned):
-                refusal = yield from step.prepare(entry, start)
+                refusal = yield from self._guarded(step.prepare(entry, start))
         if refusal or not self._wanted(entry, start):
             start.abandoned = True
             self._tasks.signal(start)
@@ -83,7 +92,7 @@ class Binder:
         refusal, bound = None, False
         for step in steps:
             if self._wanted(entry, start) and not (refusal or start.abandoned):
-                refusal = yield from step.enter(entry, start, annotations)
+                refusal = yield from self._guarded(step.enter(entry, start, annotations))
         if self._wanted(entry, start) and not (refusal or start.abandoned):
             node = self._context.ledger.node_of(entry)
             refusal = yield from self._post(entry, start, node, annotations)
@@ -95,9 +104,21 @@ class Binder:
                 start.bound += 1
                 if start.bound == len(start.bookings) and not is_partial(entry.job):
                     entry.job.started = True  # a watch that is cut now may never show it whole
-        yield from _leave(steps, entry, start, bound)
+        yield from self._leave(steps, entry, start, bound)
         if not bound:
             self._give_back(entry, start, refusal)
+
+    def _leave(self, steps: list[Step], entry: Entry, start: Start, bound: bool) -> Task[None]:
+        for step in reversed(steps):
+            yield from self._guarded(step.leave(entry, start, bound))
+
+    def _guarded(self, task: Task[Refusal | None]) -> Task[Refusal | None]:
+        """A step that raises must not leave its pod booked for ever."""
+        try:
+            return (yield from task)
+        except Exception as error:
+            self._context.failed(error)
+            return Refusal(Reason.INTERNAL_ERROR, "preparing to bind it failed; see the log")
 
     def _post(
         self, entry: Entry, start: Start, node: str, annotations: dict[str, str]
@@ -111,16 +132,22 @@ class Binder:
         path = kinds.POD.path(pod.namespace, pod.name)
         in_doubt, errors, pauses = 0, 0, backoff(0.1, 5.0)
         while entry.booking is start.bookings[entry] and (known := store.known(kinds.POD, pod.key)):
-            if known.version > in_doubt and not self._wanted(entry, start):
-                return Refusal(Reason.BIND_FAILED, f"it, its group or node {node} was deleted")
+            if not self._wanted(entry, start):
+                text = f"it, its group or node {node} was deleted"
+                if known.version > in_doubt:
+                    return Refusal(Reason.BIND_FAILED, text)
+                yield from self._fence(entry, path, text)
+                yield from self._reread(entry, path)
+                if store.known(kinds.POD, pod.key) is known:
+                    yield self._pause(entry, next(pauses))
+                continue
             meta = {"name": pod.name, "uid": pod.uid, "resourceVersion": str(known.version)}
             body = {"metadata": meta | {"annotations": annotations}, "target": {"name": node}}
-            reply: Reply = yield api.post(f"{path}/binding", body)
+            reply: Reply = yield (request := api.post(f"{path}/binding", body))
             if reply.ok:
                 return None
             self._context.counts["bind_errors"] += 1
-            # The server answers 409 for any failure to store a Binding, even a lost link to etcd.
-            if reply.status in (0, 409) or reply.status >= 500:
+            if may_yet_land(request, reply):
                 in_doubt = known.version
             if reply.status == 429 or reply.status == 0:
                 yield self._pause(entry, max(next(pauses), reply.retry_after))
@@ -129,7 +156,7 @@ class Binder:
             errors += 1
             patient = errors < _TRIES and (reply.transient or reply.status in (403, 409))
             if not patient and reply.status != 404 and known.version == in_doubt:
-                yield from self._fence(entry, path, reply)
+                yield from self._fence(entry, path, reply.message)
             yield from self._reread(entry, path)
             now = store.known(kinds.POD, pod.key)
             moved = now is None or now.version > known.version
@@ -139,15 +166,14 @@ class Binder:
             if reply.status == 409 and moved and patient:
                 continue
             if now is None or (now.version > in_doubt and not patient):
-                text = f"binding it to {node} was refused ({reply.status}): {reply.message}"
-                return Refusal(Reason.BIND_FAILED, text)
+                return _refused(node, reply)
             yield self._pause(entry, next(pauses))
         return None
 
     def _pause(self, entry: Entry, seconds: float) -> Wait:
         return Wait(self._tasks.now + seconds, ((kinds.POD, entry.pod.key),))
 
-    def _fence(self, entry: Entry, path: str, reply: Reply) -> Task[None]:
+    def _fence(self, entry: Entry, path: str, why: str) -> Task[None]:
         """Change the pod, so that a Binding still on its way fails."""
         known = self._context.store.known(kinds.POD, entry.pod.key)
         if known is None or entry.pod.node:
@@ -156,7 +182,7 @@ class Binder:
             "type": "PodScheduled",
             "status": "False",
             "reason": "SchedulerError",
-            "message": f"{Reason.BIND_FAILED}: {reply.message}",
+            "message": f"{Reason.BIND_FAILED}: {why}",
             "lastProbeTime": wire.timestamp(self._tasks.now),
         }
         meta = {"uid": entry.pod.uid, "resourceVersion": str(known.version)}
@@ -173,17 +199,24 @@ class Binder:
     def _give_back(self, entry: Entry, start: Start, refusal: Refusal | None) -> None:
         if entry.booking is not start.bookings[entry]:
             return
-        delay = 0.0
         if refusal:
-            delay = min(_FIRST_RETRY * 2**entry.failures, _LAST_RETRY)
-            entry.failures = min(entry.failures + 1, 16)
-            self._context.log.warning("cannot bind", pod=entry.pod.key, error=refusal.message)
+            self._back_off(entry, refusal)
+        else:
+            self._context.engine.release(entry)
+
+    def _back_off(self, entry: Entry, refusal: Refusal) -> None:
+        delay = min(_FIRST_RETRY * 2**entry.failures, _LAST_RETRY)
+        entry.failures = min(entry.failures + 1, 16)
+        self._context.log.warning("cannot bind", pod=entry.pod.key, error=refusal.message)
         self._context.engine.release(entry, refusal, self._tasks.now + delay)
 
 
-_INTERNAL = Refusal(Reason.INTERNAL_ERROR, "preparing to bind it failed; see the log")
+def _refused(node: str, reply: Reply) -> Refusal:
+    text = f"binding it to {node} was refused ({reply.status}): {reply.message}"
+    return Refusal(Reason.BIND_FAILED, text)
 
 
-def _leave(steps: Iterable[Step], entry: Entry, start: Start, bound: bool) -> Task[None]:
-    for step in reversed(list(steps)):
-        yield from step.leave(entry, start, bound)
+def may_yet_land(request: Request, reply: Reply) -> bool:
+    """The server answers 409 for any failure to store a Binding, even a lost link to etcd."""
+    status = reply.status
+    return status == 0 or status >= 500 or (status == 409 and request.path.endswith("/binding"))

@@ -28,7 +28,7 @@ class Context:
     def __init__(self, engine: Engine, sources: Iterable[Source], log: Log) -> None:
         self.engine, self.ledger, self.log = engine, engine.ledger, log
         self.tasks = Tasks(self.failed)
-        self.store = Store(engine, sources, self._changed, self._malformed)
+        self.store = Store(engine, sources, self._changed, self._malformed, self.failed)
         self.counts: Counter[str] = Counter()
         self.watchers: list[Callable[[Kind, str], None]] = []
         self._events = 0
@@ -89,7 +89,10 @@ class Context:
         """A task can wait for an object to change, by the topic (kind, key)."""
         self.tasks.signal((kind, key))
         for watcher in self.watchers:
-            watcher(kind, key)
+            try:
+                watcher(kind, key)
+            except Exception as error:
+                self.failed(error)
 
     def _malformed(self, kind: Kind, meta: wire.Meta, error: InvalidError) -> None:
         if self.store.known(kind, meta.key) is None or kind is not kinds.POD:

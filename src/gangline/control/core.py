@@ -15,11 +15,12 @@ from gangline.control.eviction import Evictor
 from gangline.control.repair import Repairer
 from gangline.control.runner import Runner
 from gangline.control.status import Reporter
+from gangline.control.tasks import Task, Together
 from gangline.engine.attempt import Outcome
 from gangline.engine.engine import Engine
 from gangline.formats import kinds
 from gangline.formats.sources import Source
-from gangline.model.api import Change, Kind
+from gangline.model.api import Change, Kind, Lane
 from gangline.model.policy import Policy
 
 _RECENT = 100
@@ -57,10 +58,14 @@ class Core(Context):
         return [kind for kind in self.kinds if kind in missing]
 
     def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
+        """After an exception from this the ledger is not to be trusted, and the caller stops."""
         if kind in self.store.shelves:
             self.store.receive(kind, change, body)
         if self.runner:
-            self.runner.receive(kind, change, body)
+            try:
+                self.runner.receive(kind, change, body)
+            except Exception as error:
+                self.failed(error)
 
     def step(self, now: float) -> bool:
         """Decide about one job. Only the leader calls this. Returns whether there was one."""
@@ -72,19 +77,11 @@ class Core(Context):
         if self.runner:
             self.runner.step(now)
         try:
-            outcome = self.engine.decide(now)
+            if outcome := self.engine.decide(now):
+                self._carry_out(outcome, now)
         except Exception as error:
             self.failed(error)
             return True
-        if outcome and outcome.placed:
-            self.binder.start(outcome)
-        if outcome and outcome.refusal:
-            self.binder.refused(outcome.job)
-        if outcome and outcome.victims:
-            self._evictor.start(outcome)
-        if outcome and (outcome.placed or outcome.victims):
-            self._remember(outcome, now)
-        self.counts["decisions"] += outcome is not None
         changed = list(self.engine.changed)
         self.engine.changed.clear()
         for job in changed:
@@ -95,6 +92,32 @@ class Core(Context):
     def next_alarm(self) -> float:
         alarm = min(self.tasks.next_alarm(), self.engine.next_alarm())
         return min(alarm, self.runner.next_alarm()) if self.runner else alarm
+
+    def _carry_out(self, outcome: Outcome, now: float) -> None:
+        self.counts["decisions"] += 1
+        if outcome.placed or outcome.victims:
+            self._remember(outcome, now)
+        if outcome.placed:
+            self.binder.start(outcome)
+        if outcome.victims:
+            self._make_room(outcome)
+        if outcome.refusal:
+            self.binder.refused(outcome.job)
+
+    def _make_room(self, outcome: Outcome) -> None:
+        """Pods that could not be bound before must not evict again and again for nothing."""
+
+        def after_a_rehearsal() -> Task[None]:
+            if all((yield Together([self.binder.rehearse(entry) for entry in refused]))):
+                self._evictor.start(outcome)
+            else:
+                for victim in outcome.victims:
+                    self.engine.spare(victim, 0.0)
+
+        if refused := [e for e in self.ledger.promises.get(outcome.job, ()) if e.failures]:
+            self.tasks.start(after_a_rehearsal(), Lane.BIND)
+        else:
+            self._evictor.start(outcome)
 
     def _remember(self, outcome: Outcome, now: float) -> None:
         pods = outcome.placed or list(outcome.victims)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import msgspec
 from msgspec import Raw, Struct
 
 from gangline.engine.engine import Engine
@@ -40,9 +41,11 @@ class Store:
         sources: Iterable[Source],
         changed: Callable[[Kind, str], None],
         malformed: Callable[[Kind, wire.Meta, InvalidError], None],
+        failed: Callable[[Exception], None],
     ) -> None:
         self.shelves = {source.kind: Shelf(source) for source in sources}
         self._engine, self._changed, self._malformed = engine, changed, malformed
+        self._failed = failed
 
     def missing(self) -> list[Kind]:
         return [kind for kind, shelf in self.shelves.items() if not shelf.loaded]
@@ -114,22 +117,40 @@ class Store:
             return
         if known and known.uid != meta.uid:
             self.forget(source.kind, key, known.uid)
+        shown = None
         try:
-            value = None if error else source.read(decoded)
+            shown = source.shown(decoded) if source.shown and decoded else None
+            if error is None:
+                self._apply(source, key, source.read(decoded))
         except InvalidError as invalid:
             error = invalid
+        except Exception as bug:  # listing again would only meet the same object
+            bug.add_note(f"while reading {source.kind.name} {key}")
+            self._failed(bug)
+            error = InvalidError("", f"reading it failed ({type(bug).__name__}); see the log")
         if error:
-            value = source.salvage(body, error) if source.salvage else None
+            self._set_aside(source, key, body, error)
             self._malformed(source.kind, meta, error)
+        shelf.known[key] = Known(meta.uid, version, listing, shown)
+        self._changed(source.kind, key)
+
+    def _set_aside(self, source: Source, key: str, body: Raw | bytes, error: InvalidError) -> None:
+        if source.salvage is None:
+            return self._apply(source, key, None)
+        try:
+            return self._apply(source, key, source.salvage(body, error))
+        except Exception:  # anyone can write annotations, so they must not be able to stop us
+            bare = msgspec.json.decode(body)
+            bare["metadata"] |= {"annotations": {}, "labels": {}}
+            return self._apply(source, key, source.salvage(msgspec.json.encode(bare), error))
+
+    def _apply(self, source: Source, key: str, value: object) -> None:
         if isinstance(value, Pod):
             self._engine.put_pod(value)
         elif value is None:
             self._engine.remove(source.model, key + source.suffix)
         else:
             self._engine.put(value, key + source.suffix)
-        shown = source.shown(decoded) if source.shown and decoded else None
-        shelf.known[key] = Known(meta.uid, version, listing, shown)
-        self._changed(source.kind, key)
 
 
 def _number(meta: wire.Meta) -> int:

@@ -72,7 +72,7 @@ class Engine:
 
     def release(self, entry: Entry, refusal: Refusal | None = None, until: float = 0.0) -> None:
         """Give back the room of a pod that will certainly not be bound there."""
-        if entry.booking and entry.booking.state is State.ASSUMED:
+        if entry.booking and entry.booking.state in (State.ASSUMED, State.PROMISED):
             entry.refusal, entry.retry_at = refusal, until
             self.ledger.assign(entry, None)
             self._absorb(entry)
@@ -196,22 +196,32 @@ class Engine:
         self._line_up(now)
         if not self.agenda.lines:
             return None
-        job = self.agenda.pop(order.next_line(self.view, self.agenda.lines))
-        self.changed[job] = None
+        job = None
         try:
+            job = self.agenda.pop(order.next_line(self.view, self.agenda.lines))
+            self.changed[job] = None
             with self.ledger.trial() as trial:
                 outcome = self._turns.take(job, now)
+                self._count_evictions(outcome)
                 trial.keep()
-            self._count_evictions(outcome)
         except Exception as error:
-            self._turns.retire(job)
-            text = f"deciding about this job failed ({type(error).__name__}); see the log"
-            job.refusal = Refusal(Reason.INTERNAL_ERROR, text)
-            self.agenda.set_alarm(job, now + _SET_ASIDE_SECONDS)
+            # If not even a job could be picked, one must still leave, or this would never end.
+            self._set_aside(job or self.agenda.pop(min(self.agenda.lines)), error, now)
             raise
         finally:
             self._absorb()
         return outcome
+
+    def _set_aside(self, job: Job, error: Exception, now: float) -> None:
+        error.add_note(f"while deciding about {job.name}")
+        self._turns.retire(job)
+        for entry in list(self.ledger.promises.get(job, ())):
+            self.ledger.assign(entry, None)
+        self.view.forget_queues()
+        text = f"deciding about this job failed ({type(error).__name__}); see the log"
+        job.refusal = Refusal(Reason.INTERNAL_ERROR, text)
+        self.changed[job] = None
+        self.agenda.set_alarm(job, now + _SET_ASIDE_SECONDS)
 
     def _line_up(self, now: float) -> None:
         agenda = self.agenda
@@ -219,12 +229,18 @@ class Engine:
         agenda.stale.update(dict.fromkeys(agenda.due(now)))
         if not agenda.stale:
             return
-        stale, agenda.stale = agenda.stale, {}
+        stale, agenda.stale = iter(agenda.stale), {}
         for job in stale:
-            if job.waiting() or (job.group and not job.admitted):
-                agenda.enqueue(job, *order.place_in_line(self.view, job))
-            else:
-                self._turns.retire(job)
+            try:
+                if job.waiting() or (job.group and not job.admitted):
+                    agenda.enqueue(job, *order.place_in_line(self.view, job))
+                else:
+                    self._turns.retire(job)
+            except Exception as error:
+                agenda.stale.update(dict.fromkeys(stale))  # those that were still to come
+                self._set_aside(job, error, now)
+                self._absorb()
+                raise
         self._wakeups.deliver(now)
 
     def _count_evictions(self, outcome: Outcome) -> None:

@@ -24,6 +24,8 @@ from gangline.model.reasons import Topic
 T = TypeVar("T")
 R = TypeVar("R", bound=Rule)
 
+_NOTHING: Resources = {}
+
 
 class Trial:
     """Rolls back every booking made inside it, unless kept. Trials nest."""
@@ -224,6 +226,7 @@ class Ledger:
 
     def _withdraw(self, entry: Entry) -> None:
         self._demand(entry, -1)
+        entry.charge = _NOTHING  # if entering it again fails, it is not counted out twice
         if entry.booking is not None:
             self.assign(entry, None)
 

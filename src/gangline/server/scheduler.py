@@ -3,10 +3,12 @@
 import asyncio
 import math
 import time
+from typing import Any
 
 import structlog
 from msgspec import Raw
 
+from gangline.control.binding import may_yet_land
 from gangline.control.core import Core
 from gangline.control.tasks import Call
 from gangline.kube.client import WRITE_TIMEOUT, Client
@@ -35,6 +37,7 @@ class Scheduler:
         self._reflectors = [Reflector(client, kind, self._receive) for kind in core.kinds]
         self._loop = asyncio.get_running_loop()
         self._senders: set[asyncio.Task[None]] = set()
+        self._broken: asyncio.Future[None] = self._loop.create_future()
         self._soon = False
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = math.inf
@@ -53,13 +56,14 @@ class Scheduler:
         ]
 
     async def run(self, stop: asyncio.Event, sync_timeout: float) -> None:
-        """Until told to stop. Raises LeaseLostError."""
+        """Until told to stop. Raises LeaseLostError, or whatever the core could not contain."""
         jobs = [asyncio.create_task(reflector.run()) for reflector in self._reflectors]
         jobs.append(asyncio.create_task(self._lead(sync_timeout)))
         jobs.append(asyncio.create_task(self.metrics.watch_for_stalls()))
         stopped = asyncio.create_task(stop.wait())
         try:
-            done, _ = await asyncio.wait([*jobs, stopped], return_when=asyncio.FIRST_COMPLETED)
+            ends: list[asyncio.Future[Any]] = [*jobs, stopped, self._broken]
+            done, _ = await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
             for job in done:
                 job.result()
             await self._finish()
@@ -71,7 +75,7 @@ class Scheduler:
             await self._lease.release()
 
     async def _lead(self, sync_timeout: float) -> None:
-        loading = asyncio.gather(*(reflector.catch_up() for reflector in self._reflectors))
+        loading = asyncio.create_task(self._catch_up())
         while not (await asyncio.wait([loading], timeout=sync_timeout or None))[0]:
             log.warning("still loading; nothing is scheduled meanwhile", missing=self.missing())
         ledger = self.core.ledger
@@ -91,8 +95,11 @@ class Scheduler:
     async def _take_over(self, unsettled: float) -> None:
         """The last leader's binds may still land, and we must have seen them all."""
         await asyncio.sleep(unsettled)
-        await asyncio.gather(*(reflector.catch_up() for reflector in self._reflectors))
+        await self._catch_up()
         self._begin()
+
+    async def _catch_up(self) -> None:
+        await asyncio.gather(*(reflector.catch_up() for reflector in self._reflectors))
 
     def _begin(self) -> None:
         log.info("scheduling")
@@ -110,8 +117,17 @@ class Scheduler:
             await asyncio.wait(self._senders, timeout=_FINISH_SECONDS)
 
     def _receive(self, kind: Kind, change: Change, body: Raw) -> None:
-        self.core.receive(kind, change, body)
+        try:
+            self.core.receive(kind, change, body)
+        except Exception as error:
+            self._break(error)
         self.kick()
+
+    def _break(self, error: Exception) -> None:
+        """Going on could mean deciding from a wrong ledger. A new process builds a true one."""
+        self.leading = False
+        if not self._broken.done():
+            self._broken.set_exception(error)
 
     def configure(self, policy: Policy) -> None:
         self.core.engine.configure(policy)
@@ -128,8 +144,13 @@ class Scheduler:
 
     def _pump(self) -> None:
         self._soon = False
-        if not self.leading:
-            return
+        try:
+            if self.leading:
+                self._work()
+        except Exception as error:
+            self._break(error)
+
+    def _work(self) -> None:
         began = now = self._now()
         self.core.tasks.advance(now)
         while not self._stopping and self.core.step(now):
@@ -159,11 +180,14 @@ class Scheduler:
         return self.core.tasks.take() if self.leading else None
 
     async def _send(self, call: Call | None) -> None:
-        while call and call.request and (self._lease is None or self._lease.held):
-            reply = await self._client.send(call.request)
-            if reply.status == 0 or reply.status >= 500:
-                self._in_doubt_until = time.monotonic() + WRITE_TIMEOUT
-            self.core.tasks.now = self._now()
-            self.core.tasks.answer(call, reply)
-            self.kick()
-            call = self._take()
+        try:
+            while call and call.request and (self._lease is None or self._lease.held):
+                reply = await self._client.send(call.request)
+                if not reply.ok and may_yet_land(call.request, reply):
+                    self._in_doubt_until = time.monotonic() + WRITE_TIMEOUT
+                self.core.tasks.now = self._now()
+                self.core.tasks.answer(call, reply)
+                self.kick()
+                call = self._take()
+        except Exception as error:
+            self._break(error)
