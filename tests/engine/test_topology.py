@@ -238,3 +238,10 @@ def test_the_lowest_tier_is_found_whenever_brute_force_finds_one(shapes):
         assert tier == lowest_tier(room, pods), (room, pods)
         tiers.add(tier)
     assert tiers == {1, 2, None}
+
+
+@pytest.mark.parametrize("full", ["r0n0", "r1n0"])
+def test_a_gang_whose_placed_pods_have_all_succeeded_goes_on_in_any_domain(full):
+    job = within(1, 2, minimum=1, on=[full])
+    job[1]["status"] = {"phase": "Succeeded"}
+    assert "g-1" in Scene(racks(1, 1), pod("other", gpus=8, on=full), job).run().bound

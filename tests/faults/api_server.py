@@ -75,7 +75,10 @@ class ApiServer:
         if old is None or (subresource and kind is kinds.VOLCANO_GROUP):
             raise RefusedError(404, f'{kind} "{key}" not found')
         if request.method == "POST":
-            {"binding": self._bind, "eviction": self._evict}[subresource](old, body)
+            if subresource == "binding":
+                self._bind(old, body, "dryRun" in query)
+            else:
+                self._evict(old, body)
             return 201, {"kind": "Status", "status": "Success"}
         if request.method == "PATCH":
             return 200, self._patch(kind, old, body, subresource, request.content_type)
@@ -171,7 +174,7 @@ class ApiServer:
             raise RefusedError(422, "status.allocation: Invalid value: field is immutable")
         return self._store(kind, old, new)
 
-    def _bind(self, pod, binding):
+    def _bind(self, pod, binding, dry_run):
         meta = binding["metadata"]
         _require(pod, meta)
         if objects.is_terminating(pod):
@@ -186,7 +189,8 @@ class ApiServer:
             "spec": {"nodeName": binding["target"]["name"]},
             "status": {"conditions": [scheduled | {"reason": None, "message": None}]},
         }
-        self.update(kinds.POD, key_of(pod), patch, strategic=True)
+        if not dry_run:
+            self.update(kinds.POD, key_of(pod), patch, strategic=True)
 
     def _evict(self, pod, eviction):
         options = eviction.get("deleteOptions", {})

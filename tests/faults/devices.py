@@ -8,10 +8,9 @@ from gangline.formats import kinds
 from tests import build, cards, dra
 from tests.faults import objects
 from tests.faults.actors import Actor
-from tests.faults.features import UNKNOWN, Feature
+from tests.faults.features import CARD_MIB, UNKNOWN, Feature
 from tests.faults.objects import annotations_of, dig, holds_room, key_of, name_of, node_of, uid_of
 
-_CARD_MIB = 16384
 _LOCK_SECONDS = 300
 
 
@@ -65,7 +64,7 @@ class Shares(Feature):
         return {(self, f[0]): int(f[2]) for text in given if len(f := text.split(",")) == 4}
 
     def capacity(self, slot, view):
-        return _CARD_MIB
+        return CARD_MIB
 
     def forbids(self, pod, node, view):
         return "it shares no cards" if _asks(pod)[1] and not _cards(node) else None
@@ -78,7 +77,7 @@ class Shares(Feature):
         if any(_asks(p)[0] and not self.holds(p, view) for p in tenants):
             return UNKNOWN
         chosen = itertools.combinations(own, count)
-        return [{(self, card): memory or _CARD_MIB for card in some} for some in chosen]
+        return [{(self, card): memory or CARD_MIB for card in some} for some in chosen]
 
     def judge_write(self, kind, old, new, truth):
         if kind is kinds.NODE and _holder(new) != _holder(old):
@@ -92,13 +91,32 @@ class Shares(Feature):
         node, (count, memory) = truth[kinds.NODE].get(node_of(pod)), _asks(pod)
         if count and _cards(view[kinds.NODE][node_of(pod)]):
             given = list(self.holds(pod, view).values())
-            assert given == [memory or _CARD_MIB] * count, f"{key_of(pod)} was given {given}"
+            assert given == [memory or CARD_MIB] * count, f"{key_of(pod)} was given {given}"
             if node and self._locked[key_of(pod)] == uid_of(node):
                 assert _holder(node) == key_of(pod), f"{key_of(pod)} was bound without its lock"
 
     def _is_fresh(self, node):
         since = datetime.fromisoformat(annotations_of(node)[cards.LOCK].partition(",")[0])
         return self._world.now < since.timestamp() + _LOCK_SECONDS
+
+
+class CardQuota(Feature):
+    """A namespace's limit on the memory of shared cards."""
+
+    def furnish(self, dice, nodes):
+        hard = {f"limits.{cards.MEMORY}": dice.choice(("20000", "40000"))}
+        meta = {"name": "cards", "namespace": "default"}
+        quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": meta}
+        return [quota | {"spec": {"hard": hard}}]
+
+    def holds(self, pod, view):
+        (count, memory), node = _asks(pod), view[kinds.NODE].get(node_of(pod))
+        shares = count and (memory or (node and _cards(node)))
+        return {(self,): count * (memory or CARD_MIB)} if shares else {}
+
+    def capacity(self, slot, view):
+        quota = view[kinds.RESOURCE_QUOTA].get("default/cards")
+        return int(dig(quota, "spec", "hard", f"limits.{cards.MEMORY}", default=10**9))
 
 
 def _claim_key(pod):

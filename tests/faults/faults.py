@@ -19,9 +19,11 @@ _MALFORMED = {
 }
 
 
-def spoil(dice):
+def spoil(dice, request):
     """The fate of a request that goes wrong."""
     late, answered = dice.uniform(0, WRITE_TIMEOUT), dice.choice((0.01, 1.0, WRITE_TIMEOUT))
+    # A Binding that etcd did not answer is reported as a conflict.
+    timed_out = dice.choice((504, 409)) if request.path.endswith("/binding") else 504
     return dice.choice(
         (
             *(Fate(None, reply=error(status)) for status in (403, 409, 500, 503)),
@@ -29,7 +31,7 @@ def spoil(dice):
             Fate(None, answered, NO_ANSWER),
             Fate(0.001, answered, NO_ANSWER),
             Fate(late, answered, NO_ANSWER),
-            Fate(late, min(answered, 1.0), error(504)),
+            Fate(late, min(answered, 1.0), error(timed_out)),
             Fate(0.001, reply=error(500)),
             Fate(0.001, answered),
             Fate(late, late + 0.01),
@@ -93,7 +95,7 @@ def refuse_binds(sim):
     end, path = sim.world.now + sim.dice.choice((5, 200)), f"-{sim.dice.randint(0, 2)}/binding"
     refused = Fate(None, reply=error(422))
     sim.world.network.rules.append(
-        lambda request: refused if sim.world.now < end and request.path.endswith(path) else None
+        lambda request: refused if sim.world.now < end and path in request.path else None
     )
 
 
@@ -120,7 +122,7 @@ def cancel_a_job(sim):
 
 def shrink_a_node(sim):
     if (node := _any(sim, kinds.NODE)) and build.GPU in node["status"]["capacity"]:
-        fewer = {"allocatable": {build.GPU: sim.dice.choice("02")}}
+        fewer = {"allocatable": {sim.dice.choice((build.GPU, "cpu")): sim.dice.choice("02")}}
         whole = {"allocatable": node["status"]["capacity"]}
         _for_a_while(sim, node, {"status": fewer}, {"status": whole})
 
@@ -135,6 +137,13 @@ def change_a_queue(sim):
         smaller = {"spec": {"capability": {build.GPU: "2"}}}, {"spec": queue["spec"]}
         closed = [{"status": {"state": state}} for state in ("Closed", "Open")]
         _for_a_while(sim, queue, *sim.dice.choice((smaller, closed)))
+
+
+def resize_a_gang(sim):
+    if group := _any(sim, kinds.VOLCANO_GROUP, kinds.COSCHEDULING_GROUP):
+        was = group["spec"]["minMember"]
+        sizes = max(was + sim.dice.choice((-1, 1)), 1), was
+        _for_a_while(sim, group, *({"spec": {"minMember": size}} for size in sizes))
 
 
 def malform_an_object(sim):
@@ -170,6 +179,7 @@ FAULTS = (
     shrink_a_node,
     cordon_a_node,
     change_a_queue,
+    resize_a_gang,
     malform_an_object,
     fail_a_pod,
     bind_for_another_scheduler,

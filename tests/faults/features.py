@@ -12,6 +12,7 @@ from tests.faults import gangs, objects
 from tests.faults.objects import amount, dig, labels_of, name_of, node_of
 from tests.faults.patches import merge
 
+CARD_MIB = 16384
 UNKNOWN = object()  # in place of `options`, where the checker cannot tell what would fit
 
 
@@ -144,7 +145,9 @@ class Queues(Feature):
             draft.add(named, named | {"spec": {"queue": name}})
 
     def holds(self, pod, view):
-        gpus = 0 if _is_charged_by_device(pod) else objects.requests_of(pod).get(build.GPU)
+        requests = objects.requests_of(pod)
+        gpus = requests.get(build.GPU, 0)
+        gpus = gpus * requests.get(cards.MEMORY, 1000 * CARD_MIB) // (1000 * CARD_MIB)
         queues = gangs.lineage(gangs.queue_of(pod, view), view) if gpus else ()
         return {(self, name_of(queue)): gpus for queue in queues}
 
@@ -170,7 +173,7 @@ class Queues(Feature):
 
 
 def _is_charged_by_device(pod):
-    """A queue pays for a share by its size, which the checker does not work out."""
+    """The checker rounds a share's price down, so it may find room where a queue has none."""
     return cards.MEMORY in objects.requests_of(pod)
 
 

@@ -45,7 +45,9 @@ class Log:
     warning = info
 
     def error(self, event, exc_info=None, **fields):
-        raise AssertionError(f"the scheduler logged an error: {event} {fields}") from exc_info
+        if isinstance(exc_info, AssertionError):  # a finding of the checker's, inside a decision
+            raise exc_info
+        raise AssertionError(f"the scheduler logged an error: {event} {exc_info!r}") from exc_info
 
 
 class Watch:

@@ -5,13 +5,14 @@ from contextlib import suppress
 from gangline.formats import kinds
 from gangline.model.policy import Policy
 from tests import build
-from tests.faults import devices, faults, features, gangs, jobs, objects, storage
+from tests.faults import devices, faults, features, gangs, jobs, memory, objects, storage
 from tests.faults.actors import RUNS_FOR, owned_by
 from tests.faults.api_server import RefusedError, kind_of
 from tests.faults.checker import Checker
 from tests.faults.features import Draft
 from tests.faults.objects import key_of, labels_of, node_of
 from tests.faults.patches import merge
+from tests.faults.replica import Replica
 from tests.faults.world import START, World
 
 # Each with the share of seeds that have it.
@@ -26,6 +27,7 @@ FEATURES = {
     features.HostPorts: 0.2,
     features.Affinity: 0.25,
     devices.Shares: 0.25,
+    devices.CardQuota: 0.4,
     devices.Claims: 0.25,
     storage.Volumes: 0.2,
     jobs.Jobs: 0.15,
@@ -34,6 +36,12 @@ FEATURES = {
 _STORM_SECONDS = 60
 _REST_SECONDS = 500  # longer than any back-off that so short a storm can build up
 _MOST_RESTS = 30
+_FRESH_SECONDS = 30
+_REPORTS = ("/events", "/podgroups", "/queues", "/hypernodes")
+_WORK = (
+    *(kinds.VOLCANO_JOB, kinds.MPI_JOB, kinds.BATCH_JOB),
+    *(kinds.POD, kinds.VOLCANO_GROUP, kinds.COSCHEDULING_GROUP),
+)
 
 
 class SeedFailedError(AssertionError):
@@ -112,7 +120,8 @@ class Simulation:
 
     def _storm(self):
         world, dice = self.world, self.dice
-        spoilt, rejected, stuck = (dice.choice((0, 0.05, 0.3)) for _ in range(3))
+        spoilt = dice.choice((0, 0.05, 0.15, 0.3))
+        rejected, stuck = (dice.choice((0, 0.05, 0.3)) for _ in range(2))
         kinds_of_fault = dice.sample(faults.FAULTS, dice.randint(2, len(faults.FAULTS)))
 
         def chance(rate):
@@ -128,8 +137,12 @@ class Simulation:
             if chance(0.01 if request.method == "PATCH" or "/events" in request.path else 0.1):
                 world.after(dice.choice((0, 0.001, 0.003)), strike)
 
+        def spoil(request):
+            about_room = not any(part in request.path for part in _REPORTS)
+            return faults.spoil(dice, request) if chance(spoilt * (1 + about_room)) else None
+
         world.network.jitter = dice.choice((0.01, 0.1, 2))
-        world.network.rules.append(lambda request: faults.spoil(dice) if chance(spoilt) else None)
+        world.network.rules.append(spoil)
         world.kubelets.rejects = lambda pod: chance(rejected / 2)
         world.kubelets.lingers = lambda pod: dice.choice((20, 200)) if chance(stuck) else 0
         world.on_request.append(interrupt)
@@ -166,14 +179,36 @@ class Simulation:
         sent = len(world.network.sent)
         world.run(_REST_SECONDS)
         assert not world.network.sent[sent:], f"it never stops writing: {world.network.sent[-1]}"
-        before = self._verdicts()
+        old = self._compare_with_a_fresh_process()
+        self._delete_every_job(old)
+
+    def _compare_with_a_fresh_process(self):
+        """Returns the old processes, which sleep meanwhile."""
+        world, before = self.world, self._verdicts()
+        old = list(world.replicas)
+        for replica in old:
+            replica.paused_until = world.now + _FRESH_SECONDS + 1
         self.note("a fresh process takes over")
-        world.replicas[1:] = []
-        world.crash().run(30)
+        world.replicas.insert(0, Replica(world))
+        world.leader.lead()
+        world.run(_FRESH_SECONDS)
         after = self._verdicts()
         differing = {key: (before.get(key), after.get(key)) for key in sorted(before | after)}
         differing = {key: pair for key, pair in differing.items() if pair[0] != pair[1]}
         assert not differing, f"a fresh process decides otherwise: {differing}"
+        world.replicas.pop(0).alive = False
+        return old
+
+    def _delete_every_job(self, replicas):
+        world = self.world
+        self.note("every job is deleted")
+        world.workloads.ended.update(labels_of(pod).get("job") for pod in world.all(kinds.POD))
+        for kind in _WORK:
+            world.delete(world.all(kind))
+        world.run(_REST_SECONDS)
+        for replica in replicas:
+            kept = sorted(set(memory.remembered(replica.core)))
+            assert not kept, f"what has gone is still remembered: {kept}"
 
     def _rest(self):
         """Until no pod comes, goes or is bound. Jobs that hold room meanwhile are cancelled, as

@@ -12,7 +12,7 @@ from tests.faults.checker import Checker
 from tests.faults.devices import Claims, Shares
 from tests.faults.features import Resources
 from tests.faults.network import NO_ANSWER, OVERLOADED, Fate, error
-from tests.faults.objects import is_terminating
+from tests.faults.objects import condition_of, is_terminating
 from tests.faults.patches import merge
 from tests.faults.world import World
 
@@ -123,6 +123,12 @@ def test_a_bind_that_was_turned_away_is_not_repeated_for_a_node_that_has_gone():
     assert world.run(0.5).delete(node("n0")).run(10).bound == {}
 
 
+def test_a_bind_in_doubt_is_fenced_off_rather_than_repeated_for_a_node_that_has_gone():
+    world = on(checked(nodes(1), pod("p", gpus=1)), "/binding", Fate(10, 1, NO_ANSWER))
+    assert world.run(0.5).delete(node("n0")).run(20).bound == {}
+    assert world.create(node("n1")).run(1).bound == {"p": "n1"}
+
+
 # A device given twice
 
 
@@ -135,7 +141,7 @@ def test_an_api_server_that_dies_in_a_burst_of_binds_leaves_no_node_overbooked()
     assert Counter(Counter(world.bound.values()).values()) == {8: 200}
 
 
-@pytest.mark.parametrize("reply", [NO_ANSWER, error(504)], ids=["no answer", "504"])
+@pytest.mark.parametrize("reply", [NO_ANSWER, error(504), error(409)], ids=["none", "504", "409"])
 def test_a_bind_that_timed_out_keeps_its_room_until_it_cannot_land(reply):
     world = checked(nodes(1), pod("a", gpus=8), pod("b", gpus=8))
     on(world, "/a/binding", Fate(10, 1, reply), *[Fate(None, reply=error(403))] * 9)
@@ -233,6 +239,16 @@ def test_an_eviction_that_is_held_up_is_dropped_once_nobody_needs_it(relief):
     assert "low" in relief(world).run(60).bound
 
 
+def test_a_pod_that_may_not_be_bound_evicts_nobody_until_it_may():
+    world = checked(nodes(1), pod("high", gpus=8, priority=1))
+    refused = Fate(None, reply=error(422))
+    world.network.rules.append(lambda r: refused if "/high/binding" in r.path else None)
+    assert world.run(0.5).create(pod("low", gpus=8)).run(1000).bound == {"low": "n0"}
+    assert world.why("high").startswith("BindFailed: binding it to n0 was refused (422)")
+    world.network.rules.clear()
+    assert world.run(310).bound == {"high": "n0"}
+
+
 def test_a_gang_is_evicted_whole_even_if_its_first_member_made_room_enough():
     world = checked(nodes(1), gang("low", 2, gpus=4)).run(5).create(pod("high", gpus=4, priority=1))
     on(world, "/low-1/eviction", Fate(), *[Fate(None, reply=OVERLOADED)] * 6)
@@ -250,6 +266,17 @@ def test_a_reason_that_lands_when_it_is_no_longer_true_is_put_right():
     world.patch(node("n0"), {"spec": {"unschedulable": None}})
     world.run(20, until=lambda: world.why("p").startswith("NodesDraining"))
     assert world.run(5).why("p").startswith("InsufficientResources")
+
+
+def test_waiting_gangs_move_up_when_one_ahead_of_them_is_deleted():
+    def place(name):
+        return condition_of(world.get(kinds.VOLCANO_GROUP, name), "Unschedulable")["message"]
+
+    first = gang("a", 1, gpus=8)
+    world = checked(nodes(1), pod("old", gpus=8, on="n0"), first, gang("b", 1, gpus=16)).run(10)
+    assert "number 2 in queue" in place("b")
+    world.delete(first).run(10)
+    assert "number 1 in queue" in place("b")
 
 
 # Wasted work

@@ -60,6 +60,8 @@ class Reporter:
             suffix = self._store.shelves[kind].source.suffix
             if job := self._ledger.jobs.get(key + suffix):
                 self.job_changed(job)
+        if self._places and self._store.known(kind, key) is None:  # those behind it move up
+            self._mark("places", self._sync_places, _SETTLE_SECONDS / 2, _PLACES_SECONDS)
 
     def _mark(
         self, subject: Hashable, sync: Sync, delay: float = 0.0, gap: float = _GAP_SECONDS

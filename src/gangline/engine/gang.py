@@ -213,14 +213,18 @@ class Gang:
     def grow(self, pods: int) -> bool:
         """Book up to so many more pods, or one more subgroup. Returns whether it booked any."""
         self.over_quota = None
+        if self.topology is None and not self.parts:
+            return self._grow_in(None, pods)
+        root, limit = self.view.tree.root, self.view.tree.limit(self.topology)
+        allowed = root.around(self.anchors, limit)[-1:]
+        if not (self.anchors or root in allowed):  # all its members have finished, so any will do
+            allowed = [*topology.candidates(self.lots, 1, root, limit, set())][::-1]
+        return any(self._grow_in(domain, pods) for domain in allowed)
+
+    def _grow_in(self, domain: Domain | None, pods: int) -> bool:
         rows: Rows = ALL
-        domain = order = None
-        if self.topology is not None or self.parts:
-            tree = self.view.tree
-            allowed = tree.root.around(self.anchors, tree.limit(self.topology))
-            if not allowed:
-                return False
-            domain = allowed[-1]
+        order = None
+        if domain is not None:
             rows, order = domain.rows, topology.arrange(self.lots, pods, domain, self.anchors)
         for step in self._steps(rows, domain, order):
             tried = pods

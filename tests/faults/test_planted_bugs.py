@@ -1,0 +1,167 @@
+"""The simulation finds a bug that is planted against each guarantee. `-s` shows the seeds."""
+
+import re
+
+import pytest
+
+from gangline.control import binding, reports
+from gangline.control.binding import Binder
+from gangline.control.claims import ClaimStep
+from gangline.control.core import Core
+from gangline.control.store import Store
+from gangline.engine import tenants, victims
+from gangline.engine.cards.occupancy import Occupancy
+from gangline.engine.cards.quota import Quota
+from gangline.engine.dra.claims import Claims as ClaimBook
+from gangline.engine.ledger import Ledger
+from gangline.engine.queues import Queues as QueueBook
+from gangline.engine.records import Job
+from gangline.engine.rules.cards import CardRule
+from gangline.engine.wakeups import Wakeups
+from gangline.formats.hami import locks
+from gangline.model.reasons import Reason, Refusal, Wake
+from tests.faults.devices import CardQuota, Claims, Shares
+from tests.faults.features import Budgets, Priorities, Queues, Resources
+from tests.faults.simulation import SeedFailedError, Simulation
+from tests.faults.world import World
+
+
+def skip_the_start_up_barrier(patch):
+    patch(Core, "missing", lambda self: [])
+
+
+def free_a_bind_that_timed_out(patch):
+    post = Binder._post
+
+    def give_up(*arguments):
+        task, reply = post(*arguments), None
+        try:
+            while reply is None or getattr(reply, "status", None) != 0:
+                reply = yield task.send(reply)
+        except StopIteration as stop:
+            return stop.value
+        return Refusal(Reason.BIND_FAILED, "it timed out")
+
+    patch(Binder, "_post", give_up)
+
+
+def drop_the_precondition_of_a_lock(patch):
+    swap = locks.swap
+    patch(locks, "swap", lambda lock, node, version, value: swap(lock, node, "", value))
+
+
+def keep_what_a_relist_lacks(patch):
+    finish = Store._finish_list
+
+    def keep(self, shelf):
+        for known in shelf.known.values():
+            known.listing = shelf.listing
+        finish(self, shelf)
+
+    patch(Store, "_finish_list", keep)
+
+
+def evict_part_of_a_gang(patch):
+    patch(victims, "_lost_with", lambda entry: (entry,))
+
+
+def wake_nobody_when_room_is_freed(patch):
+    patch(Wakeups, "_wake_for_room", lambda self: self._freed.clear())
+
+
+def lead_while_the_last_leader_may_still_write(patch):
+    elect = World._elect
+    patch(World, "_elect", lambda self, wait: elect(self, 0))
+
+
+def take_a_conflict_as_final(patch):
+    doubt = binding.may_yet_land
+    patch(binding, "may_yet_land", lambda sent, reply: reply.status != 409 and doubt(sent, reply))
+
+
+def count_no_share_on_its_card(patch):
+    patch(Occupancy, "put", lambda *_: None)
+    patch(CardRule, "lost_card", lambda *_: "")
+
+
+def count_no_device_until_its_claim_is_written(patch):
+    patch(ClaimBook, "hold", lambda *_: None)
+    patch(ClaimStep, "_clash", lambda *_: "")
+
+
+def ignore_the_limits_of_queues(patch):
+    patch(QueueBook, "limits", lambda *_: [])
+
+
+def ignore_what_a_namespace_has_used(patch):
+    patch(Quota, "_left", lambda self, resource, hard: hard)
+
+
+def evict_without_a_look_at_quota(patch):
+    limits = QueueBook.limits
+    patch(QueueBook, "limits", lambda s, name: [] if s._ledger.foreseeing else limits(s, name))
+
+
+def evict_what_is_protected(patch):
+    for module in (tenants, victims):
+        patch(module, "safe_until", lambda entry: 0.0 if entry.pod.node else float("inf"))
+
+
+def start_a_gang_with_one_pod(patch):
+    patch(Job, "minimum", property(lambda job: 1))
+
+
+def say_nothing_on_a_group(patch):
+    report = reports.volcano_report
+    patch(reports, "volcano_report", lambda *about: report(*about)._replace(conditions=()))
+
+
+def give_no_claim_back(patch):
+    patch(ClaimStep, "_give_back", lambda *_, **__: iter(()))
+
+
+def forget_no_job(patch):
+    patch(Ledger, "_drop_job_if_unused", lambda *_: None)
+
+
+def look_for_victims_only_once(patch):
+    add = Wakeups.add
+    patch(
+        Wakeups, "add", lambda self, *topics: add(self, *(t for t in topics if t != Wake.VICTIMS))
+    )
+
+
+@pytest.mark.parametrize(
+    ("plant", "features", "finding"),
+    [
+        (skip_the_start_up_barrier, [Priorities], "decided before loading"),
+        (free_a_bind_that_timed_out, [Priorities], "overbooks Resources"),
+        (take_a_conflict_as_final, [], "overbooks Resources"),
+        (drop_the_precondition_of_a_lock, [Shares], "lock"),
+        (keep_what_a_relist_lacks, [Priorities], "has seen go|fits, but waits|missing|remembered"),
+        (evict_part_of_a_gang, [Priorities], "gang was torn"),
+        (wake_nobody_when_room_is_freed, [Priorities], "fits, but waits"),
+        (lead_while_the_last_leader_may_still_write, [Priorities], "deposed leader"),
+        (count_no_share_on_its_card, [Shares], "overbooks Shares"),
+        (count_no_device_until_its_claim_is_written, [Claims], "was given to"),
+        (ignore_the_limits_of_queues, [Queues], "overbooks Queues"),
+        (ignore_what_a_namespace_has_used, [Shares, CardQuota], "overbooks CardQuota"),
+        (evict_without_a_look_at_quota, [Priorities, Queues], "would not let"),
+        (evict_what_is_protected, [Priorities], "it is protected"),
+        (start_a_gang_with_one_pod, [], "placed in part"),
+        (say_nothing_on_a_group, [], "partial gang .* does not say why"),
+        (give_no_claim_back, [Claims], "leaked"),
+        (forget_no_job, [], "still remembered"),
+        (look_for_victims_only_once, [Priorities, Budgets], "a fresh process decides otherwise"),
+    ],
+    ids=lambda value: getattr(value, "__name__", "").replace("_", " "),
+)
+def test_a_planted_bug_is_found(monkeypatch, plant, features, finding):
+    plant(monkeypatch.setattr)
+    for seed in range(1000):
+        try:
+            Simulation(seed, shares=dict.fromkeys((Resources, *features), 1)).run()
+        except SeedFailedError as failure:
+            if re.search(finding, str(failure)):
+                return print(plant.__name__, str(failure).splitlines()[0])
+    return pytest.fail("no seed found it")
