@@ -30,7 +30,7 @@ class VolumeController(Actor):
             wanted = volume["spec"].get("claimRef")
             claim = wanted and world.get(kinds.VOLUME_CLAIM, wanted["name"])
             if not claim or uid_of(claim) != wanted["uid"]:
-                world.patch(volume, {"status": {"phase": "Released"}} if wanted else {})
+                world.patch(volume, {"status": {"phase": "Released" if wanted else "Available"}})
             elif claim["spec"].get("volumeName", name_of(volume)) != name_of(volume):
                 world.patch(volume, {"spec": {"claimRef": None}})
             else:

@@ -84,6 +84,8 @@ def test_a_malformed_object_stops_nothing_and_keeps_its_place_in_the_quota():
     world.create(pod("over", gpus=4, queue="q"), pod("free", gpus=1)).run(5)
     assert world.running == {"old": 1, "free": 1}
     assert world.why("over").startswith("QueueQuota")
+    said = condition_of(world.get(kinds.VOLCANO_GROUP, "old"), "Unschedulable")
+    assert "sla-waiting-time" in said["message"]
 
 
 # An object goes in the middle of a decision

@@ -83,6 +83,9 @@ def volcano_report(engine: Engine, job: Job, place: int | None) -> volcano.Group
         phase = "Running"
     else:
         phase = "Inqueue" if job.admitted else "Pending"
+    if job.group and job.group.problem:  # its minimum is not known, so it cannot be called whole
+        text = f"{Reason.INVALID}: PodGroup {job.name}: {job.group.problem}"
+        conditions = (("Unschedulable", text),)
     return volcano.GroupShown(phase, running, succeeded, failed, conditions)
 
 
