@@ -125,6 +125,25 @@ class Gang:
     def _attempt(self, book: Callable[[], object]) -> bool:
         """Keep what `book` books if it succeeds and the queue can pay for it."""
         limits = self.view.queues.limits(self.job.queue)
+        if self._within(limits, book):
+            return True
+        placers = [placer for placer in self._placers.values() if not placer.exact]
+        if not (self.over_quota and placers) or self.beyond(limits):
+            return False
+        # A share costs less on a larger card, and a claim with a smaller alternative.
+        slack, pods = {}, max(self.need.pods, 1)
+        for limit in sorted(limits, key=lambda limit: -limit.left):
+            left = max(limit.left, 0) - self.least_charge.get(limit.resource, 0)
+            slack[limit.resource] = left // pods
+        try:
+            for placer in placers:
+                placer.slack = slack
+            return self._within(limits, book)
+        finally:
+            for placer in placers:
+                placer.slack = {}
+
+    def _within(self, limits: list[Limit], book: Callable[[], object]) -> bool:
         used = self.job.account.used
         before = dict(used)
         with self.ledger.trial() as trial:

@@ -1,6 +1,7 @@
 """Books alike pods on the best nodes. Gangs, topology and preemption all place through this."""
 
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from gangline.engine.rule import UNLIMITED, Check
 from gangline.model.pods import Grant
 
 _NOWHERE = np.iinfo(np.int64).min
+_THRIFTY_WAYS = 16
 _FEW_ROWS = 4  # up to here, scalar arithmetic beats setting up vectors
 
 
@@ -32,6 +34,8 @@ class Placer:
         self._stepwise = not self.exact or any(check.stepwise for check in self.checks)
         self._room = _least(self._counters, ALL)
         self._seen = len(ledger.touched)
+        # When set, how much more than its least charge each pod may cost.
+        self.slack: dict[str, int] = {}
 
     def room(self) -> Vector:
         """At most how many more pods fit on each node. Do not modify or keep it."""
@@ -70,6 +74,13 @@ class Placer:
 
     def book(self, entry: Entry, row: int) -> bool:
         """Book a pod on an open node, unless a rule vetoes it."""
+        if self.slack:
+            most = [(name, entry.charge.get(name, 0) + more) for name, more in self.slack.items()]
+            ways = islice(self.bookings(entry, row), _THRIFTY_WAYS)
+            cheap = next((b for b in ways if all(b.charge.get(k, 0) <= n for k, n in most)), None)
+            if cheap:
+                self.ledger.assign(entry, cheap)
+            return cheap is not None
         grants: tuple[Grant, ...] = ()
         for check in self._choosers:
             chosen = check.choose(entry, row)
