@@ -7,6 +7,7 @@ from gangline.server import manifests
 from tests.build import (
     GPU,
     budget,
+    container,
     coscheduled,
     gang,
     group,
@@ -179,3 +180,24 @@ def test_upstreams_hypernodes_and_subgroups(cluster, scheduler):
     cluster.wait_until(
         lambda: "more than one parent" in events(cluster, "InvalidTopology").get("s0", "")
     )
+
+
+def test_a_resize_holds_its_room_while_deferred_and_frees_it_once_done(cluster, scheduler):
+    def resize(cpu):
+        body = {"spec": {"containers": [container(cpu=cpu)]}}
+        cluster.patch("pods", "a", body, subresource="resize", strategic=True)
+
+    cluster.start_kubelets()
+    cluster.create(node("n", cpu=8), pod("a", cpu=4, on="n"), pod("b", cpu=2, on="n"))
+    for name in "ab":
+        cluster.wait_phase(name, "Running")
+    resize(7)
+    cluster.wait_until(lambda: "Deferred" in str(cluster.get("pods", "a")["status"]))
+    cluster.create(pod("c", cpu=2))
+    scheduler()
+    cluster.wait_until(lambda: "without 2 CPUs free" in condition(cluster, "c").get("message", ""))
+    resize(1)
+    cluster.create(pod("d", cpu=3))
+    for name in "cd":
+        cluster.wait_phase(name, "Running")
+    assert "PodResizePending" not in str(cluster.get("pods", "a")["status"])

@@ -146,6 +146,19 @@ def test_resized_pod(wanted, held, conditions, taken):
             "NoMatchingNode",
             id="by its own value",
         ),
+        *(
+            pytest.param(
+                [node("n", taints=[TAINT | {"value": "900"}])],
+                {"tolerations": [{"key": "team", "operator": operator, "value": value}]},
+                reason,
+                id=f"900 {operator} {value}",
+            )
+            for operator, value, reason in (
+                ("Gt", "899", None),
+                ("Gt", "900", "NoMatchingNode"),
+                ("Lt", "1000", None),
+            )
+        ),
         pytest.param([node("n", unschedulable=True)], {}, "NodesDraining", id="a cordon repels"),
         pytest.param(
             [node("n", pods=1), pod("x", on="n")],

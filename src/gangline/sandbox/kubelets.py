@@ -59,6 +59,7 @@ class _Pod:
     latest: Json
     node: _Node
     started: float | None = None
+    resize_pending: str = ""  # the reason, as last reported
     # Set before our own write is echoed, and never taken back.
     over: bool = False
     gone: bool = False
@@ -157,8 +158,10 @@ class Kubelets:
             seconds = math.inf
             if pod.terminating:
                 return await self._terminate(pod)
-            if not pod.over:
-                seconds = await (self._start(pod) if pod.started is None else self._end_if_due(pod))
+            if not pod.over and pod.started is None:
+                seconds = await self._start(pod)
+            elif not pod.over:
+                seconds = min(await self._resize(pod), await self._end_if_due(pod))
             with suppress(TimeoutError):
                 await asyncio.wait_for(pod.changed.wait(), min(seconds, 3600))
         return None
@@ -192,12 +195,35 @@ class Kubelets:
             )
         return 0.0
 
+    async def _resize(self, pod: _Pod) -> float:
+        """Returns the seconds until the pod needs another look."""
+        latest, admitted, reason = pod.latest, pod.node.admitted, ""
+        wanted = admission.requests(latest)
+        if wanted == admitted.get(pod.uid) and not pod.resize_pending:
+            return math.inf
+        async with pod.node.admitting:
+            reply = await self._send(api.get(NODE.path("", latest["spec"]["nodeName"])))
+            if not reply.ok or pod.over:
+                return 0.2
+            node = msgspec.json.decode(reply.body, type=Json)
+            others = [amounts for uid, amounts in admitted.items() if uid != pod.uid]
+            if admission.rejection(node, others, wanted):
+                reason = "Infeasible" if admission.rejection(node, (), wanted) else "Deferred"
+            else:
+                admitted[pod.uid] = wanted
+        if not reason:
+            await self._report(pod, pod_status.resized(latest, pod.started or 0.0))
+        elif reason != pod.resize_pending:
+            await self._report(pod, pod_status.resize_pending(reason, time.time()))
+        pod.resize_pending = reason
+        return 0.5 if reason == "Deferred" else math.inf
+
     async def _end_if_due(self, pod: _Pod) -> float:
         """Returns the seconds until it is due."""
         assert pod.started is not None
         end = pod_status.ending(pod.latest, self._behaviour.default_run_seconds)
         left = pod.started + end.after_seconds - time.time()
-        if left <= 0:
+        if left <= 0 and not pod.over:
             await self._end(pod, end)
         return left
 

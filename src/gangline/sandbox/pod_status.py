@@ -10,6 +10,7 @@ RUN_SECONDS = "sandbox.gangline.io/run-seconds"
 EXIT_CODE = "sandbox.gangline.io/exit-code"
 TERMINATED = 143
 
+_RESIZE_PENDING = "PodResizePending"
 _CONDITIONS = ("PodReadyToStartContainers", "ContainersReady", "Ready")
 
 
@@ -50,6 +51,18 @@ def running(pod: Json, address: str, now: float) -> Json:
     }
 
 
+def resized(pod: Json, started: float) -> Json:
+    since = timestamp(started)
+    return {
+        "conditions": [{"type": _RESIZE_PENDING, "$patch": "delete"}],
+        **_containers(pod, {"running": {"startedAt": since}}, since),
+    }
+
+
+def resize_pending(reason: str, now: float) -> Json:
+    return {"conditions": [_condition(_RESIZE_PENDING, True, timestamp(now)) | {"reason": reason}]}
+
+
 def ended(pod: Json, end: Ending, started: float, now: float) -> Json:
     since, at = timestamp(started), timestamp(now)
     return {
@@ -86,6 +99,7 @@ def _containers(pod: Json, state: Json, since: str) -> Json:
 def _container(container: Json, state: Json) -> Json:
     up = "running" in state
     return {
+        "resources": container.get("resources", {}),
         "name": container["name"],
         "image": container["image"],
         "imageID": "",

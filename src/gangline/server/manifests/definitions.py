@@ -185,9 +185,6 @@ def crds() -> list[Json]:
             Parent="string .spec.parent",
             State="string .status.state",
             Weight="integer .spec.weight",
-            Pending="integer .status.pending",
-            Inqueue="integer .status.inqueue",
-            Running="integer .status.running",
         ),
         _define(
             kinds.HYPERNODE,
