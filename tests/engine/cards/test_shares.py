@@ -329,6 +329,12 @@ def test_a_gang_that_would_pass_its_quota_leaves_it_untouched():
     assert list(nodes_of(result)) == ["p"]
 
 
+def test_a_large_gang_beyond_its_quota_is_told_so_without_a_search():
+    job = build.gang("g", 70, resources=wanted(1, 100))
+    result = plan(node("n", 8), build.node("plain"), quota(memory=6900), job)
+    assert set(reasons_of(result).values()) == {"NamespaceQuota"}
+
+
 @pytest.mark.parametrize(
     "share", [wanted(1, 4096), wanted(percent=25), wanted(1, 100, 25)], ids=str
 )

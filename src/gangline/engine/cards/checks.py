@@ -104,7 +104,9 @@ class Shared(Scored):
         ]
 
     def limit(self) -> int:
-        return int(self._quota.room().max(initial=0))
+        # A whole card on a node that shares none is outside the quota.
+        hosts = self._rule.ledger.allocatable[self._ask.units.count] > 0
+        return int(self._quota.room()[hosts if self._ask.plain else self._sharing].max(initial=0))
 
     def _room(self, cards: Cards, rows: Rows) -> Vector:
         ask, types, cards = self._ask, self._rule.occupancy.types, cards[:, :, rows]

@@ -1,6 +1,7 @@
 """A ResourceQuota's limits on the memory and cores of cards, which Kubernetes does not enforce."""
 
 from collections.abc import Iterator
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -30,13 +31,14 @@ class Quota:
     def _left(self, resource: str, hard: int) -> int:
         return max(hard - self._rule.used.get(self._namespace, {}).get(resource, 0), 0)
 
+    @cached_property
     def _charges(self) -> tuple[list[Resources], Vector]:
         """The least that the pod costs on each size of card, and each node's size."""
         cards, sizes = self._rule.sizes(self._ask.units.count)
         return [self._ask.least_charge(card) if card else {} for card in cards], sizes
 
     def room(self) -> Vector:
-        charges, sizes = self._charges()
+        charges, sizes = self._charges
         most = [
             min(
                 (
@@ -52,7 +54,7 @@ class Quota:
 
     def obstacles(self) -> Iterator[Obstacle]:
         if self.limits:
-            charges, sizes = self._charges()
+            charges, sizes = self._charges
             found = (self.obstacle(charge, sizes == size) for size, charge in enumerate(charges))
             yield from filter(None, found)
 
