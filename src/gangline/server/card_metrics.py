@@ -1,6 +1,7 @@
 """The gauges of HAMi's scheduler, under its names and labels, so that dashboards keep working."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
@@ -10,6 +11,7 @@ from gangline.engine.rules.cards import CardRule
 from gangline.model.cards import Card, Load, Share
 
 _MIB = 2**20
+_CARDS_AT_ONCE = 100
 _CARD = "node device_uuid device_index device_type"
 _SHARE = "namespace node pod container_index device_uuid"
 _INSTANCE = (
@@ -43,28 +45,23 @@ class CardMetrics(Collector):
         self._ledger, self._rule = ledger, ledger.rule(CardRule)
 
     def collect(self) -> Iterator[Metric]:
-        totals: dict[str, dict[tuple[object, ...], float]] = {}
-        for name, values, amount in self._samples():
-            series = totals.setdefault(name, {})
-            series[values] = series.get(values, 0) + amount
-        for name, series in totals.items():
-            about, labels = _GAUGES[name]
-            family = GaugeMetricFamily(f"hami_{name}", about, labels=labels.split())
-            for values, amount in series.items():
-                family.add_metric(list(map(str, values)), amount)
-            yield family
+        """In parts, between which the ledger may change: see `Metrics.scrape`."""
+        loads = self._rule.loads()
+        while some := list(islice(loads, _CARDS_AT_ONCE)):
+            yield from _families(sample for each in some for sample in _card(*each))
+        uids = iter([uid for node in self._rule.occupancy.at.values() for uid in node.holdings])
+        while batch := list(islice(uids, _CARDS_AT_ONCE)):
+            yield from _families(sample for uid in batch for sample in self._shares(uid))
+        yield from _families(self._quotas())
 
-    def _samples(self) -> Iterator[Sample]:
-        for name, card, load in self._rule.loads():
-            yield from _card(name, card, load)
-        for node in self._rule.occupancy.at.values():
-            for uid, holding in node.holdings.items():
-                pod = self._ledger.entries[uid].pod
-                for share in holding.shares if pod.node else ():
-                    yield from _share(
-                        pod.namespace, pod.name, pod.node, node.cards[share.card], share
-                    )
-        yield from self._quotas()
+    def _shares(self, uid: str) -> Iterator[Sample]:
+        entry = self._ledger.entries.get(uid)
+        if not (entry and entry.booking and (pod := entry.pod).node):
+            return
+        node = self._rule.occupancy.at.get(entry.booking.row)
+        if node and uid in node.holdings:
+            for share in node.holdings[uid].shares:
+                yield from _share(pod.namespace, pod.name, pod.node, node.cards[share.card], share)
 
     def _quotas(self) -> Iterator[Sample]:
         units = {
@@ -81,6 +78,19 @@ class CardMetrics(Collector):
                     used = self._rule.used.get(namespace, {}).get(resource, 0) * scale / 1000
                     yield "resource_quota_limit", (namespace, resource), limit
                     yield "resource_quota_used", (namespace, resource, limit), used
+
+
+def _families(samples: Iterable[Sample]) -> Iterator[Metric]:
+    totals: dict[str, dict[tuple[object, ...], float]] = {}
+    for name, values, amount in samples:
+        series = totals.setdefault(name, {})
+        series[values] = series.get(values, 0) + amount
+    for name, series in totals.items():
+        about, labels = _GAUGES[name]
+        family = GaugeMetricFamily(f"hami_{name}", about, labels=labels.split())
+        for values, amount in series.items():
+            family.add_metric(list(map(str, values)), amount)
+        yield family
 
 
 def _card(node: str, card: Card, load: Load) -> Iterator[Sample]:

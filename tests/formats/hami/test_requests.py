@@ -141,7 +141,10 @@ def test_an_empty_name_in_the_config_file_makes_a_resource_ordinary():
 
 def test_a_list_of_chips_replaces_the_built_in_one():
     chip = {"commonWord": "X1", "resourceName": "x.io/npu", "resourceMemoryName": "x.io/mem"}
-    chip |= {"memoryAllocatable": 900, "templates": [{"name": "half", "memory": 450, "aiCore": 2}]}
+    chip |= {
+        "memoryAllocatable": "900",
+        "templates": [{"name": "half", "memory": 450, "aiCore": 2}],
+    }
     config = {"vnpus": {"configs": [chip]}}
     assert ask({"x.io/npu": 1, "x.io/mem": 1}, config=config).requests[0].memory_mib == 450
     assert ask({NPU: 1}, config=config) is None
@@ -164,7 +167,11 @@ def test_a_bad_config_file_names_its_field(config, words):
 
 def test_settings_that_do_nothing_here_are_warned_of():
     config = {"acme": {}, "nvidia": {"runtimeClassName": "nvidia", "overwriteEnv": False}}
+    config["hygon"] = {"memoryFacter": 2, "deviceMemoryScaling": 2, "defaultGPUNum": 1}
+    config["vnpus"] = {"hamiVnpuCore": True}
     assert read_device_config(config)[1] == [
         "acme: unknown vendor, ignored",
+        "vnpus.hamiVnpuCore: soft splitting is not supported; templates are used",
         "nvidia.runtimeClassName: takes effect only through HAMi's webhook",
+        "hygon.memoryFacter: unknown, ignored; did you mean memoryFactor?",
     ]

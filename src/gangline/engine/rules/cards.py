@@ -76,9 +76,11 @@ class CardRule(Rule):
     def loads(self) -> Iterator[tuple[str, Card, Load]]:
         """Every card with its node and what is really on it, which leaves out promises."""
         names = self.ledger.nodes.names
-        for row in sorted(self.occupancy.at, key=names.__getitem__):
+        # The ledger may change while the caller pauses, and a row may then be another node's.
+        for name in sorted(names[row] for row in self.occupancy.at):
+            row = self.ledger.nodes.rows.get(name, -1)
             for fill in self._fills(row, lambda entry: not entry.promised).values():
-                yield names[row], fill.card, fill.load
+                yield name, fill.card, fill.load
 
     def _fills(self, row: int, counts: Callable[[Entry], object]) -> dict[str, Fill]:
         if not (node := self.occupancy.at.get(row)):

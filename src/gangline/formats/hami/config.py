@@ -1,6 +1,8 @@
 """HAMi's device config file, which renames resources and sets their defaults."""
 
 from collections import Counter
+from collections.abc import Iterator
+from difflib import get_close_matches
 from typing import Annotated, Any
 
 import msgspec
@@ -39,6 +41,14 @@ class _Npu(_Chip):
     templates: tuple[Template, ...] | None = None
 
 
+_KEYS = {
+    *_NVIDIA_KEYS,
+    *(key for row in ROWS for key in row.config_keys),
+    *_Defaults.__struct_encode_fields__,
+    *_Npu.__struct_encode_fields__,
+}
+
+
 def read_device_config(document: object) -> tuple[Vendors, list[str]]:
     """The vendors, and warnings. What the file omits keeps its default. Raises InvalidError."""
     sections = _convert(document or {}, _Section, "")
@@ -46,19 +56,26 @@ def read_device_config(document: object) -> tuple[Vendors, list[str]]:
         raise InvalidError("apiVersion", "give the ConfigMap's device-config.yaml, not a manifest")
     known = {row.section for row in ROWS}
     warnings = [f"{name}: unknown vendor, ignored" for name in sections if name not in known]
+    if isinstance(npus := sections.get("vnpus"), dict) and npus.get("hamiVnpuCore"):
+        warnings.append("vnpus.hamiVnpuCore: soft splitting is not supported; templates are used")
     rows = []
     for row, section, field in _rows(sections):
         rows.append(_configured(row, section, field))
-        warnings += [
-            f"{field}.{key}: takes effect only through HAMi's webhook"
-            for key, idle in _WEBHOOK_SETTINGS.items()
-            if section.get(key) not in (idle, None, "")
-        ]
+        warnings += (f"{field}.{text}" for text in _without_effect(section))
     names = Counter(name for row in rows if row.count for name in (row.count, *row.details))
     for name, uses in names.items():
         if uses > 1:
             raise InvalidError("", f"the resource {name} has two meanings")
-    return Vendors(rows), warnings
+    return Vendors(rows), list(dict.fromkeys(warnings))
+
+
+def _without_effect(section: _Section) -> Iterator[str]:
+    """Most keys that we do not read are the device plugins', so only a near miss is suspect."""
+    for key, value in section.items():
+        if key in _WEBHOOK_SETTINGS and value not in (_WEBHOOK_SETTINGS[key], None, ""):
+            yield f"{key}: takes effect only through HAMi's webhook"
+        elif key not in _KEYS and (meant := get_close_matches(key, sorted(_KEYS), 1, 0.9)):
+            yield f"{key}: unknown, ignored; did you mean {meant[0]}?"
 
 
 def _rows(sections: _Section) -> list[tuple[Vendor, _Section, str]]:
@@ -110,7 +127,7 @@ def _configured(row: Vendor, section: _Section, field: str) -> Vendor:
 
 def _convert(value: object, wanted: Any, field: str) -> Any:
     try:
-        return msgspec.convert(value, wanted)
+        return msgspec.convert(value, wanted, strict=False)
     except msgspec.ValidationError as error:
         problem, _, inner = str(error).partition(" - at `$")
         raise InvalidError(field + inner.rstrip("`"), problem.replace("`", "")) from None
