@@ -71,7 +71,36 @@ def allowing(count, name="budget", labels=None):
             [],
             id="one protected member protects its gang",
         ),
+        pytest.param(
+            gang("g", 1, gpus=8, on=["n0"], **HIGH), [], id="urgent pods in a group with no class"
+        ),
+        pytest.param(
+            gang("g", 1, gpus=8, on=["n0"], spec={"priorityClassName": "gone"}),
+            [],
+            id="a group whose class is missing",
+        ),
+        pytest.param(
+            [low("a", 8), low("b", 0, cpu="1e15", **HIGH)],
+            ["a"],
+            id="an absurd request beside it",
+        ),
         pytest.param([low("a", 8, labels={"app": "a"}), allowing(0)], [], id="a spent budget"),
+        pytest.param(
+            [low("a", 8), allowing(0) | {"spec": {"selector": {}}}], [], id="a budget for all pods"
+        ),
+        pytest.param(
+            [low("a", 8, labels={"app": "a"}, namespace="other"), allowing(0)],
+            ["a"],
+            id="a budget of another namespace",
+        ),
+        pytest.param(
+            [
+                low("a", 8, labels={"app": "a", "job": "2"}),
+                *(allowing(i % 2, f"b{i}", {"app": "a", "job": str(i)}) for i in range(4)),
+            ],
+            [],
+            id="its own among many budgets",
+        ),
         pytest.param(
             [low("a", 8, labels={"app": "a"}), allowing(1)], ["a"], id="a budget with room"
         ),
@@ -186,6 +215,17 @@ def test_a_cooldown_ends():
     assert scene.run(1).victims == ["a"]
 
 
+def test_a_class_that_is_replaced_with_a_higher_value_protects_its_jobs():
+    running = gang("g", 1, gpus=8, on=["n0"], spec={"priorityClassName": "c"})
+    other = low("other", 1, "n1"), low("pinned", 7, "n1", **HIGH)
+    scene = Scene(nodes(2), priority_class("c", 0), running, other, pod("first", gpus=1, **HIGH))
+    assert scene.run().victims == ["other"]
+    scene.apply(low("cpu", 0, cpu=1)).delete(priority_class("c", 0))
+    assert scene.apply(pod("new", gpus=8, **HIGH)).run(10).victims == ["other"]
+    assert scene.apply(priority_class("c", 20)).run(10).victims == ["other"]
+    assert scene.apply(priority_class("c", 5)).run(10).victims == ["g-0", "other"]
+
+
 def test_a_subgroup_goes_whole_and_its_job_lives_on():
     policy = {"name": "s", "matchLabelKeys": ["part"], "subGroupSize": 2, "minSubGroups": 1}
     job = gang("g", 4, gpus=2, minimum=2, on=["n0"] * 4, spec={"subGroupPolicy": [policy]})
@@ -207,6 +247,49 @@ def test_reclaim(borrower, victims):
     waiting = [pod(f"b{i}", gpus=1, queue="b") for i in range(8)]
     result = plan(node("n0"), queue("a", **borrower), queue("b"), running, waiting)
     assert len(result.evictions) == len(result.bindings) == victims
+
+
+def test_reclaim_takes_the_cheapest_pods_of_any_borrower():
+    large = gang("g", 2, gpus=8, on=["n0", "n1"], spec={"queue": "a"})
+    small = [low(f"b{i}", 1, "n2", queue="b") for i in range(8)]
+    queues = [queue(name, deserved={GPU: n}) for name, n in {"a": 8, "b": 7, "c": 9}.items()]
+    result = plan(nodes(3), queues, large, small, pod("c", gpus=1, queue="c"))
+    assert [name[0] for name in evicted(result)] == ["b"]
+
+
+def test_room_that_is_only_reserved_does_not_make_a_queue_a_borrower():
+    queues = queue("a", deserved={GPU: 8}), queue("b", deserved={GPU: 8})
+    running = low("a0", 8, queue="a"), low("foreign", 4, "n1", schedulerName="other")
+    scene = Scene(nodes(3), queues, running, low("b0", 4, "n2", queue="b"))
+    scene.apply(pod("b1", gpus=8, queue="b", nodeSelector={"kubernetes.io/hostname": "n2"}))
+    scene.apply(pod("a1", gpus=8, queue="a", nodeSelector={"kubernetes.io/hostname": "n1"}))
+    assert len(scene.run().run(300).ledger.promises) == 2
+    pinned = {"kubernetes.io/hostname": "n0"}
+    assert (
+        scene.apply(pod("b2", gpus=4, queue="b", nodeSelector=pinned, **HIGH)).run().victims == []
+    )
+
+
+@pytest.mark.parametrize(
+    ("ran", "stated", "policy", "waits"),
+    [
+        pytest.param(3000, 3600, Policy(), True, id="it is nearly done"),
+        pytest.param(600, 3600, Policy(), False, id="it has only begun"),
+        pytest.param(3000, None, Policy(), False, id="its end is unknown"),
+        pytest.param(4000, 3600, Policy(), False, id="its end has passed"),
+        pytest.param(100_000, 120_000, Policy(), False, id="its end is too far off"),
+        pytest.param(3000, 3600, Policy(reservations=0), False, id="run times are not used"),
+    ],
+)
+def test_a_reclaim_waits_for_a_borrower_if_that_loses_less_work(ran, stated, policy, waits):
+    told = {"gangline.io/run-time": f"{stated}s"} if stated else {}
+    borrower = low("a", 8, queue="a", annotations=told)
+    scene = Scene(node("n0"), queue("a"), queue("b"), borrower, policy=policy).run(ran)
+    assert scene.apply(pod("new", gpus=4, queue="b")).run().victims == ([] if waits else ["a"])
+    assert ("it could reclaim" in scene.why("new")) == waits
+    while not scene.victims:  # the borrower does not keep its word
+        scene.run(scene.engine.next_alarm() - scene.now)
+    assert scene.now <= START + max(ran, 3600 + 360)
 
 
 def test_reclaim_does_not_go_back_and_forth():

@@ -27,6 +27,7 @@ def admitted(scene):
 
 
 def test_weights_share_what_is_asked_for():
+    """Volcano's worked example for `proportion`. Lending changes nothing, as all is in use."""
     queues = queue("a"), queue("b", weight=2), queue("c", capability={"cpu": 30})
     work = jobs("a", 100, cpu=1), jobs("b", 20, cpu=1), jobs("c", 100, cpu=1)
     assert Scene(node("n", cpu=100), queues, work).run().running == {"a": 50, "b": 20, "c": 30}
@@ -45,6 +46,7 @@ def test_an_idle_guarantee_is_withheld_from_all_others_together():
 
 
 def test_deserved_is_reclaimed_from_a_borrower():
+    """Volcano's worked example for `capacity`, which lends as we do."""
     a = queue("a", deserved=gpus(10), guarantee={"resource": gpus(4)})
     b = queue("b", deserved=gpus(6), capability=gpus(14))
     scene = Scene(nodes(2), a, b, jobs("b", 14)).run()
@@ -53,7 +55,21 @@ def test_deserved_is_reclaimed_from_a_borrower():
     assert len(scene.evictions) == 6
 
 
+@pytest.mark.parametrize("deserved", [0, 2])
+def test_a_queue_reclaims_no_more_than_it_deserves(deserved):
+    queues = queue("a", deserved=gpus(4)), queue("b", deserved=gpus(deserved))
+    scene = Scene(nodes(2), queues, jobs("a", 16)).run()
+    assert len(settle(scene.apply(jobs("b", 16))).evictions) == deserved
+
+
+def test_a_queue_gets_what_it_deserves_although_one_borrower_is_not_reclaimable():
+    queues = [queue(name, deserved=gpus(4), reclaimable=name != "a") for name in "abc"]
+    scene = Scene(nodes(2), queues, jobs("a", 8), jobs("b", 8)).run()
+    assert settle(scene.apply(jobs("c", 4))).running == {"a": 8, "b": 4, "c": 4}
+
+
 def test_jobs_of_a_queue_take_turns_by_dominant_share():
+    """Volcano's worked example for `drf`. With one queue there is nothing to lend."""
     scene = Scene(node("n", cpu=9, memory="18Gi"), gang("x", 9, minimum=1, cpu=1, memory="4Gi"))
     scene.now += 1
     scene.apply(gang("y", 9, minimum=1, cpu=3, memory="1Gi"))
@@ -188,6 +204,15 @@ def test_a_full_queue_admits_what_could_preempt():
     assert admitted(scene) == ["urgent"]
 
 
+@pytest.mark.parametrize("reclaimable", [True, False])
+def test_a_parent_that_a_sibling_has_filled_admits_what_could_reclaim(reclaimable):
+    team = queue("team", capability=gpus(8)), queue("b", parent="team")
+    sibling = queue("a", parent="team", reclaimable=reclaimable), jobs("a", 8)
+    scene = Scene(nodes(2), team, sibling).run()
+    scene.apply(group("g", 1, queue="b", minResources=gpus(4))).run()
+    assert admitted(scene) == ["g"] * reclaimable
+
+
 def test_admission_respects_the_namespaces_quota():
     def quota(used):
         meta = {"name": "gpus", "namespace": "default"}
@@ -217,9 +242,15 @@ def test_shares_use_all_there_is_and_respect_every_bound():
             )
         amount = sum(claim.guarantee for claim in claims) + rng.randint(0, 30) * 1000
         shares = divide(amount, claims, unit=1000)
-        assert sum(shares) == min(amount, sum(claim.want for claim in claims))
-        for share, claim in zip(shares, claims, strict=True):
-            assert claim.guarantee <= share <= claim.want
+        tops = [claim.want for claim in claims]
+        if sum(tops) > amount:
+            tops = [
+                c.want if c.deserved is None else max(min(c.want, c.deserved), c.guarantee)
+                for c in claims
+            ]
+        assert sum(shares) == min(amount, sum(tops))
+        for share, top, claim in zip(shares, tops, claims, strict=True):
+            assert claim.guarantee <= share <= top
             assert share % 1000 == 0
 
 

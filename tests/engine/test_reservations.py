@@ -1,7 +1,9 @@
+import math
+
 import pytest
 
 from gangline.model.policy import Policy
-from tests.build import gang, node, nodes, pod
+from tests.build import GPU, gang, node, nodes, pod, queue
 from tests.scene import START, Scene, plan
 
 
@@ -61,6 +63,41 @@ def test_a_backfilled_job_that_overruns_is_evicted():
     scene.delete_pods("old").run(300).run(60)
     assert scene.reap() == ["late"]
     assert scene.run().bound == {"big": "n"}
+
+
+def test_an_overrun_does_not_expose_a_queue_that_is_not_reclaimable():
+    scene = reserved().apply(queue("q", reclaimable=False, deserved={GPU: 0}))
+    assert "late" in scene.apply(timed("late", 600, queue="q")).run().bound
+    assert scene.run(3000).delete_pods("old").run(300).run(60).victims == []
+
+
+def test_an_overrun_does_not_expose_a_pod_to_a_lower_priority():
+    scene = reserved().apply(timed("late", 600)).run()
+    scene.delete_pods("big").apply(pod("lowly", gpus=8, priority=-1)).run()
+    assert scene.run(3000).delete_pods("old").run(300).run(60).victims == []
+
+
+def test_no_start_is_expected_of_a_pod_that_is_long_past_its_time():
+    scene = Scene(node("n"), timed("old", 60, on="n"), pod("big", gpus=8)).run().run(3600)
+    assert scene.entry("big").job.reservation.start == math.inf
+
+
+@pytest.mark.parametrize(
+    ("second", "reserves"),
+    [
+        pytest.param(gang("second", 1, gpus=8), False, id="its like"),
+        pytest.param(gang("second", 2, gpus=8), True, id="one of twice the size"),
+        pytest.param(
+            gang("second", 1, gpus=8, nodeSelector={"kubernetes.io/hostname": "n2"}),
+            True,
+            id="one that needs other nodes",
+        ),
+    ],
+)
+def test_a_reservation_keeps_only_its_rivals_from_making_one(second, reserves):
+    running = [timed(f"old{i}", 3600 + i, on=f"n{i}") for i in range(3)]
+    scene = Scene(nodes(3), running, pod("first", gpus=8)).run().run(300)
+    assert bool(scene.apply(second).run().run(300).entry("second-0").job.reservation) == reserves
 
 
 def test_the_nodes_that_free_soonest_are_reserved():

@@ -173,6 +173,16 @@ def test_a_replacement_returns_to_its_domain():
     assert domain_report(scene.engine, scene.entry("g-0").job) == "r0"
 
 
+def test_a_member_on_a_deleted_node_does_not_strand_a_soft_gang():
+    assert nodes_of(plan(racks(1), within(1, 2, "soft", on=["gone"]))) == {"g-1": "r0n0"}
+
+
+def test_a_pattern_that_matches_anything_needs_no_nodes():
+    member = {"type": "Node", "selector": {"regexMatch": {"pattern": "x*"}}}
+    scene = Scene(hypernode("h", 1, members=[member]), within(1, 2)).run()
+    assert scene.apply(nodes(2)).run().running == {"g": 2}
+
+
 def test_preemption_clears_the_cheapest_domain():
     running = [
         pod(name, gpus=gpus, on=name)

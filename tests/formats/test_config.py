@@ -62,14 +62,16 @@ SETTINGS = {
     "overcommit has a default": (text("overcommit"), {"overcommit": 1.2}),
     "sla reserves": (
         text(plugin("sla", {"sla-waiting-time": "1h2m"})),
-        {"reservations": 2, "reserve_after_seconds": 3720},
+        {"reservations": 1, "reserve_after_seconds": 3720},
     ),
     "reserve has arguments": (
         text(
             actions="reserve",
-            configurations=[plugin("reserve", {"after": "90s", "reservations": 5})],
+            configurations=[
+                plugin("reserve", {"after": "90s", "reservations": 5, "reclaimWithin": "0s"})
+            ],
         ),
-        {"reservations": 5, "reserve_after_seconds": 90},
+        {"reservations": 5, "reserve_after_seconds": 90, "reclaim_within_seconds": 0},
     ),
     "nodeorder spreads, and weighs preferences": (
         text(plugin("nodeorder", {"nodeaffinity.weight": 7, "imagelocality.weight": 0})),

@@ -1,7 +1,7 @@
 """Admits a group to its queue. Operators wait for this before they create its pods."""
 
 from gangline.engine.queues import Limit
-from gangline.engine.records import Job
+from gangline.engine.records import Account, Job
 from gangline.engine.view import View
 from gangline.model.groups import NamespaceQuota
 from gangline.model.policy import ROOT
@@ -34,16 +34,16 @@ class Admission:
         return sum(job.group.min_resources.get(resource, 0) for job in jobs if job.group)
 
     def _by_queue(self, job: Job, overdue: bool) -> Refusal | None:
-        """Only what the job could not preempt counts against it. Once it is overdue nothing
+        """Only what the job could never evict counts against it. Once it is overdue nothing
         does: it needs its pods in order to hold its turn.
         """
         assert job.group
-        queues, preempts = self._view.queues, self._view.ledger.policy.preempt
+        queues = self._view.queues
         for queue in queues.paths[job.queue]:
             rivals = {
                 account
                 for account in (queues.accounts(queue.key) if queue.capability else ())
-                if not (preempts and account.queue == job.queue and account.priority < job.priority)
+                if not self._might_evict(job, account)
             }
             expected = [other for other in self._expected if other.account in rivals]
             for resource, total in queue.capability.items():
@@ -53,6 +53,12 @@ class Admission:
                 if needed > max(left, 0):
                     return Limit(resource, left, queue.key, total).refusal(needed)
         return None
+
+    def _might_evict(self, job: Job, account: Account) -> bool:
+        policy = self._view.ledger.policy
+        if account.queue == job.queue:
+            return policy.preempt and account.priority < job.priority
+        return policy.reclaim and self._view.queues.yields(account.queue, job.queue)
 
     def _by_cluster(self, job: Job) -> Refusal | None:
         assert job.group

@@ -14,6 +14,8 @@ from gangline.engine.clearing import Clearing, Plan
 from gangline.engine.gang import Gang
 from gangline.engine.readiness import ready_pods
 from gangline.engine.records import Booking, Entry, Job, Reservation, State
+from gangline.engine.tenants import worth
+from gangline.engine.topology import pods_by_placer
 from gangline.engine.tree import Domain
 from gangline.engine.victims import UNKNOWN_END, Finishers, Givers, Victims, outranked
 from gangline.engine.view import View
@@ -134,7 +136,7 @@ class Attempt:
             return True
         charge = self.gang.least_charge
         return queues.entitled(job.queue, charge) and queues.borrows(
-            holder.queue, job.queue, charge
+            holder.queue, job.queue, charge, promised=True
         )
 
     def _promise(self, bookings: Mapping[Entry, Booking]) -> None:
@@ -164,18 +166,24 @@ class Attempt:
             may_evict = all(entry.pod.may_evict for entry in gang.entries)
             if not (may_evict and (policy.preempt or policy.reclaim)):
                 return False, refusal
-            accounts = outranked(gang)
+            tiers = outranked(gang)
             overruns = overdue and self._reservation is not None
             rivals = policy.reclaim and any(q not in ("", self._job.queue) for q in ledger.accounts)
-            if accounts or overruns or rivals:
+            if tiers or overruns or rivals:
                 refusal = replace(refusal, wake=(*refusal.wake, Wake.VICTIMS))
-            if not (accounts or overruns):
+            if not (tiers or overruns):
                 return False, refusal
             self._view.tenants.refresh()
-            victims = Victims(gang, self._now, accounts, overruns)
+            victims = Victims(gang, self._now, tiers, overruns)
             plan = self._clear(victims)
+            if plan and self._waiting_costs_less(plan, victims):
+                text = "it could reclaim, but less work is lost if it waits for pods that end soon"
+                refusal = replace(refusal, message=f"{refusal.message}; {text}")
+                own = [tier for tier in tiers if tier[0][0] == self._job.queue]
+                victims = Victims(gang, self._now, own, overruns)
+                plan = self._clear(victims)
             if plan is None or self._would_be_taken(plan, waiting):
-                self._outcome.retry_at = victims.next_chance
+                self._outcome.retry_at = min(self._outcome.retry_at, victims.next_chance)
                 return False, refusal
             self._outcome.victims = {e: victims.why(e) for e in plan.lifted if e.placed}
             for entry in self._outcome.victims:
@@ -188,6 +196,31 @@ class Attempt:
         text = f"room is held on {count(len(nodes), 'node')}, waiting for {leaving} to free it"
         wake = [topic for topic in refusal.wake if topic is not Wake.VICTIMS]
         return True, Refusal(Reason.PREEMPTING, text, (*wake, *nodes))
+
+    def _waiting_costs_less(self, plan: Plan, victims: Victims) -> bool:
+        """Whether stated run times promise room for less than what a reclaim would destroy.
+
+        Both are in worth times seconds: the gang's whole wait, and the victims' work so far.
+        """
+        policy, now = self._ledger.policy, self._now
+        if not policy.reservations or self._job.placed:
+            return False
+        size = worth(self.gang.least_charge)
+        work = sum(
+            worth(entry.booking.charge) * (now - entry.started)
+            for entry in plan.lifted
+            if entry.booking and victims.reclaims(entry)
+        )
+        since = min(entry.pod.created for entry in self._kinds)
+        limit = since + min(work / max(size, 1), policy.reclaim_within_seconds)
+        if not work or limit <= now:
+            return False
+        finishers = Finishers(self.gang, now)
+        finishers.rank[finishers.rank >= limit] = math.inf
+        if (later := self._clear(finishers)) is None:
+            return False
+        self._outcome.retry_at = max(later.cost[0], now + _REPLAN_SECONDS)
+        return True
 
     def _would_be_taken(self, plan: Plan, waiting: Iterable[Job]) -> bool:
         """Whether more urgent work of the same queue would take the room that is reclaimed.
@@ -244,11 +277,23 @@ class Attempt:
             bookings = {entry: entry.booking for entry in trial.before() if entry.booking}
         return Plan((0.0, 0), leaving, bookings)
 
+    def _reserved_ahead(self) -> int:
+        """How many reservations keep the gang from making one.
+
+        Each one idles nodes, so few are made. But one on nodes that the gang cannot use, or of
+        half its size or less, must not keep it waiting.
+        """
+        usable = np.any([placer.ceiling() for placer in pods_by_placer(self.gang.lots)], axis=0)
+        size, ahead = worth(self.gang.least_charge), 0
+        for holder, entries in self._ledger.promises.items():
+            held = [e.booking for e in entries if e.booking] if holder.reservation else []
+            ahead += 2 * sum(worth(b.charge) for b in held if usable[b.row]) > size
+        return ahead
+
     def _reserve(self, refusal: Refusal) -> Refusal:
         job, now, ledger = self._job, self._now, self._ledger
         reservation, bookings = self._reservation, self._held
-        others = sum(holder.reservation is not None for holder in ledger.promises)
-        if others >= ledger.policy.reservations and not (reservation or job.placed):
+        if not (reservation or job.placed) and self._reserved_ahead() >= ledger.policy.reservations:
             return replace(refusal, wake=(*refusal.wake, Wake.RESERVATION))
         stale = (
             reservation is None

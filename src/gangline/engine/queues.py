@@ -115,6 +115,13 @@ class Queues:
         """With `settled`, as it will be once the pods that are leaving have gone."""
         return sum(_held(account, resource, settled) for account in self.accounts(name))
 
+    def placed(self, name: str, resource: str) -> int:
+        """What evictions could take: neither pods that are leaving nor room that is promised."""
+        return sum(
+            _held(account, resource, True) - account.promised.get(resource, 0)
+            for account in self.accounts(name)
+        )
+
     def allocated(self, name: str) -> dict[str, int]:
         """What the queue's placed pods hold."""
         total: dict[str, int] = {}
@@ -244,13 +251,22 @@ class Queues:
         shared = {queue.key for queue in self.paths[other]}
         return [queue for queue in self.paths[name] if queue.key not in shared]
 
-    def borrows(self, name: str, lender: str, charge: Resources) -> bool:
-        """Whether a pod with this charge runs on a share that `lender` could ask back."""
+    def yields(self, name: str, other: str) -> bool:
+        """Whether the queue's pods may be evicted for the other's at all."""
+        return name in self.paths and all(queue.reclaimable for queue in self.apart(name, other))
+
+    def borrows(self, name: str, lender: str, charge: Resources, promised: bool = False) -> bool:
+        """Whether a pod with this charge runs on a share that `lender` could ask back.
+
+        With `promised`, whether it would once the queue has the room that is held for it.
+        """
 
         def over(queue: str) -> bool:
             counted, deserved = self.counted(queue, charge), self.deserved[queue]
             return not counted or any(
-                self.used(queue, r, True) > deserved.get(r, 0) for r in counted
+                (self.used(queue, r, True) if promised else self.placed(queue, r))
+                > deserved.get(r, 0)
+                for r in counted
             )
 
         return name in self.paths and all(over(queue.key) for queue in self.apart(name, lender))

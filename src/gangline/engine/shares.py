@@ -15,24 +15,25 @@ class Claim(Struct, frozen=True):
 
 def divide(amount: int, claims: Sequence[Claim], unit: int = 1) -> list[int]:
     """Guarantees first, then stated shares, then the rest by weight. Nobody gets more than
-    it wants, and the result is in whole units where it can be, with none lost to rounding.
+    it wants or, where there is too little for all, than its stated share. The result is in whole
+    units where it can be, with none lost to rounding.
     """
     shares = [Fraction(claim.guarantee) for claim in claims]
     if sum(claim.want for claim in claims) <= amount:
         return [claim.want for claim in claims]
-    stated = [min(claim.deserved or 0, claim.want) for claim in claims]
-    weights = [claim.weight for claim in claims]
-    _pour(amount, shares, stated, [claim.deserved or 0 for claim in claims])
-    _pour(amount, shares, [c.want if c.deserved is None else 0 for c in claims], weights)
-    _pour(amount, shares, [claim.want for claim in claims], weights)
+    tops = [
+        c.want if c.deserved is None else max(min(c.deserved, c.want), c.guarantee) for c in claims
+    ]
+    _pour(amount, shares, tops, [claim.deserved or 0 for claim in claims])
+    _pour(amount, shares, tops, [c.weight if c.deserved is None else 0 for c in claims])
 
     whole = [
-        claim.want if share >= claim.want else max(int(share) // unit * unit, claim.guarantee)
-        for share, claim in zip(shares, claims, strict=True)
+        top if share >= top else max(int(share) // unit * unit, claim.guarantee)
+        for share, top, claim in zip(shares, tops, claims, strict=True)
     ]
     spare = amount - sum(whole)
     for i in sorted(range(len(claims)), key=lambda i: whole[i] - shares[i]):
-        more = max(min(unit, spare, claims[i].want - whole[i]), 0)
+        more = max(min(unit, spare, tops[i] - whole[i]), 0)
         whole[i] += more
         spare -= more
     return whole

@@ -8,14 +8,17 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from gangline.engine.budgets import Budgets
 from gangline.engine.ledger import Ledger
 from gangline.engine.nodes import Columns
 from gangline.engine.records import Entry, Job, State
+from gangline.model.groups import Budget, PriorityClass
 from gangline.model.quantity import CPU, MEMORY, PODS, Resources, is_accelerator
 
 # What it costs to lose a thousandth of each: a GPU is worth 32 CPUs or 256 GiB, a pod one CPU.
 _WORTH = {CPU: 32.0, PODS: 32.0, MEMORY: 4 / 2**30}
 _ACCELERATOR_WORTH = 1024.0
+_MOST_WORTH = 2**40  # a million GPUs, so that sums fit the columns whatever a pod claims
 
 _FIELDS = [
     ("row", np.int64),
@@ -32,12 +35,11 @@ _FIELDS = [
 
 
 def worth(charge: Resources) -> int:
-    return int(
-        sum(
-            units * (_WORTH.get(name) or _ACCELERATOR_WORTH * is_accelerator(name))
-            for name, units in charge.items()
-        )
+    total = sum(
+        units * (_WORTH.get(name) or _ACCELERATOR_WORTH * is_accelerator(name))
+        for name, units in charge.items()
     )
+    return int(min(total, _MOST_WORTH))
 
 
 def safe_until(entry: Entry) -> float:
@@ -52,6 +54,8 @@ def safe_until(entry: Entry) -> float:
 class Tenants:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
+        self.budgets = Budgets({})
+        self._classes: dict[str, PriorityClass] = {}
         self._reset()
 
     def _reset(self) -> None:
@@ -71,6 +75,11 @@ class Tenants:
                 self._reset()
 
     def refresh(self) -> None:
+        if self.budgets.all != self._ledger.all(Budget):
+            self.budgets = Budgets(self._ledger.all(Budget))
+        if self._classes != self._ledger.all(PriorityClass):  # any job may have a new priority
+            self._classes = dict(self._ledger.all(PriorityClass))
+            self._reset()
         stale = self._ledger.entries.values() if self._stale is None else self._stale
         jobs: dict[Job, None] = {}
         for entry in stale:

@@ -51,7 +51,7 @@ def candidates(
             roomy = roomy[np.argsort(key[roomy], kind="stable")]
         for index in roomy.tolist():
             domain = level.domains[index]
-            if not anchors or anchors <= domain.members:
+            if domain.holds(anchors):
                 yield domain
 
 

@@ -1,6 +1,6 @@
 """The network as a tree of domains, built from HyperNodes and from node labels."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cached_property
 
 import numpy as np
@@ -44,6 +44,10 @@ class Domain:
     def members(self) -> frozenset[int]:
         return frozenset(self.rows.tolist())
 
+    def holds(self, rows: Set[int]) -> bool:
+        """The whole cluster, which has no name, also holds pods whose node has been deleted."""
+        return not (rows and (self.name or self.tier_name)) or rows <= self.members
+
     @cached_property
     def branches(self) -> Level:
         """Its children, and its other nodes as one more."""
@@ -72,7 +76,7 @@ class Domain:
             domain
             for tier, level in self.levels
             for domain in level.domains
-            if tier <= limit and wanted <= domain.members
+            if tier <= limit and domain.holds(wanted)
         ]
 
 
@@ -125,10 +129,11 @@ def _searched(nodes: Nodes, pattern: str) -> list[int]:
     text, ends = nodes.cached("names as lines", index)
     options = re2.Options()
     options.never_nl = True
-    if "\\A" in pattern or "\\z" in pattern or "(?" in pattern or "\\C" in pattern:
+    if not text or any(mark in pattern for mark in ("\\A", "\\z", "\\C", "\\Q", "(?")):
         search = re2.compile(pattern).search  # these could tell a line from a whole text
         return [row for row, name in enumerate(nodes.names) if search(name)]
-    found = re2.compile(b"(?m)" + pattern.encode(), options).finditer(text)
+    # A match takes the rest of its line, or "." would match once for every character.
+    found = re2.compile(f"(?m)(?:{pattern}).*".encode(), options).finditer(text)
     return list(np.searchsorted(ends, [match.start() for match in found], side="right"))
 
 

@@ -7,17 +7,21 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
+from gangline.engine.dra.rule import DeviceRule
 from gangline.engine.gang import Gang
+from gangline.engine.ledger import Ledger
 from gangline.engine.members import counted, lack, subgroup_of
-from gangline.engine.records import Entry, State
+from gangline.engine.records import Entry, Job, State
 from gangline.engine.tenants import safe_until
 from gangline.engine.view import View
-from gangline.model.groups import Budget
+from gangline.model.groups import Budget, PriorityClass
 from gangline.model.quantity import add
-from gangline.model.selectors import matches
 
 UNKNOWN_END = 1e18
-_RELEASING, _OVERRUN, _FIRST_ACCOUNT = 0, 1, 2
+_RELEASING, _OVERRUN, _FIRST_TIER = 0, 1, 2
+_LATE_SECONDS = 300.0  # past its stated end by this much, a pod may run for any time
+
+Tier = list[tuple[str, int]]  # queues and priorities that give way equally
 
 
 class Givers:
@@ -44,62 +48,66 @@ class Finishers(Givers):
     def __init__(self, gang: Gang, now: float) -> None:
         tenants = gang.view.tenants
         table = tenants.table
-        ends = np.where(table["releasing"], now, np.clip(table["ends"], now, UNKNOWN_END))
+        ends = np.clip(table["ends"], now, UNKNOWN_END)
+        ends[table["ends"] + _LATE_SECONDS <= now] = UNKNOWN_END
+        ends[table["releasing"]] = now
         stays = (table["account"] == 0) | (table["endless"] & (ends == UNKNOWN_END))
         stays[[tenants.slots[e] for e in gang.job.entries.values() if e.placed]] = True
         self.rank = np.where(stays, math.inf, ends)
         self.loss = table["size"]
 
 
-def outranked(gang: Gang) -> list[tuple[str, int]]:
+def outranked(gang: Gang) -> list[Tier]:
     """The queues and priorities whose pods the gang may evict, in the order that they go."""
     ledger, queues, job = gang.ledger, gang.view.queues, gang.job
-    if not all(entry.pod.may_evict for entry in gang.entries):
-        return []
-    others: list[tuple[tuple[float, ...], str, int]] = []
+    others: dict[tuple[int, ...], Tier] = {}
     contested = ledger.policy.reclaim and any(q not in ("", job.queue) for q in ledger.accounts)
     if contested and queues.entitled(job.queue, gang.least_charge):
         for name, accounts in ledger.accounts.items():
-            if name != job.queue and queues.borrows(name, job.queue, gang.least_charge):
-                apart = queues.apart(name, job.queue)
-                if apart and all(queue.reclaimable for queue in apart):
-                    distance = len(queues.apart(job.queue, name))
-                    key = apart[0].priority, distance, -queues.share(name)
-                    others += [(key, name, p) for p, account in accounts.items() if account.used]
-    own = ledger.accounts[job.queue] if ledger.policy.preempt else {}
+            apart = queues.yields(name, job.queue) and queues.apart(name, job.queue)
+            if apart and queues.borrows(name, job.queue, gang.least_charge):
+                # Equal queues share a tier, so that the cheapest pods of any of them go.
+                key = apart[0].priority, len(queues.apart(job.queue, name))
+                for priority in (p for p, account in accounts.items() if account.used):
+                    others.setdefault((*key, priority), []).append((name, priority))
+    preempts = ledger.policy.preempt and _has_known_priority(job, ledger)
+    own = ledger.accounts[job.queue] if preempts else {}
     lower = sorted(priority for priority in own if priority < job.priority and own[priority].used)
-    return [(name, p) for _, name, p in sorted(others)] + [(job.queue, p) for p in lower]
+    return [others[key] for key in sorted(others)] + [[(job.queue, p)] for p in lower]
+
+
+def _has_known_priority(job: Job, ledger: Ledger) -> bool:
+    """Not while its class is missing, as it is when somebody replaces it to change its value."""
+    name = job.group and job.group.priority_class
+    return not name or name in ledger.all(PriorityClass)
 
 
 def budgets_of(view: View, entry: Entry) -> list[Budget]:
-    pod = entry.pod
-    return [
-        budget
-        for key, budget in view.ledger.all(Budget).items()
-        if key.startswith(f"{pod.namespace}/")
-        and budget.selector is not None
-        and matches(budget.selector, pod.labels)
-    ]
+    """As of the last search for victims."""
+    return view.tenants.budgets.of(entry.pod)
 
 
 class Victims(Givers):
     """Pods that are leaving anyway, then those that overran a backfill, then the outranked."""
 
-    def __init__(
-        self, gang: Gang, now: float, accounts: list[tuple[str, int]], overruns: bool
-    ) -> None:
+    def __init__(self, gang: Gang, now: float, tiers: list[Tier], overruns: bool) -> None:
         self._view, self._job, self._now = gang.view, gang.job, now
         self._needed = gang.least_charge
         tenants = gang.view.tenants
         table = tenants.table
         ranks = np.full(len(tenants.accounts) + 1, math.inf)
-        for rank, account in enumerate(accounts, _FIRST_ACCOUNT):
-            if account in tenants.accounts:
-                ranks[tenants.accounts[account]] = rank
+        for rank, tier in enumerate(tiers, _FIRST_TIER):
+            ranks[[tenants.accounts[a] for a in tier if a in tenants.accounts]] = rank
         self.rank = ranks[table["account"]]
         live = table["account"] > 0
         if overruns:
-            self.rank[live & (table["backfilled_until"] < now)] = _OVERRUN
+            exposed = [
+                index
+                for (queue, priority), index in tenants.accounts.items()
+                if priority <= gang.job.priority and gang.view.queues.yields(queue, gang.job.queue)
+            ]
+            late = table["backfilled_until"] < now
+            self.rank[late & np.isin(table["account"], exposed)] = _OVERRUN
             self.rank[[tenants.slots[e] for e in gang.job.entries.values() if e.placed]] = math.inf
         safe = table["safe_until"]
         self.next_chance = float(safe[(safe > now) & (self.rank < math.inf)].min(initial=math.inf))
@@ -108,6 +116,10 @@ class Victims(Givers):
         self.loss = table["loss"]
         self._spent: Counter[str] = Counter()
         self._budgets: dict[Entry, list[Budget]] = {}
+
+    def reclaims(self, entry: Entry) -> bool:
+        rank = self.rank.item(self._view.tenants.slots[entry])
+        return rank >= _FIRST_TIER and entry.job.queue != self._job.queue
 
     def why(self, entry: Entry) -> str:
         if self.rank[self._view.tenants.slots[entry]] == _OVERRUN:
@@ -124,6 +136,7 @@ class Victims(Givers):
         allowed = (
             (self._view.ledger.policy.evict_whole_gangs or len(bundle) < entry.job.placed)
             and all(safe_until(member) <= self._now for member in bundle)
+            and self._ranks_below(entry, bundle)
             and self._within_budgets(bundle)
             and self._queue_can_give(entry, bundle)
         )
@@ -149,6 +162,18 @@ class Victims(Givers):
                     return True
         return False
 
+    def _ranks_below(self, entry: Entry, bundle: Sequence[Entry]) -> bool:
+        """A group with no class has the default priority, which its pods' own may contradict."""
+        job = entry.job
+        if job.group is None or job.queue != self._job.queue:
+            return True
+        if job.group.priority_class:
+            return _has_known_priority(job, self._view.ledger)
+        return all(
+            member.pod.priority <= job.priority or member.pod.priority < self._job.priority
+            for member in bundle
+        )
+
     def _within_budgets(self, bundle: Sequence[Entry]) -> bool:
         if not self._view.ledger.all(Budget):
             return True
@@ -167,16 +192,18 @@ class Victims(Givers):
 
     def _queue_can_give(self, entry: Entry, bundle: Sequence[Entry]) -> bool:
         queues, name, own = self._view.queues, entry.job.queue, self._job.queue
-        if name == own or name not in queues.paths:
+        if name == own:
             return True
         charge: dict[str, int] = {}
         for member in bundle:
             assert member.booking
             add(charge, member.booking.charge)
+        if any(member.pod.claims for member in bundle):  # a shared claim is in no pod's charge
+            add(charge, self._view.ledger.rule(DeviceRule).shared_cost(bundle))
         overran = self.rank[self._view.tenants.slots[entry]] == _OVERRUN
         contested = {resource: n for resource, n in charge.items() if resource in self._needed}
         return (overran or queues.borrows(name, own, contested)) and all(
-            queues.used(queue.key, resource, settled=True) - charge[resource] >= guarantee
+            queues.placed(queue.key, resource) - charge[resource] >= guarantee
             for queue in queues.apart(name, own)
             for resource, guarantee in queue.guarantee.items()
             if resource in charge

@@ -146,6 +146,9 @@ def _configure_action(settings: Settings, action: _Named) -> None:
                 settings.set(
                     reserve_after_seconds=arguments.duration("after", policy.reserve_after_seconds),
                     reservations=arguments.whole("reservations", policy.reservations),
+                    reclaim_within_seconds=arguments.duration(
+                        "reclaimWithin", policy.reclaim_within_seconds
+                    ),
                 )
             elif action.name in ("gangpreempt", "gangreclaim"):
                 whole_gangs = arguments.flag("allowWholeBundle", True)

@@ -24,8 +24,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     reclaim: bool = True
     evict_whole_gangs: bool = True  # else only pods beyond a gang's minimum
     domains_tried: int = 8  # cleared in earnest for one gang, of those that look cheapest
-    reservations: int = 2  # how many waiting gangs may hold room at once
+    reservations: int = 1  # how many gangs of about one size may hold room on the same nodes
     reserve_after_seconds: float = 300.0
+    reclaim_within_seconds: float = 4 * 3600.0  # the most that a gang waits rather than reclaim
     overcommit: float | None = None  # admit groups up to this multiple of the cluster
 
     order_by_priority: bool = True
