@@ -7,7 +7,7 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
-from gangline.cli import app, remote
+from gangline.cli import app, kubectl_plugin, remote
 from tests.build import group, node, queue
 from tests.jobs import mpijob, vcjob
 
@@ -32,7 +32,10 @@ def test_the_life_of_jobs_and_a_queue(cluster, controllers, cli):
         cluster.wait_until(lambda: cli(f"job view -N {name} -o json")["phase"] == phase)
 
     cli("queue create -n lab -w 3")
-    assert cli("job run -N train -r 2 -m 2 -i trainer -q lab") == "run job train successfully\n"
+    assert (
+        cli("job run -N train -r 2 -m 2 -i trainer -q lab -R nvidia.com/gpu=1")
+        == "run job train successfully\n"
+    )
     cli("job run -f -", input=yaml.safe_dump(mpijob()))
     reach("train", "Running")
     header, pi, train = map(str.split, cli("job list").splitlines())
@@ -63,7 +66,15 @@ def test_mistakes_get_one_clear_line(cluster, cli, monkeypatch):
     monkeypatch.setattr(remote, "_COMMAND_SECONDS", 0)
     cli("queue create shut -S Closed")
     cluster.create(vcjob(name="twin"), mpijob("twin"), queue("child", parent="shut"))
+    for name, status in (
+        ("spent", {"state": {"phase": "Aborted"}, "retryCount": 2}),
+        ("wrong", {"state": {"reason": "ValidationError", "message": "no such queue"}}),
+    ):
+        cluster.create(vcjob(name=name))
+        cluster.patch("jobs.batch.volcano.sh", name, {"status": status}, subresource="status")
     for line, status, complaint in (
+        ("job resume spent", 1, "resuming would fail job spent"),
+        ("job suspend wrong", 1, "until corrected: no such queue"),
         ("job view nothing", 1, "there is no job nothing"),
         ("job delete twin", 2, "say vcjob/twin or mpijob/twin"),
         ("job delete vcjob/", 2, "is not a name"),
@@ -99,3 +110,15 @@ def test_the_shell_completes_names(cluster):
     env = {"_GANGLINE_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": "5"}
     result = CliRunner().invoke(app, env=env, prog_name="gangline")
     assert result.stdout.split() == ["train", "tune"]
+
+
+def test_the_kubectl_plugin_runs_commands_and_leaves_completion_to_kubectl(cluster, monkeypatch):
+    def status(*arguments):
+        monkeypatch.setattr("sys.argv", ["kubectl-gangline", *arguments])
+        with pytest.raises(SystemExit) as ended:
+            kubectl_plugin()
+        return ended.value.code
+
+    assert status("queue", "create", "lab", "-k", str(cluster.kubeconfig)) == 0
+    assert cluster.get("queues", "lab")
+    assert status("--show-completion", "bash") == 2

@@ -13,6 +13,7 @@ from tests.jobs import mpijob, task, template, vcjob
 
 ADMISSION = Admission(Settings(make_keys), DEFAULT_VENDORS)
 BAD_SHARE = template(gpus=1, resources={CORES: "500"})
+ELSEWHERE = template(spec={"schedulerName": "other"}, gpus=1, resources={CORES: "500"})
 
 
 def verdict(new, old=None, queues=()):
@@ -46,6 +47,7 @@ def cpu(name, guarantee=None, deserved=None, capability=None, **spec):
         (vcjob(task(template=BAD_SHARE), schedulerName="other"), ""),
         (mpijob(), ""),
         (mpijob(worker={"template": BAD_SHARE}), "Worker.template.spec.containers[0]"),
+        (mpijob(worker={"template": ELSEWHERE}), "Worker.template.spec.containers[0]"),
         (mpijob(workers=0, policy={"managedBy": "kueue.x-k8s.io/multikueue"}), ""),
         (group("g", -1), "spec.minMember"),
         (pod("p", resources={MEMORY: "100"}), "needs nvidia.com/gpu"),
@@ -62,6 +64,12 @@ TURNED_AWAY = vcjob(queue="typo") | {"status": {"state": {"reason": "ValidationE
 DEFAULTED = vcjob(task(maxRetry=3, minAvailable=2), queue="default", maxRetry=3)
 
 
+def spelled(cpu, **sidecar):
+    main = {"name": "a", "image": "a", "resources": {"limits": {"cpu": cpu}}}
+    containers = [main, {"name": "b", "image": "b", **sidecar}]
+    return vcjob(task(template={"spec": {"containers": containers}}))
+
+
 @pytest.mark.parametrize(
     ("old", "new", "complaint"),
     [
@@ -76,6 +84,7 @@ DEFAULTED = vcjob(task(maxRetry=3, minAvailable=2), queue="default", maxRetry=3)
         (vcjob(), vcjob(plugins={"env": []}), "spec.plugins: cannot be"),
         (vcjob(), vcjob(minSuccess=1), "spec.minSuccess: cannot be"),
         pytest.param(DEFAULTED, vcjob(), "", id="a default that was stored is no change"),
+        pytest.param(spelled("500m", resources={}), spelled("0.5"), "", id="nor is its spelling"),
         pytest.param(TURNED_AWAY, vcjob(), "", id="a job that was turned away can be corrected"),
         pytest.param(
             vcjob(minAvailable=9), vcjob(minAvailable=9), "", id="metadata stays editable"

@@ -312,6 +312,18 @@ def test_minimum_resources_take_the_most_important_pods(minimum, cpu):
     assert group(driver)["spec"]["minResources"]["requests.cpu"] == cpu
 
 
+def test_a_label_that_forbids_preemption_reaches_the_pods():
+    job = vcjob()
+    job["metadata"]["labels"] = {"volcano.sh/preemptable": "false"}
+    labels = Driver(job).get(POD, "train-work-0")["metadata"]["labels"]
+    assert labels["volcano.sh/preemptable"] == "false"
+
+
+@pytest.mark.parametrize(("plugins", "pods"), [({}, 11), ({"svc": []}, 0)])
+def test_only_a_host_name_must_fit_for_every_index(plugins, pods):
+    assert len(Driver(vcjob(task("w" * 55, 11), plugins=plugins)).pods()) == pods
+
+
 def test_scaling_adds_and_removes_the_highest_indexes():
     driver = running(vcjob())
     for replicas in (4, 1):

@@ -287,11 +287,45 @@ def test_an_invalid_job_says_so_in_its_status(job, field):
     driver.assert_settled()
 
 
-def test_parts_of_a_spec_that_have_no_effect_are_warned_of_once():
-    job = mpijob(launcher={"template": template(spec={"restartPolicy": "Never"})})
-    job["spec"]["mpiReplicaSpecs"]["worker"] = {}
-    reasons = [reason for reason, _ in running(job).events]
-    assert reasons[:-2] == ["UnknownReplicaType", "SetPodTemplateRestartPolicy"]
+@pytest.mark.parametrize(
+    ("fields", "setting", "reason"),
+    [
+        (
+            {"mpiReplicaSpecs": mpijob()["spec"]["mpiReplicaSpecs"] | {"w": {}}},
+            "",
+            "UnknownReplicaType",
+        ),
+        (
+            {"launcher": {"template": template(spec={"restartPolicy": "Never"})}},
+            "",
+            "RestartPolicy",
+        ),
+        (
+            {"worker": {"template": template(spec={"restartPolicy": "OnFailure"})}},
+            "",
+            "RestartPolicy",
+        ),
+        ({"worker": {"template": template(spec={"schedulerName": "x"})}}, "", "SchedulerName"),
+        ({"policy": {"schedulingPolicy": {"scheduleTimeoutSeconds": 9}}}, "", "SchedulingPolicy"),
+        ({"policy": {"schedulingPolicy": {"priorityClass": "high"}}}, "x", "SchedulingPolicy"),
+    ],
+)
+def test_a_part_of_a_spec_that_has_no_effect_is_warned_of_once(fields, setting, reason):
+    warning, _created, _running = running(mpijob(**fields), gang_scheduling=setting).events
+    assert warning[0].endswith(reason)
+
+
+def test_a_coscheduling_group_is_in_the_jobs_queue():
+    driver = Driver(mpijob(policy={"schedulingPolicy": {"queue": "lab"}}), gang_scheduling="x")
+    annotations = driver.get(COSCHEDULING_GROUP, "pi")["metadata"]["annotations"]
+    assert annotations == {"scheduling.volcano.sh/queue-name": "lab"}
+
+
+def test_a_launcher_may_bring_a_waiter_of_its_own():
+    own = {"initContainers": [{"name": "wait-for-workers", "image": "busybox"}]}
+    driver = Driver(mpijob(launcher={"template": template(spec=own)}))
+    names = [each["name"] for each in driver.get(POD, "pi-launcher")["spec"]["initContainers"]]
+    assert names == ["gangline-wait-for-workers", "wait-for-workers"]
 
 
 def test_a_corrected_job_starts():

@@ -25,7 +25,7 @@ def bodies(admission, kind):
     ("job", "pods", "note"),
     [
         (mpijob(), ["pi-worker-0", "pi-worker-1", "pi-launcher-0"], ""),
-        (mpijob(policy={"suspend": True}), [], ""),
+        (mpijob(policy={"suspend": True}), [], "suspended"),
         (mpijob(policy={"managedBy": "someone"}), [], "managed by another"),
         (vcjob(queue="unknown", plugins={"ssh": []}), ["train-work-0", "train-work-1"], ""),
         (vcjob(task("a", 1), task("b", dependsOn={"name": ["a"]})), ["train-a-0"], "left out: b"),

@@ -14,23 +14,28 @@ from gangline.cli.sandbox import sandbox
 from gangline.cli.simulate import simulate
 from gangline.cli.snapshot import snapshot
 
-app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(run)
-app.command()(plan)
-app.command()(explain)
-app.command()(snapshot)
-app.command()(simulate)
-app.add_typer(job.app, name="job")
-app.add_typer(queue.app, name="queue")
-app.command()(manifests)
-app.command()(sandbox)
 
-
-@app.callback()
-def gangline() -> None:
+def _gangline() -> None:
     """Schedule AI and HPC work on Kubernetes."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # a name may hold what the locale cannot show
         sys.stdout.reconfigure(errors="backslashreplace")
+
+
+def _app(completion: bool) -> typer.Typer:
+    app = typer.Typer(
+        callback=_gangline,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        add_completion=completion,
+    )
+    for command in (run, plan, explain, snapshot, simulate, manifests, sandbox):
+        app.command()(command)
+    app.add_typer(job.app, name="job")
+    app.add_typer(queue.app, name="queue")
+    return app
+
+
+app = _app(completion=True)
 
 
 def main() -> None:
@@ -38,4 +43,5 @@ def main() -> None:
 
 
 def kubectl_plugin() -> None:
-    app(prog_name="kubectl gangline")
+    # A completion script for this name would take the place of kubectl's own.
+    _app(completion=False)(prog_name="kubectl gangline")

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from gangline.cli.common import Format, Output
+from gangline.cli.job_summary import describe, summary
 from gangline.cli.vcctl import Kubeconfig, Master, connect, names_of, one_name, report, table
 from gangline.formats import kinds
 from gangline.model.api import Json
@@ -48,20 +49,20 @@ def run(
     output: Output = Format.TABLE,
 ) -> None:
     """Create the jobs in a file, or a job of one task from flags."""
-    from gangline.cli import jobs
+    from gangline.cli import job_client
 
     with connect(kubeconfig, master) as remote:
         if filename:
             _refuse_beside_a_file(ctx)
-            manifests = jobs.from_file(filename)
+            manifests = job_client.from_file(filename)
         else:
             name = one_name(name, flag)
             spec = {"minAvailable": minimum, "schedulerName": scheduler, "queue": queue}
-            manifests = [jobs.from_flags(name, image, replicas, requests, limits, spec)]
+            manifests = [job_client.from_flags(name, image, replicas, requests, limits, spec)]
         created: list[Json] = []
         for manifest in manifests:
             home = manifest["metadata"].get("namespace") or namespace
-            created.append(jobs.summary(remote.create(jobs.kind_of(manifest), home, manifest)))
+            created.append(summary(remote.create(job_client.kind_of(manifest), home, manifest)))
             if output is Format.TABLE:
                 typer.echo(f"run job {created[-1]['name']} successfully")
         report(output, created, [])
@@ -86,12 +87,12 @@ def list_(
     output: Output = Format.TABLE,
 ) -> None:
     """List jobs."""
-    from gangline.cli import jobs
+    from gangline.cli import job_client
 
     with connect(kubeconfig, master) as remote:
         rows = [
             row
-            for row in map(jobs.summary, jobs.listed(remote, "" if all_namespaces else namespace))
+            for row in map(summary, job_client.listed(remote, "" if all_namespaces else namespace))
             if selector in row["name"]
             and queue in ("", row["queue"])
             and scheduler in ("", row["scheduler"])
@@ -110,22 +111,20 @@ def _on_one_job(
     master: Master = "",
     output: Output = Format.TABLE,
 ) -> None:
-    from gangline.cli import jobs
+    from gangline.cli import job_client
 
     name = one_name(name, flag)
     with connect(kubeconfig, master) as remote:
-        job = jobs.find(remote, namespace, name)
+        job = job_client.find(remote, namespace, name)
         if ctx.info_name == "view":
-            details = jobs.details(remote, job)
-            report(output, details, jobs.describe(details))
+            details = job_client.details(remote, job)
+            report(output, details, describe(details))
         elif ctx.info_name == "delete":
-            remote.delete(jobs.kind_of(job), job)
-            report(
-                output, jobs.summary(job), [f"delete job {job['metadata']['name']} successfully"]
-            )
+            remote.delete(job_client.kind_of(job), job)
+            report(output, summary(job), [f"delete job {job['metadata']['name']} successfully"])
         else:
-            jobs.suspend(remote, job, ctx.info_name == "suspend")
-            report(output, jobs.summary(jobs.find(remote, namespace, name)), [])
+            job_client.suspend(remote, job, ctx.info_name == "suspend")
+            report(output, summary(job_client.find(remote, namespace, name)), [])
 
 
 app.command("view", help="Show a job, its tasks and its events.")(_on_one_job)

@@ -1,16 +1,15 @@
 """What the admission webhook refuses and edits. The rules are those of the controllers."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
-from gangline.controllers import queue_rules
-from gangline.controllers.job import REFUSED
+from gangline.controllers import mpi_objects, queue_rules
 from gangline.controllers.queue import check_accepts_jobs
 from gangline.controllers.world import Settings, View, World
-from gangline.formats import controlled, kinds, mpijob, volcano, volcano_job
+from gangline.formats import controlled, kinds, mpijob, volcano, volcano_job, wire
 from gangline.formats.hami.pods import PodCards
 from gangline.formats.hami.vendors import Vendors
 from gangline.formats.pod_wire import PodObject
@@ -93,18 +92,19 @@ class Admission:
             _check_unchanged(_fixed(before), _fixed(job))
         else:
             self._check_queue(job.queue, queues)
-        places = (f"spec.tasks[{i}]" for i in range(len(job.tasks)))
-        self._check_templates(zip(places, job.tasks.values(), strict=True), job.spec.scheduler_name)
+        for i, task in enumerate(job.tasks.values()):
+            scheduler = task.pod.scheduler_name or job.spec.scheduler_name
+            self._check_template(f"spec.tasks[{i}]", task, scheduler)
         return job.warnings
 
     def _mpijob(self, new: Json, *_: object) -> list[str]:
         source = convert(new, mpijob.MPIJob, "")
         if source.managed_elsewhere:
             return []
-        job = mpijob.read(source)
-        roles = ((f"spec.mpiReplicaSpecs.{r.name}", r) for r in (job.launcher, job.worker) if r)
-        self._check_templates(roles, self._settings.gang_scheduling)
-        return list(job.warnings.values())
+        job, gang = mpijob.read(source), mpi_objects.new_gang(self._settings)
+        for role in job.roles:
+            self._check_template(f"spec.mpiReplicaSpecs.{role.name}", role, gang.scheduler_name)
+        return list(mpi_objects.warnings(job, gang).values())
 
     def _group(self, new: Json, old: Json | None, queues: list[Json]) -> list[str]:
         group = volcano.read_group(convert(new, volcano.GroupObject, ""))
@@ -124,13 +124,12 @@ class Admission:
             require(not placed, "spec.nodeName", "skips the scheduler, which must choose a share")
         return []
 
-    def _check_templates(self, roles: Iterable[tuple[str, Role]], scheduler: str) -> None:
-        for field, role in roles:
-            if (role.pod.scheduler_name or scheduler) in ("", *self._settings.scheduler_names):
-                try:
-                    self._ask({"metadata": {}} | role.template)
-                except InvalidError as error:
-                    raise InvalidError("", f"{field}.template.{error}") from None
+    def _check_template(self, field: str, role: Role, scheduler: str) -> None:
+        if scheduler in ("", *self._settings.scheduler_names):
+            try:
+                self._ask({"metadata": {}} | role.template)
+            except InvalidError as error:
+                raise InvalidError("", f"{field}.template.{error}") from None
 
     def _ask(self, pod: Json) -> CardAsk | None:
         asked = self._cards.asked(convert(pod, PodObject, ""))
@@ -154,7 +153,7 @@ def _accepted(manifest: Json) -> volcano_job.Job | None:
     """None for a job that the controller turns away, which any edit may put right."""
     with suppress(InvalidError):
         source = convert(manifest, volcano_job.VolcanoJob, "")
-        if source.status.state.reason != REFUSED:
+        if source.status.state.reason != volcano_job.REFUSED:
             return volcano_job.read(source)
     return None
 
@@ -177,8 +176,21 @@ def _fixed(job: volcano_job.Job) -> Json:
         at = f"spec.tasks[{i}]"
         fields |= _fields(task.spec, at, "name", "replicas", "minAvailable")
         fields[f"{at}.maxRetry"] = task.max_retry
-        fields[f"{at}.template"] = {part: value for part, value in task.template.items() if value}
+        fields[f"{at}.template"] = _canonical(task.template)
     return fields
+
+
+def _canonical(value: object) -> object:
+    """Volcano's webhook also respelled quantities, and added empty fields."""
+    if isinstance(value, list):
+        return [_canonical(item) for item in value]
+    if not isinstance(value, dict):
+        return value
+    fields = {key: _canonical(item) for key, item in value.items()}
+    for side in ("requests", "limits"):
+        if isinstance(amounts := value.get(side), dict):
+            fields[side] = wire.resources(amounts, side)
+    return {key: item for key, item in fields.items() if item not in (None, {}, [])}
 
 
 def _fields(struct: Struct, prefix: str, *but: str) -> Json:

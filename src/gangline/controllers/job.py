@@ -12,10 +12,9 @@ from gangline.controllers.world import View
 from gangline.controllers.writes import Confirm, Delete, Note, Outcome, Write, set_status
 from gangline.formats import kinds, volcano_job, wire
 from gangline.formats.controlled import Child, Group, Pod
-from gangline.formats.volcano_job import Job, State, Status, Task, TaskCounts, VolcanoJob
+from gangline.formats.volcano_job import REFUSED, Job, State, Status, Task, TaskCounts, VolcanoJob
 from gangline.model.errors import InvalidError
 
-REFUSED = "ValidationError"
 _NO_CLAIM = "PVCError"
 
 _LIVE = ("Pending", "Running")

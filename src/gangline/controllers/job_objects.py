@@ -78,6 +78,7 @@ def pod(job: Job, task: Task, index: int, group_name: str, status: Status, view:
         "volcano.sh/queue-name": job.queue,
     }
     labels, annotations = parts.passed_down(job.meta.annotations)
+    labels |= parts.passed_down(job.meta.labels)[0]
     labels |= identity | {"volcano.sh/job-namespace": job.meta.namespace}
     annotations |= identity | {
         keys.GROUP_NAME: group_name,

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from gangline.controllers import parts
-from gangline.controllers.world import View
+from gangline.controllers.world import Settings, View
 from gangline.controllers.writes import Create, Ensure
 from gangline.formats import keys, kinds, wire
 from gangline.formats.mpijob import Job
@@ -22,7 +22,7 @@ _SSH_FILES = (
     ("ssh-publickey", "id_rsa.pub"),
     ("ssh-publickey", "authorized_keys"),
 )
-WAITER = "wait-for-workers"
+OTHER_SCHEDULER = "SetPodTemplateSchedulerName"
 _AT_STARTUP_PATIENCE_SECONDS = 300
 
 # ssh retries a refused connection, but gives up at once on a name that does not resolve. A
@@ -50,6 +50,32 @@ class Gang(Struct, frozen=True):
 
     kind: Kind
     scheduler_name: str
+
+
+def new_gang(settings: Settings) -> Gang:
+    coscheduling = settings.gang_scheduling not in ("", "volcano")
+    kind = kinds.COSCHEDULING_GROUP if coscheduling else kinds.VOLCANO_GROUP
+    return Gang(kind, settings.gang_scheduling or settings.scheduler_names[0])
+
+
+def warnings(job: Job, gang: Gang) -> dict[str, str]:
+    """What the spec says to no effect, by the reason of its Event."""
+    found, policy = {}, job.spec.run_policy.scheduling_policy
+    if others := sorted(job.spec.mpi_replica_specs.keys() - {"Launcher", "Worker"}):
+        found["UnknownReplicaType"] = f"spec.mpiReplicaSpecs.{others[0]} gets no pods"
+    for role in job.roles:
+        subject = f"the {role.name.lower()} template's"
+        if role.pod.restart_policy not in ("", job.restart_policy(role)):
+            problem = f"restartPolicy gives way to the replica spec's, {job.restart_policy(role)}"
+            found["SetPodTemplateRestartPolicy"] = f"{subject} {problem}"
+        if role.pod.scheduler_name not in ("", gang.scheduler_name):
+            found[OTHER_SCHEDULER] = f"{subject} schedulerName gives way to {gang.scheduler_name}"
+    field, stated = "scheduleTimeoutSeconds", bool(policy.schedule_timeout_seconds)
+    if gang.kind == kinds.COSCHEDULING_GROUP:
+        field, stated = "priorityClass", bool(policy.priority_class)
+    if stated:
+        found["UnusedSchedulingPolicy"] = f"{gang.kind} have no use for schedulingPolicy.{field}"
+    return found
 
 
 def worker_name(job: Job, index: int) -> str:
@@ -107,19 +133,21 @@ def _cost(pod: PodSpec) -> dict[str, int]:
 
 def group(job: Job, gang: Gang, view: View) -> Json:
     policy = job.spec.run_policy.scheduling_policy
-    roles = [role for role in (job.launcher, job.worker) if role]
     resources = policy.min_resources
     if resources is None:
-        resources = dict(parts.gang_resources(roles, job.minimum, _cost, view))
+        resources = dict(parts.gang_resources(job.roles, job.minimum, _cost, view))
     spec: Json = {"minMember": job.minimum or None, "minResources": resources or None}
+    body = parts.child(gang.kind, job.meta.name, kinds.MPI_JOB, job.meta)
     if gang.kind == kinds.COSCHEDULING_GROUP:
         spec["scheduleTimeoutSeconds"] = policy.schedule_timeout_seconds
+        if job.queue:
+            body["metadata"]["annotations"] = {keys.QUEUE_NAME: job.queue}
     else:
-        classes = (policy.priority_class, *(role.pod.priority_class_name for role in roles))
+        classes = (policy.priority_class, *(role.pod.priority_class_name for role in job.roles))
         spec["priorityClassName"] = next(filter(None, classes), None)
-        if queue := policy.queue or job.meta.annotations.get(keys.QUEUE_NAME):
-            spec["queue"] = queue
-    return parts.child(gang.kind, job.meta.name, kinds.MPI_JOB, job.meta) | {"spec": spec}
+        if job.queue:
+            spec["queue"] = job.queue
+    return body | {"spec": spec}
 
 
 def _template(job: Job, role: Role, hostname: str, index: int | None, gang: Gang | None) -> Json:
@@ -186,17 +214,21 @@ def _waiter(job: Job, main: Json) -> Json:
     adds nothing to the pod's request.
     """
     patience = "" if job.waits_for_workers else str(_AT_STARTUP_PATIENCE_SECONDS)
-    stated = job.launcher.pod.containers[0].resources
+    pod, name = job.launcher.pod, "wait-for-workers"
+    # Many manifests bring a waiter of their own, under the obvious name.
+    if any(each.name == name for each in (*pod.init_containers, *pod.containers)):
+        name = f"gangline-{name}"
+    stated = pod.containers[0].resources
     resources = {
-        side: {name: value for name, value in amounts.items() if "/" not in name}
+        side: {key: value for key, value in amounts.items() if "/" not in key}
         for side, amounts in (("requests", stated.requests), ("limits", stated.limits))
     }
     return {
         **{
             key: main[key] for key in ("image", "imagePullPolicy", "securityContext") if key in main
         },
-        "name": WAITER,
-        "command": ["/bin/sh", "-c", _WAIT_SCRIPT, WAITER, _HOSTFILE, patience],
+        "name": name,
+        "command": ["/bin/sh", "-c", _WAIT_SCRIPT, name, _HOSTFILE, patience],
         "env": [{"name": "NVIDIA_VISIBLE_DEVICES", "value": ""}],
         "resources": resources,
     }

@@ -26,15 +26,24 @@ class Members(Struct, frozen=True):
     launcher: BatchJob | None
     launcher_pods: list[Pod]
     workers: list[Pod]
-
-    @property
-    def evicted(self) -> list[Pod]:
-        """A pod has a reason of its own when its node, not its program, ended it."""
-        failed = (pod for pod in self.workers if pod.status.phase == "Failed")
-        return [pod for pod in failed if pod.status.reason not in ("", "DeadlineExceeded")]
+    evicted: list[Pod]
 
     def launchers_in(self, phase: str) -> list[Pod]:
         return [p for p in self.launcher_pods if p.status.phase == phase and not p.terminating]
+
+
+def evicted(job: Job, workers: list[Pod], status: Status) -> list[Pod]:
+    """A pod has a reason of its own when its node, not its program, ended it.
+
+    mpi-operator lets a job run on after that, whether it says Failed or only counts the pod.
+    Such a job has outlived its loss, and taking it over must not stop it.
+    """
+    failed = [pod for pod in workers if pod.status.phase == "Failed"]
+    counted = len(failed) <= status.replica_statuses.get("Worker", {}).get("failed", 0)
+    elastic = job.minimum <= job.workers
+    if status.holds("Failed") or (counted and status.holds("Running") and not elastic):
+        return []
+    return [pod for pod in failed if pod.status.reason not in ("", "DeadlineExceeded")]
 
 
 class Report:
@@ -91,9 +100,6 @@ def can_spare(job: Job, members: Members) -> bool:
 
 def update(report: Report, job: Job, members: Members) -> None:
     subject = f"MPIJob {job.meta.key}"
-    report.drop("Invalid")
-    if not report.status.holds("Created"):
-        report.notes += [Note(reason, text, warning=True) for reason, text in job.warnings.items()]
     report.set("Created", True, "MPIJobCreated", f"{subject} is created.")
     launcher = members.launcher
     if launcher and launcher.condition("Complete"):
@@ -119,9 +125,9 @@ def update(report: Report, job: Job, members: Members) -> None:
 
 
 def _follow_pods(report: Report, job: Job, members: Members) -> None:
-    evicted, ended = members.evicted, [pod for pod in members.workers if pod.ended]
-    if job.worker and evicted:
-        message = f"{len(evicted)}/{job.workers} workers are evicted"
+    ended = [pod for pod in members.workers if pod.ended]
+    if job.worker and members.evicted:
+        message = f"{len(members.evicted)}/{job.workers} workers are evicted"
         if can_spare(job, members):
             return
         if job.restart_policy(job.worker) == "Never":

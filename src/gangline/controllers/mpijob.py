@@ -4,7 +4,7 @@ from gangline.controllers import mpi_objects, mpi_status, parts
 from gangline.controllers.mpi_objects import Gang
 from gangline.controllers.mpi_status import Members, Report
 from gangline.controllers.world import View
-from gangline.controllers.writes import Outcome, Patch, Write, difference, set_status
+from gangline.controllers.writes import Note, Outcome, Patch, Write, difference, set_status
 from gangline.formats import keys, kinds, mpijob
 from gangline.formats.controlled import BatchJob, Child, Pod
 from gangline.formats.mpijob import Job, MPIJob, Status
@@ -24,14 +24,14 @@ def reconcile(stored: MPIJob, view: View, now: float) -> Outcome:
     except InvalidError as error:
         report.refuse(str(error))
     else:
-        writes = _Pass(job, view, now).run(report)
+        writes = _Pass(job, stored.status, view, now).run(report)
     # The status goes first: if it was computed from a stale job, nothing else happens.
     recorded = set_status(kinds.MPI_JOB, stored.metadata, stored.status, report.status)
     return Outcome([*recorded, *report.notes, *writes])
 
 
 class _Pass:
-    def __init__(self, job: Job, view: View, now: float) -> None:
+    def __init__(self, job: Job, status: Status, view: View, now: float) -> None:
         self.job, self.view, self.now = job, view, now
         self.policy = job.spec.run_policy
         self.pods = view.owned(kinds.POD, job.meta, Pod)
@@ -40,16 +40,21 @@ class _Pass:
         batch_jobs = view.owned(kinds.BATCH_JOB, job.meta, BatchJob)
         launcher = batch_jobs.get(mpi_objects.launcher_name(job))
         launcher_pods = view.owned(kinds.POD, launcher.metadata, Pod) if launcher else {}
-        self.members = Members(launcher, list(launcher_pods.values()), workers)
+        evicted = mpi_status.evicted(job, workers, status)
+        self.members = Members(launcher, list(launcher_pods.values()), workers, evicted)
         self.workers_ready = sum(pod.ready for pod in workers) == job.workers
 
     def run(self, report: Report) -> list[Write]:
+        report.drop("Invalid")
         if report.status.completion_time:
             return self._clean_up(report.status)
+        gang = self._gang()
+        if gang and not report.status.holds("Created"):
+            unused = mpi_objects.warnings(self.job, gang).items()
+            report.notes += [Note(reason, text, warning=True) for reason, text in unused]
         mpi_status.update(report, self.job, self.members)
         if report.status.completion_time:
             return []
-        gang = self._gang()
         writes = self._keep_names()
         if self.policy.suspend:
             doomed = self._workers_to_clean(everything=self.policy.clean_pod_policy != "Running")
@@ -70,10 +75,7 @@ class _Pass:
             labels, annotations = pod.metadata.labels, pod.metadata.annotations
             scheduler = pod.spec.scheduler_name
         else:
-            settings = self.view.settings
-            coscheduling = settings.gang_scheduling not in ("", "volcano")
-            kind = kinds.COSCHEDULING_GROUP if coscheduling else kinds.VOLCANO_GROUP
-            return Gang(kind, settings.gang_scheduling or settings.scheduler_names[0])
+            return mpi_objects.new_gang(self.view.settings)
         for kind, link in zip(
             _GROUP_KINDS,
             (annotations.get(keys.GROUP_NAME), labels.get(keys.COSCHEDULING_GROUP)),

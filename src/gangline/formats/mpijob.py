@@ -4,14 +4,13 @@ from typing import Literal
 
 from msgspec import Struct
 
-from gangline.formats import wire
+from gangline.formats import keys, wire
 from gangline.formats.templates import MAX_PODS, Role, convert, is_dns_label, read_template, require
 from gangline.formats.wire import Meta, Wire
 from gangline.model.api import Json
 from gangline.model.quantity import Quantity
 
 OPERATOR = "kubeflow.org/mpi-operator"
-ROOT_SSH = "/root/.ssh"
 
 
 class SchedulingPolicy(Wire):
@@ -40,7 +39,7 @@ class ReplicaSpec(Wire):
 class Spec(Wire):
     slots_per_worker: int = 1
     run_launcher_as_worker: bool = False
-    ssh_auth_mount_path: str = ROOT_SSH
+    ssh_auth_mount_path: str = "/root/.ssh"
     launcher_creation_policy: str = "AtStartup"
     mpi_implementation: Literal["OpenMPI", "Intel", "MPICH"] = "OpenMPI"
     mpi_replica_specs: dict[str, ReplicaSpec] = {}
@@ -91,6 +90,15 @@ class Job(Struct, frozen=True):
     worker: Role | None
 
     @property
+    def roles(self) -> list[Role]:
+        return [role for role in (self.launcher, self.worker) if role]
+
+    @property
+    def queue(self) -> str:
+        stated = self.spec.run_policy.scheduling_policy.queue
+        return stated or self.meta.annotations.get(keys.QUEUE_NAME, "")
+
+    @property
     def workers(self) -> int:
         return self.worker.replicas if self.worker else 0
 
@@ -102,17 +110,6 @@ class Job(Struct, frozen=True):
     @property
     def waits_for_workers(self) -> bool:
         return self.spec.launcher_creation_policy not in ("", "AtStartup")
-
-    @property
-    def warnings(self) -> dict[str, str]:
-        """What the spec says to no effect, by the reason of its Event."""
-        found = {}
-        if others := sorted(self.spec.mpi_replica_specs.keys() - {"Launcher", "Worker"}):
-            found["UnknownReplicaType"] = f"spec.mpiReplicaSpecs.{others[0]} gets no pods"
-        if self.launcher.pod.restart_policy not in ("", self.restart_policy(self.launcher)):
-            problem = "the launcher template's restartPolicy gives way to the replica spec's"
-            found["SetPodTemplateRestartPolicy"] = problem
-        return found
 
     def restart_policy(self, role: Role) -> str:
         default = "OnFailure" if role is self.launcher else "Never"

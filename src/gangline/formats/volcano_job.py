@@ -20,6 +20,8 @@ ACTIONS = (
     *("RestartJob", "RestartTask", "RestartPod", "RestartPartition"),
     *("AbortJob", "TerminateJob", "CompleteJob", "ResumeJob"),
 )
+# The reason in the status of a job that the controller turns away.
+REFUSED = "ValidationError"
 _DEFAULT_RETRIES = 3
 
 
@@ -152,13 +154,16 @@ def read(job: VolcanoJob) -> Job:
     """Apply the defaults and check every rule that needs no other object. Raises InvalidError."""
     spec = convert(job.spec, Spec, "spec")
     require(spec.tasks, "spec.tasks", "needs at least one task")
+    plugins, warnings = volcano_plugins.read(spec.plugins)
     tasks: dict[str, Task] = {}
     for position, task_spec in enumerate(spec.tasks):
         field = f"spec.tasks[{position}]"
         task = _task(task_spec, task_spec.name or f"default{position}", field)
         require(task.name not in tasks, f"{field}.name", f"{task.name!r} is used twice")
-        last = f"{job.metadata.name}-{task.name}-{max(task.replicas - 1, 0)}"
-        require(len(last) <= 63, f"{field}.name", f"the pod name {last!r} is over 63 characters")
+        # Volcano measures the task's position, but every index must fit once it is a host name.
+        index = max(task.replicas - 1, 0) if "svc" in plugins else position
+        name = f"{job.metadata.name}-{task.name}-{index}"
+        require(len(name) <= 63, f"{field}.name", f"the pod name {name!r} is over 63 characters")
         tasks[task.name] = task
     valid = Job(
         job.metadata,
@@ -167,7 +172,8 @@ def read(job: VolcanoJob) -> Job:
         spec.min_available or sum(task.minimum for task in tasks.values()),
         spec.queue or "default",
         spec.max_retry or _DEFAULT_RETRIES,
-        *volcano_plugins.read(spec.plugins),
+        plugins,
+        warnings,
     )
     _check_counts(valid)
     _check_dependencies(tasks)

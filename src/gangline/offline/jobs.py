@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from gangline.controllers import catalog, world
+from gangline.controllers import catalog, mpi_objects, world
 from gangline.controllers.world import Settings, View, World
 from gangline.controllers.writes import Confirm, Create, Note, Patch
 from gangline.formats import kinds, mpijob, volcano_job
@@ -84,7 +84,9 @@ class _Expansion:
                 return
             for write in writes:
                 if isinstance(write, Note) and write.warning:
-                    self._note(job, write.message)
+                    # A plan does not know the names that the scheduler will serve.
+                    if write.reason != mpi_objects.OTHER_SCHEDULER:
+                        self._note(job, write.message)
                 elif isinstance(write, Create):
                     self._create(job, write)
                 elif isinstance(write, Patch) and write.kind != kind:
@@ -100,8 +102,8 @@ class _Expansion:
                 self._note(job, f"tasks that depend on others are left out: {', '.join(later)}")
         elif stored.managed_elsewhere:
             self._note(job, "it is managed by another controller, and gets no pods here")
-        else:
-            mpijob.read(stored)
+        elif mpijob.read(stored).spec.run_policy.suspend:
+            self._note(job, "it is suspended, and gets no pods")
 
     def _create(self, job: Document, write: Create) -> None:
         meta = write.body["metadata"]

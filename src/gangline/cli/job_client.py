@@ -1,14 +1,14 @@
-"""Volcano Jobs and MPIJobs as one kind of thing, for `gangline job`."""
+"""What `gangline job` asks of the cluster, for Volcano Jobs and MPIJobs alike."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 
 import typer
 
+from gangline.cli.job_summary import summary
 from gangline.cli.remote import FailedError, Remote, path
-from gangline.cli.vcctl import table
 from gangline.formats import kinds, mpijob, volcano_job, wire
 from gangline.formats.documents import printable
-from gangline.formats.templates import convert, require
+from gangline.formats.templates import convert, is_extended, require
 from gangline.kube.client import ReplyError
 from gangline.model import api
 from gangline.model.api import Json, Kind
@@ -16,13 +16,7 @@ from gangline.model.errors import InvalidError
 from gangline.offline import files
 
 _KINDS = {"vcjob": kinds.VOLCANO_JOB, "mpijob": kinds.MPI_JOB}
-# The first of these conditions that holds stands for an MPIJob's phase.
-_MPI_PHASES = ("Succeeded", "Failed", "Invalid", "Suspended", "Restarting", "Running")
 _ENDED = ("Completed", "Succeeded", "Failed", "Terminated")
-_HEADLINES = (
-    *("name", "namespace", "jobType", "creation", "queue", "scheduler"),
-    *("phase", "message", "min", "retryCount"),
-)
 
 
 def kind_of(job: Json) -> Kind:
@@ -48,10 +42,10 @@ def from_flags(
     name: str, image: str, replicas: int, requests: str, limits: str, spec: Json
 ) -> Json:
     """Raises InvalidError."""
-    resources = {
-        "requests": _amounts(requests, "--requests"),
-        "limits": _amounts(limits, "--limits"),
-    }
+    wanted = _amounts(requests, "--requests")
+    # The API server takes no request for a GPU without an equal limit.
+    extended = {key: amount for key, amount in wanted.items() if is_extended(key)}
+    resources = {"requests": wanted, "limits": extended | _amounts(limits, "--limits")}
     container = {"name": name.replace(".", "-"), "image": image, "resources": resources}
     task = {
         "name": "default0",
@@ -130,75 +124,23 @@ def suspend(remote: Remote, job: Json, suspended: bool) -> None:
     if phase in _ENDED:
         raise FailedError(f"job {meta['name']} has ended: it is {phase}")
     if kind_of(job) == kinds.VOLCANO_JOB:
+        _check_obeys(job, resuming=not suspended)
         remote.command("AbortJob" if suspended else "ResumeJob", kinds.VOLCANO_JOB, job)
     else:
         change = {"metadata": {"uid": meta["uid"]}, "spec": {"runPolicy": {"suspend": suspended}}}
         remote.call(api.patch(kinds.MPI_JOB.path(meta["namespace"], meta["name"]), change))
 
 
-def summary(job: Json) -> Json:
-    """Reads plain JSON, which the CRD has typed, so that an invalid job is listed too."""
-    meta = job["metadata"]
-    particular = _mpi if kind_of(job) == kinds.MPI_JOB else _volcano
-    row = particular(meta, job.get("spec", {}), job.get("status", {}))
-    return {
-        "name": meta["name"],
-        "namespace": meta["namespace"],
-        "creation": meta["creationTimestamp"],
-        "replicas": sum(task["replicas"] for task in row["tasks"]),
-    } | row
-
-
-def _task(name: str, spec: Json, default: int = 0) -> Json:
-    containers = spec.get("template", {}).get("spec")
-    containers = containers.get("containers") if isinstance(containers, dict) else None
-    images = [str(c.get("image", "")) for c in containers or () if isinstance(c, dict)]
-    return {"task": name, "replicas": spec.get("replicas", default), "images": ",".join(images)}
-
-
-def _volcano(meta: Json, spec: Json, status: Json) -> Json:
-    state, tasks = status.get("state", {}), spec.get("tasks", ())
-    minimum = sum(task.get("minAvailable", task.get("replicas", 0)) for task in tasks)
-    counts = ("pending", "running", "succeeded", "failed", "unknown", "retryCount")
-    return {
-        "jobType": meta.get("labels", {}).get("volcano.sh/job-type", "Batch"),
-        "queue": spec.get("queue") or "default",
-        "scheduler": spec.get("schedulerName", ""),
-        "phase": state.get("phase") or "Pending",
-        "message": state.get("message", ""),
-        "min": spec.get("minAvailable") or minimum,
-        "tasks": [_task(t.get("name") or f"default{i}", t) for i, t in enumerate(tasks)],
-    } | {name: status.get(name, 0) for name in counts}
-
-
-def _mpi(_: Json, spec: Json, status: Json) -> Json:
-    roles = spec.get("mpiReplicaSpecs", {})
-    tasks = [_task(name, role, int(name == "Launcher")) for name, role in roles.items()]
-    policy = spec.get("runPolicy", {}).get("schedulingPolicy", {})
-    held = {c["type"]: c for c in status.get("conditions", ()) if c["status"] == "True"}
-    phase = next((name for name in _MPI_PHASES if name in held), "Pending")
-    replicas, pods = sum(task["replicas"] for task in tasks), status.get("replicaStatuses", {})
-    running, succeeded, failed = (
-        sum(role.get(name, 0) for role in pods.values())
-        for name in ("active", "succeeded", "failed")
-    )
-    wanted = replicas if phase in ("Pending", "Restarting", "Running") else 0
-    launcher = roles.get("Launcher", {}).get("template", {}).get("spec")
-    return {
-        "jobType": "MPI",
-        "queue": policy.get("queue") or "default",
-        "scheduler": launcher.get("schedulerName", "") if isinstance(launcher, dict) else "",
-        "phase": phase,
-        "message": held.get(phase, {}).get("message", ""),
-        "min": policy.get("minAvailable", replicas),
-        "tasks": tasks,
-        "pending": max(wanted - running - succeeded - failed, 0),
-        "running": running,
-        "succeeded": succeeded,
-        "failed": failed,
-        "unknown": 0,
-        "retryCount": pods.get("Launcher", {}).get("failed", 0),
-    }
+def _check_obeys(manifest: Json, resuming: bool) -> None:
+    """The controller would leave the Command waiting, or answer it by failing the job."""
+    stored = convert(manifest, volcano_job.VolcanoJob, "")
+    name, status = stored.metadata.name, stored.status
+    if status.state.reason == volcano_job.REFUSED:
+        raise FailedError(f"job {name} takes no command until corrected: {status.state.message}")
+    most = volcano_job.read(stored).max_retry
+    if resuming and status.state.phase.startswith("Abort") and status.retry_count + 1 >= most:
+        problem = f"that counts as a retry, and its maxRetry of {most} is spent"
+        raise FailedError(f"resuming would fail job {name}: {problem}")
 
 
 def details(remote: Remote, job: Json) -> Json:
@@ -210,14 +152,3 @@ def details(remote: Remote, job: Json) -> Json:
         for event in remote.items(kinds.EVENT, meta["namespace"], about)
     ]
     return summary(job) | {"events": sorted(events, key=lambda event: event["time"])}
-
-
-def describe(job: Json) -> Iterator[str]:
-    for name in _HEADLINES:
-        if job[name] != "":
-            yield f"{name[0].upper() + name[1:] + ':':<13}{printable(str(job[name]))}"
-    phases = ("pending", "running", "succeeded", "failed", "unknown")
-    yield f"{'Pods:':<13}" + ", ".join(f"{job[phase]} {phase}" for phase in phases)
-    for rows in (job["tasks"], job["events"]):
-        if rows:
-            yield from ("", *table(rows, list(rows[0])))
