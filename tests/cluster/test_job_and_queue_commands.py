@@ -56,6 +56,7 @@ def test_the_life_of_jobs_and_a_queue(cluster, controllers, cli):
     assert cli("queue operate -n lab -a close -o json")["state"] == "Closing"
     assert cli("queue operate -n lab -a open -o json")["state"] == "Open"
     assert cli("queue operate -n lab -a update -w 7 -o json")["weight"] == 7
+    assert cli("queue operate default -a update -w 2 -o json")["weight"] == 2
     assert cli("job delete -N train") == "delete job train successfully\n"
     cli("queue delete -n lab")
     assert not cluster.get("jobs.batch.volcano.sh", "train")
@@ -83,6 +84,7 @@ def test_mistakes_get_one_clear_line(cluster, cli, monkeypatch):
         ("job run twin", 1, "already exists"),
         ("job run a -m 3", 2, "spec.minAvailable"),
         ("job run a -R cpu", 2, "--requests"),
+        ("job run a -R cpu=2", 2, "is above --limits, which has 1000m"),
         ("job run -f x.yaml -i other", 2, "no effect"),
         ("job list -s nonsense", 2, "--master"),
         ("queue operate child -a open", 1, "its parent shut is closed"),

@@ -1,5 +1,6 @@
 import pytest
 
+from gangline.controllers import job_objects
 from gangline.formats.kinds import COMMAND, POD, QUEUE, VOLCANO_GROUP, VOLCANO_JOB, VOLUME_CLAIM
 from gangline.model.api import Reply
 from tests.build import GPU, priority_class, queue
@@ -279,6 +280,15 @@ def test_a_refused_pod_is_retried_with_back_off_and_holds_up_no_other_job():
     assert len(driver.pods()) == 52
 
 
+def test_pods_behind_a_refused_one_are_never_built(monkeypatch):
+    built, build = [], job_objects.pod
+    monkeypatch.setattr(job_objects, "pod", lambda *given: built.append(1) or build(*given))
+    driver = Driver()
+    driver.refuse = lambda request: b'"train-work-' in request.body and Reply(403, b"no quota")
+    driver.add(vcjob(task(replicas=2000)))
+    assert len(built) == driver.requests.count(("POST", POD.path("default"))) > 0
+
+
 @pytest.mark.parametrize(("iteration", "after_first"), [("any", 3), ("all", 2)])
 def test_the_gang_grows_as_dependencies_come_up(iteration, after_first):
     last = task("c", 1, dependsOn={"name": ["a", "b"], "iteration": iteration})
@@ -396,6 +406,9 @@ def test_a_command_for_no_job_does_not_strike_a_later_one():
         (vcjob(task(topologyPolicy="restricted")), "needs whole CPUs"),
         (vcjob(task(template=template(gpus=1.5))), "1.5 is not a whole number"),
         (vcjob(plugins={"magic": []}), "spec.plugins.magic:"),
+        (vcjob(task("ps", 9000), plugins={"tensorflow": []}), "TF_CONFIG would be over"),
+        (vcjob(task("master", 1), task("worker", 9000), plugins={"mpi": []}), "MPI_HOST would be"),
+        (vcjob(task(replicas=9000), plugins={"svc": []}), "set --inject-hosts-env=false"),
         (vcjob(plugins={"mpi": []}), "no task is 'master'"),
         (vcjob(policies=[{"action": "AbortJob"}]), "either events or an exitCode"),
         (vcjob(policies=[{"exitCode": 0, "action": "AbortJob"}]), "0 is not a failure"),

@@ -216,6 +216,24 @@ def test_an_evicted_worker_fails_the_job_and_frees_its_gpus(clean):
     driver.assert_settled()
 
 
+def restarting():
+    driver = running(mpijob(worker={"restartPolicy": "OnFailure"}))
+    driver.end("pi-worker-1", code=137, reason="Evicted")
+    return driver
+
+
+def test_a_restart_with_no_retry_left_frees_the_gpus_too():
+    driver = restarting()
+    finish(driver, "Failed", reason="BackoffLimitExceeded")
+    assert (state(driver)["Failed"], workers(driver)) == ("MPIJobEvicted", [])
+
+
+def test_a_suspended_job_is_no_longer_restarting():
+    driver = restarting()
+    driver.edit(MPI_JOB, "pi", spec={"runPolicy": {"suspend": True}})
+    assert set(state(driver)) == {"Created", "Suspended"}
+
+
 def test_an_elastic_job_replaces_an_evicted_worker_and_keeps_its_launcher():
     driver = running(mpijob(workers=3, policy={"schedulingPolicy": {"minAvailable": 3}}))
     driver.end("pi-worker-1", code=137, reason="Evicted")

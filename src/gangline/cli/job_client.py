@@ -10,7 +10,7 @@ from gangline.formats import kinds, mpijob, volcano_job, wire
 from gangline.formats.documents import printable
 from gangline.formats.templates import convert, is_extended, require
 from gangline.kube.client import ReplyError
-from gangline.model import api
+from gangline.model import api, quantity
 from gangline.model.api import Json, Kind
 from gangline.model.errors import InvalidError
 from gangline.offline import files
@@ -46,6 +46,9 @@ def from_flags(
     # The API server takes no request for a GPU without an equal limit.
     extended = {key: amount for key, amount in wanted.items() if is_extended(key)}
     resources = {"requests": wanted, "limits": extended | _amounts(limits, "--limits")}
+    for key, limit in resources["limits"].items():
+        within = quantity.parse(wanted.get(key, 0)) <= quantity.parse(limit)
+        require(within, f"--requests[{key}]", f"is above --limits, which has {limit}")
     container = {"name": name.replace(".", "-"), "image": image, "resources": resources}
     task = {
         "name": "default0",

@@ -109,6 +109,8 @@ def operate(
     if (action is Action.UPDATE) != (weight is not None):
         raise typer.BadParameter("--action update and --weight go together")
     with connect(kubeconfig, master) as remote:
+        if name == DEFAULT_QUEUE and not remote.find(kinds.QUEUE.path("", name)):
+            remote.create(kinds.QUEUE, "", _IMPLICIT_DEFAULT | {"spec": {"weight": 1}})
         queue = _read(remote, name)
         if action is Action.UPDATE:
             remote.call(api.patch(kinds.QUEUE.path("", name), {"spec": {"weight": weight}}))

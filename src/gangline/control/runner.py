@@ -20,7 +20,16 @@ from gangline.control.tasks import Task, Together
 from gangline.controllers import world
 from gangline.controllers.catalog import Controller
 from gangline.controllers.world import Settings, Topic, View, World
-from gangline.controllers.writes import Confirm, Create, Delete, Note, Outcome, Write
+from gangline.controllers.writes import (
+    Confirm,
+    Create,
+    Delete,
+    Note,
+    Outcome,
+    Single,
+    Write,
+    singly,
+)
 from gangline.formats.wire import Meta
 from gangline.model.api import Change, Kind, Lane
 from gangline.model.errors import InvalidError
@@ -192,7 +201,7 @@ class Runner:
             item.busy = item.stale = False
             item.unseen_until = now + _ECHO_PATIENCE
 
-    def _send(self, kind: Kind, item: _Item, meta: Meta, batch: list[Write]) -> Task[bool]:
+    def _send(self, kind: Kind, item: _Item, meta: Meta, batch: list[Single]) -> Task[bool]:
         if isinstance(batch[0], Note):
             self._tell(kind, meta, batch[0])
             return True
@@ -215,15 +224,15 @@ class Runner:
         self._context.event(kind, meta.key, meta.uid, note.reason, note.message, note.warning)
 
 
-def _batches(writes: list[Write]) -> Iterator[list[Write]]:
+def _batches(writes: list[Write]) -> Iterator[list[Single]]:
     """Like writes go together, but only after one has passed: a quota would refuse them all."""
 
-    def likeness(write: Write) -> object:
+    def likeness(write: Single) -> object:
         return (
             (type(write), write.kind) if isinstance(write, Create | Delete | Confirm) else object()
         )
 
-    for _, alike in itertools.groupby(writes, likeness):
+    for _, alike in itertools.groupby(singly(writes), likeness):
         yield [next(alike)]
         while batch := list(itertools.islice(alike, _BATCH)):
             yield batch

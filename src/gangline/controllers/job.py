@@ -9,7 +9,15 @@ from msgspec.structs import replace
 from gangline.controllers import job_events, job_objects, job_plugins, parts, queue
 from gangline.controllers.job_events import ALL, RESTART, UNFINISHED, Crew, stamp
 from gangline.controllers.world import View
-from gangline.controllers.writes import Confirm, Delete, Note, Outcome, Write, set_status
+from gangline.controllers.writes import (
+    Confirm,
+    CreateEach,
+    Delete,
+    Note,
+    Outcome,
+    Write,
+    set_status,
+)
 from gangline.formats import kinds, volcano_job, wire
 from gangline.formats.controlled import Child, Group, Pod
 from gangline.formats.volcano_job import REFUSED, Job, State, Status, Task, TaskCounts, VolcanoJob
@@ -236,13 +244,12 @@ class _Pass:
         writes += parts.remove(kinds.POD, (p for n, p in crew.pods.items() if n not in wanted_pods))
         admitted = self.group and self.group.status.phase not in ("", "Pending")
         if admitted or (self.group and crew.total["Pending"] + crew.total["Running"]):
-            creations = [
+            missing = [(t, i) for t in released for i, p in enumerate(crew.slots[t.name]) if not p]
+            pods = (
                 job_objects.pod(job, task, index, self.group_name, self.status, self.view)
-                for task in released
-                for index, pod in enumerate(crew.slots[task.name])
-                if pod is None
-            ]
-            writes += [*job_plugins.secret(job, self.view), *creations] if creations else []
+                for task, index in missing
+            )
+            writes += [*job_plugins.secret(job, self.view), CreateEach(pods)] if missing else []
         return writes
 
     def _claims(self) -> list[Write] | None:

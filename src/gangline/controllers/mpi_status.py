@@ -110,8 +110,11 @@ def update(report: Report, job: Job, members: Members) -> None:
         last = _last_failed(members.launcher_pods)
         if reason == "BackoffLimitExceeded" and last and last.status.reason:
             reason, message = f"{reason}/{last.status.reason}", f"{message}: {last.status.message}"
+        if report.status.holds("Restarting"):
+            reason, message = EVICTED, f"cannot restart after an eviction: {message or reason}"
         report.finish(job, "Failed", reason, message or f"{subject} has failed")
     elif job.spec.run_policy.suspend:
+        report.end("Restarting")
         report.set("Suspended", True, "MPIJobSuspended", "MPIJob suspended")
         report.set("Running", False, "MPIJobSuspended", f"{subject} is suspended.")
     else:

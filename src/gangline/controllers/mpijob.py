@@ -4,7 +4,15 @@ from gangline.controllers import mpi_objects, mpi_status, parts
 from gangline.controllers.mpi_objects import Gang
 from gangline.controllers.mpi_status import Members, Report
 from gangline.controllers.world import View
-from gangline.controllers.writes import Note, Outcome, Patch, Write, difference, set_status
+from gangline.controllers.writes import (
+    CreateEach,
+    Note,
+    Outcome,
+    Patch,
+    Write,
+    difference,
+    set_status,
+)
 from gangline.formats import keys, kinds, mpijob
 from gangline.formats.controlled import BatchJob, Child, Pod
 from gangline.formats.mpijob import Job, MPIJob, Status
@@ -58,6 +66,8 @@ class _Pass:
         writes = self._keep_names()
         if self.policy.suspend:
             doomed = self._workers_to_clean(everything=self.policy.clean_pod_policy != "Running")
+            # One that was evicted would fail the job as soon as it is resumed.
+            doomed += [pod for pod in self.members.evicted if pod not in doomed]
             writes += self._suspend_launcher() + self._release(doomed)
         else:
             if gang:
@@ -110,9 +120,9 @@ class _Pass:
     def _create_missing(self, gang: Gang | None) -> list[Write]:
         job = self.job
         creations: list[Write] = []
-        if job.worker and not self.policy.suspend:
-            missing = (index for name, index in self.indexes.items() if name not in self.pods)
-            creations += [mpi_objects.worker(job, job.worker, index, gang) for index in missing]
+        missing = [index for name, index in self.indexes.items() if name not in self.pods]
+        if (role := job.worker) and missing and not self.policy.suspend:
+            creations.append(CreateEach(mpi_objects.worker(job, role, i, gang) for i in missing))
         if self.members.launcher is None:
             creations.append(mpi_objects.launcher(job, gang))
         return [mpi_objects.secret(job, self.view), *creations] if creations else []

@@ -1,6 +1,6 @@
 """What a reconciler asks for. Writes happen in order, and the first to fail ends the pass."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -15,6 +15,12 @@ class Create(Struct, frozen=True):
 
     kind: Kind
     body: Json
+
+
+class CreateEach(Struct, frozen=True):
+    """Each is built when its turn comes, so that a huge job neither fills memory nor stalls."""
+
+    creations: Iterator[Create]
 
 
 class Ensure(Struct, frozen=True):
@@ -61,12 +67,18 @@ class Note(Struct, frozen=True):
     counter: str = ""
 
 
-Write = Create | Ensure | Patch | Delete | Confirm | Note
+Single = Create | Ensure | Patch | Delete | Confirm | Note
+Write = Single | CreateEach
 
 
 class Outcome(Struct, frozen=True):
     writes: list[Write] = []
     again_at: float | None = None
+
+
+def singly(writes: Iterable[Write]) -> Iterator[Single]:
+    for write in writes:
+        yield from write.creations if isinstance(write, CreateEach) else (write,)
 
 
 def difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> Json:

@@ -1,12 +1,13 @@
 """Volcano's Job (batch.volcano.sh/v1alpha1): its fields, defaults and rules."""
 
+from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
 
 from msgspec import Struct
 
 from gangline.formats import volcano_plugins, wire
 from gangline.formats.templates import MAX_PODS, Role, convert, is_dns_label, read_template, require
-from gangline.formats.volcano_plugins import Flags
+from gangline.formats.volcano_plugins import Flag, Flags
 from gangline.formats.wire import Meta, Wire
 from gangline.model import quantity
 from gangline.model.api import Json
@@ -23,6 +24,8 @@ ACTIONS = (
 # The reason in the status of a job that the controller turns away.
 REFUSED = "ValidationError"
 _DEFAULT_RETRIES = 3
+# Linux starts no program that has a longer environment variable.
+_LONGEST_VARIABLE = 128 * 1024
 
 
 class Policy(Wire):
@@ -178,6 +181,7 @@ def read(job: VolcanoJob) -> Job:
     _check_counts(valid)
     _check_dependencies(tasks)
     _check_plugins(valid)
+    _check_host_lists(valid)
     _check_policies(spec.policies, "spec.policies")
     _check_topology(spec.network_topology, "spec.networkTopology")
     _check_volumes(spec.volumes, job.status)
@@ -246,6 +250,26 @@ def _check_plugins(job: Job) -> None:
         name = job.meta.name
         problem = "names a Service, so it must be a DNS label that starts with a letter"
         require(is_dns_label(name) and name[0].isalpha(), "metadata.name", problem)
+
+
+def _check_host_lists(job: Job) -> None:
+    def check(plugin: str, variable: str, names: Collection[Flag], advice: str = "") -> None:
+        tasks = [t for t in job.tasks.values() if t.name in names and not t.pod.hostname]
+        size = sum(
+            task.replicas
+            * len(f"{job.meta.name}-{task.name}-0.{task.pod.subdomain or job.meta.name},")
+            for task in tasks
+        )
+        problem = f"{variable} would be over 128 KiB, so no container could start{advice}"
+        require(size <= _LONGEST_VARIABLE, f"spec.plugins.{plugin}", problem)
+
+    if flags := job.plugins.get("tensorflow"):
+        check("tensorflow", "TF_CONFIG", flags.values())
+    if flags := job.plugins.get("mpi"):
+        check("mpi", "MPI_HOST", [flags["worker"]])
+    if job.plugins.get("svc", {}).get("inject-hosts-env"):
+        largest = max(job.tasks.values(), key=lambda task: task.replicas).name
+        check("svc", f"the host list of {largest}", [largest], "; set --inject-hosts-env=false")
 
 
 def _check_policies(policies: tuple[Policy, ...], field: str) -> None:

@@ -6,7 +6,7 @@ import msgspec
 
 from gangline.controllers import catalog, mpi_objects, world
 from gangline.controllers.world import Settings, View, World
-from gangline.controllers.writes import Confirm, Create, Note, Patch
+from gangline.controllers.writes import Confirm, Create, Note, Patch, singly
 from gangline.formats import kinds, mpijob, volcano_job
 from gangline.formats.documents import Document, printable
 from gangline.formats.mpijob import MPIJob
@@ -82,7 +82,7 @@ class _Expansion:
             if any(isinstance(write, Confirm) for write in writes):
                 self._note(job, "its status counts pods that are not in the input; none is added")
                 return
-            for write in writes:
+            for write in singly(writes):
                 if isinstance(write, Note) and write.warning:
                     # A plan does not know the names that the scheduler will serve.
                     if write.reason != mpi_objects.OTHER_SCHEDULER:
