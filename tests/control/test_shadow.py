@@ -5,7 +5,7 @@ import pytest
 from gangline.control.shadow import GRACE_SECONDS, Shadow
 from gangline.engine.records import State
 from tests import cards
-from tests.build import gang, nodes, pod, queue
+from tests.build import GPU, coscheduled, gang, group, nodes, pod, queue
 from tests.fed import Fed
 
 
@@ -35,6 +35,13 @@ def findings(fed):
         pytest.param(
             [pod("busy", gpus=8, on="n0"), gang("a", 2, gpus=8)], [], id="room would be reserved"
         ),
+        pytest.param(
+            group("a", 2, minResources={GPU: 16}),
+            [("would_admit", "default/a", 16)],
+            id="a group waits for admission",
+        ),
+        pytest.param(group("a", 2) | {"status": {"phase": "Inqueue"}}, [], id="it is admitted"),
+        pytest.param(coscheduled("a", 0, 2), [], id="coscheduling has no admission"),
         pytest.param([queue("q", weight=-1)], [], id="a malformed object gets no Event"),
     ],
 )
@@ -55,6 +62,22 @@ def test_what_the_other_scheduler_does_in_time_is_no_finding():
     fed = Fed(Shadow, nodes(2), gang("a", 2, gpus=8)).run()
     fed.put(gang("a", 2, gpus=8, on=["n1"])).run(after=GRACE_SECONDS / 2)
     fed.put(gang("a", 2, gpus=8, on=["n1", "n0"])).run(after=GRACE_SECONDS)
+    assert fed.log == []
+
+
+def test_only_the_other_schedulers_admissions_hold_quota():
+    first, second = (group(name, 1, queue="q", minResources={GPU: 8}) for name in "ab")
+    fed = Fed(Shadow, nodes(2), queue("q", capability={GPU: 8}), first, second).run()
+    assert findings(fed.run(after=GRACE_SECONDS)) == [("would_admit", "default/a", 8)]
+    fed.put(second | {"status": {"phase": "Inqueue"}})
+    assert findings(fed.run(after=5).run(after=5)) == []
+
+
+def test_the_other_scheduler_is_not_warned_of():
+    fed = Fed(Shadow, cards.node("s")).run()
+    fed.core.tasks.advance(fed.now)
+    assert fed.core.tasks.take() is None
+    fed.run(after=5).put(cards.pod("p", memory=100, on="s", holds="s-0,NVIDIA,100,0:;")).run()
     assert fed.log == []
 
 

@@ -351,6 +351,9 @@ def test_the_command_prints_text_as_text(tmp_path):
     assert r"tolerate the taint team=[red]\x1b[2J:NoSchedule" in shown
     result = json.loads(CliRunner().invoke(app, [*command, "-o", "json"]).output)
     assert result["suggestions"][0]["changes"][0]["change"] == "Tolerate"
+    (tmp_path / "empty").touch()
+    refused = CliRunner().invoke(app, ["explain", "j", "-f", str(tmp_path / "empty")])
+    assert "hold no objects" in refused.output
     for namespace, status in (("default", 0), ("other", 2)):
         assert CliRunner().invoke(app, [*command, "-n", namespace]).exit_code == status
     assert CliRunner().invoke(app, [*command, "--kubeconfig", "x"]).exit_code == 2

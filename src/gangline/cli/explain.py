@@ -61,6 +61,8 @@ def explain(
         vendors = vendors_in(device_config_file)
         if filename:
             documents, taken = files.read_dated([*filename, *(more or ())])
+            if not documents:
+                raise InvalidError("-f", "the files hold no objects")
         else:
             from gangline.offline.capture import capture
 

@@ -12,8 +12,10 @@ from msgspec import Struct
 from gangline.control.context import Log
 from gangline.control.core import Core
 from gangline.control.holdings import Holdings, accelerators_in
+from gangline.control.tasks import Tasks
 from gangline.engine.members import counted, is_partial, lack
 from gangline.engine.records import Entry, Job
+from gangline.formats import coscheduling
 from gangline.formats.sources import Source
 from gangline.model.cards import WHOLE
 from gangline.model.groups import Group
@@ -29,6 +31,7 @@ _PAUSE_PER_SECOND_WORKED = 10
 
 class Difference(StrEnum):
     WOULD_START = "would_start"
+    WOULD_ADMIT = "would_admit"
     WOULD_PREEMPT = "would_preempt"
     PARTIAL = "partial"
 
@@ -43,6 +46,8 @@ class Finding(Struct, frozen=True, gc=False):
 class Shadow(Core):
     def __init__(self, sources: Iterable[Source], policy: Policy, log: Log) -> None:
         super().__init__(sources, policy, log)
+        # Without a leader's first tasks, or the incumbent would be reported as a second allocator.
+        self.tasks = Tasks(self.failed)
         self.findings: list[Finding] = []  # those that have outlasted the grace
         self.stranded = 0.0  # GPUs that are free on nodes with too little else for any GPU pod
         self._since: dict[tuple[Difference, str], float] = {}
@@ -83,6 +88,7 @@ class Shadow(Core):
     def _end_round(self, now: float) -> None:
         findings = list(self._decided())
         self._take_back()
+        findings += self._take_back_admissions()
         findings += self._partial_gangs()
         before = {(each.difference, each.job) for each in self.findings}
         found = {(each.difference, each.job): each for each in findings}
@@ -120,6 +126,21 @@ class Shadow(Core):
             for entry in victims:
                 self.engine.spare(entry, 0.0)
         self._placed, self._victims = {}, {}
+
+    def _take_back_admissions(self) -> list[Finding]:
+        """An operator creates no pods until its group is admitted, so only this shows its wait."""
+        findings = []
+        for key, group in list(self.ledger.all(Group).items()):
+            job = self.ledger.jobs[key]
+            if job.admitted != group.admitted and not job.placed:
+                podless = not (job.entries or key in self.ledger.foreign)
+                if job.admitted and podless and not key.endswith(coscheduling.SUFFIX):
+                    text = f"queue {job.queue} could admit it now, so that its pods are created"
+                    gpus = accelerators_in(group.min_resources)
+                    findings.append(Finding(Difference.WOULD_ADMIT, job.name, gpus, text))
+                self.engine.remove(Group, key)
+                self.engine.put(group, key)
+        return findings
 
     def _partial_gangs(self) -> Iterator[Finding]:
         for job in map(self.ledger.jobs.__getitem__, self.ledger.all(Group)):

@@ -9,7 +9,6 @@ const COLOURS = [
 ];
 const NO_QUEUE = "#8892a0";
 const MODES = { scheduling: "good", shadow: "warn", standby: "faint", loading: "faint" };
-const FINDINGS = { would_start: "would start", would_preempt: "would preempt", partial: "partial gang" };
 
 const byId = (id) => document.getElementById(id);
 const byName = new Intl.Collator("en", { numeric: true }).compare;
@@ -147,7 +146,7 @@ function waitingRow(job) {
 }
 
 function findingRow({ difference, job, gpus, text }) {
-  const pill = el(`span.pill.${difference === "partial" ? "bad" : "good"}`, FINDINGS[difference]);
+  const pill = el(`span.pill.${difference === "partial" ? "bad" : "good"}`, difference.replace("_", " "));
   const head = el("div.row", el("b", job), pill, el("span.end.faint", count(gpus, "GPU")));
   return el("li", head, el("div.faint", text));
 }
