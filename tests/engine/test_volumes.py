@@ -5,7 +5,7 @@ import pytest
 from gangline.engine.readiness import ready_pods
 from gangline.engine.rules.volumes import VolumeRule
 from tests.build import gang, group, node, nodes, pod, priority_class
-from tests.scene import Scene, evicted, nodes_of, plan
+from tests.scene import Scene, evicted, nodes_of, plan, reasons_of
 from tests.storage import (
     DRIVER,
     HOST,
@@ -320,3 +320,73 @@ def test_a_gang_on_a_file_system_that_every_node_mounts_needs_no_check():
     scene = Scene(NODES, bound("c", **RWX), gang("g", 4, gpus=8, volumes=mounting("c")))
     assert scene.ledger.rule(VolumeRule).check(scene.entry("g-0")) is None
     assert len(scene.run().bound) == 4
+
+
+MANY = [f"c{i}" for i in range(80)]  # more members than backtracking takes on
+
+
+@pytest.mark.parametrize(
+    ("supply", "gpus", "reason"),
+    [
+        pytest.param(
+            [
+                storage_class("s", driver=DRIVER),
+                [claim(name, "s") for name in MANY[:40]],
+                [bound(name, zone="a") for name in MANY[40:]],
+            ],
+            8,
+            None,
+            id="new disks leave a zone to those that are tied to it",
+        ),
+        pytest.param(
+            [
+                storage_class("s"),
+                [volume(f"v{i}", "s", on=f"n{i:02}", size=99 if i < 40 else 9) for i in range(80)],
+                [claim(name, "s", size=9 if i < 40 else 99) for i, name in enumerate(MANY)],
+            ],
+            1,
+            None,
+            id="small claims leave the large volumes",
+        ),
+        pytest.param(
+            [
+                storage_class("s"),
+                [volume(f"v{i}", "s") for i in range(79)],
+                [claim(name, "s") for name in MANY],
+            ],
+            1,
+            "NoVolumeAvailable",
+            id="one volume too few is no matter of search",
+        ),
+    ],
+)
+def test_a_large_gang_with_a_claim_for_each_member(supply, gpus, reason):
+    cluster = [node(f"n{i:02}", labels={ZONE: "ab"[i % 2]}) for i in range(80)]
+    result = plan(cluster, supply, members(MANY, gpus=gpus))
+    assert len(result.bindings) == (0 if reason else 80)
+    assert set(reasons_of(result).values()) == ({reason} if reason else set())
+
+
+def test_members_that_share_a_single_pod_claim_are_told_so():
+    result = plan(nodes(100), bound("c", mode="ReadWriteOncePod"), members("cc"))
+    assert set(reasons_of(result).values()) == {"VolumeInUse"}
+
+
+@pytest.mark.parametrize(
+    ("homes", "why"),
+    [
+        (
+            ("n0", "gone"),
+            "VolumeOutOfReach: no node fits pod g-1: "
+            "4 nodes not matching the node affinity of volume pv-c1 of claim default/c1",
+        ),
+        (
+            ("n0", "n0"),
+            "NeverFits: the gang needs 2 pods together, but even when empty its nodes hold only 1 "
+            "like g-0; volumes limit its pods, such as g-0 to 1 node (default/c0)",
+        ),
+    ],
+)
+def test_a_gang_that_its_volumes_rule_out_is_told_which(homes, why):
+    claims = [bound(f"c{i}", on=home) for i, home in enumerate(homes)]
+    assert Scene(NODES, claims, members(["c0", "c1"], gpus=8)).run().why("g-0") == why

@@ -86,6 +86,9 @@ def _too_large(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Refusa
         if refusal.reason is Reason.NEVER_FITS:
             refusal = _blame(steps, f"no node can ever hold pod {lot.entries[0].pod.name}")
         return refusal
+    for entry in lot.entries if lot.placer.personal else ():
+        if not all(check.freedom(entry) for check in lot.placer.checks):
+            return _blame(funnel(lot.placer, entry), f"no node fits pod {entry.pod.name}")
     text = f"the gang needs {count(need.pods, 'pod')} together, but even when empty {text}"
     uncordoned = {placer: placer.ceiling(uncordoned=True) for placer in ceilings}
     if draining := int(np.any([uncordoned[p] > ceilings[p] for p in ceilings], axis=0).sum()):

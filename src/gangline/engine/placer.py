@@ -146,6 +146,9 @@ class Placer:
         # A node just booked is scored again only once it is open, which spread can put off.
         stale = np.zeros(len(numbers), bool)
         done = 0
+        if self.personal:  # a pod that can go anywhere must not take the only node of another
+            first = sorted(entries[:count], key=lambda e: min(c.freedom(e) for c in self._coupled))
+            entries = [*first, *entries[count:]]
         for entry in entries:
             opened = self.open(entry)[rows]
             if done and np.count_nonzero(stale & opened):

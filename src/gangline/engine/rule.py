@@ -75,6 +75,10 @@ class Check:
         """At most how many more fit in all, where that is less than the sum of `room`."""
         return UNLIMITED
 
+    def freedom(self, entry: Entry) -> int:
+        """For a personal check, on at most how many nodes this pod could ever go."""
+        return UNLIMITED
+
     def gate(self, entry: Entry) -> Mask | None:
         """Where this pod may go next. Unlike `room`, a later booking may open a node."""
         return None

@@ -1,5 +1,6 @@
 """The volumes of a job's pods, during one decision. Each pod has its own claims."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from enum import Enum, auto
 
@@ -8,13 +9,13 @@ import numpy as np
 from gangline.engine.ledger import Ledger
 from gangline.engine.nodes import Mask, Rows, Vector
 from gangline.engine.records import Entry
-from gangline.engine.rule import Check, Obstacle
+from gangline.engine.rule import UNLIMITED, Check, Obstacle
 from gangline.engine.volumes.reach import in_zones, within
 from gangline.engine.volumes.supply import Supply
 from gangline.engine.volumes.unbound import Unbound
 from gangline.engine.volumes.usage import Usage
 from gangline.model.pods import Grant, VolumeGrant
-from gangline.model.reasons import Reason, Topic
+from gangline.model.reasons import Reason, Topic, count
 from gangline.model.selectors import describe
 from gangline.model.volumes import Attachment, Mount, StorageClass, Volume, VolumeClaim
 
@@ -55,9 +56,13 @@ class Needs:
                 self.topics += ((StorageClass, name), (Gain.SUPPLY, name))
         # The smallest claim picks first, as it does with kube-scheduler.
         waiting.sort(key=lambda claim: claim.size)
-        self._unbound = [
+        self.unbound = [
             Unbound(ledger, supply, claim, _rivals(supply, claim, waiting)) for claim in waiting
         ]
+
+    @property
+    def single_pod_claims(self) -> list[str]:
+        return [mount.key for mount in self._guarded if not mount.inline]
 
     def _pins(self, mount: Mount, volume: Volume) -> Iterator[Obstacle]:
         nodes, whose = self._ledger.nodes, f"volume {volume.key} of claim {mount.key}"
@@ -70,13 +75,13 @@ class Needs:
 
     def possible(self) -> Mask:
         mask = _clear_of(self._fixed, self._ledger.nodes.present)
-        for unbound in self._unbound:
+        for unbound in self.unbound:
             mask &= unbound.possible()
         return mask
 
     def obstacles(self) -> Iterator[Obstacle]:
         yield from self._fixed
-        for unbound in self._unbound:
+        for unbound in self.unbound:
             opened, text = unbound.open()
             yield Obstacle(~opened, Reason.NO_VOLUME, text)
         for mount in self._guarded:
@@ -102,7 +107,7 @@ class Needs:
 
     def choose(self, row: int) -> tuple[VolumeGrant, ...] | None:
         grants: list[VolumeGrant] = []
-        for unbound in self._unbound:
+        for unbound in self.unbound:
             grant = unbound.choose(row, [grant.volume for grant in grants])
             if grant is None:
                 return None
@@ -111,11 +116,11 @@ class Needs:
 
     def vetoes(self, opened: Mask) -> Iterator[Obstacle]:
         """Counting settles claims that differ only in size. Others of a class may still clash."""
-        traits = {unbound.claim.traits for unbound in self._unbound}
+        traits = {unbound.claim.traits for unbound in self.unbound}
         if len(traits) > len({each.storage_class for each in traits}):
             mask = np.zeros(len(opened), bool)
             mask[[row for row in np.flatnonzero(opened).tolist() if not self.choose(row)]] = True
-            claims = ", ".join(unbound.claim.key for unbound in self._unbound)
+            claims = ", ".join(unbound.claim.key for unbound in self.unbound)
             yield Obstacle(mask, Reason.NO_VOLUME, f"with too few free volumes for claims {claims}")
 
 
@@ -136,6 +141,25 @@ def _clear_of(obstacles: Iterable[Obstacle], nodes: Mask) -> Mask:
     return mask
 
 
+def _left_out(pods: list[Needs]) -> int:
+    """At least how many of these pods find no volume, wherever the others go."""
+    sharers = Counter(key for pod in pods for key in pod.single_pod_claims)
+    least = max(sharers.values(), default=1) - 1
+    users = Counter(each.claim.key for pod in pods for each in pod.unbound)
+    serving: dict[str, Mask] = {}  # by class, for claims that can only have a free volume
+    asked: dict[str, Counter[Needs]] = {}
+    for pod in pods:
+        for each in pod.unbound:
+            if users[each.claim.key] == 1 and (volumes := each.candidates()) is not None:
+                name = each.claim.traits.storage_class
+                serving[name] = serving.get(name, volumes) | volumes
+                asked.setdefault(name, Counter())[pod] += 1
+    for name, claims in asked.items():
+        needed = np.cumsum(sorted(claims.values()))
+        least = max(least, int(np.count_nonzero(needed > np.count_nonzero(serving[name]))))
+    return least
+
+
 class Volumes(Check):
     personal = True
     precise = True
@@ -143,8 +167,18 @@ class Volumes(Check):
     def __init__(self, ledger: Ledger, needs: dict[Entry, Needs]) -> None:
         self._nodes, self._needs = ledger.nodes, needs
         self._room = np.zeros(ledger.nodes.size, np.int64)
-        for own in needs.values():
-            self._room += own.possible()
+        self._freedom: dict[Entry, int] = {}
+        for entry, own in needs.items():
+            self._room += (possible := own.possible())
+            self._freedom[entry] = int(np.count_nonzero(possible))
+        tied = min(needs, key=lambda entry: (self._freedom[entry], entry.pod.name), default=None)
+        if tied and self._freedom[tied] < np.count_nonzero(ledger.nodes.present):
+            claims = ", ".join(mount.key for mount in tied.pod.mounts if not mount.inline)
+            nodes = count(self._freedom[tied], "node")
+            self.rationing = (
+                f"volumes limit its pods, such as {tied.pod.name} to {nodes} ({claims})"
+            )
+        self._limit = len(needs) - _left_out(list(needs.values())) if len(needs) > 1 else UNLIMITED
         self.wake = tuple({topic: None for own in needs.values() for topic in own.topics})
 
     def room(self, rows: Rows) -> Vector:
@@ -152,6 +186,12 @@ class Volumes(Check):
 
     def ceiling(self) -> Vector:
         return self._room
+
+    def limit(self) -> int:
+        return self._limit
+
+    def freedom(self, entry: Entry) -> int:
+        return self._freedom[entry]
 
     def gate(self, entry: Entry) -> Mask:
         return _clear_of(self._needs[entry].obstacles(), self._nodes.present)

@@ -39,6 +39,12 @@ class Unbound:
         stock = self._supply.stock(self._class.key)
         return (stock.layout.count(stock.serving(claim)) > 0) | self._allowed()
 
+    def candidates(self) -> Mask | None:
+        """Which of its class's free volumes would serve, or None if it need not take one."""
+        if self._kept or self._class.driver or self._supply.held(self.claim):
+            return None
+        return self._supply.stock(self._class.key).serving(self.claim)
+
     def open(self) -> tuple[Mask, str]:
         """The nodes where the pod can have the claim now, and what the others are."""
         claim, grant = self.claim, self._supply.held(self.claim)
