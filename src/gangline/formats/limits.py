@@ -1,21 +1,24 @@
 """Kubernetes' own objects that rank and limit work: priority classes, budgets and quotas."""
 
+import math
 from typing import Any
 
 from gangline.formats import wire
 from gangline.formats.wire import LabelSelector, Meta, Object, Wire
 from gangline.model.errors import InvalidError
 from gangline.model.groups import Budget, NamespaceQuota, PriorityClass
-from gangline.model.quantity import Quantity, in_thousandths, parse
+from gangline.model.quantity import LARGEST, Quantity, parse
 
 
 class PriorityClassObject(Object):
     value: int = 0
     global_default: bool = False
+    preemption_policy: str = ""
 
 
 def read_priority_class(source: PriorityClassObject) -> PriorityClass:
-    return PriorityClass(source.metadata.name, source.value, source.global_default)
+    may_evict = source.preemption_policy != "Never"
+    return PriorityClass(source.metadata.name, source.value, source.global_default, may_evict)
 
 
 class _BudgetMeta(Meta):
@@ -72,19 +75,16 @@ class QuotaObject(Object):
 
 
 def read_quota(source: QuotaObject) -> NamespaceQuota:
-    def thousandths(amounts: dict[str, Quantity], field: str) -> dict[str, int]:
-        wire.resources(amounts, field)
-        return {name: int(parse(value) * 1000) for name, value in amounts.items()}
-
     spec = source.spec
     return NamespaceQuota(
         source.metadata.key,
-        thousandths(spec.hard, "spec.hard"),
-        thousandths(source.status.used, "status.used"),
+        charge(spec.hard, "spec.hard"),
+        charge(source.status.used, "status.used"),
         bool(spec.scopes or spec.scope_selector),
     )
 
 
 def charge(amounts: dict[str, Quantity], field: str) -> dict[str, int]:
-    """A resource list as queues count it."""
-    return in_thousandths(wire.resources(amounts, field))
+    """A resource list as queues count it, fractions of a card included. Raises InvalidError."""
+    wire.resources(amounts, field)
+    return {name: min(math.ceil(parse(q) * 1000), LARGEST * 1000) for name, q in amounts.items()}

@@ -65,6 +65,7 @@ class PriorityClass(Struct, frozen=True, gc=False):
     key: str
     value: int
     default: bool = False
+    may_evict: bool = True
 
 
 class Budget(Struct, frozen=True, gc=False):
