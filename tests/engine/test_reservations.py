@@ -100,6 +100,13 @@ def test_a_reservation_keeps_only_its_rivals_from_making_one(second, reserves):
     assert bool(scene.apply(second).run().run(300).entry("second-0").job.reservation) == reserves
 
 
+def test_a_gang_that_needs_reserved_nodes_reserves_before_later_jobs_do():
+    scene = Scene(nodes(2), [timed(f"old{i}", 3600, 8, on=f"n{i}") for i in range(2)])
+    for job in (pod("first", gpus=8), gang("whole", 2, gpus=8), pod("last", gpus=8)):
+        scene.apply(job).run().run(300)
+    assert scene.delete_pods("first").run().entry("whole-0").job.reservation
+
+
 def test_the_nodes_that_free_soonest_are_reserved():
     running = [
         timed(f"old{i}", seconds, 4, on=f"n{i}") for i, seconds in enumerate((9000, 1000, 2000))

@@ -293,8 +293,9 @@ class Attempt:
     def _reserve(self, refusal: Refusal) -> Refusal:
         job, now, ledger = self._job, self._now, self._ledger
         reservation, bookings = self._reservation, self._held
+        unreserved = replace(refusal, wake=(*refusal.wake, Wake.RESERVATION))
         if not (reservation or job.placed) and self._reserved_ahead() >= ledger.policy.reservations:
-            return replace(refusal, wake=(*refusal.wake, Wake.RESERVATION))
+            return unreserved
         stale = (
             reservation is None
             or now >= reservation.made + _REPLAN_SECONDS
@@ -305,8 +306,8 @@ class Attempt:
             self._view.tenants.refresh()
             # Its last pod may have gone while its devices are still being freed.
             plan = self._clear(Finishers(self.gang, now)) or self._still_clearing()
-            if plan is None:
-                return refusal
+            if plan is None:  # perhaps for the nodes that another reservation holds
+                return unreserved
             start = max(plan.cost[0], now) if plan.cost[0] < UNKNOWN_END else math.inf
             reservation, bookings = Reservation(now, start), plan.bookings
         assert reservation

@@ -1,5 +1,4 @@
 import json
-import random
 from html.parser import HTMLParser
 
 import pytest
@@ -49,17 +48,13 @@ def test_fairness_is_the_share_that_the_worst_served_queue_had(simulate):
     assert report["default"]["fairness"] == round(1800 / 1830, 4)
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_reservations_halve_the_wait_of_gangs_that_small_jobs_would_starve(simulate, seed):
-    """For a day, 8-GPU jobs ask for 60% of 64 GPUs, and gangs of all 64 for 30%."""
-    rng, day = random.Random(seed), 86400
-    sizes = [(8, rng.randint(1800, 5400)) for _ in range(115)] + [(64, 4320)] * 6
-    rows = [
-        f"{rng.randrange(day)},{s},{gpus},0,,{round(s * rng.uniform(1, 3))}" for gpus, s in sizes
-    ]
-    report = simulate(rows, "--nodes", "8", "--policy", "default", "--policy", "no-reservations")
+def test_reservations_halve_the_wait_of_a_gang_that_small_jobs_would_starve(simulate):
+    """Hour-long jobs of one node keep four nodes 90% busy, and a gang needs all four."""
+    rows = [f"{i * 1000},3600,8,0,,4000" for i in range(40)] + ["5500,600,32"]
+    report = simulate(rows, "--nodes", "4", "--policy", "default", "--policy", "no-reservations")
     on, off = report["results"]
-    assert on["sizes"][-1]["p95WaitSeconds"] <= off["sizes"][-1]["p95WaitSeconds"] / 2
+    # The last job to start before the gang is overdue, at 5000, ends at 8600.
+    assert (waits(on)["9-63"], waits(off)["9-63"]) == (8600 - 5500, 42600 - 5500)
     assert on["utilisation"] >= off["utilisation"] - 0.03
 
 
