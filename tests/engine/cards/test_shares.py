@@ -147,6 +147,12 @@ def test_a_node_with_a_bad_registration_gives_no_cards_but_takes_other_pods():
     assert result.notes[0].startswith(f"node n: {REGISTER} is invalid")
 
 
+def test_mig_cards_of_a_plugin_that_lists_no_profiles_are_reported():
+    result = plan(node("n", [card("a", mode="mig"), card("b")]), pod("p", 1, 100))
+    assert cards_of(result) == ["b"]
+    assert "lists no migProfiles" in result.notes[0]
+
+
 def test_what_a_node_advertises_of_memory_or_cores_is_respected():
     shared = mlu_node("n", 2)
     shared["status"]["allocatable"][MLU_CORES] = "100"
@@ -342,6 +348,18 @@ def test_a_queue_pays_for_a_share_as_a_fraction_of_a_card(share):
     pods = [build.pod(f"p{i}", resources=share, queue="q") for i in range(5)]
     result = plan(node("n", 4), build.queue("q", capability={GPU: "1"}), pods)
     assert "this gang needs 0.25" in waits(result)
+
+
+def test_a_share_goes_to_a_card_on_which_its_queue_can_afford_it():
+    shared = [node("a", [card("a", 16000)]), node("b", [card("b", 80000), card("c", 16000)])]
+    job = build.gang("g", 5, resources=wanted(1, 16000), spec={"queue": "q"})
+    result = plan(shared, build.queue("q", capability={GPU: "1"}), job)
+    assert [fill.shares for fill in result.cards] == [0, 5, 0]
+
+
+def test_a_pod_over_its_quota_sleeps_while_other_pods_start():
+    scene = Scene(node("n"), quota(memory=100), pod("p", 1, 200)).run()
+    assert scene.apply(build.pod("other", cpu=1)).run().decisions == 2
 
 
 def test_a_group_of_shares_is_not_admitted_by_its_slots():

@@ -85,7 +85,7 @@ def test_a_bad_registration_costs_only_that_vendors_cards(text):
     node = cards({REGISTER: text})
     assert len(ids(node, MLU)) == 2
     assert GPU in node.shared
-    assert not (node.problems and ids(node, GPU))
+    assert not (any("is invalid" in problem for problem in node.problems) and ids(node, GPU))
 
 
 @fuzz

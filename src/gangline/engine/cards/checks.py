@@ -65,6 +65,7 @@ class Shared(Scored):
     """For pods that may get shares."""
 
     plain = False
+    precise = True
 
     def __init__(self, rule: "CardRule", shape: Shape, ask: CardAsk) -> None:
         super().__init__(rule, shape)
@@ -72,6 +73,7 @@ class Shared(Scored):
         self._sharing = rule.sharing(ask.units.count)
         self._quota = Quota(rule, shape.namespace, ask)
         self.coupled = bool(self._quota.limits)
+        self.wake = (Wake.QUOTA,) if self.coupled else ()
 
     def room(self, rows: Rows) -> Vector:
         room = self._room(self._rule.occupancy.cards(), rows)

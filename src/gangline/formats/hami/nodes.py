@@ -88,6 +88,8 @@ def read_cards(
         needed = (vendor.count, vendor.memory, vendor.cores) if vendor.volcano else (vendor.count,)
         usable = all(allocatable.get(resource) for resource in needed)
         cards += [_card(vendor, card, usable, card.id in cordoned) for card in listed]
+        if any(card.mode == "mig" and not card.mig_profiles for card in listed):
+            problems.append(f"{vendor.register} lists no migProfiles, so MIG cards are not used")
         try:
             links |= _links(annotations.get(vendor.links) or "null")
         except InvalidError as error:
