@@ -2,8 +2,10 @@ import random
 
 import pytest
 
+from gangline.engine import clearing
 from gangline.model.policy import Policy
 from tests.build import GPU, budget, flatten, gang, node, nodes, pod, priority_class, queue
+from tests.company import app, near, spread, term, zones
 from tests.scene import START, Scene, evicted, nodes_of, plan, reasons_of
 
 HIGH = {"priority": 10}
@@ -224,6 +226,19 @@ def test_a_class_that_is_replaced_with_a_higher_value_protects_its_jobs():
     assert scene.apply(pod("new", gpus=8, **HIGH)).run(10).victims == ["other"]
     assert scene.apply(priority_class("c", 20)).run(10).victims == ["other"]
     assert scene.apply(priority_class("c", 5)).run(10).victims == ["g-0", "other"]
+
+
+@pytest.mark.parametrize("terms", [spread("g"), near(term("g"))], ids=["spread", "affinity"])
+def test_a_large_gang_with_ties_between_its_pods_opens_only_nodes_that_it_can_use(
+    terms, monkeypatch
+):
+    monkeypatch.setattr(clearing, "_STEPS", 40)
+    cluster = zones(a=6, b=6, c=6)
+    names = [each["metadata"]["name"] for each in cluster]
+    running = [low(f"{n}-{i}", 1, n, priority=-1 - (i < 2)) for n in names for i in range(8)]
+    result = plan(cluster, running, gang("g", 12, gpus=1, **app("g"), **terms))
+    assert len(result.bindings) == len(result.evictions) == 12
+    assert {name[-1] for name in evicted(result)} <= {"0", "1"}
 
 
 def test_a_subgroup_goes_whole_and_its_job_lives_on():

@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from gangline.engine import search
 from gangline.engine.gang import Gang
-from gangline.engine.nodes import ALL, Mask, Vector
+from gangline.engine.nodes import ALL, Mask, Rows, Vector
 from gangline.engine.placer import Placer
 from gangline.engine.records import Booking, Entry
 from gangline.engine.rules.resources import Fit
@@ -27,6 +27,7 @@ from gangline.engine.victims import Givers
 
 _STEPS = 100_000  # pods lifted
 _SECOND_LOOKS = 64  # at nodes that cost more than they seemed to
+_FEW_PODS = 8  # up to here, a gang under spread or affinity is cheap to try again and again
 _PROOFS = 256  # full placements spent on sparing victims
 
 Bundle = Sequence[Entry]
@@ -169,6 +170,8 @@ class Clearing:
         """Lifts ever more, and pauses whenever a placement is worth trying."""
         gang = self._gang
         rows = ALL if domain is None else domain.rows
+        if gang.need.pods > _FEW_PODS and not gang.parts and any(p.coupled for p in self._pods):
+            self._open_in_step(rows, offers)
         openers = {p: self._open_nodes(p, offers[p], domain) for p in self._pods}
         for extra in _galloping(0, 2**31):
             opened = False
@@ -190,6 +193,48 @@ class Clearing:
 
     def _could_fit(self, domain: Domain | None) -> bool:
         return search.could_fit(self._gang.lots, self._gang.need, domain.rows if domain else ALL)
+
+    def _open_in_step(self, rows: Rows, offers: dict[Placer, Offer]) -> None:
+        """Rehearse the placement, and open only nodes that the next pod may go to.
+
+        Under spread or affinity the cheapest nodes overall may be the wrong ones, and nearly
+        all would be opened. This lifts nothing unless every pod gets a place.
+        """
+        inside = np.zeros(self._ledger.nodes.size, bool)
+        inside[rows] = True
+        queue = [(lot.placer, entry) for lot in self._gang.lots for entry in lot.entries]
+        untried = {placer: inside & (offers[placer].room > 0) for placer in self._pods}
+        del queue[self._gang.need.pods :]
+        seated = all(self._seat(p, entry, inside, untried[p], offers[p]) for p, entry in queue)
+        for _, entry in queue:
+            self._ledger.assign(entry, None)
+        if not seated:
+            self._put_back_from(0)
+
+    def _seat(
+        self, placer: Placer, entry: Entry, inside: Mask, untried: Mask, offer: Offer
+    ) -> bool:
+        """Book a pod, on the cheapest node that can be opened for it if none is."""
+        allowed, looks = untried.copy(), _SECOND_LOOKS
+        for check in placer.checks:
+            for answer in (check.room(ALL), check.gate(entry)) if check.coupled else ():
+                allowed &= True if answer is None else answer > 0
+        while not len(free := np.flatnonzero(placer.open(entry) & inside)):
+            rows = np.flatnonzero(allowed & untried)
+            if not len(rows) or self._effort.cut_short:
+                return False
+            for column in (offer.rank, offer.loss):
+                rows = rows[column[rows] == column[rows].min()]
+            row, mark = int(rows[offer.youngest[rows].argmax()]), len(self._bundles)
+            guess = offer.rank[row], offer.loss[row]
+            cost = self._open(placer, row, guess)
+            if cost is None:
+                untried[row] = False
+            elif cost > guess and looks:
+                looks -= 1
+                offer.rank[row], offer.loss[row] = cost
+                self._put_back_from(mark)
+        return placer.book(entry, int(free[0]))
 
     def _open_nodes(self, placer: Placer, offer: Offer, domain: Domain | None) -> Iterator[bool]:
         """Each step makes room for one more pod, on the node where that costs least."""
