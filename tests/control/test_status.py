@@ -38,3 +38,8 @@ def test_with_no_other_batch_scheduler_queues_and_empty_groups_are_ours(schedule
     assert phase(world, "empty") == "Inqueue"
     assert world.get(kinds.QUEUE, "default")["status"]["allocated"].get(GPU) == gpus
     assert world.get(kinds.HYPERNODE, "rack")["status"]["nodeCount"] == 1
+
+
+def test_a_group_that_was_left_alone_is_reported_on_as_soon_as_it_has_our_pods():
+    world = shared("batch").run(200).create(gang("empty", 2, gpus=4)[1:])
+    assert phase(world.run(3), "empty") == "Running"

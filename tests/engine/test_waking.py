@@ -67,3 +67,11 @@ def test_trying_every_job_again_places_nothing_more(seed):
         scene.engine.reconsider()
         assert scene.run().bound == bound, step
     assert woken
+
+
+def test_a_pod_goes_first_once_its_own_namespace_is_selected():
+    own = near(term("x", HOST, namespaceSelector={"matchLabels": {"tier": "1"}}))
+    scene = Scene(node("n"), pod("p", **app("x"), **own)).run()
+    assert scene.why("p").startswith("PodAffinity")
+    scene.apply(_object("v1", "Namespace", "default", labels={"tier": "1"}))
+    assert scene.run().bound == {"p": "n"}

@@ -1,5 +1,6 @@
 """Keeps statuses true: a dirty set, written on change, one write per object at a time."""
 
+import math
 from collections.abc import Callable, Hashable
 from functools import partial
 
@@ -34,7 +35,8 @@ class Reporter:
         self._store, self._ledger = context.store, context.ledger
         self._again: dict[Hashable, bool] = {}  # for each subject with a task
         self._places: dict[Job, int] = {}
-        self._deferred = False
+        self._deferred = self._busy = False
+        self._looked_at = -math.inf
 
     def job_changed(self, job: Job) -> None:
         if job.group:
@@ -156,8 +158,9 @@ class Reporter:
         # A group whose pods are all another scheduler's is that scheduler's to report on.
         if group is None or known is None or (not job.entries and job.key in self._ledger.foreign):
             return True
-        if not job.entries and kind is kinds.VOLCANO_GROUP and self._beside_incumbent(busy=True):
-            return group.admitted  # else look again: nobody may be left to admit it
+        if not job.entries and kind is kinds.VOLCANO_GROUP and self._incumbent_is_busy():
+            self._mark("empty groups", self._take_up_empty_groups)
+            return True
         annotations: Json = {}
         if job.started is not None and job.started != group.started and job.minimum > 1:
             annotations[keys.STARTED] = str(job.started).lower()
@@ -176,6 +179,22 @@ class Reporter:
         return report == known.shown or (
             yield from self._write(kind, api.patch(f"{path}/status", body))
         )
+
+    def _incumbent_is_busy(self) -> bool:
+        """Thousands of groups may ask at once, and the answer can take a pass over all pods."""
+        if self._tasks.now >= self._looked_at + _GAP_SECONDS:
+            self._looked_at, self._busy = self._tasks.now, self._beside_incumbent(busy=True)
+        return self._busy
+
+    def _take_up_empty_groups(self) -> Task[bool]:
+        """Once the incumbent's pods have ended, nobody else may be left to admit them."""
+        yield from ()
+        if self._incumbent_is_busy():
+            return False
+        for job in self._ledger.jobs.values():
+            if not job.entries:
+                self.job_changed(job)
+        return True
 
     def _sync_volcano(self, job: Job, path: str, meta: Json) -> Task[bool]:
         kind = kinds.VOLCANO_GROUP

@@ -44,9 +44,10 @@ class Affinity(Check):
         self._room: Vector = self._labelled * UNLIMITED
         # Nobody is evicted, and no room held, to be near a pod that is on its way out.
         self._standings = PLACED if self._ledger.foreseeing else ANY & ~PROMISED
-        self.wake = (self._crowd.topic(self._standings, 1),)
+        # New labels on its namespace may make it match its own terms.
+        self.wake = (self._crowd.topic(self._standings, 1), (Namespace, entry.pod.namespace))
         if self._joins:  # when the last of the others leaves, it is the first again
-            self.wake += (self._crowd.topic(self._standings, -1), (Namespace, entry.pod.namespace))
+            self.wake += (self._crowd.topic(self._standings, -1),)
 
     def room(self, rows: Rows) -> Vector:
         return self._room[rows]
