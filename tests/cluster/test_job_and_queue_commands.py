@@ -94,6 +94,8 @@ def test_mistakes_get_one_clear_line(cluster, cli, monkeypatch):
         assert complaint in cli(line, status), line
     both = yaml.safe_dump_all([vcjob(name="good"), vcjob(name="bad", minAvailable=9)])
     assert "Job default/bad: spec.minAvailable" in cli("job run -f -", 2, both)
+    both = yaml.safe_dump_all([vcjob(name="good"), vcjob(name="twin")])
+    assert "already exists" in cli("job run -f -", 1, both)
     assert not cluster.get("jobs.batch.volcano.sh", "good")
     cli("job delete mpijob/twin")
     assert cli(f"job view twin -s {cluster.plane.api.url} -o json")["jobType"] == "Batch"

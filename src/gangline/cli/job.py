@@ -60,9 +60,8 @@ def run(
             spec = {"minAvailable": minimum, "schedulerName": scheduler, "queue": queue}
             manifests = [job_client.from_flags(name, image, replicas, requests, limits, spec)]
         created: list[Json] = []
-        for manifest in manifests:
-            home = manifest["metadata"].get("namespace") or namespace
-            created.append(summary(remote.create(job_client.kind_of(manifest), home, manifest)))
+        for job in job_client.create(remote, namespace, manifests):
+            created.append(summary(job))
             if output is Format.TABLE:
                 typer.echo(f"run job {created[-1]['name']} successfully")
         report(output, created, [])

@@ -1,6 +1,6 @@
 """What `gangline job` asks of the cluster, for Volcano Jobs and MPIJobs alike."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import typer
 
@@ -85,6 +85,14 @@ def _check(job: Json) -> None:
         mpijob.read(convert(job, mpijob.MPIJob, ""))
     else:
         volcano_job.read(convert(job, volcano_job.VolcanoJob, ""))
+
+
+def create(remote: Remote, namespace: str, manifests: list[Json]) -> Iterator[Json]:
+    """A dry run of them all comes first, so that a misspelt field leaves no file half submitted."""
+    jobs = [(kind_of(job), job["metadata"].get("namespace") or namespace, job) for job in manifests]
+    for job in jobs if len(jobs) > 1 else ():
+        remote.create(*job, dry_run=True)
+    return (remote.create(*job) for job in jobs)
 
 
 def listed(remote: Remote, namespace: str) -> list[Json]:

@@ -68,10 +68,11 @@ class Remote:
                 return
             at = f"{first}&continue={quote(token, safe='')}"
 
-    def create(self, kind: Kind, namespace: str, manifest: Json) -> Json:
+    def create(self, kind: Kind, namespace: str, manifest: Json, dry_run: bool = False) -> Json:
         typed = {"apiVersion": kind.api_version, "kind": kind.name} | manifest
+        query = "fieldValidation=Strict" + "&dryRun=All" * dry_run
         try:
-            return self.call(api.post(f"{path(kind, namespace)}?fieldValidation=Strict", typed))
+            return self.call(api.post(f"{path(kind, namespace)}?{query}", typed))
         except ReplyError as error:
             if error.reply.status == 404 and not error.reply.body.startswith(b"{"):
                 raise FailedError(f"the CRD {kind} is not installed") from None

@@ -13,6 +13,7 @@ from msgspec import Struct
 from gangline.controllers import job_objects, job_plugins, parts
 from gangline.formats import wire
 from gangline.formats.controlled import Pod
+from gangline.formats.templates import whole_number
 from gangline.formats.volcano_job import Job, Policy, Status, Task
 
 # Entries of status.controlledResources, or their prefixes.
@@ -24,8 +25,7 @@ _PLACING_SECONDS = 10
 
 
 def stamp(pod: Pod, key: str) -> int:
-    text = pod.metadata.annotations.get(key, "")
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else 0
+    return whole_number(pod.metadata.annotations.get(key, "")) or 0
 
 
 class Crew:

@@ -17,6 +17,7 @@ from gangline.formats.controlled import (
     workload_group,
 )
 from gangline.formats.sources import Source
+from gangline.formats.templates import whole_number
 from gangline.formats.wire import Meta, Owner
 from gangline.model.api import Json, Kind
 
@@ -27,10 +28,6 @@ OWNER_KINDS = (*_SCALED, kinds.DAEMON_SET, kinds.BATCH_JOB)
 def _kind_of(owner: Owner | None) -> Kind | None:
     identity = (owner.api_version, owner.kind) if owner else None
     return next((kind for kind in OWNER_KINDS if (kind.api_version, kind.name) == identity), None)
-
-
-def _count(text: str) -> int | None:
-    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
 
 
 def holding_lone_pods(sources: list[Source]) -> list[Source]:
@@ -69,7 +66,7 @@ def reconcile(pod: Pod, view: View, _: float) -> Outcome:
 
 def _group(name: str, pod: LonePod, of_owner: dict[str, str]) -> Json:
     meta, owner = pod.metadata, pod.metadata.controller
-    minimum = _count(of_owner.get("scheduling.volcano.sh/group-min-member", "")) or 1
+    minimum = whole_number(of_owner.get("scheduling.volcano.sh/group-min-member", "")) or 1
     usage = {key: units * minimum for key, units in parts.quota_usage(pod.spec.pod).items()}
     spec = parts.present(
         minMember=minimum,
@@ -96,7 +93,7 @@ def _topology(annotations: dict[str, str]) -> Json | None:
     tier = annotations.get(keys.TOPOLOGY_TIER) or None
     if mode is None and tier is None:
         return None
-    number = _count(tier or "")
+    number = whole_number(tier or "")
     limit = {"highestTierName": tier} if number is None else {"highestTierAllowed": number}
     return parts.present(mode="soft" if (mode or "").lower() == "soft" else "hard", **limit)
 

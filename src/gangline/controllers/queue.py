@@ -7,16 +7,16 @@ from gangline.formats.controlled import Command, Group, Queue
 from gangline.formats.templates import require
 from gangline.formats.wire import Meta
 from gangline.model.api import Kind
+from gangline.model.policy import DEFAULT_QUEUE, ROOT
 
-_ROOT = "root"
 _CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 
 
 def check_accepts_jobs(name: str, view: View) -> None:
     """Raises InvalidError unless a new job may go into this queue."""
     queue = view.get(kinds.QUEUE, name, Queue)
-    require(name != _ROOT, "spec.queue", "the root queue takes no jobs")
-    require(queue or name == "default", "spec.queue", f"queue {name} does not exist")
+    require(name != ROOT, "spec.queue", "the root queue takes no jobs")
+    require(queue or name == DEFAULT_QUEUE, "spec.queue", f"queue {name} does not exist")
     require(not (queue and queue.closed), "spec.queue", f"queue {name} is closed")
     children = view.find(kinds.QUEUE, "parent", name, Queue)
     require(not children, "spec.queue", f"queue {name} has child queues; use one of those")
@@ -51,8 +51,8 @@ def drop_stray_command(kind: Kind, command: Command, view: View, _: float) -> Ou
 def reconcile(queue: Queue, view: View, _: float) -> Outcome:
     """One write a pass, in an order that lets any pass be the last before a crash."""
     meta = queue.metadata
-    if meta.name != _ROOT and not queue.spec.parent:
-        return Outcome([Patch(kinds.QUEUE, meta, {"spec": {"parent": _ROOT}}, guarded=True)])
+    if meta.name != ROOT and not queue.spec.parent:
+        return Outcome([Patch(kinds.QUEUE, meta, {"spec": {"parent": ROOT}}, guarded=True)])
     parent = view.get(kinds.QUEUE, queue.spec.parent, Queue)
     under_closed = parent is not None and parent.closed
     marked = meta.annotations.get(_CLOSED_BY_PARENT) == "true"
@@ -74,7 +74,7 @@ def reconcile(queue: Queue, view: View, _: float) -> Outcome:
 def objection(action: str, queue: Queue, under_closed: bool) -> str:
     """Why a Command cannot be carried out, or nothing."""
     if action == "CloseQueue":
-        return "the root queue cannot be closed" if queue.metadata.name == _ROOT else ""
+        return "the root queue cannot be closed" if queue.metadata.name == ROOT else ""
     if action == "OpenQueue":
         return f"its parent {queue.spec.parent} is closed" if under_closed else ""
     return "a queue takes only OpenQueue and CloseQueue"

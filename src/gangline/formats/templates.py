@@ -106,6 +106,11 @@ def require(holds: object, field: str, problem: str) -> None:
         raise InvalidError(field, problem)
 
 
+def whole_number(text: str) -> int | None:
+    """One that is small enough for the API's 32 bits, or None."""
+    return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+
+
 def is_dns_label(name: str) -> bool:
     return _DNS_LABEL.fullmatch(name) is not None
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from gangline.formats.templates import require
+from gangline.formats.templates import require, whole_number
 
 Flag = str | int | bool
 Flags = Mapping[str, Flag]
@@ -82,5 +82,5 @@ def _like(default: Flag, text: str) -> Flag | None:
     if isinstance(default, bool):
         return _BOOLEANS.get(text.lower())
     if isinstance(default, int):
-        return int(text) if text.isascii() and text.isdigit() and len(text) < 10 else None
+        return whole_number(text)
     return text
