@@ -1,11 +1,12 @@
 """Faults that users of other schedulers have met, on the modelled cluster and a fake clock."""
 
+import json
 from collections import Counter
 
 import pytest
 
 from gangline.formats import kinds
-from tests import cards, dra
+from tests import cards, dra, jobs
 from tests.build import GPU, gang, group, node, nodes, pod, queue
 from tests.faults.actors import RUNS_FOR, owned_by
 from tests.faults.checker import Checker
@@ -129,6 +130,42 @@ def test_a_bind_in_doubt_is_fenced_off_rather_than_repeated_for_a_node_that_has_
     world = on(checked(nodes(1), pod("p", gpus=1)), "/binding", Fate(10, 1, NO_ANSWER))
     assert world.run(0.5).delete(node("n0")).run(20).bound == {}
     assert world.create(node("n1")).run(1).bound == {"p": "n1"}
+
+
+# Bad requests and missing data
+
+
+@pytest.mark.parametrize(
+    ("resource", "value"), [(cards.MEMORY, "1.5"), (cards.MEMORY, "16Gi"), (cards.CORES, "101")]
+)
+def test_a_bad_request_in_a_jobs_template_is_refused_by_its_field(resource, value):
+    template = jobs.template(gpus=1, resources={resource: value})
+    job = jobs.vcjob(jobs.task(replicas=1, template=template), schedulerName="gangline")
+    world = World(cards.node("n"), queue("default"), job)
+    world.controllers = ("job",)
+    assert world.run(30).bound == {}
+    said = json.dumps(
+        [each["status"] for each in world.all(kinds.POD) or world.all(kinds.VOLCANO_JOB)]
+    )
+    assert f"[{resource}]: {value} " in said
+
+
+def test_a_request_larger_than_every_profile_waits_for_size_and_a_small_one_binds():
+    pods = cards.pod("large", memory=20000), cards.pod("small", memory=4864)
+    world = World(cards.node("n", [cards.mig_card("a", "1g.5gb")]), pods).run(5)
+    assert world.bound == {"small": "n"}
+    assert "CardMigTopologyInfeasible" in world.why("large")
+
+
+def test_nodes_with_all_some_or_no_link_scores_all_take_a_pod_that_wants_close_cards():
+    def linked(name, *pairs):
+        links = [{"uuid": f"{name}-{a}", "score": {f"{name}-{b}": 100}} for a, b in pairs]
+        return cards.node(name, 3, annotations={cards.LINKS: json.dumps(links)} if pairs else {})
+
+    close = {"hami.io/gpu-scheduler-policy": "topology-aware"}
+    pods = [cards.pod(f"p-{i}", 2, annotations=close) for i in range(3)]
+    world = World(linked("all", (0, 1), (1, 2), (2, 0)), linked("some", (0, 1)), linked("no"), pods)
+    assert sorted(world.run(5).bound.values()) == ["all", "no", "some"]
 
 
 # A device given twice
@@ -258,6 +295,15 @@ def test_a_gang_is_evicted_whole_even_if_its_first_member_made_room_enough():
     assert not any(map(is_terminating, world.all(kinds.POD)))
 
 
+def test_an_evicted_gang_is_queued_again_and_returns_whole():
+    head, *members = gang("low", 2, gpus=4)
+    world = checked(nodes(1), head, [merge(each, owned_by("Job")) for each in members]).run(5)
+    world.create(pod("high", gpus=4, priority=1, annotations={RUNS_FOR: "60"}))
+    assert world.run(30).running == {"high": 1}
+    assert world.get(kinds.VOLCANO_GROUP, "low")["status"]["phase"] == "Inqueue"
+    assert world.run(60).running == {"low": 2}
+
+
 # Statuses
 
 
@@ -282,6 +328,14 @@ def test_waiting_gangs_move_up_when_one_ahead_of_them_is_deleted():
 
 
 # Wasted work
+
+
+def test_a_restart_among_running_pods_decides_and_writes_for_the_new_pod_alone():
+    old = [pod(f"old-{i}", cpu=1, on=f"n{i % 50}") for i in range(1400)]
+    world = World(nodes(50), old, pod("new", gpus=1))
+    world.kubelets.start_seconds = 1000
+    assert "new" in world.run(0.1).bound
+    assert (world.core.counts["decisions"], len(world.network.sent)) == (1, 2)
 
 
 @pytest.mark.parametrize("missing", ["claim", "class"])

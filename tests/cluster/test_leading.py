@@ -1,0 +1,86 @@
+"""When the shell may write, when it may hand over, and when it must stop."""
+
+import asyncio
+from contextlib import asynccontextmanager
+
+import pytest
+
+from gangline.control.core import Core
+from gangline.formats.sources import sources
+from gangline.model.api import Reply
+from gangline.model.policy import Policy
+from gangline.server.scheduler import Scheduler
+from tests.build import nodes, pod
+from tests.cluster.network import asynchronous, connect, running, until
+from tests.faults.replica import Log
+
+
+class Term:
+    """A Lease whose loss has yet to be noticed, as just after a pause."""
+
+    held, released = True, False
+
+    async def acquire(self):
+        return 0.0
+
+    async def keep(self):
+        await asyncio.Future()
+
+    async def release(self):
+        self.released = True
+
+
+@asynccontextmanager
+async def leading(cluster, term, stop):
+    cluster.create(nodes(1))
+    async with connect(cluster.kubeconfig) as client:
+        shell = Scheduler(Core(sources({"gangline"}), Policy(), Log()), client, term)
+        async with running(shell.run(stop, 0)) as run:
+            await until(lambda: shell.leading)
+            yield shell, client, run
+
+
+@asynchronous
+async def test_no_write_is_sent_once_the_lease_has_run_out(cluster):
+    term = Term()
+    async with leading(cluster, term, asyncio.Event()) as (shell, _, _):
+        cluster.create(pod("in-time"))
+        await until(cluster.bound)
+        term.held = False
+        cluster.create(pod("late"))
+        await until(lambda: shell.core.counts["decisions"] == 2)
+        await asyncio.sleep(0.5)
+    assert list(cluster.bound()) == ["in-time"]
+
+
+@pytest.mark.parametrize(("status", "released"), [(429, True), (409, False), (0, False)])
+@asynchronous
+async def test_the_lease_is_handed_over_only_if_no_binding_may_yet_land(cluster, status, released):
+    term, stop, replies = Term(), asyncio.Event(), [Reply(status)]
+    async with leading(cluster, term, stop) as (_, client, run):
+        send = client.send
+
+        async def spoil(request, *accept):
+            spoilt = replies and request.path.endswith("/binding")
+            return replies.pop() if spoilt else await send(request, *accept)
+
+        client.send = spoil
+        cluster.create(pod("p"))
+        await until(cluster.bound)
+        stop.set()
+        await run
+    assert term.released == released
+
+
+@pytest.mark.parametrize("part", ["receive", "step"])
+@asynchronous
+async def test_an_exception_that_escapes_the_core_stops_the_process(cluster, part):
+    async def fail():
+        async with leading(cluster, Term(), asyncio.Event()) as (shell, _, run):
+            setattr(shell.core, part, lambda *_: 1 / 0)
+            cluster.create(pod("p"))
+            await run
+
+    with pytest.raises(ZeroDivisionError):
+        await fail()
+    assert cluster.bound() == {}
