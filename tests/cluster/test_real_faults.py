@@ -16,11 +16,12 @@ ROOM = 400
 
 
 def await_the_first_bind(cluster):
-    """With no pause between looks, as the whole burst takes under a second."""
+    """It looks often, as the whole burst takes under a second."""
     request = api.get(f"{POD.path('default')}?limit=1&fieldSelector=spec.nodeName!=")
     deadline = time.monotonic() + 60
     while not cluster.plane.api.call(request)["items"]:
         assert time.monotonic() < deadline
+        time.sleep(0.01)
 
 
 def assert_full_of_whole_gangs(cluster, running, bound_before):

@@ -32,6 +32,7 @@ FEATURES = {
     storage.Volumes: 0.2,
     jobs.Jobs: 0.15,
 }
+SPOILT = (0, 0.05, 0.15, 0.3)  # a seed takes one as the share of requests that go wrong
 
 _STORM_SECONDS = 60
 _REST_SECONDS = 500  # longer than any back-off that so short a storm can build up
@@ -120,7 +121,7 @@ class Simulation:
 
     def _storm(self):
         world, dice = self.world, self.dice
-        spoilt = dice.choice((0, 0.05, 0.15, 0.3))
+        spoilt = dice.choice(SPOILT)
         rejected, stuck = (dice.choice((0, 0.05, 0.3)) for _ in range(2))
         kinds_of_fault = dice.sample(faults.FAULTS, dice.randint(2, len(faults.FAULTS)))
 

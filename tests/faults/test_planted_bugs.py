@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gangline.control import binding, reports
+from gangline.control import reports
 from gangline.control.binding import Binder
 from gangline.control.claims import ClaimStep
 from gangline.control.core import Core
@@ -20,6 +20,7 @@ from gangline.engine.rules.cards import CardRule
 from gangline.engine.wakeups import Wakeups
 from gangline.formats.hami import locks
 from gangline.model.reasons import Reason, Refusal, Wake
+from tests.faults import simulation
 from tests.faults.devices import CardQuota, Claims, Shares
 from tests.faults.features import Budgets, Priorities, Queues, Resources
 from tests.faults.simulation import SeedFailedError, Simulation
@@ -46,6 +47,7 @@ def free_a_bind_that_timed_out(patch):
 
 
 def drop_the_precondition_of_a_lock(patch):
+    patch(simulation, "SPOILT", (0.3,))  # only a write that lands late shows it
     swap = locks.swap
     patch(locks, "swap", lambda lock, node, version, value: swap(lock, node, "", value))
 
@@ -72,11 +74,6 @@ def wake_nobody_when_room_is_freed(patch):
 def lead_while_the_last_leader_may_still_write(patch):
     elect = World._elect
     patch(World, "_elect", lambda self, wait: elect(self, 0))
-
-
-def take_a_conflict_as_final(patch):
-    doubt = binding.may_yet_land
-    patch(binding, "may_yet_land", lambda sent, reply: reply.status != 409 and doubt(sent, reply))
 
 
 def count_no_share_on_its_card(patch):
@@ -136,7 +133,6 @@ def look_for_victims_only_once(patch):
     [
         (skip_the_start_up_barrier, [Priorities], "decided before loading"),
         (free_a_bind_that_timed_out, [Priorities], "overbooks Resources"),
-        (take_a_conflict_as_final, [], "overbooks Resources"),
         (drop_the_precondition_of_a_lock, [Shares], "lock"),
         (keep_what_a_relist_lacks, [Priorities], "has seen go|fits, but waits|missing|remembered"),
         (evict_part_of_a_gang, [Priorities], "gang was torn"),

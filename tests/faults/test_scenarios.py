@@ -194,6 +194,17 @@ def test_a_new_leader_waits_for_the_binds_of_the_old_one():
     ).bound == {"b": "n0"}
 
 
+def test_a_standby_keeps_the_groups_that_the_leader_admitted():
+    def wanting(name):
+        return group(name, 1, queue="q", minResources={GPU: "8"})
+
+    world = World(nodes(1), queue("q", capability={GPU: "8"})).run(1)
+    world.add_replica()
+    world.run(1).create(wanting("b")).run(0.5).create(wanting("a")).run(5).crash().run(5)
+    phases = [world.get(kinds.VOLCANO_GROUP, name)["status"]["phase"] for name in "ab"]
+    assert phases == ["Pending", "Inqueue"]
+
+
 # Leaked capacity
 
 

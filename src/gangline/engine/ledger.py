@@ -335,8 +335,9 @@ class Ledger:
         if job is None:
             job = self.jobs[key] = Job(key, self._open_account("", 0), grouped=True)
         if not (group and job.group and group.uid == job.group.uid):
-            job.admitted = bool(group and group.admitted)
-            job.started = None
+            job.admitted, job.started = False, None
+        if group and group.admitted:  # a standby learns it from what the leader wrote
+            job.admitted = True
         if group and group.started is not None:
             job.started = job.started or group.started
         job.group = group
