@@ -32,8 +32,6 @@ FEATURES = {
     storage.Volumes: 0.2,
     jobs.Jobs: 0.15,
 }
-SPOILT = (0, 0.05, 0.15, 0.3)  # a seed takes one as the share of requests that go wrong
-
 _STORM_SECONDS = 60
 _REST_SECONDS = 500  # longer than any back-off that so short a storm can build up
 _MOST_RESTS = 30
@@ -121,7 +119,7 @@ class Simulation:
 
     def _storm(self):
         world, dice = self.world, self.dice
-        spoilt = dice.choice(SPOILT)
+        spoilt = dice.choice((0, 0.05, 0.15, 0.3))
         rejected, stuck = (dice.choice((0, 0.05, 0.3)) for _ in range(2))
         kinds_of_fault = dice.sample(faults.FAULTS, dice.randint(2, len(faults.FAULTS)))
 
@@ -144,6 +142,7 @@ class Simulation:
 
         world.network.jitter = dice.choice((0.01, 0.1, 2))
         world.network.rules.append(spoil)
+        world.kubelets.start_seconds = dice.choice((1, 1, 10))
         world.kubelets.rejects = lambda pod: chance(rejected / 2)
         world.kubelets.lingers = lambda pod: dice.choice((20, 200)) if chance(stuck) else 0
         world.on_request.append(interrupt)

@@ -20,7 +20,6 @@ from gangline.engine.rules.cards import CardRule
 from gangline.engine.wakeups import Wakeups
 from gangline.formats.hami import locks
 from gangline.model.reasons import Reason, Refusal, Wake
-from tests.faults import simulation
 from tests.faults.devices import CardQuota, Claims, Shares
 from tests.faults.features import Budgets, Priorities, Queues, Resources
 from tests.faults.simulation import SeedFailedError, Simulation
@@ -47,7 +46,6 @@ def free_a_bind_that_timed_out(patch):
 
 
 def drop_the_precondition_of_a_lock(patch):
-    patch(simulation, "SPOILT", (0.3,))  # only a write that lands late shows it
     swap = locks.swap
     patch(locks, "swap", lambda lock, node, version, value: swap(lock, node, "", value))
 
@@ -133,8 +131,8 @@ def look_for_victims_only_once(patch):
     [
         (skip_the_start_up_barrier, [Priorities], "decided before loading"),
         (free_a_bind_that_timed_out, [Priorities], "overbooks Resources"),
-        (drop_the_precondition_of_a_lock, [Shares], "lock"),
-        (keep_what_a_relist_lacks, [Priorities], "has seen go|fits, but waits|missing|remembered"),
+        (drop_the_precondition_of_a_lock, [Shares], "lock was taken|without its lock"),
+        (keep_what_a_relist_lacks, [Priorities], "has seen go|fits, but waits|missing"),
         (evict_part_of_a_gang, [Priorities], "gang was torn"),
         (wake_nobody_when_room_is_freed, [Priorities], "fits, but waits"),
         (lead_while_the_last_leader_may_still_write, [Priorities], "deposed leader"),

@@ -57,6 +57,7 @@ class Scheduler:
 
     async def run(self, stop: asyncio.Event, sync_timeout: float) -> None:
         """Until told to stop. Raises LeaseLostError, or whatever the core could not contain."""
+        self._loop.set_exception_handler(_report)
         jobs = [asyncio.create_task(reflector.run()) for reflector in self._reflectors]
         jobs.append(asyncio.create_task(self._lead(sync_timeout)))
         jobs.append(asyncio.create_task(self.metrics.watch_for_stalls()))
@@ -191,3 +192,9 @@ class Scheduler:
                 call = self._take()
         except Exception as error:
             self._break(error)
+
+
+def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
+    """uvloop prints a traceback when a TLS peer dies mid-read. Its request reports that anyway."""
+    if context["message"] != "Fatal error on SSL protocol":
+        loop.default_exception_handler(context)
