@@ -253,5 +253,13 @@ def test_a_hard_topology_on_a_cluster_with_no_domains_says_what_is_missing():
     job = gang("g", 2, gpus=1, spec={"networkTopology": {"highestTierAllowed": 2}})
     assert Scene(nodes(2), job).run().why("g-0") == (
         "NetworkTopology: the gang needs room for 2 pods in one network domain; "
-        "no HyperNode or topology label makes one"
+        "no HyperNode or topology label covers a node"
     )
+
+
+@pytest.mark.parametrize(("size", "gpus"), [(2, 8), (3, 8), (1, 9)])
+def test_jobs_that_share_a_verdict_each_read_of_their_own_pods(size, gpus):
+    jobs = [gang(name, size, gpus=gpus) for name in ("one", "two")]
+    result = plan(nodes(2), pod("old", gpus=1, on="n0"), jobs)
+    named = {(p.job, *re.findall(r"(one|two)-\d", p.message)) for p in result.pending}
+    assert named == {("default/one", "one"), ("default/two", "two")}

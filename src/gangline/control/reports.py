@@ -1,6 +1,7 @@
 """What each object's status should say, worked out from the ledger."""
 
 import math
+import re
 from collections import Counter
 
 from gangline.engine.engine import Engine
@@ -31,10 +32,15 @@ _NOT_FOR_LACK_OF_NODES = (
 
 
 def describe(refusal: Refusal, job: Job) -> str:
-    """The message, with the start that a reservation expects."""
+    """The message as this job should read it, with the start that a reservation expects."""
+    message, sample = refusal.message, refusal.sample
+    if sample and sample.job != job.key:  # alike jobs share a verdict, which names one's pod
+        alike = (e.pod.name for e in job.entries.values() if e.pod.shape is sample.shape)
+        own, named = next(alike, sample.name), re.escape(sample.name)
+        message = re.sub(rf"\b(for|like|pod) {named}(?![\w.-])", lambda m: f"{m[1]} {own}", message)
     if job.reservation and job.reservation.start < math.inf:
-        return f"{refusal.message}; expected to start by {wire.timestamp(job.reservation.start)}"
-    return refusal.message
+        return f"{message}; expected to start by {wire.timestamp(job.reservation.start)}"
+    return message
 
 
 def pod_report(engine: Engine, entry: Entry) -> pods.Shown | None:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 import numpy as np
+from msgspec.structs import replace
 
 from gangline.engine import search, topology
 from gangline.engine.gang import Gang
@@ -14,7 +15,7 @@ from gangline.engine.search import Lot, Need
 from gangline.engine.tree import Tree
 from gangline.model.nodes import HyperNode, Topology
 from gangline.model.quantity import in_thousandths, say
-from gangline.model.reasons import Reason, Refusal, Topic, Wake, count
+from gangline.model.reasons import Reason, Refusal, Sample, Topic, Wake, count
 
 # What no waiting can cure takes the blame for a node first.
 _LASTING = (Reason.NO_MATCHING_NODE, Reason.NEVER_FITS, Reason.NODES_DRAINING)
@@ -44,6 +45,10 @@ def _blame(steps: list[tuple[Obstacle, int]], lead: str) -> Refusal:
         texts = [f"{count(others, 'node')} ruled out otherwise", *texts[-_SHOWN:]]
     wake = tuple(dict.fromkeys(topic for obstacle, _ in steps for topic in obstacle.wake))
     return Refusal(steps[-1][0].reason, f"{lead}: {'; '.join(texts)}", wake)
+
+
+def _about(entry: Entry, refusal: Refusal) -> Refusal:
+    return replace(refusal, sample=Sample(entry.job.key, entry.pod.name, entry.pod.shape))
 
 
 def _needed(gang: Gang) -> Need:
@@ -84,7 +89,8 @@ def _too_large(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Refusa
         steps = funnel(lot.placer, lot.entries[0])
         refusal = _blame(steps, "no node fits")
         if refusal.reason is Reason.NEVER_FITS:
-            refusal = _blame(steps, f"no node can ever hold pod {lot.entries[0].pod.name}")
+            lead = f"no node can ever hold pod {lot.entries[0].pod.name}"
+            refusal = _about(lot.entries[0], _blame(steps, lead))
         return refusal
     for entry in lot.entries if lot.placer.personal else ():
         if not all(check.freedom(entry) for check in lot.placer.checks):
@@ -95,7 +101,8 @@ def _too_large(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Refusa
         text += f"; {count(draining, 'more node')} draining (cordoned)"
     # A large cluster always has some node draining, which is to blame only if it would suffice.
     curable = draining and not _shortfall(gang, need, uncordoned)
-    return Refusal(Reason.NODES_DRAINING if curable else Reason.NEVER_FITS, text)
+    reason = Reason.NODES_DRAINING if curable else Reason.NEVER_FITS
+    return _about(lot.entries[0], Refusal(reason, text))
 
 
 def _scarcest(gang: Gang, ceilings: dict[Placer, Vector]) -> Lot:
@@ -149,7 +156,7 @@ def not_now(gang: Gang) -> Refusal:
             if gang.effort.cut_short and not bounded:
                 reason = Reason.NOT_FOUND
                 text = f"no placement was found in the time allowed; in the best try, {text}"
-            return Refusal(reason, text, (*wake, *refusal.wake))
+            return Refusal(reason, text, (*wake, *refusal.wake), refusal.sample)
     rooms = {lot.placer: lot.placer.room().copy() for lot in gang.lots}
     text = _nearest_domain(gang, rooms) or "no arrangement of its pods in the domains was found"
     return Refusal(Reason.TOPOLOGY, text, (*wake, _TREE))
@@ -162,10 +169,10 @@ def _next_pod(lots: list[Lot], need: Need, fitted: int) -> Refusal:
     )
     lot = next(short, left[0])
     entry = lot.unplaced()[0]
-    lead = "no node fits"
-    if need.pods > 1:
-        lead = f"the gang needs {need.pods} pods together and {fitted} fit; for {entry.pod.name}"
-    return _blame(funnel(lot.placer, entry), lead)
+    if need.pods <= 1:
+        return _blame(funnel(lot.placer, entry), "no node fits")
+    lead = f"the gang needs {need.pods} pods together and {fitted} fit; for {entry.pod.name}"
+    return _about(entry, _blame(funnel(lot.placer, entry), lead))
 
 
 def _nearest_domain(gang: Gang, rooms: dict[Placer, Vector]) -> str:
@@ -245,7 +252,7 @@ def _short_of(
     asked = count(pods, "node") if whole_nodes else f"room for {count(pods, 'pod')}"
     text = f"needs {asked} in one {_tier_words(tree, limit)}"
     if not _has_domains(tree):
-        text = f"needs {asked} in one network domain; no HyperNode or topology label makes one"
+        text = f"needs {asked} in one network domain; no HyperNode or topology label covers a node"
     elif best:
         fit, _, name = min(best)
         text += f"; {'its own' if rows else 'the best'}, {name}, has {-fit}"

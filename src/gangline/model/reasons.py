@@ -63,10 +63,19 @@ class Wake(Enum):
 Topic = Hashable
 
 
+class Sample(Struct, frozen=True, gc=False):
+    """The pod that a message takes as its example."""
+
+    job: str
+    name: str
+    shape: object
+
+
 class Refusal(Struct, frozen=True, gc=False):
     reason: Reason
     message: str
     wake: tuple[Topic, ...] = ()
+    sample: Sample | None = None
 
 
 def count(number: int, noun: str) -> str:
