@@ -4,6 +4,8 @@ import codecs
 import csv
 import io
 import re
+import string
+import unicodedata
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from decimal import Decimal
@@ -15,6 +17,7 @@ from gangline.model.errors import InvalidError
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 20
 _LARGEST = 10**15
+_NARROW = {ord(c) + 0xFEE0: c for c in string.ascii_letters + string.digits}  # from full width
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f\u2019])\d{3}(\1\d{3})*([.,]0+)?", re.ASCII)
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 _NUMBER = re.compile(r"\+?\d{1,20}([.,]\d{0,20})?([eE][+-]?\d{1,2})?", re.ASCII)
@@ -75,9 +78,11 @@ def _text(data: bytes, source: str) -> str:
     check_text(data, source)
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        return data.decode("utf-16" if wide else "utf-8-sig").rstrip("\x1a")
+        text = data.decode("utf-16" if wide else "utf-8-sig").rstrip("\x1a")
     except UnicodeError:
         return data.decode("cp1252", errors="replace")
+    # Names that look the same must be the same, or one queue would count as two.
+    return text if text.isascii() else unicodedata.normalize("NFC", text).translate(_NARROW)
 
 
 def _header(text: str, required: Collection[str]) -> tuple[str, int, list[str]] | None:

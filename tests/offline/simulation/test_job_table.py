@@ -39,6 +39,24 @@ def test_dates_count_from_the_first():
     assert [job.submit for job in jobs] == [0, 60]
 
 
+@pytest.mark.parametrize(
+    "dates",
+    [("1/12/2026 11:00 PM", "1/13/2026 12:30:00 AM"), ("12/01/2026 23:00", "13/01/2026 0:30")],
+)
+def test_a_day_past_the_twelfth_says_how_dates_are_written(dates):
+    jobs, _ = read("submit,run_time,gpus\n" + "".join(f"{date},1,1\n" for date in dates))
+    assert [job.submit for job in jobs] == [0, 5400]
+
+
+def test_dates_that_nothing_settles_are_refused():
+    with pytest.raises(InvalidError, match=r"line 2: submit: .* can be read in two ways"):
+        read("submit,run_time,gpus\n1/2/2026,1,1\n1/3/2026,1,1")
+
+
+def test_names_that_look_alike_are_one_queue():
+    assert {job(queue=name).queue for name in ("caf\xe9", "cafe\u0301", "\uff43af\xe9")} == {"café"}
+
+
 def test_optional_columns():
     found = job(gpus="12", priority="-3", topology="rack", cpu="1,5", memory="4Gi")
     assert (found.pods, found.priority, found.topology) == (2, -3, Topology(tier_name="rack"))
@@ -54,7 +72,8 @@ def test_optional_columns():
         ("run_time", "", "is not a time like"),
         ("run_time", "-5", "is not a time like"),
         ("run_time", "999999999h", "is past the limit"),
-        ("submit", "01/02/2026", "is not a time like"),
+        ("submit", "13/13/2026", "is not a time like"),
+        ("queue", "research.", "full stop"),
         ("submit", "2026-13-01", "is not a time like"),
         ("submit", "46027.41667", "day number"),
         ("gpus", "0,5", "is not a whole number"),

@@ -28,7 +28,9 @@ _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\xa0\u202f\u2019])\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)
 _DECIMAL = re.compile(r"\+?(\d{1,20}[.,]?\d{0,20}|[.,]\d{1,20})([eE][+-]?\d{1,2})?", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,6}):([0-5]\d):([0-5]\d(?:[.,]\d{1,9})?)", re.ASCII)
-_DATE = re.compile(r"(\d{4})[-/](\d\d)[-/](\d\d)|(\d\d)\.(\d\d)\.(\d{4})", re.ASCII)
+_YEAR_FIRST = re.compile(r"(\d{4})[-/](\d\d?)[-/](\d\d?)(.*)", re.ASCII)
+_YEAR_LAST = re.compile(r"(\d\d?)([./])(\d\d?)\2(\d{4})(.*)", re.ASCII)
+_HOUR = re.compile(r",? +(\d\d?)(:\S+?) ?([AP]M)?", re.ASCII | re.IGNORECASE)
 _SERIAL_DATE = re.compile(r"[45]\d{4}([.,]\d+)?", re.ASCII)  # days since 1900, in our decades
 
 
@@ -39,19 +41,23 @@ def read(data: bytes, source: str, site: Site) -> tuple[list[TimedJob], list[str
         raise InvalidError(printable(source), f"must list from 1 to {MOST_JOBS:,} jobs")
     for row in rows:
         if _dated(row) != _dated(rows[0]):
-            raise row.error("submit", "mixes dates with times that count from the start")
+            first, this = (each.text("submit")[:40] for each in (rows[0], row))
+            problem = f"mixes dates with times that count from the start: {first!r} and {this!r}"
+            raise row.error("submit", problem)
     serials = [_SERIAL_DATE.fullmatch(row.text("submit")) for row in rows]
     if all(serials) and any(serial and serial[1] for serial in serials):
         problem = "looks like a spreadsheet's day number: format it as a date, or add s for seconds"
         raise rows[0].error("submit", problem)
-    jobs = sorted((_job(row, i, site) for i, row in enumerate(rows, 1)), key=lambda job: job.submit)
+    month_first = _is_month_first(rows)
+    jobs = [_job(row, i, site, month_first) for i, row in enumerate(rows, 1)]
+    jobs.sort(key=lambda job: job.submit)
     header = tables.columns(data, source, REQUIRED) or ()
     unknown = [name for name in header if name and name not in (*REQUIRED, *_OPTIONAL)]
     notes = [f"{source}: ignored the columns {', '.join(unknown)}"] if unknown else []
     return [replace(job, submit=job.submit - jobs[0].submit) for job in jobs], notes
 
 
-def _job(row: Row, number: int, site: Site) -> TimedJob:
+def _job(row: Row, number: int, site: Site, month_first: bool) -> TimedJob:
     gpus = row.number("gpus", _MOST_GPUS)
     pods = row.number("pods", _MOST_PODS) if row.text("pods") else fewest_pods(gpus, site)
     if not 0 < pods <= _MOST_PODS:
@@ -60,11 +66,13 @@ def _job(row: Row, number: int, site: Site) -> TimedJob:
         raise row.error("gpus", f"the job's {gpus} GPUs do not divide among its {pods} pods")
     if row.text("queue").lower() == ROOT:
         raise row.error("queue", f"{ROOT} takes no jobs")
+    if row.text("queue").endswith("."):
+        raise row.error("queue", "a queue's name cannot end with a full stop")
     requests = {site.resource: str(gpus // pods)} if gpus else {}
     requests |= {name: _quantity(row, name) for name in (CPU, MEMORY) if row.text(name)}
     return TimedJob(
         name=row.text("name") or f"job-{number}",
-        submit=_date(row) if _dated(row) else _seconds(row, "submit"),
+        submit=_date(row, month_first) if _dated(row) else _seconds(row, "submit"),
         run_time=_seconds(row, "run_time"),
         stated_time=_seconds(row, "stated_time") if row.text("stated_time") else 0.0,
         gpus=gpus,
@@ -77,15 +85,37 @@ def _job(row: Row, number: int, site: Site) -> TimedJob:
 
 
 def _dated(row: Row) -> bool:
-    return _DATE.match(row.text("submit")) is not None
+    return any(form.match(row.text("submit")) for form in (_YEAR_FIRST, _YEAR_LAST))
 
 
-def _date(row: Row) -> float:
-    text = _DATE.sub(
-        lambda d: "-".join(d.group(1, 2, 3) if d[1] else d.group(6, 5, 4)), row.text("submit")
-    )
+def _is_month_first(rows: list[Row]) -> bool:
+    """For dates such as 1/5/2026, which only a day past the 12th in some row can settle."""
+    found = [(row, _YEAR_LAST.match(row.text("submit"))) for row in rows]
+    dates = [(row, int(d[1]), int(d[3])) for row, d in found if d and d[2] == "/"]
+    for _, first, second in dates:
+        if max(first, second) > 12:
+            return second > 12
+    if len({(first, second) for _, first, second in dates}) > 1:
+        row = dates[0][0]
+        problem = f"{row.text('submit')[:40]!r} can be read in two ways: write it as 2026-01-05"
+        raise row.error("submit", problem)
+    return False
+
+
+def _date(row: Row, month_first: bool) -> float:
+    if date := _YEAR_FIRST.match(row.text("submit")):
+        year, month, day, time = date.groups()
+    else:
+        date = _YEAR_LAST.match(row.text("submit"))
+        assert date
+        day, _, month, year, time = date.groups()
+        if month_first:
+            day, month = month, day
+    if clock := _HOUR.fullmatch(time.replace("\u202f", " ")):
+        hour = int(clock[1]) % 12 + 12 * (clock[3].upper() == "PM") if clock[3] else int(clock[1])
+        time = f" {hour:02}{clock[2]}"
     try:
-        return wire.seconds(datetime.fromisoformat(text))
+        return wire.seconds(datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{time}"))
     except (ValueError, OverflowError):
         problem = f"{row.text('submit')[:40]!r} is not a time like 2026-01-05 10:00:00"
         raise row.error("submit", problem) from None
