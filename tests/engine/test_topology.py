@@ -5,7 +5,7 @@ import pytest
 
 from gangline.control.reports import domain_report
 from gangline.model.policy import Policy
-from tests.build import gang, group, hypernode, node, nodes, pod, priority_class
+from tests.build import container, gang, group, hypernode, node, nodes, pod, priority_class
 from tests.scene import Scene, evicted, nodes_of, plan, reasons_of
 
 LABELS = Policy(topology_labels=("net/rack", "net/spine"))
@@ -205,6 +205,16 @@ def test_a_reservation_holds_one_domain():
     running = pod("a", gpus=1, on="r0n0"), pod("b", gpus=8, on="r1n0")
     scene = Scene(racks(2, 2), running, within(1, 2)).run().run(300)
     assert scene.apply(pod("new", gpus=4)).run().bound["new"] == "r1n1"
+
+
+def test_subgroups_of_mixed_shapes_are_packed_together():
+    sizes = {"a": (4, 11), "b": (7, 4), "c": (0, 1)}
+    cluster = [node(n, gpus=g, cpu=c, labels={"net/rack": "r"}) for n, (g, c) in sizes.items()]
+    job = in_subgroups(within(1, 4), 2)
+    for member, (gpus, cpu) in zip(job[1:], [(3, 1), (4, 2), (2, 5), (2, 5)], strict=True):
+        member["spec"]["containers"] = [container(gpus=gpus, cpu=cpu)]
+    placed = nodes_of(plan(cluster, job, policy=LABELS))
+    assert placed == {"g-0": "b", "g-1": "b", "g-2": "a", "g-3": "a"}
 
 
 def lowest_tier(room, pods):

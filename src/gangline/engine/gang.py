@@ -21,6 +21,7 @@ from gangline.model.quantity import in_thousandths, say
 from gangline.model.reasons import Reason, Refusal, Wake
 
 _STEPS = 3000
+_FEW_PODS = 32  # up to here, every way to give subgroups their domains is worth trying
 
 
 class Part(Struct, eq=False):
@@ -47,6 +48,7 @@ class Gang:
         self.satisfied = not lack(job, members)
         self.anchors = _rows(members)
         self.effort = Effort(_STEPS)
+        self._ways = Effort(_STEPS)  # apart, so that one hard domain does not cost the others
         self.over_quota: Refusal | None = None  # set when only quota undid the last placement
         self._kinds = kinds
         self._placers: dict[Hashable, Placer] = {}
@@ -184,9 +186,24 @@ class Gang:
                     if self._place_parts(domain, preference, whole):
                         trial.keep()
                         return True
+            if need.pods == len(self.entries) <= _FEW_PODS and self._share_out(domain):
+                return True
             if not self.effort.spend(len(self.parts)):
                 break
         return False
+
+    def _share_out(self, within: Domain) -> bool:
+        """One by one is enough for alike subgroups. Unlike ones can get in each other's way."""
+        if len(self._placers) == 1 and len({len(part.members) for part in self.parts}) == 1:
+            return False
+        wishes = []
+        for part in self.parts:
+            if pods := sum(len(lot.entries) for lot in part.lots):
+                limit, anchors = self.view.tree.limit(part.policy.topology), _rows(part.members)
+                domains = topology.candidates(part.lots, pods, within, limit, anchors)
+                wishes.append((part.lots, list(domains)))
+        wishes += [(self._loose, [within])] if self._loose else []
+        return all(domains for _, domains in wishes) and topology.share_out(wishes, self._ways)
 
     def _place_parts(self, domain: Domain, order: Vector | None, whole: bool) -> bool:
         job = self.job

@@ -4,9 +4,10 @@ from collections.abc import Iterator, Sequence, Set
 
 import numpy as np
 
+from gangline.engine import search
 from gangline.engine.nodes import Vector
 from gangline.engine.placer import Placer
-from gangline.engine.search import Lot
+from gangline.engine.search import Effort, Lot, Need
 from gangline.engine.tree import Domain, Level
 
 
@@ -53,6 +54,35 @@ def candidates(
             domain = level.domains[index]
             if domain.holds(anchors):
                 yield domain
+
+
+def share_out(wishes: Sequence[tuple[list[Lot], list[Domain]]], effort: Effort) -> bool:
+    """Book each set of lots whole in one of its domains, by trying every way to choose them.
+
+    Sets that share a domain are placed together, as one after the other they may not pack.
+    """
+    ledger = wishes[0][0][0].placer.ledger
+
+    def book(domain: Domain, lots: list[Lot]) -> bool:
+        need = Need(sum(len(lot.entries) for lot in lots))
+        return effort.spend(need.pods) and search.place(ledger, lots, need, domain.rows, effort)
+
+    def extend(done: int, chosen: dict[Domain, list[Lot]]) -> bool:
+        if done == len(wishes):
+            with ledger.trial() as trial:
+                if found := all(book(domain, lots) for domain, lots in chosen.items()):
+                    trial.keep()
+            return found
+        lots, domains = wishes[done]
+        for domain in domains:
+            together = chosen.get(domain, []) + lots
+            with ledger.trial():
+                fits = book(domain, together)
+            if fits and extend(done + 1, chosen | {domain: together}):
+                return True
+        return False
+
+    return extend(0, {})
 
 
 def arrange(lots: Sequence[Lot], pods: int, domain: Domain, anchors: Set[int]) -> Vector | None:
