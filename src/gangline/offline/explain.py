@@ -21,7 +21,7 @@ from gangline.formats.pod_wire import PodObject
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
 from gangline.model.quantity import PODS
-from gangline.model.reasons import Reason
+from gangline.model.reasons import Reason, count
 from gangline.offline import remedies
 from gangline.offline.load import Loaded
 from gangline.offline.plan import Eviction, Plan
@@ -111,15 +111,19 @@ def explain(loaded: Loaded, name: str, now: float, schedulers: Collection[str] =
     """Uses up the engine. Raises InvalidError if nothing has this name."""
     bench = Bench(loaded, now)
     try:
-        bench.serve(_served(bench, _named(bench, name), schedulers))
-        return _explain(bench, name, _named(bench, name), list(loaded.notes))
+        notes = list(loaded.notes)
+        _choose_pods(bench, _named(bench, name), schedulers, notes)
+        return _explain(bench, name, _named(bench, name), notes)
     finally:
         bench.close()
 
 
-def _served(bench: Bench, keys: list[str], schedulers: Collection[str]) -> Callable[[str], bool]:
-    """Which pods are Gangline's, by UID. It neither places nor evicts another scheduler's."""
+def _choose_pods(
+    bench: Bench, keys: list[str], schedulers: Collection[str], notes: list[str]
+) -> None:
+    """Settles which pods are Gangline's. It neither places nor evicts another scheduler's."""
     own = {uid for key in keys for uid in bench.ledger.jobs[key].entries}
+    own |= {uid for uid, pod in bench.pods.items() if pod.group in keys}
     documents = bench.pod_documents
 
     def scheduler(uid: str) -> str:
@@ -128,11 +132,16 @@ def _served(bench: Bench, keys: list[str], schedulers: Collection[str]) -> Calla
     names = set(schedulers) or {*_USUAL, *(scheduler(u) for u in own if documents[u].stored)}
 
     def serves(uid: str) -> bool:
-        if uid in own or not (schedulers or documents[uid].stored):
+        if uid in own:  # only a group of ours holds its pods together
+            return bench.pods[uid].ours or bool(bench.pods[uid].group)
+        if not (schedulers or documents[uid].stored):
             return bench.pods[uid].ours  # as in a plan
         return scheduler(uid) in names
 
-    return serves
+    others = {scheduler(uid) for uid in own if documents[uid].stored} - set(schedulers or _USUAL)
+    if others:
+        notes.append(f"its scheduler is {', '.join(sorted(others))}; this is how Gangline sees it")
+    bench.serve(serves)
 
 
 def _explain(bench: Bench, name: str, keys: list[str], notes: list[str]) -> Explanation:
@@ -172,11 +181,7 @@ def _named(bench: Bench, name: str) -> list[str]:
     """The keys of the jobs that a name stands for: a group, a pod, or what owns some."""
     namespace, _, wanted = name.rpartition("/")
     jobs = [job for job in bench.ledger.jobs.values() if namespace in ("", job.namespace)]
-    groups = (
-        *bench.documents.get(kinds.VOLCANO_GROUP, ()),
-        *bench.documents.get(kinds.COSCHEDULING_GROUP, ()),
-    )
-    owned = {group.read(wire.Object).metadata.key for group in groups if _owns(wanted, group)}
+    owned = {g.read(wire.Object).metadata.key for g in _groups(bench) if _owns(wanted, g)}
     tests: tuple[Callable[[Job], bool], ...] = (
         lambda job: job.grouped and (job.name.endswith(f"/{wanted}") or job.name in owned),
         lambda job: any(entry.pod.name == wanted for entry in job.entries.values()),
@@ -206,6 +211,10 @@ def _describe(bench: Bench, job: Job, plan: Plan, notes: list[str]) -> Explanati
     held.sort(key=lambda entry: (entry.pod.task, entry.pod.rank, entry.pod.name))
     refusal = engine.refusal(job) or next(filter(None, map(engine.refusal, waiting)), None)
     state = _state(job)
+    if state is State.ADMITTED and _has_completed(bench, job):
+        state = State.FINISHED
+    if leaving := sum(entry.pod.terminating for entry in held):
+        notes.append(f"terminating, and holding room until gone: {count(leaving, 'pod')}")
     if state is State.STARTING and (said := _last_said(bench, held)):
         notes.append(said)
     return Explanation(
@@ -217,7 +226,7 @@ def _describe(bench: Bench, job: Job, plan: Plan, notes: list[str]) -> Explanati
         pods=len(job.entries),
         waiting=len(waiting),
         reason=refusal.reason if refusal else None,
-        message=refusal.message if refusal else "",
+        message=reports.describe(refusal, job) if refusal else "",
         domain=reports.domain_report(engine, job),
         places=[
             Place(e.pod.key, bench.ledger.node_of(e), devices_of(bench.ledger, e)) for e in held
@@ -235,6 +244,20 @@ def _state(job: Job) -> State:
     if job.waiting() or (job.group and not job.admitted):
         return State.WAITING
     return State.FINISHED if entries else State.ADMITTED
+
+
+def _has_completed(bench: Bench, job: Job) -> bool:
+    """Its pods may have been cleared away since."""
+    return any(
+        group.body.get("status", {}).get("phase") in ("Completed", "Finished")
+        for group in _groups(bench)
+        if group.read(wire.Object).metadata.key == job.name
+    )
+
+
+def _groups(bench: Bench) -> list[Document]:
+    both = kinds.VOLCANO_GROUP, kinds.COSCHEDULING_GROUP
+    return [group for kind in both for group in bench.documents.get(kind, ())]
 
 
 def _last_said(bench: Bench, entries: list[Entry]) -> str:

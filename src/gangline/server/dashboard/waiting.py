@@ -9,6 +9,7 @@ from collections.abc import AsyncIterator
 from msgspec import Struct
 
 from gangline.control.holdings import accelerators_in
+from gangline.control.reports import describe
 from gangline.engine.agenda import Order
 from gangline.engine.engine import Engine
 from gangline.engine.records import Job
@@ -73,6 +74,6 @@ def _row(engine: Engine, job: Job, place: int, alike: int) -> Json:
         "gpus": sum(accelerators_in(entry.charge) for entry in entries),
         "since": job.created,
         "reason": refusal.reason,
-        "message": refusal.message,
+        "message": describe(refusal, job),
         "start": start if start < math.inf else None,
     }
