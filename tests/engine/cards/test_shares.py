@@ -450,6 +450,17 @@ def test_preemption_makes_room_for_all_of_a_pods_containers():
     assert (len(result.evictions), cards_of(result)) == (1, ["n-0", "n-0"])
 
 
+def test_a_gang_that_keeps_to_numa_nodes_evicts_one_pod_for_each_of_its_own():
+    names = [f"n{i}" for i in range(4)]
+    shared = [node(n, [card(f"{n}-{i}", numa=i // 4) for i in range(8)]) for n in names]
+    taken = [(n, i) for n in names for i in range(8) if i % 4]
+    held = [pod(f"{n}-{i}", 1, 9000, on=n, holds=f"{n}-{i},NVIDIA,9000,0:;") for n, i in taken]
+    options = {"annotations": {"nvidia.com/numa-bind": "true"}, "spec": {"priorityClassName": "hi"}}
+    job = build.gang("g", 6, resources=wanted(2), **options)
+    result = plan(shared, held, build.priority_class("hi", 9), job)
+    assert (len(result.evictions), len(result.bindings)) == (6, 6)
+
+
 def test_nothing_is_evicted_when_no_one_card_can_be_cleared():
     held = [holder(on, 6000, priority=10) for on in "ab"] + [holder(on, 9000) for on in "ab"]
     result = plan(node("n", [card("a"), card("b")]), held, pod("p", 1, 12000, priority=10))

@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from gangline.sandbox.cluster import dra_nodes
-from tests.build import container, gang, group, hypernode, node, nodes, pod, queue
+from tests.build import container, gang, group, hypernode, node, nodes, pod, priority_class, queue
 from tests.dra import (
     DRIVER,
     allocated,
@@ -316,6 +316,33 @@ def test_preemption_for_a_constraint_takes_no_more_than_it_needs():
     assert (evicted(result), devices_of(result)) == (["low"], {"p": ["n0/d2", "n0/d3"]})
 
 
+@pytest.mark.parametrize("asks", [[ask(count=2)], [ask(), ask("true")]], ids=["one", "two"])
+def test_a_gang_with_a_constraint_evicts_one_pod_for_each_of_its_own(asks):
+    devices = [device(f"d{i}", {"numa": i // 4}) for i in range(8)]
+    low = [running(f"n{n}-{i}", f"d{i}", on=f"n{n}") for n in range(4) for i in range(8) if i % 4]
+    paired = template("pair", *asks, constraints=[{"matchAttribute": f"{DRIVER}/numa"}])
+    job = gang("g", 6, spec={"priorityClassName": "high"}, **using(templates=["pair"]))
+    result = plan(cluster(4, devices), low, paired, priority_class("high", 9), job)
+    assert (len(result.evictions), len(result.bindings)) == (6, 6)
+
+
+def test_devices_of_two_pools_can_match_each_other():
+    network = device_slice(None, [device("far", {"numa": 0})], pool="net", allNodes=True)
+    wanted = claim("c", ask(count=2), constraints=[{"matchAttribute": f"{DRIVER}/numa"}])
+    machines = cluster(devices=[device("near", {"numa": 0})])
+    assert devices_of(plan(machines, network, wanted, pod("p", **using("c")))) == {
+        "p": ["n0/near", "net/far"]
+    }
+
+
+def test_a_queue_with_little_left_gets_the_smaller_alternative():
+    either = claim("c", [ask(count=2), ask()])
+    result = plan(
+        cluster(), queue("q", capability={QUOTA: "1"}), either, pod("p", queue="q", **using("c"))
+    )
+    assert devices_of(result) == {"p": ["n0/gpu-0"]}
+
+
 def test_preemption_frees_a_device_on_the_network():
     network = device_slice(None, 1, pool="n1", name="net", allNodes=True)
     picky = pod("p", nodeSelector={"kubernetes.io/hostname": "n0"}, **ONE, **HIGH)
@@ -352,6 +379,24 @@ def test_a_queue_reclaims_its_share_for_a_claim_that_its_pods_share():
         team = [claim("c", ask(count=devices)), gang("g", 3, spec={"queue": "b"}, **using("c"))]
         result = plan(cluster(devices=4), queue("a"), queue("b"), borrowers, team)
         assert len(result.evictions) == victims
+
+
+def test_devices_in_a_shared_claim_are_reclaimed_but_not_below_a_guarantee():
+    def victims(guarantee, *held):
+        lender = queue("a", guarantee={"resource": {QUOTA: guarantee}})
+        claims = [running(f"a{d[0]}", *d, queue="a", sharers=[f"x{d[0]}"], cpu=1) for d in held]
+        return evicted(
+            plan(
+                cluster(devices=[*map(device, "0123")]),
+                lender,
+                queue("b"),
+                claims,
+                pod("p", queue="b", cpu=1, **ONE),
+            )
+        )
+
+    assert victims("3", "0123") == []
+    assert victims("3", "012", "3") == ["a3", "x3"]
 
 
 def test_a_victims_device_is_free_only_once_its_claim_is_cleared_and_nobody_else_goes_meanwhile():

@@ -80,7 +80,14 @@ class Shared(Scored):
         for resource, total in self._ask.totals:
             if resource in self._rule.advertised:
                 room = np.minimum(room, self._advertised_room(resource, total)[rows])
-        return np.minimum(room, self._quota.room()[rows]) if self.coupled else room
+        if self.coupled:
+            return np.minimum(room, self._quota.room()[rows])
+        # Victims are chosen by the room that they make, so it must not be an illusion.
+        if self._rule.ledger.foreseeing and not self._room_is_exact():
+            numbers = np.arange(len(self._sharing))[rows]
+            for i in np.flatnonzero(self._hosts(rows) & (room > 0)).tolist():
+                room[i] *= next(self._grants(numbers.item(i)), None) is not None
+        return room
 
     def ceiling(self) -> Vector:
         return self._when_empty()[0]
@@ -178,14 +185,17 @@ class Shared(Scored):
     def _vetoes(self) -> Iterable[Obstacle]:
         if self._room_is_exact() and not self.coupled:
             return ()
-        ledger, found = self._rule.ledger, dict[str, Obstacle]()
-        # Choosing is slow, so leave out the nodes that are short of something else.
-        hosts = how_many(self._shape.requests, ledger.free, ledger.nodes.size, ALL) > 0
-        hosts &= self._quota.room() > 0
+        found: dict[str, Obstacle] = {}
+        hosts = self._hosts(ALL) & (self._quota.room() > 0)
         for row in self._likely(self._rule.occupancy.cards(), hosts):
             if obstacle := self._veto(row):
                 found.setdefault(obstacle.text, obstacle).nodes[row] = True
         return found.values()
+
+    def _hosts(self, rows: Rows) -> Mask:
+        """Choosing is slow, so it is not worth it on nodes that are short of something else."""
+        ledger = self._rule.ledger
+        return how_many(self._shape.requests, ledger.free, ledger.nodes.size, rows) > 0
 
     def _room_is_exact(self) -> bool:
         (request, *more), policy = self._ask.requests, self._ask.policy

@@ -11,7 +11,7 @@ from gangline.model.cards import Card, CardAsk, CardFilter, CardRequest, Units
 
 # The first axis is the fields below, the second a node's cards, and any third the nodes.
 Cards = NDArray[np.int64]
-FIELDS = 12
+FIELDS = 13
 (
     _TYPE,
     _ID,
@@ -25,6 +25,7 @@ FIELDS = 12
     _CORES_FREE,
     _PARTITIONED,
     _LARGEST_PARTITION,
+    _NUMA,
 ) = range(FIELDS)
 
 
@@ -77,6 +78,7 @@ class CardTypes:
             max(card.cores - load.cores, 0),
             card.profiles is not None,
             partitions[-1][0].memory_mib if partitions else -1,
+            card.numa,
         )
 
     def counted_by(self, resource: str, cards: Cards) -> NDArray[np.bool_]:
@@ -147,13 +149,21 @@ def room(types: CardTypes, cards: Cards, ask: CardAsk, request: CardRequest) -> 
     """At most how many pods with this request each node could take."""
     each = capacity(types, cards, ask, request)
     beside = sum(other.count for other in ask.requests if other.crowds(request))
-    most: Cards = each.sum(axis=0) // beside
-    # A request's cards are distinct, except that one card may give it several partitions.
-    while request.count > 1:
+    groups = [each]
+    if ask.policy.same_numa and request.count > 1:
+        groups = [each * (cards[_NUMA] == numa) for numa in np.unique(cards[_NUMA])] or groups
+    most: Cards = np.add.reduce([_sets(cards, group, request.count) for group in groups])
+    return most if beside == request.count else np.minimum(most, each.sum(axis=0) // beside)
+
+
+def _sets(cards: Cards, each: Cards, count: int) -> Cards:
+    """A request's cards are distinct, except that one card may give it several partitions."""
+    most: Cards = each.sum(axis=0) // count
+    while count > 1:
         distinct = np.where(cards[_PARTITIONED], each, np.minimum(each, most)).sum(axis=0)
-        if (distinct >= most * request.count).all():
+        if (distinct >= most * count).all():
             break
-        most = np.minimum(most, distinct // request.count)
+        most = np.minimum(most, distinct // count)
     return most
 
 

@@ -14,6 +14,7 @@ from gangline.engine.dra.supply import (
     FAILING,
     FLAWED,
     FREE,
+    ODD,
     TAINTED,
     TOTAL,
     UNSUPPORTED,
@@ -37,6 +38,7 @@ _FAILING_WEIGHT = 1000
 # A claim that is hard on one node is hard on all, so long searches share a budget.
 _ALL_STEPS = 4 * STEPS
 _FEW_STEPS = 300
+_COUNTED_PODS = 8
 
 
 def offers(device_class: str) -> Topic:
@@ -52,10 +54,14 @@ class Need(NamedTuple):
     devices: int
     spared: Mask | None = None
 
-    def fit(self, kind: int, rows: Rows) -> Vector:
+    def fit(self, kind: int, rows: Rows, matched: bool = True) -> Vector:
         """At most how many times it can be met on each node, from FREE or from TOTAL."""
         counts = self.supply.counts
-        fit: Vector = counts[TOTAL if self.ask.admin else kind][rows] // self.devices
+        devices = counts[TOTAL if self.ask.admin else kind][rows]
+        # Odd devices of two reaches may match each other.
+        if matched and kind == FREE and not (self.ask.admin or self.supply.spans):
+            devices = devices - counts[ODD][rows]
+        fit: Vector = devices // self.devices
         if self.ask.admin:
             fit = np.minimum(fit, 1) * UNLIMITED
         if self.ask.count is None:
@@ -79,6 +85,10 @@ class DeviceCheck(Check):
         records = rule.records(sample)
         self._common = {r: self._requests([rule.demand(r)]) for r in records if rule.is_common(r)}
         self._own = self._requests([rule.demand(r) for r in records if r not in self._common])
+        self._demands = [d for r in records if r not in self._common and (d := rule.demand(r))]
+        specs = [demand.spec for demand in self._demands]
+        admin = any(ask.admin for spec in specs for ask in spec.asks)
+        self._constrained = any(spec.constraints for spec in specs) and not admin
         self._extended = rule.extended.asks(sample.pod)
         for resource, ask in self._extended.items():
             supply = rule.supply(rule.extended.demand((ask,)).filters[ask])
@@ -116,7 +126,19 @@ class DeviceCheck(Check):
     # Counting
 
     def room(self, rows: Rows) -> Vector:
-        return self._most(FREE, rows)
+        room = self._most(FREE, rows)
+        # Counts cannot see every constraint, and victims are chosen by the room that they make.
+        ledger = self._rule.ledger
+        if ledger.foreseeing and self._constrained and not self.coupled:
+            hosts = self._nodes.present[rows] & (room > 0)
+            for name, units in self._sample.pod.shape.requests.items():
+                hosts &= name in ledger.free and ledger.free[name][rows] >= units
+            numbers = np.arange(self._nodes.size)[rows]
+            for i in np.flatnonzero(hosts).tolist():
+                tries = range(min(room.item(i), _COUNTED_PODS))
+                short = (n for n in tries if self._fails(numbers.item(i), self._demands * (n + 1)))
+                room[i] = next(short, room[i])
+        return room
 
     def ceiling(self) -> Vector:
         return self._most(TOTAL, ALL)
@@ -139,12 +161,12 @@ class DeviceCheck(Check):
         # A selector's error must come to light, so a node where one may lurk stays open.
         return np.maximum(most, self._failing[rows]) if self._may_fail else most
 
-    def _fit(self, requests: Requests, kind: int, rows: Rows) -> Vector:
+    def _fit(self, requests: Requests, kind: int, rows: Rows, matched: bool = True) -> Vector:
         most: Vector | None = None
         for first, *others in requests:
-            fit = first.fit(kind, rows)
+            fit = first.fit(kind, rows, matched)
             for need in others:
-                fit = np.minimum(fit + need.fit(kind, rows), UNLIMITED)
+                fit = np.minimum(fit + need.fit(kind, rows, matched), UNLIMITED)
             most = fit if most is None else np.minimum(most, fit)
         return np.full(self._nodes.size, UNLIMITED)[rows] if most is None else most
 
@@ -206,7 +228,7 @@ class DeviceCheck(Check):
                 yield (*held, *fresh)
         except SelectorError as error:
             self._error = str(error)
-        self._steps -= search.spent
+        self._spend(search)
         self._vetoes[row] = demands, search.gave_up
 
     def _search(
@@ -217,6 +239,9 @@ class DeviceCheck(Check):
         steps = min(max(self._steps, _FEW_STEPS), STEPS)
         pools = self._rule.claims.settle()
         return Search(pools, node.key, node.labels, demands, later, steps, empty)
+
+    def _spend(self, search: Search) -> None:
+        self._steps -= max(search.spent - _FEW_STEPS, 0)
 
     def _can_join(self, record: Record, grant: ClaimGrant, row: int) -> bool:
         full = len(record.holders) >= MOST_CONSUMERS
@@ -230,10 +255,11 @@ class DeviceCheck(Check):
         if self._error:
             yield Obstacle(nodes.present, Reason.INVALID, f"not tried, as {self._error}")
             return
-        requests = list(self._own)
+        requests, demands = list(self._own), list(self._demands)
         for record, unmet in self._common.items():
             if record.grant is None:
                 requests += unmet
+                demands += filter(None, [self._rule.demand(record)])
             elif record.promised or len(record.holders) >= MOST_CONSUMERS:
                 state = "is promised to another job" if record.promised else "has its most users"
                 text = f"of no use while claim {record.key} {state}"
@@ -245,19 +271,26 @@ class DeviceCheck(Check):
                 )
         for needs in requests:
             yield from self._short_of(needs)
+        vetoes = dict.fromkeys(self._unmatched(requests), (demands, False))
         vetoed: dict[tuple[Reason, str], Mask] = defaultdict(lambda: np.zeros(nodes.size, bool))
-        for row, (demands, gave_up) in self._vetoes.items():
-            vetoed[_GAVE_UP if gave_up else _veto(demands, self._never(row, demands))][row] = True
+        for row, (tried, gave_up) in (vetoes | self._vetoes).items():
+            vetoed[_GAVE_UP if gave_up else _veto(tried, self._fails(row, tried, True))][row] = True
         yield from (Obstacle(rows, *veto) for veto, rows in vetoed.items())
 
-    def _never(self, row: int, demands: list[Demand]) -> bool:
-        search = self._search(row, demands, empty=True)
+    def _unmatched(self, requests: Requests) -> list[int]:
+        """The rows that have enough devices free, but too few that match each other."""
+        enough, matching = (self._fit(requests, FREE, ALL, each) > 0 for each in (False, True))
+        rows: list[int] = np.flatnonzero(enough & ~matching & self._nodes.present).tolist()
+        return rows
+
+    def _fails(self, row: int, demands: list[Demand], empty: bool = False) -> bool:
+        search = self._search(row, demands, empty=empty)
         try:
             return next(search.solutions(), None) is None and not search.gave_up
         except SelectorError:
             return False
         finally:
-            self._steps -= search.spent
+            self._spend(search)
 
     def _short_of(self, needs: list[Need]) -> Iterator[Obstacle]:
         what = " or ".join(dict.fromkeys(map(str, needs)))
@@ -275,7 +308,9 @@ class DeviceCheck(Check):
         text = f"without {what} (some need {needs[-1].supply.unsupported}, which is not supported)"
         yield Obstacle(unsupported, Reason.NEVER_FITS, text)
         yield Obstacle(never, Reason.NEVER_FITS, f"without {what}")
-        yield Obstacle(self._fit([needs], FREE, ALL) == 0, Reason.NO_ROOM, f"without {what} free")
+        yield Obstacle(
+            self._fit([needs], FREE, ALL, False) == 0, Reason.NO_ROOM, f"without {what} free"
+        )
 
 
 _GAVE_UP = Reason.NOT_FOUND, "where the search for devices ran out of steps"

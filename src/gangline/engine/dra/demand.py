@@ -27,6 +27,8 @@ class Filter(Struct, frozen=True, gc=False, cache_hash=True):
     selectors: tuple[str, ...]
     capacity: Amounts = ()
     tolerations: tuple[DeviceToleration, ...] = ()
+    # An attribute that a request's devices must have in common, and how many devices those are.
+    together: tuple[str, int] | None = None
 
     def selects(self, device: Device) -> bool | str:
         """Whether a device is of the right kind and size, or a selector's error."""
@@ -75,6 +77,7 @@ class Demand:
                 self.classes[ask.device_class].selectors + ask.selectors,
                 ask.capacity,
                 ask.tolerations,
+                _together(spec, ask),
             )
             for ask in spec.asks
         }
@@ -128,6 +131,13 @@ def demand(spec: ClaimSpec, classes: Mapping[str, DeviceClass]) -> Demand:
 
 
 _demand = lru_cache(maxsize=1024)(Demand)
+
+
+def _together(spec: ClaimSpec, ask: Ask) -> tuple[str, int] | None:
+    for each in spec.constraints if ask.count and ask.count > 1 else ():
+        if not each.distinct and names_request(each.requests, ask.name):
+            return each.attribute, ask.count or 1
+    return None
 
 
 def _nodes(devices: list[Device], node: str) -> NodeSelector | None:

@@ -1,5 +1,6 @@
 """How many devices of one kind each node could give, kept up to date as pools change."""
 
+from collections import Counter
 from functools import cached_property
 
 import numpy as np
@@ -7,11 +8,12 @@ import numpy as np
 from gangline.engine.dra.demand import Filter
 from gangline.engine.dra.pools import Pool, Pools
 from gangline.engine.nodes import Nodes
-from gangline.model.devices import NANO, Device, PoolId, Reach, class_resource
+from gangline.model.devices import NANO, Attribute, Device, DeviceId, PoolId, Reach, class_resource
 from gangline.model.quantity import Resources, add
 
 # The rows of `Supply.counts`. A shared device counts once for each share that it could give.
-FREE, TOTAL, DEVICES, TAINTED, UNSUPPORTED, FAILING, FLAWED = _ROWS = range(7)
+# ODD counts the free devices that have too few others with which they must match.
+FREE, TOTAL, DEVICES, TAINTED, UNSUPPORTED, FAILING, FLAWED, ODD = _ROWS = range(8)
 
 _MOST_SHARES = 2**16
 _Counts = tuple[int, ...]
@@ -37,20 +39,21 @@ class _Stock:
             add(sizes, {name: c.value * 1000 // NANO for name, c in device.capacity.items()})
         return sizes
 
-    def count(self, pool: Pool) -> _Counts:
-        usage, free, total = pool.usage, 0, 0
+    def count(self, pool: Pool) -> tuple[_Counts, dict[DeviceId, int]]:
+        """Also how often each device is free."""
+        usage, free, total = pool.usage, {}, 0
         for device, share in self.devices:
             usable = not usage.busy(device) and (not device.counters or pool.affords(usage, device))
             if share is None:
-                free, total = free + usable, total + 1
+                free[device.id], total = int(usable), total + 1
                 continue
             portions = [(name, amount) for name, amount in share if amount]
             total += min([_MOST_SHARES, *(device.capacity[c].value // n for c, n in portions)])
             if usable:
                 left = (max(usage.left(device, c), 0) // n for c, n in portions)
-                free += min([_MOST_SHARES, *left])
+                free[device.id] = min([_MOST_SHARES, *left])
         unusable = self.tainted, len(self.unsupported), self.failing, bool(pool.flaw)
-        return free, total, len(self.devices), *unusable
+        return (sum(free.values()), total, len(self.devices), *unusable, 0), free
 
 
 class Supply:
@@ -101,6 +104,7 @@ class Supply:
 
     def _recount(self, reach: Reach) -> None:
         known, stocks, rows = self._stocks.pop(reach, {}), {}, [(0,) * len(_ROWS)]
+        together, alike = self._wanted.together, Counter[Attribute | None]()
         for pool in self._pools.by_reach.get(reach, {}).values():
             stock = known.get(pool.id)
             if stock is None or stock.offered is not pool.offered[reach]:
@@ -108,8 +112,17 @@ class Supply:
             if stock.devices and (len(pool.offered) > 1 or not isinstance(reach, str)):
                 self.spans = True
             stocks[pool.id] = stock
-            rows.append(stock.count(pool))
+            counts, free = stock.count(pool)
+            rows.append(counts)
+            if together:
+                for device, times in free.items():
+                    alike[pool.devices[device].attributes.get(together[0])] += times
         counts = rows[1] if len(rows) == 2 else tuple(map(sum, zip(*rows, strict=True)))
+        if together:
+            counts = (
+                *counts[:ODD],
+                sum(n % together[1] if value else n for value, n in alike.items()),
+            )
         self._spread(reach, counts, self._by_reach.pop(reach, rows[0]))
         if stocks != known:
             self._capacity = None
