@@ -6,6 +6,7 @@ always, seen or not.
 """
 
 import itertools
+import json
 from collections import Counter
 
 from gangline.formats import kinds
@@ -37,10 +38,24 @@ class Checker:
         pods = decision.view[kinds.POD]
         for key in [*decision.placed, *decision.victims]:
             assert key in pods, f"decided about {key}, which it has seen go"
+        for key, node in self._binds_to_come():
+            counted = node_of(pods[key]) == node and key not in decision.placed
+            assert counted, f"the room of {key} is free, although its Binding is yet to land"
         if decision.placed:
             self._judge_placement(decision)
         if decision.victims:
             self._judge_preemption(decision)
+
+    def _binds_to_come(self):
+        for request in self._world.network.in_the_air:
+            if request.path.endswith("/binding"):
+                key, binding = parse(request.path)[1], json.loads(request.body)
+                pod = self._truth[kinds.POD].get(key)
+                if (
+                    dig(pod, "metadata", "resourceVersion")
+                    == binding["metadata"]["resourceVersion"]
+                ):
+                    yield key, binding["target"]["name"]
 
     def _judge_placement(self, decision):
         view, turn = decision.view, next(self._turns)

@@ -33,6 +33,7 @@ class Network:
         self.jitter = 0.0
         self.down_until = 0.0
         self.sent = []  # each request, with its time
+        self.in_the_air = []  # the requests that will land, but have not yet
         self.landing = None  # the replica and the request that the server is handling
         self.last_landing = 0.0
 
@@ -50,6 +51,7 @@ class Network:
         world, replies = self._world, []
 
         def land():
+            self.in_the_air.remove(request)
             self.landing = replica, request
             replies.append(world.server.send(request))
             self.landing = None
@@ -61,6 +63,7 @@ class Network:
         if fate.lands is not None:
             assert fate.lands <= WRITE_TIMEOUT
             self.last_landing = max(self.last_landing, world.now + fate.lands)
+            self.in_the_air.append(request)
             world.after(fate.lands, land)
         world.after(fate.answered, lambda: answer(fate.reply or replies[0]))
 

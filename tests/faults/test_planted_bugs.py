@@ -74,6 +74,17 @@ def lead_while_the_last_leader_may_still_write(patch):
     patch(World, "_elect", lambda self, wait: elect(self, 0))
 
 
+def count_no_pod_until_it_is_bound(patch):
+    count = Ledger._count
+
+    def forget(ledger, entry, booking, sign):
+        count(ledger, entry, booking, sign)
+        for name, units in entry.pod.shape.requests.items() if not entry.pod.node else ():
+            ledger.free[name][booking.row] += sign * units
+
+    patch(Ledger, "_count", forget)
+
+
 def count_no_share_on_its_card(patch):
     patch(Occupancy, "put", lambda *_: None)
     patch(CardRule, "lost_card", lambda *_: "")
@@ -130,7 +141,8 @@ def look_for_victims_only_once(patch):
     ("plant", "features", "finding"),
     [
         (skip_the_start_up_barrier, [Priorities], "decided before loading"),
-        (free_a_bind_that_timed_out, [Priorities], "overbooks Resources"),
+        (free_a_bind_that_timed_out, [Priorities], "yet to land"),
+        (count_no_pod_until_it_is_bound, [], "overbooks Resources"),
         (drop_the_precondition_of_a_lock, [Shares], "lock was taken|without its lock"),
         (keep_what_a_relist_lacks, [Priorities], "has seen go|fits, but waits|missing"),
         (evict_part_of_a_gang, [Priorities], "gang was torn"),

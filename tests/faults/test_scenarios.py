@@ -341,6 +341,13 @@ def test_waiting_gangs_move_up_when_one_ahead_of_them_is_deleted():
 # Wasted work
 
 
+def test_a_new_leader_rewrites_no_waiting_group():
+    world = World(nodes(1), [gang(f"g{i}", 2, gpus=8) for i in range(30)]).run(20)
+    sent = len(world.network.sent)
+    world.network.slice = lambda: 1
+    assert world.crash().run(20).network.sent[sent:] == []
+
+
 def test_a_restart_among_running_pods_decides_and_writes_for_the_new_pod_alone():
     old = [pod(f"old-{i}", cpu=1, on=f"n{i % 50}") for i in range(1400)]
     world = World(nodes(50), old, pod("new", gpus=1))

@@ -161,6 +161,11 @@ class Reporter:
         if not job.entries and kind is kinds.VOLCANO_GROUP and self._incumbent_is_busy():
             self._mark("empty groups", self._take_up_empty_groups)
             return True
+        if job in self._engine.agenda.places and not job.placed:
+            # A new leader must not rewrite every waiting group before it knows as much as the last.
+            if self._engine.refusal(job) is None:
+                return True
+            self._places = self._places or reports.places(self._engine)
         annotations: Json = {}
         if job.started is not None and job.started != group.started and job.minimum > 1:
             annotations[keys.STARTED] = str(job.started).lower()
