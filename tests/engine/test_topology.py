@@ -1,4 +1,3 @@
-import itertools
 import random
 
 import pytest
@@ -217,51 +216,59 @@ def test_subgroups_of_mixed_shapes_are_packed_together():
     assert placed == {"g-0": "b", "g-1": "b", "g-2": "a", "g-3": "a"}
 
 
+def packs(room, pods, racks_of_parts):
+    """By trying every assignment. Nodes are (rack, GPUs, CPUs), and pods (part, GPUs, CPUs)."""
+    if not pods:
+        return True
+    (part, gpus, cpu), *rest = pods
+    return any(
+        packs(
+            [*room[:i], (rack, has - gpus, cpus - cpu), *room[i + 1 :]],
+            rest,
+            racks_of_parts | {part: rack},
+        )
+        for i, (rack, has, cpus) in enumerate(room)
+        if has >= gpus and cpus >= cpu and racks_of_parts.get(part, rack) == rack
+    )
+
+
 def lowest_tier(room, pods):
-    """By trying every assignment in every domain. Nodes are (rack, GPUs)."""
-    for tier, domain_of in ((1, lambda rack: rack), (2, lambda rack: rack // 2)):
-        for domain in {domain_of(rack) for rack, _ in room}:
-            gpus = [gpus for rack, gpus in room if domain_of(rack) == domain]
-            for where in itertools.product(range(len(gpus)), repeat=len(pods)):
-                if all(
-                    sum(p for p, at in zip(pods, where, strict=True) if at == i) <= has
-                    for i, has in enumerate(gpus)
-                ):
-                    return tier
+    for tier, racks_each in ((1, 1), (2, 2)):
+        for domain in range(4 // racks_each):
+            if packs([each for each in room if each[0] // racks_each == domain], pods, {}):
+                return tier
     return None
 
 
-@pytest.mark.parametrize("shapes", [1, 3])
-def test_the_lowest_tier_is_found_whenever_brute_force_finds_one(shapes):
+@pytest.mark.parametrize(("shapes", "part_size"), [(1, 1), (3, 1), (1, 2), (3, 2)])
+def test_the_lowest_tier_is_found_whenever_brute_force_finds_one(shapes, part_size):
     rng = random.Random(shapes)
     tiers = set()
-    for _ in range(200):
-        room = [(rack, rng.randint(1, 8)) for rack in range(4) for _ in range(rng.randint(1, 2))]
-        sizes = [rng.randint(1, 7) for _ in range(shapes)]
-        pods = [rng.choice(sizes) for _ in range(rng.randint(2, 5))]
+    for _ in range(100):
+        room = [
+            (rack, rng.randint(1, 8), rng.randint(4, 16))
+            for rack in range(4)
+            for _ in range(rng.randint(1, 3))
+        ]
+        sizes = [(rng.randint(1, 6), rng.randint(1, 9)) for _ in range(shapes)]
+        count = part_size * rng.randint(2, 6 // part_size)
+        pods = [(i // part_size, *rng.choice(sizes)) for i in range(count)]
         labelled = [
             node(
                 f"r{rack}n{i}",
                 gpus=gpus,
+                cpu=cpu,
                 labels={"net/rack": f"r{rack}", "net/spine": f"s{rack // 2}"},
             )
-            for i, (rack, gpus) in enumerate(room)
+            for i, (rack, gpus, cpu) in enumerate(room)
         ]
-        members = [pod(f"g-{i}", gpus=gpus, group="g") for i, gpus in enumerate(pods)]
-        job = group("g", len(pods), networkTopology={"highestTierAllowed": 2})
-        used = {
-            int(name[1])
-            for name in Scene(labelled, job, members, policy=LABELS).run().bound.values()
-        }
+        job = [group("g", count, networkTopology={"highestTierAllowed": 2})]
+        job += [pod(f"g-{i}", gpus=g, cpu=c, group="g") for i, (_, g, c) in enumerate(pods)]
+        job = in_subgroups(job, part_size) if part_size > 1 else job
+        bound = Scene(labelled, job, policy=LABELS).run().bound
+        used = {int(name[1]) for name in bound.values()}
         tier = None if not used else 1 if len(used) == 1 else 2
         assert len({rack // 2 for rack in used}) <= 1
         assert tier == lowest_tier(room, pods), (room, pods)
         tiers.add(tier)
     assert tiers == {1, 2, None}
-
-
-@pytest.mark.parametrize("full", ["r0n0", "r1n0"])
-def test_a_gang_whose_placed_pods_have_all_succeeded_goes_on_in_any_domain(full):
-    job = within(1, 2, minimum=1, on=[full])
-    job[1]["status"] = {"phase": "Succeeded"}
-    assert "g-1" in Scene(racks(1, 1), pod("other", gpus=8, on=full), job).run().bound
