@@ -149,6 +149,14 @@ def test_preemption_can_be_turned_off(wants, policy):
     ).evictions
 
 
+def test_a_groups_class_can_forbid_it_to_preempt_and_holds_up_no_other_group():
+    classes = priority_class("polite", 10, preemptionPolicy="Never"), priority_class("rude", 10)
+    scene = Scene(node("n0"), classes, low("a", 8))
+    assert not scene.apply(gang("g", 1, gpus=8, spec={"priorityClassName": "polite"})).run().victims
+    scene.apply(gang("h", 1, gpus=8, spec={"priorityClassName": "rude"}))
+    assert scene.run().evictions == [("a", "h")]
+
+
 def test_nothing_is_evicted_when_no_node_can_be_cleared():
     running = [
         low(f"p{n}{i}", 1, f"n{n}", priority=10 * (i < 6)) for n in range(4) for i in range(8)

@@ -17,7 +17,7 @@ from gangline.engine.records import Booking, Entry, Job, Reservation, State
 from gangline.engine.tenants import worth
 from gangline.engine.topology import pods_by_placer
 from gangline.engine.tree import Domain
-from gangline.engine.victims import UNKNOWN_END, Finishers, Givers, Victims, outranked
+from gangline.engine.victims import UNKNOWN_END, Finishers, Givers, Victims, may_evict, outranked
 from gangline.engine.view import View
 from gangline.model.nodes import Node
 from gangline.model.reasons import Reason, Refusal, Topic, Wake, count
@@ -163,8 +163,7 @@ class Attempt:
         ledger, policy, gang = self._ledger, self._ledger.policy, self.gang
         plan = None if self._reservation else self._still_clearing()
         if plan is None:
-            may_evict = all(entry.pod.may_evict for entry in gang.entries)
-            if not (may_evict and (policy.preempt or policy.reclaim)):
+            if not ((policy.preempt or policy.reclaim) and may_evict(gang)):
                 return False, refusal
             tiers = outranked(gang)
             overruns = overdue and self._reservation is not None

@@ -101,7 +101,12 @@ class Turns:
             pods[key] = pods.get(key, 0) + 1
         seconds = run_seconds(kinds) if promises else math.inf
         backfills = (h for h in promises if ends_in_time(h, seconds, now))
-        terms = group and (group.topology, *group.task_minimums.items(), *group.min_free.items())
+        terms = group and (
+            group.priority_class,
+            group.topology,
+            *group.task_minimums.items(),
+            *group.min_free.items(),
+        )
         signature = job.account, job.minimum, terms, overdue, *pods.items()
         return (*signature, *backfills) if seconds < math.inf else signature
 

@@ -57,6 +57,12 @@ class Finishers(Givers):
         self.loss = table["size"]
 
 
+def may_evict(gang: Gang) -> bool:
+    group = gang.job.group
+    named = gang.ledger.all(PriorityClass).get(group.priority_class or "") if group else None
+    return (named is None or named.may_evict) and all(e.pod.may_evict for e in gang.entries)
+
+
 def outranked(gang: Gang) -> list[Tier]:
     """The queues and priorities whose pods the gang may evict, in the order that they go."""
     ledger, queues, job = gang.ledger, gang.view.queues, gang.job
