@@ -225,6 +225,15 @@ def test_a_cooldown_ends():
     assert scene.run(1).victims == ["a"]
 
 
+@pytest.mark.parametrize("leaving", [[], ["new0"]])
+def test_a_cooldown_ends_for_alike_jobs_too(leaving):
+    cooling = low("a", 8, annotations={"volcano.sh/cooldown-time": "10m"})
+    urgent = [pod(f"new{i}", gpus=1, **HIGH) for i in range(3)]
+    scene = Scene(node("n0"), cooling, policy=Policy(reservations=0)).apply(urgent).run()
+    assert scene.delete_pods(*leaving).run(5).run(594).victims == []
+    assert scene.run(1).victims == ["a"]
+
+
 def test_a_class_that_is_replaced_with_a_higher_value_protects_its_jobs():
     running = gang("g", 1, gpus=8, on=["n0"], spec={"priorityClassName": "c"})
     other = low("other", 1, "n1"), low("pinned", 7, "n1", **HIGH)

@@ -5,6 +5,7 @@ that could help wakes only the cohort's first job; the next is tried when that o
 """
 
 import heapq
+import math
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterable
 from typing import Any
@@ -26,6 +27,7 @@ class Cohort(Struct, eq=False):
     refusal: Refusal
     requests: tuple[Resources, ...] = ()  # freed room helps only where one of these fits
     hopeless: bool = False
+    until: float = math.inf  # when time alone may change the verdict
     jobs: Line = []
     topics: tuple[Topic, ...] = ()  # empty while it is awake
 
@@ -69,9 +71,11 @@ class Agenda:
             elif not cohort.topics:
                 self._line_up(cohort.jobs[0][1])
 
-    def asleep(self, signature: Hashable) -> Cohort | None:
+    def asleep(self, signature: Hashable, now: float) -> Cohort | None:
         """The cohort whose verdict still stands for jobs of this signature."""
         cohort = self._cohorts.get(signature)
+        if cohort:
+            self._expire(cohort, now)
         return cohort if cohort and cohort.topics else None
 
     def park(
@@ -81,6 +85,7 @@ class Agenda:
         refusal: Refusal,
         requests: tuple[Resources, ...],
         hopeless: bool,
+        until: float,
     ) -> None:
         """Park a job that has just been popped."""
         cohort = self._cohorts.get(signature)
@@ -90,7 +95,7 @@ class Agenda:
             self.changed.update({other: None for _, other in cohort.jobs})
         if not cohort.topics:
             cohort.refusal, cohort.requests, cohort.hopeless = refusal, requests, hopeless
-            cohort.topics = (Wake.ALL, *refusal.wake)
+            cohort.until, cohort.topics = until, (Wake.ALL, *refusal.wake)
             for topic in cohort.topics:
                 self.listeners.setdefault(topic, {})[cohort] = None
         insort(cohort.jobs, (self.places[job][1], job))
@@ -119,6 +124,11 @@ class Agenda:
             job = heapq.heappop(self._clock)[3]
             del self._alarms[job]
             yield job
+
+    def _expire(self, cohort: Cohort, now: float) -> None:
+        if cohort.topics and cohort.until <= now:
+            self._deafen(cohort)
+            self._line_up(cohort.jobs[0][1])
 
     def _line_up(self, job: Job) -> None:
         name, order = self.places[job]

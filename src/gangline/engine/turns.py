@@ -33,6 +33,7 @@ class Turns:
         overdue = now >= due
         signature: Hashable = job
         kinds: Kinds = {}
+        until = math.inf
         outcome = self._barred(job, overdue, now)
         if outcome.refusal is None and waiting:
             ready = ready_pods(self._ledger, job, waiting, now)
@@ -40,6 +41,7 @@ class Turns:
             if ready.refusal is None:
                 signature = self._signature(job, kinds, overdue, now)
                 outcome = self._attempt(job, kinds, signature, overdue, now)
+                until = outcome.retry_at
             outcome.retry_at = min(outcome.retry_at, ready.retry_at)
             if outcome.refusal and ready.wake:
                 outcome.refusal = replace(outcome.refusal, wake=outcome.refusal.wake + ready.wake)
@@ -50,7 +52,7 @@ class Turns:
         else:
             if not (overdue or (outcome.hopeless and kinds)):  # waiting may yet change the verdict
                 outcome.retry_at = min(outcome.retry_at, due)
-            self._park(outcome, signature, kinds, overdue)
+            self._park(outcome, signature, kinds, overdue, until)
         if reserved and not job.reservation:
             self._wakeups.add(Wake.RESERVATION)
         if job.reservation and job.reservation.start != (reserved.start if reserved else math.inf):
@@ -113,8 +115,10 @@ class Turns:
     def _attempt(
         self, job: Job, kinds: Kinds, signature: Hashable, overdue: bool, now: float
     ) -> Outcome:
-        if cohort := self._agenda.asleep(signature):
-            return Outcome(job, refusal=cohort.refusal, hopeless=cohort.hopeless)
+        if cohort := self._agenda.asleep(signature, now):
+            return Outcome(
+                job, refusal=cohort.refusal, hopeless=cohort.hopeless, retry_at=cohort.until
+            )
         if refusal := self._behind_head(job, kinds):
             return Outcome(job, refusal=refusal, hopeless=True)
         attempt = Attempt(self._view, job, kinds, now)
@@ -159,7 +163,9 @@ class Turns:
         if job.placed < len(job.entries) and outcome.placed:
             self._agenda.stale[job] = None
 
-    def _park(self, outcome: Outcome, signature: Hashable, kinds: Kinds, overdue: bool) -> None:
+    def _park(
+        self, outcome: Outcome, signature: Hashable, kinds: Kinds, overdue: bool, until: float
+    ) -> None:
         job, refusal = outcome.job, outcome.refusal
         assert refusal
         job.refusal = refusal
@@ -167,7 +173,7 @@ class Turns:
         shapes = () if refusal.reason is Reason.NOT_FOUND else (e.pod.shape for e in kinds)
         requests = tuple(shape.requests for shape in dict.fromkeys(shapes))
         signature = job if job in self._ledger.promises else signature
-        self._agenda.park(job, signature, refusal, requests, outcome.hopeless)
+        self._agenda.park(job, signature, refusal, requests, outcome.hopeless, until)
         self._agenda.set_alarm(job, outcome.retry_at)
         # Quota cannot be reserved without idling nodes, so an overdue job holds its turn instead.
         starved = overdue and refusal.reason is Reason.QUEUE_QUOTA
