@@ -128,7 +128,8 @@ def test_install_upgrade_and_uninstall_on_an_empty_cluster(bare, scheduler, tmp_
     first.stop()
 
     config = "actions: enqueue, allocate, shuffle"
-    values = {"controllers": ["all"], "schedulerNames": ["volcano"], "schedulerConfig": config}
+    names = ["volcano", "gangline"]
+    values = {"controllers": ["all"], "schedulerNames": names, "schedulerConfig": config}
     release.helm("upgrade", values=values)
     assert "kind: CustomResourceDefinition" in release.helm("get", "manifest", "gangline")
     second = release.start_pod(scheduler, tmp_path)
