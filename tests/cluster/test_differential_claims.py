@@ -29,7 +29,7 @@ AT_ONCE = 100
 def ours(objects, node=None):
     """What Gangline gives the pod, which is the last object: its grants, or None if it waits."""
     kept = [o for o in objects if o["kind"] != "Node" or node in (None, o["metadata"]["name"])]
-    engine, _ = load([Document("case", "", each) for each in kept], Policy(), START)
+    engine = load([Document("case", "", each) for each in kept], Policy(), START).engine
     outcome = engine.decide(START)
     return outcome.placed[0].booking.grants if outcome.placed else None
 
