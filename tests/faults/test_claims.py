@@ -10,9 +10,11 @@ from gangline.formats import kinds
 from gangline.formats.dra import FINALIZER
 from tests.build import gang, group, nodes, pod
 from tests.dra import allocated, ask, claim, device, device_class, device_slice, using
+from tests.faults.actors import owned_by
 from tests.faults.api_server import RefusedError
 from tests.faults.network import NO_ANSWER, Fate, error
 from tests.faults.objects import dig, is_finished, key_of, name_of, node_of, uid_of
+from tests.faults.patches import merge
 from tests.faults.world import World
 
 CLAIMS = kinds.RESOURCE_CLAIM
@@ -210,3 +212,11 @@ def test_after_random_faults_only_bound_pods_hold_devices_and_the_rest_can_be_ha
     world.delete(world.all(kinds.POD)).create(team("last", 12)).run(30)
     assert world.running == {"last": 12}
     assert world.core.engine.view.queues.used("default", "deviceclass/gpu") == 12_000
+
+
+@pytest.mark.parametrize("owner", ["Job", "ReplicaSet"])
+def test_a_victims_replacement_does_not_take_its_claim_back(owner):
+    own, low = claimant("low")
+    world = DeviceWorld(1, 1, own, merge(low, owned_by(owner))).run(5)
+    assert list(world.create(claimant("high", priority=1)).run(60).bound) == ["high"]
+    assert len(world.sent("POST", "/eviction")) == 1

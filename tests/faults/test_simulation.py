@@ -16,6 +16,11 @@ def test_every_guarantee_holds_through_a_storm_of_faults(first):
     assert all(sum(tally[name] for tally in tallies) for name in ("binds", "evictions"))
 
 
+@pytest.mark.parametrize("seed", [411])
+def test_a_seed_that_once_found_a_bug_passes(seed):
+    assert Simulation(seed).run().checker.tally["binds"]
+
+
 def test_a_seed_replays_exactly_whatever_the_hashes_and_addresses():
     command = [sys.executable, "-m", "tests.faults", "0", "9", "--trace"]
     root = Path(__file__).parents[2]

@@ -198,9 +198,34 @@ class DeviceRule(Rule):
             if refusal := self._unready(entry.pod, ref, record):
                 return refusal
             assert record
+            if heir := self._heir(record, entry.job):
+                text = f"the devices of claim {ref.key} are being freed for {heir.name}"
+                return Refusal(Reason.CLAIM_NOT_READY, text, (Wake.PODS,))
             common = self.is_common(record) and _standing(record.claim)
             token.append((common, record.eldest is entry, self.demand(record)))
         return tuple(token)
+
+    def _heir(self, record: Record, job: Job) -> Job | None:
+        """Another job that was promised this claim's devices, now that its pods are going.
+
+        A victim's replacement would otherwise take the claim up again, and be evicted in turn.
+        """
+        claim = record.claim
+        if not (self.ledger.promises and claim and claim.allocation and claim.consumers):
+            return None
+        if not claim.freeable or any(holder.placed for holder in record.holders):
+            return None
+        devices = {result.device for result in claim.allocation.results}
+        heirs = (
+            other
+            for other, promised in self.ledger.promises.items()
+            if other is not job
+            for entry in promised
+            for grant in (entry.booking.grants if entry.booking else ())
+            if isinstance(grant, ClaimGrant) and grant.key != record.key
+            if any(result.device in devices for result in grant.allocation.results)
+        )
+        return next(heirs, None)
 
     def _unready(self, pod: Pod, ref: ClaimRef, record: Record | None) -> Refusal | None:
         claim = record.claim if record else None
