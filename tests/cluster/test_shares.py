@@ -36,7 +36,7 @@ def test_each_container_gets_its_own_cards_and_limits(cluster, scheduler, tmp_pa
         build.pod("staged", **staged),
     )
     cluster.start_kubelets(device_plugin=device_plugin.allocate)
-    running = scheduler("--device-config-file", config)
+    running = scheduler("--device-config-file", config, "--log-level", "debug")
     given = {}
     for name in cluster.wait_bound(8):
         annotations = cluster.wait_phase(name, "Running")["metadata"]["annotations"]
@@ -47,6 +47,9 @@ def test_each_container_gets_its_own_cards_and_limits(cluster, scheduler, tmp_pa
     assert given["small-0"]["main"].endswith(",NVIDIA,1024,0:")
     assert [text.count(",400,") for text in given["staged"].values()] == [0, 2]
     assert LOCK not in cluster.get("Node", "n")["metadata"]["annotations"]
+    logged = [json.loads(line) for line in running.log().splitlines()]
+    read = {line["pod"]: line["cards"] for line in logged if line["level"] == "debug"}
+    assert [(each["count"], each["memory_mib"]) for each in read["default/large"]] == [(1, 30480)]
 
     def metric(name):
         lines = running.get("/metrics").body.decode().splitlines()

@@ -1,5 +1,6 @@
 """`gangline run`."""
 
+from enum import StrEnum
 from typing import Annotated
 
 import typer
@@ -16,6 +17,13 @@ from gangline.server.manifests import DEFAULT_NAMESPACE, NAME
 
 _DASHBOARD = "127.0.0.1:8090"
 _INCUMBENTS = ("default-scheduler", "volcano", "hami-scheduler")
+
+
+class LogLevel(StrEnum):
+    DEBUG = "debug"
+    INFO = "info"
+    WARNING = "warning"
+    ERROR = "error"
 
 
 def run(
@@ -72,6 +80,9 @@ def run(
             help="The scheduler for MPIJobs. Any but volcano gets coscheduling's PodGroup.",
         ),
     ] = "",
+    log_level: Annotated[
+        LogLevel, typer.Option(help="debug adds how each waiting pod's request was read.")
+    ] = LogLevel.INFO,
 ) -> None:
     """Schedule pods on a cluster."""
     from gangline.controllers import catalog
@@ -103,6 +114,7 @@ def run(
             webhook=_address(webhook_address, "--webhook-address") if webhook_address else None,
             namespace=leader_elect_resource_namespace,
             sync_timeout=wire.duration(seconds, "--resource-sync-timeout"),
+            log_level=log_level,
         )
         raise typer.Exit(server.run(options))
 

@@ -4,7 +4,6 @@ import asyncio
 import gc
 import signal
 import ssl
-import sys
 from contextlib import AsyncExitStack
 from pathlib import Path
 
@@ -27,7 +26,7 @@ from gangline.kube.client import Client
 from gangline.kube.lease import Lease
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
-from gangline.server import probes
+from gangline.server import logs, probes
 from gangline.server.config import ConfigFile
 from gangline.server.dashboard import site
 from gangline.server.keys import make_keys
@@ -52,6 +51,7 @@ class Options(Struct, frozen=True, kw_only=True):
     dashboard_required: bool
     lease: tuple[str, str] | None  # namespace and name
     sync_timeout: float
+    log_level: str
     webhook: Address | None
     namespace: str  # of the webhook's Service and Secret
 
@@ -62,26 +62,8 @@ class Options(Struct, frozen=True, kw_only=True):
 
 def run(options: Options) -> int:
     """Returns the exit status. Raises InvalidError."""
-    _configure_logs()
+    logs.configure(options.log_level)
     return uvloop.run(_serve(options))
-
-
-def _configure_logs() -> None:
-    """JSON lines, or key=value at a terminal. Both escape whatever users have named things."""
-    processors = structlog.processors
-    first = ["timestamp", "level", "event"]
-    structlog.configure(
-        processors=[
-            processors.add_log_level,
-            processors.TimeStamper(fmt="iso"),
-            processors.format_exc_info,
-            processors.KeyValueRenderer(key_order=first)
-            if sys.stderr.isatty()
-            else processors.JSONRenderer(),
-        ],
-        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
-        cache_logger_on_first_use=True,
-    )
 
 
 def _core(options: Options, policy: Policy) -> Core:
@@ -91,6 +73,8 @@ def _core(options: Options, policy: Policy) -> Core:
     core = (Shadow if options.shadow else Core)(read, policy, log)
     if options.controllers:
         core.runner = Runner(core, options.controllers, options.settings)
+    if options.log_level == "debug":
+        logs.log_requests(core)
     return core
 
 
