@@ -38,7 +38,9 @@ class Checker:
         pods = decision.view[kinds.POD]
         for key in [*decision.placed, *decision.victims]:
             assert key in pods, f"decided about {key}, which it has seen go"
-        for key, node in self._binds_to_come():
+        # A leader that thaws after its Lease has not seen its successor's binds, and sends none.
+        deposed = self._world.now >= decision.replica.lease_until
+        for key, node in () if deposed else self._binds_to_come():
             counted = node_of(pods[key]) == node and key not in decision.placed
             assert counted, f"the room of {key} is free, although its Binding is yet to land"
         if decision.placed:
