@@ -439,3 +439,18 @@ def test_with_victims_recreated_at_once_the_cluster_settles(seed):
             scene.apply([manifests[name] for name in gone])
         settled = len(scene.evictions)
         assert len(scene.run(400).run(400).evictions) == settled == before
+
+
+def test_preemptors_are_not_woken_by_each_others_victims():
+    scene = Scene(nodes(4), [low(f"old-{i}", 1, f"n{i // 8}") for i in range(32)])
+    for i in range(32):
+        scene.apply(pod(f"new-{i}", gpus=1, **HIGH)).run()
+    for victim, _ in list(scene.evictions):
+        scene.delete_pods(victim).run()
+    assert (scene.running, scene.decisions) == ({"new": 32}, 2 * 32)
+
+
+def test_a_preemptor_whose_victim_is_stuck_takes_other_room():
+    scene = Scene(nodes(2), low("a", 8), low("b", 8, "n1", priority=1), pod("new", gpus=8, **HIGH))
+    assert scene.run().victims == ["a"]
+    assert scene.delete_pods("b").run().bound == {"new": "n1"}

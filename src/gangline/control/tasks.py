@@ -140,7 +140,7 @@ class Tasks:
                 if lanes[lane] and self.now >= self._last_sent[lane] + _TRICKLE_SECONDS:
                     return lane
             for lane in () if behind else (Lane.OBJECT, Lane.STATUS, Lane.EVENT):
-                if lanes[lane]:
+                if lanes[lane] and not (binds and lane is Lane.EVENT):
                     return lane
         return Lane.BIND if lanes[Lane.BIND] and binds < _BINDS_IN_FLIGHT else None
 

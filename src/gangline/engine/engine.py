@@ -153,7 +153,6 @@ class Engine:
     def _absorb(self, changed: Entry | None = None) -> None:
         """Work out whom the journal's changes concern."""
         ledger = self.ledger
-        names = ledger.nodes.names
         moved = [(e, old) for e, old in ledger.before().items() if old != e.booking]
         for entry, old in moved:
             new = entry.booking
@@ -163,8 +162,8 @@ class Engine:
                 self._wakeups.freed(old.row)
             if old and entry.pod.mounts:
                 self.wake(*(topic for rule in ledger.rules for topic in rule.released(entry, old)))
-            if ledger.promises:
-                self.wake(*((Node, names[booking.row]) for booking in (old, new) if booking))
+            for booking in filter(None, (old, new)) if ledger.promises else ():
+                self._wakeups.moved(booking.row)
             self.view.queues.forget_usage(entry.job.queue)
         ledger.commit()
         for news in ledger.reporters:

@@ -4,6 +4,7 @@ import math
 
 from gangline.engine.agenda import Agenda, Cohort
 from gangline.engine.ledger import Ledger
+from gangline.engine.records import Entry, Job, State
 from gangline.model.nodes import Node
 from gangline.model.quantity import Resources, add
 from gangline.model.reasons import Reason, Topic, Wake
@@ -19,6 +20,7 @@ class Wakeups:
         self._ledger, self._agenda = ledger, agenda
         self._topics: dict[Topic, None] = {}
         self._freed: set[int] = set()
+        self._moved: dict[Topic, int] = {}  # nodes where bookings changed, with their rows
         self._largest: dict[str, int] | None = None  # of the nodes that have changed
         self._victims_at = 0.0
 
@@ -32,6 +34,11 @@ class Wakeups:
             self._freed.add(row)
         self.add(Wake.QUOTA)
 
+    def moved(self, row: int) -> None:
+        """A booking has changed on a node where a preemptor may wait."""
+        if (topic := (Node, self._ledger.nodes.names[row])) in self._agenda.listeners:
+            self._moved[topic] = row
+
     def node_changed(self, node: Node | None) -> None:
         self._largest = _larger(self._largest or {}, node.allocatable if node else {})
         self.add(Wake.QUOTA)
@@ -42,6 +49,8 @@ class Wakeups:
     def deliver(self, now: float) -> None:
         if self._freed:
             self._wake_for_room()
+        while self._moved:
+            self._wake_preemptors(*self._moved.popitem())
         if (largest := self._largest) is not None:
             self._largest = None
             self._agenda.wake(
@@ -57,17 +66,54 @@ class Wakeups:
             self._agenda.wake(topic)
 
     def _wake_for_room(self) -> None:
+        """A promise may give way to the job that is woken, so its room counts as free.
+
+        But preemptors of one priority cannot take each other's, and there may be thousands.
+        """
         ledger, rows = self._ledger, self._freed
         self._freed = set()
+        top = max((holder.priority for holder in ledger.promises), default=0)
         most: dict[str, int] = {}
+        most_for_preemptors: dict[str, int] = {}
         for row in rows:
-            # A promise may give way to the job that is woken, so its room counts as free.
             free = {name: column.item(row) for name, column in ledger.free.items()}
-            for entry in ledger.tenants.get(row, ()) if ledger.promises else ():
-                if entry.promised:
+            firm = []
+            for entry in self._tenants(row, State.PROMISED) if ledger.promises else ():
+                if entry.job.reservation or entry.job.priority < top:
                     add(free, entry.pod.shape.requests)
+                else:
+                    firm.append(entry)
+            most_for_preemptors = _larger(most_for_preemptors, free)
+            for entry in firm:
+                add(free, entry.pod.shape.requests)
             most = _larger(most, free)
-        self._agenda.wake(Wake.ROOM, lambda cohort: _fits(cohort, most))
+        self._agenda.wake(
+            Wake.ROOM,
+            lambda c: _fits(
+                c, most_for_preemptors if c.refusal.reason is Reason.PREEMPTING else most
+            ),
+        )
+
+    def _wake_preemptors(self, node: Topic, row: int) -> None:
+        stuck = self._still_clearing(row)
+        self._agenda.wake(node, lambda cohort: cohort.jobs[0][1] not in stuck)
+
+    def _still_clearing(self, row: int) -> set[Job]:
+        """The jobs whose room on a node is not free yet, but will be once its victims have gone."""
+        short = {
+            name: n for name, column in self._ledger.free.items() if (n := column.item(row)) < 0
+        }
+        leaving: dict[str, int] = {}
+        for entry in self._tenants(row, State.RELEASING):
+            add(leaving, entry.pod.shape.requests)
+        if any(leaving.get(name, 0) + free < 0 for name, free in short.items()):
+            return set()
+        promised = self._tenants(row, State.PROMISED)
+        return {e.job for e in promised if not short.keys().isdisjoint(e.pod.shape.requests)}
+
+    def _tenants(self, row: int, state: State) -> list[Entry]:
+        tenants = self._ledger.tenants.get(row, ())
+        return [entry for entry in tenants if entry.booking and entry.booking.state is state]
 
 
 def _larger(one: dict[str, int], other: Resources) -> dict[str, int]:
