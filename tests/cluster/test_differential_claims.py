@@ -78,6 +78,10 @@ def test_both_give_the_same_verdicts_and_write_the_same_form(cluster, first):
     for case in cases:
         objects, pod = [stored[id(each)] for each in case.manifests], pods[case.name]
         node = pod["spec"].get("nodeName")
+        own = (claims[each["resourceClaimName"]] for each in pod["spec"].get("resourceClaims", ()))
+        if node and any(map(case.repeats_a_distinct_value, own)):
+            seen["wrong"] += 1  # kube-scheduler's yes proves nothing then
+            continue
         seen["yes" if node else "no"] += 1
         grants = ours(objects, node)
         if (grants is None) == bool(node) or (node and ours(objects) is None):
@@ -95,5 +99,6 @@ def test_both_give_the_same_verdicts_and_write_the_same_form(cluster, first):
                 seen["forms"] += 1
                 assert comparable(allocation) == comparable(theirs), case.name
     print(f"{seen['yes']} yes, {seen['no']} no, {seen['forms']} allocations alike in full")
+    print(f"{seen['wrong']} left out, where kube-scheduler broke a distinctAttribute")
     assert not disagreements, "\n".join(disagreements)
     assert min(seen["yes"], seen["no"], seen["forms"]) >= AT_ONCE // 10

@@ -39,7 +39,8 @@ class Case:
         self.sharing, self.counting = rng.choice([(1, 0), (0, 1), (0, 0)])
         # kube-scheduler keeps the counters of a device that a taint or a constraint then rejects.
         self.tainting = not self.counting and rng.random() < 0.4
-        self.asks_all = rng.random() < 0.2
+        # kube-scheduler overbooks a shared device for `All`.
+        self.asks_all = not self.sharing and rng.random() < 0.3
         self.manifests = [
             build.node(node, gpus=0, labels={"case": name, "rack": f"{name}-{i % 2}"})
             for i, node in enumerate(self.nodes)
@@ -55,6 +56,27 @@ class Case:
         if rng.random() < 0.35:
             self.pool(None, "network", **self.reach(per_device=True))
         self.manifests.append(self.pod())
+
+    def repeats_a_distinct_value(self, claim):
+        """Whether a claim's allocation breaks its own `distinctAttribute`."""
+        attributes = {
+            (slice_["spec"]["pool"]["name"], each["name"]): each.get("attributes")
+            for slice_ in self.manifests
+            if slice_["kind"] == "ResourceSlice"
+            for each in slice_["spec"]["devices"]
+        }
+        for constraint in claim["spec"]["devices"].get("constraints", ()):
+            if "distinctAttribute" in constraint:
+                name = constraint["distinctAttribute"].partition("/")[2]
+                covered = set(constraint.get("requests", ()))
+                values = [
+                    repr(attributes[result["pool"], result["device"]][name])
+                    for result in claim["status"]["allocation"]["devices"]["results"]
+                    if not covered or covered & {result["request"], result["request"].split("/")[0]}
+                ]
+                if len(set(values)) < len(values):
+                    return True
+        return False
 
     def attribute(self, name):
         return attribute(name, self.driver)
@@ -142,12 +164,13 @@ class Case:
         rng = self.rng
         if self.tainting and rng.random() < 0.6:
             fields["tolerations"] = rng.sample(TOLERATIONS, rng.randint(1, 2))
-        if rng.random() < (0.7 if self.sharing else 0.1):
-            fields["capacity"] = {"memory": rng.choice(["1Gi", "3Gi", "5Gi", "8Gi", "12Gi"])}
         # kube-scheduler would meet a count with several shares of one device.
         count = rng.choice(
             [1, 1, 1, 1] + [None] * 3 * self.asks_all + [2, 2, 3] * (not self.sharing)
         )
+        # For `All`, kube-scheduler compares the wrong device's capacity.
+        if count and rng.random() < (0.7 if self.sharing else 0.1):
+            fields["capacity"] = {"memory": rng.choice(["1Gi", "3Gi", "5Gi", "8Gi", "12Gi"])}
         selectors = [self.selector()] * (rng.random() < 0.35)
         of = self.name + "-big" * (rng.random() < 0.15)
         return ask(*selectors, count=count, of=of, **fields)
