@@ -59,6 +59,7 @@ def largest(scale):
     running = [build.pod(f"p{i}", on=f"node-{i % nodes}", **_WORKER) for i in range(28 * nodes)]
     with staged([*map(node, range(nodes)), *running], {}) as stage:
         stage.reset()
+        print(f"loaded {nodes:,} nodes and {len(running):,} pods")
         figures = {c.name: _restart(stage, c) for c in (gangline(), kube_scheduler())}
         for name, (seconds, memory) in figures.items():
             print(f"{name}: {seconds:.1f} s from start to first bind, {memory:,.0f} MiB")

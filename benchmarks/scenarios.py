@@ -156,10 +156,10 @@ SCENARIOS = {
         targets=(Target(RATE, "kube-scheduler", at_least=4), Target(RATE, "bind-only")),
     ),
     "latency": Scenario(
-        "From submit to bind, for 300 pods sent one at a time to a quiet cluster.",
+        "From submit to bind, for 500 pods sent one at a time to a quiet cluster.",
         lambda scale: nodes(max(scale, 0.01)),
         targets=(Target(P50, "kube-scheduler"), Target(P99, "kube-scheduler", at_most=1)),
         contenders=(gangline(), kube_scheduler()),
-        measure=latency(singles(0.03)),
+        measure=latency(singles(0.05)),
     ),
 }

@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import os
 import re
 import shutil
 import time
@@ -50,6 +51,7 @@ class Stage:
         self.stop()
         shutil.rmtree(self.plane.etcd_data)
         shutil.copytree(self._saved, self.plane.etcd_data)
+        os.sync()  # or writing the copy back would stall etcd in the middle of a run
         self.plane.start(ETCD)
         self.plane.start(API_SERVER)
         self.settle()
