@@ -103,7 +103,7 @@ class Scheduler:
         await asyncio.gather(*(reflector.catch_up() for reflector in self._reflectors))
 
     def _begin(self) -> None:
-        log.info("scheduling")
+        log.info("deciding")
         self.leading = True
         self.kick()
 
