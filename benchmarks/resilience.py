@@ -4,13 +4,18 @@ import argparse
 import base64
 import time
 from collections import Counter
+from itertools import product
 
+from rich.console import Console
+
+from benchmarks.harness.burst import MEMORY, START
 from benchmarks.harness.contenders import SCHEDULER_NAME, gangline, kube_scheduler
-from benchmarks.harness.stage import cpu_seconds, peak_mebibytes, staged
+from benchmarks.harness.report import Target, table
+from benchmarks.harness.stage import BadRunError, cpu_seconds, peak_mebibytes, staged
 from gangline.formats.kinds import POD
 from gangline.model import api
 from gangline.sandbox.cluster import node
-from gangline.sandbox.control_plane import API_SERVER
+from gangline.sandbox.control_plane import API_SERVER, KUBE_SCHEDULER
 from tests import build
 
 _WORKER = {"cpu": 1, "memory": "4Gi", "schedulerName": SCHEDULER_NAME}
@@ -59,36 +64,37 @@ def largest(scale):
     running = [build.pod(f"p{i}", on=f"node-{i % nodes}", **_WORKER) for i in range(28 * nodes)]
     with staged([*map(node, range(nodes)), *running], {}) as stage:
         stage.reset()
-        print(f"loaded {nodes:,} nodes and {len(running):,} pods")
-        figures = {c.name: _restart(stage, c) for c in (gangline(), kube_scheduler())}
-        for name, (seconds, memory) in figures.items():
-            print(f"{name}: {seconds:.1f} s from start to first bind, {memory:,.0f} MiB")
-        ratios = (ours / theirs for ours, theirs in zip(*figures.values(), strict=True))
-        print(
-            "gangline / kube-scheduler: time {:.2f} (target 1.5), memory {:.2f} (0.5)".format(
-                *ratios
-            )
-        )
+        results = {}
+        for round_, contender in product(range(3), (gangline(), kube_scheduler())):
+            figures = _restart(stage, contender, f"{contender.name}-{round_}")
+            results.setdefault(contender.name, []).append(figures)
+        Console().print(table(results))
+        print(Target(START, KUBE_SCHEDULER, at_most=1.5).verdict(results))
+        print(Target(MEMORY, KUBE_SCHEDULER, at_most=0.5).verdict(results))
         _handovers(stage)
 
 
-def _submit(stage, name):
-    stage.plane.api.create(build.pod(name, gpus=1, **_WORKER))
+def _submit(stage, name, **options):
+    stage.plane.api.create(build.pod(name, **{"gpus": 1} | _WORKER | options))
 
 
 def _wait_bound(stage, name):
+    deadline = time.monotonic() + 90
     while not stage.plane.api.call(api.get(POD.path("default", name)))["spec"].get("nodeName"):
+        if time.monotonic() > deadline:
+            raise BadRunError(f"nobody bound {name}")
         time.sleep(0.05)
 
 
-def _restart(stage, contender):
-    _submit(stage, contender.name)
+def _restart(stage, contender, name):
+    _submit(stage, name)
     stage.settle()
     began = time.monotonic()
     process = contender.start(stage.plane, stage.manifests)
-    _wait_bound(stage, contender.name)
-    figures = time.monotonic() - began, peak_mebibytes(process)
+    _wait_bound(stage, name)
+    figures = {START: time.monotonic() - began, MEMORY: peak_mebibytes(process)}
     process.kill()
+    stage.plane.running.pop(contender.name, None)
     return figures
 
 
@@ -107,13 +113,26 @@ def _handovers(stage):
         _wait_bound(stage, name)
         print(f"after {how}, the standby binds in {time.monotonic() - began:.1f} s")
         leader = standby
-    stage.settle(leader)
+    _preempt(stage, leader)
     before = cpu_seconds(leader)
     time.sleep(30)
     print(f"idle: {(cpu_seconds(leader) - before) / 30:.2%} of a core (target 1%)")
     metrics = leader.http.send(api.get("/metrics")).body.decode().splitlines()
     (stall,) = (m.split()[1] for m in metrics if m.startswith("gangline_longest_stall_seconds"))
     print(f"longest stall since it started: {float(stall) * 1000:.0f} ms (aim: 250)")
+
+
+def _preempt(stage, leader):
+    """A search for victims among all the pods, which is the longest single decision."""
+    stage.settle(leader)
+    stage.plane.api.create(build.priority_class("urgent", 10))
+    stage.settle(leader)
+    _submit(stage, "urgent", cpu=70, priorityClassName="urgent")
+    stage.settle(leader)
+    if not stage.plane.api.call(api.get(POD.path("default", "urgent")))["status"].get(
+        "nominatedNodeName"
+    ):
+        raise BadRunError("the urgent pod did not preempt")
 
 
 CASES = {"kills": kills, "largest": largest}

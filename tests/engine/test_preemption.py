@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gangline.engine import clearing
+from gangline.engine import clearing, tenants
 from gangline.model.policy import Policy
 from tests.build import GPU, budget, flatten, gang, node, nodes, pod, priority_class, queue
 from tests.company import app, near, spread, term, zones
@@ -367,3 +367,13 @@ def test_a_preemptor_whose_victim_is_stuck_takes_other_room():
     scene = Scene(nodes(2), low("a", 8), low("b", 8, "n1", priority=1), pod("new", gpus=8, **HIGH))
     assert scene.run().victims == ["a"]
     assert scene.delete_pods("b").run().bound == {"new": "n1"}
+
+
+def test_reading_the_running_pods_ahead_changes_no_victim(monkeypatch):
+    monkeypatch.setattr(tenants, "_BACKLOG", 3)
+    monkeypatch.setattr(tenants, "_BATCH", 2)
+    running = [low(f"old-{i}", 1, f"n{i // 8}", priority=int(i != 13)) for i in range(16)]
+    scene = Scene(nodes(2), running, low("gone", 0))
+    assert sum(1 for _ in iter(scene.engine.view.tenants.read_ahead, False)) == 7
+    scene.delete_pods("gone").apply(pod("new", gpus=1, **HIGH))
+    assert scene.run().victims == ["old-13"]

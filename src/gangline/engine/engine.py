@@ -5,7 +5,7 @@ from gangline.engine.agenda import Agenda
 from gangline.engine.attempt import Outcome
 from gangline.engine.ledger import Ledger
 from gangline.engine.members import counted, lack
-from gangline.engine.records import Entry, Job, State
+from gangline.engine.records import Booking, Entry, Job, State
 from gangline.engine.rules import RULES
 from gangline.engine.turns import Turns
 from gangline.engine.victims import budgets_of
@@ -153,22 +153,18 @@ class Engine:
     def _absorb(self, changed: Entry | None = None) -> None:
         """Work out whom the journal's changes concern."""
         ledger = self.ledger
-        moved = [(e, old) for e, old in ledger.before().items() if old != e.booking]
-        for entry, old in moved:
-            new = entry.booking
-            if old is None or new is None or old.row != new.row:
-                self.wake(Wake.PODS)
-            if old and (new is None or old.row != new.row or old.charge != new.charge):
-                self._wakeups.freed(old.row)
-            if old and entry.pod.mounts:
-                self.wake(*(topic for rule in ledger.rules for topic in rule.released(entry, old)))
-            for booking in filter(None, (old, new)) if ledger.promises else ():
-                self._wakeups.moved(booking.row)
-            self.view.queues.forget_usage(entry.job.queue)
+        moved = []
+        for entry, old in ledger.before().items():
+            if old != entry.booking:
+                moved.append(entry)
+                self.view.queues.forget_usage(entry.job.queue)
+                if self.agenda.listeners:  # none while the first lists load
+                    self._wake_for_move(entry, old)
         ledger.commit()
         for news in ledger.reporters:
-            self.wake(*news())
-        self.view.tenants.note(entry for entry, _ in moved)
+            if topics := news():
+                self.wake(*topics)
+        self.view.tenants.note(moved)
         if changed is not None:
             self.view.tenants.note((changed,))
             job = changed.job
@@ -176,6 +172,17 @@ class Engine:
                 job.started = _has_started(job) or job.started
             if job.grouped or changed.waiting or job in self.changed or job in self.agenda.places:
                 self._touch(job)
+
+    def _wake_for_move(self, entry: Entry, old: Booking | None) -> None:
+        ledger, new = self.ledger, entry.booking
+        if old is None or new is None or old.row != new.row:
+            self.wake(Wake.PODS)
+        if old and (new is None or old.row != new.row or old.charge != new.charge):
+            self._wakeups.freed(old.row)
+        if old and entry.pod.mounts:
+            self.wake(*(topic for rule in ledger.rules for topic in rule.released(entry, old)))
+        for booking in filter(None, (old, new)) if ledger.promises else ():
+            self._wakeups.moved(booking.row)
 
     # Decisions
 

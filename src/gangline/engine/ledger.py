@@ -157,8 +157,9 @@ class Ledger:
         """Make the journal final. No trial may be open."""
         self.journal.clear()
         at = self.nodes.at
-        for row in {row for row in self.touched if at[row] is None and row not in self.tenants}:
-            self.nodes.free(row)
+        for row in set(self.touched):
+            if at[row] is None and row not in self.tenants:
+                self.nodes.free(row)
         self.touched.clear()
 
     # Pods
@@ -182,7 +183,7 @@ class Ledger:
         self._enter(entry, self._booking_for(entry, held, old.nominated if old else ""))
         # A group that takes its pods' priority has the highest of them.
         takes_priority = job.group and job.group.priority_class is None
-        if not job.grouped or (takes_priority and pod.priority != job.priority):
+        if (old and not job.grouped) or (takes_priority and pod.priority != job.priority):
             self._rehome(job)
         return entry
 

@@ -1,6 +1,7 @@
 """The placed pods as columns, so that a search for room can weigh all of them at once.
 
-It is built on first use and brought up to date on later ones, and so costs placing nothing.
+It is built on first use and brought up to date on later ones, and so costs placing nothing. Only
+where that would stall the scheduler is it read ahead, a little at a time.
 """
 
 import math
@@ -19,6 +20,8 @@ from gangline.model.quantity import CPU, MEMORY, PODS, Resources, is_accelerator
 _WORTH = {CPU: 32.0, PODS: 32.0, MEMORY: 4 / 2**30}
 _ACCELERATOR_WORTH = 1024.0
 _MOST_WORTH = 2**40  # a million GPUs, so that sums fit the columns whatever a pod claims
+
+_BACKLOG, _BATCH = 12_000, 200  # pods, at about 15 µs each
 
 _FIELDS = [
     ("row", np.int64),
@@ -77,17 +80,31 @@ class Tenants:
     def refresh(self) -> None:
         if self.budgets.all != self._ledger.all(Budget):
             self.budgets = Budgets(self._ledger.all(Budget))
+        self._read(self._unread())
+        self._stale = {}
+
+    def read_ahead(self) -> bool:
+        """Do a little of the next `refresh`, if that has much to do. Returns whether it had."""
+        if len(self._ledger.entries) <= _BACKLOG or len(stale := self._unread()) <= _BACKLOG:
+            return False
+        self._read([stale.popitem()[0] for _ in range(_BATCH)])
+        return True
+
+    def _unread(self) -> dict[Entry, None]:
         if self._classes != self._ledger.all(PriorityClass):  # any job may have a new priority
             self._classes = dict(self._ledger.all(PriorityClass))
             self._reset()
-        stale = self._ledger.entries.values() if self._stale is None else self._stale
+        if self._stale is None:
+            self._stale = dict.fromkeys(self._ledger.entries.values())
+        return self._stale
+
+    def _read(self, entries: Iterable[Entry]) -> None:
         jobs: dict[Job, None] = {}
-        for entry in stale:
+        for entry in entries:
             self._vacate(entry)
             jobs[entry.job] = None
         for job in jobs:
             self._write(job)
-        self._stale = {}
 
     def _vacate(self, entry: Entry) -> None:
         slot = self.slots.pop(entry, None)

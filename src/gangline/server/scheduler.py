@@ -165,7 +165,8 @@ class Scheduler:
             self._senders.add(sender)
             sender.add_done_callback(self._senders.discard)
         self.metrics.bound(self.core.binder.waits)
-        if self.core.engine.changed and not self._stopping:
+        engine = self.core.engine
+        if not self._stopping and (engine.changed or engine.view.tenants.read_ahead()):
             self.kick()
         if (alarm := self.core.next_alarm()) < self._alarm_at:
             if self._alarm:
