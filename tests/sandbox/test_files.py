@@ -31,7 +31,7 @@ def test_a_folder_must_hold_every_program(tmp_path, monkeypatch):
 
 def test_a_missing_extra_is_named(empty_cache, monkeypatch):
     monkeypatch.setitem(sys.modules, "rattler", None)
-    with pytest.raises(SandboxError, match=r"gangline\[sandbox\].*--binaries"):
+    with pytest.raises(SandboxError, match=r"\.\[sandbox\].*--binaries"):
         binaries.locate()
 
 

@@ -22,7 +22,7 @@ def test_only_a_change_that_has_settled_and_is_good_is_taken(tmp_path):
 
 
 def test_a_bad_file_stops_the_start(tmp_path, monkeypatch):
-    monkeypatch.setattr("gangline.server.run._configure_logs", lambda: None)
+    monkeypatch.setattr("gangline.server.logs.configure", lambda level: None)
     absent = str(tmp_path / "absent")
     command = ["run", "--scheduler-conf", absent, "--kubeconfig", str(tmp_path / "none")]
     result = CliRunner().invoke(app, command)

@@ -160,7 +160,7 @@ class Case:
             ]
         )
 
-    def ask(self, **fields):
+    def ask(self, first=True, **fields):
         rng = self.rng
         if self.tainting and rng.random() < 0.6:
             fields["tolerations"] = rng.sample(TOLERATIONS, rng.randint(1, 2))
@@ -168,16 +168,18 @@ class Case:
         count = rng.choice(
             [1, 1, 1, 1] + [None] * 3 * self.asks_all + [2, 2, 3] * (not self.sharing)
         )
-        # For `All`, kube-scheduler compares the wrong device's capacity.
+        # With a capacity request, kube-scheduler's `All` can leave a device out.
         if count and rng.random() < (0.7 if self.sharing else 0.1):
             fields["capacity"] = {"memory": rng.choice(["1Gi", "3Gi", "5Gi", "8Gi", "12Gi"])}
+        # As a later alternative, kube-scheduler takes only some devices for `All`, or none.
+        count = count if first else count or 1
         selectors = [self.selector()] * (rng.random() < 0.35)
         of = self.name + "-big" * (rng.random() < 0.15)
         return ask(*selectors, count=count, of=of, **fields)
 
     def request(self):
         if self.rng.random() < 0.25:
-            return [self.ask() for _ in range(self.rng.randint(2, 3))]
+            return [self.ask(first=not i) for i in range(self.rng.randint(2, 3))]
         return self.ask(adminAccess=True) if self.rng.random() < 0.08 else self.ask()
 
     def claim(self, name, broken):
@@ -185,7 +187,7 @@ class Case:
         requests = [self.request() for _ in range(rng.choice([1, 1, 2]))]
         if broken:
             # It fails on every device, because kube-scheduler tries them in no fixed order.
-            requests[0] = [ask(f"{self.attribute('absent')} == 1", of=self.name), self.ask()]
+            requests[0] = [ask(f"{self.attribute('absent')} == 1", of=self.name), self.ask(False)]
         names = [f"r{i}" for i in range(len(requests))]
         names += [f"r{i}/a1" for i, each in enumerate(requests) if isinstance(each, list)]
         counts = {each.get("count") for each in build.flatten(requests)}
