@@ -7,6 +7,7 @@ import msgspec
 from gangline.kube.client import WRITE_TIMEOUT
 from gangline.model.api import Reply
 from tests.faults.api_server import RefusedError, parse
+from tests.faults.objects import uid_of
 
 _LATENCY = 0.002
 NO_ANSWER = Reply(0, b"no answer")
@@ -85,4 +86,7 @@ class Network:
             if watch and reply.ok and request.method != "DELETE":
                 watch.answered(msgspec.json.decode(reply.body))
             elif watch and request.method == "GET":
-                watch.seen.pop(key, None)
+                # A namesake that the watch has shown since the read is not what was missing.
+                seen, present = watch.seen.get(key), self._world.server.objects[kind].get(key)
+                if not (seen and present and uid_of(seen) == uid_of(present)):
+                    watch.seen.pop(key, None)

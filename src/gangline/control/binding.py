@@ -137,7 +137,7 @@ class Binder:
                 if known.version > in_doubt:
                     return Refusal(Reason.BIND_FAILED, text)
                 yield from self._fence(entry, path, text)
-                yield from self._reread(entry, path)
+                yield from store.reread(kinds.POD, pod.key)
                 if store.known(kinds.POD, pod.key) is known:
                     yield self._pause(entry, next(pauses))
                 continue
@@ -157,7 +157,7 @@ class Binder:
             patient = errors < _TRIES and (reply.transient or reply.status in (403, 409))
             if not patient and reply.status != 404 and known.version == in_doubt:
                 yield from self._fence(entry, path, reply.message)
-            yield from self._reread(entry, path)
+            yield from store.reread(kinds.POD, pod.key)
             now = store.known(kinds.POD, pod.key)
             moved = now is None or now.version > known.version
             if entry.booking is not start.bookings[entry]:
@@ -188,13 +188,6 @@ class Binder:
         meta = {"uid": entry.pod.uid, "resourceVersion": str(known.version)}
         body = {"metadata": meta, "status": {"conditions": [condition]}}
         yield api.patch(f"{path}/status", body, api.STRATEGIC_PATCH)
-
-    def _reread(self, entry: Entry, path: str) -> Task[None]:
-        reply: Reply = yield api.get(path)
-        if reply.ok:
-            self._context.store.observe(kinds.POD, reply.body)
-        elif reply.status == 404:
-            self._context.store.forget(kinds.POD, entry.pod.key, entry.pod.uid)
 
     def _give_back(self, entry: Entry, start: Start, refusal: Refusal | None) -> None:
         if entry.booking is not start.bookings[entry]:

@@ -98,10 +98,9 @@ class NodeLocks:
 
     def _read(self, claim: _Claim) -> Task[tuple[Reply, str, str | None]]:
         """The reply, and from it the node's version and its lock."""
-        reply: Reply = yield api.get(kinds.NODE.path(name=claim.node))
+        reply = yield from self._context.store.reread(kinds.NODE, claim.node)
         if not reply.ok:
             return reply, "", None
-        self._context.store.observe(kinds.NODE, reply.body)
         meta = wire.identify(reply.body)
         return reply, meta.resource_version, meta.annotations.get(claim.lock.key)
 
@@ -152,13 +151,7 @@ class NodeLocks:
 
     def _reread(self, key: str) -> Task[bool]:
         """Returns whether the ledger now has the pod as the API server does."""
-        store = self._context.store
-        known = store.known(kinds.POD, key)
-        reply: Reply = yield api.get(kinds.POD.path(*key.split("/")))
-        if reply.ok:
-            store.observe(kinds.POD, reply.body)
-        elif reply.status == 404 and known:
-            store.forget(kinds.POD, key, known.uid)
+        reply = yield from self._context.store.reread(kinds.POD, key)
         return reply.ok or reply.status == 404
 
     def _wanted(self, claim: _Claim) -> bool:

@@ -6,10 +6,11 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
+from gangline.control.tasks import Task
 from gangline.engine.engine import Engine
 from gangline.formats import wire
 from gangline.formats.sources import Source
-from gangline.model.api import Change, Kind
+from gangline.model.api import Change, Kind, Reply, get
 from gangline.model.errors import InvalidError
 from gangline.model.pods import Pod
 
@@ -85,6 +86,17 @@ class Store:
     def observe(self, kind: Kind, body: bytes) -> None:
         """Take an object from the reply to a read or a write, ahead of its echo."""
         self._put(self.shelves[kind], body, watched=False)
+
+    def reread(self, kind: Kind, key: str) -> Task[Reply]:
+        """Take the API server's word ahead of the watch, also that the object is gone."""
+        known = self.known(kind, key)  # a namesake may come while we ask
+        namespace, _, name = key.rpartition("/")
+        reply: Reply = yield get(kind.path(namespace, name))
+        if reply.ok:
+            self.observe(kind, reply.body)
+        elif reply.status == 404 and known:
+            self.forget(kind, key, known.uid)
+        return reply
 
     def forget(self, kind: Kind, key: str, uid: str) -> None:
         """The object with this UID is gone."""
