@@ -4,6 +4,7 @@ import argparse
 import base64
 import time
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 from rich.console import Console
@@ -22,18 +23,20 @@ _WORKER = {"cpu": 1, "memory": "4Gi", "schedulerName": SCHEDULER_NAME}
 
 
 def kills(scale):
-    """200 nodes, 1,920 one-GPU pods, and the API server killed 20 times among the binds."""
-    nodes, times = round(200 * scale), 20
+    """400 nodes, 3,840 one-GPU pods, and the API server killed 20 times among the binds."""
+    nodes, times = round(400 * scale), 20
     pods = [build.pod(f"p{i}", gpus=1, **_WORKER) for i in range(round(9.6 * nodes))]
     with staged([*map(node, range(nodes)), *pods], {}) as stage:
         for contender in (gangline(), kube_scheduler()):
             stage.reset()
             mark, done = stage.revision(), 0
             process = contender.start(stage.plane, stage.manifests)
-            while done < times and _pods_written(stage, mark, 4 * nodes // times):
-                stage.plane.kill(API_SERVER)
-                mark, done = stage.revision(), done + 1
-                stage.plane.start(API_SERVER)
+            with ThreadPoolExecutor(1) as starter:
+                # Binds resume before the server calls itself ready, so that is not waited for.
+                while done < times and _pods_written(stage, mark, nodes // times):
+                    stage.plane.kill(API_SERVER)
+                    mark, done = stage.revision(), done + 1
+                    starter.submit(stage.plane.start, API_SERVER)
             while _pods_written(stage, mark, 1, seconds=20):
                 mark = stage.revision()
                 time.sleep(1)
