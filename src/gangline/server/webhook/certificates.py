@@ -39,10 +39,11 @@ _CHECK_SECONDS = 5.0
 Files = dict[str, bytes]  # tls.crt, tls.key and ca.crt
 
 
-def issue(host: str, now: datetime, previous: Files) -> Files:
-    key = ec.generate_private_key(ec.SECP256R1())
-    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, SECRET)])
-    certificate = (
+def self_signed(
+    key: ec.EllipticCurvePrivateKey, subject: str, hosts: list[x509.GeneralName], now: datetime
+) -> x509.Certificate:
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, subject)])
+    return (
         x509.CertificateBuilder()
         .subject_name(name)
         .issuer_name(name)
@@ -50,9 +51,14 @@ def issue(host: str, now: datetime, previous: Files) -> Files:
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(days=1))
         .not_valid_after(now + _LIFETIME)
-        .add_extension(x509.SubjectAlternativeName([x509.DNSName(host)]), critical=False)
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
         .sign(key, hashes.SHA256())
     )
+
+
+def issue(host: str, now: datetime, previous: Files) -> Files:
+    key = ec.generate_private_key(ec.SECP256R1())
+    certificate = self_signed(key, SECRET, [x509.DNSName(host)], now)
     trusted = [certificate]
     with suppress(ValueError):
         trusted.append(x509.load_pem_x509_certificate(previous.get("tls.crt", b"")))
