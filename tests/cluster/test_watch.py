@@ -76,7 +76,8 @@ async def reflecting(client, kind, view=None, **options):
 
 @asynchronous
 async def test_a_paged_list_is_followed_by_each_change(cluster, monkeypatch):
-    monkeypatch.setattr(watch, "PAGE_SIZE", 2)
+    monkeypatch.setattr(watch, "FIRST_PAGE", 1)
+    monkeypatch.setattr(watch, "LARGEST_PAGE", 3)
     cluster.create(nodes(5))
     async with connect(cluster.kubeconfig) as client, reflecting(client, kinds.NODE) as view:
         await view.holds("n0", "n1", "n2", "n3", "n4")
@@ -143,7 +144,8 @@ async def test_a_restart_expires_history_and_a_new_list_finds_what_was_missed(cl
 @pytest.mark.parametrize("fault", ["sink", "network"])
 @asynchronous
 async def test_a_list_that_fails_midway_starts_again(cluster, monkeypatch, fault):
-    monkeypatch.setattr(watch, "PAGE_SIZE", 1)
+    monkeypatch.setattr(watch, "FIRST_PAGE", 1)
+    monkeypatch.setattr(watch, "LARGEST_PAGE", 1)
     cluster.create(nodes(4))
     async with relayed(cluster) as (client, relay):
         view = View()

@@ -16,7 +16,10 @@ from gangline.model.api import JSON, Change, Kind, Reply, Sink, get
 
 log = structlog.get_logger()
 
-PAGE_SIZE = 1000
+# For each page etcd counts all the keys still to come, so a long list is quicker in few pages.
+# The first is small, and shows how many objects make a page of the size that we want.
+FIRST_PAGE, LARGEST_PAGE, _PAGE_BYTES = 500, 10_000, 16 * 2**20
+_SLICE = 100  # objects given to the sink, before the next page and other work get a turn
 # A dead connection looks just like a quiet kind, except that its watch does not end on time.
 WATCH_SECONDS = (30, 45)
 WATCH_GRACE = 10.0
@@ -55,6 +58,13 @@ class _Event(Struct, gc=False):
 _decode_page = msgspec.json.Decoder(_Page).decode
 _decode_events = msgspec.json.Decoder(_Event).decode_lines
 _decode_versioned = msgspec.json.Decoder(_Versioned).decode
+
+
+def _next_size(page: _Page) -> int:
+    if not page.items:
+        return FIRST_PAGE
+    fitting = _PAGE_BYTES * len(page.items) // sum(map(len, page.items))
+    return min(max(fitting, 1), LARGEST_PAGE)
 
 
 class _SinkError(Exception):
@@ -157,7 +167,7 @@ class Reflector:
     async def list_once(self) -> None:
         """Tell the sink of every object. Raises ReplyError."""
         try:
-            page = await self._page(limit=PAGE_SIZE)
+            page = await self._page(limit=FIRST_PAGE)
         except ReplyError as error:
             if error.reply.status != 404 or not self.kind.optional:
                 raise
@@ -165,15 +175,13 @@ class Reflector:
         self._served = True
         self._tell(Change.LIST_STARTED, Raw(msgspec.json.encode(_Versioned(page.metadata))))
         while token := page.metadata.next_page:
-            fetch = asyncio.create_task(self._page(limit=PAGE_SIZE, **{"continue": token}))
+            fetch = asyncio.create_task(self._page(limit=_next_size(page), **{"continue": token}))
             try:
-                # Lets the request leave, so that the server works while the sink does.
-                await asyncio.sleep(0)
-                self._put_all(page)
+                await self._put_all(page)  # while the server works on the next
                 page = await fetch
             finally:
                 fetch.cancel()
-        self._put_all(page)
+        await self._put_all(page)
         self._tell(Change.LIST_FINISHED)
         self._version = page.metadata.version
         return None
@@ -196,9 +204,11 @@ class Reflector:
             raise ReplyError(reply)
         return _decode_page(reply.body)
 
-    def _put_all(self, page: _Page) -> None:
-        for item in page.items or ():
+    async def _put_all(self, page: _Page) -> None:
+        for count, item in enumerate(page.items or (), 1):
             self._tell(Change.PUT, item)
+            if count % _SLICE == 0:
+                await asyncio.sleep(0)
 
     async def _watch(self, seconds: int, until: int = 0) -> float:
         """Follow one stream to its end or to a version. Returns how long it was silent at last."""
