@@ -13,7 +13,7 @@ from typing import Any
 from msgspec import Struct
 
 from gangline.engine.records import Job
-from gangline.model.quantity import Resources
+from gangline.engine.wants import Least, Wants
 from gangline.model.reasons import Refusal, Topic, Wake
 
 Order = tuple[Any, ...]  # ends with the job's key, so that no two are equal
@@ -25,7 +25,7 @@ URGENT = ""  # the line of the partly bound gangs, which go before every queue
 class Cohort(Struct, eq=False):
     signature: Hashable
     refusal: Refusal
-    requests: tuple[Resources, ...] = ()  # freed room helps only where one of these fits
+    least: Least = Least()
     hopeless: bool = False
     until: float = math.inf  # when time alone may change the verdict
     jobs: Line = []
@@ -40,6 +40,7 @@ class Agenda:
         self.places: dict[Job, tuple[str, Order]] = {}  # of every job in a line or a cohort
         self.parked: dict[Job, Cohort] = {}
         self.listeners: dict[Topic, dict[Cohort, None]] = {}
+        self.wants = Wants[Cohort]()  # of those that listen for room
         self._cohorts: dict[Hashable, Cohort] = {}
         self._alarms: dict[Job, float] = {}
         self._clock: list[tuple[float, str, int, Job]] = []  # a heap, with stale items
@@ -74,8 +75,8 @@ class Agenda:
     def asleep(self, signature: Hashable, now: float) -> Cohort | None:
         """The cohort whose verdict still stands for jobs of this signature."""
         cohort = self._cohorts.get(signature)
-        if cohort:
-            self._expire(cohort, now)
+        if cohort and cohort.topics and cohort.until <= now:
+            self.rouse(cohort)
         return cohort if cohort and cohort.topics else None
 
     def park(
@@ -83,7 +84,7 @@ class Agenda:
         job: Job,
         signature: Hashable,
         refusal: Refusal,
-        requests: tuple[Resources, ...],
+        least: Least,
         hopeless: bool,
         until: float,
     ) -> None:
@@ -94,18 +95,23 @@ class Agenda:
         if cohort.refusal.reason is not refusal.reason:
             self.changed.update({other: None for _, other in cohort.jobs})
         if not cohort.topics:
-            cohort.refusal, cohort.requests, cohort.hopeless = refusal, requests, hopeless
+            cohort.refusal, cohort.least, cohort.hopeless = refusal, least, hopeless
             cohort.until, cohort.topics = until, (Wake.ALL, *refusal.wake)
             for topic in cohort.topics:
                 self.listeners.setdefault(topic, {})[cohort] = None
+            if Wake.ROOM in cohort.topics:
+                self.wants.add(cohort, least)
         insort(cohort.jobs, (self.places[job][1], job))
         self.parked[job] = cohort
 
     def wake(self, topic: Topic, helps: Callable[[Cohort], bool] | None = None) -> None:
         for cohort in list(self.listeners.get(topic, ())):
             if helps is None or helps(cohort):
-                self._deafen(cohort)
-                self._line_up(cohort.jobs[0][1])
+                self.rouse(cohort)
+
+    def rouse(self, cohort: Cohort) -> None:
+        self._deafen(cohort)
+        self._line_up(cohort.jobs[0][1])
 
     def set_alarm(self, job: Job, when: float) -> None:
         if when < self._alarms.get(job, float("inf")):
@@ -125,11 +131,6 @@ class Agenda:
             del self._alarms[job]
             yield job
 
-    def _expire(self, cohort: Cohort, now: float) -> None:
-        if cohort.topics and cohort.until <= now:
-            self._deafen(cohort)
-            self._line_up(cohort.jobs[0][1])
-
     def _line_up(self, job: Job) -> None:
         name, order = self.places[job]
         line = self.lines.setdefault(name, [])
@@ -138,6 +139,8 @@ class Agenda:
             line.insert(index, (order, job))
 
     def _deafen(self, cohort: Cohort) -> None:
+        if Wake.ROOM in cohort.topics:
+            self.wants.remove(cohort)
         for topic in set(cohort.topics):
             del self.listeners[topic][cohort]
             if not self.listeners[topic]:

@@ -19,6 +19,7 @@ from gangline.engine.topology import pods_by_placer
 from gangline.engine.tree import Domain
 from gangline.engine.victims import UNKNOWN_END, Finishers, Givers, Victims, may_evict, outranked
 from gangline.engine.view import View
+from gangline.engine.wants import Least
 from gangline.model.nodes import Node
 from gangline.model.reasons import Reason, Refusal, Topic, Wake, count
 
@@ -34,6 +35,7 @@ class Outcome(Struct):
     refusal: Refusal | None = None
     hopeless: bool = False  # no amount of waiting would help
     retry_at: float = math.inf
+    least: Least = Least()  # less room than this is not worth another try
 
 
 def run_seconds(entries: Mapping[Entry, object]) -> float:
@@ -50,6 +52,7 @@ class Attempt:
         self._view, self._ledger, self._job = view, view.ledger, job
         self._kinds, self._now = kinds, now
         self._outcome = Outcome(job)
+        self._planning = False  # it wants to reserve, which any pod's going may change
         self._reservation, job.reservation = job.reservation, None
         self._held = self._lift(job)
         self.gang = Gang(view, job, kinds)
@@ -73,9 +76,13 @@ class Attempt:
             return self._refuse(refusal, hopeless=True)
         if self._place():
             return self._outcome
-        outranked_holders = [h for h in self._ledger.promises if self._outranks(h)]
-        seconds = run_seconds(self._kinds)
-        patient = [h for h in self._ledger.promises if ends_in_time(h, seconds, self._now)]
+        # Thousands of preemptors may hold room, and few of them need a second look.
+        priority, seconds = self._job.priority, run_seconds(self._kinds)
+        holders = [
+            h for h in self._ledger.promises if h.reservation or h.account.priority < priority
+        ]
+        outranked_holders = [h for h in holders if self._outranks(h)]
+        patient = [h for h in holders if ends_in_time(h, seconds, self._now)]
         with self._without(outranked_holders):
             if outranked_holders and self._place():
                 return self._outcome
@@ -95,6 +102,10 @@ class Attempt:
         wake = (t for lot in self.gang.lots for check in lot.placer.checks for t in check.wake)
         refusal = replace(refusal, wake=tuple(dict.fromkeys((*refusal.wake, *wake))))
         self._outcome.refusal, self._outcome.hopeless = refusal, hopeless
+        least = self.gang.least()
+        if refusal.reason is Reason.NOT_FOUND:  # a search cut short may succeed after any change
+            least = Least(charge=least.charge)
+        self._outcome.least = replace(least, in_all={}) if self._planning else least
         return self._outcome
 
     def _place(self) -> bool:
@@ -295,6 +306,7 @@ class Attempt:
         unreserved = replace(refusal, wake=(*refusal.wake, Wake.RESERVATION))
         if not (reservation or job.placed) and self._reserved_ahead() >= ledger.policy.reservations:
             return unreserved
+        self._planning = True
         stale = (
             reservation is None
             or now >= reservation.made + _REPLAN_SECONDS

@@ -26,7 +26,7 @@ class Engine:
         self.view = View(self.ledger)
         self.agenda = Agenda()
         self.changed = self.agenda.changed  # for the caller to empty
-        self._wakeups = Wakeups(self.ledger, self.agenda)
+        self._wakeups = Wakeups(self.view, self.agenda)
         self.wake = self._wakeups.add
         self._turns = Turns(self.view, self.agenda, self._wakeups)
 

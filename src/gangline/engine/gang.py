@@ -16,8 +16,9 @@ from gangline.engine.records import Entry, Job
 from gangline.engine.search import Effort, Lot, Need
 from gangline.engine.tree import Domain
 from gangline.engine.view import View
+from gangline.engine.wants import Least
 from gangline.model.groups import SubgroupPolicy
-from gangline.model.quantity import in_thousandths, say
+from gangline.model.quantity import Resources, in_thousandths, say
 from gangline.model.reasons import Reason, Refusal, Wake
 
 _STEPS = 3000
@@ -91,16 +92,25 @@ class Gang:
     @cached_property
     def least_charge(self) -> dict[str, int]:
         """The least that the queue pays for the pods that the gang needs."""
-        charge: dict[str, int] = {}
-        charges = [(lot.entries[0].charge, len(lot.entries)) for lot in self.lots]
-        for resource in dict.fromkeys(name for one, _ in charges for name in one):
-            left, total = max(self.need.pods, 1), 0
-            for units, pods in sorted((one.get(resource, 0), pods) for one, pods in charges):
-                total += units * min(pods, left)
-                left -= min(pods, left)
+        return self._least_of([lot.entries[0].charge for lot in self.lots], self.need.pods)
+
+    def least(self) -> Least:
+        requests = [lot.entries[0].pod.shape.requests for lot in self.lots]
+        on_a_node, in_all = (self._least_of(requests, pods) for pods in (1, self.need.pods))
+        return Least(on_a_node, in_all, self.least_charge)
+
+    def _least_of(self, by_lot: list[Resources], pods: int) -> dict[str, int]:
+        """Of each resource, the least that any so many of the pods add up to."""
+        least, sizes = {}, [len(lot.entries) for lot in self.lots]
+        for resource in dict.fromkeys(name for one in by_lot for name in one):
+            left, total = max(pods, 1), 0
+            amounts = (one.get(resource, 0) for one in by_lot)
+            for units, size in sorted(zip(amounts, sizes, strict=True)):
+                total += units * min(size, left)
+                left -= min(size, left)
             if total:
-                charge[resource] = total
-        return charge
+                least[resource] = total
+        return least
 
     def beyond(self, limits: list[Limit]) -> Refusal | None:
         """The first limit that even the least charge would pass."""

@@ -61,6 +61,7 @@ class Ledger:
         self.nodes = Nodes()
         self.allocatable = self.nodes.columns()
         self.free = self.nodes.columns()
+        self.promised = self.nodes.columns()  # the part of what is not free that is only promised
         self.entries: dict[str, Entry] = {}  # by pod UID
         self.jobs: dict[str, Job] = {}
         self.tenants: dict[int, dict[Entry, None]] = {}  # by row
@@ -144,6 +145,8 @@ class Ledger:
         job.account.pay(state, booking.charge, sign)
         if state is State.PROMISED:
             _list(self.promises, job, entry, sign)
+            for resource, units in entry.pod.shape.requests.items():
+                self.promised[resource][row] += sign * units
         elif state is not State.RELEASING:
             job.placed += sign
         for count in self._counters:

@@ -52,7 +52,7 @@ class Turns:
         else:
             if not (overdue or (outcome.hopeless and kinds)):  # waiting may yet change the verdict
                 outcome.retry_at = min(outcome.retry_at, due)
-            self._park(outcome, signature, kinds, overdue, until)
+            self._park(outcome, signature, overdue, until)
         if reserved and not job.reservation:
             self._wakeups.add(Wake.RESERVATION)
         if job.reservation and job.reservation.start != (reserved.start if reserved else math.inf):
@@ -163,17 +163,12 @@ class Turns:
         if job.placed < len(job.entries) and outcome.placed:
             self._agenda.stale[job] = None
 
-    def _park(
-        self, outcome: Outcome, signature: Hashable, kinds: Kinds, overdue: bool, until: float
-    ) -> None:
+    def _park(self, outcome: Outcome, signature: Hashable, overdue: bool, until: float) -> None:
         job, refusal = outcome.job, outcome.refusal
         assert refusal
         job.refusal = refusal
-        # A search that was cut short may succeed after any change, not only with more room.
-        shapes = () if refusal.reason is Reason.NOT_FOUND else (e.pod.shape for e in kinds)
-        requests = tuple(shape.requests for shape in dict.fromkeys(shapes))
         signature = job if job in self._ledger.promises else signature
-        self._agenda.park(job, signature, refusal, requests, outcome.hopeless, until)
+        self._agenda.park(job, signature, refusal, outcome.least, outcome.hopeless, until)
         self._agenda.set_alarm(job, outcome.retry_at)
         # Quota cannot be reserved without idling nodes, so an overdue job holds its turn instead.
         starved = overdue and refusal.reason is Reason.QUEUE_QUOTA

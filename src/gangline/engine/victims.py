@@ -15,7 +15,7 @@ from gangline.engine.records import Entry, Job, State
 from gangline.engine.tenants import safe_until
 from gangline.engine.view import View
 from gangline.model.groups import Budget, PriorityClass
-from gangline.model.quantity import add
+from gangline.model.quantity import Resources, add
 
 UNKNOWN_END = 1e18
 _RELEASING, _OVERRUN, _FIRST_TIER = 0, 1, 2
@@ -80,6 +80,21 @@ def outranked(gang: Gang) -> list[Tier]:
     own = ledger.accounts[job.queue] if preempts else {}
     lower = sorted(priority for priority in own if priority < job.priority and own[priority].used)
     return [others[key] for key in sorted(others)] + [[(job.queue, p)] for p in lower]
+
+
+def may_outrank(view: View, job: Job, charge: Resources) -> bool:
+    """False only if `outranked` names nobody, and no other queue's reservation would give way."""
+    accounts, queues = view.ledger.accounts, view.queues
+    if job.queue not in queues.paths:
+        return True
+    return any(p < job.priority and own.used for p, own in accounts[job.queue].items()) or (
+        queues.entitled(job.queue, charge)
+        and any(
+            queues.borrows(name, job.queue, charge, promised=True)
+            for name in accounts
+            if name != job.queue
+        )
+    )
 
 
 def _has_known_priority(job: Job, ledger: Ledger) -> bool:

@@ -2,9 +2,12 @@
 
 import math
 
+import numpy as np
+
 from gangline.engine.agenda import Agenda, Cohort
-from gangline.engine.ledger import Ledger
 from gangline.engine.records import Entry, Job, State
+from gangline.engine.victims import may_outrank
+from gangline.engine.view import View
 from gangline.model.nodes import Node
 from gangline.model.quantity import Resources, add
 from gangline.model.reasons import Reason, Topic, Wake
@@ -16,8 +19,8 @@ _VICTIMS_SECONDS_EACH = 0.01
 
 
 class Wakeups:
-    def __init__(self, ledger: Ledger, agenda: Agenda) -> None:
-        self._ledger, self._agenda = ledger, agenda
+    def __init__(self, view: View, agenda: Agenda) -> None:
+        self._view, self._ledger, self._agenda = view, view.ledger, agenda
         self._topics: dict[Topic, None] = {}
         self._freed: set[int] = set()
         self._moved: dict[Topic, int] = {}  # nodes where bookings changed, with their rows
@@ -63,7 +66,11 @@ class Wakeups:
             waiting = len(self._agenda.listeners.get(Wake.VICTIMS, ()))
             self._victims_at = now + _VICTIMS_SECONDS + waiting * _VICTIMS_SECONDS_EACH
         for topic in topics:
-            self._agenda.wake(topic)
+            self._agenda.wake(topic, self._may_find_victims if topic is Wake.VICTIMS else None)
+
+    def _may_find_victims(self, cohort: Cohort) -> bool:
+        job = cohort.jobs[0][1]
+        return bool(job.reservation) or may_outrank(self._view, job, cohort.least.charge)
 
     def _wake_for_room(self) -> None:
         """A promise may give way to the job that is woken, so its room counts as free.
@@ -72,7 +79,8 @@ class Wakeups:
         """
         ledger, rows = self._ledger, self._freed
         self._freed = set()
-        top = max((holder.priority for holder in ledger.promises), default=0)
+        accounts = (account for queue in ledger.accounts.values() for account in queue.values())
+        top = max((account.priority for account in accounts if account.promised), default=0)
         most: dict[str, int] = {}
         most_for_preemptors: dict[str, int] = {}
         for row in rows:
@@ -87,12 +95,16 @@ class Wakeups:
             for entry in firm:
                 add(free, entry.pod.shape.requests)
             most = _larger(most, free)
-        self._agenda.wake(
-            Wake.ROOM,
-            lambda c: _fits(
-                c, most_for_preemptors if c.refusal.reason is Reason.PREEMPTING else most
-            ),
-        )
+        for cohort in self._agenda.wants.met_by(most, self._room_in_all):
+            if cohort.refusal.reason is not Reason.PREEMPTING or _fits(cohort, most_for_preemptors):
+                self._agenda.rouse(cohort)
+
+    def _room_in_all(self, resource: str) -> float:
+        ledger = self._ledger
+        if resource not in ledger.free:
+            return 0.0
+        room = ledger.free[resource] + ledger.promised.get(resource, 0)
+        return float(np.maximum(room, 0).sum(dtype=float))
 
     def _wake_preemptors(self, node: Topic, row: int) -> None:
         stuck = self._still_clearing(row)
@@ -121,7 +133,4 @@ def _larger(one: dict[str, int], other: Resources) -> dict[str, int]:
 
 
 def _fits(cohort: Cohort, room: Resources) -> bool:
-    for requests in cohort.requests:
-        if all(room.get(name, 0) >= units for name, units in requests.items()):
-            return True
-    return not cohort.requests
+    return all(room.get(name, 0) >= units for name, units in cohort.least.on_a_node.items())
