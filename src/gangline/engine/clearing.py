@@ -54,11 +54,12 @@ class Clearing:
         self._gang, self._givers, self._ledger = gang, givers, gang.ledger
         self._tenants = gang.view.tenants
         self._pods = pods_by_placer(gang.lots)
+        self._ceilings = {placer: placer.ceiling() for placer in self._pods}
         self._effort = Effort(_STEPS)
         self._lifted: dict[Entry, Booking] = {}
         self._bundles: list[Bundle] = []
         self._level = 0.0
-        self._rooms = cache(self._rooms_at)
+        self._up_to, self._rooms = cache(self._givers_up_to), cache(self._rooms_at)
 
     def find(self) -> Plan | None:
         rank = self._givers.rank
@@ -78,18 +79,22 @@ class Clearing:
 
     # Estimates
 
+    def _givers_up_to(self, level: float) -> tuple[Vector, Vector]:
+        """The slots of the givers up to a rank, and the rows of their nodes."""
+        slots = np.flatnonzero(self._givers.rank <= level)
+        return slots, self._tenants.table["row"][slots]
+
     def _rooms_at(self, level: float) -> dict[Placer, Vector]:
         """At most how many pods each node would take with every giver up to a rank gone."""
         tenants, size = self._tenants, self._ledger.nodes.size
-        slots = np.flatnonzero(self._givers.rank <= level)
-        rows = tenants.table["row"][slots]
+        slots, rows = self._up_to(level)
         freed = {
             name: np.bincount(rows, tenants.requests[name][slots], size).astype(np.int64)
             for name in {name for placer in self._pods for name in placer.sample.pod.shape.requests}
         }
         return {
-            placer: np.minimum(_fit(placer).room_with(freed), placer.ceiling())
-            for placer in self._pods
+            placer: np.minimum(_fit(placer).room_with(freed), ceiling)
+            for placer, ceiling in self._ceilings.items()
         }
 
     def _regions(self, level: float) -> Iterator[Domain | None]:
@@ -113,8 +118,8 @@ class Clearing:
     def _offer(self, placer: Placer, below: float | None) -> Offer:
         """Costs are low estimates for one more pod on each node."""
         table, ledger, size = self._tenants.table, self._ledger, self._ledger.nodes.size
-        slots = np.flatnonzero(self._givers.rank <= self._level)
-        rows = table["row"][slots]
+        slots, rows = self._up_to(self._level)
+        gives = np.bincount(rows, minlength=size) > 0
 
         def least(values: np.ndarray) -> np.ndarray:
             result = np.full(size, values.max(initial=0), values.dtype)
@@ -125,13 +130,14 @@ class Clearing:
         victims = np.ones(size, np.int64)
         for name, units in placer.sample.pod.shape.requests.items():
             short = units * (now + 1) - ledger.free.get(name, now)
-            largest = -least(-self._tenants.requests[name][slots])
-            np.maximum(victims, -(-short // np.maximum(largest, 1)), out=victims)
+            if short.max(initial=0, where=gives) > 0:
+                largest = -least(-self._tenants.requests[name][slots])
+                np.maximum(victims, -(-short // np.maximum(largest, 1)), out=victims)
         loss = np.maximum(least(self._givers.loss[slots]), victims * least(table["size"][slots]))
         rank = least(self._givers.rank[slots])
         if below is not None:
             rank[self._rooms(below)[placer] <= now] = self._level
-        room = np.where(np.bincount(rows, minlength=size) > 0, room, now)
+        room = np.where(gives, room, now)
         return Offer(room, rank, loss, -least(-table["started"][slots]))
 
     def _guess(self, domain: Domain | None, offers: dict[Placer, Offer]) -> float:
@@ -185,8 +191,7 @@ class Clearing:
             if gang.over_quota or (extra and not opened):
                 break
         # What is left helps from afar, if at all: quota, anti-affinity, devices on the network.
-        slots = np.flatnonzero(self._givers.rank <= self._level)
-        rest = self._cheapest_first(slots.tolist())
+        rest = self._cheapest_first(self._up_to(self._level)[0].tolist())
         for start, stop in pairwise(_galloping(0, len(rest) + 1)):
             if sum([self._take(entry) for entry in rest[start:stop]]):
                 yield
@@ -277,7 +282,8 @@ class Clearing:
             self._put_back_from(mark)
             return None
         cost = self._cost_from(mark)
-        if cost <= guess or len(self._bundles) == mark + 1:
+        # Nothing is cheaper if all that came before the last cost nothing, as leaving pods do.
+        if cost <= guess or cost == self._cost_from(len(self._bundles) - 1):
             return cost
         for bundle in self._bundles[mark:-1][::-1]:
             self._put_back(bundle)

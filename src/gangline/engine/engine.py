@@ -103,6 +103,7 @@ class Engine:
         for topic in topics:
             if isinstance(topic, Job):
                 self._touch(topic)
+                self.view.tenants.note(topic.entries.values())
                 self._demand_changed()
             else:
                 self.wake(topic)

@@ -279,14 +279,15 @@ class Ledger:
             priority = named.value if named else min(defaults, default=0)
         return group.queue or DEFAULT_QUEUE, priority
 
-    def _rehome(self, job: Job) -> None:
-        """Move a job to the account of its present queue and priority."""
+    def _rehome(self, job: Job) -> bool:
+        """Move a job to the account of its present queue and priority, if that is another."""
         home = self._home(job)
         if home == (job.queue, job.priority):
-            return
+            return False
         with self.recounting(job.entries.values()):
             self._close_account(job.account)
             job.account = self._open_account(*home)
+        return True
 
     def _open_account(self, queue: str, priority: int) -> Account:
         accounts = self.accounts.setdefault(queue, {})
@@ -319,8 +320,9 @@ class Ledger:
         elif kind is Group:
             self._put_group(key, cast(Group | None, new))
         elif kind is PriorityClass:
-            for group in self.all(Group):
-                self._rehome(self.jobs[group])
+            topics += [
+                job for job in map(self.jobs.__getitem__, self.all(Group)) if self._rehome(job)
+            ]
         for rule in self.rules:
             topics += rule.changed(old, new)
         return topics

@@ -13,7 +13,7 @@ from gangline.engine.budgets import Budgets
 from gangline.engine.ledger import Ledger
 from gangline.engine.nodes import Columns
 from gangline.engine.records import Entry, Job, State
-from gangline.model.groups import Budget, PriorityClass
+from gangline.model.groups import Budget
 from gangline.model.quantity import CPU, MEMORY, PODS, Resources, is_accelerator
 
 # What it costs to lose a thousandth of each: a GPU is worth 32 CPUs or 256 GiB, a pod one CPU.
@@ -21,20 +21,23 @@ _WORTH = {CPU: 32.0, PODS: 32.0, MEMORY: 4 / 2**30}
 _ACCELERATOR_WORTH = 1024.0
 _MOST_WORTH = 2**40  # a million GPUs, so that sums fit the columns whatever a pod claims
 
-_BACKLOG, _BATCH = 12_000, 200  # pods, at about 15 µs each
+_BACKLOG, _BATCH = 4000, 200  # pods, at about 20 µs each
 
-_FIELDS = [
-    ("row", np.int64),
-    ("account", np.int64),  # an index into `accounts`, or 0 for an empty slot
-    ("size", np.int64),
-    ("loss", np.int64),  # its size, or its whole gang's if that cannot spare it
-    ("releasing", np.bool_),
-    ("started", np.float64),
-    ("ends", np.float64),  # infinite when unknown
-    ("endless", np.bool_),
-    ("safe_until", np.float64),  # infinite for a pod that is never evicted
-    ("backfilled_until", np.float64),
-]
+_FIELDS = np.dtype(
+    [
+        ("row", np.int64),
+        ("account", np.int64),  # an index into `accounts`, or 0 for an empty slot
+        ("size", np.int64),
+        ("loss", np.int64),  # its size, or its whole gang's if that cannot spare it
+        ("releasing", np.bool_),
+        ("started", np.float64),
+        ("ends", np.float64),  # infinite when unknown
+        ("endless", np.bool_),
+        ("safe_until", np.float64),  # infinite for a pod that is never evicted
+        ("backfilled_until", np.float64),
+    ],
+    align=True,
+)
 
 
 def worth(charge: Resources) -> int:
@@ -58,7 +61,6 @@ class Tenants:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.budgets = Budgets({})
-        self._classes: dict[str, PriorityClass] = {}
         self._reset()
 
     def _reset(self) -> None:
@@ -91,9 +93,6 @@ class Tenants:
         return True
 
     def _unread(self) -> dict[Entry, None]:
-        if self._classes != self._ledger.all(PriorityClass):  # any job may have a new priority
-            self._classes = dict(self._ledger.all(PriorityClass))
-            self._reset()
         if self._stale is None:
             self._stale = dict.fromkeys(self._ledger.entries.values())
         return self._stale
