@@ -122,22 +122,24 @@ def affinity():
 
 
 def crowd():
-    def measure(waiting):
-        """Seconds for each of 200 pods that arrive as another leaves."""
-        busy = [pod(f"busy{i}", gpus=1, on=f"n{i}") for i in range(5000)]
-        unfit = [pod(f"w{i}", gpus=8 + i % 2, cpu=f"{i + 1}m") for i in range(waiting)]
-        scene = Scene(cluster(5000), busy, unfit).run()
+    def measure(unfit):
+        """Seconds for each of 200 pods that arrive as another leaves, a second apart."""
+        busy = [pod(f"busy{i}", gpus=7 if i < 10 else 8, on=f"n{i}") for i in range(5000)]
+        scene = Scene(cluster(5000), queue("other"), busy, unfit).run()
         seconds = 0
         for i in range(200):
-            scene.apply(pod(f"new{i}", gpus=1)).delete(pod(f"new{i - 1}"))
+            scene.now += 1
+            scene.apply(pod(f"new{i}", gpus=1, queue="other")).delete(pod(f"new{i - 1}"))
             seconds += decide(scene, placed=1)
         return seconds / 200
 
-    alone, crowded = measure(0), measure(10_000)
-    print(
-        f"one pod among 10,000 distinct jobs that cannot fit: {crowded * 1000:.2f} ms, "
-        f"against {alone * 1000:.2f} ms alone"
-    )
+    print(f"one pod alone: {measure([]) * 1000:.2f} ms")
+    for about, unfit in {
+        "pods that no node has room for": lambda i: pod(f"w{i}", gpus=8 + i % 2, cpu=f"{i + 1}m"),
+        "gangs that all nodes lack room for": lambda i: gang(f"w{i}", 11, gpus=1, cpu=f"{i + 1}m"),
+    }.items():
+        seconds = measure([unfit(i) for i in range(10_000)])
+        print(f"beside 10,000 distinct {about}: {seconds * 1000:.2f} ms")
 
 
 def churn():

@@ -18,6 +18,12 @@ def contents(ledger):
         "free": {
             (r, names[i]): n for r, column in ledger.free.items() for i, n in enumerate(column) if n
         },
+        "promised": {
+            (r, names[i]): n
+            for r, column in ledger.promised.items()
+            for i, n in enumerate(column)
+            if n
+        },
         "tenants": {
             names[row]: sorted(e.pod.uid for e in entries)
             for row, entries in ledger.tenants.items()

@@ -51,7 +51,7 @@ def test_room_that_is_only_reserved_does_not_make_a_queue_a_borrower():
         pytest.param(600, 3600, Policy(), False, id="it has only begun"),
         pytest.param(3000, None, Policy(), False, id="its end is unknown"),
         pytest.param(4000, 3600, Policy(), False, id="its end has passed"),
-        pytest.param(100_000, 120_000, Policy(), False, id="its end is too far off"),
+        pytest.param(100_000, 190_000, Policy(), False, id="its end is too far off"),
         pytest.param(3000, 3600, Policy(reservations=0), False, id="run times are not used"),
     ],
 )
@@ -64,6 +64,23 @@ def test_a_reclaim_waits_for_a_borrower_if_that_loses_less_work(ran, stated, pol
     while not scene.victims:  # the borrower does not keep its word
         scene.run(scene.engine.next_alarm() - scene.now)
     assert scene.now <= START + max(ran, 3600 + 360)
+
+
+@pytest.mark.parametrize(
+    ("gpus", "ran", "left", "waits"),
+    [
+        pytest.param(4, 3000, 1000, 1300, id="until it is five minutes late"),
+        pytest.param(2, 9000, 4400, 3000, id="until the wait has cost as much"),
+        pytest.param(8, 100_000, 80_000, 12 * 3600, id="twelve hours at most"),
+    ],
+)
+def test_a_reclaim_waits_for_a_borrower_that_may_well_end_early(gpus, ran, left, waits):
+    borrower = low("a", gpus, queue="a", annotations={"gangline.io/run-time": f"{ran + left}s"})
+    scene = Scene(node("n0"), queue("a", deserved={GPU: 0}), queue("b"), borrower).run(ran)
+    scene.apply(pod("new", gpus=8, queue="b")).run()
+    while not scene.victims:
+        scene.run(scene.engine.next_alarm() - scene.now)
+    assert scene.now - START - ran == pytest.approx(waits, abs=120)
 
 
 def test_reclaim_does_not_go_back_and_forth():

@@ -107,6 +107,42 @@ def test_a_gang_that_needs_reserved_nodes_reserves_before_later_jobs_do():
     assert scene.delete_pods("first").run().entry("whole-0").job.reservation
 
 
+def contested(*queues, early="a", late="b"):
+    """A gang waits for quota, and a later one reserves the only node meanwhile."""
+    capped = queue(early, capability={GPU: 8})
+    scene = Scene(node("n"), queue(late), capped, timed("old", 3600, 4, on="n", queue=early))
+    scene.apply(pod("early", gpus=8, queue=early)).run().run(300)
+    scene.apply(pod("late", gpus=8, queue=late)).run().run(300)
+    assert scene.entry("late").job.reservation
+    return scene.apply(queue(early), *queues).run(1)
+
+
+@pytest.mark.parametrize(
+    ("deserved", "first"),
+    [
+        pytest.param({"a": 4, "b": 4}, "early", id="both are beyond their shares"),
+        pytest.param({"a": 0, "b": 8}, "late", id="only the later is within its share"),
+    ],
+)
+def test_reserved_room_goes_to_the_gang_that_has_waited_longest(deserved, first):
+    queues = [queue(name, deserved={GPU: n}, reclaimable=False) for name, n in deserved.items()]
+    scene = contested(*queues).run(60).apply(pod("nudge")).run().delete_pods("nudge").run(3000)
+    assert list(scene.delete_pods("old").run().bound) == [first]
+
+
+def test_a_stream_of_large_gangs_does_not_starve_a_smaller_one():
+    def large(i):
+        told = {"gangline.io/run-time": "600s"}
+        return gang(f"large{i}", 2, gpus=8, spec={"queue": "b"}, annotations=told)
+
+    queues = queue("a", deserved={GPU: 0}), queue("b", deserved={GPU: 0}, priority=1)
+    scene = Scene(nodes(2), queues, large(0), large(1)).run().run(1)
+    scene.apply(pod("small", gpus=8, queue="a")).run().run(599)
+    for i in range(2):
+        scene.delete(large(i)).run().apply(large(i + 2)).run().run(600)
+    assert "small" in scene.bound
+
+
 def test_the_nodes_that_free_soonest_are_reserved():
     running = [
         timed(f"old{i}", seconds, 4, on=f"n{i}") for i, seconds in enumerate((9000, 1000, 2000))

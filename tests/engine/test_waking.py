@@ -7,7 +7,7 @@ import pytest
 from gangline.model.pods import Phase
 from gangline.model.policy import Policy
 from tests import storage
-from tests.build import _object, container, flatten, group, node, pod
+from tests.build import GPU, _object, container, flatten, gang, group, node, nodes, pod, queue
 from tests.company import HOST, ZONE, apart, app, near, spread, term
 from tests.scene import Scene
 
@@ -67,6 +67,48 @@ def test_trying_every_job_again_places_nothing_more(seed):
         scene.engine.reconsider()
         assert scene.run().bound == bound, step
     assert woken
+
+
+@pytest.mark.parametrize(
+    "unfit",
+    [
+        pytest.param(lambda i: pod(f"w{i}", gpus=8, cpu=f"{i + 1}m"), id="no node has the room"),
+        pytest.param(
+            lambda i: gang(f"w{i}", 15, gpus=1, cpu=f"{i + 1}m"), id="all together lack it"
+        ),
+    ],
+)
+def test_jobs_that_cannot_fit_are_not_tried_as_others_come_and_go(unfit):
+    busy = [pod(f"busy{i}", gpus=1, on=f"n{i}", queue="other") for i in range(2)]
+    scene = Scene(nodes(2), queue("other"), busy, [unfit(i) for i in range(20)]).run()
+    before = scene.decisions
+    for _ in range(5):
+        assert "new" in scene.apply(pod("new", gpus=1)).run(10).bound
+        scene.delete_pods("new").run(10)
+    assert scene.decisions == before + 5
+    assert any(name.startswith("w") for name in scene.delete_pods("busy0").run().bound)
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_no_wake_up_is_lost_among_queues_priorities_and_reservations(seed):
+    rng = random.Random(seed)
+    queues = queue("a"), queue("b", capability={GPU: 12}), queue("c", weight=2)
+    scene, made = Scene(nodes(3), queues, policy=Policy(reservations=seed % 2)), []
+    for step in range(60):
+        if made and rng.random() < 0.4:
+            scene.delete(made.pop(rng.randrange(len(made))))
+        else:
+            spec, priority = {"queue": rng.choice("abc")}, rng.choice([0, 0, 0, 1])
+            sizes = rng.choice([1, 2, 3, 6]), rng.choice([1, 2, 4])
+            made.append(gang(f"g{step}", sizes[0], gpus=sizes[1], spec=spec, priority=priority))
+            scene.apply(made[-1])
+        bound = None
+        scene.run(400)
+        while scene.reap() or bound != scene.bound:  # victims are looked for only now and then
+            bound = scene.bound
+            scene.run(2)
+        scene.engine.reconsider()
+        assert scene.run().bound == bound, step
 
 
 def test_a_pod_goes_first_once_its_own_namespace_is_selected():

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from gangline.engine import explain
 from gangline.engine.clearing import Clearing, Plan
 from gangline.engine.gang import Gang
+from gangline.engine.order import outranks
 from gangline.engine.readiness import ready_pods
 from gangline.engine.records import Booking, Entry, Job, Reservation, State
 from gangline.engine.tenants import worth
@@ -25,6 +26,7 @@ from gangline.model.reasons import Reason, Refusal, Topic, Wake, count
 
 _REPLAN_SECONDS = 60.0
 _RIVALS = 4
+_OVERSTATED = 2  # a stated run time is a limit, and most jobs end well before it
 
 
 class Outcome(Struct):
@@ -81,7 +83,9 @@ class Attempt:
         holders = [
             h for h in self._ledger.promises if h.reservation or h.account.priority < priority
         ]
-        outranked_holders = [h for h in holders if self._outranks(h)]
+        outranked_holders = [
+            h for h in holders if outranks(self._view, self._job, h, gang.least_charge, overdue)
+        ]
         patient = [h for h in holders if ends_in_time(h, seconds, self._now)]
         with self._without(outranked_holders):
             if outranked_holders and self._place():
@@ -136,19 +140,6 @@ class Attempt:
         for bookings in held:
             for entry, booking in bookings.items():
                 self._ledger.assign(entry, booking)
-
-    def _outranks(self, holder: Job) -> bool:
-        job, queues = self._job, self._view.queues
-        if holder.queue in (job.queue, "") or holder.queue not in queues.paths:
-            return holder.priority < job.priority
-        if holder.reservation is None:  # the room that a reclaim freed is its queue's due
-            return False
-        if holder.priority < job.priority:
-            return True
-        charge = self.gang.least_charge
-        return queues.entitled(job.queue, charge) and queues.borrows(
-            holder.queue, job.queue, charge, promised=True
-        )
 
     def _promise(self, bookings: Mapping[Entry, Booking]) -> None:
         for entry, booking in bookings.items():
@@ -208,7 +199,7 @@ class Attempt:
         return True, Refusal(Reason.PREEMPTING, text, (*wake, *nodes))
 
     def _waiting_costs_less(self, plan: Plan, victims: Victims) -> bool:
-        """Whether stated run times promise room for less than what a reclaim would destroy.
+        """Whether stated run times make room likely for less than what a reclaim would destroy.
 
         Both are in worth times seconds: the gang's whole wait, and the victims' work so far.
         """
@@ -222,14 +213,14 @@ class Attempt:
             if entry.booking and victims.reclaims(entry)
         )
         since = min(entry.pod.created for entry in self._kinds)
-        limit = since + min(work / max(size, 1), policy.reclaim_within_seconds)
-        if not work or limit <= now:
+        patience = min(work / max(size, 1), policy.reclaim_within_seconds)
+        if not work or since + patience <= now:
             return False
         finishers = Finishers(self.gang, now)
-        finishers.rank[finishers.rank >= limit] = math.inf
+        finishers.rank[finishers.rank >= since + _OVERSTATED * patience] = math.inf
         if (later := self._clear(finishers)) is None:
             return False
-        self._outcome.retry_at = max(later.cost[0], now + _REPLAN_SECONDS)
+        self._outcome.retry_at = max(min(later.cost[0], since + patience), now + _REPLAN_SECONDS)
         return True
 
     def _would_be_taken(self, plan: Plan, waiting: Iterable[Job]) -> bool:
@@ -304,15 +295,16 @@ class Attempt:
         job, now, ledger = self._job, self._now, self._ledger
         reservation, bookings = self._reservation, self._held
         unreserved = replace(refusal, wake=(*refusal.wake, Wake.RESERVATION))
-        if not (reservation or job.placed) and self._reserved_ahead() >= ledger.policy.reservations:
-            return unreserved
-        self._planning = True
         stale = (
             reservation is None
             or now >= reservation.made + _REPLAN_SECONDS
             or len(bookings) < self.gang.need.pods
             or not all(ledger.nodes.usable[booking.row] for booking in bookings.values())
         )
+        # A fresh one is never given up, so gangs cannot take turns at this without end.
+        if stale and not job.placed and self._reserved_ahead() >= ledger.policy.reservations:
+            return unreserved
+        self._planning = True
         if stale:
             self._view.tenants.refresh()
             # Its last pod may have gone while its devices are still being freed.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gangline.engine.admission import Admission
 from gangline.engine.agenda import URGENT, Agenda
 from gangline.engine.attempt import Attempt, Outcome, ends_in_time, run_seconds
-from gangline.engine.order import patience
+from gangline.engine.order import is_senior, patience
 from gangline.engine.readiness import ready_pods
 from gangline.engine.records import Entry, Job
 from gangline.engine.view import View
@@ -102,15 +102,19 @@ class Turns:
             key = kind, entry.pod.task, entry.pod.may_evict, entry.pod.topology
             pods[key] = pods.get(key, 0) + 1
         seconds = run_seconds(kinds) if promises else math.inf
-        backfills = (h for h in promises if ends_in_time(h, seconds, now))
+        reserved = [h for h in promises if h.reservation] if overdue or seconds < math.inf else []
+        ways_in = (
+            (h, ends_in_time(h, seconds, now), overdue and is_senior(self._view, job, h))
+            for h in reserved
+        )
         terms = group and (
             group.priority_class,
             group.topology,
             *group.task_minimums.items(),
             *group.min_free.items(),
         )
-        signature = job.account, job.minimum, terms, overdue, *pods.items()
-        return (*signature, *backfills) if seconds < math.inf else signature
+        ways = frozenset(way for way in ways_in if any(way[1:]))
+        return job.account, job.minimum, terms, overdue, ways, *pods.items()
 
     def _attempt(
         self, job: Job, kinds: Kinds, signature: Hashable, overdue: bool, now: float

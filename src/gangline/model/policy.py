@@ -26,7 +26,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     domains_tried: int = 8  # cleared in earnest for one gang, of those that look cheapest
     reservations: int = 1  # how many gangs of about one size may hold room on the same nodes
     reserve_after_seconds: float = 300.0
-    reclaim_within_seconds: float = 4 * 3600.0  # the most that a gang waits rather than reclaim
+    reclaim_within_seconds: float = 12 * 3600.0  # the most that a gang waits rather than reclaim
     overcommit: float | None = None  # admit groups up to this multiple of the cluster
 
     order_by_priority: bool = True
