@@ -137,10 +137,9 @@ def test_a_stream_of_large_gangs_does_not_starve_a_smaller_one():
 
     queues = queue("a", deserved={GPU: 0}), queue("b", deserved={GPU: 0}, priority=1)
     scene = Scene(nodes(2), queues, large(0), large(1)).run().run(1)
-    scene.apply(pod("small", gpus=8, queue="a")).run().run(599)
-    for i in range(2):
-        scene.delete(large(i)).run().apply(large(i + 2)).run().run(600)
-    assert "small" in scene.bound
+    scene.apply(pod("small", gpus=8, queue="a")).run().run(1).apply(large(2), large(3)).run(598)
+    scene.delete(large(0)).run().run(600).delete(large(1)).run()
+    assert scene.running == {"small": 1}
 
 
 def test_the_nodes_that_free_soonest_are_reserved():
