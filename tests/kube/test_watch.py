@@ -1,9 +1,13 @@
 """Answers that a real API server cannot be made to give on demand."""
 
+import asyncio
 import json
 import time
 
+import pytest
+
 from gangline.formats import kinds
+from gangline.kube import watch
 from gangline.kube.watch import Reflector
 from gangline.model.api import Change
 from tests.cluster.network import asynchronous, running, until
@@ -16,8 +20,14 @@ def answer(status, body="", headers=""):
     return f"HTTP/1.1 {status} X\r\n{headers}Content-Length: {len(body)}\r\n\r\n{body}".encode()
 
 
-def listing(version):
-    return answer(200, json.dumps({"metadata": {"resourceVersion": str(version)}, "items": []}))
+def listing(version, items=(), more=""):
+    position = {"resourceVersion": str(version), "continue": more}
+    return answer(200, json.dumps({"metadata": position, "items": items}))
+
+
+def objects(count, size=100):
+    """Each takes `size` bytes."""
+    return [{"a": "x" * (size - len('{"a": ""}'))}] * count
 
 
 async def reflect(*answers):
@@ -52,3 +62,49 @@ async def test_a_passing_404_does_not_empty_a_kind():
     changes, last = await reflect(listing(7), answer(404), answer(404), listing(9))
     assert changes == A_LIST * 2
     assert "resourceVersion=9" in last
+
+
+@asynchronous
+async def test_the_size_of_a_page_follows_that_of_the_objects_before_it():
+    pages = objects(2, 2**12), objects(2, 2**17), objects(2, 100), []
+    answers = [*(listing(7, page, "more") for page in pages), listing(7)]
+    async with scripted(*answers) as (client, heard):
+        await Reflector(client, kinds.QUEUE, lambda *_: None).list_once()
+    limits = [int(line.partition("limit=")[2].replace("&", " ").split()[0]) for line in heard[0]]
+    assert limits == [watch.FIRST_PAGE, 4096, 128, watch.LARGEST_PAGE, watch.FIRST_PAGE]
+
+
+@asynchronous
+async def test_other_work_gets_a_turn_within_a_page():
+    changes, turns = [], []
+
+    def sink(kind, change, body):
+        if change is Change.LIST_STARTED:
+            asyncio.get_running_loop().call_soon(lambda: turns.append(len(changes)))
+        changes.append(change)
+
+    async with scripted(listing(7, objects(1000))) as (client, _):
+        await Reflector(client, kinds.QUEUE, sink).list_once()
+    assert changes == [Change.LIST_STARTED, *[Change.PUT] * 1000, Change.LIST_FINISHED]
+    assert turns[0] < 500
+
+
+@pytest.mark.parametrize("error", [asyncio.CancelledError, Exception], ids=["cancelled", "failed"])
+@asynchronous
+async def test_a_list_that_ends_within_a_page_is_not_finished_and_leaves_no_request(error):
+    changes = []
+
+    def sink(kind, change, body):
+        changes.append(change)
+        if len(changes) == 550:
+            if error is Exception:
+                raise OSError("not the network's fault")
+            reading.cancel()
+
+    async with scripted(listing(7, objects(1000), "more"), SAY_NOTHING) as (client, _):
+        reading = asyncio.create_task(Reflector(client, kinds.QUEUE, sink).list_once())
+        with pytest.raises(error):
+            await reading
+        await until(lambda: "Reflector" not in repr(asyncio.all_tasks()))
+    assert len(changes) < 1000
+    assert Change.LIST_FINISHED not in changes
