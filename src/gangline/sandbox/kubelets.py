@@ -202,6 +202,7 @@ class Kubelets:
         if wanted == admitted.get(pod.uid) and not pod.resize_pending:
             return math.inf
         async with pod.node.admitting:
+            await self._pods_known.wait()
             reply = await self._send(api.get(NODE.path("", latest["spec"]["nodeName"])))
             if not reply.ok or pod.over:
                 return 0.2
