@@ -95,7 +95,6 @@ class Context:
                 self.failed(error)
 
     def _malformed(self, kind: Kind, meta: wire.Meta, error: InvalidError) -> None:
-        if self.store.known(kind, meta.key) is None or kind is not kinds.POD:
-            self.counts["malformed_objects"] += 1
-            self.log.warning("set aside", kind=str(kind), name=meta.key, error=str(error))
-            self.event(kind, meta.key, meta.uid, "Malformed", str(error), warning=True)
+        self.counts["malformed_objects"] += 1
+        self.log.warning("set aside", kind=str(kind), name=meta.key, error=str(error))
+        self.event(kind, meta.key, meta.uid, "Malformed", str(error), warning=True)

@@ -28,6 +28,7 @@ class Shelf:
     def __init__(self, source: Source) -> None:
         self.source = source
         self.known: dict[str, Known] = {}  # by namespace/name
+        self.set_aside: set[str] = set()  # the keys of those that are malformed
         self.listing = 0
         self.loaded = False
         self.listed_at = 0  # the version of the last list, or 0 if it had none
@@ -103,6 +104,7 @@ class Store:
         shelf = self.shelves[kind]
         if key in shelf.known and shelf.known[key].uid == uid:
             del shelf.known[key]
+            shelf.set_aside.discard(key)
             if shelf.source.model is Pod:
                 self._engine.remove_pod(uid)
             else:
@@ -142,7 +144,12 @@ class Store:
             error = InvalidError("", f"reading it failed ({type(bug).__name__}); see the log")
         if error:
             self._set_aside(source, key, body, error)
-            self._malformed(source.kind, meta, error)
+            # A pod changes often, as its kubelet and we report on it.
+            if source.model is not Pod or key not in shelf.set_aside:
+                self._malformed(source.kind, meta, error)
+            shelf.set_aside.add(key)
+        else:
+            shelf.set_aside.discard(key)
         shelf.known[key] = Known(meta.uid, version, listing, shown)
         self._changed(source.kind, key)
 
