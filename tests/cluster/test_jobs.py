@@ -152,8 +152,10 @@ def test_a_job_starts_once_its_priority_class_exists(cluster, controllers, setti
     cluster.create(nodes(1), job)
     cluster.wait_until(lambda: "no PriorityClass with name late" in repr(cluster.list("events")))
     assert cluster.get(groups, "pi")["spec"]["minResources"] == {"cpu": "1", GPU: "2"}
+    cluster.create(mpijob("other", workers=2, policy={"schedulingPolicy": {"minAvailable": 2}}))
+    assert sorted(cluster.wait_bound(2)) == ["other-worker-0", "other-worker-1"]
     cluster.create(priority_class("late", 1000))
-    cluster.wait_bound(4)
+    cluster.wait_bound(6)
     assert cluster.get(groups, "pi")["spec"]["minResources"] == {GPU: "3"}
 
 

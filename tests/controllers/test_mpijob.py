@@ -1,4 +1,5 @@
 import base64
+import subprocess
 
 import pytest
 
@@ -337,6 +338,17 @@ def test_a_coscheduling_group_is_in_the_jobs_queue():
     driver = Driver(mpijob(policy={"schedulingPolicy": {"queue": "lab"}}), gang_scheduling="x")
     annotations = driver.get(COSCHEDULING_GROUP, "pi")["metadata"]["annotations"]
     assert annotations == {"scheduling.volcano.sh/queue-name": "lab"}
+
+
+def test_a_launcher_waits_a_minute_for_one_workers_name_without_failing(tmp_path):
+    (waiter,) = Driver(mpijob()).get(POD, "pi-launcher")["spec"]["initContainers"]
+    shell, flag, script, name, _, patience = waiter["command"]
+    hostfile = tmp_path / "hostfile"
+    hostfile.write_text("prompt slots=1\nlate slots=1\n")
+    clock = "now=0; sleep() { now=$((now + $1)); }; getent() { [ $2 != late ] || [ $now = 60 ]; }"
+    timed = f"{clock}\n{script}\nstatus=$?; echo $now; exit $status"
+    said = subprocess.check_output([shell, flag, timed, name, hostfile, patience], text=True)
+    assert said.splitlines() == ["waiting for late", "60"]
 
 
 def test_a_launcher_may_bring_a_waiter_of_its_own():

@@ -9,11 +9,12 @@ from gangline.formats import kinds
 from tests import cards, dra, jobs
 from tests.build import GPU, gang, group, node, nodes, pod, queue
 from tests.faults.actors import RUNS_FOR, owned_by
+from tests.faults.api_server import kind_of
 from tests.faults.checker import Checker
-from tests.faults.devices import Claims, Shares
+from tests.faults.devices import Claims, DevicePlugin, Shares
 from tests.faults.features import Resources
 from tests.faults.network import NO_ANSWER, OVERLOADED, Fate, error
-from tests.faults.objects import condition_of, is_terminating
+from tests.faults.objects import annotations_of, condition_of, is_terminating, name_of, phase_of
 from tests.faults.patches import merge
 from tests.faults.world import World
 
@@ -89,6 +90,16 @@ def test_a_malformed_object_stops_nothing_and_keeps_its_place_in_the_quota():
     assert "sla-waiting-time" in said["message"]
 
 
+def test_a_pod_that_becomes_malformed_is_reported_once_each_time():
+    def reports_after(cpu):
+        world.patch(pod("p"), {"spec": pod("p", gpus=8, cpu=cpu)["spec"]}).run(5)
+        return world.core.counts["malformed_objects"]
+
+    world = checked(nodes(1), pod("p", gpus=8), pod("q", gpus=8)).run(5)
+    assert [reports_after(each) for each in ("-1", "-2", "1", "-1")] == [1, 1, 1, 2]
+    assert world.bound == {"p": "n0"}
+
+
 # An object goes in the middle of a decision
 
 MEMBERS = [pod(f"g-{i}", gpus=2, group="g", **dra.using(f"c{i}")) for i in range(4)]
@@ -135,19 +146,31 @@ def test_a_bind_in_doubt_is_fenced_off_rather_than_repeated_for_a_node_that_has_
 # Bad requests and missing data
 
 
+def volcano_job(template):
+    return jobs.vcjob(jobs.task(replicas=1, template=template), schedulerName="gangline")
+
+
+def mpi_job(template):
+    return jobs.mpijob(workers=1, worker={"template": template})
+
+
+@pytest.mark.parametrize("make", [volcano_job, mpi_job])
+@pytest.mark.parametrize("machine", [cards.node("n"), node("n", gpus=0)], ids=["cards", "no GPUs"])
 @pytest.mark.parametrize(
-    ("resource", "value"), [(cards.MEMORY, "1.5"), (cards.MEMORY, "16Gi"), (cards.CORES, "101")]
+    ("resource", "value"),
+    [
+        *((cards.MEMORY, value) for value in ("1.5", "-1", "16Gi")),
+        *((cards.CORES, value) for value in ("101", "-1")),
+        *((GPU, value) for value in ("-1", "2147483648")),
+    ],
 )
-def test_a_bad_request_in_a_jobs_template_is_refused_by_its_field(resource, value):
-    template = jobs.template(gpus=1, resources={resource: value})
-    job = jobs.vcjob(jobs.task(replicas=1, template=template), schedulerName="gangline")
-    world = World(cards.node("n"), queue("default"), job)
-    world.controllers = ("job",)
+def test_a_bad_request_in_a_jobs_template_is_refused_by_its_field(make, machine, resource, value):
+    job = make(jobs.template(gpus=1, resources={resource: value}))
+    world = World(machine, queue("default"), job)
+    world.controllers = ("job", "mpijob")
     assert world.run(30).bound == {}
-    said = json.dumps(
-        [each["status"] for each in world.all(kinds.POD) or world.all(kinds.VOLCANO_JOB)]
-    )
-    assert f"[{resource}]: {value} " in said
+    said = [each["status"] for each in world.all(kinds.POD) or world.all(kind_of(job))]
+    assert f"[{resource}]: {value} " in json.dumps(said)
 
 
 def test_a_request_larger_than_every_profile_waits_for_size_and_a_small_one_binds():
@@ -178,6 +201,25 @@ def test_an_api_server_that_dies_in_a_burst_of_binds_leaves_no_node_overbooked()
     on(world, "/binding", *[Fate(0.001, 0.01, NO_ANSWER), Fate(None, 0.01, NO_ANSWER)] * 16)
     world.run(0.004).outage(3).run(10)
     assert Counter(Counter(world.bound.values()).values()) == {8: 200}
+
+
+@pytest.mark.parametrize("gap", [0, 2, 2.1, 2.5])
+def test_a_small_pod_that_starts_while_a_large_one_restarts_gets_its_own_card_and_limit(gap):
+    large = merge(cards.pod("large", memory=30480), owned_by("Job"))
+    machine = cards.node("n", [cards.card(name, 30720) for name in "ab"])
+    world, given = World(machine, large), {}
+    DevicePlugin(world)
+
+    def allocate(kind, old, new):
+        """The plugin is not told which pod is starting, and goes by the node's lock."""
+        if kind is kinds.POD and old and new and phase_of(old) != phase_of(new) == "Running":
+            holder = annotations_of(world.get(kinds.NODE, "n"))[cards.LOCK].split(",")[-1]
+            given[name_of(new)] = annotations_of(world.pod(holder))[cards.ALLOCATED].split(",")
+
+    world.run(5).server.observers.append(allocate)
+    world.delete(large, grace=None).run(gap).create(cards.pod("small", memory=1024)).run(10)
+    assert {name: share[2] for name, share in given.items()} == {"large": "30480", "small": "1024"}
+    assert {share[0] for share in given.values()} == {"a", "b"}
 
 
 @pytest.mark.parametrize("reply", [NO_ANSWER, error(504), error(409)], ids=["none", "504", "409"])
@@ -255,6 +297,17 @@ def test_a_gang_gets_its_drained_node_back_before_a_newcomer():
     assert world.patch(drained, {"spec": {"unschedulable": None}}).run(1).running == {"g": 4}
 
 
+@pytest.mark.xfail(strict=True, reason="no room is held for a member that does not exist yet")
+def test_a_gang_whose_member_is_recreated_late_does_not_sit_on_idle_nodes_for_ever():
+    head, *members = gang("g", 4, gpus=8)
+    members = [merge(each, owned_by("Job")) for each in members]
+    world = checked(nodes(4), head, members).run(5)
+    drained = node(world.bound["g-3"])
+    world.patch(drained, {"spec": {"unschedulable": True}}).delete(members[3], grace=None)
+    world.create(pod("new", gpus=8)).run(1).patch(drained, {"spec": {"unschedulable": None}})
+    assert world.run(7200).running.get("g") in (4, None)
+
+
 # The bind path blocks nobody
 
 
@@ -297,6 +350,13 @@ def test_a_pod_that_may_not_be_bound_evicts_nobody_until_it_may():
     assert world.why("high").startswith("BindFailed: binding it to n0 was refused (422)")
     world.network.rules.clear()
     assert world.run(310).bound == {"high": "n0"}
+
+
+def test_a_pod_evicts_the_one_that_holds_its_cards_memory_and_is_bound_to_that_card():
+    world = checked(cards.node("n"), cards.pod("low", memory=12288), features=[Shares]).run(5)
+    world.create(cards.pod("high", memory=12288, priority=1))
+    assert world.run(10).bound == {"high": "n"}
+    assert annotations_of(world.pod("high"))[cards.ALLOCATED].startswith("n-0,NVIDIA,12288,")
 
 
 def test_a_gang_is_evicted_whole_even_if_its_first_member_made_room_enough():
