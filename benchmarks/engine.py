@@ -4,14 +4,22 @@ Each figure is the median of three runs, in CPU time spent deciding. Loading is 
 """
 
 import argparse
+import json
 import statistics
 import time
+from collections import deque
 
 import psutil
 
+from gangline.control.core import Core
+from gangline.formats.kinds import EVENT, POD
+from gangline.model.api import Change
 from gangline.model.policy import Policy
 from tests.build import GPU, gang, node, pod, queue
 from tests.company import HOST, apart, app, near, spread, term
+from tests.faults.api_server import ApiServer, kind_of
+from tests.faults.objects import key_of, node_of
+from tests.fed import Fed
 from tests.scene import Scene
 
 WORKER = {"cpu": 4, "memory": "16Gi"}
@@ -143,17 +151,39 @@ def crowd():
 
 
 def churn():
-    scene, sizes = Scene(cluster(100)), []
+    """Through the whole core, with its binds, status and Events, on a modelled API server."""
+    fed, sizes = Fed(Core), []
+    core, server = fed.core, ApiServer(lambda: fed.now)
+    changes = deque()
+    server.observers.append(lambda *change: changes.append(change))
+
+    def settle():
+        fed.now += 1
+        while changes:
+            kind, old, new = changes.popleft()
+            core.receive(
+                kind, Change.PUT if new else Change.DELETED, json.dumps(new or old).encode()
+            )
+            while not changes and (call := fed.run().core.tasks.take()):
+                core.tasks.answer(call, server.send(call.request))
+
+    for manifest in cluster(100):
+        server.create(manifest)
     for i in range(2000):
-        pods = [
-            pod(f"p{i}-{k}", gpus=1, cpu=f"{i + 1}m", memory=k + 1, labels={"k": f"{i}-{k}"})
+        cpu, name = f"{i + 1}m", f"g{i}"
+        manifests = gang(name, 50, gpus=1, cpu=cpu, **app(name), **apart(term(name, HOST)))
+        manifests += [
+            pod(f"p{i}-{k}", gpus=1, cpu=cpu, memory=k + 1, labels={"k": f"{i}-{k}"})
             for k in range(50)
         ]
-        job = gang(
-            f"g{i}", 50, gpus=1, cpu=f"{i + 1}m", **app(f"g{i}"), **apart(term(f"g{i}", HOST))
-        )
-        assert len(scene.apply(job, pods).run(1).bound) == 100
-        scene.delete(job, pods).run()
+        for manifest in manifests:
+            server.create(manifest)
+        settle()
+        assert sum(bool(node_of(each)) for each in server.objects[POD].values()) == 100
+        for manifest in manifests:
+            server.delete(kind_of(manifest), key_of(manifest), grace=0)
+        settle()
+        server.objects[EVENT].clear()
         if i % 500 == 499:
             sizes.append(f"{psutil.Process().memory_info().rss / 2**20:.0f}")
     print(f"MiB after each 50,000 of 200,000 pods with distinct shapes: {', '.join(sizes)}")
