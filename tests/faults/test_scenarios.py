@@ -297,15 +297,41 @@ def test_a_gang_gets_its_drained_node_back_before_a_newcomer():
     assert world.patch(drained, {"spec": {"unschedulable": None}}).run(1).running == {"g": 4}
 
 
-@pytest.mark.xfail(strict=True, reason="no room is held for a member that does not exist yet")
-def test_a_gang_whose_member_is_recreated_late_does_not_sit_on_idle_nodes_for_ever():
+def test_a_gang_gets_its_node_back_though_the_member_is_recreated_after_the_drain():
     head, *members = gang("g", 4, gpus=8)
     members = [merge(each, owned_by("Job")) for each in members]
     world = checked(nodes(4), head, members).run(5)
     drained = node(world.bound["g-3"])
     world.patch(drained, {"spec": {"unschedulable": True}}).delete(members[3], grace=None)
     world.create(pod("new", gpus=8)).run(1).patch(drained, {"spec": {"unschedulable": None}})
-    assert world.run(7200).running.get("g") in (4, None)
+    assert world.run(5).running == {"g": 4}
+
+
+@pytest.mark.parametrize(
+    ("event", "held"),
+    [
+        ("a member fails", 120),
+        ("a member is deleted", 120),
+        ("a member succeeds", 0),
+        ("a bare member is deleted", 0),
+        ("a spare member is deleted", 0),
+        ("the job is deleted", 0),
+        ("the newcomer is more urgent", 0),
+    ],
+)
+def test_a_lost_members_room_is_kept_for_a_while_if_a_successor_is_due(event, held):
+    head, *members = gang("g", 2, gpus=8, spec={"minMember": 1 if "spare" in event else 2})
+    members = [merge(each, {} if "bare" in event else owned_by("Job")) for each in members]
+    urgency = {"priority": 1, "preemptionPolicy": "Never"} if "urgent" in event else {}
+    world = checked(nodes(2), head, members).run(5).create(pod("new", gpus=8, **urgency)).run(5)
+    world.workloads.ended.add("owner")
+    if phase := {"a member fails": "Failed", "a member succeeds": "Succeeded"}.get(event):
+        world.patch(members[0], {"status": {"phase": phase}})
+    else:
+        world.delete(members[0]).run(0.5).delete(members[1] if "job" in event else [])
+    began = world.now
+    world.run(200, until=lambda: "new" in world.bound)
+    assert world.now - began == pytest.approx(held, abs=1)
 
 
 # The bind path blocks nobody

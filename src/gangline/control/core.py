@@ -16,6 +16,7 @@ from gangline.control.repair import Repairer
 from gangline.control.runner import Runner
 from gangline.control.status import Reporter
 from gangline.control.tasks import Task, Together
+from gangline.control.vacancies import Vacancies
 from gangline.engine.attempt import Outcome
 from gangline.engine.engine import Engine
 from gangline.formats import kinds
@@ -41,6 +42,7 @@ class Core(Context):
         self._evictor = Evictor(self)
         self._repairer = Repairer(self)
         self._reporter = Reporter(self)
+        self._vacancies = Vacancies(self.engine)
         self._leading = False
         self.recent: deque[Decision] = deque(maxlen=_RECENT)
         self.runner: Runner | None = None  # set before the first list, to run controllers
@@ -77,6 +79,7 @@ class Core(Context):
         if self.runner:
             self.runner.step(now)
         try:
+            self._vacancies.review(now)
             if outcome := self.engine.decide(now):
                 self._carry_out(outcome, now)
         except Exception as error:
@@ -90,7 +93,7 @@ class Core(Context):
         return outcome is not None
 
     def next_alarm(self) -> float:
-        alarm = min(self.tasks.next_alarm(), self.engine.next_alarm())
+        alarm = min(self.tasks.next_alarm(), self.engine.next_alarm(), self._vacancies.next_alarm())
         return min(alarm, self.runner.next_alarm()) if self.runner else alarm
 
     def _carry_out(self, outcome: Outcome, now: float) -> None:
@@ -128,6 +131,7 @@ class Core(Context):
 
     def _lead(self) -> None:
         self._leading = True
+        self.store.on_pod_end = self._vacancies.note
         self.watchers.append(self._reporter.object_changed)
         for kind in (kinds.QUEUE, kinds.HYPERNODE):
             self._reporter.object_changed(kind, "")

@@ -8,6 +8,7 @@ from msgspec import Raw, Struct
 
 from gangline.control.tasks import Task
 from gangline.engine.engine import Engine
+from gangline.engine.records import Entry
 from gangline.formats import wire
 from gangline.formats.sources import Source
 from gangline.model.api import Change, Kind, Reply, get
@@ -48,6 +49,7 @@ class Store:
         self.shelves = {source.kind: Shelf(source) for source in sources}
         self._engine, self._changed, self._malformed = engine, changed, malformed
         self._failed = failed
+        self.on_pod_end: Callable[[Entry], None] = lambda _: None  # before the ledger has it
 
     def missing(self) -> list[Kind]:
         return [kind for kind, shelf in self.shelves.items() if not shelf.loaded]
@@ -106,6 +108,7 @@ class Store:
             del shelf.known[key]
             shelf.set_aside.discard(key)
             if shelf.source.model is Pod:
+                self._ending(uid)
                 self._engine.remove_pod(uid)
             else:
                 self._engine.remove(shelf.source.model, key + shelf.source.suffix)
@@ -165,11 +168,17 @@ class Store:
 
     def _apply(self, source: Source, key: str, value: object) -> None:
         if isinstance(value, Pod):
+            if value.finished:
+                self._ending(value.uid)
             self._engine.put_pod(value)
         elif value is None:
             self._engine.remove(source.model, key + source.suffix)
         else:
             self._engine.put(value, key + source.suffix)
+
+    def _ending(self, uid: str) -> None:
+        if entry := self._engine.ledger.entries.get(uid):
+            self.on_pod_end(entry)
 
 
 def _number(meta: wire.Meta) -> int:
