@@ -75,6 +75,13 @@ async def test_the_size_of_a_page_follows_that_of_the_objects_before_it():
 
 
 @asynchronous
+async def test_a_list_that_failed_is_read_again_in_small_pages():
+    first = listing(7, objects(2), "more")
+    _, last = await reflect(first, answer(504), first)
+    assert f"limit={watch.FIRST_PAGE}&continue" in last
+
+
+@asynchronous
 async def test_other_work_gets_a_turn_within_a_page():
     changes, turns = [], []
 

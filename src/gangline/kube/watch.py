@@ -18,7 +18,7 @@ log = structlog.get_logger()
 
 # For each page etcd counts all the keys still to come, so a long list is quicker in few pages.
 # The first is small, and shows how many objects make a page of the size that we want.
-FIRST_PAGE, LARGEST_PAGE, _PAGE_BYTES = 500, 10_000, 16 * 2**20
+FIRST_PAGE, LARGEST_PAGE, _PAGE_BYTES = 1000, 10_000, 16 * 2**20
 _SLICE = 100  # objects given to the sink, before the next page and other work get a turn
 # A dead connection looks just like a quiet kind, except that its watch does not end on time.
 WATCH_SECONDS = (30, 45)
@@ -175,7 +175,9 @@ class Reflector:
         self._served = True
         self._tell(Change.LIST_STARTED, Raw(msgspec.json.encode(_Versioned(page.metadata))))
         while token := page.metadata.next_page:
-            fetch = asyncio.create_task(self._page(limit=_next_size(page), **{"continue": token}))
+            # After a failure, as a page of unexpectedly large objects may be what failed.
+            limit = FIRST_PAGE if self.trouble else _next_size(page)
+            fetch = asyncio.create_task(self._page(limit=limit, **{"continue": token}))
             try:
                 await self._put_all(page)  # while the server works on the next
                 page = await fetch
