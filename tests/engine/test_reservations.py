@@ -161,3 +161,34 @@ def test_a_plan_shows_the_expected_start():
 def test_a_reservation_goes_with_its_job():
     scene = reserved().apply(pod("new", gpus=1)).run()
     assert "new" in scene.delete_pods("big").run().bound
+
+
+def test_a_gang_reserves_once_the_service_in_its_way_has_gone():
+    owner = [{"kind": "ReplicaSet", "name": "web", "uid": "web", "controller": True}]
+    service = pod("web", gpus=1, on="n")
+    service["metadata"]["ownerReferences"] = owner
+    scene = Scene(node("n"), service, pod("old", gpus=1, on="n"), pod("big", gpus=8))
+    scene.run().run(300).delete_pods("web").run(2)
+    assert "small" not in scene.apply(pod("small", gpus=1)).run().bound
+
+
+@pytest.mark.parametrize("reclaim", [True, False])
+def test_reserved_room_passes_to_the_older_gang_when_the_holder_outgrows_its_share(reclaim):
+    queues = queue("a", capability={GPU: 8}, deserved={GPU: 0}), queue("b", reclaimable=False)
+    old = pod("old", gpus=4, on="n", queue="a", annotations={"volcano.sh/preemptable": "false"})
+    scene = Scene(node("n"), queues, old, policy=Policy(reclaim=reclaim))
+    scene.apply(pod("early", gpus=8, queue="a")).run().run(300)
+    scene.apply(pod("late", gpus=8, queue="b")).run().run(300)
+    scene.apply(queue("a", deserved={GPU: 0}), queue("c", deserved={GPU: 4})).run(100)
+    assert not scene.entry("early").job.reservation
+    scene.apply(pod("other", gpus=8, queue="c")).run(2)
+    assert scene.entry("early").job.reservation
+
+
+def test_a_job_takes_idle_reserved_room_once_it_is_within_its_share():
+    queues = queue("a", deserved={GPU: 4}), queue("b", deserved={GPU: 8})
+    running = pod("old", gpus=4, on="n0", queue="a"), pod("own", gpus=2, on="n0", queue="b")
+    scene = Scene(nodes(2), queues, running, policy=Policy(reclaim=False))
+    scene.apply(gang("big", 2, gpus=8, spec={"queue": "a"})).run().run(300)
+    assert "new" not in scene.apply(pod("new", gpus=8, queue="b")).run().bound
+    assert "new" in scene.delete_pods("own").run(2).bound

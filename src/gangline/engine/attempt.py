@@ -55,6 +55,7 @@ class Attempt:
         self._kinds, self._now = kinds, now
         self._outcome = Outcome(job)
         self._planning = False  # it wants to reserve, which any pod's going may change
+        self._planless = False
         self._reservation, job.reservation = job.reservation, None
         self._held = self._lift(job)
         self.gang = Gang(view, job, kinds)
@@ -86,6 +87,10 @@ class Attempt:
         outranked_holders = [
             h for h in holders if outranks(self._view, self._job, h, gang.least_charge, overdue)
         ]
+        passed = set(outranked_holders)
+        behind = tuple(
+            h for h in holders if h.reservation and h.queue != self._job.queue and h not in passed
+        )
         patient = [h for h in holders if ends_in_time(h, seconds, self._now)]
         with self._without(outranked_holders):
             if outranked_holders and self._place():
@@ -100,7 +105,14 @@ class Attempt:
             evicting, refusal = self._preempt(refusal, overdue, waiting)
             if not evicting and overdue and refusal.reason is not Reason.QUEUE_QUOTA:
                 refusal = self._reserve(refusal)
-        return self._refuse(refusal)
+        # Both change with what runs and what is asked for, even if too little room is freed.
+        if self._planless or (behind and not evicting):
+            refusal = replace(refusal, wake=(*refusal.wake, Wake.VICTIMS))
+        outcome = self._refuse(refusal)
+        outcome.least = replace(
+            outcome.least, behind=behind, overdue=overdue, planless=self._planless
+        )
+        return outcome
 
     def _refuse(self, refusal: Refusal, hopeless: bool = False) -> Outcome:
         wake = (t for lot in self.gang.lots for check in lot.placer.checks for t in check.wake)
@@ -310,6 +322,7 @@ class Attempt:
             # Its last pod may have gone while its devices are still being freed.
             plan = self._clear(Finishers(self.gang, now)) or self._still_clearing()
             if plan is None:  # perhaps for the nodes that another reservation holds
+                self._planless = True
                 return unreserved
             start = max(plan.cost[0], now) if plan.cost[0] < UNKNOWN_END else math.inf
             reservation, bookings = Reservation(now, start), plan.bookings

@@ -83,17 +83,15 @@ def outranked(gang: Gang) -> list[Tier]:
 
 
 def may_outrank(view: View, job: Job, charge: Resources) -> bool:
-    """False only if `outranked` names nobody, and no other queue's reservation would give way."""
-    accounts, queues = view.ledger.accounts, view.queues
+    """False only if `outranked` names nobody."""
+    accounts, queues, policy = view.ledger.accounts, view.queues, view.ledger.policy
     if job.queue not in queues.paths:
         return True
-    return any(p < job.priority and own.used for p, own in accounts[job.queue].items()) or (
-        queues.entitled(job.queue, charge)
-        and any(
-            queues.borrows(name, job.queue, charge, promised=True)
-            for name in accounts
-            if name != job.queue
-        )
+    lower = any(p < job.priority and own.used for p, own in accounts[job.queue].items())
+    return (policy.preempt and lower) or (
+        policy.reclaim
+        and queues.entitled(job.queue, charge)
+        and any(queues.borrows(name, job.queue, charge) for name in accounts if name != job.queue)
     )
 
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gangline.engine.agenda import Agenda, Cohort
+from gangline.engine.order import outranks
 from gangline.engine.records import Entry, Job, State
 from gangline.engine.victims import may_outrank
 from gangline.engine.view import View
@@ -66,11 +67,14 @@ class Wakeups:
             waiting = len(self._agenda.listeners.get(Wake.VICTIMS, ()))
             self._victims_at = now + _VICTIMS_SECONDS + waiting * _VICTIMS_SECONDS_EACH
         for topic in topics:
-            self._agenda.wake(topic, self._may_find_victims if topic is Wake.VICTIMS else None)
+            self._agenda.wake(topic, self._may_get_its_way if topic is Wake.VICTIMS else None)
 
-    def _may_find_victims(self, cohort: Cohort) -> bool:
-        job = cohort.jobs[0][1]
-        return bool(job.reservation) or may_outrank(self._view, job, cohort.least.charge)
+    def _may_get_its_way(self, cohort: Cohort) -> bool:
+        view, job, least = self._view, cohort.jobs[0][1], cohort.least
+        if job.reservation or least.planless or may_outrank(view, job, least.charge):
+            return True
+        holders = (holder for holder in least.behind if holder.reservation)
+        return any(outranks(view, job, h, least.charge, least.overdue) for h in holders)
 
     def _wake_for_room(self) -> None:
         """A promise may give way to the job that is woken, so its room counts as free.
