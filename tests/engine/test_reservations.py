@@ -151,6 +151,14 @@ def test_the_nodes_that_free_soonest_are_reserved():
     assert scene.apply(pod("new", gpus=4)).run().bound["new"] == "n0"
 
 
+def test_a_reservation_moves_when_more_urgent_work_takes_its_room():
+    running = timed("old0", 1000, 4, on="n0"), timed("old1", 2000, 6, on="n1")
+    scene = Scene(nodes(2), running, pod("big", gpus=8)).run().run(300)
+    assert scene.entry("big").job.reservation.start == START + 1000
+    assert scene.apply(timed("urgent", 9000, 4, priority=1)).run().bound["urgent"] == "n0"
+    assert scene.run(60).entry("big").job.reservation.start == START + 2000
+
+
 def test_a_plan_shows_the_expected_start():
     waited = pod("big", gpus=8)
     waited["metadata"]["creationTimestamp"] = "2025-12-31T00:00:00Z"

@@ -33,6 +33,7 @@ class Outcome(Struct):
     job: Job
     placed: list[Entry] = []
     victims: dict[Entry, str] = {}  # with why each was chosen
+    displaced: dict[Job, float] = {}  # whose reserved nodes it took, and when each may plan anew
     backfilled_until: float = 0.0
     refusal: Refusal | None = None
     hopeless: bool = False  # no amount of waiting would help
@@ -92,7 +93,7 @@ class Attempt:
             h for h in holders if h.reservation and h.queue != self._job.queue and h not in passed
         )
         patient = [h for h in holders if ends_in_time(h, seconds, self._now)]
-        with self._without(outranked_holders):
+        with self._displacing(outranked_holders):
             if outranked_holders and self._place():
                 return self._outcome
             with self._without(patient):
@@ -146,12 +147,22 @@ class Attempt:
 
     @contextmanager
     def _without(self, holders: list[Job]) -> Iterator[None]:
-        """A promise that is overbooked meanwhile comes back, and its holder then looks again."""
+        """Lift promises for a while. They come back, even if they are overbooked by then."""
         held = [self._lift(holder) for holder in holders]
         yield
         for bookings in held:
             for entry, booking in bookings.items():
                 self._ledger.assign(entry, booking)
+
+    @contextmanager
+    def _displacing(self, holders: list[Job]) -> Iterator[None]:
+        with self._without(holders):
+            yield
+        reserved = {h: h.reservation for h in holders if h.reservation}
+        taken = {e.booking.row for e in self._kinds if e.booking} if reserved else set()
+        for holder, reservation in reserved.items():
+            if any(e.booking and e.booking.row in taken for e in self._ledger.promises[holder]):
+                self._outcome.displaced[holder] = reservation.made + _REPLAN_SECONDS
 
     def _promise(self, bookings: Mapping[Entry, Booking]) -> None:
         for entry, booking in bookings.items():

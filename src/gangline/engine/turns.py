@@ -47,6 +47,8 @@ class Turns:
                 outcome.refusal = replace(outcome.refusal, wake=outcome.refusal.wake + ready.wake)
         if outcome.hopeless:
             self._drop_promises(job)
+        for holder, when in outcome.displaced.items():
+            self._agenda.set_alarm(holder, when)
         if outcome.refusal is None:
             self._proceed(outcome, now)
         else:
