@@ -103,6 +103,7 @@ class Core(Context):
         if outcome.placed:
             self.binder.start(outcome)
         if outcome.victims:
+            self._vacancies.evicting_for(outcome.job)
             self._make_room(outcome)
         if outcome.refusal:
             self.binder.refused(outcome.job)

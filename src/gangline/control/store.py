@@ -49,7 +49,7 @@ class Store:
         self.shelves = {source.kind: Shelf(source) for source in sources}
         self._engine, self._changed, self._malformed = engine, changed, malformed
         self._failed = failed
-        self.on_pod_end: Callable[[Entry], None] = lambda _: None  # before the ledger has it
+        self.on_pod_end: Callable[[Entry, Pod], None] = lambda *_: None  # before the ledger has it
 
     def missing(self) -> list[Kind]:
         return [kind for kind, shelf in self.shelves.items() if not shelf.loaded]
@@ -169,16 +169,16 @@ class Store:
     def _apply(self, source: Source, key: str, value: object) -> None:
         if isinstance(value, Pod):
             if value.finished:
-                self._ending(value.uid)
+                self._ending(value.uid, value)
             self._engine.put_pod(value)
         elif value is None:
             self._engine.remove(source.model, key + source.suffix)
         else:
             self._engine.put(value, key + source.suffix)
 
-    def _ending(self, uid: str) -> None:
+    def _ending(self, uid: str, last: Pod | None = None) -> None:
         if entry := self._engine.ledger.entries.get(uid):
-            self.on_pod_end(entry)
+            self.on_pod_end(entry, last or entry.pod)
 
 
 def _number(meta: wire.Meta) -> int:
