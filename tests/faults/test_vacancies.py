@@ -60,7 +60,6 @@ def test_an_overdue_job_that_waits_for_a_terminating_member_does_not_get_its_roo
         assert world.delete(pod(name), grace=None).run(50).running == {"g": 2}
 
 
-@pytest.mark.xfail(strict=True, reason="kept room is charged to no queue")
 def test_kept_room_does_not_let_the_gangs_queue_reclaim():
     others = [pod(f"b-{i}", gpus=4, queue="b") for i in range(4)]
     members = owned(gang("g", 2, gpus=8, spec={"queue": "a"}))

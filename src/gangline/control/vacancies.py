@@ -82,13 +82,15 @@ def _awaits_pods(job: Job) -> bool:
 
 
 def _stand_in(pod: Pod, job: Job) -> Pod:
-    """Like another scheduler's nominee, it holds room against equal and lower priority."""
+    """It holds room as a nominee does. Its queue pays, or that could reclaim as much again."""
     return Pod(
         uid=f"{pod.uid}-vacancy",
         namespace=pod.namespace,
         name=f"{pod.name}'s successor",
         shape=pod.shape,
         ours=False,
+        stand_in=True,
+        queue=job.queue,
         priority=job.priority,
         nominated=pod.node,
     )

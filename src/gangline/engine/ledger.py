@@ -368,4 +368,4 @@ def _job_key(pod: Pod) -> str:
 
 
 def _lone_home(pod: Pod) -> tuple[str, int]:
-    return (pod.queue or DEFAULT_QUEUE) if pod.ours else "", pod.priority
+    return (pod.queue or DEFAULT_QUEUE) if pod.ours or pod.stand_in else "", pod.priority

@@ -113,6 +113,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     created: float = 0.0
     ours: bool = True
     incumbent: bool = False  # another batch scheduler answers for it, and for its group's queue
+    stand_in: bool = False  # no real pod: it keeps room, in its queue's name, for one to come
 
     group: str = ""  # its Group's key; without one it is a gang of one
     task: str = ""
