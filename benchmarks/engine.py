@@ -4,6 +4,7 @@ Each figure is the median of three runs, in CPU time spent deciding. Loading is 
 """
 
 import argparse
+import gc
 import json
 import statistics
 import time
@@ -37,6 +38,12 @@ def cluster(count):
 
 
 def decide(scene, placed=0, evicted=0):
+    # A full collection that loading has made due would take longer than the shorter cases.
+    gc.collect()
+    return timed(scene, placed, evicted)
+
+
+def timed(scene, placed=0, evicted=0):
     """Seconds until the engine has nothing left to try. Checks that it did the work."""
     # Both are kept between decisions in a running scheduler.
     assert len(scene.engine.view.tree.root.levels) > 0
@@ -135,10 +142,11 @@ def crowd():
         busy = [pod(f"busy{i}", gpus=7 if i < 10 else 8, on=f"n{i}") for i in range(5000)]
         scene = Scene(cluster(5000), queue("other"), busy, unfit).run()
         seconds = 0
+        gc.collect()
         for i in range(200):
             scene.now += 1
             scene.apply(pod(f"new{i}", gpus=1, queue="other")).delete(pod(f"new{i - 1}"))
-            seconds += decide(scene, placed=1)
+            seconds += timed(scene, placed=1)
         return seconds / 200
 
     print(f"one pod alone: {measure([]) * 1000:.2f} ms")
