@@ -111,6 +111,20 @@ def test_no_wake_up_is_lost_among_queues_priorities_and_reservations(seed):
         assert scene.run().bound == bound, step
 
 
+@pytest.mark.parametrize(
+    "waiting", [pod("big", gpus=8), gang("big", 2, gpus=4)], ids=["pod", "gang"]
+)
+@pytest.mark.parametrize("later", [{"priority": -1}, {"queue": "guest"}], ids=["lower", "borrower"])
+def test_a_job_evicts_work_that_started_after_it_in_room_too_small_for_it(waiting, later):
+    peers = [pod(f"peer{i}", gpus=4, on="n") for i in range(2)]
+    queues = queue("default", deserved={GPU: 8}), queue("guest", deserved={GPU: 0})
+    scene = Scene(node("n"), queues, peers, waiting, policy=Policy(reservations=0)).run()
+    for i, peer in enumerate(peers):
+        assert scene.victims == []
+        scene.delete(peer).apply(pod(f"later{i}", gpus=4, on="n", **later)).run(5)
+    assert scene.victims == ["later0", "later1"]
+
+
 def test_a_pod_goes_first_once_its_own_namespace_is_selected():
     own = near(term("x", HOST, namespaceSelector={"matchLabels": {"tier": "1"}}))
     scene = Scene(node("n"), pod("p", **app("x"), **own)).run()

@@ -18,7 +18,15 @@ from gangline.engine.records import Booking, Entry, Job, Reservation, State
 from gangline.engine.tenants import worth
 from gangline.engine.topology import pods_by_placer
 from gangline.engine.tree import Domain
-from gangline.engine.victims import UNKNOWN_END, Finishers, Givers, Victims, may_evict, outranked
+from gangline.engine.victims import (
+    UNKNOWN_END,
+    Finishers,
+    Givers,
+    Standing,
+    Victims,
+    may_evict,
+    outranked,
+)
 from gangline.engine.view import View
 from gangline.engine.wants import Least
 from gangline.model.nodes import Node
@@ -192,11 +200,11 @@ class Attempt:
                 return False, refusal
             tiers = outranked(gang)
             overruns = overdue and self._reservation is not None
-            rivals = policy.reclaim and any(q not in ("", self._job.queue) for q in ledger.accounts)
-            if tiers or overruns or rivals:
-                refusal = replace(refusal, wake=(*refusal.wake, Wake.VICTIMS))
             if not (tiers or overruns):
-                return False, refusal
+                # Lesser work may yet start, bit by bit, in room that is too small for the gang.
+                standing = Standing(self._job.queue, self._job.priority, tuple(gang.least_charge))
+                return False, replace(refusal, wake=(*refusal.wake, standing))
+            refusal = replace(refusal, wake=(*refusal.wake, Wake.VICTIMS))
             self._view.tenants.refresh()
             victims = Victims(gang, self._now, tiers, overruns)
             plan = self._clear(victims)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
+from msgspec import Struct
 from numpy.typing import NDArray
 
 from gangline.engine.dra.rule import DeviceRule
@@ -82,17 +83,29 @@ def outranked(gang: Gang) -> list[Tier]:
     return [others[key] for key in sorted(others)] + [[(job.queue, p)] for p in lower]
 
 
-def may_outrank(view: View, job: Job, charge: Resources) -> bool:
+def may_outrank(view: View, queue: str, priority: int, charge: Resources) -> bool:
     """False only if `outranked` names nobody."""
     accounts, queues, policy = view.ledger.accounts, view.queues, view.ledger.policy
-    if job.queue not in queues.paths:
+    if queue not in queues.paths:
         return True
-    lower = any(p < job.priority and own.used for p, own in accounts[job.queue].items())
+    lower = any(p < priority and own.used for p, own in accounts.get(queue, {}).items())
     return (policy.preempt and lower) or (
         policy.reclaim
-        and queues.entitled(job.queue, charge)
-        and any(queues.borrows(name, job.queue, charge) for name in accounts if name != job.queue)
+        and queues.entitled(queue, charge)
+        and any(queues.borrows(name, queue, charge) for name in accounts if name != queue)
     )
+
+
+class Standing(Struct, frozen=True):
+    """The topic of jobs that outrank nobody yet. One look at it answers for thousands of them."""
+
+    queue: str
+    priority: int
+    resources: tuple[str, ...]
+
+    def may_outrank(self, view: View) -> bool:
+        """As a job would that asked for next to nothing."""
+        return may_outrank(view, self.queue, self.priority, dict.fromkeys(self.resources, 0))
 
 
 def _has_known_priority(job: Job, ledger: Ledger) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from gangline.engine.agenda import Agenda, Cohort
 from gangline.engine.order import outranks
 from gangline.engine.records import Entry, Job, State
-from gangline.engine.victims import may_outrank
+from gangline.engine.victims import Standing, may_outrank
 from gangline.engine.view import View
 from gangline.model.nodes import Node
 from gangline.model.quantity import Resources, add
@@ -26,11 +26,13 @@ class Wakeups:
         self._freed: set[int] = set()
         self._moved: dict[Topic, int] = {}  # nodes where bookings changed, with their rows
         self._largest: dict[str, int] | None = None  # of the nodes that have changed
-        self._victims_at = 0.0
+        self._victims_changed, self._victims_at = False, 0.0
 
     def add(self, *topics: Topic) -> None:
         for topic in topics:
-            if topic in self._agenda.listeners:
+            if topic is Wake.VICTIMS:
+                self._victims_changed |= bool(self._agenda.listeners)
+            elif topic in self._agenda.listeners:
                 self._topics[topic] = None
 
     def freed(self, row: int) -> None:
@@ -48,7 +50,7 @@ class Wakeups:
         self.add(Wake.QUOTA)
 
     def next_alarm(self) -> float:
-        return self._victims_at if Wake.VICTIMS in self._topics else math.inf
+        return self._victims_at if self._victims_changed else math.inf
 
     def deliver(self, now: float) -> None:
         if self._freed:
@@ -60,18 +62,28 @@ class Wakeups:
             self._agenda.wake(
                 Wake.ALL, lambda c: c.refusal.reason is not Reason.NEVER_FITS or _fits(c, largest)
             )
+        if self._victims_changed and now >= self._victims_at:
+            self._wake_for_victims(now)
         topics, self._topics = self._topics, {}
-        if Wake.VICTIMS in topics and now < self._victims_at:
-            self._topics[Wake.VICTIMS] = topics.pop(Wake.VICTIMS)
-        elif Wake.VICTIMS in topics:
-            waiting = len(self._agenda.listeners.get(Wake.VICTIMS, ()))
-            self._victims_at = now + _VICTIMS_SECONDS + waiting * _VICTIMS_SECONDS_EACH
         for topic in topics:
-            self._agenda.wake(topic, self._may_get_its_way if topic is Wake.VICTIMS else None)
+            self._agenda.wake(topic)
+
+    def _wake_for_victims(self, now: float) -> None:
+        listeners = self._agenda.listeners
+        standings = [topic for topic in listeners if isinstance(topic, Standing)]
+        topics = [Wake.VICTIMS, *(each for each in standings if each.may_outrank(self._view))]
+        looks = len(standings) + sum(len(listeners.get(topic, ())) for topic in topics)
+        self._victims_changed = False
+        if looks:
+            self._victims_at = now + _VICTIMS_SECONDS + looks * _VICTIMS_SECONDS_EACH
+        for topic in topics:
+            self._agenda.wake(topic, self._may_get_its_way)
 
     def _may_get_its_way(self, cohort: Cohort) -> bool:
         view, job, least = self._view, cohort.jobs[0][1], cohort.least
-        if job.reservation or least.planless or may_outrank(view, job, least.charge):
+        if job.reservation or least.planless:
+            return True
+        if may_outrank(view, job.queue, job.priority, least.charge):
             return True
         holders = (holder for holder in least.behind if holder.reservation)
         return any(outranks(view, job, h, least.charge, least.overdue) for h in holders)
