@@ -94,8 +94,10 @@ def _restart(stage, contender, name):
     stage.settle()
     began = time.monotonic()
     process = contender.start(stage.plane, stage.manifests)
+    ready = time.monotonic()
     _wait_bound(stage, name)
-    figures = {START: time.monotonic() - began, MEMORY: peak_mebibytes(process)}
+    bound = time.monotonic()
+    figures = {START: bound - began, "once ready s": bound - ready, MEMORY: peak_mebibytes(process)}
     process.kill()
     stage.plane.running.pop(contender.name, None)
     return figures
