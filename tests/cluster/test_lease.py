@@ -3,8 +3,8 @@ import time
 
 import pytest
 
-from gangline.kube.client import WRITE_TIMEOUT
 from gangline.kube.lease import Lease
+from gangline.model.api import WRITE_TIMEOUT
 from tests.cluster.network import asynchronous, connect, relayed, running, until
 
 NAMESPACE, NAME = "gangline-system", "gangline"

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from gangline.formats import kinds
-from gangline.kube.client import WRITE_TIMEOUT
+from gangline.model.api import WRITE_TIMEOUT
 from tests import build
 from tests.faults import gangs, objects
 from tests.faults.api_server import RefusedError, kind_of

@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from gangline.kube.client import WRITE_TIMEOUT
-from gangline.model.api import Reply
+from gangline.model.api import WRITE_TIMEOUT, Reply
 from tests.faults.api_server import RefusedError, parse
 from tests.faults.objects import uid_of
 

@@ -155,6 +155,19 @@ def test_a_write_that_lands_late_keeps_its_device_booked():
     assert (list(world.run(60).bound), list(world.held)) == (["a"], ["a"])
 
 
+@pytest.mark.parametrize("doubt", [NO_ANSWER, error(504)], ids=["no answer", "504"])
+@pytest.mark.parametrize("refusal", [403, 409, 422])
+@pytest.mark.parametrize(("lands", "winner"), [(8, "a"), (None, "b")])
+def test_a_refused_retry_says_nothing_about_a_write_that_may_yet_land(
+    doubt, refusal, lands, winner
+):
+    world = DeviceWorld(1, 1, claimant("a"), claimant("b"))
+    fates = iter([Fate(lands, 1, doubt), Fate(None, reply=error(refusal))])
+    world.network.rules.append(lambda request: is_allocation(request) and next(fates, None))
+    assert world.run(7).held == {}
+    assert (list(world.run(60).bound), list(world.held)) == ([winner], [winner])
+
+
 def test_a_claim_that_another_writer_allocates_first_is_used_as_it_is():
     world = DeviceWorld(2, 1, claimant("p"))
     theirs = {"status": allocated(claim("p"), "n1", "gpu-0")["status"]}

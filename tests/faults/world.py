@@ -10,7 +10,7 @@ import random
 from collections import Counter
 
 from gangline.formats import kinds
-from gangline.kube.client import WRITE_TIMEOUT
+from gangline.model.api import WRITE_TIMEOUT
 from gangline.model.policy import Policy
 from tests.build import flatten
 from tests.faults import objects

@@ -11,7 +11,7 @@ from gangline.engine.members import is_partial
 from gangline.engine.records import Entry, Job
 from gangline.formats import keys, kinds, wire
 from gangline.model import api
-from gangline.model.api import Lane, Reply, Request
+from gangline.model.api import Lane, Reply
 from gangline.model.reasons import Reason, Refusal
 
 STEPS: tuple[type[Step], ...] = (VolumeStep, ClaimStep, ShareStep)
@@ -147,7 +147,7 @@ class Binder:
             if reply.ok:
                 return None
             self._context.counts["bind_errors"] += 1
-            if may_yet_land(request, reply):
+            if api.may_yet_land(request, reply):
                 in_doubt = known.version
             if reply.status == 429 or reply.status == 0:
                 yield self._pause(entry, max(next(pauses), reply.retry_after))
@@ -207,9 +207,3 @@ class Binder:
 def _refused(node: str, reply: Reply) -> Refusal:
     text = f"binding it to {node} was refused ({reply.status}): {reply.message}"
     return Refusal(Reason.BIND_FAILED, text)
-
-
-def may_yet_land(request: Request, reply: Reply) -> bool:
-    """The server answers 409 for any failure to store a Binding, even a lost link to etcd."""
-    status = reply.status
-    return status == 0 or status >= 500 or (status == 409 and request.path.endswith("/binding"))

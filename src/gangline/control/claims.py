@@ -178,8 +178,7 @@ class ClaimStep(Step):
     def _converge(self, key: str, plan: Plan) -> Task[str]:
         """Follow a plan to its end, while no other task writes this claim. Returns any problem.
 
-        Every write carries the claim's version. So one that got no answer is sent again until it
-        is answered, and after that it can no longer land.
+        No write of the plan can land after that.
         """
         while key in self._busy:
             yield Wait(topics=(("claim written", key),))
@@ -188,7 +187,7 @@ class ClaimStep(Step):
             conflicts = 0
             while isinstance(step := plan(claim := self._claims.get(key)), Request):
                 assert claim
-                reply = yield from self._insist(step)
+                reply = yield from self._write(claim, step)
                 conflicts += reply.status == 409
                 deleted = reply.ok and step.method == "DELETE"
                 if deleted or (reply.status == 409 and conflicts <= _CONFLICTS):
@@ -206,12 +205,36 @@ class ClaimStep(Step):
             self._busy.discard(key)
             self.context.tasks.signal(("claim written", key))
 
+    def _write(self, claim: Claim, request: Request) -> Task[Reply]:
+        """Returns only when no try can land any more, and the ledger has any that did.
+
+        A refusal may come before the server looks at the claim, so it settles no earlier try.
+        Those are harmless once the claim has moved past the version that they carry.
+        """
+        tasks, pauses = self.context.tasks, backoff(0.1, 5.0)
+        reply, in_doubt_until = yield from self._send(request)
+        if reply.ok or not in_doubt_until:
+            return reply
+        while self._claims.get(claim.key) is claim:
+            yield Wait(tasks.now + next(pauses), ((kinds.RESOURCE_CLAIM, claim.key),))
+            over = tasks.now >= in_doubt_until
+            read = yield from self.context.store.reread(kinds.RESOURCE_CLAIM, claim.key)
+            if over and read.ok and self._claims.get(claim.key) is claim:
+                return reply
+        return Reply(409, b"the claim has changed")  # as another try would be told
+
     def _insist(self, request: Request) -> Task[Reply]:
-        pauses = backoff(0.1, 5.0)
+        reply, _ = yield from self._send(request)
+        return reply
+
+    def _send(self, request: Request) -> Task[tuple[Reply, float]]:
+        """The first firm answer, and until when an earlier try may land, or 0."""
+        tasks, pauses, in_doubt_until = self.context.tasks, backoff(0.1, 5.0), 0.0
         while (reply := (yield request)).transient:
-            yield self.context.tasks.sleep(max(next(pauses), reply.retry_after))
-        answer: Reply = reply
-        return answer
+            if api.may_yet_land(request, reply):
+                in_doubt_until = tasks.now + api.WRITE_TIMEOUT
+            yield tasks.sleep(max(next(pauses), reply.retry_after))
+        return reply, in_doubt_until
 
     def _look_for_rivals(self, kind: Kind, key: str) -> None:
         """The API server lets two claims hold one device, so a pool needs a single allocator."""

@@ -11,16 +11,14 @@ import structlog
 
 from gangline.kube.connection import Connection, connect
 from gangline.kube.credentials import Credentials
-from gangline.model.api import JSON, Reply, Request, get
+from gangline.model.api import JSON, WRITE_TIMEOUT, Reply, Request, get
 from gangline.model.errors import InvalidError
 
 log = structlog.get_logger()
 
 _CONNECT_TIMEOUT = 3
 # Longer than the 10 s that a dead admission webhook takes to be ignored.
-_SERVER_TIMEOUT = 12
-# Seconds after `send` is called during which a write may still land.
-WRITE_TIMEOUT = float(_CONNECT_TIMEOUT + _SERVER_TIMEOUT)
+_SERVER_TIMEOUT = int(WRITE_TIMEOUT) - _CONNECT_TIMEOUT
 # The server ends any read but a watch after a minute.
 _READ_TIMEOUT = 65.0
 

@@ -11,10 +11,10 @@ import structlog
 from msgspec import Raw
 
 from gangline.formats import kinds, wire
-from gangline.kube.client import WRITE_TIMEOUT, Client
+from gangline.kube.client import Client
 from gangline.kube.watch import Reflector
 from gangline.model import api
-from gangline.model.api import Change, Json, Kind, Reply, Request
+from gangline.model.api import WRITE_TIMEOUT, Change, Json, Kind, Reply, Request
 
 log = structlog.get_logger()
 

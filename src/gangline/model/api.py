@@ -13,6 +13,9 @@ JSON = "application/json"
 MERGE_PATCH = "application/merge-patch+json"
 STRATEGIC_PATCH = "application/strategic-merge-patch+json"
 
+# Seconds after it is sent during which a write may still land. The client tells the server so.
+WRITE_TIMEOUT = 15.0
+
 
 class Kind(Struct, frozen=True, cache_hash=True):
     """A type of API object. An optional kind that is not served counts as empty."""
@@ -91,6 +94,12 @@ class Reply(Struct, frozen=True, gc=False):
             return str(msgspec.json.decode(self.body)["message"])
         except (msgspec.DecodeError, KeyError, TypeError):
             return self.body[:500].decode(errors="replace").strip()
+
+
+def may_yet_land(request: Request, reply: Reply) -> bool:
+    """The server answers 409 for any failure to store a Binding, even a lost link to etcd."""
+    status = reply.status
+    return status == 0 or status >= 500 or (status == 409 and request.path.endswith("/binding"))
 
 
 def get(path: str) -> Request:

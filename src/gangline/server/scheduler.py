@@ -8,13 +8,12 @@ from typing import Any
 import structlog
 from msgspec import Raw
 
-from gangline.control.binding import may_yet_land
 from gangline.control.core import Core
 from gangline.control.tasks import Call
-from gangline.kube.client import WRITE_TIMEOUT, Client
+from gangline.kube.client import Client
 from gangline.kube.lease import Lease
 from gangline.kube.watch import Reflector
-from gangline.model.api import Change, Kind, Lane
+from gangline.model.api import WRITE_TIMEOUT, Change, Kind, Lane, may_yet_land
 from gangline.model.policy import Policy
 from gangline.server.metrics import Metrics
 
