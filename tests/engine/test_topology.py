@@ -4,7 +4,18 @@ import pytest
 
 from gangline.control.reports import domain_report
 from gangline.model.policy import Policy
-from tests.build import container, gang, group, hypernode, node, nodes, pod, priority_class
+from tests.build import (
+    GPU,
+    container,
+    gang,
+    group,
+    hypernode,
+    node,
+    nodes,
+    pod,
+    priority_class,
+    queue,
+)
 from tests.scene import Scene, evicted, nodes_of, plan, reasons_of
 
 LABELS = Policy(topology_labels=("net/rack", "net/spine"))
@@ -190,6 +201,25 @@ def test_preemption_clears_the_cheapest_domain():
     urgent = within(1, 2, spec={"priorityClassName": "high"})
     result = plan(racks(2, 2), priority_class("high", 1), running, urgent)
     assert (evicted(result), racks_of(nodes_of(result))) == (["r1n0", "r1n1"], "r1 r1")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_room_that_is_held_stays_on_its_nodes_while_pods_leave(seed):
+    rng = random.Random(seed)
+    hosts = [f"r{rack}n{i}" for rack in range(2) for i in range(2)]
+    low = [
+        pod(f"low{i}", gpus=4, on=on, priority=-1) for i, on in enumerate(rng.sample(hosts * 2, 4))
+    ]
+    scene = Scene(racks(2, 2), queue("default", capability={GPU: 16}), low)
+    for name in rng.sample(range(4), 2):
+        scene.update(scene.entry(f"low{name}"), terminating=True)
+    scene.apply(within(1, rng.choice([1, 2]), gpus=4))
+    held = []
+    for _ in range(4):
+        scene.engine.reconsider()
+        job = scene.engine.decide(scene.now).job
+        held.append({entry.booking.row for entry in scene.ledger.promises[job]})
+    assert held[0] >= held[1] >= held[2] == held[3]
 
 
 def test_preemption_clears_a_rack_for_each_subgroup():

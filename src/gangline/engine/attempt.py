@@ -142,8 +142,10 @@ class Attempt:
         return bool(self._outcome.placed)
 
     def _promised_nodes(self) -> Domain:
-        rows = np.array(sorted({booking.row for booking in self._held.values()}))
-        return Domain("", 0, "", rows)
+        rows, gang = {booking.row for booking in self._held.values()}, self.gang
+        if gang.topology or gang.parts:
+            return self._view.tree.root.only(rows | gang.anchors)
+        return Domain("", 0, "", np.array(sorted(rows)))
 
     # Promises
 
@@ -304,7 +306,9 @@ class Attempt:
             ]
             for entry in leaving:
                 ledger.assign(entry, None)
-            if not gang.place(None if gang.topology or gang.parts else self._promised_nodes()):
+            # A promise that moves frees room, which would wake this very gang again.
+            kept = gang.place(self._promised_nodes())
+            if not (kept or ((gang.topology or gang.parts) and gang.place())):
                 return None
             bookings = {entry: entry.booking for entry in trial.before() if entry.booking}
         return Plan((0.0, 0), leaving, bookings)

@@ -69,6 +69,12 @@ class Domain:
             yield domain
             stack += domain.children
 
+    def only(self, rows: Set[int]) -> "Domain":
+        """The same domain, as if it had no other nodes."""
+        own = np.array([row for row in self._own.tolist() if row in rows], np.int64)
+        below = [child.only(rows) for child in self.children if not child.members.isdisjoint(rows)]
+        return Domain(self.name, self.tier, self.tier_name, own, below)
+
     def around(self, rows: Iterable[int], limit: int) -> list["Domain"]:
         """The domains in this one that hold all these rows, up to a tier, tightest first."""
         wanted = set(rows)
