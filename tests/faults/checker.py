@@ -84,7 +84,11 @@ class Checker:
             assert whole or not any(map(objects.holds_room, left)), "a victim's gang was torn"
         futile = self.fits(waiting[0], view, gone) is False
         assert not futile, f"evicting {decision.victims} would not let {decision.members} start"
-        needless = decision.alone and self.fits(waiting[0], view, decision.leaving)
+        # A member that was placed before and waits again could not be bound: others may stand in.
+        tried = {uid for uid, _ in self._placements}
+        failed = [key_of(pod) for pod in waiting if uid_of(pod) in tried]
+        out = [*decision.leaving, *(failed if len(failed) < len(waiting) else ())]
+        needless = decision.alone and self.fits(waiting[0], view, out)
         assert not needless, f"{decision.members} would fit without evicting {decision.victims}"
 
     # Writes

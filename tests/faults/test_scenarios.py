@@ -7,7 +7,7 @@ import pytest
 
 from gangline.formats import kinds
 from tests import cards, dra, jobs
-from tests.build import GPU, gang, group, node, nodes, pod, queue
+from tests.build import GPU, gang, group, node, nodes, pod, priority_class, queue
 from tests.faults.actors import RUNS_FOR, owned_by
 from tests.faults.api_server import kind_of
 from tests.faults.checker import Checker
@@ -376,6 +376,16 @@ def test_a_pod_that_may_not_be_bound_evicts_nobody_until_it_may():
     assert world.why("high").startswith("BindFailed: binding it to n0 was refused (422)")
     world.network.rules.clear()
     assert world.run(310).bound == {"high": "n0"}
+
+
+def test_a_gang_that_may_not_be_bound_evicts_nobody_for_a_member_that_was_never_tried():
+    members = [pod(f"high-{i}", gpus=4 + 4 * i, group="high", priority=1) for i in range(2)]
+    urgent = priority_class("p1", 1), group("high", 1, priorityClassName="p1"), members
+    world = checked(nodes(1), pod("low", gpus=4)).run(5)
+    refused = Fate(None, reply=error(422))
+    world.network.rules.append(lambda r: refused if "/binding" in r.path else None)
+    assert world.create(*urgent).run(100).bound == {"low": "n0"}
+    assert world.sent("POST", "/eviction") == []
 
 
 def test_a_pod_evicts_the_one_that_holds_its_cards_memory_and_is_bound_to_that_card():

@@ -109,16 +109,17 @@ class Core(Context):
             self.binder.refused(outcome.job)
 
     def _make_room(self, outcome: Outcome) -> None:
-        """Pods that could not be bound before must not evict again and again for nothing."""
+        """A job whose pods could not be bound before must not evict again and again for nothing."""
 
         def after_a_rehearsal() -> Task[None]:
-            if all((yield Together([self.binder.rehearse(entry) for entry in refused]))):
+            if all((yield Together([self.binder.rehearse(entry) for entry in promised]))):
                 self._evictor.start(outcome)
             else:
                 for victim in outcome.victims:
                     self.engine.spare(victim, 0.0)
 
-        if refused := [e for e in self.ledger.promises.get(outcome.job, ()) if e.failures]:
+        if any(entry.failures for entry in outcome.job.entries.values()):
+            promised = list(self.ledger.promises.get(outcome.job, ()))
             self.tasks.start(after_a_rehearsal(), Lane.BIND)
         else:
             self._evictor.start(outcome)
