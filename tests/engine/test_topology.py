@@ -222,6 +222,17 @@ def test_room_that_is_held_stays_on_its_nodes_while_pods_leave(seed):
     assert held[0] >= held[1] >= held[2] == held[3]
 
 
+def test_room_that_is_held_does_not_swing_between_the_nodes_of_a_gangs_own_members():
+    low = [pod(f"low{i}", gpus=2, on=f"r0n{i}", priority=-1) for i in range(2)]
+    scene = Scene(racks(2), queue("default", capability={GPU: 8}), low)
+    for i in range(2):
+        scene.update(scene.entry(f"low{i}"), terminating=True)
+    scene.apply(within(1, 3, gpus=2, on=["r0n0", "r0n1"]))
+    assert not all(scene.engine.decide(scene.now) for _ in range(5))
+    scene.reap()
+    assert scene.run().running == {"g": 3}
+
+
 def test_preemption_clears_a_rack_for_each_subgroup():
     cluster = racks(3, 3)
     running = [pod(n["metadata"]["name"], gpus=8, on=n["metadata"]["name"]) for n in cluster[0]]

@@ -42,6 +42,7 @@ class Outcome(Struct):
     placed: list[Entry] = []
     victims: dict[Entry, str] = {}  # with why each was chosen
     displaced: dict[Job, float] = {}  # whose reserved nodes it took, and when each may plan anew
+    moved: bool = False  # it evicted nobody more, yet its promise is not what it was
     backfilled_until: float = 0.0
     refusal: Refusal | None = None
     hopeless: bool = False  # no amount of waiting would help
@@ -223,6 +224,8 @@ class Attempt:
             for entry in self._outcome.victims:
                 ledger.restate(entry, State.RELEASING)
         self._promise(plan.bookings)
+        if not self._outcome.victims:
+            self._outcome.moved = any(entry.booking != old for entry, old in self._held.items())
         rows = {booking.row for booking in plan.bookings.values()}
         rows.update(entry.booking.row for entry in plan.lifted if entry.booking)
         nodes: list[Topic] = [(Node, ledger.nodes.names[row]) for row in sorted(rows)]
@@ -295,9 +298,10 @@ class Attempt:
             return None
         ledger = self._ledger
         with self._foreseeing() as gang, ledger.trial() as trial:
-            rows = {booking.row for booking in self._held.values()}
+            promised = self._promised_nodes()
+            rows: Iterable[int] = promised.members
             if any(lot.placer.coupled for lot in gang.lots):
-                rows = set(ledger.tenants)
+                rows = ledger.tenants
             leaving = [
                 entry
                 for row in sorted(rows)
@@ -307,7 +311,7 @@ class Attempt:
             for entry in leaving:
                 ledger.assign(entry, None)
             # A promise that moves frees room, which would wake this very gang again.
-            kept = gang.place(self._promised_nodes())
+            kept = gang.place(promised)
             if not (kept or ((gang.topology or gang.parts) and gang.place())):
                 return None
             bookings = {entry: entry.booking for entry in trial.before() if entry.booking}

@@ -105,6 +105,7 @@ class Job(Struct, eq=False, gc=False):
     refusal: Refusal | None = None
     reservation: Reservation | None = None
     releases: int = 0  # how often it was given back as a partial gang
+    moves: int = 0  # how often its promise has moved while it waits
     held_until: float = 0.0
 
     @property

@@ -18,6 +18,10 @@ from gangline.model.reasons import Reason, Refusal, Wake
 
 Kinds = Mapping[Entry, Hashable]
 
+# A promise that moves wakes its neighbours, whose best nodes or cards may then move it back. So a
+# job whose promise keeps moving listens to nothing for a moment.
+_FREE_MOVES, _SETTLE_SECONDS = 3, 1.0
+
 
 class Turns:
     def __init__(self, view: View, agenda: Agenda, wakeups: Wakeups) -> None:
@@ -45,6 +49,10 @@ class Turns:
             outcome.retry_at = min(outcome.retry_at, ready.retry_at)
             if outcome.refusal and ready.wake:
                 outcome.refusal = replace(outcome.refusal, wake=outcome.refusal.wake + ready.wake)
+        job.moves += outcome.moved
+        if outcome.refusal and outcome.moved and job.moves > _FREE_MOVES:
+            outcome.refusal = replace(outcome.refusal, wake=())
+            outcome.retry_at = min(outcome.retry_at, now + _SETTLE_SECONDS)
         if outcome.hopeless:
             self._drop_promises(job)
         for holder, when in outcome.displaced.items():
@@ -68,6 +76,7 @@ class Turns:
         if job.reservation:
             self._wakeups.add(Wake.RESERVATION)
         job.refusal = job.reservation = None
+        job.moves = 0
 
     def _due(self, job: Job, waiting: list[Entry]) -> float:
         """When room starts to be held for it. A gang that has begun does not wait for that."""
