@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from msgspec import Struct
@@ -103,9 +103,16 @@ class Standing(Struct, frozen=True):
     priority: int
     resources: tuple[str, ...]
 
-    def may_outrank(self, view: View) -> bool:
-        """As a job would that asked for next to nothing."""
-        return may_outrank(view, self.queue, self.priority, dict.fromkeys(self.resources, 0))
+
+def outranking(view: View, standings: list[Standing]) -> Iterator[Standing]:
+    """Those in which a job that asked for next to nothing may outrank somebody."""
+    lost = set()
+    for each in sorted(standings, key=lambda each: -each.priority):
+        if (each.queue, each.resources) not in lost:
+            if may_outrank(view, each.queue, each.priority, dict.fromkeys(each.resources, 0)):
+                yield each
+            else:  # nor may any lower priority
+                lost.add((each.queue, each.resources))
 
 
 def _has_known_priority(job: Job, ledger: Ledger) -> bool:

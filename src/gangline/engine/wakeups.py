@@ -7,7 +7,7 @@ import numpy as np
 from gangline.engine.agenda import Agenda, Cohort
 from gangline.engine.order import outranks
 from gangline.engine.records import Entry, Job, State
-from gangline.engine.victims import Standing, may_outrank
+from gangline.engine.victims import Standing, may_outrank, outranking
 from gangline.engine.view import View
 from gangline.model.nodes import Node
 from gangline.model.quantity import Resources, add
@@ -71,7 +71,7 @@ class Wakeups:
     def _wake_for_victims(self, now: float) -> None:
         listeners = self._agenda.listeners
         standings = [topic for topic in listeners if isinstance(topic, Standing)]
-        topics = [Wake.VICTIMS, *(each for each in standings if each.may_outrank(self._view))]
+        topics = [Wake.VICTIMS, *outranking(self._view, standings)]
         looks = len(standings) + sum(len(listeners.get(topic, ())) for topic in topics)
         self._victims_changed = False
         if looks:
