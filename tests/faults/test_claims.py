@@ -168,6 +168,22 @@ def test_a_refused_retry_says_nothing_about_a_write_that_may_yet_land(
     assert (list(world.run(60).bound), list(world.held)) == ([winner], [winner])
 
 
+@pytest.mark.parametrize("retry", [403, 429])
+def test_a_deleted_pods_device_goes_to_nobody_while_its_allocation_may_yet_land(retry):
+    world = DeviceWorld(1, 1, claimant("a"), claimant("b"))
+    first, later = [Fate(8, 1, NO_ANSWER)], Fate(None, reply=error(retry))
+
+    def rule(request):
+        if is_allocation(request) and "/a/" in request.path:
+            return first.pop() if first else later
+        return None
+
+    world.network.rules.append(rule)
+    assert world.run(2).delete(pod("a")).run(5).held == {}
+    world.run(1.2).network.rules.clear()
+    assert (list(world.run(60).bound), list(world.held)) == (["b"], ["b"])
+
+
 def test_a_claim_that_another_writer_allocates_first_is_used_as_it_is():
     world = DeviceWorld(2, 1, claimant("p"))
     theirs = {"status": allocated(claim("p"), "n1", "gpu-0")["status"]}

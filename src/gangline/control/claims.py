@@ -30,6 +30,8 @@ class ClaimStep(Step):
         self._owners = context.ledger.rule(DeviceRule).claims.owners
         self._busy: set[str] = set()
         self._sweeping: set[Entry] = set()
+        # By pool: the pods whose claim is being written, with its key and their booking then.
+        self._securing: dict[PoolId, dict[Entry, tuple[str, Booking]]] = {}
         # The pools that we have allocated from, and whether another allocator was reported.
         self._pools: dict[PoolId, bool] = {}
         context.watchers.append(self._look_for_rivals)
@@ -62,6 +64,8 @@ class ClaimStep(Step):
     # Taking
 
     def _secure(self, grant: ClaimGrant, entry: Entry, start: Start) -> Task[str]:
+        pools = _pools(grant.allocation)
+
         def plan(claim: Claim | None) -> Request | str | None:
             if claim is None or claim.uid != grant.uid or claim.deleting:
                 return "was deleted"
@@ -80,20 +84,33 @@ class ClaimStep(Step):
             pods = {e.pod.uid: e.pod.name for e in record.holders if e in start.bookings}
             if claim.allocation:
                 return claim_writes.reserve(claim, pods)
-            for result in grant.allocation.results:
-                self._pools.setdefault(result.device[:2], False)
+            for pool in pools:
+                self._pools.setdefault(pool, False)
             body = allocation_json(claim, grant.allocation, self.context.tasks.now)
             return claim_writes.allocate(claim, body, pods)
 
         def while_booked(claim: Claim | None) -> Request | str | None:
             return plan(claim) if entry.booking is start.bookings[entry] else None
 
-        return (yield from self._converge(grant.key, while_booked))
+        for pool in pools:
+            self._securing.setdefault(pool, {})[entry] = grant.key, start.bookings[entry]
+        try:
+            return (yield from self._converge(grant.key, while_booked))
+        finally:
+            for pool in pools:
+                del self._securing[pool][entry]
+                if not self._securing[pool]:
+                    del self._securing[pool]
 
     def _clash(self, claim: Claim, allocation: Allocation) -> str:
         for device in allocation.whole:
             if self._owners.get(device, 0) > (claim.allocation is not None):
                 return f"cannot have {'/'.join(device)}, which another claim holds"
+        # A deleted pod's devices are free in the ledger, though their allocation may yet land.
+        for pool in () if claim.allocation else _pools(allocation):
+            for entry, (key, booking) in self._securing[pool].items():
+                if entry.booking is not booking and key != claim.key:
+                    return f"must wait for an unanswered write to claim {key}, whose pod has gone"
         return ""
 
     def _make_extended(self, grant: ClaimGrant, entry: Entry, start: Start) -> Task[str]:
@@ -254,6 +271,10 @@ class ClaimStep(Step):
 
 def _grants(booking: Booking) -> list[ClaimGrant]:
     return [grant for grant in booking.grants if isinstance(grant, ClaimGrant)]
+
+
+def _pools(allocation: Allocation) -> list[PoolId]:
+    return sorted({result.device[:2] for result in allocation.results})
 
 
 def _is_tried(entry: Entry) -> bool:
