@@ -1,5 +1,6 @@
 """Faults that users of other schedulers have met, on the modelled cluster and a fake clock."""
 
+import itertools
 import json
 from collections import Counter
 
@@ -386,6 +387,17 @@ def test_a_gang_that_may_not_be_bound_evicts_nobody_for_a_member_that_was_never_
     world.network.rules.append(lambda r: refused if "/binding" in r.path else None)
     assert world.create(*urgent).run(100).bound == {"low": "n0"}
     assert world.sent("POST", "/eviction") == []
+
+
+def test_an_overloaded_server_does_not_fail_a_gangs_dry_run():
+    urgent = gang("g", 20, gpus=8, priority=1, spec={"priorityClassName": "p1"})
+    low = [pod(f"low-{i}", gpus=8, on=f"n{i}") for i in range(20)]
+    world = World(nodes(20), priority_class("p1", 1), low, urgent[:-1]).run(2)
+    world.core.pod("default/g-0").failures = 1
+    fates = itertools.cycle([None] * 4 + [Fate(None, reply=OVERLOADED)])
+    world.network.rules.append(lambda request: "dryRun" in request.path and next(fates))
+    assert world.create(urgent[-1]).run(60).running == {"g": 20}
+    assert len(world.sent("POST", "dryRun=All")) > 20
 
 
 def test_a_pod_evicts_the_one_that_holds_its_cards_memory_and_is_bound_to_that_card():

@@ -42,14 +42,19 @@ class Binder:
     def rehearse(self, entry: Entry) -> Task[bool]:
         """Whether the API server would take a Binding to the promised node. If not, back off."""
         pod, node = entry.pod, self._context.ledger.node_of(entry)
-        if not entry.promised:
-            return True
         body = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"name": node}}
         path = kinds.POD.path(pod.namespace, pod.name, "binding")
-        reply: Reply = yield api.post(f"{path}?dryRun=All", body)
-        if not reply.ok and entry.promised:
-            self._back_off(entry, _refused(node, reply))
-        return reply.ok
+        errors, pauses = 0, backoff(0.1, 5.0)
+        while entry.promised:
+            reply: Reply = yield api.post(f"{path}?dryRun=All", body)
+            errors += reply.status not in (0, 429)
+            if reply.transient and errors < _TRIES:
+                yield self._pause(entry, max(next(pauses), reply.retry_after))
+                continue
+            if not reply.ok and entry.promised:
+                self._back_off(entry, _refused(node, reply))
+            return reply.ok
+        return True
 
     def _bind_all(self, start: Start, steps: dict[Entry, list[Step]]) -> None:
         for entry, own in steps.items():

@@ -112,14 +112,15 @@ class Core(Context):
         """A job whose pods could not be bound before must not evict again and again for nothing."""
 
         def after_a_rehearsal() -> Task[None]:
-            if all((yield Together([self.binder.rehearse(entry) for entry in promised]))):
+            promised = self.ledger.promises.get(outcome.job, ())
+            results = yield Together([self.binder.rehearse(entry) for entry in promised])
+            if all(result is True for result in results):  # one that raised gives its exception
                 self._evictor.start(outcome)
             else:
                 for victim in outcome.victims:
                     self.engine.spare(victim, 0.0)
 
         if any(entry.failures for entry in outcome.job.entries.values()):
-            promised = list(self.ledger.promises.get(outcome.job, ()))
             self.tasks.start(after_a_rehearsal(), Lane.BIND)
         else:
             self._evictor.start(outcome)
