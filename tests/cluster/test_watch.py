@@ -191,7 +191,8 @@ async def test_a_forbidden_kind_is_not_taken_as_empty(cluster):
         grant = ("--clusterrole=gangline", "--serviceaccount=default:nobody")
         cluster.kubectl("create", "clusterrolebinding", "late", *grant)
         await view.holds()
-        assert not view.reflector.trouble
+        # Not at once: the first watch of a custom kind may get a 429 while its cache starts.
+        await until(lambda: not view.reflector.trouble)
 
 
 @pytest.mark.parametrize("last_write", [node("last"), pod("last")], ids=["busy", "quiet"])
