@@ -54,6 +54,9 @@ def _pods_written(stage, since, count, seconds=60):
     query = {"key": start, "range_end": end, "keys_only": True, "min_mod_revision": since + 1}
     request, deadline = api.post("/v3/kv/range", query), time.monotonic() + seconds
     while time.monotonic() < deadline:
+        # A server that died by itself must not pass for the end of the binds.
+        for process in list(stage.plane.running.values()):
+            process.check()
         enough_writes = stage.revision() >= since + count
         if enough_writes and len(stage.plane.etcd.call(request).get("kvs", ())) >= count:
             return True
