@@ -55,8 +55,7 @@ def _pods_written(stage, since, count, seconds=60):
     request, deadline = api.post("/v3/kv/range", query), time.monotonic() + seconds
     while time.monotonic() < deadline:
         # A server that died by itself must not pass for the end of the binds.
-        for process in list(stage.plane.running.values()):
-            process.check()
+        stage.plane.check()
         enough_writes = stage.revision() >= since + count
         if enough_writes and len(stage.plane.etcd.call(request).get("kvs", ())) >= count:
             return True
