@@ -3,6 +3,7 @@ import re
 import signal
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -101,6 +102,15 @@ def test_a_failed_start_shows_the_right_log_and_leaves_nothing(programs):
 
     assert set(psutil.Process().children()) <= set(before)
     assert not plane.folder.exists()
+
+
+def test_a_program_may_start_while_the_others_are_checked(programs):
+    plane, checked = ControlPlane(programs), []
+    late = SimpleNamespace(check=lambda: checked.append("late"))
+    plane.running["early"] = SimpleNamespace(check=lambda: plane.running.update(late=late))
+    plane.check()
+    plane.check()
+    assert checked == ["late"]
 
 
 def test_a_token_user_has_no_rights_and_is_audited(private_cluster):

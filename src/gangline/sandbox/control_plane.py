@@ -131,7 +131,7 @@ class ControlPlane:
 
     def check(self) -> None:
         """Raise, with the end of its log, if a program has died."""
-        for process in self.running.values():
+        for process in list(self.running.values()):  # another thread may be starting one
             process.check()
 
     def install(self, manifests: Iterable[Json]) -> None:
