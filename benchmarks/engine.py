@@ -12,16 +12,16 @@ from collections import deque
 
 import psutil
 
-from gangline.control.core import Core
 from gangline.formats.kinds import EVENT, POD
 from gangline.model.api import Change
 from gangline.model.policy import Policy
-from tests.build import GPU, gang, node, pod, queue
-from tests.company import HOST, apart, app, near, spread, term
+from gangline.scheduler.core import Core
 from tests.faults.api_server import ApiServer, kind_of
 from tests.faults.objects import key_of, node_of
-from tests.fed import Fed
-from tests.scene import Scene
+from tests.support.build import GPU, gang, node, pod, queue
+from tests.support.fed import Fed
+from tests.support.interpod import HOST, apart, app, near, spread, term
+from tests.support.scene import Scene
 
 WORKER = {"cpu": 4, "memory": "16Gi"}
 TIERS = Policy(topology_labels=("rack", "block", "zone"))

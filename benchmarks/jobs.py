@@ -10,12 +10,12 @@ from benchmarks.harness.stage import BadRunError, key
 from gangline.controllers.catalog import CONTROLLERS
 from gangline.formats.documents import Document
 from gangline.formats.kinds import POD, VOLCANO_GROUP, VOLCANO_JOB
+from gangline.manifests import controller_rbac
 from gangline.model import api
-from gangline.offline.admission import Admission
-from gangline.offline.jobs import expand_jobs
+from gangline.offline.loading.admission import Admission
+from gangline.offline.loading.jobs import expand_jobs
 from gangline.sandbox import bulk
-from gangline.server.manifests import controller_rbac
-from tests.jobs import task, template, vcjob
+from tests.support.jobs import task, template, vcjob
 
 SECONDS = "to all bound s"
 WRITES = "writes until then"

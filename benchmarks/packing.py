@@ -14,16 +14,16 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from gangline.engine.cards.scores import Scores
 from gangline.engine.engine import Engine
-from gangline.engine.rules.cards import CardRule
+from gangline.engine.plugins.gpushare.plugin import CardRule
+from gangline.engine.plugins.gpushare.scores import Scores
 from gangline.formats import kinds, wire
 from gangline.formats.sources import sources
 from gangline.model.cards import WHOLE
 from gangline.model.errors import InvalidError
 from gangline.model.quantity import CPU
-from gangline.offline import alibaba
-from tests.upstream import UPSTREAM
+from gangline.offline.simulation import alibaba
+from tests.support.upstream import UPSTREAM
 
 # The authors' percentages allocated at 100% and 130% of arrivals: best fit, then their FGD.
 PAPER = {

@@ -11,7 +11,7 @@ from benchmarks.jobs import SECONDS, creations, wait_until_bound
 from gangline.formats.kinds import POD
 from gangline.sandbox import bulk
 from gangline.sandbox.cluster import node
-from tests import build
+from tests.support import build
 
 EVICTED = "evicted"
 

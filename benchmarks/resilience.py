@@ -17,7 +17,7 @@ from gangline.formats.kinds import POD
 from gangline.model import api
 from gangline.sandbox.cluster import node
 from gangline.sandbox.control_plane import API_SERVER, KUBE_SCHEDULER
-from tests import build
+from tests.support import build
 
 _WORKER = {"cpu": 1, "memory": "4Gi", "schedulerName": SCHEDULER_NAME}
 

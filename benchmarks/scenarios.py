@@ -20,7 +20,7 @@ from benchmarks.harness.stage import Stage
 from gangline.model.api import Json
 from gangline.sandbox.cluster import dra_nodes, node
 from gangline.sandbox.devices import DRIVER
-from tests import build, company, dra
+from tests.support import build, dra, interpod
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ def gangs_with(terms, scale):
 
 
 def one_per_host(name):
-    return company.apart(company.term(name, company.HOST))
+    return interpod.apart(interpod.term(name, interpod.HOST))
 
 
 IN_ONE_ZONE = {"networkTopology": {"mode": "hard", "highestTierAllowed": 2}}
@@ -152,7 +152,7 @@ SCENARIOS = {
     ),
     "spread": Scenario(
         "Jobs of 100 one-GPU pods, each spread over zones of 16 nodes with maxSkew 1.",
-        lambda scale: nodes(scale) + gangs_with(company.spread, scale),
+        lambda scale: nodes(scale) + gangs_with(interpod.spread, scale),
         targets=(Target(RATE, "kube-scheduler", at_least=4), Target(RATE, "bind-only")),
     ),
     "latency": Scenario(

@@ -5,8 +5,8 @@ from pathlib import Path
 
 import yaml
 
+from gangline import manifests
 from gangline.controllers.catalog import CONTROLLERS
-from gangline.server import manifests
 
 FOLDER = Path(__file__).parent / "chart" / "files"
 

@@ -16,7 +16,7 @@ from gangline.sandbox.api import Endpoint
 from gangline.sandbox.cluster import ACCOUNT
 from gangline.sandbox.control_plane import KUBE_SCHEDULER, ControlPlane
 from gangline.sandbox.processes import Process, free_port
-from tests import dra
+from tests.support import dra
 
 # Every contender serves this name, so that all get the very same pods.
 SCHEDULER_NAME = "default-scheduler"

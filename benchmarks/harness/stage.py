@@ -14,11 +14,11 @@ import psutil
 
 from benchmarks.harness.contenders import is_waiting
 from gangline.formats.kinds import NODE, POD
+from gangline.manifests import crds, rbac
 from gangline.model import api
 from gangline.sandbox import admission, bulk
 from gangline.sandbox.cluster import ACCOUNT
 from gangline.sandbox.control_plane import API_SERVER, ETCD, ControlPlane
-from gangline.server.manifests import crds, rbac
 
 _IDLE_CORES = 0.15
 _SETTLE_SECONDS = 120

@@ -3,7 +3,7 @@ import pytest
 from benchmarks.harness.contenders import first_fit
 from benchmarks.harness.report import Target
 from benchmarks.harness.stage import BadRunError, check_room
-from tests.build import node, nodes, pod
+from tests.support.build import node, nodes, pod
 
 
 def test_the_ceiling_places_pods_where_there_is_room():

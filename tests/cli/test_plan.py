@@ -5,7 +5,7 @@ import yaml
 from typer.testing import CliRunner
 
 from gangline.cli import app
-from tests.build import flatten, gang, group, node, pod, queue
+from tests.support.build import flatten, gang, group, node, pod, queue
 
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 

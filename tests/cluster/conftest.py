@@ -5,12 +5,12 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 
+from gangline import manifests
 from gangline.controllers.catalog import CONTROLLERS
 from gangline.sandbox import binaries
 from gangline.sandbox.cluster import ACCOUNT
 from gangline.sandbox.control_plane import API_SERVER, DRA_GATES, ETCD, ControlPlane
 from gangline.sandbox.errors import SandboxError
-from gangline.server import manifests
 from tests.cluster.support import Checkpoint, Cluster, Scheduler
 
 

@@ -16,7 +16,7 @@ from gangline.sandbox.control_plane import CONTROLLER_MANAGER, KUBE_SCHEDULER
 from gangline.sandbox.errors import RefusedError
 from gangline.sandbox.kubelets import Behaviour, in_thread
 from gangline.sandbox.processes import free_port
-from tests.build import flatten
+from tests.support.build import flatten
 
 GANGLINE = [sys.executable, "-m", "gangline"]
 

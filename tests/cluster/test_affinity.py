@@ -1,7 +1,7 @@
 """The live scheduler follows namespaces and pods for affinity."""
 
-from tests.build import pod
-from tests.company import apart, app, term, zones
+from tests.support.build import pod
+from tests.support.interpod import apart, app, term, zones
 
 
 def test_a_pod_binds_once_the_namespace_that_it_avoids_loses_its_label(cluster, scheduler):

@@ -2,7 +2,7 @@ import pytest
 
 from benchmarks.harness.burst import check_first_bind
 from benchmarks.harness.stage import BadRunError, Stage
-from tests import build
+from tests.support import build
 
 
 def test_a_pod_rewritten_after_its_binding_spoils_the_timing(cluster):

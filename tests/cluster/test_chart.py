@@ -7,12 +7,12 @@ import pytest
 import yaml
 from typer.testing import CliRunner
 
+from gangline import manifests
 from gangline.cli import app
-from gangline.server import manifests
-from tests.build import gang, node
 from tests.cluster.chart import CHART, Release
-from tests.jobs import vcjob
-from tests.upstream import UPSTREAM, needs_upstream
+from tests.support.build import gang, node
+from tests.support.jobs import vcjob
+from tests.support.upstream import UPSTREAM, needs_upstream
 
 CRDS = {crd["metadata"]["name"]: crd for crd in manifests.crds()}
 

@@ -1,6 +1,6 @@
 """`gangline run --scheduler-conf` on a real API server."""
 
-from tests.build import node, pod, priority_class
+from tests.support.build import node, pod, priority_class
 
 
 def mount(folder, version, text):

@@ -6,10 +6,10 @@ import pytest
 from gangline.formats import kinds
 from gangline.model import api
 from gangline.model.api import MERGE_PATCH, STRATEGIC_PATCH, Request
-from tests import build
 from tests.faults.api_server import ApiServer, kind_of
 from tests.faults.objects import condition_of, is_terminating, node_of, uid_of, version_of
 from tests.faults.patches import merge
+from tests.support import build
 
 POD = build.pod("p", cpu=1, labels={"app": "a"})
 BUDGET = build.budget("b", {"app": "a"}, minAvailable=1)

@@ -11,9 +11,9 @@ import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from gangline.sandbox.processes import free_port
-from tests import cards
-from tests.build import GPU, gang, hypernode, nodes, pod, queue
 from tests.cluster.support import GANGLINE, environment
+from tests.support import cards
+from tests.support.build import GPU, gang, hypernode, nodes, pod, queue
 
 MARKUP = "<img src=x onerror=alert(1)><h3>bold"
 

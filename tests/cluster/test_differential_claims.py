@@ -15,10 +15,10 @@ from gangline.formats.dra import allocation_json
 from gangline.formats.extended_claims import ExtendedClaim
 from gangline.model.devices import Claim
 from gangline.model.policy import Policy
-from gangline.offline.load import load
+from gangline.offline.loading.load import load
 from tests.cluster.differential import verdicts
 from tests.cluster.differential.claims import Case
-from tests.scene import START
+from tests.support.scene import START
 
 CASES = int(os.environ.get("DIFFERENTIAL_CLAIMS", "200"))
 SEED = int(os.environ.get("DIFFERENTIAL_SEED", "0"))

@@ -4,8 +4,8 @@ import pytest
 import yaml
 
 from gangline.sandbox.control_plane import DRA_GATES
-from tests.build import container, gang, group, nodes, pod, priority_class
-from tests.dra import (
+from tests.support.build import container, gang, group, nodes, pod, priority_class
+from tests.support.dra import (
     DRIVER,
     allocated,
     claim,
@@ -15,7 +15,7 @@ from tests.dra import (
     template,
     using,
 )
-from tests.upstream import UPSTREAM, needs_upstream
+from tests.support.upstream import UPSTREAM, needs_upstream
 
 BACKED = "example.com/gpu"
 

@@ -2,8 +2,8 @@ import sys
 
 import pytest
 
-from tests import build
 from tests.cluster import support
+from tests.support import build
 
 # Says that it is ready to end, then does what the test asks when told to.
 STAND_IN = """

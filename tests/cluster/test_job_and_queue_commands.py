@@ -8,8 +8,8 @@ import yaml
 from typer.testing import CliRunner
 
 from gangline.cli import app, kubectl_plugin, remote
-from tests.build import group, node, queue
-from tests.jobs import mpijob, vcjob
+from tests.support.build import group, node, queue
+from tests.support.jobs import mpijob, vcjob
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ import yaml
 
 from gangline.formats.kinds import BATCH_JOB, MPI_JOB, VOLCANO_GROUP, VOLCANO_JOB
 from gangline.sandbox.pod_status import RUN_SECONDS
-from tests.build import GPU, hypernode, nodes, pod, priority_class, queue
-from tests.jobs import command, conditions, mpijob, on, task, template, vcjob
-from tests.upstream import UPSTREAM, needs_upstream
+from tests.support.build import GPU, hypernode, nodes, pod, priority_class, queue
+from tests.support.jobs import command, conditions, mpijob, on, task, template, vcjob
+from tests.support.upstream import UPSTREAM, needs_upstream
 
 EXAMPLES = UPSTREAM / "examples"
 REFUSALS = {

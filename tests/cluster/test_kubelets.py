@@ -3,7 +3,7 @@ import pytest
 from gangline.sandbox.admission import Rejection
 from gangline.sandbox.control_plane import API_SERVER, ETCD
 from gangline.sandbox.pod_status import EXIT_CODE, RUN_SECONDS
-from tests import build
+from tests.support import build
 
 
 def finish(cluster, name):

@@ -5,14 +5,14 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from gangline.control.core import Core
 from gangline.formats.sources import sources
 from gangline.model.api import Reply
 from gangline.model.policy import Policy
+from gangline.scheduler.core import Core
 from gangline.server.scheduler import Scheduler
-from tests.build import nodes, pod
 from tests.cluster.network import asynchronous, connect, running, until
 from tests.faults.replica import Log
+from tests.support.build import nodes, pod
 
 
 class Term:

@@ -5,10 +5,10 @@ import yaml
 from typer.testing import CliRunner
 
 from gangline.cli import app
+from gangline.manifests import crds
 from gangline.model import api
-from gangline.server.manifests import crds
-from tests.build import group, queue
-from tests.upstream import UPSTREAM, needs_upstream
+from tests.support.build import group, queue
+from tests.support.upstream import UPSTREAM, needs_upstream
 
 OURS = {crd["metadata"]["name"]: crd["spec"] for crd in crds()}
 

@@ -6,9 +6,9 @@ import subprocess
 
 import pytest
 
-from tests.build import nodes
 from tests.cluster.hosts import Hosts
-from tests.jobs import conditions, mpijob, template
+from tests.support.build import nodes
+from tests.support.jobs import conditions, mpijob, template
 
 ALLREDUCE = r"""
 #include <mpi.h>

@@ -9,7 +9,7 @@ import pytest
 from gangline.formats.kinds import POD
 from gangline.model import api
 from gangline.sandbox.control_plane import API_SERVER, ETCD
-from tests.build import gang, nodes, pod
+from tests.support.build import gang, nodes, pod
 
 GANGS = [gang(f"g{i}", 20, gpus=1) for i in range(24)]
 ROOM = 400

@@ -2,9 +2,9 @@
 
 import yaml
 
+from gangline import manifests
 from gangline.formats.kinds import COSCHEDULING_GROUP, VOLCANO_GROUP
-from gangline.server import manifests
-from tests.build import (
+from tests.support.build import (
     GPU,
     budget,
     container,
@@ -18,7 +18,7 @@ from tests.build import (
     priority_class,
     queue,
 )
-from tests.upstream import UPSTREAM, needs_upstream
+from tests.support.upstream import UPSTREAM, needs_upstream
 
 
 def condition(cluster, name):

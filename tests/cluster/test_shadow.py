@@ -4,8 +4,8 @@ import json
 import subprocess
 
 from gangline.model import api
-from tests.build import gang, nodes, pod, queue
 from tests.cluster.support import GANGLINE, environment
+from tests.support.build import gang, nodes, pod, queue
 
 ACCOUNT = "gangline-system", "gangline-shadow"
 

@@ -6,14 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import structlog
 
-from gangline.control.core import Core
 from gangline.formats.sources import sources
 from gangline.formats.wire import timestamp
 from gangline.model.api import Change
 from gangline.model.policy import Policy
 from gangline.sandbox import device_plugin
-from tests import build
-from tests.cards import ALLOCATED, LOCK, MEMORY, MLU, card, container, mlu_node, node, pod
+from gangline.scheduler.core import Core
+from tests.support import build
+from tests.support.cards import ALLOCATED, LOCK, MEMORY, MLU, card, container, mlu_node, node, pod
 
 
 def test_each_container_gets_its_own_cards_and_limits(cluster, scheduler, tmp_path):

@@ -3,8 +3,8 @@
 import json
 import subprocess
 
+from gangline import manifests
 from gangline.formats.sources import sources
-from gangline.server import manifests
 from tests.cluster.support import GANGLINE, environment
 from tests.offline.test_snapshot import SECRET, one_of_everything, run
 

@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.build import nodes, pod
-from tests.storage import (
+from tests.support.build import nodes, pod
+from tests.support.storage import (
     DRIVER,
     SELECTED_NODE,
     claim,

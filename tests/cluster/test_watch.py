@@ -9,8 +9,8 @@ from gangline.kube import watch
 from gangline.kube.watch import Reflector
 from gangline.model.api import Change, Kind
 from gangline.sandbox.control_plane import API_SERVER
-from tests.build import node, nodes, pod
 from tests.cluster.network import asynchronous, connect, relayed, running, until
+from tests.support.build import node, nodes, pod
 
 WIDGET = Kind("Widget", "example.com/v1", "widgets", optional=True)
 WIDGETS = {

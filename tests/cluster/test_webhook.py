@@ -11,10 +11,10 @@ from gangline.model import api
 from gangline.sandbox.errors import RefusedError
 from gangline.sandbox.processes import free_port
 from gangline.server.webhook import certificates
-from tests import cards
-from tests.build import group, pod, queue
 from tests.cluster.chart import Release
-from tests.jobs import mpijob, task, vcjob
+from tests.support import cards
+from tests.support.build import group, pod, queue
+from tests.support.jobs import mpijob, task, vcjob
 
 HOST = "gangline.sched.svc"
 BAD_JOB = vcjob(minAvailable=9)

@@ -10,8 +10,6 @@ from collections import Counter, deque
 
 from msgspec import Raw
 
-from gangline.control.context import Context
-from gangline.control.runner import Runner
 from gangline.controllers import catalog
 from gangline.controllers.world import KeyPair, Settings
 from gangline.engine.engine import Engine
@@ -19,6 +17,8 @@ from gangline.formats import kinds
 from gangline.formats.wire import timestamp
 from gangline.model.api import Change, Kind, Reply
 from gangline.model.policy import Policy
+from gangline.scheduler.context import Context
+from gangline.scheduler.reconcile.runner import Runner
 from tests.cluster.support import flatten
 
 _KINDS = [k for k in vars(kinds).values() if isinstance(k, Kind) and k != kinds.NAMESPACE]

@@ -7,9 +7,9 @@ from gangline.controllers.world import Settings
 from gangline.formats.hami.vendors import DEFAULT_VENDORS
 from gangline.model.errors import InvalidError
 from gangline.server.keys import make_keys
-from tests.build import group, pod, queue
-from tests.cards import CORES, MEMORY
-from tests.jobs import mpijob, task, template, vcjob
+from tests.support.build import group, pod, queue
+from tests.support.cards import CORES, MEMORY
+from tests.support.jobs import mpijob, task, template, vcjob
 
 ADMISSION = Admission(Settings(make_keys), DEFAULT_VENDORS)
 BAD_SHARE = template(gpus=1, resources={CORES: "500"})

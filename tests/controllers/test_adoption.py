@@ -3,9 +3,9 @@
 import pytest
 
 from gangline.formats.kinds import BATCH_JOB, MPI_JOB, NETWORK_POLICY, POD, SERVICE, VOLCANO_JOB
-from tests.build import group, pod
 from tests.controllers.driver import Driver
-from tests.jobs import conditions, mpijob, on, task, vcjob
+from tests.support.build import group, pod
+from tests.support.jobs import conditions, mpijob, on, task, vcjob
 
 
 def owned(manifest, owner, **fields):

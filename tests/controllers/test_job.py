@@ -3,9 +3,9 @@ import pytest
 from gangline.controllers import job_objects
 from gangline.formats.kinds import COMMAND, POD, QUEUE, VOLCANO_GROUP, VOLCANO_JOB, VOLUME_CLAIM
 from gangline.model.api import Reply
-from tests.build import GPU, priority_class, queue
 from tests.controllers.driver import Driver, killed_at_every_step
-from tests.jobs import command, on, task, template, vcjob
+from tests.support.build import GPU, priority_class, queue
+from tests.support.jobs import command, on, task, template, vcjob
 
 HALVES = {"totalPartitions": 2, "partitionSize": 2}
 

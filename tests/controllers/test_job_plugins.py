@@ -7,7 +7,7 @@ import pytest
 
 from gangline.formats.kinds import CONFIG_MAP, NETWORK_POLICY, POD, SECRET, SERVICE, VOLCANO_JOB
 from tests.controllers.driver import Driver
-from tests.jobs import task, template, vcjob
+from tests.support.jobs import task, template, vcjob
 
 
 def cluster(plugins, first="master"):

@@ -14,9 +14,9 @@ from gangline.formats.kinds import (
     VOLCANO_GROUP,
 )
 from gangline.model.api import Reply
-from tests.build import GPU, priority_class
 from tests.controllers.driver import Driver, killed_at_every_step
-from tests.jobs import conditions, mpijob, template
+from tests.support.build import GPU, priority_class
+from tests.support.jobs import conditions, mpijob, template
 
 WAIT = {"launcherCreationPolicy": "WaitForWorkersReady"}
 

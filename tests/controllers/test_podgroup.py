@@ -1,8 +1,8 @@
 import pytest
 
 from gangline.formats.kinds import POD, REPLICA_SET, VOLCANO_GROUP
-from tests.build import GPU, pod
 from tests.controllers.driver import Driver
+from tests.support.build import GPU, pod
 
 
 def replica_set(minimum):

@@ -1,9 +1,9 @@
 import pytest
 
 from gangline.formats.kinds import COMMAND, QUEUE, VOLCANO_GROUP
-from tests.build import group, queue
 from tests.controllers.driver import Driver, killed_at_every_step
-from tests.jobs import command
+from tests.support.build import group, queue
+from tests.support.jobs import command
 
 
 def states(driver):

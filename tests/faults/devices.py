@@ -5,11 +5,11 @@ import json
 from datetime import datetime
 
 from gangline.formats import kinds
-from tests import build, cards, dra
 from tests.faults import objects
 from tests.faults.actors import Actor
 from tests.faults.features import CARD_MIB, UNKNOWN, Feature
 from tests.faults.objects import annotations_of, dig, holds_room, key_of, name_of, node_of, uid_of
+from tests.support import build, cards, dra
 
 _LOCK_SECONDS = 300
 

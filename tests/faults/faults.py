@@ -4,12 +4,12 @@ from contextlib import suppress
 
 from gangline.formats import kinds
 from gangline.model.api import WRITE_TIMEOUT
-from tests import build
 from tests.faults import gangs, objects
 from tests.faults.api_server import RefusedError, kind_of
 from tests.faults.network import NO_ANSWER, OVERLOADED, Fate, error
 from tests.faults.objects import key_of
 from tests.faults.patches import merge
+from tests.support import build
 
 _SPANS = (0.01, 0.3, 2, 8, 30, 200)
 _MALFORMED = {

@@ -7,10 +7,10 @@ a card's memory, a device. Its first part is the feature that owns it.
 from dataclasses import dataclass, field
 
 from gangline.formats import kinds
-from tests import build, cards, company
 from tests.faults import gangs, objects
 from tests.faults.objects import amount, dig, labels_of, name_of, node_of
 from tests.faults.patches import merge
+from tests.support import build, cards, interpod
 
 CARD_MIB = 16384
 UNKNOWN = object()  # in place of `options`, where the checker cannot tell what would fit
@@ -220,17 +220,17 @@ class Affinity(Feature):
 
     def furnish(self, dice, nodes):
         for node in nodes:
-            node["metadata"]["labels"][company.ZONE] = dice.choice("ab")
+            node["metadata"]["labels"][interpod.ZONE] = dice.choice("ab")
         return []
 
     def dress(self, dice, draft):
         name = draft.name
         apart, near = (
-            company.apart(company.term(name, company.HOST)),
-            company.near(company.term(name)),
+            interpod.apart(interpod.term(name, interpod.HOST)),
+            interpod.near(interpod.term(name)),
         )
-        spec = dice.choice(({}, {}, apart, near, company.spread(name)))
-        draft.add({"metadata": company.app(name), "spec": spec})
+        spec = dice.choice(({}, {}, apart, near, interpod.spread(name)))
+        draft.add({"metadata": interpod.app(name), "spec": spec})
 
     def holds(self, pod, view):
         apart = dig(pod, "spec", "affinity", "podAntiAffinity")
@@ -247,10 +247,10 @@ class Affinity(Feature):
         nodes, app = view[kinds.NODE], labels_of(pod)["app"]
         peers = [p for p in view[kinds.POD].values() if labels_of(p).get("app") == app]
         peers = [p for p in peers if objects.holds_room(p) and node_of(p) in nodes]
-        zones = {labels_of(nodes[node_of(peer)])[company.ZONE] for peer in peers}
+        zones = {labels_of(nodes[node_of(peer)])[interpod.ZONE] for peer in peers}
         anchored = not all(map(objects.is_terminating, peers))
         return (
             "its peers are elsewhere"
-            if anchored and labels_of(node)[company.ZONE] not in zones
+            if anchored and labels_of(node)[interpod.ZONE] not in zones
             else None
         )

@@ -3,13 +3,13 @@
 from contextlib import suppress
 
 from gangline.formats import kinds
-from tests import jobs
 from tests.faults import gangs, objects
 from tests.faults.actors import RUNS_FOR, Actor
 from tests.faults.api_server import RefusedError
 from tests.faults.features import UNKNOWN, Feature
 from tests.faults.objects import dig, key_of, name_of, owner_of, uid_of
 from tests.faults.patches import merge
+from tests.support import jobs
 
 _OWNERS = (kinds.VOLCANO_JOB, kinds.MPI_JOB, kinds.BATCH_JOB)
 

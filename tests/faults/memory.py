@@ -6,7 +6,7 @@ from types import GeneratorType, MethodType
 
 from msgspec import Struct
 
-from gangline.engine.records import Entry, Job
+from gangline.engine.ledger.records import Entry, Job
 
 
 def remembered(core):

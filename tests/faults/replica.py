@@ -6,14 +6,14 @@ from typing import NamedTuple
 
 import msgspec
 
-from gangline.control.core import Core
-from gangline.control.runner import Runner
 from gangline.controllers import catalog
 from gangline.controllers.world import KeyPair, Settings
-from gangline.engine.records import State
+from gangline.engine.ledger.records import State
 from gangline.formats import kinds
 from gangline.formats.sources import sources
 from gangline.model.api import Change
+from gangline.scheduler.core import Core
+from gangline.scheduler.reconcile.runner import Runner
 from tests.faults.gangs import SCHEDULER_NAMES
 from tests.faults.objects import key_of, uid_of, version_of
 from tests.faults.patches import merge

@@ -4,7 +4,6 @@ from contextlib import suppress
 
 from gangline.formats import kinds
 from gangline.model.policy import Policy
-from tests import build
 from tests.faults import devices, faults, features, gangs, jobs, memory, objects, storage
 from tests.faults.actors import RUNS_FOR, owned_by
 from tests.faults.api_server import RefusedError, kind_of
@@ -14,6 +13,7 @@ from tests.faults.objects import key_of, labels_of, node_of
 from tests.faults.patches import merge
 from tests.faults.replica import Replica
 from tests.faults.world import START, World
+from tests.support import build
 
 # Each with the share of seeds that have it.
 FEATURES = {

@@ -1,10 +1,10 @@
 """Local volumes that are bound when their first pod is placed, and their controller."""
 
 from gangline.formats import kinds
-from tests import storage
 from tests.faults.actors import Actor
 from tests.faults.features import UNKNOWN, Feature
 from tests.faults.objects import dig, holds_room, key_of, name_of, node_of, uid_of
+from tests.support import storage
 
 
 def _claim_of(pod, view):

@@ -5,17 +5,17 @@ from collections import Counter
 
 import pytest
 
-from gangline.control.claims import CONDITIONS_SECONDS
 from gangline.formats import kinds
 from gangline.formats.dra import FINALIZER
-from tests.build import gang, group, nodes, pod
-from tests.dra import allocated, ask, claim, device, device_class, device_slice, using
+from gangline.scheduler.binding.dra import CONDITIONS_SECONDS
 from tests.faults.actors import owned_by
 from tests.faults.api_server import RefusedError
 from tests.faults.network import NO_ANSWER, Fate, error
 from tests.faults.objects import dig, is_finished, key_of, name_of, node_of, uid_of
 from tests.faults.patches import merge
 from tests.faults.world import World
+from tests.support.build import gang, group, nodes, pod
+from tests.support.dra import allocated, ask, claim, device, device_class, device_slice, using
 
 CLAIMS = kinds.RESOURCE_CLAIM
 BACKED = "example.com/gpu"

@@ -2,16 +2,16 @@
 
 import pytest
 
-from gangline.control.shares import ShareStep
-from gangline.control.status import Reporter
-from gangline.engine import order
-from gangline.engine.attempt import Attempt
-from gangline.engine.ledger import Ledger
+from gangline.engine.actions.attempt import Attempt
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.pending import order
 from gangline.formats import pods
-from tests import cards
-from tests.build import node, nodes, pod, queue
+from gangline.scheduler.binding.hami import ShareStep
+from gangline.scheduler.status.writer import Reporter
 from tests.faults.simulation import SeedFailedError, Simulation
 from tests.faults.world import World
+from tests.support import cards
+from tests.support.build import node, nodes, pod, queue
 
 
 def tolerant(*manifests):

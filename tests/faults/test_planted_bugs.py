@@ -4,22 +4,23 @@ import re
 
 import pytest
 
-from gangline.control import reports
-from gangline.control.binding import Binder
-from gangline.control.claims import ClaimStep
-from gangline.control.core import Core
-from gangline.control.store import Store
-from gangline.engine import tenants, victims
-from gangline.engine.cards.occupancy import Occupancy
-from gangline.engine.cards.quota import Quota
-from gangline.engine.dra.claims import Claims as ClaimBook
-from gangline.engine.ledger import Ledger
-from gangline.engine.queues import Queues as QueueBook
-from gangline.engine.records import Job
-from gangline.engine.rules.cards import CardRule
-from gangline.engine.wakeups import Wakeups
+from gangline.engine.actions import victims
+from gangline.engine.ledger import running
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.records import Job
+from gangline.engine.pending.requeue import Wakeups
+from gangline.engine.plugins.dra.claims import Claims as ClaimBook
+from gangline.engine.plugins.gpushare.occupancy import Occupancy
+from gangline.engine.plugins.gpushare.plugin import CardRule
+from gangline.engine.plugins.gpushare.quota import Quota
+from gangline.engine.quota.queues import Queues as QueueBook
 from gangline.formats.hami import locks
 from gangline.model.reasons import Reason, Refusal, Wake
+from gangline.scheduler.binding.binder import Binder
+from gangline.scheduler.binding.dra import ClaimStep
+from gangline.scheduler.core import Core
+from gangline.scheduler.status import reports
+from gangline.scheduler.store import Store
 from tests.faults.devices import CardQuota, Claims, Shares
 from tests.faults.features import Budgets, Priorities, Queues, Resources
 from tests.faults.simulation import SeedFailedError, Simulation
@@ -109,7 +110,7 @@ def evict_without_a_look_at_quota(patch):
 
 
 def evict_what_is_protected(patch):
-    for module in (tenants, victims):
+    for module in (running, victims):
         patch(module, "safe_until", lambda entry: 0.0 if entry.pod.node else float("inf"))
 
 

@@ -7,8 +7,6 @@ from collections import Counter
 import pytest
 
 from gangline.formats import kinds
-from tests import cards, dra, jobs
-from tests.build import GPU, gang, group, node, nodes, pod, priority_class, queue
 from tests.faults.actors import RUNS_FOR, owned_by
 from tests.faults.api_server import kind_of
 from tests.faults.checker import Checker
@@ -18,6 +16,8 @@ from tests.faults.network import NO_ANSWER, OVERLOADED, Fate, error
 from tests.faults.objects import annotations_of, condition_of, is_terminating, name_of, phase_of
 from tests.faults.patches import merge
 from tests.faults.world import World
+from tests.support import cards, dra, jobs
+from tests.support.build import GPU, gang, group, node, nodes, pod, priority_class, queue
 
 
 def checked(*manifests, features=()):

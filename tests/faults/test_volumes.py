@@ -3,9 +3,17 @@
 import pytest
 
 from gangline.formats import kinds
-from tests.build import node, nodes, pod
 from tests.faults.world import World
-from tests.storage import DRIVER, SELECTED_NODE, bound, claim, members, storage_class, volume
+from tests.support.build import node, nodes, pod
+from tests.support.storage import (
+    DRIVER,
+    SELECTED_NODE,
+    bound,
+    claim,
+    members,
+    storage_class,
+    volume,
+)
 
 CLASSES = [storage_class("local"), storage_class("fast", driver=DRIVER)]
 A, B, FREE = claim("a", "local"), claim("b", "fast"), volume("v", "local", on="n0")

@@ -1,11 +1,11 @@
 """The modelled cluster's own actors, with a real scheduler and no faults."""
 
 from gangline.formats import kinds
-from tests.build import budget, gang, nodes, pod, priority_class
 from tests.faults.actors import RUNS_FOR, owned_by
 from tests.faults.objects import phase_of, uid_of
 from tests.faults.patches import merge
 from tests.faults.world import World
+from tests.support.build import budget, gang, nodes, pod, priority_class
 
 
 def test_a_gang_is_bound_runs_and_makes_way_for_the_next():

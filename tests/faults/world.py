@@ -12,13 +12,13 @@ from collections import Counter
 from gangline.formats import kinds
 from gangline.model.api import WRITE_TIMEOUT
 from gangline.model.policy import Policy
-from tests.build import flatten
 from tests.faults import objects
 from tests.faults.actors import Budgets, Kubelets, Workloads
 from tests.faults.api_server import ApiServer, kind_of
 from tests.faults.network import Network
 from tests.faults.objects import key_of, name_of, node_of
 from tests.faults.replica import Replica
+from tests.support.build import flatten
 
 START = 1_767_225_600.0
 LEASE_SECONDS = 10.0  # for which a leader that cannot renew goes on sending

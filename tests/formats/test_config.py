@@ -8,10 +8,10 @@ from gangline.cli import app
 from gangline.formats import config
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy, ResourceScore
-from tests import cards
-from tests.build import GPU, gang, node, nodes, pod, queue
-from tests.scene import evicted, nodes_of, plan
-from tests.upstream import UPSTREAM, needs_upstream
+from tests.support import cards
+from tests.support.build import GPU, gang, node, nodes, pod, queue
+from tests.support.scene import evicted, nodes_of, plan
+from tests.support.upstream import UPSTREAM, needs_upstream
 
 BASE = ("gang", "predicates", "proportion", "conformance", "pdb", "cdp")
 HOST = {"cpu": 1, "memory": 1}

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.dra import allocated, ask, claim, device, device_slice, read
+from tests.support.dra import allocated, ask, claim, device, device_slice, read
 
 
 @pytest.mark.parametrize(

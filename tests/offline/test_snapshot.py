@@ -12,12 +12,12 @@ from gangline.formats.documents import Document, parse
 from gangline.formats.redaction import redact
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
-from gangline.offline import files
 from gangline.offline import plan as planner
-from gangline.offline.load import load
-from tests import build, cards, dra, storage
-from tests.build import GPU, flatten, gang, node, nodes, pod
-from tests.scene import START, nodes_of, reasons_of
+from gangline.offline.loading import files
+from gangline.offline.loading.load import load
+from tests.support import build, cards, dra, storage
+from tests.support.build import GPU, flatten, gang, node, nodes, pod
+from tests.support.scene import START, nodes_of, reasons_of
 
 VERSION_1 = str(Path(__file__).parent / "data" / "snapshot-v1.json")
 SECRET = "hunter2"

@@ -1,7 +1,7 @@
 import pytest
 
 from gangline.sandbox import admission
-from tests.build import container, node, pod
+from tests.support.build import container, node, pod
 
 SIDECAR = container("sidecar", cpu=2, restartPolicy="Always")
 

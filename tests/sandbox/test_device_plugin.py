@@ -1,6 +1,6 @@
 from gangline.sandbox import cluster
-from tests.cards import pod
-from tests.scene import plan
+from tests.support.cards import pod
+from tests.support.scene import plan
 
 
 def test_a_sandbox_node_that_shares_its_gpus_registers_each():

@@ -10,22 +10,22 @@ import structlog
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from gangline.control.core import Core
-from gangline.control.runner import Runner
-from gangline.control.shadow import Shadow
 from gangline.controllers.catalog import CONTROLLERS
 from gangline.controllers.world import Settings
 from gangline.formats.sources import sources
 from gangline.model.api import Change
 from gangline.model.nodes import Node
 from gangline.model.policy import Policy
-from gangline.server import card_metrics
+from gangline.scheduler.core import Core
+from gangline.scheduler.reconcile.runner import Runner
+from gangline.scheduler.shadow import Shadow
 from gangline.server.keys import make_keys
-from gangline.server.metrics import Metrics
+from gangline.server.metrics import hami as card_metrics
+from gangline.server.metrics.gangline import Metrics
 from gangline.server.pace import Pace
-from tests import cards
-from tests.build import GPU, flatten, gang, node, pod, queue
-from tests.fed import Fed
+from tests.support import cards
+from tests.support.build import GPU, flatten, gang, node, pod, queue
+from tests.support.fed import Fed
 
 ROOT = Path(__file__).parents[2]
 NAME = re.compile(r"\b(?:gangline|volcano|hami|mpi_operator)_\w+")

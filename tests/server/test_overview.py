@@ -5,13 +5,13 @@ import json
 
 import pytest
 
-from gangline.control.core import Core
+from gangline.scheduler.core import Core
 from gangline.server.dashboard.overview import node_detail, overview
 from gangline.server.dashboard.waiting import waiting
 from gangline.server.pace import Pace
-from tests import cards, dra
-from tests.build import GPU, gang, hypernode, node, nodes, pod, queue
-from tests.fed import Fed
+from tests.support import cards, dra
+from tests.support.build import GPU, gang, hypernode, node, nodes, pod, queue
+from tests.support.fed import Fed
 
 
 def state_of(fed, pace=None):

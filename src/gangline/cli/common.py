@@ -39,7 +39,7 @@ def vendors_in(path: str | None) -> "Vendors":
     """Prints the file's warnings. Raises InvalidError."""
     from gangline.formats.documents import printable
     from gangline.formats.hami.config import read_device_config
-    from gangline.offline import files
+    from gangline.offline.loading import files
 
     try:
         vendors, warnings = read_device_config(None if path is None else files.settings(path))

@@ -45,8 +45,9 @@ def explain(
     """Show where a job runs, or why it waits and what would make it run."""
     from gangline.cli import explain_text
     from gangline.formats.documents import parse
-    from gangline.offline import explain, files
-    from gangline.offline.load import load
+    from gangline.offline.explain import answer as explain
+    from gangline.offline.loading import files
+    from gangline.offline.loading.load import load
     from gangline.server import config
 
     with refusing_bad_input():

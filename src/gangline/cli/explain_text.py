@@ -13,7 +13,7 @@ from gangline.formats.documents import printable
 from gangline.model.api import Json
 from gangline.model.quantity import in_bytes, say
 from gangline.model.reasons import Reason, count
-from gangline.offline.explain import Explanation, Funnel, Quota, State
+from gangline.offline.explain.answer import Explanation, Funnel, Quota, State
 
 _PLACES = 32
 # The reasons that usually pass as other pods end.

@@ -13,7 +13,7 @@ from gangline.kube.client import ReplyError
 from gangline.model import api, quantity
 from gangline.model.api import Json, Kind
 from gangline.model.errors import InvalidError
-from gangline.offline import files
+from gangline.offline.loading import files
 
 _KINDS = {"vcjob": kinds.VOLCANO_JOB, "mpijob": kinds.MPI_JOB}
 _ENDED = ("Completed", "Succeeded", "Failed", "Terminated")

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
+from gangline import manifests as ours
 from gangline.controllers import catalog
 from gangline.model.errors import InvalidError
-from gangline.server import manifests as ours
 
 
 def manifests(

@@ -34,7 +34,8 @@ def plan(
 ) -> None:
     """Show what the scheduler would do with some manifests or a dump. Needs no cluster."""
     from gangline.cli import plan_table
-    from gangline.offline import files, plan
+    from gangline.offline import plan
+    from gangline.offline.loading import files
     from gangline.server import config
 
     with refusing_bad_input():

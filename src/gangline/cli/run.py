@@ -12,8 +12,8 @@ from gangline.cli.common import (
     refusing_bad_input,
     vendors_in,
 )
+from gangline.manifests import DEFAULT_NAMESPACE, NAME
 from gangline.model.errors import InvalidError
-from gangline.server.manifests import DEFAULT_NAMESPACE, NAME
 
 _DASHBOARD = "127.0.0.1:8090"
 _INCUMBENTS = ("default-scheduler", "volcano", "hami-scheduler")

@@ -9,13 +9,7 @@ from gangline.controllers import parts
 from gangline.controllers.world import View
 from gangline.controllers.writes import Confirm, Create, Outcome, Patch, Write
 from gangline.formats import keys, kinds
-from gangline.formats.controlled import (
-    Group,
-    LonePod,
-    Pod,
-    Workload,
-    workload_group,
-)
+from gangline.formats.controlled import Group, LonePod, Pod, Workload, workload_group
 from gangline.formats.sources import Source
 from gangline.formats.templates import whole_number
 from gangline.formats.wire import Meta, Owner

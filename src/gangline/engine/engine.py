@@ -1,16 +1,16 @@
 """Takes changes to the cluster, and decides about one job at a time."""
 
-from gangline.engine import order
-from gangline.engine.agenda import Agenda
-from gangline.engine.attempt import Outcome
-from gangline.engine.ledger import Ledger
-from gangline.engine.members import counted, lack
-from gangline.engine.records import Booking, Entry, Job, State
-from gangline.engine.rules import RULES
-from gangline.engine.turns import Turns
-from gangline.engine.victims import budgets_of
-from gangline.engine.view import View
-from gangline.engine.wakeups import Wakeups
+from gangline.engine.actions.attempt import Outcome
+from gangline.engine.actions.victims import budgets_of
+from gangline.engine.cycle import Turns
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.members import counted, lack
+from gangline.engine.ledger.records import Booking, Entry, Job, State
+from gangline.engine.pending import order
+from gangline.engine.pending.queue import Agenda
+from gangline.engine.pending.requeue import Wakeups
+from gangline.engine.plugins.registry import RULES
+from gangline.engine.state import View
 from gangline.model.groups import Budget, Group, NamespaceQuota, PriorityClass, Queue
 from gangline.model.nodes import HyperNode, Node
 from gangline.model.pods import Pod

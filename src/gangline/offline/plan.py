@@ -2,20 +2,20 @@
 
 from msgspec import Struct, field
 
-from gangline.control.holdings import devices_of
-from gangline.control.reports import describe
-from gangline.engine.attempt import Outcome
+from gangline.engine.actions.attempt import Outcome
 from gangline.engine.engine import Engine
-from gangline.engine.records import Entry
-from gangline.engine.rules.cards import CardRule
+from gangline.engine.inventory import devices_of
+from gangline.engine.ledger.records import Entry
+from gangline.engine.plugins.gpushare.plugin import CardRule
 from gangline.formats.documents import Document
 from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.model.api import Json
 from gangline.model.policy import Policy
 from gangline.model.reasons import Reason
-from gangline.offline.claims import release_claims
-from gangline.offline.doubts import doubts
-from gangline.offline.load import load
+from gangline.offline.loading.claims import release_claims
+from gangline.offline.loading.lint import doubts
+from gangline.offline.loading.load import load
+from gangline.scheduler.status.reports import describe
 
 
 class Binding(Struct):

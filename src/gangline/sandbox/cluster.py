@@ -9,12 +9,12 @@ from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from gangline import manifests
 from gangline.model import api
 from gangline.model.api import Json
 from gangline.sandbox import bulk, device_plugin, devices, kubelets
 from gangline.sandbox.control_plane import CONTROLLER_MANAGER, DRA_GATES, ControlPlane
 from gangline.sandbox.errors import SandboxError
-from gangline.server import manifests
 
 ACCOUNT = ("gangline-system", "gangline")
 

@@ -5,9 +5,9 @@ import sys
 import msgspec
 import structlog
 
-from gangline.control.context import Context
 from gangline.formats import kinds
 from gangline.model.api import Kind
+from gangline.scheduler.context import Context
 
 
 def configure(level: str) -> None:

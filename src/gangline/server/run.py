@@ -12,9 +12,6 @@ import uvloop
 from aiohttp import web
 from msgspec import Struct
 
-from gangline.control.core import Core
-from gangline.control.runner import Runner
-from gangline.control.shadow import Shadow
 from gangline.controllers import podgroup
 from gangline.controllers.admission import Admission
 from gangline.controllers.catalog import Controller
@@ -26,6 +23,9 @@ from gangline.kube.client import Client
 from gangline.kube.lease import Lease
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
+from gangline.scheduler.core import Core
+from gangline.scheduler.reconcile.runner import Runner
+from gangline.scheduler.shadow import Shadow
 from gangline.server import logs, probes
 from gangline.server.config import ConfigFile
 from gangline.server.dashboard import site

@@ -8,14 +8,14 @@ from typing import Any
 import structlog
 from msgspec import Raw
 
-from gangline.control.core import Core
-from gangline.control.tasks import Call
 from gangline.kube.client import Client
 from gangline.kube.lease import Lease
 from gangline.kube.watch import Reflector
 from gangline.model.api import WRITE_TIMEOUT, Change, Kind, Lane, may_yet_land
 from gangline.model.policy import Policy
-from gangline.server.metrics import Metrics
+from gangline.scheduler.core import Core
+from gangline.scheduler.tasks import Call
+from gangline.server.metrics.gangline import Metrics
 
 log = structlog.get_logger()
 

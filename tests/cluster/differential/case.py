@@ -2,7 +2,7 @@
 
 import random
 
-from tests import build
+from tests.support import build
 
 NODES = 4
 PROBES = 4

@@ -6,8 +6,17 @@ They stay clear of what docs/dra.md lists as differences from kube-scheduler 1.3
 import random
 import uuid
 
-from tests import build
-from tests.dra import allocated, ask, attribute, claim, device, device_class, device_slice, using
+from tests.support import build
+from tests.support.dra import (
+    allocated,
+    ask,
+    attribute,
+    claim,
+    device,
+    device_class,
+    device_slice,
+    using,
+)
 
 TAINTS = [
     {"key": "sick", "value": "very", "effect": "NoSchedule"},

@@ -1,7 +1,7 @@
 """Features for the rules that look at one node."""
 
-from tests import build
 from tests.cluster.differential.case import labels_of, name_of
+from tests.support import build
 
 _EFFECTS = ("NoSchedule", "NoExecute", "PreferNoSchedule")
 

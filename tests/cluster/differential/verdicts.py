@@ -13,7 +13,7 @@ from gangline.kube.client import Client
 from gangline.model import api
 from gangline.sandbox.control_plane import DRA_GATES, KUBE_SCHEDULER
 from tests.cluster.differential.case import key_of, name_of
-from tests.scene import plan
+from tests.support.scene import plan
 
 _UID = re.compile(r"uid-of<(\d+)>")
 _PIN = "probe.test/here"

@@ -1,7 +1,7 @@
 """Features for volumes. No volume controller runs, so each object is given its status."""
 
-from tests import storage
 from tests.cluster.differential.case import labels_of, name_of
+from tests.support import storage
 
 _OLD_ZONE = "failure-domain.beta.kubernetes.io/zone"
 _REGION = "topology.kubernetes.io/region"

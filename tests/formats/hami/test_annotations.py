@@ -10,8 +10,17 @@ from gangline.formats.hami.nodes import read_cards
 from gangline.formats.hami.requests import Stated
 from gangline.formats.hami.vendors import DEFAULT_VENDORS
 from gangline.model.cards import Container
-from tests.build import GPU
-from tests.cards import ALLOCATED, LINKS, MLU, MLU_CORES, MLU_MEMORY, REGISTER, card, mig_card
+from tests.support.build import GPU
+from tests.support.cards import (
+    ALLOCATED,
+    LINKS,
+    MLU,
+    MLU_CORES,
+    MLU_MEMORY,
+    REGISTER,
+    card,
+    mig_card,
+)
 
 ROOM = {GPU: 20, MLU: 200, MLU_CORES: 200, MLU_MEMORY: 192}
 GOOD = json.dumps([card("a"), mig_card("b") | {"index": 1}])

@@ -5,8 +5,8 @@ from gangline.formats.hami.requests import Stated, read_ask
 from gangline.formats.hami.vendors import DEFAULT_VENDORS
 from gangline.model.cards import Container
 from gangline.model.errors import InvalidError, UnsupportedError
-from tests.build import GPU
-from tests.cards import CORES, MEMORY, MLU, MLU_CORES, MLU_MEMORY, PERCENT, wanted
+from tests.support.build import GPU
+from tests.support.cards import CORES, MEMORY, MLU, MLU_CORES, MLU_MEMORY, PERCENT, wanted
 
 NPU = "huawei.com/Ascend310P"
 BI = "iluvatar.ai/BI-V150"

@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 
 from gangline.cli import app
 from gangline.offline.simulation import site, workload
-from tests import cards
-from tests.build import nodes, pod, queue
+from tests.support import cards
+from tests.support.build import nodes, pod, queue
 
 
 @pytest.fixture

@@ -13,10 +13,10 @@ from gangline.model.errors import InvalidError
 from gangline.model.nodes import Topology
 from gangline.model.policy import DEFAULT_QUEUE, ROOT
 from gangline.model.quantity import CPU, MEMORY
-from gangline.offline import tables
+from gangline.offline.simulation import tables
 from gangline.offline.simulation.site import Site
+from gangline.offline.simulation.tables import Row
 from gangline.offline.simulation.workload import MOST_JOBS, SOFT, TimedJob, fewest_pods, pod_asking
-from gangline.offline.tables import Row
 
 REQUIRED = ("submit", "run_time", "gpus")
 _OPTIONAL = ("name", "pods", "stated_time", "queue", "priority", "topology", CPU, MEMORY)

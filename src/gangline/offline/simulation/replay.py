@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gangline.engine.attempt import Outcome
+from gangline.engine.actions.attempt import Outcome
 from gangline.formats import kinds
 from gangline.formats.sources import sources
 from gangline.model.groups import Group, Queue

@@ -14,7 +14,7 @@ from gangline.model.groups import Group
 from gangline.model.policy import Policy
 from gangline.model.quantity import is_accelerator
 from gangline.model.reasons import count
-from gangline.offline.load import load
+from gangline.offline.loading.load import load
 from gangline.offline.plan import take_away
 
 GPU = "nvidia.com/gpu"

@@ -7,7 +7,8 @@ from gangline.formats.documents import Document, printable
 from gangline.model.cards import WHOLE
 from gangline.model.errors import InvalidError
 from gangline.model.reasons import count
-from gangline.offline import alibaba, files, tables
+from gangline.offline.loading import files
+from gangline.offline.simulation import alibaba, tables
 from gangline.offline.simulation.workload import MOST_JOBS, TimedJob
 
 _MOST_NODE_BYTES = 16 * 2**20

@@ -6,17 +6,17 @@ from itertools import groupby
 
 import msgspec
 
-from gangline.control.core import Core
-from gangline.control.holdings import Holdings
-from gangline.control.shadow import Shadow
 from gangline.engine.engine import Engine
-from gangline.engine.ledger import Ledger
-from gangline.engine.records import Job
+from gangline.engine.inventory import Holdings
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.records import Job
 from gangline.model.api import Json
 from gangline.model.groups import Queue
 from gangline.model.nodes import Node
 from gangline.model.policy import DEFAULT_QUEUE, ROOT
 from gangline.model.quantity import CPU, MEMORY, is_accelerator
+from gangline.scheduler.core import Core
+from gangline.scheduler.shadow import Shadow
 from gangline.server.dashboard.waiting import waiting
 from gangline.server.pace import Pace
 

@@ -10,7 +10,7 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from gangline.control.core import Core
+from gangline.scheduler.core import Core
 from gangline.server.dashboard.overview import node_detail, overview
 from gangline.server.dashboard.waiting import waiting
 from gangline.server.pace import Pace

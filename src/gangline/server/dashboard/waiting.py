@@ -8,12 +8,12 @@ from collections.abc import AsyncIterator
 
 from msgspec import Struct
 
-from gangline.control.holdings import accelerators_in
-from gangline.control.reports import describe
-from gangline.engine.agenda import Order
 from gangline.engine.engine import Engine
-from gangline.engine.records import Job
+from gangline.engine.inventory import accelerators_in
+from gangline.engine.ledger.records import Job
+from gangline.engine.pending.queue import Order
 from gangline.model.api import Json
+from gangline.scheduler.status.reports import describe
 from gangline.server.pace import Pace
 
 _SHOWN = 200

@@ -25,9 +25,9 @@ from cryptography.hazmat.primitives.serialization import (
 
 from gangline.formats import kinds
 from gangline.kube.client import Client, ReplyError
+from gangline.manifests import NAME
 from gangline.model import api
 from gangline.model.api import Json, Request
-from gangline.server.manifests import NAME
 
 log = structlog.get_logger()
 

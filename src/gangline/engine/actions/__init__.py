@@ -1,0 +1,1 @@
+"""The ways to get a job room: take it, backfill, evict for it, reserve it."""

@@ -1,0 +1,96 @@
+"""Keeps a lost member's room for its gang until a controller has recreated the pod.
+
+A gang has first call on room only for pods that exist. In a busy cluster the room would be gone a
+moment before that, and the rest of the gang would stand idle.
+"""
+
+import math
+
+from gangline.engine.engine import Engine
+from gangline.engine.ledger.members import counted, is_partial, lack
+from gangline.engine.ledger.records import Entry, Job, State
+from gangline.engine.pending.order import outranks
+from gangline.model.pods import Phase, Pod
+
+HOLD_SECONDS = 120.0
+
+
+class Vacancies:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+        self._lost: dict[Job, list[Pod]] = {}
+        self._holds: dict[Job, list[str]] = {}  # the UIDs of its stand-ins, ended ones included
+        self._ends: dict[str, float] = {}  # by stand-in; the first to end comes first
+        self._preemptors: set[Job] = set()  # those whose promised room cost evictions
+
+    def note(self, entry: Entry, pod: Pod) -> None:
+        """An entry is about to give up its room. `pod` is its last state."""
+        done = pod.phase is Phase.SUCCEEDED and not pod.terminating
+        if entry.job.grouped and pod.node and pod.replaceable and entry.booking and not done:
+            self._lost.setdefault(entry.job, []).append(entry.pod)
+
+    def evicting_for(self, job: Job) -> None:
+        self._preemptors.add(job)
+
+    def next_alarm(self) -> float:
+        return next(iter(self._ends.values()), math.inf)
+
+    def review(self, now: float) -> None:
+        """Call this before each decision."""
+        promises = self._engine.ledger.promises
+        if len(self._preemptors) > 2 * len(promises):  # not each time: there may be thousands
+            self._preemptors.intersection_update(promises)
+        while self.next_alarm() <= now:
+            self._end(next(iter(self._ends)))
+        for job, uids in list(self._holds.items()):
+            unchanged = job.placed and job not in self._engine.changed
+            if uids[-1] not in self._ends or not (unchanged or _awaits_pods(job)):
+                for uid in self._holds.pop(job):
+                    self._end(uid)
+        lost, self._lost = self._lost, {}
+        for job in filter(_awaits_pods, lost):
+            for pod in lost[job]:
+                if not self._is_cleared_for_another(pod, job):
+                    self._hold(pod, job, now + HOLD_SECONDS)
+
+    def _is_cleared_for_another(self, pod: Pod, job: Job) -> bool:
+        """Whether a preemptor counts on the pod's node, and its successor could not pass it."""
+        ledger, view = self._engine.ledger, self._engine.view
+        tenants = ledger.tenants.get(ledger.nodes.rows.get(pod.node, -1), ())
+        holders = (e.job for e in tenants if e.promised and e.job in self._preemptors)
+        return any(
+            not (holder.reservation or outranks(view, job, holder, pod.shape.charge, False))
+            for holder in holders
+            if holder is not job
+        )
+
+    def _hold(self, pod: Pod, job: Job, until: float) -> None:
+        ledger, entry = self._engine.ledger, self._engine.put_pod(_stand_in(pod, job))
+        self._holds.setdefault(job, []).append(entry.pod.uid)
+        self._ends[entry.pod.uid] = until
+        if pod.grants:  # a nominee's cards are guessed, and a guessed partition closes its card
+            row = ledger.nodes.rows[pod.node]
+            ledger.assign(entry, ledger.booking(entry, row, State.PROMISED, pod.grants))
+
+    def _end(self, uid: str) -> None:
+        self._ends.pop(uid, None)
+        self._engine.remove_pod(uid)
+
+
+def _awaits_pods(job: Job) -> bool:
+    return is_partial(job) and bool(lack(job, counted(job) + job.waiting()))
+
+
+def _stand_in(pod: Pod, job: Job) -> Pod:
+    """It holds room as a nominee does. Its queue pays, or that could reclaim as much again."""
+    return Pod(
+        uid=f"{pod.uid}-vacancy",
+        namespace=pod.namespace,
+        name=f"{pod.name}'s successor",
+        shape=pod.shape,
+        ours=False,
+        stand_in=True,
+        queue=job.queue,
+        priority=job.priority,
+        nominated=pod.node,
+    )

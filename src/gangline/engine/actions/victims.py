@@ -1,0 +1,267 @@
+"""Whose room a gang may count on: pods that it may evict, or pods that it may wait for."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+from msgspec import Struct
+from numpy.typing import NDArray
+
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.members import counted, lack, subgroup_of
+from gangline.engine.ledger.records import Entry, Job, State
+from gangline.engine.ledger.running import safe_until
+from gangline.engine.placement.gang import Gang
+from gangline.engine.plugins.dra.plugin import DeviceRule
+from gangline.engine.state import View
+from gangline.model.groups import Budget, PriorityClass
+from gangline.model.quantity import Resources, add
+
+UNKNOWN_END = 1e18
+_RELEASING, _OVERRUN, _FIRST_TIER = 0, 1, 2
+_LATE_SECONDS = 300.0  # past its stated end by this much, a pod may run for any time
+
+Tier = list[tuple[str, int]]  # queues and priorities that give way equally
+
+
+class Givers:
+    """Ranks the slots of the tenant table: lower gives way first, and infinity never does."""
+
+    rank: NDArray[np.float64]
+    loss: NDArray[np.int64]
+
+    def bundle(self, entry: Entry) -> Sequence[Entry]:
+        """The pods that go if this one does, given those already lifted. Empty for a veto."""
+        return (entry,)
+
+    def count(self, entries: Sequence[Entry], sign: int) -> None:
+        """These were lifted (1) or put back (-1)."""
+
+    def tears(self, returned: Sequence[Entry]) -> bool:
+        """Whether putting these back has left a gang or a subgroup in pieces."""
+        return False
+
+
+class Finishers(Givers):
+    """Pods that will end by themselves, soonest first."""
+
+    def __init__(self, gang: Gang, now: float) -> None:
+        tenants = gang.view.tenants
+        table = tenants.table
+        ends = np.clip(table["ends"], now, UNKNOWN_END)
+        ends[table["ends"] + _LATE_SECONDS <= now] = UNKNOWN_END
+        ends[table["releasing"]] = now
+        stays = (table["account"] == 0) | (table["endless"] & (ends == UNKNOWN_END))
+        stays[[tenants.slots[e] for e in gang.job.entries.values() if e.placed]] = True
+        self.rank = np.where(stays, math.inf, ends)
+        self.loss = table["size"]
+
+
+def may_evict(gang: Gang) -> bool:
+    group = gang.job.group
+    named = gang.ledger.all(PriorityClass).get(group.priority_class or "") if group else None
+    return (named is None or named.may_evict) and all(e.pod.may_evict for e in gang.entries)
+
+
+def outranked(gang: Gang) -> list[Tier]:
+    """The queues and priorities whose pods the gang may evict, in the order that they go."""
+    ledger, queues, job = gang.ledger, gang.view.queues, gang.job
+    others: dict[tuple[int, ...], Tier] = {}
+    contested = ledger.policy.reclaim and any(q not in ("", job.queue) for q in ledger.accounts)
+    if contested and queues.entitled(job.queue, gang.least_charge):
+        for name, accounts in ledger.accounts.items():
+            apart = queues.yields(name, job.queue) and queues.apart(name, job.queue)
+            if apart and queues.borrows(name, job.queue, gang.least_charge):
+                # Equal queues share a tier, so that the cheapest pods of any of them go.
+                key = apart[0].priority, len(queues.apart(job.queue, name))
+                for priority in (p for p, account in accounts.items() if account.used):
+                    others.setdefault((*key, priority), []).append((name, priority))
+    preempts = ledger.policy.preempt and _has_known_priority(job, ledger)
+    own = ledger.accounts[job.queue] if preempts else {}
+    lower = sorted(priority for priority in own if priority < job.priority and own[priority].used)
+    return [others[key] for key in sorted(others)] + [[(job.queue, p)] for p in lower]
+
+
+def may_outrank(view: View, queue: str, priority: int, charge: Resources) -> bool:
+    """False only if `outranked` names nobody."""
+    accounts, queues, policy = view.ledger.accounts, view.queues, view.ledger.policy
+    if queue not in queues.paths:
+        return True
+    lower = any(p < priority and own.used for p, own in accounts.get(queue, {}).items())
+    return (policy.preempt and lower) or (
+        policy.reclaim
+        and queues.entitled(queue, charge)
+        and any(queues.borrows(name, queue, charge) for name in accounts if name != queue)
+    )
+
+
+class Standing(Struct, frozen=True):
+    """The topic of jobs that outrank nobody yet. One look at it answers for thousands of them."""
+
+    queue: str
+    priority: int
+    resources: tuple[str, ...]
+
+
+def outranking(view: View, standings: list[Standing]) -> Iterator[Standing]:
+    """Those in which a job that asked for next to nothing may outrank somebody."""
+    lost = set()
+    for each in sorted(standings, key=lambda each: -each.priority):
+        if (each.queue, each.resources) not in lost:
+            if may_outrank(view, each.queue, each.priority, dict.fromkeys(each.resources, 0)):
+                yield each
+            else:  # nor may any lower priority
+                lost.add((each.queue, each.resources))
+
+
+def _has_known_priority(job: Job, ledger: Ledger) -> bool:
+    """Not while its class is missing, as it is when somebody replaces it to change its value."""
+    name = job.group and job.group.priority_class
+    return not name or name in ledger.all(PriorityClass)
+
+
+def budgets_of(view: View, entry: Entry) -> list[Budget]:
+    """As of the last search for victims."""
+    return view.tenants.budgets.of(entry.pod)
+
+
+class Victims(Givers):
+    """Pods that are leaving anyway, then those that overran a backfill, then the outranked."""
+
+    def __init__(self, gang: Gang, now: float, tiers: list[Tier], overruns: bool) -> None:
+        self._view, self._job, self._now = gang.view, gang.job, now
+        self._needed = gang.least_charge
+        tenants = gang.view.tenants
+        table = tenants.table
+        ranks = np.full(len(tenants.accounts) + 1, math.inf)
+        for rank, tier in enumerate(tiers, _FIRST_TIER):
+            ranks[[tenants.accounts[a] for a in tier if a in tenants.accounts]] = rank
+        self.rank = ranks[table["account"]]
+        live = table["account"] > 0
+        if overruns:
+            exposed = [
+                index
+                for (queue, priority), index in tenants.accounts.items()
+                if priority <= gang.job.priority and gang.view.queues.yields(queue, gang.job.queue)
+            ]
+            late = table["backfilled_until"] < now
+            self.rank[late & np.isin(table["account"], exposed)] = _OVERRUN
+            self.rank[[tenants.slots[e] for e in gang.job.entries.values() if e.placed]] = math.inf
+        safe = table["safe_until"]
+        self.next_chance = float(safe[(safe > now) & (self.rank < math.inf)].min(initial=math.inf))
+        self.rank[safe > now] = math.inf
+        self.rank[live & table["releasing"]] = _RELEASING
+        self.loss = table["loss"]
+        self._spent: Counter[str] = Counter()
+        self._budgets: dict[Entry, list[Budget]] = {}
+
+    def reclaims(self, entry: Entry) -> bool:
+        rank = self.rank.item(self._view.tenants.slots[entry])
+        return rank >= _FIRST_TIER and entry.job.queue != self._job.queue
+
+    def why(self, entry: Entry) -> str:
+        if self.rank[self._view.tenants.slots[entry]] == _OVERRUN:
+            return "it ran past the time that it was backfilled for"
+        if entry.job.queue == self._job.queue:
+            return f"its priority {entry.job.priority} is below {self._job.priority}"
+        return f"queue {self._job.queue} reclaims its share from queue {entry.job.queue}"
+
+    def bundle(self, entry: Entry) -> Sequence[Entry]:
+        assert entry.booking
+        if entry.booking.state is State.RELEASING:
+            return (entry,)
+        bundle = _lost_with(entry)
+        allowed = (
+            (self._view.ledger.policy.evict_whole_gangs or len(bundle) < entry.job.placed)
+            and all(safe_until(member) <= self._now for member in bundle)
+            and self._ranks_below(entry, bundle)
+            and self._within_budgets(bundle)
+            and self._queue_can_give(entry, bundle)
+        )
+        return bundle if allowed else ()
+
+    def count(self, entries: Sequence[Entry], sign: int) -> None:
+        for entry in entries if self._budgets else ():
+            for budget in self._budgets.get(entry, ()):
+                self._spent[budget.key] += sign
+
+    def tears(self, returned: Sequence[Entry]) -> bool:
+        slots, releasing = self._view.tenants.slots, self._view.tenants.table["releasing"]
+        for job in {entry.job for entry in returned if entry.placed and entry.job.group}:
+            assert job.group
+            lifted = (e for e in job.entries.values() if e.booking is None and e in slots)
+            if gone := [entry for entry in lifted if not releasing[slots[entry]]]:
+                members = counted(job)
+                sizes = Counter(map(subgroup_of, members))
+                if lack(job, members) or any(
+                    0 < sizes[subgroup] < job.group.subgroups[subgroup[0]].size
+                    for subgroup in filter(None, map(subgroup_of, gone))
+                ):
+                    return True
+        return False
+
+    def _ranks_below(self, entry: Entry, bundle: Sequence[Entry]) -> bool:
+        """A group with no class has the default priority, which its pods' own may contradict."""
+        job = entry.job
+        if job.group is None or job.queue != self._job.queue:
+            return True
+        if job.group.priority_class:
+            return _has_known_priority(job, self._view.ledger)
+        return all(
+            member.pod.priority <= job.priority or member.pod.priority < self._job.priority
+            for member in bundle
+        )
+
+    def _within_budgets(self, bundle: Sequence[Entry]) -> bool:
+        if not self._view.ledger.all(Budget):
+            return True
+        wanted: Counter[str] = Counter()
+        for entry in bundle:
+            if entry not in self._budgets:
+                self._budgets[entry] = budgets_of(self._view, entry)
+            if len(self._budgets[entry]) > 1:  # the Eviction API refuses such a pod
+                return False
+            for budget in self._budgets[entry]:
+                wanted[budget.key] += 1
+                unseen = len(self._view.disrupted.get(budget.key, ()))
+                if wanted[budget.key] + self._spent[budget.key] + unseen > budget.allowed:
+                    return False
+        return True
+
+    def _queue_can_give(self, entry: Entry, bundle: Sequence[Entry]) -> bool:
+        queues, name, own = self._view.queues, entry.job.queue, self._job.queue
+        if name == own:
+            return True
+        charge: dict[str, int] = {}
+        for member in bundle:
+            assert member.booking
+            add(charge, member.booking.charge)
+        if any(member.pod.claims for member in bundle):  # a shared claim is in no pod's charge
+            add(charge, self._view.ledger.rule(DeviceRule).shared_cost(bundle))
+        overran = self.rank[self._view.tenants.slots[entry]] == _OVERRUN
+        contested = {resource: n for resource, n in charge.items() if resource in self._needed}
+        return (overran or queues.borrows(name, own, contested)) and all(
+            queues.placed(queue.key, resource) - charge[resource] >= guarantee
+            for queue in queues.apart(name, own)
+            for resource, guarantee in queue.guarantee.items()
+            if resource in charge
+        )
+
+
+def _lost_with(entry: Entry) -> Sequence[Entry]:
+    """The pod alone, its subgroup, or its whole gang: the least that leaves none in pieces."""
+    job, group = entry.job, entry.job.group
+    if group is None or job.placed == 1:
+        return (entry,)
+    if job.placed > job.minimum and not (group.task_minimums or group.subgroups):
+        return (entry,)
+    members = counted(job)
+    going = [entry]
+    if subgroup := subgroup_of(entry):
+        peers = [member for member in members if subgroup_of(member) == subgroup]
+        if len(peers) <= group.subgroups[subgroup[0]].size:
+            going = [peer for peer in peers if peer.placed]
+    if lack(job, [member for member in members if member not in going]):
+        return [member for member in members if member.placed]
+    return going

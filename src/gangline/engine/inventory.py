@@ -1,0 +1,123 @@
+"""Which accelerators a node has and who holds them, however they are advertised."""
+
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.records import Entry
+from gangline.engine.plugins.dra.plugin import DeviceRule
+from gangline.engine.plugins.dra.pools import Pool
+from gangline.engine.plugins.gpushare.plugin import CardRule
+from gangline.model.api import Json
+from gangline.model.cards import MOST_CARDS, WHOLE, thousandths
+from gangline.model.devices import Claim, Device, Result
+from gangline.model.nodes import Node
+from gangline.model.pods import ClaimGrant
+from gangline.model.quantity import Resources, is_accelerator
+
+
+class Accelerator(Struct, gc=False):
+    id: str  # empty where the kubelet picks the card, so that only their number is known
+    model: str
+    healthy: bool = True
+    holders: list[tuple[Entry, int]] = []  # with the thousandths of it that each has
+
+    @property
+    def used(self) -> int:
+        return min(sum([part for _, part in self.holders]), WHOLE)
+
+
+def accelerators_in(charge: Resources) -> float:
+    return sum(units for name, units in charge.items() if is_accelerator(name)) / 1000
+
+
+def devices_of(ledger: Ledger, entry: Entry) -> list[Json]:
+    """A booked pod's cards and devices, as a plan lists them."""
+    assert entry.booking
+    grants = (*entry.booking.grants, *_allocated(ledger, entry))
+    return [device for grant in grants for device in grant.devices()]
+
+
+def _allocated(ledger: Ledger, entry: Entry) -> Iterator[ClaimGrant]:
+    """A bound pod's devices are on its claims, rather than in its booking."""
+    assert entry.booking
+    granted = {grant.key for grant in entry.booking.grants if isinstance(grant, ClaimGrant)}
+    for ref in entry.pod.claims:
+        claim = ledger.all(Claim).get(ref.key)
+        if claim and claim.allocation and claim.key not in granted:
+            yield ClaimGrant(claim.key, claim.uid, claim.spec, claim.allocation)
+
+
+class Holdings:
+    """Counts only the pods that the API server has bound."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._cards, self._devices = ledger.rule(CardRule), ledger.rule(DeviceRule)
+
+    def tenants(self, row: int) -> list[Entry]:
+        return [entry for entry in self._ledger.tenants.get(row, ()) if entry.pod.node]
+
+    def on(self, row: int) -> list[Accelerator]:
+        node, tenants = self._ledger.nodes.at[row], self.tenants(row)
+        if node is None:
+            return []
+        # A node that runs both a device plugin and a DRA driver lists its cards twice.
+        advertised = [*self._shared(row, tenants), *_whole(node, tenants)]
+        return advertised or self._claimed(node, tenants)
+
+    def _shared(self, row: int, tenants: list[Entry]) -> list[Accelerator]:
+        node = self._cards.occupancy.at.get(row)
+        if node is None:
+            return []
+        cards = {
+            name: Accelerator(name, card.model, card.healthy and not card.cordoned)
+            for name, card in node.cards.items()
+        }
+        for entry in tenants:
+            if holding := node.holdings.get(entry.pod.uid):
+                for name, load in holding.loads.items():
+                    cards[name].holders.append((entry, node.cards[name].part(load)))
+        return list(cards.values())
+
+    def _claimed(self, node: Node, tenants: list[Entry]) -> list[Accelerator]:
+        pools = self._devices.claims.settle().by_reach.get(node.key, {})
+        cards: dict[str, Accelerator] = {}
+        for (driver, _), pool in sorted(pools.items()):
+            if is_accelerator(f"/{driver.partition('.')[0]}"):
+                for name in map(_card_of, pool.offered[node.key]):
+                    cards[name] = Accelerator(name, driver, not pool.flaw)
+        grants = {g.key: (e, g) for e in tenants for g in _allocated(self._ledger, e)}
+        for entry, grant in grants.values():
+            for result in grant.allocation.results:
+                own = pools.get(result.device[:2])
+                device = own.devices.get(result.device) if own and not result.admin else None
+                if own and device and _card_of(device) in cards:
+                    cards[_card_of(device)].holders.append((entry, _part(own, device, result)))
+        return list(cards.values())
+
+
+def _whole(node: Node, tenants: list[Entry]) -> Iterator[Accelerator]:
+    for resource, total in node.allocatable.items():
+        if is_accelerator(resource) and resource not in node.cards.shared:
+            shown = min(total, MOST_CARDS)
+            asked = ((e, min(e.pod.shape.requests.get(resource, 0), shown)) for e in tenants)
+            held = [entry for entry, cards in asked for _ in range(cards)][:shown]
+            yield from (Accelerator("", resource, True, [(entry, WHOLE)]) for entry in held)
+            yield from (Accelerator("", resource) for _ in range(shown - len(held)))
+
+
+def _card_of(device: Device) -> str:
+    """The partitions of one card draw on one set of counters."""
+    driver, pool, name = device.id
+    return f"{driver}/{pool}/{device.counters[0][0][0] if device.counters else name}"
+
+
+def _part(pool: Pool, device: Device, result: Result) -> int:
+    if result.consumed is None:
+        parts = [thousandths(n, pool.budgets.get(counter, 0)) for counter, n in device.counters]
+    else:
+        sizes = device.capacity
+        parts = [thousandths(n, sizes[name].value) for name, n in result.consumed if name in sizes]
+    return max(parts, default=WHOLE)

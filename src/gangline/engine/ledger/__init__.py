@@ -1,0 +1,1 @@
+"""The cluster's objects and the room that each pod has booked."""

@@ -1,0 +1,371 @@
+"""The one place where room is booked.
+
+Everything in it is derived from the objects and from each pod's booking, and every booking
+changes through `assign`. So one journal of (entry, previous booking) undoes anything.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar, cast
+
+from msgspec.structs import replace
+
+from gangline.engine.ledger.nodes import Nodes
+from gangline.engine.ledger.records import Account, Booking, Entry, Job, State
+from gangline.engine.plugins.interface import Rule
+from gangline.model.groups import Group, PriorityClass
+from gangline.model.nodes import Node
+from gangline.model.pods import Grant, Pod
+from gangline.model.policy import DEFAULT_QUEUE, Policy
+from gangline.model.quantity import Resources, add
+from gangline.model.reasons import Topic
+
+T = TypeVar("T")
+R = TypeVar("R", bound=Rule)
+
+_NOTHING: Resources = {}
+
+
+class Trial:
+    """Rolls back every booking made inside it, unless kept. Trials nest."""
+
+    __slots__ = ("_kept", "_ledger", "_mark")
+
+    def __init__(self, ledger: "Ledger") -> None:
+        self._ledger = ledger
+        self._mark = len(ledger.journal)
+        self._kept = False
+
+    def __enter__(self) -> "Trial":
+        return self
+
+    def keep(self) -> None:
+        self._kept = True
+
+    def before(self) -> dict[Entry, Booking | None]:
+        return self._ledger.before(self._mark)
+
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if self._kept and error is None:
+            return
+        for entry, booking in self.before().items():
+            if entry.booking is not booking:
+                self._ledger.assign(entry, booking)
+        del self._ledger.journal[self._mark :]
+
+
+class Ledger:
+    def __init__(self, policy: Policy, rules: Iterable[Callable[["Ledger"], Rule]]) -> None:
+        self.policy = policy
+        self.nodes = Nodes()
+        self.allocatable = self.nodes.columns()
+        self.free = self.nodes.columns()
+        self.promised = self.nodes.columns()  # the part of what is not free that is only promised
+        self.entries: dict[str, Entry] = {}  # by pod UID
+        self.jobs: dict[str, Job] = {}
+        self.tenants: dict[int, dict[Entry, None]] = {}  # by row
+        self.promises: dict[Job, dict[Entry, None]] = {}
+        self.accounts: dict[str, dict[int, Account]] = {}  # by queue and priority
+        self.foreign: dict[str, int] = {}  # by group: how many of its pods are another scheduler's
+        self.journal: list[tuple[Entry, Booking | None]] = []
+        self.touched: list[int] = []  # the rows of every change, rollbacks included
+        # Set while planning for later: what is already on its way out then counts as gone.
+        self.foreseeing = False
+        self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
+        self.rules = [rule(self) for rule in rules]
+        self._counters = [r.count for r in self.rules if type(r).count is not Rule.count]
+        self.reporters = [r.news for r in self.rules if type(r).news is not Rule.news]
+        self._chargers = [r.charge for r in self.rules if type(r).charge is not Rule.charge]
+
+    def all(self, kind: type[T]) -> dict[str, T]:
+        return self._objects[kind]
+
+    def rule(self, kind: type[R]) -> R:
+        return next(rule for rule in self.rules if isinstance(rule, kind))
+
+    def node_of(self, entry: Entry) -> str:
+        return self.nodes.names[entry.booking.row] if entry.booking else ""
+
+    # Bookings
+
+    def trial(self) -> Trial:
+        return Trial(self)
+
+    def booking(
+        self, entry: Entry, row: int, state: State, grants: tuple[Grant, ...] = ()
+    ) -> Booking:
+        return Booking(row, state, self._price(entry, row, grants), grants)
+
+    def _price(self, entry: Entry, row: int | None, grants: tuple[Grant, ...]) -> Resources:
+        charge = entry.pod.shape.charge
+        for correct in self._chargers:
+            charge = correct(entry, row, grants, charge)
+        return charge
+
+    def reprice(self, entry: Entry) -> None:
+        """What the rules charge for a pod has changed."""
+        with self.recounting((entry,)):
+            pass
+
+    @contextmanager
+    def recounting(self, entries: Iterable[Entry]) -> Iterator[None]:
+        """Counts pods out, and in again once what they hold or pay may have changed."""
+        bookings = [(entry, entry.booking) for entry in entries]
+        for entry, _ in bookings:
+            self._withdraw(entry)
+        yield
+        for entry, old in bookings:
+            # A bind on its way knows its booking by identity. Its echo will correct the charge.
+            if old is None or old.state is State.ASSUMED:
+                self._enter(entry, old)
+            else:
+                self._enter(entry, self.booking(entry, old.row, old.state, old.grants))
+
+    def assign(self, entry: Entry, booking: Booking | None) -> None:
+        old = entry.booking
+        self.journal.append((entry, old))
+        if old is not None:
+            self._count(entry, old, -1)
+        entry.booking = booking
+        if booking is not None:
+            self._count(entry, booking, 1)
+
+    def restate(self, entry: Entry, state: State) -> None:
+        assert entry.booking
+        self.assign(entry, replace(entry.booking, state=state))
+
+    def _count(self, entry: Entry, booking: Booking, sign: int) -> None:
+        row, job, state = booking.row, entry.job, booking.state
+        free = self.free
+        for resource, units in entry.pod.shape.requests.items():
+            free[resource][row] -= sign * units
+        self.touched.append(row)
+        _list(self.tenants, row, entry, sign)
+        job.account.pay(state, booking.charge, sign)
+        if state is State.PROMISED:
+            _list(self.promises, job, entry, sign)
+            for resource, units in entry.pod.shape.requests.items():
+                self.promised[resource][row] += sign * units
+        elif state is not State.RELEASING:
+            job.placed += sign
+        for count in self._counters:
+            count(entry, booking, sign)
+
+    def before(self, mark: int = 0) -> dict[Entry, Booking | None]:
+        """Each entry touched since a place in the journal, with the booking that it had then."""
+        return dict(reversed(self.journal[mark:]))
+
+    def commit(self) -> None:
+        """Make the journal final. No trial may be open."""
+        self.journal.clear()
+        at = self.nodes.at
+        for row in set(self.touched):
+            if at[row] is None and row not in self.tenants:
+                self.nodes.free(row)
+        self.touched.clear()
+
+    # Pods
+
+    def put_pod(self, pod: Pod) -> Entry:
+        entry = self.entries.get(pod.uid)
+        if entry is None:
+            held, old = None, None
+            entry = self.entries[pod.uid] = Entry(pod, self._job_for(pod))
+        else:
+            held, old = entry.booking, entry.pod
+            self._withdraw(entry)
+            if entry.job.key != _job_key(pod):
+                self._leave(entry)
+                entry.job = self._job_for(pod)
+            entry.pod = pod
+        job = entry.job
+        job.entries[pod.uid] = entry
+        if pod.shape.company or pod.claims or (old and old.claims):
+            self._note(entry, old, pod)
+        self._enter(entry, self._booking_for(entry, held, old.nominated if old else ""))
+        # A group that takes its pods' priority has the highest of them.
+        takes_priority = job.group and job.group.priority_class is None
+        if (old and not job.grouped) or (takes_priority and pod.priority != job.priority):
+            self._rehome(job)
+        return entry
+
+    def remove_pod(self, uid: str) -> Entry | None:
+        entry = self.entries.pop(uid, None)
+        if entry is not None:
+            self._withdraw(entry)
+            if entry.pod.claims:
+                self._note(entry, entry.pod, None)
+            self._leave(entry)
+        return entry
+
+    def _note(self, entry: Entry, old: Pod | None, new: Pod | None) -> None:
+        for rule in self.rules:
+            rule.note(entry, old, new)
+
+    def _booking_for(self, entry: Entry, held: Booking | None, nominated: str) -> Booking | None:
+        """What a pod's watched state and our own decisions about it add up to."""
+        pod = entry.pod
+        if pod.finished:
+            return None
+        if pod.node:
+            leaving = pod.terminating or (held is not None and held.state is State.RELEASING)
+            state = State.RELEASING if leaving else State.BOUND
+            return self.booking(entry, self.nodes.row(pod.node), state, pod.grants)
+        if held is not None and held.state is State.ASSUMED:
+            return held  # its bind may land whatever else has changed
+        if pod.terminating:
+            return None
+        if pod.ours and (held or pod.nominated == nominated):  # our nominations trail our promises
+            return held
+        if pod.nominated:
+            return self.booking(entry, self.nodes.row(pod.nominated), State.PROMISED)
+        return None
+
+    def _enter(self, entry: Entry, booking: Booking | None) -> None:
+        entry.charge = self._price(entry, None, ())
+        self._demand(entry, 1)
+        if booking is not None:
+            self.assign(entry, booking)
+
+    def _withdraw(self, entry: Entry) -> None:
+        self._demand(entry, -1)
+        entry.charge = _NOTHING  # if entering it again fails, it is not counted out twice
+        if entry.booking is not None:
+            self.assign(entry, None)
+
+    def _demand(self, entry: Entry, sign: int) -> None:
+        pod = entry.pod
+        if not (pod.terminating or pod.finished or pod.gates):
+            add(entry.job.account.demand, entry.charge, sign)
+        if pod.group and not pod.ours:
+            add(self.foreign, {pod.group: sign})
+
+    # Jobs
+
+    def _job_for(self, pod: Pod) -> Job:
+        key = _job_key(pod)
+        if job := self.jobs.get(key):
+            return job
+        grouped = key == pod.group
+        account = self._open_account(*(("", 0) if grouped else _lone_home(pod)))
+        job = self.jobs[key] = Job(key, account, grouped)
+        return job
+
+    def _leave(self, entry: Entry) -> None:
+        job = entry.job
+        del job.entries[entry.pod.uid]
+        if job.group and job.group.priority_class is None:
+            self._rehome(job)
+        self._drop_job_if_unused(job)
+
+    def _drop_job_if_unused(self, job: Job) -> None:
+        if not job.entries and job.group is None:
+            del self.jobs[job.key]
+            self._close_account(job.account)
+
+    def _home(self, job: Job) -> tuple[str, int]:
+        group = job.group
+        if not job.grouped:
+            return _lone_home(next(iter(job.entries.values())).pod)
+        if group is None:
+            return "", 0
+        if group.priority_class is None:
+            priority = max((entry.pod.priority for entry in job.entries.values()), default=0)
+        else:
+            classes = self.all(PriorityClass)
+            named = classes.get(group.priority_class)
+            defaults = (c.value for c in classes.values() if c.default)
+            priority = named.value if named else min(defaults, default=0)
+        return group.queue or DEFAULT_QUEUE, priority
+
+    def _rehome(self, job: Job) -> bool:
+        """Move a job to the account of its present queue and priority, if that is another."""
+        home = self._home(job)
+        if home == (job.queue, job.priority):
+            return False
+        with self.recounting(job.entries.values()):
+            self._close_account(job.account)
+            job.account = self._open_account(*home)
+        return True
+
+    def _open_account(self, queue: str, priority: int) -> Account:
+        accounts = self.accounts.setdefault(queue, {})
+        account = accounts.get(priority) or accounts.setdefault(priority, Account(queue, priority))
+        account.jobs += 1
+        return account
+
+    def _close_account(self, account: Account) -> None:
+        account.jobs -= 1
+        if not account.jobs:
+            del self.accounts[account.queue][account.priority]
+            if not self.accounts[account.queue]:
+                del self.accounts[account.queue]
+
+    # Other objects
+
+    def put(self, kind: type, key: str, new: object | None) -> list[Topic]:
+        """Store an object, or remove it with None. Returns the topics that this wakes."""
+        objects = self._objects[kind]
+        old = objects.get(key)
+        if new == old:
+            return []
+        if new is None:
+            del objects[key]
+        else:
+            objects[key] = new
+        topics: list[Topic] = [(kind, key)]
+        if kind is Node:
+            self._put_node(key, old, cast(Node | None, new))
+        elif kind is Group:
+            self._put_group(key, cast(Group | None, new))
+        elif kind is PriorityClass:
+            topics += [
+                job for job in map(self.jobs.__getitem__, self.all(Group)) if self._rehome(job)
+            ]
+        for rule in self.rules:
+            topics += rule.changed(old, new)
+        return topics
+
+    def _put_node(self, name: str, old: Node | None, new: Node | None) -> None:
+        row = self.nodes.row(name)
+        for node, sign in ((old, -1), (new, 1)):
+            for resource, units in node.allocatable.items() if node else ():
+                self.allocatable[resource][row] += sign * units
+                self.free[resource][row] += sign * units
+        self.nodes.put(row, new)
+        self.touched.append(row)
+
+    def _put_group(self, key: str, group: Group | None) -> None:
+        job = self.jobs.get(key)
+        if job is None:
+            job = self.jobs[key] = Job(key, self._open_account("", 0), grouped=True)
+        if not (group and job.group and group.uid == job.group.uid):
+            job.admitted, job.started = False, None
+        if group and group.admitted:  # a standby learns it from what the leader wrote
+            job.admitted = True
+        if group and group.started is not None:
+            job.started = job.started or group.started
+        job.group = group
+        self._rehome(job)
+        self._drop_job_if_unused(job)
+
+
+def _list(index: dict[T, dict[Entry, None]], key: T, entry: Entry, sign: int) -> None:
+    if sign > 0:
+        if key in index:
+            index[key][entry] = None
+        else:
+            index[key] = {entry: None}
+    else:
+        del index[key][entry]
+        if not index[key]:
+            del index[key]
+
+
+def _job_key(pod: Pod) -> str:
+    return pod.group if pod.group and pod.ours else f"{pod.namespace}/{pod.name}/{pod.uid}"
+
+
+def _lone_home(pod: Pod) -> tuple[str, int]:
+    return (pod.queue or DEFAULT_QUEUE) if pod.ours or pod.stand_in else "", pod.priority

@@ -1,0 +1,102 @@
+"""Admits a group to its queue. Operators wait for this before they create its pods."""
+
+from gangline.engine.ledger.records import Account, Job
+from gangline.engine.quota.queues import Limit
+from gangline.engine.state import View
+from gangline.model.groups import NamespaceQuota
+from gangline.model.policy import ROOT
+from gangline.model.quantity import PODS, add, say
+from gangline.model.reasons import Reason, Refusal, Wake
+
+
+class Admission:
+    def __init__(self, view: View) -> None:
+        self._view = view
+        # Admitted groups whose pods are still to come. Once the pods exist they compete for
+        # room like any others, so a group that can never fit holds nothing.
+        self._expected: dict[Job, None] = {}
+
+    def note(self, job: Job) -> bool:
+        """Returns whether the job has just stopped holding its minimum resources."""
+        holds = job.group and job.group.min_resources and job.admitted and not job.started
+        if holds and len(job.entries) < job.minimum:
+            self._expected[job] = None
+            return False
+        return self._expected.pop(job, False) is None
+
+    def refusal(self, job: Job, overdue: bool) -> Refusal | None:
+        assert job.group
+        if job.placed or not job.group.min_resources:
+            return None
+        return self._by_queue(job, overdue) or self._by_cluster(job) or self._by_namespace(job)
+
+    def _held(self, resource: str, jobs: list[Job]) -> int:
+        return sum(job.group.min_resources.get(resource, 0) for job in jobs if job.group)
+
+    def _by_queue(self, job: Job, overdue: bool) -> Refusal | None:
+        """Only what the job could never evict counts against it. Once it is overdue nothing
+        does: it needs its pods in order to hold its turn.
+        """
+        assert job.group
+        queues = self._view.queues
+        for queue in queues.paths[job.queue]:
+            rivals = {
+                account
+                for account in (queues.accounts(queue.key) if queue.capability else ())
+                if not self._might_evict(job, account)
+            }
+            expected = [other for other in self._expected if other.account in rivals]
+            for resource, total in queue.capability.items():
+                used = sum(account.used.get(resource, 0) for account in rivals)
+                left = total if overdue else total - used - self._held(resource, expected)
+                needed = job.group.min_resources.get(resource, 0)
+                if needed > max(left, 0):
+                    return Limit(resource, left, queue.key, total).refusal(needed)
+        return None
+
+    def _might_evict(self, job: Job, account: Account) -> bool:
+        policy = self._view.ledger.policy
+        if account.queue == job.queue:
+            return policy.preempt and account.priority < job.priority
+        return policy.reclaim and self._view.queues.yields(account.queue, job.queue)
+
+    def _by_cluster(self, job: Job) -> Refusal | None:
+        assert job.group
+        ledger, queues = self._view.ledger, self._view.queues
+        factor = ledger.policy.overcommit
+        if factor is None:
+            return None
+        may_evict = ledger.policy.preempt or ledger.policy.reclaim
+        used: dict[str, int] = {}
+        for account in () if may_evict else queues.accounts(ROOT):
+            add(used, account.used)
+        for resource, needed in job.group.min_resources.items():
+            left = int(queues.capacity.get(resource, 0) * factor) - used.get(resource, 0)
+            left -= self._held(resource, list(self._expected))
+            if resource != PODS and resource in queues.capacity and needed > max(left, 0):
+                text = (
+                    f"the cluster, overcommitted {factor:g} times, has "
+                    f"{say(resource, max(left, 0))} left; this gang needs {say(resource, needed)}"
+                )
+                return Refusal(Reason.NO_ROOM, text, (Wake.QUOTA,))
+        return None
+
+    def _by_namespace(self, job: Job) -> Refusal | None:
+        assert job.group
+        wanted = dict(job.group.min_resources)
+        for entry in job.entries.values():  # pods that exist have passed the quota already
+            add(wanted, entry.pod.shape.charge, -1)
+        expected = [other for other in self._expected if other.namespace == job.namespace]
+        for key, quota in self._view.ledger.all(NamespaceQuota).items():
+            if quota.scoped or not key.startswith(f"{job.namespace}/"):
+                continue
+            for name, hard in quota.hard.items():
+                resource = name.removeprefix("requests.").removeprefix("count/")
+                left = hard - quota.used.get(name, 0) - self._held(resource, expected)
+                if (needed := wanted.get(resource, 0)) > max(left, 0):
+                    text = (
+                        f"ResourceQuota {key} has {say(resource, max(left, 0))} left; "
+                        f"this gang needs {say(resource, needed)}"
+                    )
+                    return Refusal(Reason.NAMESPACE_QUOTA, text, (Wake.QUOTA,))
+        return None

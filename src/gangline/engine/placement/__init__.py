@@ -1,0 +1,1 @@
+"""Finds nodes for a job's pods, using the plugins."""

@@ -1,0 +1,273 @@
+"""Says why a gang did not fit, with numbers."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from msgspec.structs import replace
+
+from gangline.engine.ledger.network import Tree
+from gangline.engine.ledger.nodes import ALL, Vector
+from gangline.engine.ledger.records import Entry
+from gangline.engine.placement import search, topology
+from gangline.engine.placement.gang import Gang
+from gangline.engine.placement.placer import Placer
+from gangline.engine.placement.search import Lot, Need
+from gangline.engine.plugins.interface import Obstacle
+from gangline.model.nodes import HyperNode, Topology
+from gangline.model.quantity import in_thousandths, say
+from gangline.model.reasons import Reason, Refusal, Sample, Topic, Wake, count
+
+# What no waiting can cure takes the blame for a node first.
+_LASTING = (Reason.NO_MATCHING_NODE, Reason.NEVER_FITS, Reason.NODES_DRAINING)
+_SHOWN = 8
+_TREE: Topic = HyperNode
+
+
+def funnel(placer: Placer, entry: Entry) -> list[tuple[Obstacle, int]]:
+    """Each obstacle in turn, with how many of the remaining nodes it rules out."""
+    obstacles = [obstacle for check in placer.checks for obstacle in check.why(entry)]
+    obstacles.sort(key=lambda o: _LASTING.index(o.reason) if o.reason in _LASTING else 3)
+    left = placer.ledger.nodes.present.copy()
+    steps = []
+    for obstacle in obstacles:
+        if ruled_out := int(np.count_nonzero(left & obstacle.nodes)):
+            left &= ~obstacle.nodes
+            steps.append((obstacle, ruled_out))
+    return steps
+
+
+def _blame(steps: list[tuple[Obstacle, int]], lead: str) -> Refusal:
+    if not steps:
+        return Refusal(Reason.NO_MATCHING_NODE, "the cluster has no nodes")
+    texts = [f"{count(nodes, 'node')} {obstacle.text}" for obstacle, nodes in steps]
+    if len(texts) > _SHOWN:
+        others = sum(nodes for _, nodes in steps[:-_SHOWN])
+        texts = [f"{count(others, 'node')} ruled out otherwise", *texts[-_SHOWN:]]
+    wake = tuple(dict.fromkeys(topic for obstacle, _ in steps for topic in obstacle.wake))
+    return Refusal(steps[-1][0].reason, f"{lead}: {'; '.join(texts)}", wake)
+
+
+def _about(entry: Entry, refusal: Refusal) -> Refusal:
+    return replace(refusal, sample=Sample(entry.job.key, entry.pod.name, entry.pod.shape))
+
+
+def _needed(gang: Gang) -> Need:
+    return gang.need if gang.need.pods else Need(1)
+
+
+def unknown_tier(gang: Gang) -> Refusal | None:
+    for wish in (gang.topology, *(part.policy.topology for part in gang.parts)):
+        if wish and wish.tier_name and wish.tier_name not in gang.view.tree.tiers:
+            known = ", ".join(sorted(gang.view.tree.tiers)) or "none"
+            text = f"no network tier is named {wish.tier_name} (known: {known})"
+            return Refusal(Reason.TOPOLOGY, text, (_TREE,))
+    return None
+
+
+def never(gang: Gang) -> Refusal | None:
+    """Why the gang would not fit even if everything else left."""
+    need = _needed(gang)
+    ceilings = {lot.placer: lot.placer.ceiling() for lot in gang.lots}
+    if refusal := _too_large(gang, need, ceilings):
+        return refusal
+    for limit in gang.view.queues.limits(gang.job.queue):
+        needed = gang.least_charge.get(limit.resource, 0)
+        if limit.total is not None and needed > limit.total:
+            return limit.refusal(needed)
+    if text := _nearest_domain(gang, ceilings):
+        text += ", even when empty" if _has_domains(gang.view.tree) else ""
+        return Refusal(Reason.TOPOLOGY, text, (_TREE,))
+    return None
+
+
+def _too_large(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Refusal | None:
+    text = _shortfall(gang, need, ceilings)
+    if not text:
+        return None
+    lot = _scarcest(gang, ceilings)
+    if not ceilings[lot.placer].any():
+        steps = funnel(lot.placer, lot.entries[0])
+        refusal = _blame(steps, "no node fits")
+        if refusal.reason is Reason.NEVER_FITS:
+            lead = f"no node can ever hold pod {lot.entries[0].pod.name}"
+            refusal = _about(lot.entries[0], _blame(steps, lead))
+        return refusal
+    for entry in lot.entries if lot.placer.personal else ():
+        if not all(check.freedom(entry) for check in lot.placer.checks):
+            return _blame(funnel(lot.placer, entry), f"no node fits pod {entry.pod.name}")
+    text = f"the gang needs {count(need.pods, 'pod')} together, but even when empty {text}"
+    uncordoned = {placer: placer.ceiling(uncordoned=True) for placer in ceilings}
+    if draining := int(np.any([uncordoned[p] > ceilings[p] for p in ceilings], axis=0).sum()):
+        text += f"; {count(draining, 'more node')} draining (cordoned)"
+    # A large cluster always has some node draining, which is to blame only if it would suffice.
+    curable = draining and not _shortfall(gang, need, uncordoned)
+    reason = Reason.NODES_DRAINING if curable else Reason.NEVER_FITS
+    return _about(lot.entries[0], Refusal(reason, text))
+
+
+def _scarcest(gang: Gang, ceilings: dict[Placer, Vector]) -> Lot:
+    most = {placer: int(ceiling.sum()) for placer, ceiling in ceilings.items()}
+    return min(gang.lots, key=lambda lot: most[lot.placer] / len(lot.entries))
+
+
+def _shortfall(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> str:
+    """What nodes with these ceilings lack for the gang, in words; empty if nothing is proven."""
+    most = {placer: int(ceiling.sum()) for placer, ceiling in ceilings.items()}
+    if not search.enough(gang.lots, need, most):
+        lot = _scarcest(gang, ceilings)
+        text = f"its nodes hold only {most[lot.placer]} like {lot.entries[0].pod.name}"
+        return text + "".join(f"; {c.rationing}" for c in lot.placer.checks if c.rationing)
+    if len(ceilings) == 1:
+        return ""
+    useful = np.any(list(ceilings.values()), axis=0)
+    asks = [lot.entries[0].pod.shape.requests for lot in gang.lots]
+    pods = [len(lot.entries) for lot in gang.lots]
+    names = {name for ask in asks for name in ask if name in gang.ledger.allocatable}
+    for name in sorted(names, key=lambda name: ("/" not in name, name)):
+        sizes = np.sort(np.repeat([ask.get(name, 0) for ask in asks], pods))[: need.pods]
+        held = gang.ledger.allocatable[name][useful]
+        # Counted in pieces of one pod's size, what a node has left over is of no use.
+        for piece in {1, *sizes.tolist()} - {0}:
+            if (sizes // piece).sum(dtype=float) > (held // piece).sum(dtype=float):
+                wanted, has = int(sizes.sum(dtype=float)), int(held.sum(dtype=float))
+                words = (say(name, in_thousandths({name: n})[name]) for n in (has, wanted))
+                text = "its nodes have {}, and its pods need {}".format(*words)
+                return text if has < wanted else f"{text} in pieces that do not fit them"
+    return ""
+
+
+def not_now(gang: Gang) -> Refusal:
+    """Why a gang that has just failed to fit does not fit at present."""
+    limits = [limit for limit in gang.view.queues.limits(gang.job.queue) if limit.total is not None]
+    if refusal := gang.over_quota or gang.beyond(limits):
+        return refusal
+    need = _needed(gang)
+    wake: list[Topic] = [Wake.ROOM]
+    checks = (check for lot in gang.lots for check in lot.placer.checks)
+    if any((check.coupled or check.personal) and not check.precise for check in checks):
+        wake.append(Wake.PODS)
+    bounded = not search.could_fit(gang.lots, need, ALL)
+    with gang.ledger.trial() as trial:
+        lots = sorted(gang.lots, key=lambda lot: lot.placer.most() / len(lot.entries))
+        lots = search.leaders_first(gang.ledger, lots, ALL)
+        if not search.fill(lots, need, ALL):
+            refusal = _next_pod(lots, need, len(trial.before()))
+            reason, text = refusal.reason, refusal.message
+            if gang.effort.cut_short and not bounded:
+                reason = Reason.NOT_FOUND
+                text = f"no placement was found in the time allowed; in the best try, {text}"
+            return Refusal(reason, text, (*wake, *refusal.wake), refusal.sample)
+    rooms = {lot.placer: lot.placer.room().copy() for lot in gang.lots}
+    text = _nearest_domain(gang, rooms) or "no arrangement of its pods in the domains was found"
+    return Refusal(Reason.TOPOLOGY, text, (*wake, _TREE))
+
+
+def _next_pod(lots: list[Lot], need: Need, fitted: int) -> Refusal:
+    left = [lot for lot in lots if lot.unplaced()]
+    short = (
+        lot for lot in left if len(lot.entries) - len(lot.unplaced()) < need.tasks.get(lot.task, 0)
+    )
+    lot = next(short, left[0])
+    entry = lot.unplaced()[0]
+    if need.pods <= 1:
+        return _blame(funnel(lot.placer, entry), "no node fits")
+    lead = f"the gang needs {need.pods} pods together and {fitted} fit; for {entry.pod.name}"
+    return _about(entry, _blame(funnel(lot.placer, entry), lead))
+
+
+def _nearest_domain(gang: Gang, rooms: dict[Placer, Vector]) -> str:
+    """How near the best domain comes, for the job or its first subgroup that none can hold."""
+    if gang.topology is None and not gang.parts:
+        return ""
+    tree = gang.view.tree
+    text = _short_of(tree, gang.topology, gang.lots, _needed(gang).pods, gang.anchors, rooms)
+    if text:
+        return f"the gang {text}"
+    texts = []
+    for part in gang.parts:
+        anchors = {entry.booking.row for entry in part.members if entry.booking}
+        if part.lots and (pods := max(part.missing, 1)):
+            text = _short_of(tree, part.policy.topology, part.lots, pods, anchors, rooms)
+            if not text:
+                return _too_few_domains(gang, rooms)
+            texts.append(f"subgroup {part.name} {text}")
+    return texts[0] if texts else ""
+
+
+def _too_few_domains(gang: Gang, rooms: dict[Placer, Vector]) -> str:
+    """For alike subgroups: each fits alone, but the job's best domain holds too few of them."""
+    tree, parts = gang.view.tree, [part for part in gang.parts if part.lots]
+    policy = parts[0].policy
+    alike = len(rooms) == 1 and all(p.policy is policy and p.missing == policy.size for p in parts)
+    if not alike or sum(len(part.members) for part in parts) < len(gang.entries):
+        return ""
+    needed = max(policy.minimum - (len(gang.parts) - len(parts)), 1)
+    if all(len(part.members) == policy.size for part in parts):
+        needed = max(needed, -(-gang.need.pods // policy.size))
+    (room,) = rooms.values()
+    limit, best = tree.limit(policy.topology), 0
+    for domain in tree.root.around(gang.anchors, tree.limit(gang.topology)):
+        stack, held = [domain], 0
+        for inner in stack:
+            if inner.tier <= limit:
+                held += int(room[inner.rows].sum()) // policy.size
+            else:
+                stack += inner.children
+        best = max(best, held)
+    if best >= needed:
+        return ""
+    where = _tier_words(tree, limit)
+    return (
+        f"the gang needs {needed} subgroups of {policy.size} pods, each in one {where}; {best} fit"
+    )
+
+
+def _short_of(
+    tree: Tree,
+    wish: Topology | None,
+    lots: list[Lot],
+    pods: int,
+    anchors: Iterable[int],
+    rooms: dict[Placer, Vector],
+) -> str:
+    limit = tree.limit(wish)
+    if limit == tree.root.tier:
+        return ""
+    counts = topology.pods_by_placer(lots)
+    rows = set(anchors)
+    best = [
+        (-fit, tier, domain.name)
+        for tier, level in tree.root.levels
+        if tier <= limit
+        for domain, fit in zip(
+            level.domains,
+            topology.holding(level, [(rooms[p], n) for p, n in counts.items()])[0].tolist(),
+            strict=True,
+        )
+        if not rows or rows <= domain.members
+    ]
+    if best and -min(best)[0] >= pods:
+        return ""
+    whole_nodes = all(placer.ceiling().max(initial=0) <= 1 for placer in counts)
+    asked = count(pods, "node") if whole_nodes else f"room for {count(pods, 'pod')}"
+    text = f"needs {asked} in one {_tier_words(tree, limit)}"
+    if not _has_domains(tree):
+        text = f"needs {asked} in one network domain; no HyperNode or topology label covers a node"
+    elif best:
+        fit, _, name = min(best)
+        text += f"; {'its own' if rows else 'the best'}, {name}, has {-fit}"
+    else:
+        text += "; none holds its placed pods" if rows else "; there is none"
+    if tree.problems:
+        name, problem = min(tree.problems.items())
+        text += f" (HyperNode {name} is set aside: {problem})"
+    return text
+
+
+def _has_domains(tree: Tree) -> bool:
+    return any(tier < tree.root.tier for tier, _ in tree.root.levels)
+
+
+def _tier_words(tree: Tree, tier: int) -> str:
+    names = sorted(name for name, number in tree.tiers.items() if number == tier)
+    return names[0].rpartition("/")[2] if names else f"domain of tier {tier} or lower"

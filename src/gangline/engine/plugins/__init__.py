@@ -1,0 +1,1 @@
+"""The constraints and scores that decide where a pod may go."""

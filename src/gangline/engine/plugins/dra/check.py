@@ -1,0 +1,332 @@
+"""Where the claims of some alike pods can be met, with which devices, and why not elsewhere."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from gangline.engine.ledger.nodes import ALL, Mask, Rows, Vector
+from gangline.engine.ledger.records import Entry
+from gangline.engine.plugins.dra.claims import Record
+from gangline.engine.plugins.dra.demand import Demand
+from gangline.engine.plugins.dra.search import STEPS, Search, SelectorError
+from gangline.engine.plugins.dra.supply import (
+    DEVICES,
+    FAILING,
+    FLAWED,
+    FREE,
+    ODD,
+    TAINTED,
+    TOTAL,
+    UNSUPPORTED,
+    Supply,
+)
+from gangline.engine.plugins.interface import SCORE, UNLIMITED, Check, Obstacle
+from gangline.model.devices import MOST_CONSUMERS, MOST_DEVICES, Allocation, Ask, extended_claim
+from gangline.model.pods import ClaimGrant, Grant
+from gangline.model.reasons import Reason, Topic, count
+
+if TYPE_CHECKING:
+    from gangline.engine.plugins.dra.plugin import DeviceRule
+
+# Woken when a pool turns flawed or whole, which decides what "all devices" means on its nodes.
+FLAWS: Topic = "pool flaws"
+
+_PREFERENCE_WEIGHT = 4  # for each step down a list of alternatives
+_FAILING_WEIGHT = 1000
+# A claim that is hard on one node is hard on all, so long searches share a budget.
+_ALL_STEPS = 4 * STEPS
+_FEW_STEPS = 300
+_COUNTED_PODS = 8
+
+
+def offers(device_class: str) -> Topic:
+    """Woken when devices of a class come, change or are freed."""
+    return "devices", device_class
+
+
+class Need(NamedTuple):
+    """A request, or several that want the same devices. `spared` nodes meet it otherwise."""
+
+    ask: Ask
+    supply: Supply
+    devices: int
+    spared: Mask | None = None
+
+    def fit(self, kind: int, rows: Rows, matched: bool = True) -> Vector:
+        """At most how many times it can be met on each node, from FREE or from TOTAL."""
+        counts = self.supply.counts
+        devices = counts[TOTAL if self.ask.admin else kind][rows]
+        # Odd devices of two reaches may match each other.
+        if matched and kind == FREE and not (self.ask.admin or self.supply.spans):
+            devices = devices - counts[ODD][rows]
+        fit: Vector = devices // self.devices
+        if self.ask.admin:
+            fit = np.minimum(fit, 1) * UNLIMITED
+        if self.ask.count is None:
+            fit = fit * (counts[FLAWED][rows] == 0)
+        return fit if self.spared is None else np.where(self.spared[rows], UNLIMITED, fit)
+
+    def __str__(self) -> str:
+        ask = self.ask
+        noun = "matching device" if ask.selectors or ask.capacity else "device"
+        return f"{count(self.devices, noun)} of class {ask.device_class}"
+
+
+Requests = list[list[Need]]  # each is its alternatives
+
+
+class DeviceCheck(Check):
+    stepwise = precise = True
+
+    def __init__(self, rule: "DeviceRule", sample: Entry) -> None:
+        self._rule, self._nodes, self._sample = rule, rule.ledger.nodes, sample
+        records = rule.records(sample)
+        self._common = {r: self._requests([rule.demand(r)]) for r in records if rule.is_common(r)}
+        self._own = self._requests([rule.demand(r) for r in records if r not in self._common])
+        self._demands = [d for r in records if r not in self._common and (d := rule.demand(r))]
+        specs = [demand.spec for demand in self._demands]
+        admin = any(ask.admin for spec in specs for ask in spec.asks)
+        self._constrained = any(spec.constraints for spec in specs) and not admin
+        self._extended = rule.extended.asks(sample.pod)
+        for resource, ask in self._extended.items():
+            supply = rule.supply(rule.extended.demand((ask,)).filters[ask])
+            self._own.append([Need(ask, supply, ask.count or 1, rule.extended.plugged(resource))])
+        self._needs = [n for each in (self._own, *self._common.values()) for r in each for n in r]
+        rule.claims.settle()
+        self._failing: Mask = np.zeros(self._nodes.size, bool)
+        for need in self._needs:
+            self._failing |= need.supply.counts[FAILING] > 0
+        self._may_fail = bool(self._failing.any())
+        self.coupled = bool(self._common) or any(need.supply.spans for need in self._needs)
+        wake = [offers(need.ask.device_class) for need in self._needs]
+        wake += [FLAWS for need in self._needs if need.ask.count is None]
+        self.wake = tuple(wake)
+        self._error = ""
+        self._steps = _ALL_STEPS
+        # By row: what found no devices there, and whether the search gave up.
+        self._vetoes: dict[int, tuple[list[Demand], bool]] = {}
+
+    def _requests(self, demands: Sequence[Demand | None]) -> Requests:
+        requests: Requests = []
+        alike: dict[Supply, list[Need]] = {}
+        for demand in filter(None, demands):
+            for asks in demand.spec.requests:
+                needs = [Need(a, self._rule.supply(demand.filters[a]), a.count or 1) for a in asks]
+                first = needs[0]
+                if len(asks) > 1 or first.ask.admin:
+                    requests.append(needs)
+                elif known := alike.get(first.supply):
+                    known[0] = known[0]._replace(devices=known[0].devices + first.devices)
+                else:
+                    requests.append(alike.setdefault(first.supply, needs))
+        return requests
+
+    # Counting
+
+    def room(self, rows: Rows) -> Vector:
+        room = self._most(FREE, rows)
+        # Counts cannot see every constraint, and victims are chosen by the room that they make.
+        ledger = self._rule.ledger
+        if ledger.foreseeing and self._constrained and not self.coupled:
+            hosts = self._nodes.present[rows] & (room > 0)
+            for name, units in self._sample.pod.shape.requests.items():
+                hosts &= name in ledger.free and ledger.free[name][rows] >= units
+            numbers = np.arange(self._nodes.size)[rows]
+            for i in np.flatnonzero(hosts).tolist():
+                tries = range(min(room.item(i), _COUNTED_PODS))
+                short = (n for n in tries if self._fails(numbers.item(i), self._demands * (n + 1)))
+                room[i] = next(short, room[i])
+        return room
+
+    def ceiling(self) -> Vector:
+        return self._most(TOTAL, ALL)
+
+    def limit(self) -> int:
+        return min(
+            (MOST_CONSUMERS - len(record.holders) for record in self._common), default=UNLIMITED
+        )
+
+    def _most(self, kind: int, rows: Rows) -> Vector:
+        self._rule.claims.settle()
+        most = self._fit(self._own, kind, rows)
+        for record, requests in self._common.items():
+            if record.grant and not record.promised:
+                most = most * self._reaching(record.grant.allocation)[rows]
+            elif record.grant and kind == FREE:
+                most = most * 0
+            else:
+                most = most * (self._fit(requests, kind, rows) > 0)
+        # A selector's error must come to light, so a node where one may lurk stays open.
+        return np.maximum(most, self._failing[rows]) if self._may_fail else most
+
+    def _fit(self, requests: Requests, kind: int, rows: Rows, matched: bool = True) -> Vector:
+        most: Vector | None = None
+        for first, *others in requests:
+            fit = first.fit(kind, rows, matched)
+            for need in others:
+                fit = np.minimum(fit + need.fit(kind, rows, matched), UNLIMITED)
+            most = fit if most is None else np.minimum(most, fit)
+        return np.full(self._nodes.size, UNLIMITED)[rows] if most is None else most
+
+    def _reaching(self, allocation: Allocation) -> Mask:
+        nodes = self._nodes
+        return nodes.present if allocation.nodes is None else nodes.matching_any(allocation.nodes)
+
+    def score(self, rows: Rows) -> Vector:
+        """Better alternatives first, and then fuller nodes, so that whole ones stay whole."""
+        self._rule.claims.settle()
+        score = self._failing[rows] * (_FAILING_WEIGHT * SCORE)
+        unmet = [each for record, each in self._common.items() if record.grant is None]
+        for needs in (needs for requests in (self._own, *unmet) for needs in requests):
+            worth: Vector | int = 0
+            for rank, need in reversed(list(enumerate(needs))):
+                counts = need.supply.counts
+                idle = counts[FREE][rows] * SCORE // np.maximum(counts[TOTAL][rows], 1)
+                own = -idle - rank * _PREFERENCE_WEIGHT * SCORE
+                worth = own if need is needs[-1] else np.where(need.fit(FREE, rows), own, worth)
+            score = score + worth
+        return score
+
+    # Choosing
+
+    def choose(self, entry: Entry, row: int) -> tuple[Grant, ...] | None:
+        return next(self._choices(entry, row, lambda: ()), None)
+
+    def choices(self, entry: Entry, row: int) -> Iterator[tuple[Grant, ...]]:
+        return self._choices(entry, row, lambda: self._rule.still_wanted(entry.job))
+
+    def _choices(
+        self, entry: Entry, row: int, later: Callable[[], Sequence[Demand]]
+    ) -> Iterator[tuple[Grant, ...]]:
+        rule, node = self._rule, self._nodes.at[row]
+        rule.claims.settle()
+        held: list[ClaimGrant] = []
+        wanted: list[tuple[str, str, Demand]] = []
+        if self._error or node is None:
+            return
+        for record in rule.records(entry):
+            assert record.claim
+            if record.grant and self._can_join(record, record.grant, row):
+                held.append(record.grant)
+            elif not record.grant and (demand := rule.demand(record)):
+                wanted.append((record.key, record.claim.uid, demand))
+            else:
+                return
+        if asks := [ask for name, ask in self._extended.items() if not node.allocatable.get(name)]:
+            key = extended_claim(entry.pod.key, entry.pod.uid)
+            wanted.append((key, "", rule.extended.demand(tuple(asks))))
+        demands = [demand for _, _, demand in wanted]
+        search = self._search(row, demands, later())
+        try:
+            for solution in search.solutions():
+                fresh = (
+                    ClaimGrant(key, uid, demand.spec, allocation)
+                    for (key, uid, demand), allocation in zip(wanted, solution, strict=True)
+                )
+                yield (*held, *fresh)
+        except SelectorError as error:
+            self._error = str(error)
+        self._spend(search)
+        self._vetoes[row] = demands, search.gave_up
+
+    def _search(
+        self, row: int, demands: list[Demand], later: Sequence[Demand] = (), empty: bool = False
+    ) -> Search:
+        node = self._nodes.at[row]
+        assert node
+        steps = min(max(self._steps, _FEW_STEPS), STEPS)
+        pools = self._rule.claims.settle()
+        return Search(pools, node.key, node.labels, demands, later, steps, empty)
+
+    def _spend(self, search: Search) -> None:
+        self._steps -= max(search.spent - _FEW_STEPS, 0)
+
+    def _can_join(self, record: Record, grant: ClaimGrant, row: int) -> bool:
+        full = len(record.holders) >= MOST_CONSUMERS
+        return not (record.promised or full) and bool(self._reaching(grant.allocation)[row])
+
+    # Explaining
+
+    def why(self, entry: Entry) -> Iterator[Obstacle]:
+        nodes = self._nodes
+        self._rule.claims.settle()
+        if self._error:
+            yield Obstacle(nodes.present, Reason.INVALID, f"not tried, as {self._error}")
+            return
+        requests, demands = list(self._own), list(self._demands)
+        for record, unmet in self._common.items():
+            if record.grant is None:
+                requests += unmet
+                demands += filter(None, [self._rule.demand(record)])
+            elif record.promised or len(record.holders) >= MOST_CONSUMERS:
+                state = "is promised to another job" if record.promised else "has its most users"
+                text = f"of no use while claim {record.key} {state}"
+                yield Obstacle(nodes.present, Reason.CLAIM_NOT_READY, text)
+            else:
+                text = f"out of reach of the devices in claim {record.key}"
+                yield Obstacle(
+                    ~self._reaching(record.grant.allocation), Reason.NO_MATCHING_NODE, text
+                )
+        for needs in requests:
+            yield from self._short_of(needs)
+        vetoes = dict.fromkeys(self._unmatched(requests), (demands, False))
+        vetoed: dict[tuple[Reason, str], Mask] = defaultdict(lambda: np.zeros(nodes.size, bool))
+        for row, (tried, gave_up) in (vetoes | self._vetoes).items():
+            vetoed[_GAVE_UP if gave_up else _veto(tried, self._fails(row, tried, True))][row] = True
+        yield from (Obstacle(rows, *veto) for veto, rows in vetoed.items())
+
+    def _unmatched(self, requests: Requests) -> list[int]:
+        """The rows that have enough devices free, but too few that match each other."""
+        enough, matching = (self._fit(requests, FREE, ALL, each) > 0 for each in (False, True))
+        rows: list[int] = np.flatnonzero(enough & ~matching & self._nodes.present).tolist()
+        return rows
+
+    def _fails(self, row: int, demands: list[Demand], empty: bool = False) -> bool:
+        search = self._search(row, demands, empty=empty)
+        try:
+            return next(search.solutions(), None) is None and not search.gave_up
+        except SelectorError:
+            return False
+        finally:
+            self._spend(search)
+
+    def _short_of(self, needs: list[Need]) -> Iterator[Obstacle]:
+        what = " or ".join(dict.fromkeys(map(str, needs)))
+        never = self._fit([needs], TOTAL, ALL) == 0
+        counts = needs[-1].supply.counts
+        if (flawed := never & (counts[FLAWED] > 0) & self._nodes.present).any():
+            node = self._nodes.at[min(np.flatnonzero(flawed), key=self._nodes.name_rank.item)]
+            assert node
+            pools = self._rule.claims.settle().reached(node.key, node.labels)
+            flaw = next(pool.flaw for pool, _ in pools if pool.flaw)
+            yield Obstacle(flawed, Reason.NEVER_FITS, f"without {what} ({flaw})")
+        tainted = (counts[DEVICES] + counts[TAINTED] >= needs[-1].devices) & (counts[TAINTED] > 0)
+        yield Obstacle(never & tainted, Reason.NEVER_FITS, f"without {what} untainted")
+        unsupported = never & (counts[UNSUPPORTED] > 0)
+        text = f"without {what} (some need {needs[-1].supply.unsupported}, which is not supported)"
+        yield Obstacle(unsupported, Reason.NEVER_FITS, text)
+        yield Obstacle(never, Reason.NEVER_FITS, f"without {what}")
+        yield Obstacle(
+            self._fit([needs], FREE, ALL, False) == 0, Reason.NO_ROOM, f"without {what} free"
+        )
+
+
+_GAVE_UP = Reason.NOT_FOUND, "where the search for devices ran out of steps"
+
+
+def _veto(demands: list[Demand], never: bool) -> tuple[Reason, str]:
+    reason, devices = (Reason.NEVER_FITS, "devices") if never else (Reason.NO_ROOM, "free devices")
+    rules = [
+        f"{'distinct' if each.distinct else 'matching'} {each.attribute}"
+        for demand in demands
+        for each in demand.spec.constraints
+    ]
+    if any(demand.spec.least > MOST_DEVICES for demand in demands):
+        return reason, f"whose devices come by a claim, which holds at most {MOST_DEVICES}"
+    if rules:
+        return reason, f"without {devices} of {' and '.join(dict.fromkeys(rules))}"
+    if any(ask.count is None for demand in demands for ask in demand.spec.asks):
+        return reason, "where not all matching devices can be had"
+    return reason, f"whose {devices} do not meet all the requests together"

@@ -1,0 +1,217 @@
+"""One record for each claim: who uses it, which devices it holds, and who pays for them."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from msgspec import Struct
+
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.records import Account, Booking, Entry, State
+from gangline.engine.plugins.dra.pools import Pools, tally
+from gangline.model.devices import (
+    NANO,
+    Allocation,
+    Amounts,
+    Ask,
+    Claim,
+    ClaimSpec,
+    DeviceId,
+    PoolId,
+    class_resource,
+)
+from gangline.model.pods import ClaimGrant
+from gangline.model.quantity import Resources, add
+
+
+class Record(Struct, eq=False, gc=False):
+    """It lasts while the claim exists, or any pod names it."""
+
+    key: str
+    claim: Claim | None = None
+    users: dict[Entry, None] = {}
+    holders: dict[Entry, Booking] = {}  # the users that are booked
+    # What one more user would get, or None if it needs devices. Read through `Claims.settle`.
+    grant: ClaimGrant | None = None
+    promised: bool = False  # those devices are only promised, and may still be another's
+    counted: tuple[Allocation, ...] = ()
+    # The oldest user, whose queue counts a shared claim in what it wants.
+    eldest: Entry | None = None
+    bill: tuple[Account, State, Resources] | None = None
+
+    @property
+    def shared(self) -> bool:
+        return len(self.users) > 1
+
+    def granted(self, grants: Iterable[object]) -> ClaimGrant | None:
+        return next((g for g in grants if isinstance(g, ClaimGrant) and g.key == self.key), None)
+
+    def cost(self, grant: ClaimGrant | None = None) -> Resources:
+        """What a queue pays for it: by its devices if they are known, or else the least."""
+        claim = self.claim
+        if grant:
+            return cost(grant.spec, grant.allocation)
+        if claim is None:
+            return {}
+        return cost(claim.spec, claim.allocation) if claim.allocation else _least(claim.spec)
+
+
+class Claims:
+    """Usage follows from the stored claims and the bookings, and is worked out when it is read."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self.records: dict[str, Record] = {}
+        # How many stored claims hold each device whole. More than one is an allocator's mistake.
+        self.owners: dict[DeviceId, int] = {}
+        self._ledger = ledger
+        self._pools = Pools()
+        self._stale: dict[Record, None] = {}
+        # Claims whose pods have gone, and which the claim controller is about to free.
+        self._leaving: dict[Record, None] = {}
+        self._foreseen = False
+        # What each claim held when `freed` was last called, and the claims touched since.
+        self._announced: dict[str, tuple[Allocation, ...]] = {}
+        self.unannounced: dict[str, None] = {}
+
+    def settle(self) -> Pools:
+        if self._foreseen != self._ledger.foreseeing:
+            self._foreseen = self._ledger.foreseeing
+            self._stale |= self._leaving
+        while self._stale:
+            self._update(self._stale.popitem()[0])
+        return self._pools
+
+    def record(self, key: str) -> Record:
+        """A claim's record, about to be changed."""
+        record = self.records.get(key) or self.records.setdefault(key, Record(key))
+        self._stale[record] = self.unannounced[key] = None
+        return record
+
+    def freed(self) -> set[PoolId]:
+        """The pools that have got devices back since the last call. No trial may be open."""
+        self.settle()
+        pools = set()
+        for key in self.unannounced:
+            held = self.records[key].counted if key in self.records else ()
+            for old in self._announced.pop(key, ()):
+                if not any(map(old.matches, held)):
+                    pools |= {result.device[:2] for result in old.results}
+            if held:
+                self._announced[key] = held
+        self.unannounced.clear()
+        return pools
+
+    def put(self, record: Record, claim: Claim | None) -> None:
+        before = record.cost()
+        for each, sign in ((record.claim, -1), (claim, 1)):
+            for device in each.allocation.whole if each and each.allocation else ():
+                tally(self.owners, device, sign)
+        record.claim = claim
+        if record.cost() != before:
+            for entry in record.users:
+                self._ledger.reprice(entry)
+
+    def use(self, entry: Entry, key: str, sign: int) -> None:
+        """A pod, which is out of the ledger just now, begins or ceases to name a claim."""
+        record = self.record(key)
+        shared, eldest = record.shared, record.eldest
+        if sign > 0:
+            record.users[entry] = None
+            record.eldest = min(eldest or entry, entry, key=_age)
+        else:
+            del record.users[entry]
+            if entry is eldest:
+                record.eldest = min(record.users, key=_age, default=None)
+        if record.shared != shared or record.eldest is not eldest:
+            for other in dict.fromkeys((eldest, record.eldest)):
+                if other and other is not entry:
+                    self._ledger.reprice(other)
+
+    def hold(self, entry: Entry, key: str, booking: Booking | None) -> None:
+        record = self.record(key)
+        if booking:
+            record.holders[entry] = booking
+        else:
+            del record.holders[entry]
+        if record.bill or record.shared:
+            self._rebill(record)
+
+    def _rebill(self, record: Record) -> None:
+        """A shared claim is in no pod's charge. The queue of its oldest booked user pays once."""
+        if record.bill:
+            Account.pay(*record.bill, -1)
+            record.bill = None
+        if record.shared and record.holders:
+            entry, booking = min(record.holders.items(), key=_seniority)
+            grant = record.granted(booking.grants)
+            record.bill = entry.job.account, booking.state, record.cost(grant)
+            Account.pay(*record.bill, 1)
+
+    def _update(self, record: Record) -> None:
+        claim, grants = record.claim, list[ClaimGrant]()
+        self._leaving.pop(record, None)
+        if claim and claim.allocation and not self._is_freed(record, claim):
+            grants.append(ClaimGrant(claim.key, claim.uid, claim.spec, claim.allocation, False))
+        record.promised = False
+        for _, booking in sorted(record.holders.items(), key=_seniority):
+            grant = record.granted(booking.grants)
+            if grant and not any(grant.allocation.matches(g.allocation) for g in grants):
+                record.promised |= not grants and booking.state is State.PROMISED
+                grants.append(grant)
+        # A grant may outlive its claim, and is then of no use to a namesake.
+        record.grant = next((g for g in grants if claim and g.uid == claim.uid), None)
+        counted = tuple(grant.allocation for grant in grants)
+        if counted != record.counted:
+            for allocations, sign in ((record.counted, -1), (counted, 1)):
+                for allocation in allocations:
+                    self._pools.count(allocation.results, sign)
+            record.counted = counted
+        if not (claim or record.users or record.holders):
+            del self.records[record.key]
+
+    def _is_freed(self, record: Record, claim: Claim) -> bool:
+        """Whether a trial has lifted its every consumer, or foresees that they have all gone."""
+        if not (claim.freeable and claim.consumers):
+            return False
+        entries = [self._ledger.entries.get(uid) for uid in claim.consumers]
+        live = [entry for entry in entries if entry and not entry.pod.finished]
+        if any(entry.booking or not entry.pod.node for entry in live):
+            return False
+        if len(live) < len(entries):
+            self._leaving[record] = None
+            return self._foreseen
+        return True
+
+
+def _age(entry: Entry) -> tuple[float, str]:
+    return entry.pod.created, entry.pod.name
+
+
+def _seniority(holder: tuple[Entry, Booking]) -> tuple[bool, bool, float, str]:
+    entry, booking = holder
+    return booking.state is State.PROMISED, booking.state is State.RELEASING, *_age(entry)
+
+
+def _price(ask: Ask, devices: int, amounts: Amounts) -> dict[str, int]:
+    if ask.admin:
+        return {}
+    sizes = {class_resource(ask.device_class, name): n * 1000 // NANO for name, n in amounts}
+    return {
+        name: n * devices for name, n in {class_resource(ask.device_class): 1000, **sizes}.items()
+    }
+
+
+def cost(spec: ClaimSpec, allocation: Allocation) -> Resources:
+    asks, total = {ask.name: ask for ask in spec.asks}, dict[str, int]()
+    for result in allocation.results:
+        if ask := asks.get(result.request):
+            add(total, _price(ask, 1, ask.capacity if result.consumed is None else result.consumed))
+    return total
+
+
+@lru_cache(maxsize=512)
+def _least(spec: ClaimSpec) -> Resources:
+    total: dict[str, int] = {}
+    for alternatives in spec.requests:
+        prices = [_price(ask, ask.count or 1, ask.capacity) for ask in alternatives]
+        add(total, {name: min(price.get(name, 0) for price in prices) for name in prices[0]})
+    return total

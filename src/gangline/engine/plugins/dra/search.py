@@ -1,0 +1,198 @@
+"""The search for devices that meet a set of claims on one node.
+
+It goes depth first over claims, requests, alternatives and devices, in kube-scheduler's order, so
+the first solution is the one that kube-scheduler would choose. Each level is a generator that
+takes devices, yields, and gives them back.
+"""
+
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+
+from gangline.engine.plugins.dra.demand import Demand, Filter, Pick
+from gangline.engine.plugins.dra.pools import Pool, Pools, Usage
+from gangline.model.devices import (
+    MOST_DEVICES,
+    Allocation,
+    Ask,
+    Constraint,
+    Device,
+    DeviceId,
+    names_request,
+)
+from gangline.model.selectors import Labels
+
+STEPS = 20_000
+
+
+class SelectorError(Exception):
+    """A selector failed on a device that the search reached. `claim` is an index."""
+
+    def __init__(self, claim: int, problem: str) -> None:
+        super().__init__(problem)
+        self.claim = claim
+
+
+@dataclass(slots=True)
+class _Progress:
+    index: int
+    demand: Demand
+    picks: list[Pick] = field(default_factory=list)
+
+
+class Search:
+    """Works on its own copy of usage. After it ends, `gave_up` tells "not found" from "none".
+
+    Of solutions that neither these claims nor the `later` ones can tell apart, it gives the first.
+    With `empty`, it takes every device to be free.
+    """
+
+    def __init__(
+        self,
+        pools: Pools,
+        node: str,
+        labels: Labels,
+        demands: Sequence[Demand],
+        later: Iterable[Demand] = (),
+        steps: int = STEPS,
+        empty: bool = False,
+    ) -> None:
+        reached = pools.reached(node, labels)
+        self.spent, self._steps = 0, steps
+        self.flaw = next((pool.flaw for pool, _ in reached if pool.flaw), "")
+        self._node = node
+        self._devices = [(pool, device) for pool, devices in reached for device in devices]
+        self._usage = {pool: Usage() if empty else pool.usage.copy() for pool, _ in reached}
+        self._claims = [_Progress(i, each) for i, each in enumerate(demands)]
+        self._demands = list(dict.fromkeys([*demands, *later]))
+        self._likeness: dict[DeviceId, Hashable] = {}
+        self._all: dict[Filter, list[int]] = {}
+
+    @property
+    def gave_up(self) -> bool:
+        return self.spent >= self._steps
+
+    def solutions(self) -> Iterator[tuple[Allocation, ...]]:
+        """Each is an allocation for every claim. Raises SelectorError."""
+        if not self._list_all():
+            return
+        requests = [(claim, each) for claim in self._claims for each in claim.demand.spec.requests]
+        # A stack, not recursion: a gang's claims together may hold hundreds of devices.
+        levels: list[Iterator[bool]] = [iter([True])]
+        while levels:
+            if not next(levels[-1], False):
+                levels.pop()
+            elif len(levels) <= len(requests):
+                levels.append(self._request(*requests[len(levels) - 1]))
+            else:
+                yield tuple(each.demand.allocation(each.picks, self._node) for each in self._claims)
+
+    def _list_all(self) -> bool:
+        """Find what each request for all devices means here. With a flawed pool nobody knows."""
+        for claim in self._claims:
+            for ask, wanted in claim.demand.filters.items():
+                if ask.count is None and wanted not in self._all:
+                    if self.flaw:
+                        return False
+                    self._all[wanted] = [
+                        at
+                        for at, (pool, device) in enumerate(self._devices)
+                        if self._selects(claim, wanted, device)
+                        and self._usage[pool].fits(device, wanted.share(device))
+                    ]
+        return True
+
+    def _request(self, claim: _Progress, alternatives: tuple[Ask, ...]) -> Iterator[bool]:
+        for ask in alternatives:
+            if ask.count is None:
+                every = self._all[claim.demand.filters[ask]]
+                count = len(every)
+            else:
+                every, count = None, ask.count
+            if 0 < count <= MOST_DEVICES - len(claim.picks):
+                yield from self._take(claim, ask, every or range(len(self._devices)), count)
+
+    def _take(
+        self, claim: _Progress, ask: Ask, candidates: Sequence[int], count: int
+    ) -> Iterator[bool]:
+        """Every way to take `count` of the candidates, keeping their order."""
+        if not count:
+            yield True
+            return
+        wanted = claim.demand.filters[ask]
+        tried: set[Hashable] = set()
+        for position, at in enumerate(candidates):
+            if self.gave_up or (ask.count is None and position):
+                return
+            pool, device = self._devices[at]
+            usage = self._usage[pool]
+            if self._taken(claim, device) if ask.admin else usage.busy(device):
+                continue
+            if not (self._selects(claim, wanted, device) and wanted.tolerates(device)):
+                continue
+            self.spent += 1
+            share = wanted.share(device)
+            if not (pool.affords(usage, device) and usage.fits(device, share)):
+                continue
+            if not _allowed(claim, ask, device):
+                continue
+            if tried and self._like(pool, device) in tried:
+                continue
+            usage.count(device.id, device, share, 1)
+            claim.picks.append((ask, device, share))
+            yield from self._take(claim, ask, candidates[position + 1 :], count - 1)
+            claim.picks.pop()
+            usage.count(device.id, device, share, -1)
+            tried.add(self._like(pool, device))
+
+    @staticmethod
+    def _taken(claim: _Progress, device: Device) -> bool:
+        return not device.shareable and any(pick[1] is device for pick in claim.picks)
+
+    @staticmethod
+    def _selects(claim: _Progress, wanted: Filter, device: Device) -> bool:
+        verdict = wanted.selects(device)
+        if isinstance(verdict, str):
+            raise SelectorError(claim.index, verdict)
+        return verdict
+
+    def _like(self, pool: Pool, device: Device) -> Hashable:
+        """Equal for devices that these claims cannot tell apart, so that only one is tried.
+
+        Without this, nine claims on eight like devices would try every permutation.
+        """
+        if device.id not in self._likeness:
+            self._likeness[device.id] = (
+                device.reach,
+                device.binds_to_node,
+                device.counters and (pool.id, device.counters),
+                device.shareable and tuple(device.capacity.items()),
+                *(
+                    (wanted.selects(device), wanted.tolerates(device))
+                    for each in self._demands
+                    for wanted in each.filters.values()
+                ),
+                *(
+                    device.attributes.get(constraint.attribute)
+                    for each in self._demands
+                    for constraint in each.spec.constraints
+                ),
+            )
+        # A device in use may be tied to earlier picks, so it is like no other.
+        return device.id if self._usage[pool].payers(device.id) else self._likeness[device.id]
+
+
+def _allowed(claim: _Progress, ask: Ask, device: Device) -> bool:
+    return all(
+        _keeps(constraint, claim.picks, device)
+        for constraint in claim.demand.spec.constraints
+        if names_request(constraint.requests, ask.name)
+    )
+
+
+def _keeps(constraint: Constraint, picks: list[Pick], device: Device) -> bool:
+    value = device.attributes.get(constraint.attribute)
+    return value is not None and all(
+        (other.attributes[constraint.attribute] != value) == constraint.distinct
+        for ask, other, _ in picks
+        if names_request(constraint.requests, ask.name)
+    )

@@ -1,0 +1,143 @@
+"""How many devices of one kind each node could give, kept up to date as pools change."""
+
+from collections import Counter
+from functools import cached_property
+
+import numpy as np
+
+from gangline.engine.ledger.nodes import Nodes
+from gangline.engine.plugins.dra.demand import Filter
+from gangline.engine.plugins.dra.pools import Pool, Pools
+from gangline.model.devices import NANO, Attribute, Device, DeviceId, PoolId, Reach, class_resource
+from gangline.model.quantity import Resources, add
+
+# The rows of `Supply.counts`. A shared device counts once for each share that it could give.
+# ODD counts the free devices that have too few others with which they must match.
+FREE, TOTAL, DEVICES, TAINTED, UNSUPPORTED, FAILING, FLAWED, ODD = _ROWS = range(8)
+
+_MOST_SHARES = 2**16
+_Counts = tuple[int, ...]
+
+
+class _Stock:
+    """The devices of one pool and reach that a filter selects."""
+
+    def __init__(self, wanted: Filter, offered: list[Device]) -> None:
+        verdicts = [(device, wanted.selects(device)) for device in offered]
+        selected = [device for device, verdict in verdicts if verdict is True]
+        self.offered = offered
+        self.devices = [(each, wanted.share(each)) for each in selected if wanted.tolerates(each)]
+        self.tainted = len(selected) - len(self.devices)
+        self.unsupported = [device.unsupported for device in offered if device.unsupported]
+        self.failing = sum(isinstance(verdict, str) for _, verdict in verdicts)
+
+    @cached_property
+    def sizes(self) -> Resources:
+        """In thousandths: the number of devices, under no name, and their capacities."""
+        sizes = {"": 1000 * len(self.devices)}
+        for device, _ in self.devices:
+            add(sizes, {name: c.value * 1000 // NANO for name, c in device.capacity.items()})
+        return sizes
+
+    def count(self, pool: Pool) -> tuple[_Counts, dict[DeviceId, int]]:
+        """Also how often each device is free."""
+        usage, free, total = pool.usage, {}, 0
+        for device, share in self.devices:
+            usable = not usage.busy(device) and (not device.counters or pool.affords(usage, device))
+            if share is None:
+                free[device.id], total = int(usable), total + 1
+                continue
+            portions = [(name, amount) for name, amount in share if amount]
+            total += min([_MOST_SHARES, *(device.capacity[c].value // n for c, n in portions)])
+            if usable:
+                left = (max(usage.left(device, c), 0) // n for c, n in portions)
+                free[device.id] = min([_MOST_SHARES, *left])
+        unusable = self.tainted, len(self.unsupported), self.failing, bool(pool.flaw)
+        return (sum(free.values()), total, len(self.devices), *unusable, 0), free
+
+
+class Supply:
+    """An upper bound: devices that share counters, or that several nodes reach, all count."""
+
+    def __init__(self, wanted: Filter, pools: Pools, nodes: Nodes) -> None:
+        # Whether taking a device for one node can leave less for another.
+        self.spans = False
+        self._wanted, self._pools, self._nodes = wanted, pools, nodes
+        self._stocks: dict[Reach, dict[PoolId, _Stock]] = {}
+        self._by_reach: dict[Reach, _Counts] = {}
+        self._counts = np.zeros((len(_ROWS), 0), np.int64)
+        self._capacity: dict[str, int] | None = None
+        self._version = -1
+        self._table: object = None
+
+    @property
+    def counts(self) -> np.ndarray:
+        """By row of the node table. Do not modify or keep it."""
+        pools, table = self._pools, self._nodes.cached("identity", object)
+        if table is not self._table:
+            self._table, self._capacity = table, None
+            self._counts = np.zeros((len(_ROWS), self._nodes.size), np.int64)
+            for reach, counts in self._by_reach.items():
+                self._spread(reach, counts, (0,) * len(_ROWS))
+        if self._version != pools.version:
+            changed = pools.changed_since(self._version)
+            for reach in {*pools.by_reach, *self._by_reach} if changed is None else changed:
+                self._recount(reach)
+            self._version = pools.version
+        return self._counts
+
+    @property
+    def unsupported(self) -> str:
+        """One of the features that keep devices from being offered."""
+        stocks = (stock for each in self._stocks.values() for stock in each.values())
+        return min((feature for stock in stocks for feature in stock.unsupported), default="")
+
+    def capacity(self, device_class: str) -> Resources:
+        """What queues have to share of the devices that a usable node reaches, in thousandths."""
+        reached = self._nodes.usable & (self.counts[DEVICES] > 0)
+        if self._capacity is None:
+            self._capacity = {}
+            for reach, stocks in self._stocks.items():
+                for stock in stocks.values() if reached[self._where(reach)].any() else ():
+                    add(self._capacity, stock.sizes)
+        return {class_resource(device_class, name): n for name, n in self._capacity.items()}
+
+    def _recount(self, reach: Reach) -> None:
+        known, stocks, rows = self._stocks.pop(reach, {}), {}, [(0,) * len(_ROWS)]
+        together, alike = self._wanted.together, Counter[Attribute | None]()
+        for pool in self._pools.by_reach.get(reach, {}).values():
+            stock = known.get(pool.id)
+            if stock is None or stock.offered is not pool.offered[reach]:
+                stock = _Stock(self._wanted, pool.offered[reach])
+            if stock.devices and (len(pool.offered) > 1 or not isinstance(reach, str)):
+                self.spans = True
+            stocks[pool.id] = stock
+            counts, free = stock.count(pool)
+            rows.append(counts)
+            if together:
+                for device, times in free.items():
+                    alike[pool.devices[device].attributes.get(together[0])] += times
+        counts = rows[1] if len(rows) == 2 else tuple(map(sum, zip(*rows, strict=True)))
+        if together:
+            counts = (
+                *counts[:ODD],
+                sum(n % together[1] if value else n for value, n in alike.items()),
+            )
+        self._spread(reach, counts, self._by_reach.pop(reach, rows[0]))
+        if stocks != known:
+            self._capacity = None
+        if stocks:
+            self._stocks[reach], self._by_reach[reach] = stocks, counts
+
+    def _spread(self, reach: Reach, new: _Counts, old: _Counts) -> None:
+        where = self._where(reach)
+        for row in _ROWS:
+            if new[row] != old[row]:
+                self._counts[row, where] += new[row] - old[row]
+
+    def _where(self, reach: Reach) -> np.ndarray | slice:
+        nodes = self._nodes
+        if isinstance(reach, str):
+            row = nodes.rows.get(reach)
+            return slice(0) if row is None else slice(row, row + 1)
+        return nodes.present if reach is None else nodes.matching_term(reach)

@@ -1,0 +1,232 @@
+"""Which cards of one node a pod gets."""
+
+import math
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from fractions import Fraction
+from itertools import combinations, groupby
+
+from msgspec.structs import replace
+
+from gangline.engine.plugins.gpushare import fit
+from gangline.engine.plugins.gpushare.fill import Fill, Holding, add
+from gangline.engine.plugins.gpushare.fit import CardTypes, Misfit
+from gangline.model.cards import (
+    CardAsk,
+    CardPolicy,
+    CardRequest,
+    Load,
+    Prefer,
+    Share,
+    Stage,
+    peak_loads,
+)
+
+Links = Mapping[tuple[str, str], int]
+
+# Above this many sets of cards (16 choose 8), the best linked set is built greedily.
+_MOST_SETS = 12_870
+# Sets of cards that are tried for one pod on one node.
+_STEPS = 128
+
+
+class Choice:
+    """The ways to give one pod its cards. Without a policy, those with `aim` thousandths free go
+    first. Of cards that are alike only one is tried, unless their ids are among the `named`.
+    """
+
+    def __init__(
+        self,
+        types: CardTypes,
+        fills: Mapping[str, Fill],
+        links: Links,
+        ask: CardAsk,
+        aim: int = 0,
+        named: Container[str] = (),
+    ) -> None:
+        # Why the first way that failed did so.
+        self.misfit: Misfit | None = None
+        self._types, self._fills, self._links = types, fills, links
+        self._ask, self._aim, self._named = ask, aim, named
+        self._shares: list[Share] = []
+        self._steps = _STEPS + len(ask.requests)
+
+    def ways(self) -> Iterator[tuple[Share, ...]]:
+        """Best first. Shares are in container order."""
+        # A small container can spoil the only card that a larger one fits on. Init containers go
+        # last, so that they can borrow the cards of those that follow them.
+        requests = sorted(
+            self._ask.requests,
+            key=lambda one: (
+                one.container.stage is Stage.INIT,
+                (-one.memory_percent, -one.memory_mib, -one.cores),
+            ),
+        )
+        return self._extend(requests)
+
+    def _extend(self, requests: list[CardRequest]) -> Iterator[tuple[Share, ...]]:
+        if not requests:
+            yield tuple(sorted(self._shares, key=lambda share: share.container.index))
+            return
+        for picked in self._picks(requests[0]):
+            self._steps -= 1
+            self._shares += picked
+            yield from self._extend(requests[1:])
+            del self._shares[-len(picked) :]
+            if self._steps <= 0:
+                return
+
+    def _beside(self, request: CardRequest) -> list[Fill]:
+        """The cards as they are while this container runs."""
+        shares = [
+            share
+            for share in self._shares
+            if share.span
+            or request.container.stage is not Stage.INIT
+            or (
+                share.container.stage is Stage.SIDECAR
+                and share.container.index < request.container.index
+            )
+        ]
+        fills = dict(self._fills)
+        add(fills, Holding(tuple(shares), peak_loads(shares), (), None))
+        return list(fills.values())
+
+    def _fitting(self, fills: list[Fill], request: CardRequest) -> list[Fill]:
+        most = fit.capacity(self._types, self._types.encode(fills), self._ask, request)
+        return [fill for fill, fits in zip(fills, most.tolist(), strict=True) if fits]
+
+    def _picks(self, request: CardRequest) -> Iterator[list[Share]]:
+        policy = self._ask.policy
+        fills = self._beside(request)
+        fitting = self._fitting(fills, request)
+        allowed = [fill for fill in fitting if policy.apart not in fill.groups]
+        allowed.sort(key=self._order(request))
+        options = [
+            (shares, group)
+            for group in (_by_numa(allowed) if policy.same_numa else [allowed])
+            if len(shares := self._take(group, request)) == request.count
+        ]
+        if not options:
+            self.misfit = self.misfit or self._why(request, fills, len(fitting), len(allowed))
+        if policy.best_linked:
+            options.sort(key=lambda option: -self._linkage(option[0]))
+        for best, group in options:
+            yield best
+            for some in self._sets(group, min(request.count, len(group))):
+                shares = self._take(some, request)
+                if len(shares) == request.count and shares != best:
+                    yield shares
+                else:
+                    self._steps -= 1
+                if self._steps <= 0:
+                    return
+
+    def _why(self, request: CardRequest, fills: list[Fill], fitting: int, allowed: int) -> Misfit:
+        if self._ask.policy.same_numa and allowed >= request.count:
+            return Misfit.NumaNotFit
+        if allowed < fitting:
+            return Misfit.ExclusiveDeviceAllocateConflict
+        tests = fit.misfits(self._types, self._types.encode(fills), self._ask, request)
+        return next((misfit for misfit, short in tests if short), Misfit.CardMigTopologyInfeasible)
+
+    def _sets(self, fills: list[Fill], count: int) -> Iterator[list[Fill]]:
+        if not count:
+            yield []
+            return
+        own, tried = {share.card for share in self._shares}, set()
+        for i, fill in enumerate(fills[: len(fills) - count + 1]):
+            card = fill.card
+            unique = card.id in own or card.id in self._named
+            like = card.id if unique else (replace(fill, card=card.anonymous()), card.numa)
+            if like not in tried:
+                tried.add(like)
+                yield from ([fill, *rest] for rest in self._sets(fills[i + 1 :], count - 1))
+
+    def _order(self, request: CardRequest) -> Callable[[Fill], tuple[object, ...]]:
+        policy = self._ask.policy
+        init = request.container.stage is Stage.INIT
+        borrowed = {share.card for share in self._shares if init}
+
+        def key(fill: Fill) -> tuple[object, ...]:
+            if policy.cards:
+                wishes = [_rank(wish, fill, policy) for wish in policy.cards]
+                return fill.card.id not in borrowed, *wishes, -fill.card.numa, -fill.card.index
+            # The score sees only a card's scarcer resource. A request that fits though it seems too
+            # large wants the other one, which would else be stranded, so that card comes first.
+            passed_over = fill.card.part(Load(1, *request.on(fill.card))) <= fill.free < self._aim
+            return fill.card.id not in borrowed, passed_over, fill.free, fill.card.index
+
+        return key
+
+    def _take(self, fills: list[Fill], request: CardRequest) -> list[Share]:
+        """Up to the count, from cards that all fit and are in order of preference."""
+        if self._ask.policy.best_linked and len(fills) > request.count:
+            fills = _best_linked(fills, request.count, self._links)
+        shares: list[Share] = []
+        for fill in fills:
+            if fill.card.profiles is None:
+                shares.append(Share(request.container, fill.card.id, *request.on(fill.card)))
+            else:
+                shares += self._partitions(fill, request, request.count - len(shares))
+            if len(shares) == request.count:
+                break
+        return shares
+
+    def _partitions(self, fill: Fill, request: CardRequest, most: int) -> list[Share]:
+        card = fill.card
+        memory_mib, _ = request.on(card)
+        shares: list[Share] = []
+        fills = {card.id: fill}
+        while len(shares) < most and self._fitting([fills[card.id]], request):
+            profile, span = next(
+                place
+                for place in fills[card.id].open_partitions()
+                if place[0].memory_mib >= memory_mib
+            )
+            share = Share(
+                request.container, card.id, profile.memory_mib, profile.cores, profile.name, span
+            )
+            add(fills, Holding((share,), peak_loads([share]), (), None))
+            shares.append(share)
+        return shares
+
+    def _linkage(self, shares: Sequence[Share]) -> int:
+        return _linkage([share.card for share in shares], self._links)
+
+
+def _rank(wish: Prefer, fill: Fill, policy: CardPolicy) -> Fraction | int:
+    if wish is Prefer.HIGHEST_NUMA:
+        return -fill.card.numa
+    card, load = fill.card, fill.load
+    parts = (load.slots, card.slots), (load.cores, card.cores), (load.memory_mib, card.memory_mib)
+    fullness = sum(
+        Fraction(weight * used, total)
+        for weight, (used, total) in zip(policy.weights, parts, strict=True)
+        if total
+    )
+    return -fullness if wish is Prefer.FULLEST else fullness
+
+
+def _by_numa(fills: list[Fill]) -> list[list[Fill]]:
+    """Groups in the order of their best cards."""
+    order = list(dict.fromkeys(fill.card.numa for fill in fills))
+    together = sorted(fills, key=lambda fill: order.index(fill.card.numa))
+    return [list(group) for _, group in groupby(together, lambda fill: fill.card.numa)]
+
+
+def _linkage(ids: Sequence[str], links: Links) -> int:
+    return sum(links.get(pair, 0) for pair in combinations(sorted(ids), 2))
+
+
+def _best_linked(fills: list[Fill], count: int, links: Links) -> list[Fill]:
+    def ties(fill: Fill, others: Sequence[Fill]) -> int:
+        return sum(_linkage([fill.card.id, other.card.id], links) for other in others)
+
+    if count == 1:
+        # A lone card leaves the well linked ones to those who need several.
+        return [min(fills, key=lambda fill: ties(fill, fills))]
+    fills = list(fills)
+    while math.comb(len(fills), count) > _MOST_SETS:
+        fills.remove(min(reversed(fills), key=lambda fill: ties(fill, fills)))
+    sets = combinations(fills, count)
+    return list(max(sets, key=lambda some: _linkage([fill.card.id for fill in some], links)))

@@ -1,0 +1,118 @@
+"""Who holds what on the nodes that share their cards."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from gangline.engine.ledger.nodes import Nodes
+from gangline.engine.plugins.gpushare.fill import Fill, Holding, fill_cards, holding
+from gangline.engine.plugins.gpushare.fit import FIELDS, Cards, CardTypes
+from gangline.model.cards import WHOLE, Card, CardAsk, NodeCards
+from gangline.model.pods import Grant, Held, held_in
+from gangline.model.quantity import add
+
+_NOTHING = Held()
+
+
+class SharedNode:
+    def __init__(self, registered: NodeCards) -> None:
+        self.registered = registered
+        self.cards: dict[str, Card] = {card.id: card for card in registered.cards}
+        # By resource, the smallest card.
+        self.models: dict[str, Card] = {
+            card.units.count: card.anonymous()
+            for card in sorted(registered.cards, key=lambda card: -card.memory_mib)
+        }
+        # Equal for nodes whose cards differ only in their ids.
+        self.layout = tuple(replace(card, id="") for card in registered.cards)
+        self._holdings: dict[str, Holding] = {}
+        self._settled: tuple[dict[str, Fill], dict[str, Holding]] | None = None
+
+    def holding(self, ask: CardAsk | None, grants: tuple[Grant, ...]) -> Holding:
+        held = held_in(grants) or _NOTHING
+        shared = ask is not None and ask.units.count in self.registered.shared
+        return holding(ask if shared else None, held, self.cards)
+
+    def charge(self, ask: CardAsk | None, grants: tuple[Grant, ...]) -> dict[str, int]:
+        """What a pod costs here: its parts of cards, and their memory and cores."""
+        held = self.holding(ask, grants)
+        charge: dict[str, int] = {}
+        for name, load in held.loads.items():
+            card = self.cards[name]
+            add(charge, card.units.charge(min(card.part(load), WHOLE), load))
+        if ask and held.unplaced:
+            unplaced = replace(ask, requests=held.unplaced)
+            add(charge, unplaced.least_charge(self.models.get(ask.units.count)))
+        return charge
+
+    def put(self, uid: str, held: Holding | None) -> None:
+        if held is None:
+            self._holdings.pop(uid, None)
+        else:
+            self._holdings[uid] = held
+        self._settled = None
+
+    @property
+    def fills(self) -> dict[str, Fill]:
+        return self._settle()[0]
+
+    @property
+    def holdings(self) -> dict[str, Holding]:
+        """By pod UID."""
+        return self._settle()[1]
+
+    def _settle(self) -> tuple[dict[str, Fill], dict[str, Holding]]:
+        self._settled = self._settled or fill_cards(self.registered.cards, self._holdings)
+        return self._settled
+
+
+class Occupancy:
+    """The shared nodes by row, and their cards as arrays, which are brought up to date on use."""
+
+    def __init__(self, nodes: Nodes) -> None:
+        self.at: dict[int, SharedNode] = {}
+        self.types = CardTypes()
+        self._nodes = nodes
+        self._now: Cards = np.zeros((FIELDS, 0, 0), np.int64)
+        self._empty: Cards = self._now.copy()
+        self._stale: set[int] = set()
+        self._replaced: set[int] = set()
+
+    def register(self, row: int, cards: NodeCards) -> None:
+        """Starts the node afresh, with no holders."""
+        if cards.shared:
+            self.at[row] = SharedNode(cards)
+        else:
+            self.at.pop(row, None)
+        self._stale.add(row)
+        self._replaced.add(row)
+
+    def put(self, row: int, uid: str, held: Holding | None) -> None:
+        self.at[row].put(uid, held)
+        self._stale.add(row)
+
+    def cards(self) -> Cards:
+        self._refresh()
+        return self._now
+
+    def empty_cards(self) -> Cards:
+        self._refresh()
+        return self._empty
+
+    def _refresh(self) -> None:
+        _, width, size = self._now.shape
+        if self._replaced or size < self._nodes.size:
+            counts = (len(self.at[row].cards) for row in self._replaced if row in self.at)
+            more = (0, 0), (0, max([width, *counts]) - width), (0, self._nodes.size - size)
+            if more[1][1] or more[2][1]:
+                self._now, self._empty = np.pad(self._now, more), np.pad(self._empty, more)
+        for row in self._replaced:
+            cards = self.at[row].cards.values() if row in self.at else ()
+            self._write(self._empty, row, [Fill(card) for card in cards])
+        for row in self._stale:
+            self._write(self._now, row, [*self.at[row].fills.values()] if row in self.at else [])
+        self._replaced.clear()
+        self._stale.clear()
+
+    def _write(self, cards: Cards, row: int, fills: list[Fill]) -> None:
+        cards[:, len(fills) :, row] = 0
+        cards[:, : len(fills), row] = self.types.encode(fills)

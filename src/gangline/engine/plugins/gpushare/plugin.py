@@ -1,0 +1,217 @@
+"""Shares of cards, and the choice of node that strands the least of any accelerator."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.nodes import Mask, Vector
+from gangline.engine.ledger.records import Booking, Entry
+from gangline.engine.plugins.gpushare.checks import Scored, Shared
+from gangline.engine.plugins.gpushare.fill import Fill, fill_cards
+from gangline.engine.plugins.gpushare.occupancy import Occupancy
+from gangline.engine.plugins.gpushare.scores import Scores
+from gangline.engine.plugins.interface import Check, Rule
+from gangline.model.cards import NO_CARDS, NO_LOAD, WHOLE, Card, CardAsk, Load, NodeCards
+from gangline.model.groups import NamespaceQuota, Queue
+from gangline.model.nodes import Node
+from gangline.model.pods import Grant, held_in
+from gangline.model.quantity import Resources, add
+from gangline.model.reasons import Topic, Wake
+
+_CACHED_ESTIMATES = 4096
+
+
+class CardRule(Rule):
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        self.occupancy = Occupancy(ledger.nodes)
+        self.scores = Scores(ledger, self.occupancy)
+        # By namespace: its quotas by key, and what its shares are charged.
+        self.quotas: dict[str, dict[str, NamespaceQuota]] = {}
+        self.used: dict[str, dict[str, int]] = {}
+        # By memory or core resource: whether each node advertises it, and how much is left.
+        self.advertised = ledger.nodes.columns()
+        self.spare = ledger.nodes.columns()
+        self._sharers: Counter[str] = Counter()
+        self._models: Counter[Card] = Counter()
+        self._estimates: dict[CardAsk, Resources] = {}
+
+    def check(self, entry: Entry) -> Check:
+        shape = entry.pod.shape
+        ask = shape.cards
+        if ask and (self._sharers[ask.units.count] or not ask.plain):
+            return Shared(self, shape, ask)
+        return Scored(self, shape)
+
+    def count(self, entry: Entry, booking: Booking, sign: int) -> None:
+        shape, row, arrivals = entry.pod.shape, booking.row, self.scores.arrivals
+        self.scores.stale.add(row)
+        if pods := arrivals.get(shape, 0) + sign:
+            arrivals[shape] = pods
+        else:
+            del arrivals[shape]
+        ask, node = shape.cards, self.occupancy.at.get(row)
+        if node and (ask or booking.grants):
+            held = node.holding(ask, booking.grants) if sign > 0 else None
+            self.occupancy.put(row, entry.pod.uid, held)
+        elif not (ask and ask.totals):
+            return
+        for resource, total in ask.totals if ask else ():
+            self.spare[resource][row] -= sign * total
+        used = self.used.setdefault(shape.namespace, {})
+        add(used, booking.charge, sign)
+        if not used:
+            del self.used[shape.namespace]
+
+    def lost_card(self, entry: Entry) -> str:
+        """A card that a booked pod can no longer have: it has failed, or another pod has it."""
+        assert entry.booking
+        held = held_in(entry.booking.grants)
+        fills = self._fills(entry.booking.row, lambda other: other is entry or other.pod.node)
+        cards = (share.card for share in (held.shares if held else ()))
+        return next((card for card in cards if card not in fills or not fills[card].sound), "")
+
+    def loads(self) -> Iterator[tuple[str, Card, Load]]:
+        """Every card with its node and what is really on it, which leaves out promises."""
+        names = self.ledger.nodes.names
+        # The ledger may change while the caller pauses, and a row may then be another node's.
+        for name in sorted(names[row] for row in self.occupancy.at):
+            row = self.ledger.nodes.rows.get(name, -1)
+            for fill in self._fills(row, lambda entry: not entry.promised).values():
+                yield name, fill.card, fill.load
+
+    def _fills(self, row: int, counts: Callable[[Entry], object]) -> dict[str, Fill]:
+        if not (node := self.occupancy.at.get(row)):
+            return {}
+        uids = (entry.pod.uid for entry in self.ledger.tenants.get(row, ()) if counts(entry))
+        holdings = {uid: node.holdings[uid] for uid in uids if uid in node.holdings}
+        return fill_cards(node.registered.cards, holdings)[0]
+
+    # What queues pay
+
+    def charge(
+        self, entry: Entry, row: int | None, grants: tuple[Grant, ...], charge: Resources
+    ) -> Resources:
+        ask = entry.pod.shape.cards
+        node = None if row is None else self.occupancy.at.get(row)
+        if node and (ask.units.count in node.registered.shared if ask else grants):
+            paid: Resources = node.charge(ask, grants)
+        elif ask and not ask.plain:
+            paid = self._estimate(ask)
+        else:
+            return charge
+        replaced = (ask.units.count, ask.units.memory, ask.units.cores) if ask else ()
+        return {name: units for name, units in charge.items() if name not in replaced} | dict(paid)
+
+    def _estimate(self, ask: CardAsk) -> Resources:
+        """The least that a share costs on any card that the cluster has."""
+        if ask not in self._estimates:
+            if len(self._estimates) >= _CACHED_ESTIMATES:
+                self._estimates.clear()
+            cards = [c for c in self._models if c.units == ask.units and ask.filter.admits_type(c)]
+            first, *others = [ask.least_charge(card) for card in cards] or [ask.least_charge(None)]
+            self._estimates[ask] = {
+                name: min([units, *(other.get(name, 0) for other in others)])
+                for name, units in first.items()
+            }
+        return self._estimates[ask]
+
+    def capacity(self, total: dict[str, int]) -> None:
+        """A sharing node's allocatable counts slots, where queues count cards."""
+        if not self.occupancy.at:
+            return
+        ledger = self.ledger
+        for resource in +self._sharers:
+            sharing = self.sharing(resource)
+            unoffered = np.maximum(ledger.free[resource][sharing & ~ledger.nodes.usable], 0)
+            slots = int(ledger.allocatable[resource][sharing].sum() - unoffered.sum())
+            add(total, {resource: -slots * WHOLE})
+        offered, withheld = ledger.nodes.cached("offered cards", self._offered)
+        # Fairness goes by cards. Memory and cores are divided only if a queue lays claim to some.
+        queues = ledger.all(Queue).values()
+        named = {*self._sharers, *(name for q in queues for name in (*q.guarantee, *q.deserved))}
+        add(total, {name: units for name, units in offered.items() if name in named})
+        for row, card in withheld:
+            if (load := self.occupancy.at[row].fills[card.id].load) != NO_LOAD:
+                add(total, {card.units.count: min(card.part(load), WHOLE)})
+
+    def _offered(self) -> tuple[Resources, list[tuple[int, Card]]]:
+        """The cards that take pods, in all, and each that does not but may still hold some."""
+        offered: Counter[str] = Counter()
+        withheld = []
+        usable = self.ledger.nodes.usable
+        for row, node in self.occupancy.at.items():
+            for card in node.registered.cards:
+                if usable[row] and card.healthy and not card.cordoned:
+                    whole = card.units.charge(WHOLE, Load(1, card.memory_mib, card.cores))
+                    # What the node advertises is in its allocatable already.
+                    offered.update(
+                        {k: n for k, n in whole.items() if k not in node.registered.limits}
+                    )
+                else:
+                    withheld.append((row, card))
+        return offered, withheld
+
+    # Nodes and quotas
+
+    def sharing(self, resource: str) -> Mask:
+        return self.ledger.nodes.where(
+            ("sharing", resource), lambda node: resource in node.cards.shared
+        )
+
+    def sizes(self, resource: str) -> tuple[list[Card | None], Vector]:
+        """The distinct smallest cards of nodes, and each row's place in that list."""
+
+        def number() -> tuple[list[Card | None], Vector]:
+            cards: dict[Card | None, int] = {None: 0}
+            places = np.zeros(self.ledger.nodes.size, np.int64)
+            for row, node in self.occupancy.at.items():
+                places[row] = cards.setdefault(node.models.get(resource), len(cards))
+            return list(cards), places
+
+        return self.ledger.nodes.cached(("card sizes", resource), number)
+
+    def changed(self, old: object | None, new: object | None) -> Iterable[Topic]:
+        either = new or old
+        if isinstance(either, Node):
+            row = self.ledger.nodes.rows[either.key]
+            self.scores.node_changed(row, new if isinstance(new, Node) else None)
+            before, after = (n.cards if isinstance(n, Node) else NO_CARDS for n in (old, new))
+            if before != after:
+                self._register(row, before, after)
+                return (Wake.QUOTA,)
+        elif isinstance(either, NamespaceQuota):
+            namespace = either.key.partition("/")[0]
+            quotas = self.quotas.setdefault(namespace, {})
+            quotas[either.key] = either
+            if new is None:
+                del quotas[either.key]
+            if not quotas:
+                del self.quotas[namespace]
+        return ()
+
+    def _register(self, row: int, before: NodeCards, after: NodeCards) -> None:
+        ledger, models = self.ledger, set(self._models)
+        # What a pod holds and pays depends on the cards, so it is counted out under the old ones.
+        with ledger.recounting(ledger.tenants.get(row, ())):
+            self._tally(row, before, -1)
+            self.occupancy.register(row, after)
+            self._tally(row, after, 1)
+        if models != set(self._models):
+            entries = ledger.entries.values()
+            with ledger.recounting(e for e in entries if (a := e.pod.shape.cards) and not a.plain):
+                self._estimates.clear()
+
+    def _tally(self, row: int, cards: NodeCards, sign: int) -> None:
+        for resource in cards.shared:
+            self._sharers[resource] += sign
+        for card in cards.cards:
+            model = card.anonymous()
+            self._models[model] += sign
+            if not self._models[model]:
+                del self._models[model]
+        for resource, amount in cards.limits.items():
+            self.advertised[resource][row] += sign
+            self.spare[resource][row] += sign * amount

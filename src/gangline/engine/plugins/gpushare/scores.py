@@ -1,0 +1,130 @@
+"""Keeps the stranding scores in step with the ledger, for shared and unshared cards alike."""
+
+from functools import lru_cache
+
+import numpy as np
+from msgspec.structs import replace
+
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.nodes import Rows, Vector
+from gangline.engine.plugins.gpushare.fragmentation import Demand, NodeState, Stranding
+from gangline.engine.plugins.gpushare.occupancy import Occupancy
+from gangline.model.cards import MOST_CARDS, WHOLE, Container, NameFilter
+from gangline.model.nodes import Node
+from gangline.model.pods import Shape
+from gangline.model.quantity import CPU, MEMORY, is_accelerator
+
+_NOTHING_FREE = NodeState(None, 0, 0, ())
+_ANY_CONTAINER = Container(0, "")
+_SPARE_STATES = 4096
+
+
+class Scores:
+    def __init__(self, ledger: Ledger, occupancy: Occupancy) -> None:
+        self._ledger = ledger
+        self._occupancy = occupancy
+        self._strandings: dict[str, Stranding] = {}
+        # By resource, each node's state number.
+        self._states = ledger.nodes.columns()
+        self._allocatable = ledger.nodes.columns()
+        self._epoch: object = None
+        # Booking is the hot path, so it only notes what to catch up on.
+        self.stale: set[int] = set()
+        self.arrivals: dict[Shape, int] = {}
+
+    def node_changed(self, row: int, node: Node | None) -> None:
+        self.stale.add(row)
+        for resource in node.cards.shared if node else ():
+            self._stranding(resource)
+
+    def score(self, shape: Shape, rows: Rows) -> Vector | None:
+        self._catch_up()
+        # A pod without accelerators strands them too, by taking the CPU that they need.
+        demands = _demands(shape) or dict.fromkeys(self._strandings, _host_demand(shape))
+        total = None
+        for resource, demand in demands.items():
+            if stranding := self._strandings.get(resource):
+                scores = stranding.scores(demand, self._states[resource][rows])
+                total = scores if total is None else total + scores
+        return total
+
+    def aim(self, shape: Shape, resource: str, row: int) -> int:
+        """How much is free on the card where the pod strands least."""
+        self._catch_up()
+        state = self._states[resource].item(row)
+        return self._strandings[resource].aim(_demands(shape)[resource], state)
+
+    def _stranding(self, resource: str) -> Stranding:
+        if resource not in self._strandings:
+            self._strandings[resource] = Stranding()
+        return self._strandings[resource]
+
+    def _catch_up(self) -> None:
+        for shape, pods in self.arrivals.items():
+            for resource, demand in _demands(shape).items():
+                self._stranding(resource).count(demand, pods)
+        self.arrivals.clear()
+        self._notice_lending()
+        size = self._ledger.nodes.size
+        for resource, stranding in self._strandings.items():
+            rows = self.stale
+            if stranding.spare <= len(rows):
+                stranding.forget_states(size + _SPARE_STATES)
+                stranding.number(_NOTHING_FREE)  # 0, which is also what new rows start with
+                rows = rows | set(np.flatnonzero(self._ledger.allocatable[resource]).tolist())
+                self._states[resource][:] = 0
+            states = self._states[resource]
+            for row in rows:
+                states[row] = stranding.number(self._state(resource, row))
+        self.stale.clear()
+
+    def _notice_lending(self) -> None:
+        """Another rule can add to a node's allocatable, and then only clears the nodes' cache."""
+        if (epoch := self._ledger.nodes.cached("epoch", object)) is self._epoch:
+            return
+        self._epoch = epoch
+        for resource in filter(is_accelerator, self._ledger.allocatable):
+            allocatable = self._ledger.allocatable[resource]
+            self._stranding(resource)
+            self.stale.update(np.flatnonzero(allocatable != self._allocatable[resource]).tolist())
+            self._allocatable[resource][:] = allocatable
+
+    def _state(self, resource: str, row: int) -> NodeState:
+        free = self._ledger.free
+        shared = self._occupancy.at.get(row)
+        if shared and resource in shared.registered.shared:
+            card = shared.models.get(resource)
+            fills = (fill for fill in shared.fills.values() if fill.card.units.count == resource)
+            parts = tuple(sorted(filter(None, (fill.free for fill in fills))))
+        else:
+            card, parts = None, (WHOLE,) * min(free[resource].item(row), MOST_CARDS)
+        if not parts:
+            return _NOTHING_FREE
+        return NodeState(card, free[CPU].item(row), free[MEMORY].item(row), parts)
+
+
+def _host_demand(shape: Shape) -> Demand:
+    return Demand(shape.requests.get(CPU, 0), shape.requests.get(MEMORY, 0))
+
+
+@lru_cache(maxsize=4096)
+def _demands(shape: Shape) -> dict[str, Demand]:
+    """By resource. Empty for a pod that asks for no accelerator."""
+    host = _host_demand(shape)
+    demands = {
+        resource: replace(host, count=min(count, MOST_CARDS + 1))
+        for resource, count in shape.requests.items()
+        if count and is_accelerator(resource)
+    }
+    if ask := shape.cards:
+        # Several containers are judged by the largest, unless they all take whole cards.
+        largest = max(ask.requests, key=lambda one: (one.memory_percent, one.memory_mib, one.cores))
+        count = shape.requests[ask.units.count] if ask.plain else largest.count
+        demands[ask.units.count] = replace(
+            host,
+            count=min(count, MOST_CARDS + 1),
+            request=replace(largest, container=_ANY_CONTAINER, count=1),
+            filter=replace(ask.filter, ids=NameFilter()),
+            plain=ask.plain,
+        )
+    return demands

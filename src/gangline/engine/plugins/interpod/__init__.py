@@ -1,0 +1,1 @@
+"""Pod affinity, anti-affinity and topology spread."""

@@ -1,0 +1,53 @@
+"""Topology domains: the nodes that share the value of a label."""
+
+import numpy as np
+from msgspec import Struct
+
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.nodes import ALL, Mask, Nodes, Vector
+from gangline.engine.ledger.records import Entry
+from gangline.engine.plugins.interface import Obstacle
+from gangline.engine.plugins.node_affinity import Eligibility
+from gangline.engine.plugins.node_resources import Fit
+from gangline.model.reasons import Reason
+
+
+class Domains(Struct, eq=False):
+    """A vector by domain has one more item, the first, for the nodes that are in none."""
+
+    key: str
+    ids: Vector  # by row
+    values: list[str]  # by domain
+    inside: Mask  # by row
+    solitary: bool  # no domain has two nodes
+
+    def total(self, by_row: Vector) -> Vector:
+        return np.bincount(self.ids, by_row, len(self.values)).astype(np.int64)
+
+    def name(self, domain: int) -> str:
+        return f"{self.key}={self.values[domain]}"
+
+    def unlabelled(self, nodes: Nodes, rule: str) -> Obstacle:
+        text = f"without the label {self.key}, which its {rule} needs"
+        return Obstacle(nodes.label(self.key)[0] == 0, Reason.NO_MATCHING_NODE, text)
+
+
+def divide(nodes: Nodes, key: str, among: Mask) -> Domains:
+    column, numbers = nodes.label(key)
+    column, names = column * among, [value or "" for value in numbers]
+    sizes = np.bincount(column, minlength=1)
+    sizes[0] = 1
+    ids = (np.cumsum(sizes > 0) - 1)[column]
+    values = [names[number] for number in np.flatnonzero(sizes).tolist()]
+    return Domains(key, ids, values, ids > 0, bool(sizes.max() == 1))
+
+
+def domains_of(nodes: Nodes, key: str) -> Domains:
+    return nodes.cached(("domains", key), lambda: divide(nodes, key, nodes.present))
+
+
+def capacity(ledger: Ledger, entry: Entry) -> Vector:
+    """At most how many such pods each node takes, whatever pods ask of each other."""
+    shape = entry.pod.shape
+    eligible = Eligibility(ledger, shape, entry.job.queue).room(ALL)
+    return np.minimum(Fit(ledger, shape.requests).room(ALL), eligible)

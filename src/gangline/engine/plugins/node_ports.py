@@ -1,0 +1,63 @@
+"""Host ports."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+import numpy as np
+
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.nodes import Mask, Rows, Vector
+from gangline.engine.ledger.records import Booking, Entry
+from gangline.engine.plugins.interface import Check, Obstacle, Rule
+from gangline.model.pods import Port
+from gangline.model.reasons import Reason, Wake
+
+
+class PortRule(Rule):
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        # Holders by (number, protocol), then by (row, address).
+        self.held: dict[tuple[int, str], Counter[tuple[int, str]]] = {}
+
+    def count(self, entry: Entry, booking: Booking, sign: int) -> None:
+        for port in entry.pod.shape.ports:
+            key, place = (port.number, port.protocol), (booking.row, port.address)
+            holders = self.held.setdefault(key, Counter())
+            holders[place] += sign
+            if not holders[place]:
+                del holders[place]
+                if not holders:
+                    del self.held[key]
+
+    def taken(self, port: Port) -> Mask:
+        mask = np.zeros(self.ledger.nodes.size, bool)
+        holders = self.held.get((port.number, port.protocol), ())
+        mask[[row for row, address in holders if _clash(address, port.address)]] = True
+        return mask
+
+    def check(self, entry: Entry) -> Check | None:
+        ports = entry.pod.shape.ports
+        return Ports(self, ports) if ports else None
+
+
+def _clash(one: str, other: str) -> bool:
+    return one == other or not one or not other
+
+
+class Ports(Check):
+    def __init__(self, rule: PortRule, ports: tuple[Port, ...]) -> None:
+        self._rule, self._ports = rule, ports
+
+    def room(self, rows: Rows) -> Vector:
+        room = self.ceiling()
+        for port in self._ports:
+            room[self._rule.taken(port)] = 0
+        return room[rows]
+
+    def ceiling(self) -> Vector:
+        return np.ones(self._rule.ledger.nodes.size, np.int64)
+
+    def why(self, entry: Entry) -> Iterator[Obstacle]:
+        for port in self._ports:
+            text = f"with host port {port.number}/{port.protocol} in use"
+            yield Obstacle(self._rule.taken(port), Reason.HOST_PORT, text, (Wake.ROOM,))

@@ -1,0 +1,81 @@
+"""CPU, memory, pod slots and every other counted resource."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.nodes import ALL, Rows, Vector
+from gangline.engine.ledger.records import Entry
+from gangline.engine.plugins.interface import UNLIMITED, Check, Obstacle, Rule, offered
+from gangline.model.quantity import Resources, add, in_thousandths, say
+from gangline.model.reasons import Reason, Wake
+
+
+def how_many(requests: Resources, room: Mapping[str, Vector], size: int, rows: Rows) -> Vector:
+    """How many times the requests go into each node's room."""
+    most: Vector | None = None
+    for resource, units in requests.items():
+        if resource not in room:
+            return np.zeros(size, np.int64)[rows]
+        fit = room[resource][rows] // units
+        most = fit if most is None else np.minimum(most, fit, out=most)
+    assert most is not None  # every pod takes a pod slot
+    return np.maximum(most, 0, out=most)
+
+
+class ResourceRule(Rule):
+    def capacity(self, total: dict[str, int]) -> None:
+        ledger = self.ledger
+        usable = ledger.nodes.usable
+        for resource, allocatable in ledger.allocatable.items():
+            # An unusable node offers nothing more, but what runs there is still charged.
+            unoffered = np.maximum(ledger.free[resource][~usable], 0)
+            units = int(allocatable.sum(dtype=float) - unoffered.sum(dtype=float))
+            add(total, in_thousandths({resource: units}))
+
+    def check(self, entry: Entry) -> Check:
+        return Fit(self.ledger, entry.pod.shape.requests)
+
+
+class Fit(Check):
+    plain = True
+
+    def __init__(self, ledger: Ledger, requests: Resources) -> None:
+        self._ledger, self._requests = ledger, requests
+        self.wake = tuple([offered(name) for name in requests if "/" in name])
+
+    def room(self, rows: Rows) -> Vector:
+        return how_many(self._requests, self._ledger.free, self._ledger.nodes.size, rows)
+
+    def room_at(self, row: int) -> int:
+        free, most = self._ledger.free, UNLIMITED
+        for resource, units in self._requests.items():
+            fit = free[resource].item(row) // units if resource in free else 0
+            if fit <= 0:
+                return 0
+            most = min(most, fit)
+        return most
+
+    def ceiling(self) -> Vector:
+        return how_many(self._requests, self._ledger.allocatable, self._ledger.nodes.size, ALL)
+
+    def room_with(self, freed: Mapping[str, Vector]) -> Vector:
+        """What `room` would be if these amounts came free."""
+        free = self._ledger.free
+        room = {name: free[name] + more for name, more in freed.items() if name in free}
+        return how_many(self._requests, room, self._ledger.nodes.size, ALL)
+
+    def why(self, entry: Entry) -> Iterator[Obstacle]:
+        ledger = self._ledger
+        # The scarcest kind of resource comes first, and so takes the blame.
+        names = sorted(self._requests, key=lambda name: ("/" not in name, name))
+        amounts = {name: say(name, n) for name, n in in_thousandths(self._requests).items()}
+        for name in names:
+            small = how_many(
+                {name: self._requests[name]}, ledger.allocatable, ledger.nodes.size, ALL
+            )
+            yield Obstacle(small == 0, Reason.NEVER_FITS, f"too small for {amounts[name]}")
+        for name in filter(ledger.free.__contains__, names):
+            short = ledger.free[name] < self._requests[name]
+            yield Obstacle(short, Reason.NO_ROOM, f"without {amounts[name]} free", (Wake.ROOM,))

@@ -1,0 +1,1 @@
+"""What each queue may use, and what it deserves."""

@@ -1,0 +1,30 @@
+"""The ledger together with what is derived from it on demand."""
+
+from functools import cached_property
+
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.network import Tree
+from gangline.engine.ledger.running import Tenants
+from gangline.engine.quota.queues import Queues
+
+
+class View:
+    def __init__(self, ledger: Ledger) -> None:
+        self.ledger = ledger
+        self.tenants = Tenants(ledger)
+        # By budget: the pods that we evicted and that its status may not reflect yet.
+        self.disrupted: dict[str, set[str]] = {}
+
+    @cached_property
+    def queues(self) -> Queues:
+        return Queues(self.ledger)
+
+    @cached_property
+    def tree(self) -> Tree:
+        return Tree(self.ledger)
+
+    def forget_queues(self) -> None:
+        self.__dict__.pop("queues", None)
+
+    def forget_tree(self) -> None:
+        self.__dict__.pop("tree", None)

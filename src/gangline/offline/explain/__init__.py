@@ -1,0 +1,1 @@
+"""Says why a job waits, and what would start it."""

@@ -1,0 +1,345 @@
+"""Where a job runs, or why it waits and what would start it."""
+
+import math
+from collections.abc import Callable, Collection, Hashable
+from enum import StrEnum
+
+import numpy as np
+from msgspec import Struct
+
+from gangline.engine.inventory import devices_of
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.members import counted, lack
+from gangline.engine.ledger.records import Entry, Job
+from gangline.engine.placement.diagnosis import funnel
+from gangline.engine.placement.placer import Placer
+from gangline.engine.placement.prefilter import ready_pods
+from gangline.formats import kinds, wire
+from gangline.formats.documents import Document, printable
+from gangline.formats.pod_wire import PodObject
+from gangline.model.api import Json
+from gangline.model.errors import InvalidError
+from gangline.model.quantity import PODS
+from gangline.model.reasons import Reason, count
+from gangline.offline.explain import remedies
+from gangline.offline.explain.suggestions import Case, Suggestion, suggest
+from gangline.offline.explain.whatif import Bench
+from gangline.offline.loading.load import Loaded
+from gangline.offline.plan import Eviction, Plan
+from gangline.scheduler.status import reports
+
+_FUNNELS = 4
+_AHEAD = 10
+_SILENCE_SECONDS = 30
+_USUAL = ("gangline", "volcano")
+
+
+class State(StrEnum):
+    RUNNING = "Running"
+    STARTING = "Starting"  # the scheduler would place it now
+    WAITING = "Waiting"
+    ADMITTED = "Admitted"  # a group whose pods are still to be created
+    FINISHED = "Finished"
+
+
+class Place(Struct):
+    pod: str
+    node: str
+    devices: list[Json]
+
+
+class Step(Struct):
+    nodes: int  # ruled out
+    left: int
+    reason: Reason
+    text: str
+
+
+class Funnel(Struct):
+    """For the pods that are like `pod`."""
+
+    pod: str
+    pods: int
+    nodes: int
+    steps: list[Step]
+    room: int  # for at most this many
+
+
+class Quota(Struct):
+    """In CPUs, bytes and counts."""
+
+    queue: str
+    resource: str
+    needed: float
+    used: float
+    deserved: float | None
+    capability: float | None
+
+
+class Rival(Struct):
+    job: str
+    queue: str
+    priority: int
+    pods: int
+    state: State
+    reserved: bool  # room is held for it
+
+
+class Explanation(Struct, rename="camel", kw_only=True):
+    job: str
+    state: State
+    queue: str
+    priority: int
+    minimum: int
+    pods: int
+    waiting: int
+    reason: Reason | None = None
+    message: str = ""
+    domain: str = ""
+    places: list[Place] = []
+    evictions: list[Eviction] = []
+    funnels: list[Funnel] = []
+    quota: list[Quota] = []
+    ahead: list[Rival] = []
+    ahead_count: int = 0
+    expected_start: str | None = None
+    suggestions: list[Suggestion] = []
+    notes: list[str] = []
+
+
+def explain(loaded: Loaded, name: str, now: float, schedulers: Collection[str] = ()) -> Explanation:
+    """Uses up the engine. Raises InvalidError if nothing has this name."""
+    bench = Bench(loaded, now)
+    try:
+        notes = list(loaded.notes)
+        _choose_pods(bench, _named(bench, name), schedulers, notes)
+        return _explain(bench, name, _named(bench, name), notes)
+    finally:
+        bench.close()
+
+
+def _choose_pods(
+    bench: Bench, keys: list[str], schedulers: Collection[str], notes: list[str]
+) -> None:
+    """Settles which pods are Gangline's. It neither places nor evicts another scheduler's."""
+    own = {uid for key in keys for uid in bench.ledger.jobs[key].entries}
+    own |= {uid for uid, pod in bench.pods.items() if pod.group in keys}
+    documents = bench.pod_documents
+
+    def scheduler(uid: str) -> str:
+        return str(documents[uid].body.get("spec", {}).get("schedulerName", ""))
+
+    names = set(schedulers) or {*_USUAL, *(scheduler(u) for u in own if documents[u].stored)}
+
+    def serves(uid: str) -> bool:
+        if uid in own:  # only a group of ours holds its pods together
+            return bench.pods[uid].ours or bool(bench.pods[uid].group)
+        if not (schedulers or documents[uid].stored):
+            return bench.pods[uid].ours  # as in a plan
+        return scheduler(uid) in names
+
+    others = {scheduler(uid) for uid in own if documents[uid].stored} - set(schedulers or _USUAL)
+    if others:
+        notes.append(f"its scheduler is {', '.join(sorted(others))}; this is how Gangline sees it")
+    bench.serve(serves)
+
+
+def _explain(bench: Bench, name: str, keys: list[str], notes: list[str]) -> Explanation:
+    engine, ledger = bench.engine, bench.ledger
+    own = {entry.pod.key for key in keys for entry in ledger.jobs[key].entries.values()}
+    plan = bench.trial()
+    if lost := [eviction for eviction in plan.evictions if eviction.pod in own]:
+        takers = ", ".join(sorted({eviction.beneficiary for eviction in lost}))
+        notes.append(f"{len(lost)} of its pods would now be evicted for {takers}")
+        bench.restore()  # to say where it is, rather than what would be left of it
+    jobs = [ledger.jobs[key] for key in keys]
+    order = engine.agenda.places
+    job = min(jobs, key=lambda job: (job not in order, order.get(job, ("", ()))[1], job.key))
+    if len(jobs) > 1:
+        notes.append(f"{name} has {len(jobs)} pods or groups, scheduled apart; this is the next")
+    result = _describe(bench, job, plan, notes)
+    if result.reason is None:
+        return result
+    lots = _lots(bench, job)
+    result.funnels = [_funnel(placer, entries) for placer, entries in lots.items()][:_FUNNELS]
+    result.quota = _quota(bench, job)
+    rivals = _ahead(bench, job)
+    result.ahead, result.ahead_count = rivals[:_AHEAD], len(rivals)
+    start = job.reservation.start if job.reservation else math.inf
+    reached = _goal(ledger, job)
+    if result.reason is not Reason.PREEMPTING:
+        found = remedies.remedies(Case(bench, job, lots))
+        result.suggestions = suggest(bench, job.key, found, reached)
+        if bench.exhausted:
+            result.notes.append("the search for suggestions was cut short, so there may be more")
+    start = bench.foresee(reached) or start
+    result.expected_start = wire.timestamp(start) if bench.now < start < math.inf else None
+    return result
+
+
+def _named(bench: Bench, name: str) -> list[str]:
+    """The keys of the jobs that a name stands for: a group, a pod, or what owns some."""
+    namespace, _, wanted = name.rpartition("/")
+    jobs = [job for job in bench.ledger.jobs.values() if namespace in ("", job.namespace)]
+    owned = {g.read(wire.Object).metadata.key for g in _groups(bench) if _owns(wanted, g)}
+    tests: tuple[Callable[[Job], bool], ...] = (
+        lambda job: job.grouped and (job.name.endswith(f"/{wanted}") or job.name in owned),
+        lambda job: any(entry.pod.name == wanted for entry in job.entries.values()),
+        lambda job: any(_owns(wanted, bench.pod_documents[uid]) for uid in job.entries),
+    )
+    for test in tests:
+        if found := list(filter(test, jobs)):
+            namespaces = sorted({job.namespace for job in found})
+            if len(namespaces) > 1:
+                listed = ", ".join(f"{each}/{wanted}" for each in namespaces[:10])
+                raise InvalidError(printable(name), printable(f"could be any of {listed}"))
+            return [job.key for job in found]
+    problem = "there is no pod or group with this name, and no job by this name has any"
+    raise InvalidError(printable(name), problem)
+
+
+def _owns(name: str, document: Document) -> bool:
+    """A Deployment owns pods through a ReplicaSet, which is named after it."""
+    meta = document.read(wire.Object).metadata
+    names = name, f"{name}-{meta.labels.get('pod-template-hash')}"
+    return any(owner.name in names for owner in meta.owner_references)
+
+
+def _describe(bench: Bench, job: Job, plan: Plan, notes: list[str]) -> Explanation:
+    engine, waiting = bench.engine, job.waiting()
+    held = [e for e in job.entries.values() if e.booking and not e.promised]
+    held.sort(key=lambda entry: (entry.pod.task, entry.pod.rank, entry.pod.name))
+    refusal = engine.refusal(job) or next(filter(None, map(engine.refusal, waiting)), None)
+    state = _state(job)
+    if state is State.ADMITTED and _has_completed(bench, job):
+        state = State.FINISHED
+    if leaving := sum(entry.pod.terminating for entry in held):
+        notes.append(f"terminating, and holding room until gone: {count(leaving, 'pod')}")
+    if state is State.STARTING and (said := _last_said(bench, held)):
+        notes.append(said)
+    return Explanation(
+        job=job.name,
+        state=state,
+        queue=job.queue,
+        priority=job.priority,
+        minimum=job.minimum,
+        pods=len(job.entries),
+        waiting=len(waiting),
+        reason=refusal.reason if refusal else None,
+        message=reports.describe(refusal, job) if refusal else "",
+        domain=reports.domain_report(engine, job),
+        places=[
+            Place(e.pod.key, bench.ledger.node_of(e), devices_of(bench.ledger, e)) for e in held
+        ],
+        evictions=[eviction for eviction in plan.evictions if eviction.beneficiary == job.name],
+        notes=notes,
+    )
+
+
+def _state(job: Job) -> State:
+    entries = job.entries.values()
+    if job.placed and not (job.waiting() and lack(job, counted(job))):
+        starts = any(entry.placed and not entry.pod.node for entry in entries)
+        return State.STARTING if starts else State.RUNNING
+    if job.waiting() or (job.group and not job.admitted):
+        return State.WAITING
+    return State.FINISHED if entries else State.ADMITTED
+
+
+def _has_completed(bench: Bench, job: Job) -> bool:
+    """Its pods may have been cleared away since."""
+    return any(
+        group.body.get("status", {}).get("phase") in ("Completed", "Finished")
+        for group in _groups(bench)
+        if group.read(wire.Object).metadata.key == job.name
+    )
+
+
+def _groups(bench: Bench) -> list[Document]:
+    both = kinds.VOLCANO_GROUP, kinds.COSCHEDULING_GROUP
+    return [group for kind in both for group in bench.documents.get(kind, ())]
+
+
+def _last_said(bench: Bench, entries: list[Entry]) -> str:
+    """A pod that could start, and has not, is another scheduler's or met a refused write."""
+    entry = next(entry for entry in entries if not entry.pod.node)
+    document = bench.pod_documents[entry.pod.uid]
+    pod = document.read(PodObject)
+    said, whose = pod.status.condition("PodScheduled"), f"its scheduler, {pod.spec.scheduler_name},"
+    if said and said.message:
+        return f"{whose} last said: {said.message}"
+    silent = document.stored and bench.now - entry.pod.created > _SILENCE_SECONDS
+    return f"{whose} has not answered: is one running under that name?" * silent
+
+
+def _goal(ledger: Ledger, job: Job) -> Callable[[], bool]:
+    """The next thing that the job waits for: admission, its minimum, or the rest of its pods."""
+    key, admission = job.key, not job.admitted and len(job.entries) < job.minimum
+    grows = not lack(job, counted(job))
+
+    def reached() -> bool:
+        job = ledger.jobs.get(key)
+        if job is None or admission:
+            return bool(job and job.admitted)
+        return not job.waiting() if grows else not lack(job, counted(job))
+
+    return reached
+
+
+def _lots(bench: Bench, job: Job) -> dict[Placer, list[Entry]]:
+    ledger = bench.ledger
+    for entry in list(ledger.promises.get(job, ())):  # room that is held for it is no obstacle
+        ledger.assign(entry, None)
+    alike: dict[Hashable, list[Entry]] = {}
+    for entry, kind in ready_pods(ledger, job, job.waiting(), bench.now).kinds.items():
+        alike.setdefault(kind, []).append(entry)
+    return {Placer(ledger, lot[0]): lot for lot in sorted(alike.values(), key=len, reverse=True)}
+
+
+def _funnel(placer: Placer, entries: list[Entry]) -> Funnel:
+    left = nodes = int(np.count_nonzero(placer.ledger.nodes.present))
+    steps = [
+        Step(ruled_out, left := left - ruled_out, obstacle.reason, obstacle.text)
+        for obstacle, ruled_out in funnel(placer, entries[0])
+    ]
+    return Funnel(entries[0].pod.key, len(entries), nodes, steps, placer.most() if left else 0)
+
+
+def _quota(bench: Bench, job: Job) -> list[Quota]:
+    queues, needed = bench.engine.view.queues, remedies.needed(job)
+
+    def units(thousandths: int | None) -> float | None:
+        return None if thousandths is None else thousandths / 1000
+
+    return [
+        Quota(
+            queue.key,
+            resource,
+            needed[resource] / 1000,
+            queues.allocated(queue.key).get(resource, 0) / 1000,
+            units(queues.deserved[queue.key].get(resource)),
+            units(queue.capability.get(resource)),
+        )
+        for queue in queues.paths.get(job.queue, ())
+        for resource in sorted(needed, key=lambda name: ("/" not in name, name))
+        if resource != PODS or PODS in queue.capability
+    ]
+
+
+def _ahead(bench: Bench, job: Job) -> list[Rival]:
+    """Those that start first, those for which room is held, and those before it in its queue."""
+    ledger, order = bench.ledger, bench.engine.agenda.places
+    before = [o for o in order if o.queue == job.queue and job in order and order[o] < order[job]]
+    undecided = filter(None, map(ledger.jobs.get, bench.waiting))
+    rivals = dict.fromkeys(
+        (
+            *(other for other in undecided if _state(other) is State.STARTING),
+            *sorted(ledger.promises, key=lambda other: other.key),
+            *sorted(before, key=order.__getitem__),
+        )
+    )
+    return [
+        Rival(o.name, o.queue, o.priority, len(o.entries), _state(o), o in ledger.promises)
+        for o in rivals
+        if o is not job
+    ]

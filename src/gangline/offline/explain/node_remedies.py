@@ -1,0 +1,127 @@
+"""The changes to the cluster's nodes that might start a job."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from msgspec.structs import replace
+
+from gangline.engine.plugins.node_affinity import selected
+from gangline.formats import kinds, wire
+from gangline.formats.documents import Document
+from gangline.model.nodes import HyperNode, Node
+from gangline.model.quantity import add
+from gangline.model.reasons import count
+from gangline.offline.explain.suggestions import Case, Change, Remedy, Verb
+from gangline.offline.explain.whatif import Bench, Draft
+from gangline.offline.loading.identity import changed
+
+_MOST_NODES = 2000
+_NAMED = 4
+_NODE_PARTS = (kinds.NODE, kinds.CSI_NODE, kinds.RESOURCE_SLICE)
+
+
+def cordons(case: Case) -> Iterator[Remedy]:
+    """As few as will do, since most nodes are cordoned for a reason."""
+    nodes = case.bench.ledger.nodes
+    wanted = np.zeros(nodes.size, bool)
+    for shape in {placer.sample.pod.shape for placer in case.lots}:
+        wanted |= selected(nodes, shape)
+    asked = {name for placer in case.lots for name in placer.sample.pod.shape.requests}
+
+    def promise(row: int) -> tuple[object, ...]:
+        node = nodes.at[row]
+        assert node
+        busy = len(case.bench.ledger.tenants.get(row, ()))
+        return not node.ready, len(asked - node.allocatable.keys()), busy, node.key
+
+    rows = [row for row, node in enumerate(nodes.at) if node and node.cordoned and wanted[row]]
+    names = [nodes.names[row] for row in sorted(rows, key=promise)]
+
+    def apply(draft: Draft, step: int) -> list[Change]:
+        chosen = sorted(names[: step + 1])
+        for node in (draft.get(Node, name) for name in chosen):
+            taints = tuple(t for t in node.taints if t.key != "node.kubernetes.io/unschedulable")
+            draft.put(replace(node, cordoned=False, taints=taints))
+        rest = len(chosen) - _NAMED
+        text = f"uncordon {', '.join(chosen[:_NAMED])}" + f" and {rest} more" * (rest > 0)
+        return [Change(Verb.UNCORDON, text, ",".join(chosen))]
+
+    yield Remedy(apply, len(names))
+
+
+def more_nodes(case: Case) -> Iterator[Remedy]:
+    bench, row = case.bench, _model_node(case)
+    if row is None:
+        return
+    name = bench.ledger.nodes.names[row]
+    parts = [
+        document
+        for kind in _NODE_PARTS
+        for document in bench.documents.get(kind, ())
+        if name == document.body.get("spec", {}).get("nodeName", document.body["metadata"]["name"])
+    ]
+    daemons = _daemons(bench, row)
+    domains = bench.engine.view.tree.named
+    homes = [
+        key
+        for key, domain in domains.items()
+        if case.wishes and row in domain.members
+        if not any(row in child.members for child in domain.children)
+    ]
+
+    def apply(draft: Draft, step: int) -> list[Change]:
+        suffixes = [f"-new-{i}" for i in range(step + 1)]
+        for document in parts:
+            for suffix in suffixes:
+                draft.add(_copy(document, name, suffix))
+        for node in (draft.get(Node, name + suffix) for suffix in suffixes):
+            room = {key: max(n - daemons.get(key, 0), 0) for key, n in node.allocatable.items()}
+            draft.put(replace(node, allocatable=room))
+        for home in (draft.get(HyperNode, key) for key in homes[:1]):
+            draft.put(replace(home, node_names=(*home.node_names, *(name + s for s in suffixes))))
+        text = f"add {count(step + 1, 'node')} like {name}{f' to {homes[0]}' if homes else ''}"
+        return [Change(Verb.NODES, text, name, "".join(homes[:1]), str(step + 1))]
+
+    yield Remedy(apply, min(sum(map(len, bench.waiting.values())), _MOST_NODES))
+
+
+def _daemons(bench: Bench, row: int) -> dict[str, int]:
+    """What the pods that a new node would also run ask for."""
+    total: dict[str, int] = {}
+    for entry in bench.ledger.tenants.get(row, ()):
+        owner = bench.pod_documents[entry.pod.uid].read(wire.Object).metadata.controller
+        if owner and owner.kind in ("DaemonSet", "Node"):
+            add(total, entry.pod.shape.requests)
+    return total
+
+
+def _model_node(case: Case) -> int | None:
+    """The largest node for the scarcest kind of pod, in the domain that comes nearest."""
+    if not case.lots:
+        return None
+    placer = min(case.lots, key=lambda placer: placer.most() / len(case.lots[placer]))
+    nodes, tree = case.bench.ledger.nodes, case.bench.engine.view.tree
+    ceiling, room, nearness = placer.ceiling(), placer.room(), np.zeros(nodes.size, np.int64)
+    anchors = {e.booking.row for e in case.job.entries.values() if e.booking and e.placed}
+    wishes = [w for w in case.wishes.values() if w.tier_name in ("", *tree.tiers)]
+    for domain in tree.root.around(anchors, max(map(tree.limit, wishes), default=0)):
+        nearness[domain.rows] = np.maximum(nearness[domain.rows], 1 + room[domain.rows].sum())
+    best = (
+        int(np.lexsort((-nodes.name_rank, ceiling, nearness, ceiling > 0))[-1]) if nodes.size else 0
+    )
+    return best if nodes.size and ceiling[best] else None
+
+
+def _copy(document: Document, node: str, suffix: str) -> Document:
+    body = document.body
+    names = (node, body["metadata"]["name"], body.get("spec", {}).get("pool", {}).get("name", node))
+
+    def renamed(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: renamed(part) for key, part in value.items()}
+        if isinstance(value, list):
+            return list(map(renamed, value))
+        return value + suffix if value in names else value
+
+    return changed(document, **renamed(body))

@@ -1,0 +1,171 @@
+"""Plans the same cluster again and again, each time with some objects changed."""
+
+import heapq
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from msgspec.structs import replace
+
+from gangline.engine.ledger.records import Entry
+from gangline.formats import kinds, wire
+from gangline.formats.documents import Document
+from gangline.formats.sources import Source
+from gangline.model.groups import Group
+from gangline.model.pods import Pod
+from gangline.offline import plan
+from gangline.offline.loading.identity import kind_of
+from gangline.offline.loading.load import Loaded, value_of
+
+# In pods put back and planned again, over all trials.
+_EFFORT = 400_000
+_TRIAL_EFFORT = 200
+_FORESEEN_STEPS = 300
+
+
+class Draft:
+    """Changes to one job's pods and to other objects. The last word on each counts."""
+
+    def __init__(self, bench: "Bench", job_key: str) -> None:
+        self._bench, self._key = bench, job_key
+        # The pods that wait, by UID. One that is taken out is deleted.
+        self.pods = {uid: bench.pod_documents[uid] for uid in bench.waiting[job_key]}
+        self.objects: dict[tuple[type, str], Any] = {}
+
+    @property
+    def group(self) -> Group | None:
+        group: Group | None = self.get(Group, self._key)
+        return group
+
+    def members(self) -> list[Pod]:
+        pods = {uid: self._bench.pods[uid] for uid in self._bench.members[self._key]}
+        return list(filter(None, (pods | self.read_pods()).values()))
+
+    def get(self, model: type, key: str) -> Any:
+        return self.objects.get((model, key)) or self._bench.objects[model].get(key)
+
+    def put(self, value: Any) -> None:
+        self.objects[type(value), value.key] = value
+
+    def add(self, document: Document) -> None:
+        self.put(self._bench.read(document))
+
+    def read_pods(self) -> dict[str, Pod | None]:
+        bench = self._bench
+        return {
+            uid: bench.read(self.pods[uid]) if uid in self.pods else None
+            for uid in bench.waiting[self._key]
+            if self.pods.get(uid) is not bench.pod_documents[uid]
+        }
+
+
+class Bench:
+    """One engine serves every trial: loading a large cluster takes far longer than putting back
+    what a plan has touched.
+    """
+
+    def __init__(self, loaded: Loaded, now: float) -> None:
+        """Takes an engine that has decided nothing yet."""
+        self.engine, self.now, self.documents = loaded.engine, now, loaded.documents
+        self.ledger = ledger = loaded.engine.ledger
+        self._sources: dict[object, Source] = {source.kind: source for source in loaded.sources}
+        self.objects: dict[type, dict[str, Any]] = {
+            source.model: dict(ledger.all(source.model))
+            for source in loaded.sources
+            if source.model is not Pod
+        }
+        self.pod_documents = {
+            document.body["metadata"]["uid"]: document
+            for document in loaded.documents.get(kinds.POD, ())
+        }
+        self._effort = _EFFORT
+        self._note_pods()
+
+    def _note_pods(self) -> None:
+        ledger = self.ledger
+        self.pods = {uid: entry.pod for uid, entry in ledger.entries.items()}
+        undecided = [j for j in ledger.jobs.values() if j.waiting() or (j.group and not j.admitted)]
+        self.waiting = {job.key: [entry.pod.uid for entry in job.waiting()] for job in undecided}
+        self.members = {job.key: list(job.entries) for job in undecided}
+
+    def serve(self, is_ours: Callable[[str], bool]) -> None:
+        """Says by UID which pods are Gangline's. It comes before any trial."""
+        for uid, pod in self.pods.items():
+            if is_ours(uid) != pod.ours:
+                self.engine.remove_pod(uid)
+                self.engine.put_pod(replace(pod, ours=not pod.ours))
+        self._note_pods()
+
+    @property
+    def exhausted(self) -> bool:
+        return self._effort <= 0
+
+    def read(self, document: Document) -> Any:
+        return value_of(self._sources[kind_of(document)], document, [])
+
+    def trial(self, draft: Draft | None = None) -> plan.Plan:
+        """The plan that the input would get with these changes."""
+        self.restore(draft)
+        return plan.settle(self.engine, self.now, [])
+
+    def restore(self, draft: Draft | None = None) -> None:
+        """Put the input back as it was, but for these changes."""
+        changes = draft.objects if draft else {}
+        undecided = [uid for members in self.members.values() for uid in members]
+        self._effort -= _TRIAL_EFFORT + len(undecided) + len(changes) + len(self.pods) // 50
+        self._withdraw(undecided, self.members)
+        for model, initial in self.objects.items():
+            wanted = initial | {key: new for (kind, key), new in changes.items() if kind is model}
+            present: dict[str, Any] = self.ledger.all(model)
+            for key in [key for key in present if key not in wanted]:
+                self.engine.remove(model, key)
+            for key, value in wanted.items():
+                if present.get(key) is not value:
+                    self.engine.put(value, key)
+        for uid, pod in (self.pods | (draft.read_pods() if draft else {})).items():
+            if pod and uid not in self.ledger.entries:
+                self.engine.put_pod(pod)
+
+    def foresee(self, reached: Callable[[], bool]) -> float | None:
+        """When a goal is reached, if pods end as their run times and grace periods say and
+        nothing else arrives. It moves the engine's clock on, so no trial may follow.
+        """
+        self.trial()
+        ends: list[tuple[float, str]] = []
+        now, started = self.now, list(self.ledger.entries.values())
+        for entry in (entry for entry in started if entry.pod.terminating):
+            meta = self.pod_documents[entry.pod.uid].read(wire.Object).metadata
+            if (gone := wire.seconds(meta.deletion_timestamp)) > now:
+                heapq.heappush(ends, (gone, entry.pod.uid))
+        by_key = {entry.pod.key: entry for entry in started}
+        for steps_left in range(_FORESEEN_STEPS, 0, -1):
+            for entry in started:
+                if entry.placed and entry.pod.run_seconds and _end(entry) > now:
+                    heapq.heappush(ends, (_end(entry), entry.pod.uid))
+            if not ends:
+                break
+            # With many to come, several share a step, which makes the answer a little late.
+            now = heapq.nsmallest(math.ceil(len(ends) / steps_left), ends)[-1][0]
+            while ends and ends[0][0] <= now:
+                if ended := self.ledger.entries.get(heapq.heappop(ends)[1]):
+                    plan.take_away(self.engine, ended)
+            started = [by_key[each.pod] for each in plan.settle(self.engine, now, []).bindings]
+            if reached():
+                return now
+        return None
+
+    def close(self) -> None:
+        """The collector cannot see a ledger's records, so it would never free a full one."""
+        self._withdraw(list(self.ledger.entries), list(self.ledger.all(Group)))
+
+    def _withdraw(self, pods: Iterable[str], groups: Iterable[str]) -> None:
+        for uid in pods:
+            self.engine.remove_pod(uid)
+        for key in groups:
+            self.engine.remove(Group, key)
+        self.engine.view.disrupted.clear()
+        self.engine.changed.clear()
+
+
+def _end(entry: Entry) -> float:
+    return entry.started + entry.pod.run_seconds

@@ -1,0 +1,1 @@
+"""Turns files into the cluster that applying them would give."""

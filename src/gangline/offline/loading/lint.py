@@ -1,0 +1,128 @@
+"""Notes on input that reads well, but probably does not say what its author meant."""
+
+from collections.abc import Iterator, Mapping
+from difflib import get_close_matches
+from typing import Any
+
+from gangline.formats import kinds
+from gangline.formats.documents import Document
+from gangline.formats.wire import Object
+from gangline.manifests import crds
+from gangline.manifests.schema import ANYTHING, LABEL_SELECTOR, list_of, record
+from gangline.model.api import Json, Kind
+from gangline.model.reasons import count
+from gangline.offline.loading.load import Loaded
+
+_NOTED_FIELDS = 20
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+_PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
+
+
+def _fields(names: str = "", **known: Json) -> Json:
+    return record(**dict.fromkeys(names.split(), ANYTHING), **known)
+
+
+_RESOURCES = _fields("requests limits claims")
+_CONTAINERS = list_of(
+    _fields(
+        """args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports
+        readinessProbe resizePolicy restartPolicy restartPolicyRules securityContext startupProbe
+        stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices
+        volumeMounts workingDir""",
+        resources=_RESOURCES,
+    )
+)
+_NODE_TERM = _fields("matchExpressions matchFields")
+_NODE_AFFINITY = {
+    _REQUIRED: _fields(nodeSelectorTerms=list_of(_NODE_TERM)),
+    _PREFERRED: list_of(_fields("weight", preference=_NODE_TERM)),
+}
+_POD_TERM = _fields(
+    "topologyKey namespaces matchLabelKeys mismatchLabelKeys",
+    labelSelector=LABEL_SELECTOR,
+    namespaceSelector=LABEL_SELECTOR,
+)
+_POD_AFFINITY = {
+    _REQUIRED: list_of(_POD_TERM),
+    _PREFERRED: list_of(_fields("weight", podAffinityTerm=_POD_TERM)),
+}
+_SPREAD = _fields(
+    """topologyKey maxSkew whenUnsatisfiable matchLabelKeys minDomains nodeAffinityPolicy
+    nodeTaintsPolicy""",
+    labelSelector=LABEL_SELECTOR,
+)
+# In depth only where the scheduler reads it.
+_POD_SPEC = _fields(
+    """activeDeadlineSeconds automountServiceAccountToken dnsConfig dnsPolicy enableServiceLinks
+    ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname hostnameOverride
+    imagePullSecrets nodeName nodeSelector os overhead preemptionPolicy priority priorityClassName
+    readinessGates resourceClaims restartPolicy runtimeClassName schedulerName schedulingGates
+    schedulingGroup securityContext serviceAccount serviceAccountName setHostnameAsFQDN
+    shareProcessNamespace subdomain terminationGracePeriodSeconds volumes workloadRef
+    evictionResponders""",
+    containers=_CONTAINERS,
+    initContainers=_CONTAINERS,
+    resources=_RESOURCES,
+    tolerations=list_of(_fields("key operator value effect tolerationSeconds")),
+    topologySpreadConstraints=list_of(_SPREAD),
+    affinity=record(
+        nodeAffinity=record(**_NODE_AFFINITY),
+        podAffinity=record(**_POD_AFFINITY),
+        podAntiAffinity=record(**_POD_AFFINITY),
+    ),
+)
+
+
+def doubts(loaded: Loaded) -> Iterator[str]:
+    documents = loaded.documents
+    if not documents:
+        yield "the input holds no objects"
+    yield from _unknown_fields(documents)
+    ledger = loaded.engine.ledger
+    jobs = ledger.jobs.values()
+    idle = [j.name for j in jobs if j.group and not j.entries and j.key not in ledger.foreign]
+    if idle:
+        yield f"no pod in the input belongs to {count(len(idle), 'PodGroup')}, such as {min(idle)}"
+    if daemons := documents.get(kinds.DAEMON_SET):
+        metas = (pod.read(Object).metadata for pod in documents.get(kinds.POD, ()))
+        owners = {f"{meta.namespace}/{meta.controller.name}" for meta in metas if meta.controller}
+        if absent := {each.read(Object).metadata.key for each in daemons} - owners:
+            sets = count(len(absent), "DaemonSet")
+            yield f"no room is counted for the pods of {sets}, such as {min(absent)}"
+    for document in documents.get(kinds.CONFIG_MAP, ()):
+        if isinstance(data := document.body.get("data"), dict) and "volcano-scheduler.conf" in data:
+            yield f"{document.title} takes effect only when given as --scheduler-conf"
+
+
+def _unknown_fields(documents: Mapping[Kind | None, list[Document]]) -> Iterator[str]:
+    """kubectl would refuse these. Here they are only noted, since a later release may add any."""
+    specs = {
+        crd["metadata"]["name"]: crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]
+        for crd in crds()
+    }
+    specs[str(kinds.POD)] = record(spec=_POD_SPEC)
+    noted: set[tuple[Kind | None, str]] = set()
+    for kind, some in documents.items():
+        schema = specs.get(str(kind), {}).get("properties", {}).get("spec")
+        for document in some if schema else ():
+            spec = document.body.get("spec")
+            if document.stored or not isinstance(spec, dict) or "nodeName" in spec:
+                continue
+            for path, name, known in _strangers(spec, schema, "spec"):
+                if (kind, name) not in noted and len(noted) < _NOTED_FIELDS:
+                    noted.add((kind, name))
+                    name = name[:80]
+                    hint = "".join(f" (is it {n}?)" for n in get_close_matches(name, known, 1, 0.8))
+                    yield str(document.error(f"{path}.{name}", f"unknown field, ignored{hint}"))
+
+
+def _strangers(value: Any, schema: Json, path: str) -> Iterator[tuple[str, str, Json]]:
+    if isinstance(value, list) and "items" in schema:
+        for i, item in enumerate(value):
+            yield from _strangers(item, schema["items"], f"{path}[{i}]")
+    elif isinstance(value, dict) and (known := schema.get("properties")):
+        for name, item in value.items():
+            if name not in known:
+                yield path, name, known
+            elif known[name] is not ANYTHING:
+                yield from _strangers(item, known[name], f"{path}.{name}")

@@ -1,0 +1,141 @@
+"""Builds an engine from documents, as the live scheduler builds one from its lists."""
+
+import math
+from collections import Counter
+from typing import Any, NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from gangline.engine.engine import Engine
+from gangline.formats import kinds
+from gangline.formats.documents import Document
+from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
+from gangline.formats.limits import BudgetObject
+from gangline.formats.sources import Source, sources
+from gangline.model.api import Kind
+from gangline.model.errors import InvalidError
+from gangline.model.groups import Budget, PriorityClass
+from gangline.model.nodes import HyperNode, Node
+from gangline.model.pods import Pod
+from gangline.model.policy import Policy
+from gangline.model.quantity import PODS
+from gangline.model.selectors import matches
+from gangline.offline.loading.admission import Admission
+from gangline.offline.loading.groups import group_workloads
+from gangline.offline.loading.identity import kind_of
+from gangline.offline.loading.jobs import expand_jobs
+from gangline.offline.loading.volumes import bind_claims
+
+_POD_SLOTS = 110  # what a kubelet would report
+_SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
+
+
+class Loaded(NamedTuple):
+    engine: Engine
+    notes: list[str]
+    documents: dict[Kind | None, list[Document]]  # as admitted
+    sources: list[Source]
+
+
+def load(
+    documents: list[Document], policy: Policy, now: float, vendors: Vendors = DEFAULT_VENDORS
+) -> Loaded:
+    """Raises InvalidError."""
+    admission = Admission(documents, now)
+    expand_jobs(admission, now)
+    group_workloads(admission, now)
+    admitted, notes = admission.admitted()
+    by_kind: dict[Kind | None, list[Document]] = {}
+    for document in admitted:
+        by_kind.setdefault(kind_of(document), []).append(document)
+    engine = Engine(policy)
+    for name, value in _SYSTEM_CLASSES.items():
+        engine.put(PriorityClass(name, value), name)
+    table = sources(_our_names(by_kind.get(kinds.POD, [])), vendors)
+    for source in table:
+        for document in by_kind.get(source.kind, ()):
+            value = value_of(source, document, notes)
+            if isinstance(value, Pod):
+                engine.put_pod(value)
+            elif value is not None:
+                engine.put(value, value.key)
+    bind_claims(engine)
+    for document in by_kind.get(kinds.BUDGET, ()):
+        if not document.stored:
+            _fill_budget(engine, document)
+    if unknown := Counter(_type(document) for document in by_kind.get(None, ())):
+        listed = ", ".join(f"{count} {name}" for name, count in sorted(unknown.items()))
+        notes.append(f"ignored objects of unknown kinds: {listed}")
+    if engine.ledger.all(HyperNode):
+        problems = sorted(engine.view.tree.problems.items())
+        notes += [f"HyperNode {name} is set aside: {problem}" for name, problem in problems]
+    for name, node in sorted(engine.ledger.all(Node).items()):
+        notes += [f"node {name}: {problem}" for problem in node.cards.problems]
+    return Loaded(engine, notes, by_kind, table)
+
+
+def value_of(source: Source, document: Document, notes: list[str]) -> Any:
+    """Raises InvalidError, unless a server holds the object: one tenant's mistake must not stop
+    everyone's plans, so it is set aside as the live scheduler would.
+    """
+    try:
+        decoded: Any = document.read(source.wire)
+        with document.blamed():
+            value = source.read(decoded)
+    except InvalidError as error:
+        if not document.stored:
+            raise
+        notes.append(f"set aside: {error}")
+        cause = InvalidError("", error.problem)
+        return source.salvage and source.salvage(msgspec.json.encode(document.body), cause)
+    return _with_slots(value) if source.kind is kinds.NODE else value
+
+
+def _type(document: Document) -> str:
+    return f"{document.body['kind']} ({document.body['apiVersion']})"
+
+
+def _our_names(pods: list[Document]) -> set[str]:
+    """Every unbound pod is ours, and so is a bound one whose scheduler we stand in for."""
+    names = {"gangline", "volcano"}
+    for pod in pods:
+        spec = pod.body.get("spec", {})
+        if not spec.get("nodeName"):
+            names.add(str(spec.get("schedulerName", "")))
+    return names
+
+
+def _with_slots(node: Any) -> Any:
+    return replace(node, allocatable={PODS: _POD_SLOTS, **node.allocatable})
+
+
+def _fill_budget(engine: Engine, document: Document) -> None:
+    """Work out a budget's status where the file has none, as its controller would."""
+    source = document.read(BudgetObject)
+    budget = engine.ledger.all(Budget)[source.metadata.key]
+    if source.status.disruptions_allowed is not None or budget.selector is None:
+        return
+    pods = [
+        pod
+        for entry in engine.ledger.entries.values()
+        if (pod := entry.pod).namespace == source.metadata.namespace
+        and not pod.finished
+        and matches(budget.selector, pod.labels)
+    ]
+    spec = source.spec
+    with document.blamed():
+        if spec.max_unavailable is None:
+            needed = _scaled(spec.min_available or 0, len(pods), "spec.minAvailable")
+        else:
+            needed = len(pods) - _scaled(spec.max_unavailable, len(pods), "spec.maxUnavailable")
+    healthy = sum(bool(pod.node) and not pod.terminating for pod in pods)
+    engine.put(replace(budget, allowed=max(healthy - max(needed, 0), 0)), budget.key)
+
+
+def _scaled(value: int | str, pods: int, field: str) -> int:
+    if isinstance(value, int):
+        return value
+    if not (value.endswith("%") and value[:-1].isdecimal() and len(value) <= 4):
+        raise InvalidError(field, f"{value[:80]!r} is not a number or a percentage")
+    return math.ceil(int(value[:-1]) * pods / 100)

@@ -1,0 +1,1 @@
+"""The writes that take a booked pod to its node."""

@@ -1,0 +1,302 @@
+"""Writes a gang's claims before any of its Bindings, and gives back those it does not use."""
+
+from collections.abc import Callable, Iterator
+
+from gangline.engine.ledger.records import Booking, Entry, Job
+from gangline.engine.plugins.dra.plugin import DeviceRule
+from gangline.formats import claim_writes, kinds
+from gangline.formats.dra import FINALIZER, allocation_json
+from gangline.formats.extended_claims import ExtendedClaim
+from gangline.model import api
+from gangline.model.api import Kind, Lane, Reply, Request
+from gangline.model.devices import Allocation, Claim, PoolId, extended_claim
+from gangline.model.pods import ClaimGrant
+from gangline.model.reasons import Reason, Refusal
+from gangline.scheduler.binding.steps import Start, Step
+from gangline.scheduler.context import Context
+from gangline.scheduler.tasks import Task, Wait, backoff
+
+CONDITIONS_SECONDS = 600.0
+_CONFLICTS = 8
+
+# Looks at a claim and gives the next write, or why it cannot go on, or None when it is done.
+Plan = Callable[[Claim | None], Request | str | None]
+
+
+class ClaimStep(Step):
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self._claims = context.ledger.all(Claim)
+        self._owners = context.ledger.rule(DeviceRule).claims.owners
+        self._busy: set[str] = set()
+        self._sweeping: set[Entry] = set()
+        # By pool: the pods whose claim is being written, with its key and their booking then.
+        self._securing: dict[PoolId, dict[Entry, tuple[str, Booking]]] = {}
+        # The pools that we have allocated from, and whether another allocator was reported.
+        self._pools: dict[PoolId, bool] = {}
+        context.watchers.append(self._look_for_rivals)
+
+    def applies(self, entry: Entry) -> bool:
+        return bool(entry.booking and entry.booking.grants and _grants(entry.booking))
+
+    def prepare(self, entry: Entry, start: Start) -> Task[Refusal | None]:
+        grants = _grants(start.bookings[entry])
+        for grant in grants:
+            securing = self._secure if grant.uid else self._make_extended
+            if problem := (yield from securing(grant, entry, start)):
+                return Refusal(Reason.BIND_FAILED, f"claim {grant.key} {problem}")
+        for grant in grants:
+            if problem := (yield from self._await_conditions(grant, entry, start)):
+                return Refusal(Reason.BIND_FAILED, f"claim {grant.key} {problem}")
+        return None
+
+    def leave(self, entry: Entry, start: Start, bound: bool) -> Task[None]:
+        for grant in () if bound else _grants(start.bookings[entry]):
+            yield from self._give_back(grant.key, entry, sweeping=False)
+
+    def refused(self, job: Job) -> None:
+        """A waiting pod holds no devices. A crash or a failed write may have left it some."""
+        for entry in job.waiting() if self._claims else ():
+            if entry not in self._sweeping and any(self._idle_claims(entry)):
+                self._sweeping.add(entry)
+                self.context.tasks.start(self._sweep(entry), Lane.BIND)
+
+    # Taking
+
+    def _secure(self, grant: ClaimGrant, entry: Entry, start: Start) -> Task[str]:
+        pools = _pools(grant.allocation)
+
+        def plan(claim: Claim | None) -> Request | str | None:
+            if claim is None or claim.uid != grant.uid or claim.deleting:
+                return "was deleted"
+            if claim.allocation is None and not grant.fresh:
+                return "lost its devices"
+            if claim.allocation and not claim.allocation.matches(grant.allocation):
+                return "was given other devices meanwhile"
+            if clash := self._clash(claim, grant.allocation):
+                return clash
+            if start.abandoned or (claim.allocation and entry.pod.uid in claim.consumers):
+                return None
+            if claim.allocation is None and FINALIZER not in claim.finalizers:
+                return claim_writes.protect(claim)
+            # One write serves every member that shares the claim.
+            record = self.context.ledger.rule(DeviceRule).claims.records[claim.key]
+            pods = {e.pod.uid: e.pod.name for e in record.holders if e in start.bookings}
+            if claim.allocation:
+                return claim_writes.reserve(claim, pods)
+            for pool in pools:
+                self._pools.setdefault(pool, False)
+            body = allocation_json(claim, grant.allocation, self.context.tasks.now)
+            return claim_writes.allocate(claim, body, pods)
+
+        def while_booked(claim: Claim | None) -> Request | str | None:
+            return plan(claim) if entry.booking is start.bookings[entry] else None
+
+        for pool in pools:
+            self._securing.setdefault(pool, {})[entry] = grant.key, start.bookings[entry]
+        try:
+            return (yield from self._converge(grant.key, while_booked))
+        finally:
+            for pool in pools:
+                del self._securing[pool][entry]
+                if not self._securing[pool]:
+                    del self._securing[pool]
+
+    def _clash(self, claim: Claim, allocation: Allocation) -> str:
+        for device in allocation.whole:
+            if self._owners.get(device, 0) > (claim.allocation is not None):
+                return f"cannot have {'/'.join(device)}, which another claim holds"
+        # A deleted pod's devices are free in the ledger, though their allocation may yet land.
+        for pool in () if claim.allocation else _pools(allocation):
+            for entry, (key, booking) in self._securing[pool].items():
+                if entry.booking is not booking and key != claim.key:
+                    return f"must wait for an unanswered write to claim {key}, whose pod has gone"
+        return ""
+
+    def _make_extended(self, grant: ClaimGrant, entry: Entry, start: Start) -> Task[str]:
+        pod, store = entry.pod, self.context.store
+        if problem := (yield from self._remove_extended(grant.key, entry)):
+            return problem
+        reply = yield from self._insist(api.get(kinds.POD.path(pod.namespace, pod.name)))
+        if not reply.ok:
+            return _refused(reply)
+        extended = ExtendedClaim(grant.key, reply.body, grant.spec, grant.allocation)
+        reply = yield from self._insist(extended.create())
+        if reply.status == 409:  # an earlier try landed
+            reply = yield from self._insist(api.get(claim_writes.path(grant.key)))
+        if not reply.ok:
+            return _refused(reply)
+        store.observe(kinds.RESOURCE_CLAIM, reply.body)
+        claim = self._claims.get(grant.key)
+        if claim is None or claim.owner != pod.uid or claim.spec != extended.spec:
+            return "is not the one that this pod needs"
+        made = ClaimGrant(claim.key, claim.uid, claim.spec, extended.allocation)
+        if problem := (yield from self._secure(made, entry, start)):
+            return problem
+        reply = yield from self._insist(extended.announce())
+        if not reply.ok:
+            return _refused(reply)
+        store.observe(kinds.POD, reply.body)
+        return ""
+
+    def _await_conditions(self, grant: ClaimGrant, entry: Entry, start: Start) -> Task[str]:
+        tasks, began = self.context.tasks, self.context.tasks.now
+        topics = (kinds.RESOURCE_CLAIM, grant.key), (kinds.POD, entry.pod.key), start
+        while not start.abandoned and entry.booking is start.bookings[entry]:
+            claim = self._claims.get(grant.key)
+            if not (claim and claim.allocation and claim.allocation.matches(grant.allocation)):
+                return "lost its devices"
+            if claim.failures:
+                return f"has devices that report {', '.join(claim.failures)}"
+            if not claim.awaited:
+                break
+            deadline = (claim.allocated_at or began) + CONDITIONS_SECONDS
+            if tasks.now >= deadline:
+                return f"waited {CONDITIONS_SECONDS:g} s for {', '.join(claim.awaited)}"
+            yield Wait(deadline, topics)
+        return ""
+
+    # Giving back
+
+    def _idle_claims(self, entry: Entry) -> Iterator[str]:
+        pod = entry.pod
+        if entry.booking or pod.gates:
+            return
+        for ref in pod.claims:
+            claim = self._claims.get(ref.key)
+            if claim and claim.allocation and _release(claim, pod.uid, _is_tried(entry)):
+                yield ref.key
+        if (key := extended_claim(pod.key, pod.uid)) in self._claims:
+            yield key
+
+    def _sweep(self, entry: Entry) -> Task[None]:
+        try:
+            for key in list(self._idle_claims(entry)):
+                yield from self._give_back(key, entry, sweeping=True)
+        finally:
+            self._sweeping.discard(entry)
+
+    def _give_back(self, key: str, entry: Entry, sweeping: bool) -> Task[None]:
+        def plan(claim: Claim | None) -> Request | None:
+            if claim is None or entry.pod.node or (sweeping and entry.booking):
+                return None
+            if key == extended_claim(entry.pod.key, entry.pod.uid):
+                return _removal(claim, entry)
+            return _release(claim, entry.pod.uid, sweeping and _is_tried(entry))
+
+        if problem := (yield from self._converge(key, plan)):
+            self.context.log.warning("cannot free a claim", claim=key, error=problem)
+
+    def _remove_extended(self, key: str, entry: Entry) -> Task[str]:
+        return self._converge(key, lambda claim: _removal(claim, entry) if claim else None)
+
+    # Writing
+
+    def _converge(self, key: str, plan: Plan) -> Task[str]:
+        """Follow a plan to its end, while no other task writes this claim. Returns any problem.
+
+        No write of the plan can land after that.
+        """
+        while key in self._busy:
+            yield Wait(topics=(("claim written", key),))
+        self._busy.add(key)
+        try:
+            conflicts = 0
+            while isinstance(step := plan(claim := self._claims.get(key)), Request):
+                assert claim
+                reply = yield from self._write(claim, step)
+                conflicts += reply.status == 409
+                deleted = reply.ok and step.method == "DELETE"
+                if deleted or (reply.status == 409 and conflicts <= _CONFLICTS):
+                    reply = yield from self._insist(api.get(claim_writes.path(key)))
+                if reply.status == 404:
+                    self.context.store.forget(kinds.RESOURCE_CLAIM, key, claim.uid)
+                elif not reply.ok:
+                    return _refused(reply)
+                else:
+                    self.context.store.observe(kinds.RESOURCE_CLAIM, reply.body)
+                if self._claims.get(key) is claim:
+                    return "did not take a change that was written to it"
+            return step or ""
+        finally:
+            self._busy.discard(key)
+            self.context.tasks.signal(("claim written", key))
+
+    def _write(self, claim: Claim, request: Request) -> Task[Reply]:
+        """Returns only when no try can land any more, and the ledger has any that did.
+
+        A refusal may come before the server looks at the claim, so it settles no earlier try.
+        Those are harmless once the claim has moved past the version that they carry.
+        """
+        tasks, pauses = self.context.tasks, backoff(0.1, 5.0)
+        reply, in_doubt_until = yield from self._send(request)
+        if reply.ok or not in_doubt_until:
+            return reply
+        while self._claims.get(claim.key) is claim:
+            yield Wait(tasks.now + next(pauses), ((kinds.RESOURCE_CLAIM, claim.key),))
+            over = tasks.now >= in_doubt_until
+            read = yield from self.context.store.reread(kinds.RESOURCE_CLAIM, claim.key)
+            if over and read.ok and self._claims.get(claim.key) is claim:
+                return reply
+        return Reply(409, b"the claim has changed")  # as another try would be told
+
+    def _insist(self, request: Request) -> Task[Reply]:
+        reply, _ = yield from self._send(request)
+        return reply
+
+    def _send(self, request: Request) -> Task[tuple[Reply, float]]:
+        """The first firm answer, and until when an earlier try may land, or 0."""
+        tasks, pauses, in_doubt_until = self.context.tasks, backoff(0.1, 5.0), 0.0
+        while (reply := (yield request)).transient:
+            if api.may_yet_land(request, reply):
+                in_doubt_until = tasks.now + api.WRITE_TIMEOUT
+            yield tasks.sleep(max(next(pauses), reply.retry_after))
+        return reply, in_doubt_until
+
+    def _look_for_rivals(self, kind: Kind, key: str) -> None:
+        """The API server lets two claims hold one device, so a pool needs a single allocator."""
+        claim = self._claims.get(key) if kind is kinds.RESOURCE_CLAIM and self._pools else None
+        if claim is None or claim.allocation is None:
+            return
+        entries = [self.context.ledger.entries.get(uid) for uid in claim.consumers]
+        foreign = bool(entries) and all(e and not (e.pod.ours or e.pod.started) for e in entries)
+        for device in claim.allocation.whole:
+            if self._pools.get(device[:2]) is False and (foreign or self._owners[device] > 1):
+                self._pools[device[:2]] = True
+                pool = "/".join(device[:2])
+                text = f"Another scheduler allocates from pool {pool}, so a device can go out twice"
+                self.context.log.warning("a pool has two allocators", pool=pool, claim=key)
+                self.context.event(kind, key, claim.uid, "SecondAllocator", text, warning=True)
+
+
+def _grants(booking: Booking) -> list[ClaimGrant]:
+    return [grant for grant in booking.grants if isinstance(grant, ClaimGrant)]
+
+
+def _pools(allocation: Allocation) -> list[PoolId]:
+    return sorted({result.device[:2] for result in allocation.results})
+
+
+def _is_tried(entry: Entry) -> bool:
+    """Whether it waits with its claims as they are, and not for the end of a back-off."""
+    return entry.refusal is None or entry.refusal.reason is not Reason.BIND_FAILED
+
+
+def _release(claim: Claim, uid: str, unreserved_too: bool) -> Request | None:
+    """As with the claim controller, only what a scheduler allocated is ever deallocated."""
+    last = claim.consumers == (uid,) or (unreserved_too and not claim.consumers)
+    if last and claim.allocation and FINALIZER in claim.finalizers:
+        return claim_writes.deallocate(claim)
+    return claim_writes.unreserve(claim, uid) if uid in claim.consumers else None
+
+
+def _removal(claim: Claim, entry: Entry) -> Request | None:
+    if claim.owner != entry.pod.uid:
+        return None
+    if FINALIZER in claim.finalizers:
+        return claim_writes.protect(claim, on=False)
+    return None if claim.deleting else api.delete(claim_writes.path(claim.key), claim.uid)
+
+
+def _refused(reply: Reply) -> str:
+    return f"could not be written ({reply.status}): {reply.message}"

@@ -1,0 +1,1 @@
+"""Runs the job controllers on the scheduler's watches."""

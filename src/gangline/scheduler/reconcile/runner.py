@@ -1,0 +1,238 @@
+"""Runs the controllers: one pass at a time for each object, with a retry of its own.
+
+After a pass, its object is not looked at again until the watches have shown what it wrote. So a
+reconciler never takes its own write for a missing one, and the cache holds only what was watched.
+"""
+
+import heapq
+import itertools
+import math
+from collections import Counter, OrderedDict, defaultdict
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from msgspec import Raw
+
+from gangline.controllers import world
+from gangline.controllers.catalog import Controller
+from gangline.controllers.world import Settings, Topic, View, World
+from gangline.controllers.writes import (
+    Confirm,
+    Create,
+    Delete,
+    Note,
+    Outcome,
+    Single,
+    Write,
+    singly,
+)
+from gangline.formats.wire import Meta
+from gangline.model.api import Change, Kind, Lane
+from gangline.model.errors import InvalidError
+from gangline.scheduler.context import Context
+from gangline.scheduler.reconcile import requests
+from gangline.scheduler.reconcile.requests import Result
+from gangline.scheduler.tasks import Task, Together
+
+# The controller's name, and the object's kind and key.
+_Id = tuple[str, Kind, str]
+
+_FIRST_RETRY, _LAST_RETRY = 0.25, 30.0
+# A write is never shown if a relist skips over its whole life.
+_ECHO_PATIENCE = 10.0
+_PASSES_PER_STEP = 16
+_BATCH = 32
+
+
+@dataclass(slots=True)
+class _Item:
+    topics: set[Topic] = field(default_factory=set)
+    busy: bool = False
+    stale: bool = False
+    unseen: dict[Kind, int] = field(default_factory=dict)
+    unseen_until: float = 0.0
+    alarm: float | None = None
+    pause: float = 0.0
+    complaint: Note | None = None
+
+
+class Runner:
+    def __init__(
+        self, context: Context, controllers: Mapping[str, Controller], settings: Settings
+    ) -> None:
+        self.controllers = controllers
+        self.kinds = tuple(dict.fromkeys(k for each in controllers.values() for k in each.watches))
+        self.world = World()
+        self.counts: Counter[str] = Counter()
+        self._context, self._settings = context, settings
+        self._items: dict[_Id, _Item] = {}
+        self._readers: dict[Topic, dict[_Id, None]] = {}
+        self._due: OrderedDict[_Id, None] = OrderedDict()
+        # For each kind that is being listed, the keys that the list has yet to confirm.
+        self._unlisted: dict[Kind, set[str]] = {kind: set() for kind in self.kinds}
+        self._seen: dict[Kind, int] = dict.fromkeys(self.kinds, 0)
+        self._order = itertools.count()
+        self._awaited: defaultdict[Kind, list[tuple[int, int, _Id]]] = defaultdict(list)
+        self._alarms: list[tuple[float, int, _Id]] = []
+        self.unloaded = set(self.kinds)
+
+    def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
+        if kind not in self._seen:
+            return
+        if change is Change.LIST_STARTED:
+            self._unlisted[kind], self._seen[kind] = set(self.world.all(kind)), 0
+        elif change is Change.LIST_FINISHED:
+            self.unloaded.discard(kind)
+            for key in sorted(self._unlisted.pop(kind, ())):
+                self._store(kind, key, None)
+        else:
+            self._apply(kind, change, body)
+
+    def step(self, now: float) -> None:
+        """Reconcile some of what is due. Only the leader calls this."""
+        while not self._unlisted and self._alarms and self._alarms[0][0] <= now:
+            at, _, id_ = heapq.heappop(self._alarms)
+            if (item := self._items.get(id_)) and item.alarm == at:
+                item.alarm, self._due[id_] = None, None
+        for _ in range(0 if self._unlisted else min(len(self._due), _PASSES_PER_STEP)):
+            self._look_at(self._due.popitem(last=False)[0], now)
+
+    def next_alarm(self) -> float:
+        """When `step` is needed, if no change or reply comes first."""
+        if self._unlisted:
+            return math.inf
+        return 0.0 if self._due else self._alarms[0][0] if self._alarms else math.inf
+
+    def _apply(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
+        try:
+            meta, kept = world.decode(kind, body, self._settings)
+        except InvalidError as error:
+            self._context.log.warning(
+                "controllers cannot read an object", kind=str(kind), error=str(error)
+            )
+            return
+        if kind in self._unlisted:
+            self._unlisted[kind].discard(meta.key)
+        self._store(kind, meta.key, kept if change is Change.PUT else None)
+        seen = self._seen[kind] = max(self._seen[kind], requests.version_of(meta))
+        awaited = self._awaited[kind]
+        while awaited and awaited[0][0] <= seen:
+            self._due[heapq.heappop(awaited)[2]] = None
+
+    def _store(self, kind: Kind, key: str, kept: object) -> None:
+        touched = self.world.set(kind, key, kept)
+        for topic in touched:
+            self._due |= self._readers.get(topic, {})
+        if touched:
+            for name, controller in self.controllers.items():
+                if kept is None and (name, kind, key) not in self._items:
+                    # A standby never looks, and must not collect every key that there ever was.
+                    self._due.pop((name, kind, key), None)
+                elif kind in controller.reconcilers:
+                    self._due[name, kind, key] = None
+
+    def _look_at(self, id_: _Id, now: float) -> None:
+        name, kind, key = id_
+        item = self._items.setdefault(id_, _Item())
+        if item.busy:
+            item.stale = True
+            return
+        if self._awaits_echo(id_, item, now):
+            return
+        view, stored = View(self.world, self._settings), self.world.all(kind).get(key)
+        alarm, item.alarm = item.alarm, None
+        if stored is not None:
+            try:
+                outcome = self.controllers[name].reconcilers[kind](stored, view, now)
+            except Exception as error:
+                error.add_note(f"while reconciling {kind.name} {key}")
+                self._context.failed(error)
+                outcome = Outcome(again_at=now + _LAST_RETRY)
+            if outcome.again_at == alarm:
+                item.alarm = alarm
+            self._set_alarm(id_, item, outcome.again_at)
+            if outcome.writes:
+                item.busy = True
+                task = self._carry_out(id_, item, stored.metadata, outcome.writes)
+                self._context.tasks.start(task, Lane.OBJECT)
+        self._subscribe(id_, item, view.topics)
+        if not (item.busy or item.topics or item.alarm):
+            del self._items[id_]
+
+    def _awaits_echo(self, id_: _Id, item: _Item, now: float) -> bool:
+        for kind, version in item.unseen.items():
+            if version > self._seen[kind] and now < item.unseen_until:
+                heapq.heappush(self._awaited[kind], (version, next(self._order), id_))
+                self._set_alarm(id_, item, item.unseen_until)
+                return True
+        item.unseen.clear()
+        return False
+
+    def _subscribe(self, id_: _Id, item: _Item, topics: set[Topic]) -> None:
+        for topic in item.topics - topics:
+            del self._readers[topic][id_]
+            if not self._readers[topic]:
+                del self._readers[topic]
+        for topic in topics - item.topics:
+            self._readers.setdefault(topic, {})[id_] = None
+        item.topics = topics
+
+    def _set_alarm(self, id_: _Id, item: _Item, at: float | None) -> None:
+        if at is not None and (item.alarm is None or at < item.alarm):
+            item.alarm = at
+            heapq.heappush(self._alarms, (at, next(self._order), id_))
+
+    def _carry_out(self, id_: _Id, item: _Item, meta: Meta, writes: list[Write]) -> Task[None]:
+        done = False
+        try:
+            for batch in _batches(writes):
+                if not (yield from self._send(id_[1], item, meta, batch)):
+                    return
+            done = True
+        finally:
+            now = self._context.tasks.now
+            if done:
+                item.pause, item.complaint = 0.0, None
+            else:
+                item.pause = min(max(2 * item.pause, _FIRST_RETRY), _LAST_RETRY)
+                self._set_alarm(id_, item, now + item.pause)
+            if item.stale:
+                self._due[id_] = None
+            item.busy = item.stale = False
+            item.unseen_until = now + _ECHO_PATIENCE
+
+    def _send(self, kind: Kind, item: _Item, meta: Meta, batch: list[Single]) -> Task[bool]:
+        if isinstance(batch[0], Note):
+            self._tell(kind, meta, batch[0])
+            return True
+        acts = [act for act in batch if not isinstance(act, Note)]
+        results = yield Together([requests.carry_out(act) for act in acts])
+        failures = [result for result in results if isinstance(result, Exception) or not result.ok]
+        written = acts[0].kind
+        if version := max((r.version for r in results if isinstance(r, Result)), default=0):
+            item.unseen[written] = max(item.unseen.get(written, 0), version)
+        note = next((f.note for f in failures if isinstance(f, Result) and f.note), None)
+        if note and note != item.complaint:
+            item.complaint = note
+            self._context.log.warning("write refused", object=meta.key, error=note.message)
+            self._tell(kind, meta, note)
+        return not failures
+
+    def _tell(self, kind: Kind, meta: Meta, note: Note) -> None:
+        if note.counter:
+            self.counts[note.counter] += 1
+        self._context.event(kind, meta.key, meta.uid, note.reason, note.message, note.warning)
+
+
+def _batches(writes: list[Write]) -> Iterator[list[Single]]:
+    """Like writes go together, but only after one has passed: a quota would refuse them all."""
+
+    def likeness(write: Single) -> object:
+        return (
+            (type(write), write.kind) if isinstance(write, Create | Delete | Confirm) else object()
+        )
+
+    for _, alike in itertools.groupby(singly(writes), likeness):
+        yield [next(alike)]
+        while batch := list(itertools.islice(alike, _BATCH)):
+            yield batch

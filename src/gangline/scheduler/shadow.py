@@ -1,0 +1,168 @@
+"""Decides beside another scheduler, and only says where it would have done otherwise.
+
+Each round decides about every waiting job, and then takes all of it back.
+"""
+
+from collections.abc import Iterable, Iterator
+from enum import StrEnum
+
+import numpy as np
+from msgspec import Struct
+
+from gangline.engine.inventory import Holdings, accelerators_in
+from gangline.engine.ledger.members import counted, is_partial, lack
+from gangline.engine.ledger.records import Entry, Job
+from gangline.formats import coscheduling
+from gangline.formats.sources import Source
+from gangline.model.cards import WHOLE
+from gangline.model.groups import Group
+from gangline.model.policy import Policy
+from gangline.model.quantity import CPU, MEMORY, PODS
+from gangline.model.reasons import count
+from gangline.scheduler.context import Log
+from gangline.scheduler.core import Core
+from gangline.scheduler.tasks import Tasks
+
+# The other scheduler gets this long to do the same, before we say that it has not.
+GRACE_SECONDS = 10.0
+_PAUSE_SECONDS = 2.0
+_PAUSE_PER_SECOND_WORKED = 10
+
+
+class Difference(StrEnum):
+    WOULD_START = "would_start"
+    WOULD_ADMIT = "would_admit"
+    WOULD_PREEMPT = "would_preempt"
+    PARTIAL = "partial"
+
+
+class Finding(Struct, frozen=True, gc=False):
+    difference: Difference
+    job: str
+    gpus: float
+    text: str
+
+
+class Shadow(Core):
+    def __init__(self, sources: Iterable[Source], policy: Policy, log: Log) -> None:
+        super().__init__(sources, policy, log)
+        # Without a leader's first tasks, or the incumbent would be reported as a second allocator.
+        self.tasks = Tasks(self.failed)
+        self.findings: list[Finding] = []  # those that have outlasted the grace
+        self.stranded = 0.0  # GPUs that are free on nodes with too little else for any GPU pod
+        self._since: dict[tuple[Difference, str], float] = {}
+        self._placed: dict[Job, list[Entry]] = {}
+        self._victims: dict[Job, list[Entry]] = {}
+        self._began: float | None = None
+        self._next_round = 0.0
+
+    def event(self, *_: object, **__: object) -> None:
+        """An Event is a write."""
+
+    def next_alarm(self) -> float:
+        return self._next_round
+
+    def step(self, now: float) -> bool:
+        self.engine.changed.clear()
+        if self.missing() or now < self._next_round:
+            return False
+        if self._began is None:
+            self._began = now
+            self.engine.reconsider()
+        try:
+            outcome = self.engine.decide(now)
+        except Exception as error:
+            self.failed(error)
+            return True
+        if outcome is None:
+            pause = max(_PAUSE_SECONDS, _PAUSE_PER_SECOND_WORKED * (now - self._began))
+            self._began, self._next_round = None, now + pause
+            self._end_round(now)
+            return False
+        self.counts["decisions"] += 1
+        for taken, entries in ((self._placed, outcome.placed), (self._victims, outcome.victims)):
+            if entries:
+                taken.setdefault(outcome.job, []).extend(entries)
+        return True
+
+    def _end_round(self, now: float) -> None:
+        findings = list(self._decided())
+        self._take_back()
+        findings += self._take_back_admissions()
+        findings += self._partial_gangs()
+        before = {(each.difference, each.job) for each in self.findings}
+        found = {(each.difference, each.job): each for each in findings}
+        self._since = {key: self._since.get(key, now) for key in found}
+        lasting = [key for key in found if now - self._since[key] >= GRACE_SECONDS]
+        self.findings = [found[key] for key in lasting]
+        for each in (found[key] for key in lasting if key not in before):
+            fields = {"job": each.job, "gpus": each.gpus, "detail": each.text}
+            self.log.info("shadow", finding=each.difference.value, **fields)
+        if (stranded := self._stranded()) != self.stranded:
+            self.stranded = stranded
+            self.log.info("shadow", finding="stranded", gpus=stranded)
+
+    def _decided(self) -> Iterator[Finding]:
+        for job, entries in self._placed.items():
+            if unbound := [entry for entry in entries if entry.booking and not entry.pod.node]:
+                nodes = sorted({self.ledger.node_of(entry) for entry in unbound})
+                where = nodes[0] if len(nodes) == 1 else count(len(nodes), "node")
+                text = f"{count(len(unbound), 'pod')} could start now, on {where}"
+                yield Finding(Difference.WOULD_START, job.name, _gpus(unbound), text)
+        for job, victims in self._victims.items():
+            names = ", ".join(sorted({victim.job.name for victim in victims})[:5])
+            text = f"it could start by evicting {count(len(victims), 'pod')} of {names}"
+            yield Finding(Difference.WOULD_PREEMPT, job.name, _gpus(job.waiting()), text)
+
+    def _take_back(self) -> None:
+        for job, promised in list(self.ledger.promises.items()):
+            job.reservation = None
+            for entry in [entry for entry in promised if entry.pod.ours]:
+                self.ledger.assign(entry, None)
+        for entries in self._placed.values():
+            for entry in entries:
+                self.engine.release(entry)
+        for victims in self._victims.values():
+            for entry in victims:
+                self.engine.spare(entry, 0.0)
+        self._placed, self._victims = {}, {}
+
+    def _take_back_admissions(self) -> list[Finding]:
+        """An operator creates no pods until its group is admitted, so only this shows its wait."""
+        findings = []
+        for key, group in list(self.ledger.all(Group).items()):
+            job = self.ledger.jobs[key]
+            if job.admitted != group.admitted and not job.placed:
+                podless = not (job.entries or key in self.ledger.foreign)
+                if job.admitted and podless and not key.endswith(coscheduling.SUFFIX):
+                    text = f"queue {job.queue} could admit it now, so that its pods are created"
+                    gpus = accelerators_in(group.min_resources)
+                    findings.append(Finding(Difference.WOULD_ADMIT, job.name, gpus, text))
+                self.engine.remove(Group, key)
+                self.engine.put(group, key)
+        return findings
+
+    def _partial_gangs(self) -> Iterator[Finding]:
+        for job in map(self.ledger.jobs.__getitem__, self.ledger.all(Group)):
+            if is_partial(job):
+                held = [entry for entry in job.entries.values() if entry.placed]
+                text = f"it holds room, but needs {lack(job, counted(job))}"
+                yield Finding(Difference.PARTIAL, job.name, _gpus(held), text)
+
+    def _stranded(self) -> float:
+        ledger = self.ledger
+        live = (entry for entry in ledger.entries.values() if not entry.pod.finished)
+        shapes = {entry.pod.shape: entry.charge for entry in live}
+        asks = [shape.requests for shape, charge in shapes.items() if accelerators_in(charge)]
+        starved = np.zeros(ledger.nodes.size, bool)
+        for name in (CPU, MEMORY, PODS) if asks else ():
+            if least := min(ask.get(name, 0) for ask in asks):
+                starved |= ledger.free[name] < least
+        holdings, rows = Holdings(ledger), np.flatnonzero(starved & ledger.nodes.usable)
+        cards = (card for row in rows.tolist() for card in holdings.on(row) if card.healthy)
+        return sum(WHOLE - card.used for card in cards) / WHOLE
+
+
+def _gpus(entries: list[Entry]) -> float:
+    charges = (entry.booking.charge if entry.booking else entry.charge for entry in entries)
+    return round(sum(map(accelerators_in, charges)), 3)

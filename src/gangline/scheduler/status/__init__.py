@@ -1,0 +1,1 @@
+"""The status of pods, groups, queues and HyperNodes."""

@@ -1,0 +1,285 @@
+"""Keeps statuses true: a dirty set, written on change, one write per object at a time."""
+
+import math
+from collections.abc import Callable, Hashable
+from functools import partial
+
+from gangline.engine.ledger.records import Entry, Job
+from gangline.formats import coscheduling, keys, kinds, wire
+from gangline.model import api, quantity
+from gangline.model.api import Json, Kind, Lane, Reply, Request
+from gangline.model.groups import Queue
+from gangline.model.nodes import HyperNode
+from gangline.scheduler.context import Context
+from gangline.scheduler.status import reports
+from gangline.scheduler.tasks import Task, backoff
+
+# A pod's reason is written only once it has stood this long. Most pods are bound sooner.
+_SETTLE_SECONDS = 0.5
+_GAP_SECONDS = 1.0  # between two writes to one object
+_GAP_SECONDS_PER_POD = 0.01
+_PLACES_SECONDS = 5.0
+
+Sync = Callable[[], Task[bool]]  # returns False to be run again later
+
+
+def group_kind(job: Job) -> Kind:
+    return (
+        kinds.COSCHEDULING_GROUP if job.key.endswith(coscheduling.SUFFIX) else kinds.VOLCANO_GROUP
+    )
+
+
+class Reporter:
+    def __init__(self, context: Context) -> None:
+        self._context, self._engine, self._tasks = context, context.engine, context.tasks
+        self._store, self._ledger = context.store, context.ledger
+        self._again: dict[Hashable, bool] = {}  # for each subject with a task
+        self._places: dict[Job, int] = {}
+        self._deferred = self._busy = False
+        self._looked_at = -math.inf
+
+    def job_changed(self, job: Job) -> None:
+        if job.group:
+            self._mark(job, partial(self._sync_group, job))
+        if job in self._engine.agenda.places or job.refusal:
+            gap = _GAP_SECONDS + _GAP_SECONDS_PER_POD * len(job.entries)
+            self._mark((job, "pods"), partial(self._sync_pods, job), _SETTLE_SECONDS, gap)
+        if job in self._places or (job.group and job.refusal):
+            self._mark("places", self._sync_places, _SETTLE_SECONDS / 2, _PLACES_SECONDS)
+
+    def object_changed(self, kind: Kind, key: str) -> None:
+        known = self._store.known(kind, key) if kind is kinds.POD else None
+        # A write that got no answer may land when what it says is no longer true.
+        if known and known.shown and known.shown.reason:
+            entry = self._ledger.entries[known.uid]
+            if reports.pod_report(self._engine, entry) not in (None, known.shown):
+                self._mark(entry, partial(self._sync_pod, entry), _SETTLE_SECONDS)
+        if (kind is kinds.POD or kind is kinds.QUEUE) and self._ledger.all(Queue):
+            self._mark(Queue, partial(self._sync_all, Queue, self._sync_queue))
+        elif (kind is kinds.NODE or kind is kinds.HYPERNODE) and self._ledger.all(HyperNode):
+            self._mark(HyperNode, partial(self._sync_all, HyperNode, self._sync_hypernode))
+        elif kind is kinds.VOLCANO_GROUP or kind is kinds.COSCHEDULING_GROUP:
+            suffix = self._store.shelves[kind].source.suffix
+            if job := self._ledger.jobs.get(key + suffix):
+                self.job_changed(job)
+        if self._places and self._store.known(kind, key) is None:  # those behind it move up
+            self._mark("places", self._sync_places, _SETTLE_SECONDS / 2, _PLACES_SECONDS)
+
+    def _mark(
+        self, subject: Hashable, sync: Sync, delay: float = 0.0, gap: float = _GAP_SECONDS
+    ) -> None:
+        if subject not in self._again:
+            self._tasks.start(self._keep(subject, sync, delay, gap), Lane.STATUS)
+        self._again[subject] = True
+
+    def _keep(self, subject: Hashable, sync: Sync, delay: float, gap: float) -> Task[None]:
+        pauses = backoff(gap, 60.0)
+        try:
+            if delay:
+                yield self._tasks.sleep(delay)
+            self._again[subject] = False
+            done = yield from sync()
+            yield self._tasks.sleep(gap if done else next(pauses))
+            while not done:
+                done = yield from sync()
+                yield self._tasks.sleep(gap if done else next(pauses))
+        finally:
+            again = self._again.pop(subject)
+        if again:  # through the lane again, so that its next write is worked out when it can go
+            self._mark(subject, sync, 0.0, gap)
+
+    def _write(self, kind: Kind, request: Request) -> Task[bool]:
+        reply: Reply = yield request
+        if reply.ok:
+            self._store.observe(kind, reply.body)
+        elif not (reply.transient or reply.status in (404, 409)):
+            self._context.log.warning("cannot write status", path=request.path, error=reply.message)
+        return reply.ok
+
+    def _beside_incumbent(self, busy: bool) -> bool:
+        """Whether a Volcano shares the cluster, as its pods show. Queues, HyperNodes and groups
+        with no pods name no scheduler, so their status is then left to it.
+        """
+        pods = (entry.pod for entry in self._ledger.entries.values())
+        found = bool(self._ledger.foreign) and any(
+            pod.incumbent and not (busy and pod.finished) for pod in pods
+        )
+        if found and not self._deferred:
+            self._deferred = True
+            self._context.log.warning(
+                "another scheduler has pods in PodGroups, so queues' status and groups with no "
+                "pods are left to it; if it has been stopped, add its --scheduler-name"
+            )
+        return found
+
+    # Pods
+
+    def _sync_pods(self, job: Job) -> Task[bool]:
+        yield from ()
+        for entry in job.waiting():
+            known = self._store.known(kinds.POD, entry.pod.key)
+            if known and reports.pod_report(self._engine, entry) not in (None, known.shown):
+                self._mark(entry, partial(self._sync_pod, entry))
+        return True
+
+    def _sync_pod(self, entry: Entry) -> Task[bool]:
+        pod, report = entry.pod, reports.pod_report(self._engine, entry)
+        known = self._store.known(kinds.POD, pod.key)
+        if report is None or known is None or known.uid != pod.uid or report == known.shown:
+            return True
+        condition = {"type": "PodScheduled", "status": "False"}
+        condition |= {"reason": report.reason, "message": report.message}
+        if not (known.shown and known.shown.reason):
+            condition["lastTransitionTime"] = wire.timestamp(self._tasks.now)
+        # With its version, so that a late write cannot call a bound pod unscheduled.
+        body = {
+            "metadata": {"uid": pod.uid, "resourceVersion": str(known.version)},
+            "status": {"conditions": [condition], "nominatedNodeName": report.nominated or None},
+        }
+        path = kinds.POD.path(pod.namespace, pod.name, "status")
+        done = yield from self._write(kinds.POD, api.patch(path, body, api.STRATEGIC_PATCH))
+        if done and _cause(report.message) != _cause(known.shown.message if known.shown else ""):
+            self._context.pod_event(entry, "FailedScheduling", report.message, warning=True)
+        return done
+
+    # Groups
+
+    def _sync_places(self) -> Task[bool]:
+        yield from ()
+        old, self._places = self._places, reports.places(self._engine)
+        for job, place in self._places.items():
+            if job.group and old.get(job) != place:
+                self._mark(job, partial(self._sync_group, job))
+        return True
+
+    def _sync_group(self, job: Job) -> Task[bool]:
+        kind, group = group_kind(job), job.group
+        known = self._store.known(kind, job.name)
+        # A group whose pods are all another scheduler's is that scheduler's to report on.
+        if group is None or known is None or (not job.entries and job.key in self._ledger.foreign):
+            return True
+        if not job.entries and kind is kinds.VOLCANO_GROUP and self._incumbent_is_busy():
+            self._mark("empty groups", self._take_up_empty_groups)
+            return True
+        if job in self._engine.agenda.places and not job.placed:
+            # A new leader must not rewrite every waiting group before it knows as much as the last.
+            if self._engine.refusal(job) is None:
+                return True
+            self._places = self._places or reports.places(self._engine)
+        annotations: Json = {}
+        if job.started is not None and job.started != group.started and job.minimum > 1:
+            annotations[keys.STARTED] = str(job.started).lower()
+        if (domain := reports.domain_report(self._engine, job)) and domain != group.domain:
+            annotations[keys.DOMAIN] = domain
+        # With its version, so that a late write neither undoes a newer one nor hits a namesake.
+        meta: Json = {"resourceVersion": str(known.version)}
+        meta |= {"annotations": annotations} if annotations else {}
+        path = kind.path(*job.name.split("/"))
+        if kind is kinds.VOLCANO_GROUP:
+            return (yield from self._sync_volcano(job, path, meta))
+        report = reports.coscheduling_report(job, known.shown)
+        if annotations:  # the reply is a change to the group, which brings us back for its status
+            return (yield from self._write(kind, api.patch(path, {"metadata": meta})))
+        body = {"metadata": meta, "status": report._asdict()}
+        return report == known.shown or (
+            yield from self._write(kind, api.patch(f"{path}/status", body))
+        )
+
+    def _incumbent_is_busy(self) -> bool:
+        """Thousands of groups may ask at once, and the answer can take a pass over all pods."""
+        if self._tasks.now >= self._looked_at + _GAP_SECONDS:
+            self._looked_at, self._busy = self._tasks.now, self._beside_incumbent(busy=True)
+        return self._busy
+
+    def _take_up_empty_groups(self) -> Task[bool]:
+        """Once the incumbent's pods have ended, nobody else may be left to admit them."""
+        yield from ()
+        if self._incumbent_is_busy():
+            return False
+        for job in self._ledger.jobs.values():
+            if not job.entries:
+                self.job_changed(job)
+        return True
+
+    def _sync_volcano(self, job: Job, path: str, meta: Json) -> Task[bool]:
+        kind = kinds.VOLCANO_GROUP
+        known = self._store.known(kind, job.name)
+        assert known
+        report = reports.volcano_report(self._engine, job, self._places.get(job))
+        if job.started is None and not job.placed and job.minimum > 1 and report.phase == "Inqueue":
+            job.started = False
+            meta["annotations"] = meta.get("annotations", {}) | {keys.STARTED: "false"}
+        if report == known.shown and "annotations" not in meta:
+            return True
+        status = report._asdict()
+        before = known.shown.conditions if known.shown else ()
+        status["conditions"] = [
+            {
+                "type": name,
+                "status": "True",
+                "reason": reports.READY if name == "Scheduled" else "NotEnoughResources",
+                "message": message,
+                "transitionID": f"{known.uid}-{known.version}",
+                "lastTransitionTime": wire.timestamp(self._tasks.now),
+            }
+            for name, message in report.conditions
+        ]
+        if report.conditions == before:
+            del status["conditions"]
+        done = yield from self._write(kind, api.patch(path, {"metadata": meta, "status": status}))
+        for name, message in report.conditions if done else ():
+            if (name, _cause(message)) not in [(old, _cause(text)) for old, text in before]:
+                self._context.event(kind, job.name, known.uid, name, message, name != "Scheduled")
+        return done
+
+    # Queues and HyperNodes
+
+    def _sync_all(self, kind: type, sync: Callable[[str], Task[bool]]) -> Task[bool]:
+        yield from ()
+        for name in () if self._beside_incumbent(busy=False) else self._ledger.all(kind):
+            self._mark((kind, name), partial(sync, name))
+        return True
+
+    def _sync_queue(self, name: str) -> Task[bool]:
+        known = self._store.known(kinds.QUEUE, name)
+        if known is None or known.shown is None:
+            return True
+        report = reports.queue_report(self._engine, name)
+        if _values(report) == _values(known.shown):
+            return True
+        allocated = dict.fromkeys(known.shown) | report
+        body = {"metadata": {"uid": known.uid}, "status": {"allocated": allocated}}
+        request = api.patch(kinds.QUEUE.path("", name, "status"), body)
+        return (yield from self._write(kinds.QUEUE, request))
+
+    def _sync_hypernode(self, name: str) -> Task[bool]:
+        kind, tree = kinds.HYPERNODE, self._engine.view.tree
+        known = self._store.known(kind, name)
+        nodes = len(tree.named[name].rows) if name in tree.named else 0
+        problem = tree.problems.get(name, "")
+        if known is None or known.shown in (None, (nodes, problem)):
+            return True
+        condition = {
+            "type": "Ready",
+            "status": str(not problem),
+            "reason": "InvalidTopology" if problem else "Valid",
+            "message": problem,
+            "lastTransitionTime": wire.timestamp(self._tasks.now),
+        }
+        status = {"nodeCount": nodes, "conditions": [condition]}
+        body = {"metadata": {"uid": known.uid}, "status": status}
+        done = yield from self._write(kind, api.patch(kind.path("", name, "status"), body))
+        if done and problem:
+            self._context.event(kind, name, known.uid, "InvalidTopology", problem, warning=True)
+        return done
+
+
+def _cause(message: str) -> str:
+    return message.partition(":")[0]
+
+
+def _values(amounts: dict[str, str]) -> object:
+    try:
+        return {name: quantity.parse(value) for name, value in amounts.items()}
+    except ValueError:
+        return None

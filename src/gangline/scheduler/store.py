@@ -1,0 +1,185 @@
+"""Feeds the engine with watched objects, and with the replies to our own writes."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+from gangline.engine.engine import Engine
+from gangline.engine.ledger.records import Entry
+from gangline.formats import wire
+from gangline.formats.sources import Source
+from gangline.model.api import Change, Kind, Reply, get
+from gangline.model.errors import InvalidError
+from gangline.model.pods import Pod
+from gangline.scheduler.tasks import Task
+
+
+class Known(Struct, gc=False):
+    uid: str
+    version: int
+    listing: int  # the last list that it was watched in or after
+    shown: Any = None
+
+
+class Shelf:
+    """What is known of one kind."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self.known: dict[str, Known] = {}  # by namespace/name
+        self.set_aside: set[str] = set()  # the keys of those that are malformed
+        self.listing = 0
+        self.loaded = False
+        self.listed_at = 0  # the version of the last list, or 0 if it had none
+        self.version = 0  # every change up to this one has been delivered
+        self.watching = False
+
+
+class Store:
+    def __init__(
+        self,
+        engine: Engine,
+        sources: Iterable[Source],
+        changed: Callable[[Kind, str], None],
+        malformed: Callable[[Kind, wire.Meta, InvalidError], None],
+        failed: Callable[[Exception], None],
+    ) -> None:
+        self.shelves = {source.kind: Shelf(source) for source in sources}
+        self._engine, self._changed, self._malformed = engine, changed, malformed
+        self._failed = failed
+        self.on_pod_end: Callable[[Entry, Pod], None] = lambda *_: None  # before the ledger has it
+
+    def missing(self) -> list[Kind]:
+        return [kind for kind, shelf in self.shelves.items() if not shelf.loaded]
+
+    def known(self, kind: Kind, key: str) -> Known | None:
+        return self.shelves[kind].known.get(key)
+
+    def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
+        shelf = self.shelves[kind]
+        if change is Change.PUT:
+            self._put(shelf, body, watched=True)
+        elif change is Change.DELETED:
+            meta = wire.identify(body)
+            shelf.version = max(shelf.version, _number(meta))
+            self.forget(kind, meta.key, meta.uid)
+        elif change is Change.LIST_STARTED:
+            self._start_list(shelf, _number(wire.identify(body)) if body else 0)
+        else:
+            self._finish_list(shelf)
+
+    def _start_list(self, shelf: Shelf, version: int) -> None:
+        shelf.listing += 1
+        shelf.listed_at, shelf.watching = version, False
+        if version < shelf.version:  # restored from a backup: what we hold is no longer newer
+            shelf.version = 0
+            for known in shelf.known.values():
+                known.version = 0
+
+    def _finish_list(self, shelf: Shelf) -> None:
+        """What the list lacks has gone, unless a reply showed it to be younger than the list."""
+        for key, known in [item for item in shelf.known.items() if item[1].listing < shelf.listing]:
+            if not 0 < shelf.listed_at < known.version:
+                self.forget(shelf.source.kind, key, known.uid)
+        shelf.version = shelf.listed_at
+        shelf.loaded = shelf.watching = True
+
+    def observe(self, kind: Kind, body: bytes) -> None:
+        """Take an object from the reply to a read or a write, ahead of its echo."""
+        self._put(self.shelves[kind], body, watched=False)
+
+    def reread(self, kind: Kind, key: str) -> Task[Reply]:
+        """Take the API server's word ahead of the watch, also that the object is gone."""
+        known = self.known(kind, key)  # a namesake may come while we ask
+        namespace, _, name = key.rpartition("/")
+        reply: Reply = yield get(kind.path(namespace, name))
+        if reply.ok:
+            self.observe(kind, reply.body)
+        elif reply.status == 404 and known:
+            self.forget(kind, key, known.uid)
+        return reply
+
+    def forget(self, kind: Kind, key: str, uid: str) -> None:
+        """The object with this UID is gone."""
+        shelf = self.shelves[kind]
+        if key in shelf.known and shelf.known[key].uid == uid:
+            del shelf.known[key]
+            shelf.set_aside.discard(key)
+            if shelf.source.model is Pod:
+                self._ending(uid)
+                self._engine.remove_pod(uid)
+            else:
+                self._engine.remove(shelf.source.model, key + shelf.source.suffix)
+            self._changed(kind, key)
+
+    def _put(self, shelf: Shelf, body: Raw | bytes, watched: bool) -> None:
+        source, error = shelf.source, None
+        try:
+            decoded: Any = wire.decode(body, source.wire)
+            meta: wire.Meta = decoded.metadata
+        except InvalidError as invalid:
+            decoded, meta, error = None, wire.identify(body), invalid
+        key, version = meta.key, _number(meta)
+        known = shelf.known.get(key)
+        # A reply may be older than the list under way, so it cannot stand in for an item of it.
+        listing = shelf.listing if watched else known.listing if known else 0
+        if watched and shelf.watching:
+            shelf.version = max(shelf.version, version)
+        elif not (watched or known) and version <= shelf.version:
+            return  # the watch has been past this version, so the object has gone since
+        if known and version <= known.version:
+            known.listing = listing
+            return
+        if known and known.uid != meta.uid:
+            self.forget(source.kind, key, known.uid)
+        shown = None
+        try:
+            shown = source.shown(decoded) if source.shown and decoded else None
+            if error is None:
+                self._apply(source, key, source.read(decoded))
+        except InvalidError as invalid:
+            error = invalid
+        except Exception as bug:  # listing again would only meet the same object
+            bug.add_note(f"while reading {source.kind.name} {key}")
+            self._failed(bug)
+            error = InvalidError("", f"reading it failed ({type(bug).__name__}); see the log")
+        if error:
+            self._set_aside(source, key, body, error)
+            # A pod changes often, as its kubelet and we report on it.
+            if source.model is not Pod or key not in shelf.set_aside:
+                self._malformed(source.kind, meta, error)
+            shelf.set_aside.add(key)
+        else:
+            shelf.set_aside.discard(key)
+        shelf.known[key] = Known(meta.uid, version, listing, shown)
+        self._changed(source.kind, key)
+
+    def _set_aside(self, source: Source, key: str, body: Raw | bytes, error: InvalidError) -> None:
+        if source.salvage is None:
+            return self._apply(source, key, None)
+        try:
+            return self._apply(source, key, source.salvage(body, error))
+        except Exception:  # anyone can write annotations, so they must not be able to stop us
+            bare = msgspec.json.decode(body)
+            bare["metadata"] |= {"annotations": {}, "labels": {}}
+            return self._apply(source, key, source.salvage(msgspec.json.encode(bare), error))
+
+    def _apply(self, source: Source, key: str, value: object) -> None:
+        if isinstance(value, Pod):
+            if value.finished:
+                self._ending(value.uid, value)
+            self._engine.put_pod(value)
+        elif value is None:
+            self._engine.remove(source.model, key + source.suffix)
+        else:
+            self._engine.put(value, key + source.suffix)
+
+    def _ending(self, uid: str, last: Pod | None = None) -> None:
+        if entry := self._engine.ledger.entries.get(uid):
+            self.on_pod_end(entry, last or entry.pod)
+
+
+def _number(meta: wire.Meta) -> int:
+    return int(meta.resource_version) if meta.resource_version.isdecimal() else 0

@@ -1,0 +1,1 @@
+"""Prometheus metrics: our own, and those of the systems that Gangline replaces."""

@@ -1,0 +1,52 @@
+"""The controllers' metrics, under the names that dashboards for the upstream ones use."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gangline.controllers import mpi_status
+from gangline.formats import kinds
+from gangline.scheduler.reconcile.runner import Runner
+
+_PHASES = ("Pending", "Inqueue", "Running", "Unknown", "Completed")
+
+
+class JobMetrics(Collector):
+    """Gauges are read from the watched objects, so those of a deleted object go with it."""
+
+    def __init__(self, runner: Runner, leading: Callable[[], bool]) -> None:
+        self._runner, self._leading = runner, leading
+
+    def collect(self) -> Iterator[Metric]:
+        if "mpijob" in self._runner.controllers:
+            yield from self._mpi_jobs()
+        if "queue" in self._runner.controllers:
+            yield from self._queues()
+
+    def _mpi_jobs(self) -> Iterator[Metric]:
+        for condition, name in mpi_status.COUNTERS.items():
+            about = f"MPIJobs that this process has marked {condition}."
+            yield CounterMetricFamily(name, about, self._runner.counts[name])
+        yield GaugeMetricFamily("mpi_operator_is_leader", "1 on the leader.", self._leading())
+        labels = ("launcher", "namespace")
+        info = GaugeMetricFamily("mpi_operator_job_info", "Each MPIJob's launcher.", labels=labels)
+        for job in self._runner.world.all(kinds.BATCH_JOB).values():
+            meta = job.metadata
+            if meta.controller and meta.controller.kind == kinds.MPI_JOB.name:
+                info.add_metric((meta.name, meta.namespace), 1)
+        yield info
+
+    def _queues(self) -> Iterator[Metric]:
+        world = self._runner.world
+        groups = Counter(
+            (group.queue, group.status.phase or "Pending")
+            for group in world.all(kinds.VOLCANO_GROUP).values()
+        )
+        for phase in _PHASES:
+            name = f"volcano_queue_pod_group_{phase.lower()}_count"
+            gauge = GaugeMetricFamily(name, f"Groups that are {phase}.", labels=("queue_name",))
+            for queue in sorted({"default", *world.all(kinds.QUEUE)}):
+                gauge.add_metric((queue,), groups[queue, phase])
+            yield gauge

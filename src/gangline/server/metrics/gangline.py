@@ -1,0 +1,154 @@
+"""Prometheus metrics. Gauges are read from the ledger when they are scraped."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from gangline.model.api import Lane
+from gangline.scheduler.core import Core
+from gangline.scheduler.shadow import Shadow
+from gangline.server.metrics.controllers import JobMetrics
+from gangline.server.metrics.hami import CardMetrics
+from gangline.server.metrics.shadow import ShadowMetrics
+from gangline.server.metrics.volcano import VolcanoMetrics
+from gangline.server.pace import Pace
+
+_STALL_PERIOD = 0.05
+_JOBS_AT_ONCE = 500
+_COUNTERS = {
+    "decisions": "Tries at a job.",
+    "binds": "Pods bound.",
+    "bind_errors": "Bindings that were refused or got no answer.",
+    "preemptions": "Sets of victims chosen.",
+    "evictions": "Pods evicted.",
+    "evictions_refused": "Evictions that the API server refused.",
+    "gangs_released": "Partial gangs whose pods were given back.",
+    "events_dropped": "Events that were not recorded.",
+    "malformed_objects": "Objects set aside as malformed.",
+    "internal_errors": "Unexpected exceptions. Each is logged, and other work goes on.",
+}
+
+
+class _Part(Collector):
+    def __init__(self, family: Metric) -> None:
+        self._family = family
+
+    def collect(self) -> list[Metric]:
+        return [self._family]
+
+
+class Metrics(Collector):
+    def __init__(self, core: Core, leading: Callable[[], bool]) -> None:
+        self._core, self._leading = core, leading
+        self.registry = CollectorRegistry()
+        ProcessCollector(registry=self.registry)
+        self.registry.register(self)
+        if core.runner:
+            self.registry.register(JobMetrics(core.runner, leading))
+        if isinstance(core, Shadow):
+            self.registry.register(ShadowMetrics(core))
+            self._leading = lambda: False
+        self.registry.register(CardMetrics(core.ledger))
+        decisions = Histogram(
+            "gangline_decision_seconds",
+            "Time spent on one try at a job.",
+            buckets=(0.0002, 0.001, 0.005, 0.025, 0.1, 0.25, 1, 5),
+            registry=self.registry,
+        )
+        self.decided = decisions.observe
+        self._waits = Histogram(
+            "gangline_pod_wait_seconds",
+            "Time from a pod's creation to its bind.",
+            buckets=(1, 2, 5, 15, 60, 300, 1800, 7200, 86400),
+            registry=self.registry,
+        )
+        self.registry.register(VolcanoMetrics(core, self._leading, decisions, self._waits))
+
+    async def scrape(self) -> bytes:
+        """The scheduler gets turns between families. So a collector yields a large one in
+        parts, and must expect the ledger to change at each `yield`.
+        """
+        pace, texts = Pace(), dict[str, list[bytes]]()
+        for family in self.registry.collect():
+            text = generate_latest(_Part(family))
+            parts = texts.setdefault(family.name, [])
+            parts.append(text.split(b"\n", 2)[2] if parts else text)  # HELP and TYPE come once
+            await pace.rest()
+        return b"".join(part for parts in texts.values() for part in parts)
+
+    async def watch_for_stalls(self) -> None:
+        """A stall shows as a sleep that ends late, by up to one period less than it lasted."""
+        stall = Gauge(
+            "gangline_longest_stall_seconds",
+            "The longest that the event loop has been held up.",
+            registry=self.registry,
+        )
+        longest = 0.0
+        while True:
+            began = time.monotonic()
+            await asyncio.sleep(_STALL_PERIOD)
+            longest = max(longest, time.monotonic() - began - _STALL_PERIOD)
+            stall.set(longest)
+
+    def bound(self, waits: list[float]) -> None:
+        while waits:
+            self._waits.observe(waits.pop())
+
+    def collect(self) -> Iterator[Metric]:
+        core = self._core
+        for name, about in _COUNTERS.items():
+            yield CounterMetricFamily(f"gangline_{name}", about, core.counts[name])
+        yield GaugeMetricFamily("gangline_ready", "1 once all is loaded.", not core.missing())
+        yield GaugeMetricFamily("gangline_leading", "1 while it schedules.", self._leading())
+        nodes = int(core.ledger.nodes.present.sum())
+        yield GaugeMetricFamily("gangline_nodes", "Nodes in the ledger.", nodes)
+        yield GaugeMetricFamily("gangline_pods", "Pods in the ledger.", len(core.ledger.entries))
+        queued = GaugeMetricFamily(
+            "gangline_queued_writes", "Writes not yet sent.", labels=["lane"]
+        )
+        for lane in Lane:
+            queued.add_metric([lane.name.lower()], core.tasks.queued(lane))
+        yield queued
+        yield from self._waiting()
+        yield from self._queues()
+
+    def _waiting(self) -> Iterator[Metric]:
+        engine, pods = self._core.engine, Counter[tuple[str, str]]()
+        jobs = list(engine.agenda.parked)
+        family = GaugeMetricFamily(
+            "gangline_waiting_pods", "By reason.", labels=["queue", "reason"]
+        )
+        for start in range(0, len(jobs), _JOBS_AT_ONCE):
+            pods.update(
+                (job.queue, refusal.reason.value)
+                for job in jobs[start : start + _JOBS_AT_ONCE]
+                for entry in job.waiting()
+                if (refusal := engine.refusal(entry))
+            )
+            yield family  # still empty
+        for labels, count in pods.items():
+            family.add_metric(labels, count)
+        yield family
+
+    def _queues(self) -> Iterator[Metric]:
+        queues = self._core.engine.view.queues
+        for name, about, by_queue in (
+            (
+                "allocated",
+                "What a queue's placed pods hold.",
+                {q: queues.allocated(q) for q in queues.paths},
+            ),
+            ("deserved", "A queue's fair share at present.", queues.deserved),
+        ):
+            family = GaugeMetricFamily(
+                f"gangline_queue_{name}", about, labels=["queue", "resource"]
+            )
+            for queue, amounts in by_queue.items():
+                for resource, thousandths in amounts.items():
+                    family.add_metric([queue, resource], thousandths / 1000)
+            yield family

@@ -1,0 +1,107 @@
+"""The common metrics of Volcano's scheduler, under its names, labels and units."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+
+from prometheus_client import Histogram
+from prometheus_client.core import (
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    Metric,
+    UnknownMetricFamily,
+)
+from prometheus_client.registry import Collector
+
+from gangline.model.quantity import CPU, MEMORY, PODS, Resources, add
+from gangline.scheduler.core import Core
+
+
+class VolcanoMetrics(Collector):
+    """All are derived when scraped, so they cost scheduling nothing."""
+
+    def __init__(
+        self, core: Core, leading: Callable[[], bool], decisions: Histogram, waits: Histogram
+    ) -> None:
+        self._core, self._leading = core, leading
+        self._histograms = {
+            "e2e_scheduling": (decisions, "Time spent on one try at a job."),
+            "e2e_job_scheduling": (waits, "Time from a pod's creation to its bind."),
+        }
+
+    def collect(self) -> Iterator[Metric]:
+        for name, (histogram, about) in self._histograms.items():
+            yield _in_milliseconds(f"volcano_{name}_latency_milliseconds", about, histogram)
+        # As a counter, the client library would add _total to its name.
+        attempts = self._core.counts["preemptions"]
+        yield UnknownMetricFamily("volcano_total_preemption_attempts", "Sets of victims.", attempts)
+        # Volcano's standbys export none of these, so dashboards add up the replicas.
+        if self._leading():
+            yield from [*self._waiting(), *self._queues()]  # all read at one moment
+
+    def _waiting(self) -> Iterator[Metric]:
+        jobs = [job for job in self._core.engine.agenda.parked if job.placed < job.minimum]
+        yield GaugeMetricFamily("volcano_unschedule_job_count", "Gangs that wait.", len(jobs))
+        missing: Counter[str] = Counter()
+        for job in jobs:
+            if job.grouped:
+                missing[job.name.partition("/")[2]] += job.minimum - job.placed
+        about = "Pods that a waiting group lacks of its minimum."
+        tasks = GaugeMetricFamily("volcano_unschedule_task_count", about, labels=["job_id"])
+        for name, pods in missing.items():
+            tasks.add_metric([name], pods)
+        yield tasks
+
+    def _queues(self) -> Iterator[Metric]:
+        queues = self._core.engine.view.queues
+
+        def requested(name: str) -> Resources:
+            total: dict[str, int] = {}
+            for account in queues.accounts(name):
+                add(total, account.demand)
+            return total
+
+        for measure, amounts in (
+            ("allocated", queues.allocated),
+            ("request", requested),
+            ("deserved", queues.deserved.__getitem__),
+            ("capacity", lambda name: queues.paths[name][0].capability),
+        ):
+            yield from _resources(measure, {name: amounts(name) for name in queues.paths})
+        shares = {name: queues.share(name) for name in queues.paths}
+        weights = {name: path[0].weight for name, path in queues.paths.items()}
+        yield _by_queue("share", "Usage over deserved.", shares)
+        yield _by_queue("overused", "1 above its share.", {q: s > 1 for q, s in shares.items()})
+        yield _by_queue("weight", "A queue's weight.", {**weights})
+
+
+def _by_queue(name: str, about: str, values: dict[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"volcano_queue_{name}", about, labels=["queue_name"])
+    for queue, value in values.items():
+        family.add_metric([queue], value)
+    return family
+
+
+def _resources(measure: str, by_queue: dict[str, Resources]) -> Iterator[Metric]:
+    """Queues count in thousandths, and so does Volcano for all but memory and pods."""
+    for unit, resource, scale in (("milli_cpu", CPU, 1), ("memory_bytes", MEMORY, 1000)):
+        values = {queue: amounts.get(resource, 0) / scale for queue, amounts in by_queue.items()}
+        yield _by_queue(f"{measure}_{unit}", f"A queue's {measure} {resource}.", values)
+    name, about = f"volcano_queue_{measure}_scalar_resources", "Other resources, in thousandths."
+    scalars = GaugeMetricFamily(name, about, labels=["queue_name", "resource"])
+    for queue, amounts in by_queue.items():
+        for resource in sorted(amounts.keys() - {CPU, MEMORY}):
+            scalars.add_metric(
+                [queue, resource], amounts[resource] / (1000 if resource == PODS else 1)
+            )
+    yield scalars
+
+
+def _in_milliseconds(name: str, about: str, seconds: Histogram) -> Metric:
+    samples = [sample for family in seconds.collect() for sample in family.samples]
+    buckets = [
+        (bound if bound == "+Inf" else f"{float(bound) * 1000:g}", sample.value)
+        for sample in samples
+        if (bound := sample.labels.get("le"))
+    ]
+    total = next(sample.value for sample in samples if sample.name.endswith("_sum"))
+    return HistogramMetricFamily(name, about, buckets, total * 1000)

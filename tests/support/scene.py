@@ -1,0 +1,130 @@
+"""Drives the engine from manifests, with a fake clock and no API server."""
+
+from collections import Counter
+
+import msgspec
+from msgspec.structs import replace
+
+from gangline.engine.engine import Engine
+from gangline.formats import wire
+from gangline.formats.documents import Document
+from gangline.formats.sources import sources
+from gangline.model.pods import Pod
+from gangline.model.policy import Policy
+from gangline.offline import plan as planner
+from tests.support.build import flatten
+
+START = 1_767_225_600.0
+
+
+def plan(*manifests, policy=None, now=START):
+    """What `gangline plan` makes of these manifests, or lists of them."""
+    documents = [Document("test", "", body) for body in flatten(manifests)]
+    return planner.make(documents, policy or Policy(), now)
+
+
+def nodes_of(result):
+    return {binding.pod.partition("/")[2]: binding.node for binding in result.bindings}
+
+
+def reasons_of(result):
+    return {pod.pod.partition("/")[2]: pod.reason.value for pod in result.pending}
+
+
+def evicted(result):
+    return sorted(eviction.pod.partition("/")[2] for eviction in result.evictions)
+
+
+class Scene:
+    """A cluster over time. Binds land at once. Victims linger until `reap`."""
+
+    def __init__(self, *manifests, policy=None):
+        self.engine = Engine(policy)
+        self.ledger = self.engine.ledger
+        self.now = START
+        self.evictions = []  # the name of each victim, and of the job that it was evicted for
+        self.decisions = 0
+        self.sources = {(s.kind.api_version, s.kind.name): s for s in sources({"gangline"})}
+        self._uids = {}
+        self._made = 0
+        self.apply(*manifests)
+
+    def apply(self, *manifests):
+        for manifest in flatten(manifests):
+            source, meta = self._source(manifest), manifest["metadata"]
+            key = source.kind, meta.get("namespace"), meta["name"]
+            self._made += 1
+            made = self._uids.setdefault(key, (f"uid-{self._made}", wire.timestamp(self.now)))
+            meta = {"uid": made[0], "creationTimestamp": made[1]} | meta
+            body = msgspec.json.encode(manifest | {"metadata": meta})
+            value = source.read(wire.decode(body, source.wire))
+            if isinstance(value, Pod):
+                self.engine.put_pod(value)
+            else:
+                self.engine.put(value, value.key)
+        return self
+
+    def delete(self, *manifests):
+        for manifest in flatten(manifests):
+            source, meta = self._source(manifest), manifest["metadata"]
+            uid, _ = self._uids.pop((source.kind, meta.get("namespace"), meta["name"]), ("", ""))
+            key = "/".join(filter(None, (meta.get("namespace"), meta["name"])))
+            if source.model is Pod:
+                self.engine.remove_pod(uid)
+            else:
+                self.engine.remove(source.model, key + source.suffix)
+        return self
+
+    def delete_pods(self, *names):
+        for name in names:
+            meta = {"name": name, "namespace": self.entry(name).pod.namespace}
+            self.delete({"apiVersion": "v1", "kind": "Pod", "metadata": meta})
+        return self
+
+    def _source(self, manifest):
+        return self.sources[manifest["apiVersion"], manifest["kind"]]
+
+    def run(self, after=0.0):
+        """Move the clock on, then decide until nothing is left to try."""
+        self.now += after
+        while outcome := self.engine.decide(self.now):
+            self.decisions += 1
+            for entry in outcome.placed:
+                bound = {"node": self.ledger.node_of(entry), "grants": entry.booking.grants}
+                self.update(
+                    entry, **bound, started=self.now, backfilled_until=outcome.backfilled_until
+                )
+            for entry in outcome.victims:
+                self.evictions.append((entry.pod.name, outcome.job.name.partition("/")[2]))
+                self.update(entry, terminating=True)
+        return self
+
+    def update(self, entry, **fields):
+        self.engine.put_pod(replace(entry.pod, **fields))
+
+    def reap(self):
+        """Terminating pods go. Returns their names."""
+        names = [e.pod.name for e in self.ledger.entries.values() if e.pod.terminating]
+        self.delete_pods(*names)
+        return names
+
+    def entry(self, name):
+        return next(entry for entry in self.ledger.entries.values() if entry.pod.name == name)
+
+    @property
+    def bound(self):
+        pods = (entry.pod for entry in self.ledger.entries.values())
+        return {pod.name: pod.node for pod in pods if pod.node and not pod.terminating}
+
+    @property
+    def running(self):
+        """How many pods are bound, by the part of their name before the first hyphen."""
+        return dict(Counter(name.partition("-")[0] for name in self.bound))
+
+    @property
+    def victims(self):
+        return sorted(name for name, _ in self.evictions)
+
+    def why(self, name):
+        refusal = self.engine.refusal(self.entry(name))
+        return f"{refusal.reason}: {refusal.message}"
