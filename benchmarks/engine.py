@@ -46,13 +46,13 @@ def decide(scene, placed=0, evicted=0):
 def timed(scene, placed=0, evicted=0):
     """Seconds until the engine has nothing left to try. Checks that it did the work."""
     # Both are kept between decisions in a running scheduler.
-    assert len(scene.engine.view.tree.root.levels) > 0
-    began, outcomes = time.process_time(), []
-    while outcome := scene.engine.decide(scene.now):
-        outcomes.append(outcome)
+    assert len(scene.engine.state.tree.root.levels) > 0
+    began, decisions = time.process_time(), []
+    while decision := scene.engine.decide(scene.now):
+        decisions.append(decision)
     seconds = time.process_time() - began
-    assert sum(len(outcome.placed) for outcome in outcomes) == placed
-    assert sum(len(outcome.victims) for outcome in outcomes) == evicted
+    assert sum(len(decision.placed) for decision in decisions) == placed
+    assert sum(len(decision.victims) for decision in decisions) == evicted
     return seconds
 
 

@@ -15,7 +15,7 @@ import msgspec
 import numpy as np
 
 from gangline.engine.engine import Engine
-from gangline.engine.plugins.gpushare.plugin import CardRule
+from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.engine.plugins.gpushare.scores import Scores
 from gangline.formats import kinds, wire
 from gangline.formats.sources import sources
@@ -76,8 +76,8 @@ def run(nodes, pods, seed, best_fit=False):
 
     engine = Engine()
     if best_fit:
-        rule = engine.ledger.rule(CardRule)
-        rule.scores = BestFit(engine.ledger, rule.occupancy)
+        plugin = engine.ledger.plugin(GpuSharePlugin)
+        plugin.scores = BestFit(engine.ledger, plugin.occupancy)
     for node in nodes:
         engine.put(read(kinds.NODE, node.manifest()), node.name)
     capacity = sum(node.gpus for node in nodes) * WHOLE
@@ -87,15 +87,15 @@ def run(nodes, pods, seed, best_fit=False):
         manifest["metadata"] |= {"name": f"pod-{count}", "uid": str(count)}
         value = read(kinds.POD, manifest)
         began = time.process_time()
-        entry = engine.put_pod(value)
+        info = engine.put_pod(value)
         while engine.decide(0.0):
             pass
-        if not entry.placed:
+        if not info.placed:
             engine.remove_pod(value.uid)
         engine.changed.clear()
         seconds += time.process_time() - began
         arrived += demand(pod)
-        allocated += demand(pod) * entry.placed
+        allocated += demand(pod) * info.placed
         if arrived <= capacity:
             at_full = allocated
     check(engine, nodes, allocated)
@@ -105,11 +105,11 @@ def run(nodes, pods, seed, best_fit=False):
 def check(engine, nodes, allocated):
     """Adds the grants up afresh: no card or node is overbooked, and they match the total."""
     cards, cpu, memory = {}, {}, {}
-    for entry in engine.ledger.entries.values():
-        name, requests = engine.ledger.node_of(entry), entry.pod.shape.requests
+    for info in engine.ledger.pods.values():
+        name, requests = engine.ledger.node_of(info), info.pod.shape.requests
         cpu[name] = cpu.get(name, 0) + requests.get(CPU, 0)
         memory[name] = memory.get(name, 0) + requests.get("memory", 0)
-        for device in (device for grant in entry.booking.grants for device in grant.devices()):
+        for device in (device for grant in info.booking.grants for device in grant.devices()):
             cards[device["id"]] = cards.get(device["id"], 0) + device["memoryMiB"]
     assert max(cards.values()) <= WHOLE * alibaba.MIB_PER_THOUSANDTH
     assert sum(cards.values()) == allocated * alibaba.MIB_PER_THOUSANDTH

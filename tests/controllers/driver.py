@@ -11,7 +11,7 @@ from collections import Counter, deque
 from msgspec import Raw
 
 from gangline.controllers import catalog
-from gangline.controllers.world import KeyPair, Settings
+from gangline.controllers.cache import KeyPair, Settings
 from gangline.engine.engine import Engine
 from gangline.formats import kinds
 from gangline.formats.wire import timestamp

@@ -3,7 +3,7 @@
 import pytest
 
 from gangline.controllers.admission import Admission, Change
-from gangline.controllers.world import Settings
+from gangline.controllers.cache import Settings
 from gangline.formats.hami.vendors import DEFAULT_VENDORS
 from gangline.model.errors import InvalidError
 from gangline.server.keys import make_keys

@@ -6,7 +6,7 @@ from types import GeneratorType, MethodType
 
 from msgspec import Struct
 
-from gangline.engine.ledger.records import Entry, Job
+from gangline.engine.ledger.records import Job, PodInfo
 
 
 def remembered(core):
@@ -14,7 +14,7 @@ def remembered(core):
     seen, todo = {id(core)}, [(core, "core")]
     while todo:
         item, path = todo.pop()
-        if isinstance(item, Entry | Job):
+        if isinstance(item, PodInfo | Job):
             yield path
             continue
         for name, part in _parts(item):

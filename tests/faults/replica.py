@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 
 from gangline.controllers import catalog
-from gangline.controllers.world import KeyPair, Settings
+from gangline.controllers.cache import KeyPair, Settings
 from gangline.engine.ledger.records import State
 from gangline.formats import kinds
 from gangline.formats.sources import sources
@@ -175,17 +175,17 @@ class Replica:
     def _describe(self, outcome):
         ledger, view = self.core.ledger, self.view()
         pods, intents = view[kinds.POD], {state: {} for state in State}
-        for entry in ledger.entries.values():
-            if entry.booking:
-                intents[entry.booking.state][entry.pod.key] = ledger.node_of(entry)
-        placed = {entry.pod.key: ledger.node_of(entry) for entry in outcome.placed}
+        for info in ledger.pods.values():
+            if info.booking:
+                intents[info.booking.state][info.pod.key] = ledger.node_of(info)
+        placed = {info.pod.key: ledger.node_of(info) for info in outcome.placed}
         for key, node in intents[State.ASSUMED].items():
             if key in pods and key not in placed:
                 pods[key] = merge(pods[key], {"spec": {"nodeName": node}})
-        members = [entry.pod.key for entry in outcome.job.entries.values()]
-        victims = [entry.pod.key for entry in outcome.victims]
+        members = [info.pod.key for info in outcome.job.pods.values()]
+        victims = [info.pod.key for info in outcome.victims]
         leaving = [key for key in intents[State.RELEASING] if key not in victims]
-        alone = intents[State.PROMISED].keys() <= set(members)
+        alone = intents[State.NOMINATED].keys() <= set(members)
         return Decision(self, view, members, placed, victims, leaving, alone)
 
     def _pump(self):

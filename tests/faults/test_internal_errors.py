@@ -7,7 +7,7 @@ from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.pending import order
 from gangline.formats import pods
 from gangline.scheduler.binding.hami import ShareStep
-from gangline.scheduler.status.writer import Reporter
+from gangline.scheduler.status.writer import StatusWriter
 from tests.faults.simulation import SeedFailedError, Simulation
 from tests.faults.world import World
 from tests.support import cards
@@ -38,7 +38,7 @@ def sabotage(monkeypatch, owner, name, when):
         (Attempt, "start", lambda attempt, *_: attempt.gang.job.name == "default/bad"),
         (order, "place_in_line", lambda _, job: job.name == "default/bad"),
         (order, "next_line", lambda _, lines: "a" in lines),
-        (ShareStep, "_label", lambda _, entry, *__: entry.pod.name == "bad"),
+        (ShareStep, "_label", lambda _, info, *__: info.pod.name == "bad"),
     ],
     ids=["placing it", "lining it up", "choosing its queue", "preparing its bind"],
 )
@@ -57,7 +57,7 @@ def test_a_job_that_meets_a_bug_is_set_aside_and_tried_again(monkeypatch, owner,
 def test_a_job_that_is_set_aside_holds_no_room(monkeypatch):
     world = tolerant(nodes(1), pod("low", gpus=8)).run(5)
     world.create(pod("bad", gpus=8, priority=1)).run(1)
-    assert world.core.ledger.promises
+    assert world.core.ledger.nominations
     sabotage(monkeypatch, Attempt, "start", lambda a, *_: a.gang.job.name == "default/bad")
     assert world.create(pod("good", gpus=1)).run(10).bound == {"good": "n0"}
 
@@ -66,7 +66,7 @@ def test_a_job_that_is_set_aside_holds_no_room(monkeypatch):
     ("owner", "name", "when"),
     [
         (pods, "_with_options", lambda *_: True),
-        (Ledger, "_price", lambda _, entry, *__: entry.pod.run_seconds),
+        (Ledger, "_price", lambda _, info, *__: info.pod.run_seconds),
     ],
     ids=["in reading it", "in booking it"],
 )
@@ -82,7 +82,7 @@ def test_a_pod_that_meets_a_bug_keeps_its_room_and_stops_no_list(monkeypatch, ow
 
 
 def test_a_bug_in_reporting_stops_no_scheduling(monkeypatch):
-    sabotage(monkeypatch, Reporter, "object_changed", lambda _, kind, key: key == "default/p")
+    sabotage(monkeypatch, StatusWriter, "object_changed", lambda _, kind, key: key == "default/p")
     world = tolerant(nodes(1)).run(1).create(pod("p")).run(1)
     assert world.bound == {"p": "n0"}
     assert world.core.counts["internal_errors"]

@@ -8,14 +8,14 @@ from gangline.engine.actions import victims
 from gangline.engine.ledger import running
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Job
-from gangline.engine.pending.requeue import Wakeups
+from gangline.engine.pending.requeue import Requeuer
 from gangline.engine.plugins.dra.claims import Claims as ClaimBook
 from gangline.engine.plugins.gpushare.occupancy import Occupancy
-from gangline.engine.plugins.gpushare.plugin import CardRule
+from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.engine.plugins.gpushare.quota import Quota
 from gangline.engine.quota.queues import Queues as QueueBook
 from gangline.formats.hami import locks
-from gangline.model.reasons import Reason, Refusal, Wake
+from gangline.model.reasons import ClusterEvent, Reason, Refusal
 from gangline.scheduler.binding.binder import Binder
 from gangline.scheduler.binding.dra import ClaimStep
 from gangline.scheduler.core import Core
@@ -54,20 +54,20 @@ def drop_the_precondition_of_a_lock(patch):
 def keep_what_a_relist_lacks(patch):
     finish = Store._finish_list
 
-    def keep(self, shelf):
-        for known in shelf.known.values():
-            known.listing = shelf.listing
-        finish(self, shelf)
+    def keep(self, cache):
+        for known in cache.cached.values():
+            known.listing = cache.listing
+        finish(self, cache)
 
     patch(Store, "_finish_list", keep)
 
 
 def evict_part_of_a_gang(patch):
-    patch(victims, "_lost_with", lambda entry: (entry,))
+    patch(victims, "_lost_with", lambda info: (info,))
 
 
 def wake_nobody_when_room_is_freed(patch):
-    patch(Wakeups, "_wake_for_room", lambda self: self._freed.clear())
+    patch(Requeuer, "_wake_for_room", lambda self: self._freed.clear())
 
 
 def lead_while_the_last_leader_may_still_write(patch):
@@ -78,9 +78,9 @@ def lead_while_the_last_leader_may_still_write(patch):
 def count_no_pod_until_it_is_bound(patch):
     count = Ledger._count
 
-    def forget(ledger, entry, booking, sign):
-        count(ledger, entry, booking, sign)
-        for name, units in entry.pod.shape.requests.items() if not entry.pod.node else ():
+    def forget(ledger, info, booking, sign):
+        count(ledger, info, booking, sign)
+        for name, units in info.pod.shape.requests.items() if not info.pod.node else ():
             ledger.free[name][booking.row] += sign * units
 
     patch(Ledger, "_count", forget)
@@ -88,7 +88,7 @@ def count_no_pod_until_it_is_bound(patch):
 
 def count_no_share_on_its_card(patch):
     patch(Occupancy, "put", lambda *_: None)
-    patch(CardRule, "lost_card", lambda *_: "")
+    patch(GpuSharePlugin, "lost_card", lambda *_: "")
 
 
 def count_no_device_until_its_claim_is_written(patch):
@@ -111,7 +111,7 @@ def evict_without_a_look_at_quota(patch):
 
 def evict_what_is_protected(patch):
     for module in (running, victims):
-        patch(module, "safe_until", lambda entry: 0.0 if entry.pod.node else float("inf"))
+        patch(module, "safe_until", lambda info: 0.0 if info.pod.node else float("inf"))
 
 
 def start_a_gang_with_one_pod(patch):
@@ -132,9 +132,11 @@ def forget_no_job(patch):
 
 
 def look_for_victims_only_once(patch):
-    add = Wakeups.add
+    add = Requeuer.add
     patch(
-        Wakeups, "add", lambda self, *topics: add(self, *(t for t in topics if t != Wake.VICTIMS))
+        Requeuer,
+        "add",
+        lambda self, *topics: add(self, *(t for t in topics if t != ClusterEvent.VICTIMS)),
     )
 
 

@@ -39,7 +39,7 @@ def on(world, ending, *fates):
 def is_empty(world):
     ledger = world.core.ledger
     used = [account.used for each in ledger.accounts.values() for account in each.values()]
-    return not (ledger.tenants or ledger.promises or any(used))
+    return not (ledger.pods_on_node or ledger.nominations or any(used))
 
 
 # Loading
@@ -74,7 +74,7 @@ def test_a_list_that_breaks_off_does_not_count_as_loaded():
     delays = iter((0.1, 0.1, 0.1, 9, 9))  # the list begins, and brings only its first pod
     world.network.lag = lambda kind: next(delays, 0.1) if kind is kinds.POD else 0.0
     world.run(1)
-    assert (len(world.core.ledger.entries), world.core.missing()) == (1, [kinds.POD])
+    assert (len(world.core.ledger.pods), world.core.missing()) == (1, [kinds.POD])
     assert world.cut(kinds.POD, 1).run(30).bound == {"b": "n0"}
     assert world.core.missing() == []
 
@@ -126,7 +126,7 @@ def test_a_deletion_at_any_moment_leaks_nothing_and_stops_no_other_job(part, mom
     world = checked(devices, MEMBERS[:3], PARTS.values(), features=[Claims])
     on(world, "/binding", Fate(), *[Fate(0.1, 0.2)] * 3)
     world.run(5, until=lambda: MOMENTS[moment](world)).delete(PARTS[part]).run(5)
-    assert len(world.bound) == len(world.core.ledger.tenants.get(0, ()))
+    assert len(world.bound) == len(world.core.ledger.pods_on_node.get(0, ()))
     world.delete(MEMBERS).create(node("n1"), pod("other", gpus=8)).run(60)
     assert world.running == {"other": 1}
     assert is_empty(world.delete(pod("other")).run(1))
@@ -264,7 +264,7 @@ def test_a_slow_reply_does_not_bring_back_what_a_relist_found_gone(answered):
     world.cut(kinds.POD, 1).run(0.5).delete(pod("ghost"))
     delays = iter((0.0, 0.5))
     world.network.lag = lambda kind: next(delays, 0.0)
-    assert world.run(10).core.ledger.entries == {}
+    assert world.run(10).core.ledger.pods == {}
 
 
 def test_groups_that_outlive_their_pods_hold_nothing():

@@ -50,9 +50,9 @@ def test_findings(jobs, expected):
     assert findings(fed) == []
     for _ in range(2):
         assert findings(fed.run(after=600)) == expected
-        entries = fed.core.ledger.entries.values()
-        assert [e.booking and e.booking.state for e in entries] == [
-            State.BOUND if e.pod.node else None for e in entries
+        infos = fed.core.ledger.pods.values()
+        assert [e.booking and e.booking.state for e in infos] == [
+            State.BOUND if e.pod.node else None for e in infos
         ]
     assert fed.core.tasks.take() is None
     assert sum(event == "shadow" for event, _ in fed.log) == len(expected)

@@ -10,8 +10,8 @@ import structlog
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from gangline.controllers.cache import Settings
 from gangline.controllers.catalog import CONTROLLERS
-from gangline.controllers.world import Settings
 from gangline.formats.sources import sources
 from gangline.model.api import Change
 from gangline.model.nodes import Node

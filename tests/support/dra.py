@@ -119,9 +119,9 @@ def allocated(claim, node, *devices, pods=(), driver=DRIVER, **result):
 
 def using(*claims, templates=()):
     """Keywords for a pod that uses these claims and templates."""
-    entries = [{"resourceClaimName": name} for name in claims]
-    entries += [{"resourceClaimTemplateName": name} for name in templates]
-    return {"resourceClaims": [{"name": f"c{i}", **each} for i, each in enumerate(entries)]}
+    infos = [{"resourceClaimName": name} for name in claims]
+    infos += [{"resourceClaimTemplateName": name} for name in templates]
+    return {"resourceClaims": [{"name": f"c{i}", **each} for i, each in enumerate(infos)]}
 
 
 def read(manifest):

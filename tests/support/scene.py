@@ -77,7 +77,7 @@ class Scene:
 
     def delete_pods(self, *names):
         for name in names:
-            meta = {"name": name, "namespace": self.entry(name).pod.namespace}
+            meta = {"name": name, "namespace": self.info(name).pod.namespace}
             self.delete({"apiVersion": "v1", "kind": "Pod", "metadata": meta})
         return self
 
@@ -87,33 +87,33 @@ class Scene:
     def run(self, after=0.0):
         """Move the clock on, then decide until nothing is left to try."""
         self.now += after
-        while outcome := self.engine.decide(self.now):
+        while decision := self.engine.decide(self.now):
             self.decisions += 1
-            for entry in outcome.placed:
-                bound = {"node": self.ledger.node_of(entry), "grants": entry.booking.grants}
+            for info in decision.placed:
+                bound = {"node": self.ledger.node_of(info), "grants": info.booking.grants}
                 self.update(
-                    entry, **bound, started=self.now, backfilled_until=outcome.backfilled_until
+                    info, **bound, started=self.now, backfilled_until=decision.backfilled_until
                 )
-            for entry in outcome.victims:
-                self.evictions.append((entry.pod.name, outcome.job.name.partition("/")[2]))
-                self.update(entry, terminating=True)
+            for info in decision.victims:
+                self.evictions.append((info.pod.name, decision.job.name.partition("/")[2]))
+                self.update(info, terminating=True)
         return self
 
-    def update(self, entry, **fields):
-        self.engine.put_pod(replace(entry.pod, **fields))
+    def update(self, info, **fields):
+        self.engine.put_pod(replace(info.pod, **fields))
 
     def reap(self):
         """Terminating pods go. Returns their names."""
-        names = [e.pod.name for e in self.ledger.entries.values() if e.pod.terminating]
+        names = [e.pod.name for e in self.ledger.pods.values() if e.pod.terminating]
         self.delete_pods(*names)
         return names
 
-    def entry(self, name):
-        return next(entry for entry in self.ledger.entries.values() if entry.pod.name == name)
+    def info(self, name):
+        return next(info for info in self.ledger.pods.values() if info.pod.name == name)
 
     @property
     def bound(self):
-        pods = (entry.pod for entry in self.ledger.entries.values())
+        pods = (info.pod for info in self.ledger.pods.values())
         return {pod.name: pod.node for pod in pods if pod.node and not pod.terminating}
 
     @property
@@ -126,5 +126,5 @@ class Scene:
         return sorted(name for name, _ in self.evictions)
 
     def why(self, name):
-        refusal = self.engine.refusal(self.entry(name))
+        refusal = self.engine.refusal(self.info(name))
         return f"{refusal.reason}: {refusal.message}"

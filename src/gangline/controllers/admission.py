@@ -7,8 +7,8 @@ import msgspec
 from msgspec import Struct
 
 from gangline.controllers import mpi_objects, queue_rules
+from gangline.controllers.cache import ControllerCache, Settings, View
 from gangline.controllers.queue import check_accepts_jobs
-from gangline.controllers.world import Settings, View, World
 from gangline.formats import controlled, kinds, mpijob, volcano, volcano_job, wire
 from gangline.formats.hami.pods import PodCards
 from gangline.formats.hami.vendors import Vendors
@@ -138,11 +138,11 @@ class Admission:
         return asked.cards
 
     def _check_queue(self, name: str, queues: list[Json]) -> None:
-        world = World()
+        cache = ControllerCache()
         for manifest in queues:
             queue = convert(manifest, controlled.Queue, "")
-            world.set(kinds.QUEUE, queue.metadata.key, queue)
-        check_accepts_jobs(name, View(world, self._settings))
+            cache.set(kinds.QUEUE, queue.metadata.key, queue)
+        check_accepts_jobs(name, View(cache, self._settings))
 
 
 def _set(path: str, value: object) -> Json:

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct
 
 from gangline.controllers import job, mpijob, podgroup, queue
-from gangline.controllers.world import View
+from gangline.controllers.cache import View
 from gangline.controllers.writes import Outcome
 from gangline.formats import kinds
 from gangline.model.api import Kind

@@ -7,8 +7,8 @@ so a restart that is cut short is finished by the next controller, and is never 
 from msgspec.structs import replace
 
 from gangline.controllers import job_events, job_objects, job_plugins, parts, queue
+from gangline.controllers.cache import View
 from gangline.controllers.job_events import ALL, RESTART, UNFINISHED, Crew, stamp
-from gangline.controllers.world import View
 from gangline.controllers.writes import (
     Confirm,
     CreateEach,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from gangline.controllers import job_plugins, parts
-from gangline.controllers.world import View
+from gangline.controllers.cache import View
 from gangline.controllers.writes import Create
 from gangline.formats import keys, kinds
 from gangline.formats.volcano_job import Job, Status, Task, Topology, Volume

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from msgspec import Struct
 
 from gangline.controllers import parts
-from gangline.controllers.world import KeyPair, View
+from gangline.controllers.cache import KeyPair, View
 from gangline.controllers.writes import Ensure
 from gangline.formats import kinds
 from gangline.formats.volcano_job import Job, Task

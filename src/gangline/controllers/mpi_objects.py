@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from msgspec import Struct
 
 from gangline.controllers import parts
-from gangline.controllers.world import Settings, View
+from gangline.controllers.cache import Settings, View
 from gangline.controllers.writes import Create, Ensure
 from gangline.formats import keys, kinds, wire
 from gangline.formats.mpijob import Job

@@ -1,9 +1,9 @@
 """The MPIJob reconciler. The launcher is a batch Job, which does the retries and the deadline."""
 
 from gangline.controllers import mpi_objects, mpi_status, parts
+from gangline.controllers.cache import View
 from gangline.controllers.mpi_objects import Gang
 from gangline.controllers.mpi_status import Members, Report
-from gangline.controllers.world import View
 from gangline.controllers.writes import (
     CreateEach,
     Note,

@@ -6,7 +6,7 @@ from typing import Any
 
 import msgspec
 
-from gangline.controllers.world import View
+from gangline.controllers.cache import View
 from gangline.controllers.writes import Create, Delete, Patch, Write, difference
 from gangline.formats import kinds, wire
 from gangline.formats.controlled import Child, Pod, PriorityClass

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gangline.controllers import parts
-from gangline.controllers.world import View
+from gangline.controllers.cache import View
 from gangline.controllers.writes import Confirm, Create, Outcome, Patch, Write
 from gangline.formats import keys, kinds
 from gangline.formats.controlled import Group, LonePod, Pod, Workload, workload_group

@@ -1,6 +1,6 @@
 """Opening and closing queues, and the Commands that ask for it."""
 
-from gangline.controllers.world import View
+from gangline.controllers.cache import View
 from gangline.controllers.writes import Confirm, Delete, Note, Outcome, Patch, Write
 from gangline.formats import kinds, wire
 from gangline.formats.controlled import Command, Group, Queue

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.records import Entry
-from gangline.engine.plugins.dra.plugin import DeviceRule
+from gangline.engine.ledger.records import PodInfo
+from gangline.engine.plugins.dra.plugin import DraPlugin
 from gangline.engine.plugins.dra.pools import Pool
-from gangline.engine.plugins.gpushare.plugin import CardRule
+from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.model.api import Json
 from gangline.model.cards import MOST_CARDS, WHOLE, thousandths
 from gangline.model.devices import Claim, Device, Result
@@ -21,7 +21,7 @@ class Accelerator(Struct, gc=False):
     id: str  # empty where the kubelet picks the card, so that only their number is known
     model: str
     healthy: bool = True
-    holders: list[tuple[Entry, int]] = []  # with the thousandths of it that each has
+    holders: list[tuple[PodInfo, int]] = []  # with the thousandths of it that each has
 
     @property
     def used(self) -> int:
@@ -32,42 +32,42 @@ def accelerators_in(charge: Resources) -> float:
     return sum(units for name, units in charge.items() if is_accelerator(name)) / 1000
 
 
-def devices_of(ledger: Ledger, entry: Entry) -> list[Json]:
+def devices_of(ledger: Ledger, info: PodInfo) -> list[Json]:
     """A booked pod's cards and devices, as a plan lists them."""
-    assert entry.booking
-    grants = (*entry.booking.grants, *_allocated(ledger, entry))
+    assert info.booking
+    grants = (*info.booking.grants, *_allocated(ledger, info))
     return [device for grant in grants for device in grant.devices()]
 
 
-def _allocated(ledger: Ledger, entry: Entry) -> Iterator[ClaimGrant]:
+def _allocated(ledger: Ledger, info: PodInfo) -> Iterator[ClaimGrant]:
     """A bound pod's devices are on its claims, rather than in its booking."""
-    assert entry.booking
-    granted = {grant.key for grant in entry.booking.grants if isinstance(grant, ClaimGrant)}
-    for ref in entry.pod.claims:
+    assert info.booking
+    granted = {grant.key for grant in info.booking.grants if isinstance(grant, ClaimGrant)}
+    for ref in info.pod.claims:
         claim = ledger.all(Claim).get(ref.key)
         if claim and claim.allocation and claim.key not in granted:
             yield ClaimGrant(claim.key, claim.uid, claim.spec, claim.allocation)
 
 
-class Holdings:
+class Inventory:
     """Counts only the pods that the API server has bound."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self._cards, self._devices = ledger.rule(CardRule), ledger.rule(DeviceRule)
+        self._cards, self._devices = ledger.plugin(GpuSharePlugin), ledger.plugin(DraPlugin)
 
-    def tenants(self, row: int) -> list[Entry]:
-        return [entry for entry in self._ledger.tenants.get(row, ()) if entry.pod.node]
+    def residents(self, row: int) -> list[PodInfo]:
+        return [info for info in self._ledger.pods_on_node.get(row, ()) if info.pod.node]
 
     def on(self, row: int) -> list[Accelerator]:
-        node, tenants = self._ledger.nodes.at[row], self.tenants(row)
+        node, residents = self._ledger.nodes.at[row], self.residents(row)
         if node is None:
             return []
         # A node that runs both a device plugin and a DRA driver lists its cards twice.
-        advertised = [*self._shared(row, tenants), *_whole(node, tenants)]
-        return advertised or self._claimed(node, tenants)
+        advertised = [*self._shared(row, residents), *_whole(node, residents)]
+        return advertised or self._claimed(node, residents)
 
-    def _shared(self, row: int, tenants: list[Entry]) -> list[Accelerator]:
+    def _shared(self, row: int, residents: list[PodInfo]) -> list[Accelerator]:
         node = self._cards.occupancy.at.get(row)
         if node is None:
             return []
@@ -75,36 +75,36 @@ class Holdings:
             name: Accelerator(name, card.model, card.healthy and not card.cordoned)
             for name, card in node.cards.items()
         }
-        for entry in tenants:
-            if holding := node.holdings.get(entry.pod.uid):
+        for info in residents:
+            if holding := node.holdings.get(info.pod.uid):
                 for name, load in holding.loads.items():
-                    cards[name].holders.append((entry, node.cards[name].part(load)))
+                    cards[name].holders.append((info, node.cards[name].part(load)))
         return list(cards.values())
 
-    def _claimed(self, node: Node, tenants: list[Entry]) -> list[Accelerator]:
+    def _claimed(self, node: Node, residents: list[PodInfo]) -> list[Accelerator]:
         pools = self._devices.claims.settle().by_reach.get(node.key, {})
         cards: dict[str, Accelerator] = {}
         for (driver, _), pool in sorted(pools.items()):
             if is_accelerator(f"/{driver.partition('.')[0]}"):
                 for name in map(_card_of, pool.offered[node.key]):
                     cards[name] = Accelerator(name, driver, not pool.flaw)
-        grants = {g.key: (e, g) for e in tenants for g in _allocated(self._ledger, e)}
-        for entry, grant in grants.values():
+        grants = {g.key: (e, g) for e in residents for g in _allocated(self._ledger, e)}
+        for info, grant in grants.values():
             for result in grant.allocation.results:
                 own = pools.get(result.device[:2])
                 device = own.devices.get(result.device) if own and not result.admin else None
                 if own and device and _card_of(device) in cards:
-                    cards[_card_of(device)].holders.append((entry, _part(own, device, result)))
+                    cards[_card_of(device)].holders.append((info, _part(own, device, result)))
         return list(cards.values())
 
 
-def _whole(node: Node, tenants: list[Entry]) -> Iterator[Accelerator]:
+def _whole(node: Node, residents: list[PodInfo]) -> Iterator[Accelerator]:
     for resource, total in node.allocatable.items():
         if is_accelerator(resource) and resource not in node.cards.shared:
             shown = min(total, MOST_CARDS)
-            asked = ((e, min(e.pod.shape.requests.get(resource, 0), shown)) for e in tenants)
-            held = [entry for entry, cards in asked for _ in range(cards)][:shown]
-            yield from (Accelerator("", resource, True, [(entry, WHOLE)]) for entry in held)
+            asked = ((e, min(e.pod.shape.requests.get(resource, 0), shown)) for e in residents)
+            held = [info for info, cards in asked for _ in range(cards)][:shown]
+            yield from (Accelerator("", resource, True, [(info, WHOLE)]) for info in held)
             yield from (Accelerator("", resource) for _ in range(shown - len(held)))
 
 

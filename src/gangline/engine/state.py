@@ -3,15 +3,15 @@
 from functools import cached_property
 
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.network import Tree
-from gangline.engine.ledger.running import Tenants
+from gangline.engine.ledger.network import NetworkTree
+from gangline.engine.ledger.running import RunningPods
 from gangline.engine.quota.queues import Queues
 
 
-class View:
+class ClusterState:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
-        self.tenants = Tenants(ledger)
+        self.running = RunningPods(ledger)
         # By budget: the pods that we evicted and that its status may not reflect yet.
         self.disrupted: dict[str, set[str]] = {}
 
@@ -20,8 +20,8 @@ class View:
         return Queues(self.ledger)
 
     @cached_property
-    def tree(self) -> Tree:
-        return Tree(self.ledger)
+    def tree(self) -> NetworkTree:
+        return NetworkTree(self.ledger)
 
     def forget_queues(self) -> None:
         self.__dict__.pop("queues", None)

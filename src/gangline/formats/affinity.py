@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from gangline.formats.wire import LabelSelector, Meta, Object, Wire
-from gangline.model.affinity import NO_PODS, Company, Namespace, PodSelector, PodTerm, Spread
+from gangline.model.affinity import NO_PODS, InterPodTerms, Namespace, PodSelector, PodTerm, Spread
 from gangline.model.errors import InvalidError
 from gangline.model.selectors import Labels, equal_to
 
@@ -99,13 +99,13 @@ def _topology_key(key: str, field: str) -> str:
     return key
 
 
-def read_company(
+def read_inter_pod(
     meta: Meta, near: PodAffinity, apart: PodAffinity, spread: Sequence[SpreadConstraint]
-) -> Company | None:
+) -> InterPodTerms | None:
     """Raises InvalidError."""
     namespace, field = meta.namespace, "spec.affinity.podAffinity"
     anti_field = "spec.affinity.podAntiAffinity"
-    company = Company(
+    inter_pod = InterPodTerms(
         tuple(near.read_required(namespace, field)),
         tuple(apart.read_required(namespace, anti_field)),
         (
@@ -114,7 +114,7 @@ def read_company(
         ),
         tuple(c.read(meta, f"spec.topologySpreadConstraints[{i}]") for i, c in enumerate(spread)),
     )
-    return None if company == Company() else company
+    return None if inter_pod == InterPodTerms() else inter_pod
 
 
 def read_namespace(source: Object) -> Namespace:

@@ -28,7 +28,7 @@ class GroupObject(Object):
     status: _Status = _Status()
 
 
-class Shown(NamedTuple):
+class Observed(NamedTuple):
     phase: str
     running: int
     succeeded: int
@@ -61,9 +61,9 @@ def broken(meta: Meta, error: InvalidError) -> Group:
     return Group(key=key, uid=meta.uid, queue=queue, evictable=False, problem=str(error))
 
 
-def shown(source: GroupObject) -> Shown:
+def observed(source: GroupObject) -> Observed:
     status = source.status
-    return Shown(status.phase, status.running, status.succeeded, status.failed)
+    return Observed(status.phase, status.running, status.succeeded, status.failed)
 
 
 def started(meta: Meta, by_phase: bool) -> bool | None:

@@ -6,7 +6,7 @@ from typing import Any
 from gangline.formats import wire
 from gangline.formats.wire import LabelSelector, Meta, Object, Wire
 from gangline.model.errors import InvalidError
-from gangline.model.groups import Budget, NamespaceQuota, PriorityClass
+from gangline.model.groups import DisruptionBudget, PriorityClass, ResourceQuota
 from gangline.model.quantity import LARGEST, Quantity, parse
 
 
@@ -43,10 +43,10 @@ class BudgetObject(Wire):
     status: _BudgetStatus = _BudgetStatus()
 
 
-def read_budget(source: BudgetObject) -> Budget:
+def read_budget(source: BudgetObject) -> DisruptionBudget:
     meta, selector, status = source.metadata, source.spec.selector, source.status
     current = status.observed_generation >= meta.generation
-    return Budget(
+    return DisruptionBudget(
         meta.key,
         None if selector is None else selector.read("spec.selector"),
         (status.disruptions_allowed or 0) if current else 0,
@@ -54,9 +54,9 @@ def read_budget(source: BudgetObject) -> Budget:
     )
 
 
-def closed_budget(meta: Meta, _: InvalidError) -> Budget:
+def closed_budget(meta: Meta, _: InvalidError) -> DisruptionBudget:
     """A budget that cannot be read protects its whole namespace."""
-    return Budget(meta.key, (), 0)
+    return DisruptionBudget(meta.key, (), 0)
 
 
 class _QuotaSpec(Wire):
@@ -74,9 +74,9 @@ class QuotaObject(Object):
     status: _QuotaStatus = _QuotaStatus()
 
 
-def read_quota(source: QuotaObject) -> NamespaceQuota:
+def read_quota(source: QuotaObject) -> ResourceQuota:
     spec = source.spec
-    return NamespaceQuota(
+    return ResourceQuota(
         source.metadata.key,
         charge(spec.hard, "spec.hard"),
         charge(source.status.used, "status.used"),

@@ -47,6 +47,6 @@ def read(node: NodeObject, vendors: Vendors) -> Node:
     )
 
 
-def shown(node: NodeObject) -> dict[str, str] | None:
+def observed(node: NodeObject) -> dict[str, str] | None:
     """Its locks change with every bind, so they are kept out of the engine."""
     return locks_in(node.metadata.annotations)

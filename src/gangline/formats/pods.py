@@ -41,7 +41,7 @@ _OPTIONS = frozenset(
 _INTEGER = re.compile(r"[+-]?\d{1,18}", re.ASCII)
 
 
-class Shown(NamedTuple):
+class Observed(NamedTuple):
     """What a waiting pod's status says."""
 
     reason: str
@@ -134,12 +134,12 @@ class Pods:
         return _invalid(self.read(source), error)
 
 
-def shown(source: PodObject) -> Shown | None:
+def observed(source: PodObject) -> Observed | None:
     if source.spec.node_name:
         return None
     scheduled = source.status.condition("PodScheduled")
     reason, message = (scheduled.reason, scheduled.message) if scheduled else ("", "")
-    return Shown(reason, message, source.status.nominated_node_name)
+    return Observed(reason, message, source.status.nominated_node_name)
 
 
 def _invalid(pod: Pod, error: InvalidError) -> Pod:

@@ -4,7 +4,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
-from gangline.formats.affinity import read_company
+from gangline.formats.affinity import read_inter_pod
 from gangline.formats.hami.pods import Asked, PodCards
 from gangline.formats.pod_wire import PodObject, PodSpec
 from gangline.formats.requests import pod_requests, resize_is_infeasible
@@ -69,7 +69,7 @@ def _shape(pod: PodObject, asked: Asked) -> Shape:
         node_preferences=tuple(term.read(f"{_PREFERRED}[{i}]") for i, term in enumerate(preferred)),
         tolerations=spec.tolerations,
         ports=_ports(spec),
-        company=read_company(
+        inter_pod=read_inter_pod(
             pod.metadata,
             spec.affinity.pod_affinity,
             spec.affinity.pod_anti_affinity,

@@ -25,16 +25,16 @@ from gangline.model.affinity import Namespace
 from gangline.model.api import Kind
 from gangline.model.devices import Claim, DeviceClass, Slice, TaintRule
 from gangline.model.errors import InvalidError
-from gangline.model.groups import Budget, Group, NamespaceQuota, PriorityClass, Queue
+from gangline.model.groups import DisruptionBudget, Group, PriorityClass, Queue, ResourceQuota
 from gangline.model.nodes import HyperNode, Node
 from gangline.model.pods import Pod
 from gangline.model.volumes import (
-    Attached,
-    NodeDrivers,
+    CSIDriver,
+    CSINode,
+    CSIStorageCapacity,
     StorageClass,
-    StorageDriver,
-    StoragePool,
     Volume,
+    VolumeAttachment,
     VolumeClaim,
 )
 
@@ -47,7 +47,7 @@ class Source(Struct, frozen=True):
     model: type  # has `key`, which is namespace/name plus `suffix`
     read: Callable[[Any], Any]  # raises InvalidError
     salvage: Salvage | None = None  # what stands in for a malformed object; by default, nothing
-    shown: Callable[[Any], Any] | None = None  # the part of its status that we write
+    observed: Callable[[Any], Any] | None = None  # the part of its status that we write
     suffix: str = ""
 
 
@@ -63,7 +63,7 @@ def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS)
             nodes.NodeObject,
             Node,
             lambda node: nodes.read(node, vendors),
-            shown=nodes.shown,
+            observed=nodes.observed,
         ),
         Source(kinds.NAMESPACE, wire.Object, Namespace, read_namespace),
         Source(
@@ -75,18 +75,18 @@ def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS)
         Source(
             kinds.BUDGET,
             limits.BudgetObject,
-            Budget,
+            DisruptionBudget,
             limits.read_budget,
             _from_meta(limits.closed_budget),
         ),
-        Source(kinds.RESOURCE_QUOTA, limits.QuotaObject, NamespaceQuota, limits.read_quota),
+        Source(kinds.RESOURCE_QUOTA, limits.QuotaObject, ResourceQuota, limits.read_quota),
         Source(
             kinds.QUEUE,
             volcano.QueueObject,
             Queue,
             volcano.read_queue,
             volcano.broken_queue,
-            volcano.queue_shown,
+            volcano.queue_observed,
         ),
         Source(
             kinds.HYPERNODE,
@@ -94,7 +94,7 @@ def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS)
             HyperNode,
             volcano.read_hypernode,
             _from_meta(volcano.broken_hypernode),
-            volcano.hypernode_shown,
+            volcano.hypernode_observed,
         ),
         Source(
             kinds.VOLCANO_GROUP,
@@ -102,7 +102,7 @@ def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS)
             Group,
             lambda group: without_shares(vendors, volcano.read_group(group)),
             volcano.broken_group,
-            volcano.group_shown,
+            volcano.group_observed,
         ),
         Source(
             kinds.COSCHEDULING_GROUP,
@@ -110,17 +110,25 @@ def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS)
             Group,
             lambda group: without_shares(vendors, coscheduling.read(group)),
             _from_meta(coscheduling.broken),
-            coscheduling.shown,
+            coscheduling.observed,
             coscheduling.SUFFIX,
         ),
         Source(kinds.STORAGE_CLASS, volumes.ClassObject, StorageClass, volumes.read_class),
-        Source(kinds.CSI_DRIVER, volumes.DriverObject, StorageDriver, volumes.read_driver),
-        Source(kinds.CSI_NODE, volumes.NodeObject, NodeDrivers, volumes.read_node),
-        Source(kinds.STORAGE_CAPACITY, volumes.CapacityObject, StoragePool, volumes.read_capacity),
+        Source(kinds.CSI_DRIVER, volumes.DriverObject, CSIDriver, volumes.read_driver),
+        Source(kinds.CSI_NODE, volumes.NodeObject, CSINode, volumes.read_node),
+        Source(
+            kinds.STORAGE_CAPACITY,
+            volumes.CapacityObject,
+            CSIStorageCapacity,
+            volumes.read_capacity,
+        ),
         Source(kinds.VOLUME, volumes.VolumeObject, Volume, volumes.read_volume),
         Source(kinds.VOLUME_CLAIM, volumes.ClaimObject, VolumeClaim, volumes.read_claim),
         Source(
-            kinds.VOLUME_ATTACHMENT, volumes.AttachmentObject, Attached, volumes.read_attachment
+            kinds.VOLUME_ATTACHMENT,
+            volumes.AttachmentObject,
+            VolumeAttachment,
+            volumes.read_attachment,
         ),
         Source(kinds.DEVICE_CLASS, dra.ClassObject, DeviceClass, dra.read_class),
         Source(kinds.RESOURCE_SLICE, slices.SliceObject, Slice, slices.read_slice),
@@ -135,5 +143,5 @@ def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS)
             dra.read_claim,
             _from_meta(dra.broken_claim),
         ),
-        Source(kinds.POD, PodObject, Pod, reader.read, reader.salvage, pods.shown),
+        Source(kinds.POD, PodObject, Pod, reader.read, reader.salvage, pods.observed),
     ]

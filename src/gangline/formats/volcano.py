@@ -73,7 +73,7 @@ class GroupObject(Object):
     status: _GroupStatus = _GroupStatus()
 
 
-class GroupShown(NamedTuple):
+class GroupObserved(NamedTuple):
     phase: str
     running: int
     succeeded: int
@@ -140,10 +140,10 @@ def broken_group(body: Raw | bytes, error: InvalidError) -> Group:
     return Group(key=meta.key, uid=meta.uid, queue=queue, evictable=False, problem=str(error))
 
 
-def group_shown(source: GroupObject) -> GroupShown:
+def group_observed(source: GroupObject) -> GroupObserved:
     status = source.status
     conditions = tuple((condition.type, condition.message) for condition in status.conditions or ())
-    return GroupShown(status.phase, status.running, status.succeeded, status.failed, conditions)
+    return GroupObserved(status.phase, status.running, status.succeeded, status.failed, conditions)
 
 
 class _NodeGroups(Wire):
@@ -227,7 +227,7 @@ def broken_queue(body: Raw | bytes, error: InvalidError) -> Queue:
     return Queue(key=name, parent=parent, reclaimable=False, problem=str(error))
 
 
-def queue_shown(source: QueueObject) -> dict[str, Quantity]:
+def queue_observed(source: QueueObject) -> dict[str, Quantity]:
     return source.status.allocated
 
 
@@ -314,7 +314,7 @@ def broken_hypernode(meta: Meta, error: InvalidError) -> HyperNode:
     return HyperNode(meta.name, 0, problem=str(error))
 
 
-def hypernode_shown(source: HyperNodeObject) -> tuple[int, str]:
+def hypernode_observed(source: HyperNodeObject) -> tuple[int, str]:
     """Its node count, and what is wrong with it."""
     unready = (c for c in source.status.conditions if c.type == "Ready" and c.status == "False")
     return source.status.node_count, next((condition.message for condition in unready), "")

@@ -12,15 +12,15 @@ from gangline.model.quantity import LARGEST, Quantity
 from gangline.model.selectors import NodeTerm, Requirement, Selector
 from gangline.model.volumes import (
     ZONE_LABELS,
-    Attached,
     Attachment,
-    NodeDrivers,
+    CSIDriver,
+    CSINode,
+    CSIStorageCapacity,
     Reach,
     StorageClass,
-    StorageDriver,
-    StoragePool,
     Traits,
     Volume,
+    VolumeAttachment,
     VolumeClaim,
     VolumePhase,
 )
@@ -172,8 +172,8 @@ class DriverObject(Object):
     spec: _DriverSpec = _DriverSpec()
 
 
-def read_driver(driver: DriverObject) -> StorageDriver:
-    return StorageDriver(driver.metadata.name, driver.spec.storage_capacity)
+def read_driver(driver: DriverObject) -> CSIDriver:
+    return CSIDriver(driver.metadata.name, driver.spec.storage_capacity)
 
 
 class CapacityObject(Object):
@@ -183,7 +183,7 @@ class CapacityObject(Object):
     maximum_volume_size: Quantity | None = None
 
 
-def read_capacity(source: CapacityObject) -> StoragePool:
+def read_capacity(source: CapacityObject) -> CSIStorageCapacity:
     reach: Reach = ()
     if source.node_topology is not None:
         selector = source.node_topology.read("nodeTopology")
@@ -191,7 +191,7 @@ def read_capacity(source: CapacityObject) -> StoragePool:
     total = _bytes(source.capacity, "capacity", LARGEST)
     largest = 0 if source.capacity is None else total
     largest = _bytes(source.maximum_volume_size, "maximumVolumeSize", largest)
-    return StoragePool(source.metadata.key, source.storage_class_name, reach, largest, total)
+    return CSIStorageCapacity(source.metadata.key, source.storage_class_name, reach, largest, total)
 
 
 def _bytes(size: Quantity | None, field: str, default: int) -> int:
@@ -216,9 +216,9 @@ class NodeObject(Object):
     spec: _NodeSpec = _NodeSpec()
 
 
-def read_node(node: NodeObject) -> NodeDrivers:
+def read_node(node: NodeObject) -> CSINode:
     drivers = node.spec.drivers or ()
-    return NodeDrivers(
+    return CSINode(
         node.metadata.name,
         {d.name: min(n, LARGEST) for d in drivers if (n := d.allocatable.count) is not None},
         {d.name: d.topology_keys for d in drivers if d.topology_keys},
@@ -239,10 +239,10 @@ class AttachmentObject(Object):
     spec: _AttachmentSpec = _AttachmentSpec()
 
 
-def read_attachment(attachment: AttachmentObject) -> Attached:
+def read_attachment(attachment: AttachmentObject) -> VolumeAttachment:
     spec = attachment.spec
     names = spec.node_name, spec.attacher, spec.source.persistent_volume_name
-    return Attached(attachment.metadata.name, *map(intern, names))
+    return VolumeAttachment(attachment.metadata.name, *map(intern, names))
 
 
 def select_node(node: str | None) -> Json:

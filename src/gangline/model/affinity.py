@@ -40,7 +40,7 @@ class Spread(Struct, frozen=True, gc=False):
     honours_taints: bool = False
 
 
-class Company(Struct, frozen=True, gc=False):
+class InterPodTerms(Struct, frozen=True, gc=False):
     """All that one shape asks of other pods."""
 
     required: tuple[PodTerm, ...] = ()  # only a pod that matches them all satisfies any

@@ -68,7 +68,7 @@ class PriorityClass(Struct, frozen=True, gc=False):
     may_evict: bool = True
 
 
-class Budget(Struct, frozen=True, gc=False):
+class DisruptionBudget(Struct, frozen=True, gc=False):
     """A PodDisruptionBudget."""
 
     key: str
@@ -79,7 +79,7 @@ class Budget(Struct, frozen=True, gc=False):
     )  # keys of pods whose eviction `allowed` already reflects
 
 
-class NamespaceQuota(Struct, frozen=True, gc=False):
+class ResourceQuota(Struct, frozen=True, gc=False):
     """A ResourceQuota, by its own keys, in thousandths."""
 
     key: str

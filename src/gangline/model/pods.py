@@ -4,7 +4,7 @@ from enum import StrEnum
 
 from msgspec import Struct
 
-from gangline.model.affinity import Company
+from gangline.model.affinity import InterPodTerms
 from gangline.model.api import Json
 from gangline.model.cards import CardAsk, Share
 from gangline.model.devices import Allocation, ClaimRef, ClaimSpec
@@ -32,7 +32,7 @@ class Shape(Struct, frozen=True, eq=False, weakref=True):
     node_preferences: tuple[tuple[int, NodeTerm], ...] = ()
     tolerations: tuple[Toleration, ...] = ()
     ports: tuple[Port, ...] = ()
-    company: Company | None = None
+    inter_pod: InterPodTerms | None = None
     cards: CardAsk | None = None
     refusal: Refusal | None = None  # copied to each pod
 
@@ -113,7 +113,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     created: float = 0.0
     ours: bool = True
     incumbent: bool = False  # another batch scheduler answers for it, and for its group's queue
-    stand_in: bool = False  # no real pod: it keeps room, in its queue's name, for one to come
+    placeholder: bool = False  # no real pod: it keeps room, in its queue's name, for one to come
 
     group: str = ""  # its Group's key; without one it is a gang of one
     task: str = ""

@@ -49,7 +49,7 @@ class Reason(StrEnum):
     PREEMPTING = "WaitingForVictims"
 
 
-class Wake(Enum):
+class ClusterEvent(Enum):
     """Broad changes. Any other hashable, such as (Queue, name), is a topic too."""
 
     ALL = auto()  # a node or a queue changed; every parked job listens for this

@@ -116,12 +116,12 @@ class StorageClass(Struct, frozen=True, gc=False):
     reach: Reach = None
 
 
-class StorageDriver(Struct, frozen=True, gc=False):
+class CSIDriver(Struct, frozen=True, gc=False):
     key: str
     reports_capacity: bool
 
 
-class StoragePool(Struct, frozen=True, gc=False):
+class CSIStorageCapacity(Struct, frozen=True, gc=False):
     """What a driver says that it can still provision for some nodes."""
 
     key: str
@@ -131,13 +131,13 @@ class StoragePool(Struct, frozen=True, gc=False):
     total: int
 
 
-class NodeDrivers(Struct, frozen=True, gc=False):
+class CSINode(Struct, frozen=True, gc=False):
     key: str
     limits: Mapping[str, int]  # attachments, by driver
     topology: Mapping[str, tuple[str, ...]]  # the labels that locate the node, by driver
 
 
-class Attached(Struct, frozen=True, gc=False):
+class VolumeAttachment(Struct, frozen=True, gc=False):
     """A volume that is attached to a node, which it may still be after its pods have gone."""
 
     key: str

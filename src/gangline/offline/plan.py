@@ -2,11 +2,11 @@
 
 from msgspec import Struct, field
 
-from gangline.engine.actions.attempt import Outcome
+from gangline.engine.actions.attempt import Decision
 from gangline.engine.engine import Engine
 from gangline.engine.inventory import devices_of
-from gangline.engine.ledger.records import Entry
-from gangline.engine.plugins.gpushare.plugin import CardRule
+from gangline.engine.ledger.records import PodInfo
+from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.formats.documents import Document
 from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.model.api import Json
@@ -67,15 +67,15 @@ def make(
 
 
 def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
-    placed: dict[Entry, None] = {}
+    placed: dict[PodInfo, None] = {}
     evictions: list[Eviction] = []
     acted = True
     while acted:  # the last round changes nothing, so each reason is true of the final state
         acted = False
-        while outcome := engine.decide(now):
-            acted |= bool(outcome.placed or outcome.victims)
-            placed.update(dict.fromkeys(outcome.placed))
-            evictions += _evict(engine, outcome)
+        while decision := engine.decide(now):
+            acted |= bool(decision.placed or decision.victims)
+            placed.update(dict.fromkeys(decision.placed))
+            evictions += _evict(engine, decision)
         if acted:
             engine.reconsider()
     node_of = engine.ledger.node_of
@@ -85,24 +85,24 @@ def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
         if e.placed
     ]
     pending = []
-    for entry in engine.ledger.entries.values():
-        if entry.waiting and (refusal := engine.refusal(entry)):
-            message = describe(refusal, entry.job)
-            pending.append(Pending(entry.pod.key, refusal.reason, message, entry.job.name))
+    for info in engine.ledger.pods.values():
+        if info.waiting and (refusal := engine.refusal(info)):
+            message = describe(refusal, info.job)
+            pending.append(Pending(info.pod.key, refusal.reason, message, info.job.name))
     return Plan(
         bindings, evictions, sorted(pending, key=lambda pod: pod.pod), notes, _cards(engine)
     )
 
 
-def _evict(engine: Engine, outcome: Outcome) -> list[Eviction]:
-    for entry in outcome.victims:
-        take_away(engine, entry)
-    return [Eviction(e.pod.key, outcome.job.name, why) for e, why in outcome.victims.items()]
+def _evict(engine: Engine, decision: Decision) -> list[Eviction]:
+    for info in decision.victims:
+        take_away(engine, info)
+    return [Eviction(e.pod.key, decision.job.name, why) for e, why in decision.victims.items()]
 
 
-def take_away(engine: Engine, entry: Entry) -> None:
-    engine.remove_pod(entry.pod.uid)
-    release_claims(engine, entry.pod)
+def take_away(engine: Engine, info: PodInfo) -> None:
+    engine.remove_pod(info.pod.uid)
+    release_claims(engine, info.pod)
 
 
 def _cards(engine: Engine) -> list[CardFill]:
@@ -110,5 +110,5 @@ def _cards(engine: Engine) -> list[CardFill]:
         CardFill(
             node, card.id, load.slots, load.memory_mib, card.memory_mib, load.cores, card.cores
         )
-        for node, card, load in engine.ledger.rule(CardRule).loads()
+        for node, card, load in engine.ledger.plugin(GpuSharePlugin).loads()
     ]

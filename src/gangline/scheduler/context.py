@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
 from gangline.engine.engine import Engine
-from gangline.engine.ledger.records import Entry
+from gangline.engine.ledger.records import PodInfo
 from gangline.formats import kinds, wire
 from gangline.formats.sources import Source
 from gangline.model import api
@@ -37,15 +37,15 @@ class Context:
         self.counts["internal_errors"] += 1
         self.log.error("internal error", exc_info=error)
 
-    def exists(self, entry: Entry) -> bool:
-        return self.ledger.entries.get(entry.pod.uid) is entry
+    def exists(self, info: PodInfo) -> bool:
+        return self.ledger.pods.get(info.pod.uid) is info
 
-    def pod(self, key: str) -> Entry | None:
-        known = self.store.known(kinds.POD, key)
-        return self.ledger.entries.get(known.uid) if known else None
+    def pod(self, key: str) -> PodInfo | None:
+        cached = self.store.cached(kinds.POD, key)
+        return self.ledger.pods.get(cached.uid) if cached else None
 
-    def pod_event(self, entry: Entry, reason: str, message: str, warning: bool = False) -> None:
-        self.event(kinds.POD, entry.pod.key, entry.pod.uid, reason, message, warning)
+    def pod_event(self, info: PodInfo, reason: str, message: str, warning: bool = False) -> None:
+        self.event(kinds.POD, info.pod.key, info.pod.uid, reason, message, warning)
 
     def event(
         self, kind: Kind, key: str, uid: str, reason: str, message: str, warning: bool = False

@@ -9,8 +9,8 @@ from collections.abc import Iterable
 
 from msgspec import Raw, Struct
 
-from gangline.engine.actions.attempt import Outcome
-from gangline.engine.actions.replacement import Vacancies
+from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.replacement import Replacements
 from gangline.engine.engine import Engine
 from gangline.formats import kinds
 from gangline.formats.sources import Source
@@ -19,15 +19,15 @@ from gangline.model.policy import Policy
 from gangline.scheduler.binding.binder import Binder
 from gangline.scheduler.context import Context, Log
 from gangline.scheduler.eviction import Evictor
-from gangline.scheduler.gang_timeout import Repairer
+from gangline.scheduler.gang_timeout import GangTimeout
 from gangline.scheduler.reconcile.runner import Runner
-from gangline.scheduler.status.writer import Reporter
+from gangline.scheduler.status.writer import StatusWriter
 from gangline.scheduler.tasks import Task, Together
 
 _RECENT = 100
 
 
-class Decision(Struct, gc=False):
+class RecentDecision(Struct, gc=False):
     at: float
     job: str
     pods: int  # placed, or else evicted
@@ -40,18 +40,18 @@ class Core(Context):
         super().__init__(Engine(policy), sources, log)
         self.binder = Binder(self)
         self._evictor = Evictor(self)
-        self._repairer = Repairer(self)
-        self._reporter = Reporter(self)
-        self._vacancies = Vacancies(self.engine)
+        self._gang_timeout = GangTimeout(self)
+        self._status_writer = StatusWriter(self)
+        self._replacements = Replacements(self.engine)
         self._leading = False
-        self.recent: deque[Decision] = deque(maxlen=_RECENT)
+        self.recent: deque[RecentDecision] = deque(maxlen=_RECENT)
         self.runner: Runner | None = None  # set before the first list, to run controllers
 
     @property
     def kinds(self) -> list[Kind]:
         """What the caller must list and watch."""
         return list(
-            dict.fromkeys((*self.store.shelves, *(self.runner.kinds if self.runner else ())))
+            dict.fromkeys((*self.store.caches, *(self.runner.kinds if self.runner else ())))
         )
 
     def missing(self) -> list[Kind]:
@@ -61,7 +61,7 @@ class Core(Context):
 
     def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
         """After an exception from this the ledger is not to be trusted, and the caller stops."""
-        if kind in self.store.shelves:
+        if kind in self.store.caches:
             self.store.receive(kind, change, body)
         if self.runner:
             try:
@@ -79,62 +79,64 @@ class Core(Context):
         if self.runner:
             self.runner.step(now)
         try:
-            self._vacancies.review(now)
-            if outcome := self.engine.decide(now):
-                self._carry_out(outcome, now)
+            self._replacements.review(now)
+            if decision := self.engine.decide(now):
+                self._carry_out(decision, now)
         except Exception as error:
             self.failed(error)
             return True
         changed = list(self.engine.changed)
         self.engine.changed.clear()
         for job in changed:
-            self._reporter.job_changed(job)
-            self._repairer.note(job)
-        return outcome is not None
+            self._status_writer.job_changed(job)
+            self._gang_timeout.note(job)
+        return decision is not None
 
     def next_alarm(self) -> float:
-        alarm = min(self.tasks.next_alarm(), self.engine.next_alarm(), self._vacancies.next_alarm())
+        alarm = min(
+            self.tasks.next_alarm(), self.engine.next_alarm(), self._replacements.next_alarm()
+        )
         return min(alarm, self.runner.next_alarm()) if self.runner else alarm
 
-    def _carry_out(self, outcome: Outcome, now: float) -> None:
+    def _carry_out(self, decision: Decision, now: float) -> None:
         self.counts["decisions"] += 1
-        if outcome.placed or outcome.victims:
-            self._remember(outcome, now)
-        if outcome.placed:
-            self.binder.start(outcome)
-        if outcome.victims:
-            self._vacancies.evicting_for(outcome.job)
-            self._make_room(outcome)
-        if outcome.refusal:
-            self.binder.refused(outcome.job)
+        if decision.placed or decision.victims:
+            self._remember(decision, now)
+        if decision.placed:
+            self.binder.start(decision)
+        if decision.victims:
+            self._replacements.evicting_for(decision.job)
+            self._make_room(decision)
+        if decision.refusal:
+            self.binder.refused(decision.job)
 
-    def _make_room(self, outcome: Outcome) -> None:
+    def _make_room(self, decision: Decision) -> None:
         """A job whose pods could not be bound before must not evict again and again for nothing."""
 
-        def after_a_rehearsal() -> Task[None]:
-            promised = self.ledger.promises.get(outcome.job, ())
-            results = yield Together([self.binder.rehearse(entry) for entry in promised])
+        def after_a_dry_run() -> Task[None]:
+            nominated = self.ledger.nominations.get(decision.job, ())
+            results = yield Together([self.binder.dry_run(info) for info in nominated])
             if all(result is True for result in results):  # one that raised gives its exception
-                self._evictor.start(outcome)
+                self._evictor.start(decision)
             else:
-                for victim in outcome.victims:
-                    self.engine.spare(victim, 0.0)
+                for victim in decision.victims:
+                    self.engine.reprieve(victim, 0.0)
 
-        if any(entry.failures for entry in outcome.job.entries.values()):
-            self.tasks.start(after_a_rehearsal(), Lane.BIND)
+        if any(info.failures for info in decision.job.pods.values()):
+            self.tasks.start(after_a_dry_run(), Lane.BIND)
         else:
-            self._evictor.start(outcome)
+            self._evictor.start(decision)
 
-    def _remember(self, outcome: Outcome, now: float) -> None:
-        pods = outcome.placed or list(outcome.victims)
-        victims = sorted({entry.job.name for entry in outcome.victims})
+    def _remember(self, decision: Decision, now: float) -> None:
+        pods = decision.placed or list(decision.victims)
+        victims = sorted({info.job.name for info in decision.victims})
         named = ", ".join(victims[:3]) + " and others" * (len(victims) > 3)
         node = self.ledger.node_of(pods[0])
-        self.recent.append(Decision(now, outcome.job.name, len(pods), node, named))
+        self.recent.append(RecentDecision(now, decision.job.name, len(pods), node, named))
 
     def _lead(self) -> None:
         self._leading = True
-        self.store.on_pod_end = self._vacancies.note
-        self.watchers.append(self._reporter.object_changed)
+        self.store.on_pod_end = self._replacements.note
+        self.watchers.append(self._status_writer.object_changed)
         for kind in (kinds.QUEUE, kinds.HYPERNODE):
-            self._reporter.object_changed(kind, "")
+            self._status_writer.object_changed(kind, "")

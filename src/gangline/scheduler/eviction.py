@@ -1,7 +1,7 @@
 """Evicts a preemptor's victims, through the Eviction API so that budgets hold."""
 
-from gangline.engine.actions.attempt import Outcome
-from gangline.engine.ledger.records import Entry, Job, State
+from gangline.engine.actions.attempt import Decision
+from gangline.engine.ledger.records import Job, PodInfo, State
 from gangline.formats import kinds
 from gangline.model import api
 from gangline.model.api import Lane, Reply
@@ -9,7 +9,7 @@ from gangline.scheduler.context import Context
 from gangline.scheduler.status.writer import group_kind
 from gangline.scheduler.tasks import Task, Together, backoff
 
-_SPARED_SECONDS = 30.0
+_REPRIEVE_SECONDS = 30.0
 _TRIES = 8
 
 
@@ -17,41 +17,41 @@ class Evictor:
     def __init__(self, context: Context) -> None:
         self._context, self._tasks = context, context.tasks
 
-    def start(self, outcome: Outcome) -> None:
+    def start(self, decision: Decision) -> None:
         self._context.counts["preemptions"] += 1
-        self._tasks.start(self._evict_all(outcome.job, outcome.victims), Lane.BIND)
+        self._tasks.start(self._evict_all(decision.job, decision.victims), Lane.BIND)
 
-    def _evict_all(self, job: Job, victims: dict[Entry, str]) -> Task[None]:
+    def _evict_all(self, job: Job, victims: dict[PodInfo, str]) -> Task[None]:
         """Half a set of victims helps nobody, so all are asked about before any goes."""
         struck: set[Job] = set()
         if len(victims) > 1:
             refusals = yield Together([self._evict(e, job, struck, dry_run=True) for e in victims])
             if any(refusal is not None for refusal in refusals):
-                for entry, refusal in zip(victims, refusals, strict=True):
-                    self._spare(entry, refusal)
+                for info, refusal in zip(victims, refusals, strict=True):
+                    self._reprieve(info, refusal)
                 return
-        yield Together([self._take(entry, job, struck, why) for entry, why in victims.items()])
+        yield Together([self._take(info, job, struck, why) for info, why in victims.items()])
 
-    def _take(self, entry: Entry, job: Job, struck: set[Job], why: str) -> Task[None]:
-        context, victim = self._context, entry.job
-        refusal = yield from self._evict(entry, job, struck, dry_run=False)
+    def _take(self, info: PodInfo, job: Job, struck: set[Job], why: str) -> Task[None]:
+        context, victim = self._context, info.job
+        refusal = yield from self._evict(info, job, struck, dry_run=False)
         if refusal is not None:
-            self._spare(entry, refusal)
+            self._reprieve(info, refusal)
         if refusal is not None or victim not in struck:
             return
         text = f"Evicted for {job.name}: {why}"
         context.counts["evictions"] += 1
-        context.log.info("evicted", pod=entry.pod.key, beneficiary=job.name, why=why)
-        context.pod_event(entry, "Evict", text, warning=True)
+        context.log.info("evicted", pod=info.pod.key, beneficiary=job.name, why=why)
+        context.pod_event(info, "Evict", text, warning=True)
         if victim.group:
-            text = f"Pod {entry.pod.name} was evicted for {job.name}: {why}"
+            text = f"Pod {info.pod.name} was evicted for {job.name}: {why}"
             context.event(group_kind(victim), victim.name, victim.group.uid, "Evict", text)
 
-    def _evict(self, entry: Entry, job: Job, struck: set[Job], dry_run: bool) -> Task[str | None]:
+    def _evict(self, info: PodInfo, job: Job, struck: set[Job], dry_run: bool) -> Task[str | None]:
         """None if the pod is gone or going. Else why the server refused, or nothing if the job
         no longer needs the room.
         """
-        pod = entry.pod
+        pod = info.pod
         options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
         body = {
             "apiVersion": "policy/v1",
@@ -63,12 +63,12 @@ class Evictor:
 
         def send_if_needed() -> Task[Reply | None]:
             # A job may start in the room of the first victims. The rest of their gang still goes.
-            needed = job in self._context.ledger.promises or (job.placed and entry.job in struck)
-            if not (needed and entry.booking) or entry.pod.terminating:
+            needed = job in self._context.ledger.nominations or (job.placed and info.job in struck)
+            if not (needed and info.booking) or info.pod.terminating:
                 return None
             reply: Reply = yield request
             if not dry_run and (reply.ok or reply.status == 0):
-                struck.add(entry.job)
+                struck.add(info.job)
             return reply
 
         errors, pauses = 0, backoff(0.1, 5.0)
@@ -83,11 +83,13 @@ class Evictor:
             if final or errors >= _TRIES:
                 return reply.message or f"status {reply.status}"
             yield self._tasks.sleep(max(next(pauses), reply.retry_after))
-        return "" if entry.booking and not entry.pod.terminating else None
+        return "" if info.booking and not info.pod.terminating else None
 
-    def _spare(self, entry: Entry, refusal: object) -> None:
+    def _reprieve(self, info: PodInfo, refusal: object) -> None:
         if refusal:
             self._context.counts["evictions_refused"] += 1
-            self._context.log.warning("cannot evict", pod=entry.pod.key, error=str(refusal))
-        if entry.booking and entry.booking.state is State.RELEASING:
-            self._context.engine.spare(entry, self._tasks.now + _SPARED_SECONDS if refusal else 0.0)
+            self._context.log.warning("cannot evict", pod=info.pod.key, error=str(refusal))
+        if info.booking and info.booking.state is State.RELEASING:
+            self._context.engine.reprieve(
+                info, self._tasks.now + _REPRIEVE_SECONDS if refusal else 0.0
+            )

@@ -1,7 +1,7 @@
 """Gives back the members of a gang that never came together and cannot now."""
 
 from gangline.engine.ledger.members import is_partial
-from gangline.engine.ledger.records import Entry, Job
+from gangline.engine.ledger.records import Job, PodInfo
 from gangline.formats import kinds
 from gangline.model import api
 from gangline.model.api import Lane
@@ -13,7 +13,7 @@ TIMEOUT_SECONDS = 120.0
 _LONGEST_HOLD = 1800.0
 
 
-class Repairer:
+class GangTimeout:
     def __init__(self, context: Context) -> None:
         self._context, self._tasks = context, context.tasks
         self._watched: set[Job] = set()
@@ -23,21 +23,21 @@ class Repairer:
             self._watched.add(job)
             self._tasks.start(self._watch(job), Lane.OBJECT)
 
-    def _members(self, job: Job) -> list[Entry]:
+    def _members(self, job: Job) -> list[PodInfo]:
         """Those to delete: none unless a controller would recreate them all."""
         if job.started is not False or job.group is None or not is_partial(job):
             return []
-        members = [entry for entry in job.entries.values() if entry.placed]
-        settled = all(entry.pod.node and entry.pod.replaceable for entry in members)
+        members = [info for info in job.pods.values() if info.placed]
+        settled = all(info.pod.node and info.pod.replaceable for info in members)
         # The last leader may have died between a gang's last bind and recording that.
-        inherited = not all(entry.since for entry in members)
+        inherited = not all(info.since for info in members)
         return members if settled and (not inherited or _was_never_whole(job, members)) else []
 
     def _watch(self, job: Job) -> Task[None]:
         context = self._context
         while job.started is False and is_partial(job):
             yield self._tasks.sleep(TIMEOUT_SECONDS)
-            evicting = job in context.ledger.promises and job.reservation is None
+            evicting = job in context.ledger.nominations and job.reservation is None
             if not evicting and (members := self._members(job)) and job.group:
                 text = (
                     f"Only {len(members)} of {job.minimum} pods were placed within "
@@ -48,24 +48,24 @@ class Repairer:
                 context.event(group_kind(job), job.name, job.group.uid, "GangReleased", text, True)
                 hold = min(TIMEOUT_SECONDS / 8 * 2**job.releases, _LONGEST_HOLD)
                 context.engine.hold(job, members, self._tasks.now + hold)
-                yield Together([self._delete(entry) for entry in members])
+                yield Together([self._delete(info) for info in members])
         self._watched.discard(job)
 
-    def _delete(self, entry: Entry) -> Task[None]:
-        pod, pauses = entry.pod, backoff(0.5, 30.0)
-        while entry.booking and not entry.pod.terminating:
+    def _delete(self, info: PodInfo) -> Task[None]:
+        pod, pauses = info.pod, backoff(0.5, 30.0)
+        while info.booking and not info.pod.terminating:
             reply = yield api.delete(kinds.POD.path(pod.namespace, pod.name), pod.uid)
             if reply.ok or reply.status == 404 or (reply.status == 409 and b"UID" in reply.body):
                 return
             if not reply.transient:
                 self._context.log.warning("cannot delete", pod=pod.key, error=reply.message)
-                self._context.engine.spare(entry, 0.0)
+                self._context.engine.reprieve(info, 0.0)
                 return
             yield self._tasks.sleep(next(pauses))
 
 
-def _was_never_whole(job: Job, members: list[Entry]) -> bool:
+def _was_never_whole(job: Job, members: list[PodInfo]) -> bool:
     """Whether more pods than the gang can do without have waited since before any was bound."""
-    first = min(entry.started for entry in members)
-    waited = sum(entry.pod.created <= first for entry in job.waiting())
-    return waited > max(len(job.entries) - job.minimum, 0)
+    first = min(info.started for info in members)
+    waited = sum(info.pod.created <= first for info in job.waiting())
+    return waited > max(len(job.pods) - job.minimum, 0)

@@ -9,9 +9,9 @@ from enum import StrEnum
 import numpy as np
 from msgspec import Struct
 
-from gangline.engine.inventory import Holdings, accelerators_in
+from gangline.engine.inventory import Inventory, accelerators_in
 from gangline.engine.ledger.members import counted, is_partial, lack
-from gangline.engine.ledger.records import Entry, Job
+from gangline.engine.ledger.records import Job, PodInfo
 from gangline.formats import coscheduling
 from gangline.formats.sources import Source
 from gangline.model.cards import WHOLE
@@ -51,8 +51,8 @@ class Shadow(Core):
         self.findings: list[Finding] = []  # those that have outlasted the grace
         self.stranded = 0.0  # GPUs that are free on nodes with too little else for any GPU pod
         self._since: dict[tuple[Difference, str], float] = {}
-        self._placed: dict[Job, list[Entry]] = {}
-        self._victims: dict[Job, list[Entry]] = {}
+        self._placed: dict[Job, list[PodInfo]] = {}
+        self._victims: dict[Job, list[PodInfo]] = {}
         self._began: float | None = None
         self._next_round = 0.0
 
@@ -70,19 +70,19 @@ class Shadow(Core):
             self._began = now
             self.engine.reconsider()
         try:
-            outcome = self.engine.decide(now)
+            decision = self.engine.decide(now)
         except Exception as error:
             self.failed(error)
             return True
-        if outcome is None:
+        if decision is None:
             pause = max(_PAUSE_SECONDS, _PAUSE_PER_SECOND_WORKED * (now - self._began))
             self._began, self._next_round = None, now + pause
             self._end_round(now)
             return False
         self.counts["decisions"] += 1
-        for taken, entries in ((self._placed, outcome.placed), (self._victims, outcome.victims)):
-            if entries:
-                taken.setdefault(outcome.job, []).extend(entries)
+        for taken, infos in ((self._placed, decision.placed), (self._victims, decision.victims)):
+            if infos:
+                taken.setdefault(decision.job, []).extend(infos)
         return True
 
     def _end_round(self, now: float) -> None:
@@ -103,9 +103,9 @@ class Shadow(Core):
             self.log.info("shadow", finding="stranded", gpus=stranded)
 
     def _decided(self) -> Iterator[Finding]:
-        for job, entries in self._placed.items():
-            if unbound := [entry for entry in entries if entry.booking and not entry.pod.node]:
-                nodes = sorted({self.ledger.node_of(entry) for entry in unbound})
+        for job, infos in self._placed.items():
+            if unbound := [info for info in infos if info.booking and not info.pod.node]:
+                nodes = sorted({self.ledger.node_of(info) for info in unbound})
                 where = nodes[0] if len(nodes) == 1 else count(len(nodes), "node")
                 text = f"{count(len(unbound), 'pod')} could start now, on {where}"
                 yield Finding(Difference.WOULD_START, job.name, _gpus(unbound), text)
@@ -115,16 +115,16 @@ class Shadow(Core):
             yield Finding(Difference.WOULD_PREEMPT, job.name, _gpus(job.waiting()), text)
 
     def _take_back(self) -> None:
-        for job, promised in list(self.ledger.promises.items()):
+        for job, nominated in list(self.ledger.nominations.items()):
             job.reservation = None
-            for entry in [entry for entry in promised if entry.pod.ours]:
-                self.ledger.assign(entry, None)
-        for entries in self._placed.values():
-            for entry in entries:
-                self.engine.release(entry)
+            for info in [info for info in nominated if info.pod.ours]:
+                self.ledger.assign(info, None)
+        for infos in self._placed.values():
+            for info in infos:
+                self.engine.release(info)
         for victims in self._victims.values():
-            for entry in victims:
-                self.engine.spare(entry, 0.0)
+            for info in victims:
+                self.engine.reprieve(info, 0.0)
         self._placed, self._victims = {}, {}
 
     def _take_back_admissions(self) -> list[Finding]:
@@ -133,7 +133,7 @@ class Shadow(Core):
         for key, group in list(self.ledger.all(Group).items()):
             job = self.ledger.jobs[key]
             if job.admitted != group.admitted and not job.placed:
-                podless = not (job.entries or key in self.ledger.foreign)
+                podless = not (job.pods or key in self.ledger.foreign)
                 if job.admitted and podless and not key.endswith(coscheduling.SUFFIX):
                     text = f"queue {job.queue} could admit it now, so that its pods are created"
                     gpus = accelerators_in(group.min_resources)
@@ -145,24 +145,24 @@ class Shadow(Core):
     def _partial_gangs(self) -> Iterator[Finding]:
         for job in map(self.ledger.jobs.__getitem__, self.ledger.all(Group)):
             if is_partial(job):
-                held = [entry for entry in job.entries.values() if entry.placed]
+                held = [info for info in job.pods.values() if info.placed]
                 text = f"it holds room, but needs {lack(job, counted(job))}"
                 yield Finding(Difference.PARTIAL, job.name, _gpus(held), text)
 
     def _stranded(self) -> float:
         ledger = self.ledger
-        live = (entry for entry in ledger.entries.values() if not entry.pod.finished)
-        shapes = {entry.pod.shape: entry.charge for entry in live}
+        live = (info for info in ledger.pods.values() if not info.pod.finished)
+        shapes = {info.pod.shape: info.charge for info in live}
         asks = [shape.requests for shape, charge in shapes.items() if accelerators_in(charge)]
         starved = np.zeros(ledger.nodes.size, bool)
         for name in (CPU, MEMORY, PODS) if asks else ():
             if least := min(ask.get(name, 0) for ask in asks):
                 starved |= ledger.free[name] < least
-        holdings, rows = Holdings(ledger), np.flatnonzero(starved & ledger.nodes.usable)
+        holdings, rows = Inventory(ledger), np.flatnonzero(starved & ledger.nodes.usable)
         cards = (card for row in rows.tolist() for card in holdings.on(row) if card.healthy)
         return sum(WHOLE - card.used for card in cards) / WHOLE
 
 
-def _gpus(entries: list[Entry]) -> float:
-    charges = (entry.booking.charge if entry.booking else entry.charge for entry in entries)
+def _gpus(infos: list[PodInfo]) -> float:
+    charges = (info.booking.charge if info.booking else info.charge for info in infos)
     return round(sum(map(accelerators_in, charges)), 3)

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import Raw, Struct
 
 from gangline.engine.engine import Engine
-from gangline.engine.ledger.records import Entry
+from gangline.engine.ledger.records import PodInfo
 from gangline.formats import wire
 from gangline.formats.sources import Source
 from gangline.model.api import Change, Kind, Reply, get
@@ -16,19 +16,19 @@ from gangline.model.pods import Pod
 from gangline.scheduler.tasks import Task
 
 
-class Known(Struct, gc=False):
+class Cached(Struct, gc=False):
     uid: str
     version: int
     listing: int  # the last list that it was watched in or after
-    shown: Any = None
+    observed: Any = None
 
 
-class Shelf:
+class KindCache:
     """What is known of one kind."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
-        self.known: dict[str, Known] = {}  # by namespace/name
+        self.cached: dict[str, Cached] = {}  # by namespace/name
         self.set_aside: set[str] = set()  # the keys of those that are malformed
         self.listing = 0
         self.loaded = False
@@ -46,97 +46,101 @@ class Store:
         malformed: Callable[[Kind, wire.Meta, InvalidError], None],
         failed: Callable[[Exception], None],
     ) -> None:
-        self.shelves = {source.kind: Shelf(source) for source in sources}
+        self.caches = {source.kind: KindCache(source) for source in sources}
         self._engine, self._changed, self._malformed = engine, changed, malformed
         self._failed = failed
-        self.on_pod_end: Callable[[Entry, Pod], None] = lambda *_: None  # before the ledger has it
+        self.on_pod_end: Callable[[PodInfo, Pod], None] = lambda *_: (
+            None
+        )  # before the ledger has it
 
     def missing(self) -> list[Kind]:
-        return [kind for kind, shelf in self.shelves.items() if not shelf.loaded]
+        return [kind for kind, cache in self.caches.items() if not cache.loaded]
 
-    def known(self, kind: Kind, key: str) -> Known | None:
-        return self.shelves[kind].known.get(key)
+    def cached(self, kind: Kind, key: str) -> Cached | None:
+        return self.caches[kind].cached.get(key)
 
     def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
-        shelf = self.shelves[kind]
+        cache = self.caches[kind]
         if change is Change.PUT:
-            self._put(shelf, body, watched=True)
+            self._put(cache, body, watched=True)
         elif change is Change.DELETED:
             meta = wire.identify(body)
-            shelf.version = max(shelf.version, _number(meta))
+            cache.version = max(cache.version, _number(meta))
             self.forget(kind, meta.key, meta.uid)
         elif change is Change.LIST_STARTED:
-            self._start_list(shelf, _number(wire.identify(body)) if body else 0)
+            self._start_list(cache, _number(wire.identify(body)) if body else 0)
         else:
-            self._finish_list(shelf)
+            self._finish_list(cache)
 
-    def _start_list(self, shelf: Shelf, version: int) -> None:
-        shelf.listing += 1
-        shelf.listed_at, shelf.watching = version, False
-        if version < shelf.version:  # restored from a backup: what we hold is no longer newer
-            shelf.version = 0
-            for known in shelf.known.values():
-                known.version = 0
+    def _start_list(self, cache: KindCache, version: int) -> None:
+        cache.listing += 1
+        cache.listed_at, cache.watching = version, False
+        if version < cache.version:  # restored from a backup: what we hold is no longer newer
+            cache.version = 0
+            for cached in cache.cached.values():
+                cached.version = 0
 
-    def _finish_list(self, shelf: Shelf) -> None:
+    def _finish_list(self, cache: KindCache) -> None:
         """What the list lacks has gone, unless a reply showed it to be younger than the list."""
-        for key, known in [item for item in shelf.known.items() if item[1].listing < shelf.listing]:
-            if not 0 < shelf.listed_at < known.version:
-                self.forget(shelf.source.kind, key, known.uid)
-        shelf.version = shelf.listed_at
-        shelf.loaded = shelf.watching = True
+        for key, cached in [
+            item for item in cache.cached.items() if item[1].listing < cache.listing
+        ]:
+            if not 0 < cache.listed_at < cached.version:
+                self.forget(cache.source.kind, key, cached.uid)
+        cache.version = cache.listed_at
+        cache.loaded = cache.watching = True
 
     def observe(self, kind: Kind, body: bytes) -> None:
         """Take an object from the reply to a read or a write, ahead of its echo."""
-        self._put(self.shelves[kind], body, watched=False)
+        self._put(self.caches[kind], body, watched=False)
 
     def reread(self, kind: Kind, key: str) -> Task[Reply]:
         """Take the API server's word ahead of the watch, also that the object is gone."""
-        known = self.known(kind, key)  # a namesake may come while we ask
+        cached = self.cached(kind, key)  # a namesake may come while we ask
         namespace, _, name = key.rpartition("/")
         reply: Reply = yield get(kind.path(namespace, name))
         if reply.ok:
             self.observe(kind, reply.body)
-        elif reply.status == 404 and known:
-            self.forget(kind, key, known.uid)
+        elif reply.status == 404 and cached:
+            self.forget(kind, key, cached.uid)
         return reply
 
     def forget(self, kind: Kind, key: str, uid: str) -> None:
         """The object with this UID is gone."""
-        shelf = self.shelves[kind]
-        if key in shelf.known and shelf.known[key].uid == uid:
-            del shelf.known[key]
-            shelf.set_aside.discard(key)
-            if shelf.source.model is Pod:
+        cache = self.caches[kind]
+        if key in cache.cached and cache.cached[key].uid == uid:
+            del cache.cached[key]
+            cache.set_aside.discard(key)
+            if cache.source.model is Pod:
                 self._ending(uid)
                 self._engine.remove_pod(uid)
             else:
-                self._engine.remove(shelf.source.model, key + shelf.source.suffix)
+                self._engine.remove(cache.source.model, key + cache.source.suffix)
             self._changed(kind, key)
 
-    def _put(self, shelf: Shelf, body: Raw | bytes, watched: bool) -> None:
-        source, error = shelf.source, None
+    def _put(self, cache: KindCache, body: Raw | bytes, watched: bool) -> None:
+        source, error = cache.source, None
         try:
             decoded: Any = wire.decode(body, source.wire)
             meta: wire.Meta = decoded.metadata
         except InvalidError as invalid:
             decoded, meta, error = None, wire.identify(body), invalid
         key, version = meta.key, _number(meta)
-        known = shelf.known.get(key)
+        cached = cache.cached.get(key)
         # A reply may be older than the list under way, so it cannot stand in for an item of it.
-        listing = shelf.listing if watched else known.listing if known else 0
-        if watched and shelf.watching:
-            shelf.version = max(shelf.version, version)
-        elif not (watched or known) and version <= shelf.version:
+        listing = cache.listing if watched else cached.listing if cached else 0
+        if watched and cache.watching:
+            cache.version = max(cache.version, version)
+        elif not (watched or cached) and version <= cache.version:
             return  # the watch has been past this version, so the object has gone since
-        if known and version <= known.version:
-            known.listing = listing
+        if cached and version <= cached.version:
+            cached.listing = listing
             return
-        if known and known.uid != meta.uid:
-            self.forget(source.kind, key, known.uid)
-        shown = None
+        if cached and cached.uid != meta.uid:
+            self.forget(source.kind, key, cached.uid)
+        observed = None
         try:
-            shown = source.shown(decoded) if source.shown and decoded else None
+            observed = source.observed(decoded) if source.observed and decoded else None
             if error is None:
                 self._apply(source, key, source.read(decoded))
         except InvalidError as invalid:
@@ -148,12 +152,12 @@ class Store:
         if error:
             self._set_aside(source, key, body, error)
             # A pod changes often, as its kubelet and we report on it.
-            if source.model is not Pod or key not in shelf.set_aside:
+            if source.model is not Pod or key not in cache.set_aside:
                 self._malformed(source.kind, meta, error)
-            shelf.set_aside.add(key)
+            cache.set_aside.add(key)
         else:
-            shelf.set_aside.discard(key)
-        shelf.known[key] = Known(meta.uid, version, listing, shown)
+            cache.set_aside.discard(key)
+        cache.cached[key] = Cached(meta.uid, version, listing, observed)
         self._changed(source.kind, key)
 
     def _set_aside(self, source: Source, key: str, body: Raw | bytes, error: InvalidError) -> None:
@@ -177,8 +181,8 @@ class Store:
             self._engine.put(value, key + source.suffix)
 
     def _ending(self, uid: str, last: Pod | None = None) -> None:
-        if entry := self._engine.ledger.entries.get(uid):
-            self.on_pod_end(entry, last or entry.pod)
+        if info := self._engine.ledger.pods.get(uid):
+            self.on_pod_end(info, last or info.pod)
 
 
 def _number(meta: wire.Meta) -> int:

@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.serialization import (
     PublicFormat,
 )
 
-from gangline.controllers.world import KeyPair
+from gangline.controllers.cache import KeyPair
 
 
 def make_keys(algorithm: Literal["ecdsa", "rsa"]) -> KeyPair:

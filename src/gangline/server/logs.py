@@ -34,9 +34,9 @@ def log_requests(core: Context) -> None:
     log = structlog.get_logger()
 
     def changed(kind: Kind, key: str) -> None:
-        entry = core.pod(key) if kind is kinds.POD else None
-        if entry and entry.pod.ours and not entry.pod.node:
-            shape = entry.pod.shape
+        info = core.pod(key) if kind is kinds.POD else None
+        if info and info.pod.ours and not info.pod.node:
+            shape = info.pod.shape
             log.debug(
                 "request",
                 pod=key,

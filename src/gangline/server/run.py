@@ -14,8 +14,8 @@ from msgspec import Struct
 
 from gangline.controllers import podgroup
 from gangline.controllers.admission import Admission
+from gangline.controllers.cache import Settings
 from gangline.controllers.catalog import Controller
-from gangline.controllers.world import Settings
 from gangline.formats.hami.vendors import Vendors
 from gangline.formats.sources import sources
 from gangline.kube import credentials

@@ -79,7 +79,7 @@ class Scheduler:
         while not (await asyncio.wait([loading], timeout=sync_timeout or None))[0]:
             log.warning("still loading; nothing is scheduled meanwhile", missing=self.missing())
         ledger = self.core.ledger
-        log.info("loaded", nodes=int(ledger.nodes.present.sum()), pods=len(ledger.entries))
+        log.info("loaded", nodes=int(ledger.nodes.present.sum()), pods=len(ledger.pods))
         if self._lease is None:
             self._begin()
             await asyncio.Future()
@@ -165,7 +165,7 @@ class Scheduler:
             sender.add_done_callback(self._senders.discard)
         self.metrics.bound(self.core.binder.waits)
         engine = self.core.engine
-        if not self._stopping and (engine.changed or engine.view.tenants.read_ahead()):
+        if not self._stopping and (engine.changed or engine.state.running.read_ahead()):
             self.kick()
         if (alarm := self.core.next_alarm()) < self._alarm_at:
             if self._alarm:

@@ -281,9 +281,9 @@ def random_jobs(rng, count, queues):
 
 def fits(scene, gone, gpus, pods):
     free = dict.fromkeys(scene.ledger.nodes.rows, 8)
-    for entry in scene.ledger.entries.values():
-        if entry.pod.node and entry.pod.name not in gone:
-            free[entry.pod.node] -= entry.pod.shape.requests[GPU]
+    for info in scene.ledger.pods.values():
+        if info.pod.node and info.pod.name not in gone:
+            free[info.pod.node] -= info.pod.shape.requests[GPU]
     return sum(room // gpus for room in free.values()) >= pods
 
 
@@ -296,12 +296,12 @@ def test_evictions_are_needed_enough_and_minimal(seed):
         scene = Scene(
             nodes(rng.randint(1, 4)), CLASSES, jobs.values(), policy=Policy(preempt=False)
         ).run()
-        scene.delete_pods(*(e.pod.name for e in scene.ledger.entries.values() if not e.pod.node))
+        scene.delete_pods(*(e.pod.name for e in scene.ledger.pods.values() if not e.pod.node))
         scene.engine.configure(Policy())
         before = scene.bound
         pods, gpus = rng.randint(1, 3), rng.choice([2, 4, 6, 8])
         scene.apply(gang("new", pods, gpus=gpus, spec={"priorityClassName": "p2"}))
-        lower = {name for name in before if scene.entry(name).job.priority < 2}
+        lower = {name for name in before if scene.info(name).job.priority < 2}
         already, possible = fits(scene, set(), gpus, pods), fits(scene, lower, gpus, pods)
         victims = set(scene.run().victims)
         assert bool(victims) == (possible and not already)
@@ -348,7 +348,7 @@ def test_with_victims_recreated_at_once_the_cluster_settles(seed):
             gone = scene.reap()
             scene.run()
             assert all(
-                name in scene.running or scene.entry(f"{name}-0").promised for name in helped
+                name in scene.running or scene.info(f"{name}-0").nominated for name in helped
             )
             scene.apply([manifests[name] for name in gone])
         settled = len(scene.evictions)
@@ -375,6 +375,6 @@ def test_reading_the_running_pods_ahead_changes_no_victim(monkeypatch):
     monkeypatch.setattr(running, "_BATCH", 2)
     old = [low(f"old-{i}", 1, f"n{i // 8}", priority=int(i != 13)) for i in range(16)]
     scene = Scene(nodes(2), old, low("gone", 0))
-    assert sum(1 for _ in iter(scene.engine.view.tenants.read_ahead, False)) == 7
+    assert sum(1 for _ in iter(scene.engine.state.running.read_ahead, False)) == 7
     scene.delete_pods("gone").apply(pod("new", gpus=1, **HIGH))
     assert scene.run().victims == ["old-13"]

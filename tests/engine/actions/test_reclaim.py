@@ -37,7 +37,7 @@ def test_room_that_is_only_reserved_does_not_make_a_queue_a_borrower():
     scene = Scene(nodes(3), queues, running, low("b0", 4, "n2", queue="b"))
     scene.apply(pod("b1", gpus=8, queue="b", nodeSelector={"kubernetes.io/hostname": "n2"}))
     scene.apply(pod("a1", gpus=8, queue="a", nodeSelector={"kubernetes.io/hostname": "n1"}))
-    assert len(scene.run().run(300).ledger.promises) == 2
+    assert len(scene.run().run(300).ledger.nominations) == 2
     pinned = {"kubernetes.io/hostname": "n0"}
     assert (
         scene.apply(pod("b2", gpus=4, queue="b", nodeSelector=pinned, **HIGH)).run().victims == []

@@ -19,7 +19,7 @@ def test_a_stream_of_small_pods_does_not_starve_a_large_one(policy, starts):
             scene.apply(pod("big", gpus=8))
         if minute % 2:
             scene.apply(pod(f"small-{minute}", gpus=1))
-        done = [name for name in scene.bound if scene.now - scene.entry(name).started >= 600]
+        done = [name for name in scene.bound if scene.now - scene.info(name).started >= 600]
         scene.delete_pods(*done).run().now += 60
     assert ("big" in scene.bound) == starts
 
@@ -79,7 +79,7 @@ def test_an_overrun_does_not_expose_a_pod_to_a_lower_priority():
 
 def test_no_start_is_expected_of_a_pod_that_is_long_past_its_time():
     scene = Scene(node("n"), timed("old", 60, on="n"), pod("big", gpus=8)).run().run(3600)
-    assert scene.entry("big").job.reservation.start == math.inf
+    assert scene.info("big").job.reservation.start == math.inf
 
 
 @pytest.mark.parametrize(
@@ -97,14 +97,14 @@ def test_no_start_is_expected_of_a_pod_that_is_long_past_its_time():
 def test_a_reservation_keeps_only_its_rivals_from_making_one(second, reserves):
     running = [timed(f"old{i}", 3600 + i, on=f"n{i}") for i in range(3)]
     scene = Scene(nodes(3), running, pod("first", gpus=8)).run().run(300)
-    assert bool(scene.apply(second).run().run(300).entry("second-0").job.reservation) == reserves
+    assert bool(scene.apply(second).run().run(300).info("second-0").job.reservation) == reserves
 
 
 def test_a_gang_that_needs_reserved_nodes_reserves_before_later_jobs_do():
     scene = Scene(nodes(2), [timed(f"old{i}", 3600, 8, on=f"n{i}") for i in range(2)])
     for job in (pod("first", gpus=8), gang("whole", 2, gpus=8), pod("last", gpus=8)):
         scene.apply(job).run().run(300)
-    assert scene.delete_pods("first").run().entry("whole-0").job.reservation
+    assert scene.delete_pods("first").run().info("whole-0").job.reservation
 
 
 def contested(*queues, early="a", late="b"):
@@ -113,7 +113,7 @@ def contested(*queues, early="a", late="b"):
     scene = Scene(node("n"), queue(late), capped, timed("old", 3600, 4, on="n", queue=early))
     scene.apply(pod("early", gpus=8, queue=early)).run().run(300)
     scene.apply(pod("late", gpus=8, queue=late)).run().run(300)
-    assert scene.entry("late").job.reservation
+    assert scene.info("late").job.reservation
     return scene.apply(queue(early), *queues).run(1)
 
 
@@ -147,16 +147,16 @@ def test_the_nodes_that_free_soonest_are_reserved():
         timed(f"old{i}", seconds, 4, on=f"n{i}") for i, seconds in enumerate((9000, 1000, 2000))
     ]
     scene = Scene(nodes(3), running, gang("big", 2, gpus=8)).run().run(300)
-    assert scene.entry("big-0").job.reservation.start == START + 2000
+    assert scene.info("big-0").job.reservation.start == START + 2000
     assert scene.apply(pod("new", gpus=4)).run().bound["new"] == "n0"
 
 
 def test_a_reservation_moves_when_more_urgent_work_takes_its_room():
     running = timed("old0", 1000, 4, on="n0"), timed("old1", 2000, 6, on="n1")
     scene = Scene(nodes(2), running, pod("big", gpus=8)).run().run(300)
-    assert scene.entry("big").job.reservation.start == START + 1000
+    assert scene.info("big").job.reservation.start == START + 1000
     assert scene.apply(timed("urgent", 9000, 4, priority=1)).run().bound["urgent"] == "n0"
-    assert scene.run(60).entry("big").job.reservation.start == START + 2000
+    assert scene.run(60).info("big").job.reservation.start == START + 2000
 
 
 def test_a_plan_shows_the_expected_start():
@@ -188,9 +188,9 @@ def test_reserved_room_passes_to_the_older_gang_when_the_holder_outgrows_its_sha
     scene.apply(pod("early", gpus=8, queue="a")).run().run(300)
     scene.apply(pod("late", gpus=8, queue="b")).run().run(300)
     scene.apply(queue("a", deserved={GPU: 0}), queue("c", deserved={GPU: 4})).run(100)
-    assert not scene.entry("early").job.reservation
+    assert not scene.info("early").job.reservation
     scene.apply(pod("other", gpus=8, queue="c")).run(2)
-    assert scene.entry("early").job.reservation
+    assert scene.info("early").job.reservation
 
 
 def test_a_job_takes_idle_reserved_room_once_it_is_within_its_share():

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from gangline.engine.engine import Engine
-from gangline.engine.plugins.node_ports import PortRule
+from gangline.engine.plugins.node_ports import NodePortsPlugin
 from gangline.model.groups import Group, PriorityClass, Queue
 from gangline.model.nodes import Node
 from tests.support.build import GPU, container, gang, group, node, pod, priority_class, queue
@@ -20,24 +20,24 @@ def contents(ledger):
         },
         "promised": {
             (r, names[i]): n
-            for r, column in ledger.promised.items()
+            for r, column in ledger.nominated.items()
             for i, n in enumerate(column)
             if n
         },
         "tenants": {
-            names[row]: sorted(e.pod.uid for e in entries)
-            for row, entries in ledger.tenants.items()
+            names[row]: sorted(e.pod.uid for e in infos)
+            for row, infos in ledger.pods_on_node.items()
         },
-        "promises": {job.key: len(entries) for job, entries in ledger.promises.items()},
+        "promises": {job.key: len(infos) for job, infos in ledger.nominations.items()},
         "jobs": {
-            key: (job.queue, job.priority, job.placed, sorted(job.entries))
+            key: (job.queue, job.priority, job.placed, sorted(job.pods))
             for key, job in ledger.jobs.items()
         },
         "accounts": {
             (a.queue, a.priority): (
                 dict(a.used),
                 dict(a.leaving),
-                dict(a.promised),
+                dict(a.nominated),
                 dict(a.demand),
                 a.jobs,
             )
@@ -46,7 +46,7 @@ def contents(ledger):
         },
         "ports": {
             (port, names[row], address): n
-            for port, holders in ledger.rule(PortRule).held.items()
+            for port, holders in ledger.plugin(NodePortsPlugin).held.items()
             for (row, address), n in holders.items()
         },
     }
@@ -57,11 +57,11 @@ def rebuilt(ledger):
     for kind in (Node, PriorityClass, Queue, Group):
         for key, value in ledger.all(kind).items():
             fresh.put(kind, key, value)
-    for entry in ledger.entries.values():
-        twin = fresh.put_pod(entry.pod)
-        if entry.promised:
-            row = fresh.nodes.row(ledger.node_of(entry))
-            fresh.assign(twin, fresh.booking(twin, row, entry.booking.state))
+    for info in ledger.pods.values():
+        twin = fresh.put_pod(info.pod)
+        if info.nominated:
+            row = fresh.nodes.row(ledger.node_of(info))
+            fresh.assign(twin, fresh.booking(twin, row, info.booking.state))
     fresh.commit()
     return fresh
 
@@ -117,10 +117,10 @@ def test_a_dropped_trial_leaves_no_trace():
     ledger, before = scene.ledger, contents(scene.ledger)
     with ledger.trial():
         with ledger.trial() as inner:
-            ledger.assign(scene.entry("g-1"), scene.entry("g-0").booking)
+            ledger.assign(scene.info("g-1"), scene.info("g-0").booking)
             inner.keep()
         assert contents(ledger) != before
-        ledger.assign(scene.entry("g-0"), None)
+        ledger.assign(scene.info("g-0"), None)
     assert contents(ledger) == before
 
 
@@ -134,5 +134,5 @@ def test_nothing_is_left_when_everything_has_gone():
     ]
     scene = Scene(manifests).run().run(400).delete(manifests).run()
     assert not any(contents(scene.ledger).values())
-    agenda = scene.engine.agenda
-    assert not any((agenda.places, agenda.parked, agenda.listeners, scene.engine.changed))
+    pending = scene.engine.pending
+    assert not any((pending.places, pending.parked, pending.listeners, scene.engine.changed))

@@ -62,15 +62,15 @@ def test_trying_every_job_again_places_nothing_more(seed):
     cluster = [storage.storage_class("local"), *(some_node(rng, i) for i in range(3))]
     scene, made, woken = Scene(cluster, policy=policy), [], 0
     for step in range(100):
-        entries, dice = list(scene.ledger.entries.values()), rng.random()
-        waited = {entry.pod.name for entry in entries if entry.waiting}
-        if dice < 0.55 or not (made and entries):
+        infos, dice = list(scene.ledger.pods.values()), rng.random()
+        waited = {info.pod.name for info in infos if info.waiting}
+        if dice < 0.55 or not (made and infos):
             new = some_objects(rng, f"p{step}")
             made += new
             scene.apply(new)
         elif dice < 0.7:
             changes = [app(rng.choice("xy")), {"terminating": True}, {"phase": Phase.FAILED}]
-            scene.update(rng.choice(entries), **rng.choice(changes))
+            scene.update(rng.choice(infos), **rng.choice(changes))
         else:
             scene.delete(made.pop(rng.randrange(len(made))))
         bound = scene.run().bound

@@ -127,14 +127,14 @@ def test_groups_left_behind_hold_nothing():
         job = gang(f"j{i}", 1, cpu=1, spec={"minResources": {"cpu": "1"}})
         assert scene.apply(job).run().running == {f"j{i}": 1}
         scene.delete(job[1:]).run()
-    assert scene.engine.view.queues.allocated("default") == {}
+    assert scene.engine.state.queues.allocated("default") == {}
 
 
 def test_a_gang_that_cannot_fit_blocks_nobody():
     scene = Scene(node("a"), node("b", gpus=1), gang("g", 10, gpus=1)).run().run(3600)
     assert scene.apply(pod("lone", gpus=1)).run().running == {"lone": 1}
     assert "even when empty its nodes hold only 9" in scene.why("g-0")
-    assert not scene.ledger.promises
+    assert not scene.ledger.nominations
 
 
 def test_a_freed_node_wakes_only_the_first_of_many_alike():
@@ -192,8 +192,8 @@ def test_a_failure_in_one_decision_rolls_back_and_spares_the_rest(monkeypatch):
     scene = Scene(nodes(2), gang("a", 2, gpus=4), pod("b", gpus=8))
     fill = search.fill
 
-    def fail_after_booking(lots, *args):
-        fill(lots, *args)
+    def fail_after_booking(pod_sets, *args):
+        fill(pod_sets, *args)
         monkeypatch.undo()
         raise RuntimeError
 

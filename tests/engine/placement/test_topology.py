@@ -165,7 +165,7 @@ def test_reasons_say_how_near_it_came():
 )
 def test_a_broken_hypernode_holds_up_only_the_jobs_that_need_it(faults, blamed):
     scene = Scene(racks(1, 1, 2, 2), faults, within(2, 2, name="small"), within(2, 4)).run()
-    assert blamed in scene.engine.view.tree.problems
+    assert blamed in scene.engine.state.tree.problems
     assert scene.running == {"small": 2}
     assert "is set aside" in scene.why("g-0")
 
@@ -180,7 +180,7 @@ def test_a_replacement_returns_to_its_domain():
     scene = Scene(racks(2, 2), job, pod("x", gpus=8, on="r0n1")).run()
     assert "its own, r0, has 0" in scene.why("g-1")
     assert racks_of(scene.delete_pods("x").run().bound) == "r0 r0"
-    assert domain_report(scene.engine, scene.entry("g-0").job) == "r0"
+    assert domain_report(scene.engine, scene.info("g-0").job) == "r0"
 
 
 def test_a_member_on_a_deleted_node_does_not_strand_a_soft_gang():
@@ -212,13 +212,13 @@ def test_room_that_is_held_stays_on_its_nodes_while_pods_leave(seed):
     ]
     scene = Scene(racks(2, 2), queue("default", capability={GPU: 16}), low)
     for name in rng.sample(range(4), 2):
-        scene.update(scene.entry(f"low{name}"), terminating=True)
+        scene.update(scene.info(f"low{name}"), terminating=True)
     scene.apply(within(1, rng.choice([1, 2]), gpus=4))
     held = []
     for _ in range(4):
         scene.engine.reconsider()
         job = scene.engine.decide(scene.now).job
-        held.append({entry.booking.row for entry in scene.ledger.promises[job]})
+        held.append({info.booking.row for info in scene.ledger.nominations[job]})
     assert held[0] >= held[1] >= held[2] == held[3]
 
 
@@ -226,7 +226,7 @@ def test_room_that_is_held_does_not_swing_between_the_nodes_of_a_gangs_own_membe
     low = [pod(f"low{i}", gpus=2, on=f"r0n{i}", priority=-1) for i in range(2)]
     scene = Scene(racks(2), queue("default", capability={GPU: 8}), low)
     for i in range(2):
-        scene.update(scene.entry(f"low{i}"), terminating=True)
+        scene.update(scene.info(f"low{i}"), terminating=True)
     scene.apply(within(1, 3, gpus=2, on=["r0n0", "r0n1"]))
     assert not all(scene.engine.decide(scene.now) for _ in range(5))
     scene.reap()

@@ -8,7 +8,7 @@ import pytest
 from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.prefilter import ready_pods
 from gangline.engine.plugins.interpod.domains import domains_of
-from gangline.engine.plugins.interpod.index import ANY, Census
+from gangline.engine.plugins.interpod.index import ANY, AffinityIndex
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
 from tests.support.build import gang, group, node, pod, priority_class
@@ -26,7 +26,7 @@ def namespace(name, **labels):
     return {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
 
 
-def promised(name, on, **options):
+def nominated(name, on, **options):
     return pod(name, schedulerName="other", **options) | {"status": {"nominatedNodeName": on}}
 
 
@@ -95,7 +95,7 @@ def test_pods_that_differ_by_an_index_label_are_of_one_kind():
     terms = apart(term("g", HOST)) | spread("g", matchLabelKeys=["run"])
     pods = [pod(f"g-{i}", group="g", **app("g", run="1", i=str(i)), **terms) for i in range(5)]
     scene = Scene(zones(a=5), group("g", 5), pods)
-    job = scene.entry("g-0").job
+    job = scene.info("g-0").job
     kinds = ready_pods(scene.ledger, job, job.waiting(), scene.now).kinds
     assert (len(kinds), len(set(kinds.values()))) == (5, 1)
 
@@ -107,13 +107,13 @@ def test_pods_that_differ_by_an_index_label_are_of_one_kind():
         pytest.param(pod("x", on="a0", **app("x")), apart(term("x"), weight=1), "b0", id="shy"),
         pytest.param(pod("x", on="a0", **apart(term("p"), weight=1)), {}, "b0", id="unwelcome"),
         pytest.param(pod("x", on="b0", **near(term("p"), weight=1)), {}, "b0", id="welcome"),
-        pytest.param(promised("x", "a0", **app("x")), apart(term("x")), "b0", id="promise repels"),
+        pytest.param(nominated("x", "a0", **app("x")), apart(term("x")), "b0", id="promise repels"),
         pytest.param(
-            promised("x", "a0", **app("x")), near(term("x")), None, id="promise is no pod"
+            nominated("x", "a0", **app("x")), near(term("x")), None, id="promise is no pod"
         ),
-        pytest.param(promised("x", "a0", **app("p")), spread("p"), "b0", id="promise fills"),
+        pytest.param(nominated("x", "a0", **app("p")), spread("p"), "b0", id="promise fills"),
         pytest.param(
-            [pod("x", on="a0", **app("p")), promised("y", "b0", **app("p"))],
+            [pod("x", on="a0", **app("p")), nominated("y", "b0", **app("p"))],
             spread("p"),
             None,
             id="promise does not raise the minimum",
@@ -287,18 +287,16 @@ def test_a_parked_pod_wakes_on_what_helps_and_not_on_other_pods(terms, cure):
     assert "p" in scene.apply(cure).run().bound
 
 
-def most_one_by_one(scene, placer, entries, seen):
+def most_one_by_one(scene, placer, infos, seen):
     """How many of the pods fit, over every order of nodes."""
     most = 0
-    for row in placer.open(entries[0]).nonzero()[0].tolist() if entries else ():
+    for row in placer.open(infos[0]).nonzero()[0].tolist() if infos else ():
         with scene.ledger.trial():
-            placer.book(entries[0], row)
-            rows = tuple(
-                sorted(e.booking.row for e in entries[0].job.entries.values() if e.booking)
-            )
+            placer.book(infos[0], row)
+            rows = tuple(sorted(e.booking.row for e in infos[0].job.pods.values() if e.booking))
             if rows not in seen:
                 seen.add(rows)
-                most = max(most, 1 + most_one_by_one(scene, placer, entries[1:], seen))
+                most = max(most, 1 + most_one_by_one(scene, placer, infos[1:], seen))
     return most
 
 
@@ -316,8 +314,8 @@ def test_a_gang_is_placed_whenever_its_pods_could_be_one_by_one(seed):
         terms = terms | rng.choice(({}, spread(*two, maxSkew=rng.randint(1, 2))))
         size = rng.randint(2, 5)
         scene = Scene(hosts, others, gang("g", size, gpus=4, **app("g"), **terms))
-        entries = scene.entry("g-0").job.waiting()
-        fits = most_one_by_one(scene, Placer(scene.ledger, entries[0]), entries, set()) == size
+        infos = scene.info("g-0").job.waiting()
+        fits = most_one_by_one(scene, Placer(scene.ledger, infos[0]), infos, set()) == size
         assert ("g-0" in scene.run().bound) == fits, terms
         placed[fits] += 1
     assert min(placed[True], placed[False]) >= 5
@@ -328,14 +326,14 @@ def test_what_no_pod_asks_about_is_forgotten():
     for i in range(200):
         terms = apart({"labelSelector": {"matchLabels": {f"k{i}": "v"}}, "topologyKey": ZONE})
         scene.apply(pod("p", **terms)).delete_pods("p")
-    assert len(scene.ledger.rule(Census).interests) < 30
+    assert len(scene.ledger.plugin(AffinityIndex).entries) < 30
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_counts_and_anti_affinity_survive_churn(seed):
     rng = random.Random(seed)
     scene = Scene(zones(a=2, b=2, c=1))
-    census = scene.ledger.rule(Census)
+    index = scene.ledger.plugin(AffinityIndex)
     for step in range(40):
         other, key = rng.choice("xyz"), rng.choice((HOST, ZONE))
         terms = rng.choice(
@@ -350,20 +348,20 @@ def test_counts_and_anti_affinity_survive_churn(seed):
             scene.delete_pods(*rng.sample(sorted(scene.bound), min(len(scene.bound), 2)))
         if rng.random() < 0.1:
             scene.apply(node(f"d{step}", labels={ZONE: "d"}))
-        booked = [entry for entry in scene.ledger.entries.values() if entry.booking]
+        booked = [info for info in scene.ledger.pods.values() if info.booking]
         domains = domains_of(scene.ledger.nodes, ZONE)
-        for query, interest in census.interests.items():
-            if interest.matching:
-                rows = [e.booking.row for e in booked if census.matches(query, e.pod)]
-                tally = census.tally(interest.matching, domains, ANY)
+        for query, entry in index.entries.items():
+            if entry.matching:
+                rows = [e.booking.row for e in booked if index.matches(query, e.pod)]
+                tally = index.tally(entry.matching, domains, ANY)
                 assert Counter(dict(enumerate(tally))) == Counter(domains.ids[rows])
-        running = [entry for entry in booked if not entry.promised]
-        for entry in running:
-            for avoided in entry.pod.shape.company.forbidden if entry.pod.shape.company else ():
+        running = [info for info in booked if not info.nominated]
+        for info in running:
+            for avoided in info.pod.shape.inter_pod.forbidden if info.pod.shape.inter_pod else ():
                 ids = domains_of(scene.ledger.nodes, avoided.key).ids
-                close = (e for e in running if ids[e.booking.row] == ids[entry.booking.row])
+                close = (e for e in running if ids[e.booking.row] == ids[info.booking.row])
                 assert not any(
-                    census.matches((avoided.pods,), e.pod) for e in close if e is not entry
+                    index.matches((avoided.pods,), e.pod) for e in close if e is not info
                 )
 
 

@@ -66,7 +66,7 @@ def test_request_rule(spec, cpus):
 def test_pod_level_resources_replace_the_containers():
     manifest = pod("p", cpu=1)
     manifest["spec"]["resources"] = {"requests": {"cpu": "6"}}
-    assert Scene(manifest).entry("p").pod.shape.requests == {"cpu": 6000, "pods": 1}
+    assert Scene(manifest).info("p").pod.shape.requests == {"cpu": 6000, "pods": 1}
 
 
 @pytest.mark.parametrize(
@@ -87,7 +87,7 @@ def test_resized_pod(wanted, held, conditions, taken):
     manifest = pod("p", cpu=wanted, on="n")
     status = {"name": "main", "resources": {"requests": {"cpu": str(held)}}}
     manifest["status"] = {"containerStatuses": [status], "conditions": conditions}
-    assert Scene(manifest).entry("p").pod.shape.requests["cpu"] == taken * 1000
+    assert Scene(manifest).info("p").pod.shape.requests["cpu"] == taken * 1000
 
 
 @pytest.mark.parametrize(

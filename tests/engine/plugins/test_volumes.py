@@ -3,7 +3,7 @@
 import pytest
 
 from gangline.engine.placement.prefilter import ready_pods
-from gangline.engine.plugins.volumes.plugin import VolumeRule
+from gangline.engine.plugins.volumes.plugin import VolumesPlugin
 from tests.support.build import gang, group, node, nodes, pod, priority_class
 from tests.support.scene import Scene, evicted, nodes_of, plan, reasons_of
 from tests.support.storage import (
@@ -229,7 +229,7 @@ def test_an_ephemeral_volume_needs_the_claim_that_was_made_for_its_pod():
     scene = Scene(NODES, FAST, pod("p", volumes=[ephemeral("v", "fast")])).run()
     assert "default/p-v has not been made for it yet" in scene.why("p")
     assert "was not made for it" in scene.apply(claim("p-v", "fast")).run().why("p")
-    owner = {"uid": scene.entry("p").pod.uid, "controller": True}
+    owner = {"uid": scene.info("p").pod.uid, "controller": True}
     assert scene.apply(with_meta(claim("p-v", "fast"), ownerReferences=[owner])).run().bound
 
 
@@ -285,7 +285,7 @@ def test_volumes_among_the_members_of_a_gang(objects, expected):
 def test_the_smallest_volume_that_serves_is_chosen():
     volumes = [volume(f"v{size}", "local", size=size) for size in (50, 5, 12, 20)]
     scene = Scene(NODES, LOCAL, volumes, claim("c", "local"), user("p", "c")).run()
-    assert [grant.volume for grant in scene.entry("p").booking.grants] == ["v12"]
+    assert [grant.volume for grant in scene.info("p").booking.grants] == ["v12"]
 
 
 def test_a_volume_that_a_failed_start_gives_back_wakes_the_next_pod():
@@ -297,7 +297,7 @@ def test_a_volume_that_a_failed_start_gives_back_wakes_the_next_pod():
 
 def test_pods_that_differ_only_by_their_claims_are_alike():
     scene = Scene(NODES, [bound(f"c{i}", on=f"n{i}") for i in range(4)])
-    job = scene.apply(members(["c0", "c1", "c2", "c3"])).entry("g-0").job
+    job = scene.apply(members(["c0", "c1", "c2", "c3"])).info("g-0").job
     kinds = ready_pods(scene.ledger, job, job.waiting(), 0).kinds
     assert (len(kinds), len(set(kinds.values()))) == (4, 1)
 
@@ -318,7 +318,7 @@ def test_a_gang_evicts_only_where_its_volumes_are():
 
 def test_a_gang_on_a_file_system_that_every_node_mounts_needs_no_check():
     scene = Scene(NODES, bound("c", **RWX), gang("g", 4, gpus=8, volumes=mounting("c")))
-    assert scene.ledger.rule(VolumeRule).check(scene.entry("g-0")) is None
+    assert scene.ledger.plugin(VolumesPlugin).check(scene.info("g-0")) is None
     assert len(scene.run().bound) == 4
 
 

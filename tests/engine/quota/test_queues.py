@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gangline.engine.quota.fair_share import Claim, divide
+from gangline.engine.quota.fair_share import Entitlement, divide
 from gangline.model.policy import Policy
 from tests.support.build import GPU, gang, group, node, nodes, pod, priority_class, queue
 from tests.support.scene import Scene, nodes_of, plan, reasons_of
@@ -238,7 +238,9 @@ def test_shares_use_all_there_is_and_respect_every_bound():
             guarantee = rng.choice([0, 0, rng.randint(0, 4)]) * 1000
             deserved = rng.choice([None, None, rng.randint(0, 12) * 1000])
             claims.append(
-                Claim(guarantee, deserved, guarantee + rng.randint(0, 20) * 1000, rng.randint(1, 4))
+                Entitlement(
+                    guarantee, deserved, guarantee + rng.randint(0, 20) * 1000, rng.randint(1, 4)
+                )
             )
         amount = sum(claim.guarantee for claim in claims) + rng.randint(0, 30) * 1000
         shares = divide(amount, claims, unit=1000)

@@ -341,7 +341,7 @@ def test_names_that_say_too_little(name, problem):
 def test_the_engine_is_emptied():
     loaded = load([Document("", "", body) for body in gang("j", 2, gpus=1)], Policy(), START)
     explainer.explain(loaded, "j", START)
-    assert loaded.engine.ledger.entries == loaded.engine.ledger.jobs == {}
+    assert loaded.engine.ledger.pods == loaded.engine.ledger.jobs == {}
 
 
 def test_the_command_prints_text_as_text(tmp_path):

@@ -8,14 +8,14 @@ import math
 
 from gangline.engine.engine import Engine
 from gangline.engine.ledger.members import counted, is_partial, lack
-from gangline.engine.ledger.records import Entry, Job, State
+from gangline.engine.ledger.records import Job, PodInfo, State
 from gangline.engine.pending.order import outranks
 from gangline.model.pods import Phase, Pod
 
 HOLD_SECONDS = 120.0
 
 
-class Vacancies:
+class Replacements:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._lost: dict[Job, list[Pod]] = {}
@@ -23,11 +23,11 @@ class Vacancies:
         self._ends: dict[str, float] = {}  # by stand-in; the first to end comes first
         self._preemptors: set[Job] = set()  # those whose promised room cost evictions
 
-    def note(self, entry: Entry, pod: Pod) -> None:
+    def note(self, info: PodInfo, pod: Pod) -> None:
         """An entry is about to give up its room. `pod` is its last state."""
         done = pod.phase is Phase.SUCCEEDED and not pod.terminating
-        if entry.job.grouped and pod.node and pod.replaceable and entry.booking and not done:
-            self._lost.setdefault(entry.job, []).append(entry.pod)
+        if info.job.grouped and pod.node and pod.replaceable and info.booking and not done:
+            self._lost.setdefault(info.job, []).append(info.pod)
 
     def evicting_for(self, job: Job) -> None:
         self._preemptors.add(job)
@@ -37,9 +37,9 @@ class Vacancies:
 
     def review(self, now: float) -> None:
         """Call this before each decision."""
-        promises = self._engine.ledger.promises
-        if len(self._preemptors) > 2 * len(promises):  # not each time: there may be thousands
-            self._preemptors.intersection_update(promises)
+        nominations = self._engine.ledger.nominations
+        if len(self._preemptors) > 2 * len(nominations):  # not each time: there may be thousands
+            self._preemptors.intersection_update(nominations)
         while self.next_alarm() <= now:
             self._end(next(iter(self._ends)))
         for job, uids in list(self._holds.items()):
@@ -55,22 +55,22 @@ class Vacancies:
 
     def _is_cleared_for_another(self, pod: Pod, job: Job) -> bool:
         """Whether a preemptor counts on the pod's node, and its successor could not pass it."""
-        ledger, view = self._engine.ledger, self._engine.view
-        tenants = ledger.tenants.get(ledger.nodes.rows.get(pod.node, -1), ())
-        holders = (e.job for e in tenants if e.promised and e.job in self._preemptors)
+        ledger, state = self._engine.ledger, self._engine.state
+        residents = ledger.pods_on_node.get(ledger.nodes.rows.get(pod.node, -1), ())
+        holders = (e.job for e in residents if e.nominated and e.job in self._preemptors)
         return any(
-            not (holder.reservation or outranks(view, job, holder, pod.shape.charge, False))
+            not (holder.reservation or outranks(state, job, holder, pod.shape.charge, False))
             for holder in holders
             if holder is not job
         )
 
     def _hold(self, pod: Pod, job: Job, until: float) -> None:
-        ledger, entry = self._engine.ledger, self._engine.put_pod(_stand_in(pod, job))
-        self._holds.setdefault(job, []).append(entry.pod.uid)
-        self._ends[entry.pod.uid] = until
+        ledger, info = self._engine.ledger, self._engine.put_pod(_placeholder(pod, job))
+        self._holds.setdefault(job, []).append(info.pod.uid)
+        self._ends[info.pod.uid] = until
         if pod.grants:  # a nominee's cards are guessed, and a guessed partition closes its card
             row = ledger.nodes.rows[pod.node]
-            ledger.assign(entry, ledger.booking(entry, row, State.PROMISED, pod.grants))
+            ledger.assign(info, ledger.booking(info, row, State.NOMINATED, pod.grants))
 
     def _end(self, uid: str) -> None:
         self._ends.pop(uid, None)
@@ -81,7 +81,7 @@ def _awaits_pods(job: Job) -> bool:
     return is_partial(job) and bool(lack(job, counted(job) + job.waiting()))
 
 
-def _stand_in(pod: Pod, job: Job) -> Pod:
+def _placeholder(pod: Pod, job: Job) -> Pod:
     """It holds room as a nominee does. Its queue pays, or that could reclaim as much again."""
     return Pod(
         uid=f"{pod.uid}-vacancy",
@@ -89,7 +89,7 @@ def _stand_in(pod: Pod, job: Job) -> Pod:
         name=f"{pod.name}'s successor",
         shape=pod.shape,
         ours=False,
-        stand_in=True,
+        placeholder=True,
         queue=job.queue,
         priority=job.priority,
         nominated=pod.node,

@@ -14,10 +14,10 @@ from itertools import islice, pairwise
 import numpy as np
 from msgspec import Struct
 
-from gangline.engine.actions.victims import Givers
+from gangline.engine.actions.victims import Candidates
 from gangline.engine.ledger.network import Domain
 from gangline.engine.ledger.nodes import ALL, Mask, Rows, Vector
-from gangline.engine.ledger.records import Booking, Entry
+from gangline.engine.ledger.records import Booking, PodInfo
 from gangline.engine.placement import search
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.placer import Placer
@@ -30,14 +30,14 @@ _SECOND_LOOKS = 64  # at nodes that cost more than they seemed to
 _FEW_PODS = 8  # up to here, a gang under spread or affinity is cheap to try again and again
 _PROOFS = 256  # full placements spent on sparing victims
 
-Bundle = Sequence[Entry]
+Bundle = Sequence[PodInfo]
 Cost = tuple[float, int]  # the highest rank taken, and the worth of all that is taken
 
 
 class Plan(Struct):
     cost: Cost
-    lifted: list[Entry]
-    bookings: dict[Entry, Booking]
+    removed: list[PodInfo]
+    bookings: dict[PodInfo, Booking]
 
 
 class Offer(Struct):
@@ -49,20 +49,20 @@ class Offer(Struct):
     youngest: np.ndarray
 
 
-class Clearing:
-    def __init__(self, gang: Gang, givers: Givers) -> None:
-        self._gang, self._givers, self._ledger = gang, givers, gang.ledger
-        self._tenants = gang.view.tenants
-        self._pods = pods_by_placer(gang.lots)
+class VictimSearch:
+    def __init__(self, gang: Gang, candidates: Candidates) -> None:
+        self._gang, self._candidates, self._ledger = gang, candidates, gang.ledger
+        self._running = gang.state.running
+        self._pods = pods_by_placer(gang.pod_sets)
         self._ceilings = {placer: placer.ceiling() for placer in self._pods}
         self._effort = Effort(_STEPS)
-        self._lifted: dict[Entry, Booking] = {}
+        self._removed: dict[PodInfo, Booking] = {}
         self._bundles: list[Bundle] = []
         self._level = 0.0
-        self._up_to, self._rooms = cache(self._givers_up_to), cache(self._rooms_at)
+        self._up_to, self._rooms = cache(self._candidates_up_to), cache(self._rooms_at)
 
     def find(self) -> Plan | None:
-        rank = self._givers.rank
+        rank = self._candidates.rank
         levels: list[float] = np.unique(rank[rank < np.inf]).tolist()
         first = bisect_left(levels, True, key=lambda level: bool([*self._regions(level)]))
         below = levels[first - 1] if first else None
@@ -79,17 +79,17 @@ class Clearing:
 
     # Estimates
 
-    def _givers_up_to(self, level: float) -> tuple[Vector, Vector]:
+    def _candidates_up_to(self, level: float) -> tuple[Vector, Vector]:
         """The slots of the givers up to a rank, and the rows of their nodes."""
-        slots = np.flatnonzero(self._givers.rank <= level)
-        return slots, self._tenants.table["row"][slots]
+        slots = np.flatnonzero(self._candidates.rank <= level)
+        return slots, self._running.table["row"][slots]
 
     def _rooms_at(self, level: float) -> dict[Placer, Vector]:
         """At most how many pods each node would take with every giver up to a rank gone."""
-        tenants, size = self._tenants, self._ledger.nodes.size
+        running, size = self._running, self._ledger.nodes.size
         slots, rows = self._up_to(level)
         freed = {
-            name: np.bincount(rows, tenants.requests[name][slots], size).astype(np.int64)
+            name: np.bincount(rows, running.requests[name][slots], size).astype(np.int64)
             for name in {name for placer in self._pods for name in placer.sample.pod.shape.requests}
         }
         return {
@@ -100,12 +100,15 @@ class Clearing:
     def _regions(self, level: float) -> Iterator[Domain | None]:
         """The widest domains allowed that may have room; None stands for the whole cluster."""
         gang, rooms = self._gang, self._rooms(level)
-        if not search.enough(gang.lots, gang.need, {p: int(r.sum()) for p, r in rooms.items()}):
+        if not search.enough(gang.pod_sets, gang.need, {p: int(r.sum()) for p, r in rooms.items()}):
             return
-        if gang.topology is None or gang.view.tree.limit(gang.topology) == gang.view.tree.root.tier:
+        if (
+            gang.topology is None
+            or gang.state.tree.limit(gang.topology) == gang.state.tree.root.tier
+        ):
             yield None
             return
-        tree, covered = gang.view.tree, set[Domain]()
+        tree, covered = gang.state.tree, set[Domain]()
         for tier, domains in reversed(tree.root.levels):
             if tier <= tree.limit(gang.topology):
                 fit, _ = holding(domains, [(rooms[p], n) for p, n in self._pods.items()])
@@ -117,7 +120,7 @@ class Clearing:
 
     def _offer(self, placer: Placer, below: float | None) -> Offer:
         """Costs are low estimates for one more pod on each node."""
-        table, ledger, size = self._tenants.table, self._ledger, self._ledger.nodes.size
+        table, ledger, size = self._running.table, self._ledger, self._ledger.nodes.size
         slots, rows = self._up_to(self._level)
         gives = np.bincount(rows, minlength=size) > 0
 
@@ -131,10 +134,12 @@ class Clearing:
         for name, units in placer.sample.pod.shape.requests.items():
             short = units * (now + 1) - ledger.free.get(name, now)
             if short.max(initial=0, where=gives) > 0:
-                largest = -least(-self._tenants.requests[name][slots])
+                largest = -least(-self._running.requests[name][slots])
                 np.maximum(victims, -(-short // np.maximum(largest, 1)), out=victims)
-        loss = np.maximum(least(self._givers.loss[slots]), victims * least(table["size"][slots]))
-        rank = least(self._givers.rank[slots])
+        loss = np.maximum(
+            least(self._candidates.loss[slots]), victims * least(table["size"][slots])
+        )
+        rank = least(self._candidates.rank[slots])
         if below is not None:
             rank[self._rooms(below)[placer] <= now] = self._level
         room = np.where(gives, room, now)
@@ -152,31 +157,31 @@ class Clearing:
     # The trial
 
     def _clear(self, domain: Domain | None, offers: dict[Placer, Offer]) -> Plan | None:
-        self._lifted, self._bundles = {}, []
+        self._removed, self._bundles = {}, []
         with self._ledger.trial():
             try:
-                for _ in self._lift_more(domain, offers):
+                for _ in self._remove_more(domain, offers):
                     if bookings := self._prove(domain):
-                        bookings = self._spare_at_once(domain, bookings) or self._spare(
+                        bookings = self._reprieve_at_once(domain, bookings) or self._reprieve(
                             domain, bookings
                         )
-                        return Plan(self._cost(list(self._lifted)), list(self._lifted), bookings)
+                        return Plan(self._cost(list(self._removed)), list(self._removed), bookings)
                 return None
             finally:
-                self._givers.count(list(self._lifted), -1)
+                self._candidates.count(list(self._removed), -1)
 
-    def _prove(self, domain: Domain | None) -> dict[Entry, Booking] | None:
+    def _prove(self, domain: Domain | None) -> dict[PodInfo, Booking] | None:
         self._gang.effort.steps = max(self._gang.effort.steps, 64)
         with self._ledger.trial() as trial:
             if self._gang.place(domain):
-                return {entry: entry.booking for entry in trial.before() if entry.booking}
+                return {info: info.booking for info in trial.before() if info.booking}
         return None
 
-    def _lift_more(self, domain: Domain | None, offers: dict[Placer, Offer]) -> Iterator[None]:
+    def _remove_more(self, domain: Domain | None, offers: dict[Placer, Offer]) -> Iterator[None]:
         """Lifts ever more, and pauses whenever a placement is worth trying."""
         gang = self._gang
         rows = ALL if domain is None else domain.rows
-        if gang.need.pods > _FEW_PODS and not gang.parts and any(p.coupled for p in self._pods):
+        if gang.need.pods > _FEW_PODS and not gang.subgroups and any(p.coupled for p in self._pods):
             self._open_in_step(rows, offers)
         openers = {p: self._open_nodes(p, offers[p], domain) for p in self._pods}
         for extra in _galloping(0, 2**31):
@@ -193,11 +198,13 @@ class Clearing:
         # What is left helps from afar, if at all: quota, anti-affinity, devices on the network.
         rest = self._cheapest_first(self._up_to(self._level)[0].tolist())
         for start, stop in pairwise(_galloping(0, len(rest) + 1)):
-            if sum([self._take(entry) for entry in rest[start:stop]]):
+            if sum([self._take(info) for info in rest[start:stop]]):
                 yield
 
     def _could_fit(self, domain: Domain | None) -> bool:
-        return search.could_fit(self._gang.lots, self._gang.need, domain.rows if domain else ALL)
+        return search.could_fit(
+            self._gang.pod_sets, self._gang.need, domain.rows if domain else ALL
+        )
 
     def _open_in_step(self, rows: Rows, offers: dict[Placer, Offer]) -> None:
         """Rehearse the placement, and open only nodes that the next pod may go to.
@@ -207,24 +214,24 @@ class Clearing:
         """
         inside = np.zeros(self._ledger.nodes.size, bool)
         inside[rows] = True
-        queue = [(lot.placer, entry) for lot in self._gang.lots for entry in lot.entries]
+        queue = [(pod_set.placer, info) for pod_set in self._gang.pod_sets for info in pod_set.pods]
         untried = {placer: inside & (offers[placer].room > 0) for placer in self._pods}
         del queue[self._gang.need.pods :]
-        seated = all(self._seat(p, entry, inside, untried[p], offers[p]) for p, entry in queue)
-        for _, entry in queue:
-            self._ledger.assign(entry, None)
+        seated = all(self._seat(p, info, inside, untried[p], offers[p]) for p, info in queue)
+        for _, info in queue:
+            self._ledger.assign(info, None)
         if not seated:
             self._put_back_from(0)
 
     def _seat(
-        self, placer: Placer, entry: Entry, inside: Mask, untried: Mask, offer: Offer
+        self, placer: Placer, info: PodInfo, inside: Mask, untried: Mask, offer: Offer
     ) -> bool:
         """Book a pod, on the cheapest node that can be opened for it if none is."""
         allowed, looks = untried.copy(), _SECOND_LOOKS
         for check in placer.checks:
-            for answer in (check.room(ALL), check.gate(entry)) if check.coupled else ():
+            for answer in (check.room(ALL), check.gate(info)) if check.coupled else ():
                 allowed &= True if answer is None else answer > 0
-        while not len(free := np.flatnonzero(placer.open(entry) & inside)):
+        while not len(free := np.flatnonzero(placer.open(info) & inside)):
             rows = np.flatnonzero(allowed & untried)
             if not len(rows) or self._effort.cut_short:
                 return False
@@ -239,7 +246,7 @@ class Clearing:
                 looks -= 1
                 offer.rank[row], offer.loss[row] = cost
                 self._put_back_from(mark)
-        return placer.book(entry, int(free[0]))
+        return placer.book(info, int(free[0]))
 
     def _open_nodes(self, placer: Placer, offer: Offer, domain: Domain | None) -> Iterator[bool]:
         """Each step makes room for one more pod, on the node where that costs least."""
@@ -247,7 +254,7 @@ class Clearing:
         rows = np.flatnonzero(useful) if domain is None else domain.rows[useful[domain.rows]]
         names, loss = self._ledger.nodes.name_rank[rows], offer.loss[rows]
         # Subgroups need whole domains, so equal nodes go in the tree's order.
-        ties = (np.arange(len(rows)),) if self._gang.parts else (names, -offer.youngest[rows])
+        ties = (np.arange(len(rows)),) if self._gang.subgroups else (names, -offer.youngest[rows])
         rows = rows[np.lexsort((*ties, loss, offer.rank[rows]))]
         waiting = (((offer.rank[r], offer.loss[r]), i, int(r)) for i, r in enumerate(rows))
         heap: list[tuple[Cost, int, int]] = list(islice(waiting, 1))
@@ -274,11 +281,11 @@ class Clearing:
 
     def _open(self, placer: Placer, row: int, guess: Cost) -> Cost | None:
         """Lift the cheapest pods that let the node take one more, or none."""
-        slots, rank, before = self._tenants.slots, self._givers.rank, placer.slots(row)
-        here = [slots[entry] for entry in self._ledger.tenants.get(row, ()) if entry in slots]
-        givers = self._cheapest_first([slot for slot in here if rank[slot] <= self._level])
+        slots, rank, before = self._running.slots, self._candidates.rank, placer.slots(row)
+        here = [slots[info] for info in self._ledger.pods_on_node.get(row, ()) if info in slots]
+        candidates = self._cheapest_first([slot for slot in here if rank[slot] <= self._level])
         mark = len(self._bundles)
-        if not any(self._take(entry) and placer.slots(row) > before for entry in givers):
+        if not any(self._take(info) and placer.slots(row) > before for info in candidates):
             self._put_back_from(mark)
             return None
         cost = self._cost_from(mark)
@@ -287,99 +294,99 @@ class Clearing:
             return cost
         for bundle in self._bundles[mark:-1][::-1]:
             self._put_back(bundle)
-            if placer.slots(row) <= before or self._givers.tears(bundle):
-                self._lift(bundle)
+            if placer.slots(row) <= before or self._candidates.tears(bundle):
+                self._remove(bundle)
             else:
                 self._bundles.remove(bundle)
         cost, several = self._cost_from(mark), self._bundles[mark:]
         # One larger pod may cost less than several small ones.
         self._put_back_from(mark)
-        for entry in givers:
-            if (rank[slots[entry]], self._givers.loss[slots[entry]]) < cost and self._take(entry):
+        for info in candidates:
+            if (rank[slots[info]], self._candidates.loss[slots[info]]) < cost and self._take(info):
                 if placer.slots(row) > before and self._cost_from(mark) < cost:
                     return self._cost_from(mark)
                 self._put_back_from(mark)
         for bundle in several:
-            self._lift(bundle)
+            self._remove(bundle)
         self._bundles += several
         return cost
 
-    def _cheapest_first(self, slots: list[int]) -> list[Entry]:
-        rank, loss, entries = self._givers.rank, self._givers.loss, self._tenants.entries
+    def _cheapest_first(self, slots: list[int]) -> list[PodInfo]:
+        rank, loss, infos = self._candidates.rank, self._candidates.loss, self._running.pods
         keyed = [
-            (rank.item(slot), loss.item(slot), -entry.started, -entry.pod.rank, entry.pod.key, slot)
+            (rank.item(slot), loss.item(slot), -info.started, -info.pod.rank, info.pod.key, slot)
             for slot in slots
-            if (entry := entries[slot]) and entry.booking
+            if (info := infos[slot]) and info.booking
         ]
-        return [entry for *_, slot in sorted(keyed) if (entry := entries[slot])]
+        return [info for *_, slot in sorted(keyed) if (info := infos[slot])]
 
-    def _take(self, entry: Entry) -> bool:
-        if entry.booking is None or not self._effort.spend():
+    def _take(self, info: PodInfo) -> bool:
+        if info.booking is None or not self._effort.spend():
             return False
-        bundle = self._givers.bundle(entry)
+        bundle = self._candidates.bundle(info)
         if bundle:
-            self._lift(bundle)
+            self._remove(bundle)
             self._bundles.append(bundle)
         return bool(bundle)
 
-    def _lift(self, bundle: Bundle) -> None:
-        for entry in bundle:
-            assert entry.booking
-            self._lifted[entry] = entry.booking
-            self._ledger.assign(entry, None)
-        self._givers.count(bundle, 1)
+    def _remove(self, bundle: Bundle) -> None:
+        for info in bundle:
+            assert info.booking
+            self._removed[info] = info.booking
+            self._ledger.assign(info, None)
+        self._candidates.count(bundle, 1)
 
     def _put_back(self, bundle: Bundle) -> None:
-        for entry in bundle:
-            self._ledger.assign(entry, self._lifted.pop(entry))
-        self._givers.count(bundle, -1)
+        for info in bundle:
+            self._ledger.assign(info, self._removed.pop(info))
+        self._candidates.count(bundle, -1)
 
     def _put_back_from(self, mark: int) -> None:
         while len(self._bundles) > mark:
             self._put_back(self._bundles.pop())
 
     def _cost_from(self, mark: int) -> Cost:
-        return self._cost([entry for bundle in self._bundles[mark:] for entry in bundle])
+        return self._cost([info for bundle in self._bundles[mark:] for info in bundle])
 
-    def _cost(self, entries: list[Entry]) -> Cost:
-        slots = [self._tenants.slots[entry] for entry in entries]
-        sizes, rank = self._tenants.table["size"], self._givers.rank
+    def _cost(self, infos: list[PodInfo]) -> Cost:
+        slots = [self._running.slots[info] for info in infos]
+        sizes, rank = self._running.table["size"], self._candidates.rank
         return max(map(rank.item, slots), default=0.0), sum(map(sizes.item, slots))
 
     # Sparing
 
-    def _spare_at_once(
-        self, domain: Domain | None, bookings: dict[Entry, Booking]
-    ) -> dict[Entry, Booking] | None:
+    def _reprieve_at_once(
+        self, domain: Domain | None, bookings: dict[PodInfo, Booking]
+    ) -> dict[PodInfo, Booking] | None:
         """Spare by the bounds alone, with one proof at the end, or spare nobody.
 
         Pods that go one at a time make each proof dear, and their bounds are mostly exact.
         """
         if not any(placer.coupled for placer in self._pods):
             return None
-        lifted = list(self._lifted)
-        self._spare(domain, bookings, proving=False)
+        removed = list(self._removed)
+        self._reprieve(domain, bookings, proving=False)
         found = self._prove(domain)
         if not found:
-            self._lift([entry for entry in lifted if entry not in self._lifted])
+            self._remove([info for info in removed if info not in self._removed])
         return found
 
-    def _spare(
-        self, domain: Domain | None, bookings: dict[Entry, Booking], proving: bool = True
-    ) -> dict[Entry, Booking]:
+    def _reprieve(
+        self, domain: Domain | None, bookings: dict[PodInfo, Booking], proving: bool = True
+    ) -> dict[PodInfo, Booking]:
         """Put back all that the gang can do without, dearest first."""
         proofs = _PROOFS
 
-        def can_spare(bundle: Bundle) -> bool:
+        def can_reprieve(bundle: Bundle) -> bool:
             nonlocal bookings, proofs
             self._put_back(bundle)
             if self._could_fit(domain) and (proofs > 0 or self._leaves_room(bundle, bookings)):
                 proofs -= proving
-                whole = not self._givers.tears(bundle)
+                whole = not self._candidates.tears(bundle)
                 if whole and (found := self._prove(domain) if proving else bookings):
                     bookings = found
                     return True
-            self._lift(bundle)
+            self._remove(bundle)
             return False
 
         # Bundles of one gang come back in the reverse of their going, so that it is never torn.
@@ -388,25 +395,25 @@ class Clearing:
         left = sorted(self._bundles, key=lambda b: (dearest[b[0].job], turn[id(b)]))
         batch = 1
         while left:
-            spared = can_spare([entry for bundle in left[-batch:] for entry in bundle])
-            if spared or batch == 1:
+            reprieved = can_reprieve([info for bundle in left[-batch:] for info in bundle])
+            if reprieved or batch == 1:
                 del left[-batch:]
-            batch = batch * 2 if spared else 1
+            batch = batch * 2 if reprieved else 1
         # A gang that went whole may have pods enough elsewhere to live on.
         for job in dearest:
-            if job.group and not job.placed and len(job.entries) > job.minimum:
-                gone = [entry for entry in job.entries.values() if entry in self._lifted]
+            if job.group and not job.placed and len(job.pods) > job.minimum:
+                gone = [info for info in job.pods.values() if info in self._removed]
                 used = {booking.row for booking in bookings.values()}
-                clear = [entry for entry in gone if self._lifted[entry].row not in used]
-                if clear and can_spare(clear):
-                    for entry in gone:
-                        if entry in self._lifted:
-                            can_spare([entry])
+                clear = [info for info in gone if self._removed[info].row not in used]
+                if clear and can_reprieve(clear):
+                    for info in gone:
+                        if info in self._removed:
+                            can_reprieve([info])
         return bookings
 
-    def _leaves_room(self, bundle: Bundle, bookings: dict[Entry, Booking]) -> bool:
+    def _leaves_room(self, bundle: Bundle, bookings: dict[PodInfo, Booking]) -> bool:
         """A quick guess that the placement in hand survives this bundle's return."""
-        rows = {entry.booking.row for entry in bundle if entry.booking}
+        rows = {info.booking.row for info in bundle if info.booking}
         return rows.isdisjoint(booking.row for booking in bookings.values())
 
 

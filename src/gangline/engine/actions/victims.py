@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import counted, lack, subgroup_of
-from gangline.engine.ledger.records import Entry, Job, State
+from gangline.engine.ledger.records import Job, PodInfo, State
 from gangline.engine.ledger.running import safe_until
 from gangline.engine.placement.gang import Gang
-from gangline.engine.plugins.dra.plugin import DeviceRule
-from gangline.engine.state import View
-from gangline.model.groups import Budget, PriorityClass
+from gangline.engine.plugins.dra.plugin import DraPlugin
+from gangline.engine.state import ClusterState
+from gangline.model.groups import DisruptionBudget, PriorityClass
 from gangline.model.quantity import Resources, add
 
 UNKNOWN_END = 1e18
@@ -25,35 +25,35 @@ _LATE_SECONDS = 300.0  # past its stated end by this much, a pod may run for any
 Tier = list[tuple[str, int]]  # queues and priorities that give way equally
 
 
-class Givers:
+class Candidates:
     """Ranks the slots of the tenant table: lower gives way first, and infinity never does."""
 
     rank: NDArray[np.float64]
     loss: NDArray[np.int64]
 
-    def bundle(self, entry: Entry) -> Sequence[Entry]:
+    def bundle(self, info: PodInfo) -> Sequence[PodInfo]:
         """The pods that go if this one does, given those already lifted. Empty for a veto."""
-        return (entry,)
+        return (info,)
 
-    def count(self, entries: Sequence[Entry], sign: int) -> None:
+    def count(self, infos: Sequence[PodInfo], sign: int) -> None:
         """These were lifted (1) or put back (-1)."""
 
-    def tears(self, returned: Sequence[Entry]) -> bool:
+    def tears(self, returned: Sequence[PodInfo]) -> bool:
         """Whether putting these back has left a gang or a subgroup in pieces."""
         return False
 
 
-class Finishers(Givers):
+class EndingPods(Candidates):
     """Pods that will end by themselves, soonest first."""
 
     def __init__(self, gang: Gang, now: float) -> None:
-        tenants = gang.view.tenants
-        table = tenants.table
+        running = gang.state.running
+        table = running.table
         ends = np.clip(table["ends"], now, UNKNOWN_END)
         ends[table["ends"] + _LATE_SECONDS <= now] = UNKNOWN_END
         ends[table["releasing"]] = now
         stays = (table["account"] == 0) | (table["endless"] & (ends == UNKNOWN_END))
-        stays[[tenants.slots[e] for e in gang.job.entries.values() if e.placed]] = True
+        stays[[running.slots[e] for e in gang.job.pods.values() if e.placed]] = True
         self.rank = np.where(stays, math.inf, ends)
         self.loss = table["size"]
 
@@ -61,12 +61,12 @@ class Finishers(Givers):
 def may_evict(gang: Gang) -> bool:
     group = gang.job.group
     named = gang.ledger.all(PriorityClass).get(group.priority_class or "") if group else None
-    return (named is None or named.may_evict) and all(e.pod.may_evict for e in gang.entries)
+    return (named is None or named.may_evict) and all(e.pod.may_evict for e in gang.pods)
 
 
 def outranked(gang: Gang) -> list[Tier]:
     """The queues and priorities whose pods the gang may evict, in the order that they go."""
-    ledger, queues, job = gang.ledger, gang.view.queues, gang.job
+    ledger, queues, job = gang.ledger, gang.state.queues, gang.job
     others: dict[tuple[int, ...], Tier] = {}
     contested = ledger.policy.reclaim and any(q not in ("", job.queue) for q in ledger.accounts)
     if contested and queues.entitled(job.queue, gang.least_charge):
@@ -83,9 +83,9 @@ def outranked(gang: Gang) -> list[Tier]:
     return [others[key] for key in sorted(others)] + [[(job.queue, p)] for p in lower]
 
 
-def may_outrank(view: View, queue: str, priority: int, charge: Resources) -> bool:
+def may_outrank(state: ClusterState, queue: str, priority: int, charge: Resources) -> bool:
     """False only if `outranked` names nobody."""
-    accounts, queues, policy = view.ledger.accounts, view.queues, view.ledger.policy
+    accounts, queues, policy = state.ledger.accounts, state.queues, state.ledger.policy
     if queue not in queues.paths:
         return True
     lower = any(p < priority and own.used for p, own in accounts.get(queue, {}).items())
@@ -104,12 +104,12 @@ class Standing(Struct, frozen=True):
     resources: tuple[str, ...]
 
 
-def outranking(view: View, standings: list[Standing]) -> Iterator[Standing]:
+def outranking(state: ClusterState, standings: list[Standing]) -> Iterator[Standing]:
     """Those in which a job that asked for next to nothing may outrank somebody."""
     lost = set()
     for each in sorted(standings, key=lambda each: -each.priority):
         if (each.queue, each.resources) not in lost:
-            if may_outrank(view, each.queue, each.priority, dict.fromkeys(each.resources, 0)):
+            if may_outrank(state, each.queue, each.priority, dict.fromkeys(each.resources, 0)):
                 yield each
             else:  # nor may any lower priority
                 lost.add((each.queue, each.resources))
@@ -121,77 +121,77 @@ def _has_known_priority(job: Job, ledger: Ledger) -> bool:
     return not name or name in ledger.all(PriorityClass)
 
 
-def budgets_of(view: View, entry: Entry) -> list[Budget]:
+def budgets_of(state: ClusterState, info: PodInfo) -> list[DisruptionBudget]:
     """As of the last search for victims."""
-    return view.tenants.budgets.of(entry.pod)
+    return state.running.budgets.of(info.pod)
 
 
-class Victims(Givers):
+class Victims(Candidates):
     """Pods that are leaving anyway, then those that overran a backfill, then the outranked."""
 
     def __init__(self, gang: Gang, now: float, tiers: list[Tier], overruns: bool) -> None:
-        self._view, self._job, self._now = gang.view, gang.job, now
+        self._state, self._job, self._now = gang.state, gang.job, now
         self._needed = gang.least_charge
-        tenants = gang.view.tenants
-        table = tenants.table
-        ranks = np.full(len(tenants.accounts) + 1, math.inf)
+        running = gang.state.running
+        table = running.table
+        ranks = np.full(len(running.accounts) + 1, math.inf)
         for rank, tier in enumerate(tiers, _FIRST_TIER):
-            ranks[[tenants.accounts[a] for a in tier if a in tenants.accounts]] = rank
+            ranks[[running.accounts[a] for a in tier if a in running.accounts]] = rank
         self.rank = ranks[table["account"]]
         live = table["account"] > 0
         if overruns:
             exposed = [
                 index
-                for (queue, priority), index in tenants.accounts.items()
-                if priority <= gang.job.priority and gang.view.queues.yields(queue, gang.job.queue)
+                for (queue, priority), index in running.accounts.items()
+                if priority <= gang.job.priority and gang.state.queues.yields(queue, gang.job.queue)
             ]
             late = table["backfilled_until"] < now
             self.rank[late & np.isin(table["account"], exposed)] = _OVERRUN
-            self.rank[[tenants.slots[e] for e in gang.job.entries.values() if e.placed]] = math.inf
+            self.rank[[running.slots[e] for e in gang.job.pods.values() if e.placed]] = math.inf
         safe = table["safe_until"]
         self.next_chance = float(safe[(safe > now) & (self.rank < math.inf)].min(initial=math.inf))
         self.rank[safe > now] = math.inf
         self.rank[live & table["releasing"]] = _RELEASING
         self.loss = table["loss"]
         self._spent: Counter[str] = Counter()
-        self._budgets: dict[Entry, list[Budget]] = {}
+        self._budgets: dict[PodInfo, list[DisruptionBudget]] = {}
 
-    def reclaims(self, entry: Entry) -> bool:
-        rank = self.rank.item(self._view.tenants.slots[entry])
-        return rank >= _FIRST_TIER and entry.job.queue != self._job.queue
+    def reclaims(self, info: PodInfo) -> bool:
+        rank = self.rank.item(self._state.running.slots[info])
+        return rank >= _FIRST_TIER and info.job.queue != self._job.queue
 
-    def why(self, entry: Entry) -> str:
-        if self.rank[self._view.tenants.slots[entry]] == _OVERRUN:
+    def why(self, info: PodInfo) -> str:
+        if self.rank[self._state.running.slots[info]] == _OVERRUN:
             return "it ran past the time that it was backfilled for"
-        if entry.job.queue == self._job.queue:
-            return f"its priority {entry.job.priority} is below {self._job.priority}"
-        return f"queue {self._job.queue} reclaims its share from queue {entry.job.queue}"
+        if info.job.queue == self._job.queue:
+            return f"its priority {info.job.priority} is below {self._job.priority}"
+        return f"queue {self._job.queue} reclaims its share from queue {info.job.queue}"
 
-    def bundle(self, entry: Entry) -> Sequence[Entry]:
-        assert entry.booking
-        if entry.booking.state is State.RELEASING:
-            return (entry,)
-        bundle = _lost_with(entry)
+    def bundle(self, info: PodInfo) -> Sequence[PodInfo]:
+        assert info.booking
+        if info.booking.state is State.RELEASING:
+            return (info,)
+        bundle = _lost_with(info)
         allowed = (
-            (self._view.ledger.policy.evict_whole_gangs or len(bundle) < entry.job.placed)
+            (self._state.ledger.policy.evict_whole_gangs or len(bundle) < info.job.placed)
             and all(safe_until(member) <= self._now for member in bundle)
-            and self._ranks_below(entry, bundle)
+            and self._ranks_below(info, bundle)
             and self._within_budgets(bundle)
-            and self._queue_can_give(entry, bundle)
+            and self._queue_can_give(info, bundle)
         )
         return bundle if allowed else ()
 
-    def count(self, entries: Sequence[Entry], sign: int) -> None:
-        for entry in entries if self._budgets else ():
-            for budget in self._budgets.get(entry, ()):
+    def count(self, infos: Sequence[PodInfo], sign: int) -> None:
+        for info in infos if self._budgets else ():
+            for budget in self._budgets.get(info, ()):
                 self._spent[budget.key] += sign
 
-    def tears(self, returned: Sequence[Entry]) -> bool:
-        slots, releasing = self._view.tenants.slots, self._view.tenants.table["releasing"]
-        for job in {entry.job for entry in returned if entry.placed and entry.job.group}:
+    def tears(self, returned: Sequence[PodInfo]) -> bool:
+        slots, releasing = self._state.running.slots, self._state.running.table["releasing"]
+        for job in {info.job for info in returned if info.placed and info.job.group}:
             assert job.group
-            lifted = (e for e in job.entries.values() if e.booking is None and e in slots)
-            if gone := [entry for entry in lifted if not releasing[slots[entry]]]:
+            removed = (e for e in job.pods.values() if e.booking is None and e in slots)
+            if gone := [info for info in removed if not releasing[slots[info]]]:
                 members = counted(job)
                 sizes = Counter(map(subgroup_of, members))
                 if lack(job, members) or any(
@@ -201,36 +201,36 @@ class Victims(Givers):
                     return True
         return False
 
-    def _ranks_below(self, entry: Entry, bundle: Sequence[Entry]) -> bool:
+    def _ranks_below(self, info: PodInfo, bundle: Sequence[PodInfo]) -> bool:
         """A group with no class has the default priority, which its pods' own may contradict."""
-        job = entry.job
+        job = info.job
         if job.group is None or job.queue != self._job.queue:
             return True
         if job.group.priority_class:
-            return _has_known_priority(job, self._view.ledger)
+            return _has_known_priority(job, self._state.ledger)
         return all(
             member.pod.priority <= job.priority or member.pod.priority < self._job.priority
             for member in bundle
         )
 
-    def _within_budgets(self, bundle: Sequence[Entry]) -> bool:
-        if not self._view.ledger.all(Budget):
+    def _within_budgets(self, bundle: Sequence[PodInfo]) -> bool:
+        if not self._state.ledger.all(DisruptionBudget):
             return True
         wanted: Counter[str] = Counter()
-        for entry in bundle:
-            if entry not in self._budgets:
-                self._budgets[entry] = budgets_of(self._view, entry)
-            if len(self._budgets[entry]) > 1:  # the Eviction API refuses such a pod
+        for info in bundle:
+            if info not in self._budgets:
+                self._budgets[info] = budgets_of(self._state, info)
+            if len(self._budgets[info]) > 1:  # the Eviction API refuses such a pod
                 return False
-            for budget in self._budgets[entry]:
+            for budget in self._budgets[info]:
                 wanted[budget.key] += 1
-                unseen = len(self._view.disrupted.get(budget.key, ()))
+                unseen = len(self._state.disrupted.get(budget.key, ()))
                 if wanted[budget.key] + self._spent[budget.key] + unseen > budget.allowed:
                     return False
         return True
 
-    def _queue_can_give(self, entry: Entry, bundle: Sequence[Entry]) -> bool:
-        queues, name, own = self._view.queues, entry.job.queue, self._job.queue
+    def _queue_can_give(self, info: PodInfo, bundle: Sequence[PodInfo]) -> bool:
+        queues, name, own = self._state.queues, info.job.queue, self._job.queue
         if name == own:
             return True
         charge: dict[str, int] = {}
@@ -238,8 +238,8 @@ class Victims(Givers):
             assert member.booking
             add(charge, member.booking.charge)
         if any(member.pod.claims for member in bundle):  # a shared claim is in no pod's charge
-            add(charge, self._view.ledger.rule(DeviceRule).shared_cost(bundle))
-        overran = self.rank[self._view.tenants.slots[entry]] == _OVERRUN
+            add(charge, self._state.ledger.plugin(DraPlugin).shared_cost(bundle))
+        overran = self.rank[self._state.running.slots[info]] == _OVERRUN
         contested = {resource: n for resource, n in charge.items() if resource in self._needed}
         return (overran or queues.borrows(name, own, contested)) and all(
             queues.placed(queue.key, resource) - charge[resource] >= guarantee
@@ -249,16 +249,16 @@ class Victims(Givers):
         )
 
 
-def _lost_with(entry: Entry) -> Sequence[Entry]:
+def _lost_with(info: PodInfo) -> Sequence[PodInfo]:
     """The pod alone, its subgroup, or its whole gang: the least that leaves none in pieces."""
-    job, group = entry.job, entry.job.group
+    job, group = info.job, info.job.group
     if group is None or job.placed == 1:
-        return (entry,)
+        return (info,)
     if job.placed > job.minimum and not (group.task_minimums or group.subgroups):
-        return (entry,)
+        return (info,)
     members = counted(job)
-    going = [entry]
-    if subgroup := subgroup_of(entry):
+    going = [info]
+    if subgroup := subgroup_of(info):
         peers = [member for member in members if subgroup_of(member) == subgroup]
         if len(peers) <= group.subgroups[subgroup[0]].size:
             going = [peer for peer in peers if peer.placed]

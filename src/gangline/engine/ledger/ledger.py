@@ -12,8 +12,8 @@ from typing import Any, TypeVar, cast
 from msgspec.structs import replace
 
 from gangline.engine.ledger.nodes import Nodes
-from gangline.engine.ledger.records import Account, Booking, Entry, Job, State
-from gangline.engine.plugins.interface import Rule
+from gangline.engine.ledger.records import Account, Booking, Job, PodInfo, State
+from gangline.engine.plugins.interface import Plugin
 from gangline.model.groups import Group, PriorityClass
 from gangline.model.nodes import Node
 from gangline.model.pods import Grant, Pod
@@ -22,7 +22,7 @@ from gangline.model.quantity import Resources, add
 from gangline.model.reasons import Topic
 
 T = TypeVar("T")
-R = TypeVar("R", bound=Rule)
+R = TypeVar("R", bound=Plugin)
 
 _NOTHING: Resources = {}
 
@@ -43,49 +43,49 @@ class Trial:
     def keep(self) -> None:
         self._kept = True
 
-    def before(self) -> dict[Entry, Booking | None]:
+    def before(self) -> dict[PodInfo, Booking | None]:
         return self._ledger.before(self._mark)
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if self._kept and error is None:
             return
-        for entry, booking in self.before().items():
-            if entry.booking is not booking:
-                self._ledger.assign(entry, booking)
+        for info, booking in self.before().items():
+            if info.booking is not booking:
+                self._ledger.assign(info, booking)
         del self._ledger.journal[self._mark :]
 
 
 class Ledger:
-    def __init__(self, policy: Policy, rules: Iterable[Callable[["Ledger"], Rule]]) -> None:
+    def __init__(self, policy: Policy, plugins: Iterable[Callable[["Ledger"], Plugin]]) -> None:
         self.policy = policy
         self.nodes = Nodes()
         self.allocatable = self.nodes.columns()
         self.free = self.nodes.columns()
-        self.promised = self.nodes.columns()  # the part of what is not free that is only promised
-        self.entries: dict[str, Entry] = {}  # by pod UID
+        self.nominated = self.nodes.columns()  # the part of what is not free that is only promised
+        self.pods: dict[str, PodInfo] = {}  # by pod UID
         self.jobs: dict[str, Job] = {}
-        self.tenants: dict[int, dict[Entry, None]] = {}  # by row
-        self.promises: dict[Job, dict[Entry, None]] = {}
+        self.pods_on_node: dict[int, dict[PodInfo, None]] = {}  # by row
+        self.nominations: dict[Job, dict[PodInfo, None]] = {}
         self.accounts: dict[str, dict[int, Account]] = {}  # by queue and priority
         self.foreign: dict[str, int] = {}  # by group: how many of its pods are another scheduler's
-        self.journal: list[tuple[Entry, Booking | None]] = []
+        self.journal: list[tuple[PodInfo, Booking | None]] = []
         self.touched: list[int] = []  # the rows of every change, rollbacks included
         # Set while planning for later: what is already on its way out then counts as gone.
         self.foreseeing = False
         self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
-        self.rules = [rule(self) for rule in rules]
-        self._counters = [r.count for r in self.rules if type(r).count is not Rule.count]
-        self.reporters = [r.news for r in self.rules if type(r).news is not Rule.news]
-        self._chargers = [r.charge for r in self.rules if type(r).charge is not Rule.charge]
+        self.plugins = [plugin(self) for plugin in plugins]
+        self._counters = [r.count for r in self.plugins if type(r).count is not Plugin.count]
+        self.reporters = [r.news for r in self.plugins if type(r).news is not Plugin.news]
+        self._chargers = [r.charge for r in self.plugins if type(r).charge is not Plugin.charge]
 
     def all(self, kind: type[T]) -> dict[str, T]:
         return self._objects[kind]
 
-    def rule(self, kind: type[R]) -> R:
-        return next(rule for rule in self.rules if isinstance(rule, kind))
+    def plugin(self, kind: type[R]) -> R:
+        return next(plugin for plugin in self.plugins if isinstance(plugin, kind))
 
-    def node_of(self, entry: Entry) -> str:
-        return self.nodes.names[entry.booking.row] if entry.booking else ""
+    def node_of(self, info: PodInfo) -> str:
+        return self.nodes.names[info.booking.row] if info.booking else ""
 
     # Bookings
 
@@ -93,66 +93,66 @@ class Ledger:
         return Trial(self)
 
     def booking(
-        self, entry: Entry, row: int, state: State, grants: tuple[Grant, ...] = ()
+        self, info: PodInfo, row: int, state: State, grants: tuple[Grant, ...] = ()
     ) -> Booking:
-        return Booking(row, state, self._price(entry, row, grants), grants)
+        return Booking(row, state, self._price(info, row, grants), grants)
 
-    def _price(self, entry: Entry, row: int | None, grants: tuple[Grant, ...]) -> Resources:
-        charge = entry.pod.shape.charge
+    def _price(self, info: PodInfo, row: int | None, grants: tuple[Grant, ...]) -> Resources:
+        charge = info.pod.shape.charge
         for correct in self._chargers:
-            charge = correct(entry, row, grants, charge)
+            charge = correct(info, row, grants, charge)
         return charge
 
-    def reprice(self, entry: Entry) -> None:
+    def reprice(self, info: PodInfo) -> None:
         """What the rules charge for a pod has changed."""
-        with self.recounting((entry,)):
+        with self.recounting((info,)):
             pass
 
     @contextmanager
-    def recounting(self, entries: Iterable[Entry]) -> Iterator[None]:
+    def recounting(self, infos: Iterable[PodInfo]) -> Iterator[None]:
         """Counts pods out, and in again once what they hold or pay may have changed."""
-        bookings = [(entry, entry.booking) for entry in entries]
-        for entry, _ in bookings:
-            self._withdraw(entry)
+        bookings = [(info, info.booking) for info in infos]
+        for info, _ in bookings:
+            self._withdraw(info)
         yield
-        for entry, old in bookings:
+        for info, old in bookings:
             # A bind on its way knows its booking by identity. Its echo will correct the charge.
             if old is None or old.state is State.ASSUMED:
-                self._enter(entry, old)
+                self._enter(info, old)
             else:
-                self._enter(entry, self.booking(entry, old.row, old.state, old.grants))
+                self._enter(info, self.booking(info, old.row, old.state, old.grants))
 
-    def assign(self, entry: Entry, booking: Booking | None) -> None:
-        old = entry.booking
-        self.journal.append((entry, old))
+    def assign(self, info: PodInfo, booking: Booking | None) -> None:
+        old = info.booking
+        self.journal.append((info, old))
         if old is not None:
-            self._count(entry, old, -1)
-        entry.booking = booking
+            self._count(info, old, -1)
+        info.booking = booking
         if booking is not None:
-            self._count(entry, booking, 1)
+            self._count(info, booking, 1)
 
-    def restate(self, entry: Entry, state: State) -> None:
-        assert entry.booking
-        self.assign(entry, replace(entry.booking, state=state))
+    def restate(self, info: PodInfo, state: State) -> None:
+        assert info.booking
+        self.assign(info, replace(info.booking, state=state))
 
-    def _count(self, entry: Entry, booking: Booking, sign: int) -> None:
-        row, job, state = booking.row, entry.job, booking.state
+    def _count(self, info: PodInfo, booking: Booking, sign: int) -> None:
+        row, job, state = booking.row, info.job, booking.state
         free = self.free
-        for resource, units in entry.pod.shape.requests.items():
+        for resource, units in info.pod.shape.requests.items():
             free[resource][row] -= sign * units
         self.touched.append(row)
-        _list(self.tenants, row, entry, sign)
+        _list(self.pods_on_node, row, info, sign)
         job.account.pay(state, booking.charge, sign)
-        if state is State.PROMISED:
-            _list(self.promises, job, entry, sign)
-            for resource, units in entry.pod.shape.requests.items():
-                self.promised[resource][row] += sign * units
+        if state is State.NOMINATED:
+            _list(self.nominations, job, info, sign)
+            for resource, units in info.pod.shape.requests.items():
+                self.nominated[resource][row] += sign * units
         elif state is not State.RELEASING:
             job.placed += sign
         for count in self._counters:
-            count(entry, booking, sign)
+            count(info, booking, sign)
 
-    def before(self, mark: int = 0) -> dict[Entry, Booking | None]:
+    def before(self, mark: int = 0) -> dict[PodInfo, Booking | None]:
         """Each entry touched since a place in the journal, with the booking that it had then."""
         return dict(reversed(self.journal[mark:]))
 
@@ -161,57 +161,57 @@ class Ledger:
         self.journal.clear()
         at = self.nodes.at
         for row in set(self.touched):
-            if at[row] is None and row not in self.tenants:
+            if at[row] is None and row not in self.pods_on_node:
                 self.nodes.free(row)
         self.touched.clear()
 
     # Pods
 
-    def put_pod(self, pod: Pod) -> Entry:
-        entry = self.entries.get(pod.uid)
-        if entry is None:
+    def put_pod(self, pod: Pod) -> PodInfo:
+        info = self.pods.get(pod.uid)
+        if info is None:
             held, old = None, None
-            entry = self.entries[pod.uid] = Entry(pod, self._job_for(pod))
+            info = self.pods[pod.uid] = PodInfo(pod, self._job_for(pod))
         else:
-            held, old = entry.booking, entry.pod
-            self._withdraw(entry)
-            if entry.job.key != _job_key(pod):
-                self._leave(entry)
-                entry.job = self._job_for(pod)
-            entry.pod = pod
-        job = entry.job
-        job.entries[pod.uid] = entry
-        if pod.shape.company or pod.claims or (old and old.claims):
-            self._note(entry, old, pod)
-        self._enter(entry, self._booking_for(entry, held, old.nominated if old else ""))
+            held, old = info.booking, info.pod
+            self._withdraw(info)
+            if info.job.key != _job_key(pod):
+                self._leave(info)
+                info.job = self._job_for(pod)
+            info.pod = pod
+        job = info.job
+        job.pods[pod.uid] = info
+        if pod.shape.inter_pod or pod.claims or (old and old.claims):
+            self._note(info, old, pod)
+        self._enter(info, self._booking_for(info, held, old.nominated if old else ""))
         # A group that takes its pods' priority has the highest of them.
         takes_priority = job.group and job.group.priority_class is None
         if (old and not job.grouped) or (takes_priority and pod.priority != job.priority):
             self._rehome(job)
-        return entry
+        return info
 
-    def remove_pod(self, uid: str) -> Entry | None:
-        entry = self.entries.pop(uid, None)
-        if entry is not None:
-            self._withdraw(entry)
-            if entry.pod.claims:
-                self._note(entry, entry.pod, None)
-            self._leave(entry)
-        return entry
+    def remove_pod(self, uid: str) -> PodInfo | None:
+        info = self.pods.pop(uid, None)
+        if info is not None:
+            self._withdraw(info)
+            if info.pod.claims:
+                self._note(info, info.pod, None)
+            self._leave(info)
+        return info
 
-    def _note(self, entry: Entry, old: Pod | None, new: Pod | None) -> None:
-        for rule in self.rules:
-            rule.note(entry, old, new)
+    def _note(self, info: PodInfo, old: Pod | None, new: Pod | None) -> None:
+        for plugin in self.plugins:
+            plugin.note(info, old, new)
 
-    def _booking_for(self, entry: Entry, held: Booking | None, nominated: str) -> Booking | None:
+    def _booking_for(self, info: PodInfo, held: Booking | None, nominated: str) -> Booking | None:
         """What a pod's watched state and our own decisions about it add up to."""
-        pod = entry.pod
+        pod = info.pod
         if pod.finished:
             return None
         if pod.node:
             leaving = pod.terminating or (held is not None and held.state is State.RELEASING)
             state = State.RELEASING if leaving else State.BOUND
-            return self.booking(entry, self.nodes.row(pod.node), state, pod.grants)
+            return self.booking(info, self.nodes.row(pod.node), state, pod.grants)
         if held is not None and held.state is State.ASSUMED:
             return held  # its bind may land whatever else has changed
         if pod.terminating:
@@ -219,25 +219,25 @@ class Ledger:
         if pod.ours and (held or pod.nominated == nominated):  # our nominations trail our promises
             return held
         if pod.nominated:
-            return self.booking(entry, self.nodes.row(pod.nominated), State.PROMISED)
+            return self.booking(info, self.nodes.row(pod.nominated), State.NOMINATED)
         return None
 
-    def _enter(self, entry: Entry, booking: Booking | None) -> None:
-        entry.charge = self._price(entry, None, ())
-        self._demand(entry, 1)
+    def _enter(self, info: PodInfo, booking: Booking | None) -> None:
+        info.charge = self._price(info, None, ())
+        self._demand(info, 1)
         if booking is not None:
-            self.assign(entry, booking)
+            self.assign(info, booking)
 
-    def _withdraw(self, entry: Entry) -> None:
-        self._demand(entry, -1)
-        entry.charge = _NOTHING  # if entering it again fails, it is not counted out twice
-        if entry.booking is not None:
-            self.assign(entry, None)
+    def _withdraw(self, info: PodInfo) -> None:
+        self._demand(info, -1)
+        info.charge = _NOTHING  # if entering it again fails, it is not counted out twice
+        if info.booking is not None:
+            self.assign(info, None)
 
-    def _demand(self, entry: Entry, sign: int) -> None:
-        pod = entry.pod
+    def _demand(self, info: PodInfo, sign: int) -> None:
+        pod = info.pod
         if not (pod.terminating or pod.finished or pod.gates):
-            add(entry.job.account.demand, entry.charge, sign)
+            add(info.job.account.demand, info.charge, sign)
         if pod.group and not pod.ours:
             add(self.foreign, {pod.group: sign})
 
@@ -252,26 +252,26 @@ class Ledger:
         job = self.jobs[key] = Job(key, account, grouped)
         return job
 
-    def _leave(self, entry: Entry) -> None:
-        job = entry.job
-        del job.entries[entry.pod.uid]
+    def _leave(self, info: PodInfo) -> None:
+        job = info.job
+        del job.pods[info.pod.uid]
         if job.group and job.group.priority_class is None:
             self._rehome(job)
         self._drop_job_if_unused(job)
 
     def _drop_job_if_unused(self, job: Job) -> None:
-        if not job.entries and job.group is None:
+        if not job.pods and job.group is None:
             del self.jobs[job.key]
             self._close_account(job.account)
 
     def _home(self, job: Job) -> tuple[str, int]:
         group = job.group
         if not job.grouped:
-            return _lone_home(next(iter(job.entries.values())).pod)
+            return _lone_home(next(iter(job.pods.values())).pod)
         if group is None:
             return "", 0
         if group.priority_class is None:
-            priority = max((entry.pod.priority for entry in job.entries.values()), default=0)
+            priority = max((info.pod.priority for info in job.pods.values()), default=0)
         else:
             classes = self.all(PriorityClass)
             named = classes.get(group.priority_class)
@@ -284,7 +284,7 @@ class Ledger:
         home = self._home(job)
         if home == (job.queue, job.priority):
             return False
-        with self.recounting(job.entries.values()):
+        with self.recounting(job.pods.values()):
             self._close_account(job.account)
             job.account = self._open_account(*home)
         return True
@@ -323,8 +323,8 @@ class Ledger:
             topics += [
                 job for job in map(self.jobs.__getitem__, self.all(Group)) if self._rehome(job)
             ]
-        for rule in self.rules:
-            topics += rule.changed(old, new)
+        for plugin in self.plugins:
+            topics += plugin.changed(old, new)
         return topics
 
     def _put_node(self, name: str, old: Node | None, new: Node | None) -> None:
@@ -351,14 +351,14 @@ class Ledger:
         self._drop_job_if_unused(job)
 
 
-def _list(index: dict[T, dict[Entry, None]], key: T, entry: Entry, sign: int) -> None:
+def _list(index: dict[T, dict[PodInfo, None]], key: T, info: PodInfo, sign: int) -> None:
     if sign > 0:
         if key in index:
-            index[key][entry] = None
+            index[key][info] = None
         else:
-            index[key] = {entry: None}
+            index[key] = {info: None}
     else:
-        del index[key][entry]
+        del index[key][info]
         if not index[key]:
             del index[key]
 
@@ -368,4 +368,4 @@ def _job_key(pod: Pod) -> str:
 
 
 def _lone_home(pod: Pod) -> tuple[str, int]:
-    return (pod.queue or DEFAULT_QUEUE) if pod.ours or pod.stand_in else "", pod.priority
+    return (pod.queue or DEFAULT_QUEUE) if pod.ours or pod.placeholder else "", pod.priority

@@ -3,15 +3,15 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from gangline.engine.ledger.records import Entry, Job
+from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.placement.search import Need
 from gangline.model.selectors import matches
 
-Subgroup = tuple[int, tuple[str, ...]]  # the policy's index, and the values of its keys
+SubgroupKey = tuple[int, tuple[str, ...]]  # the policy's index, and the values of its keys
 
 
-def subgroup_of(entry: Entry) -> Subgroup | None:
-    group, labels = entry.job.group, entry.pod.labels
+def subgroup_of(info: PodInfo) -> SubgroupKey | None:
+    group, labels = info.job.group, info.pod.labels
     for index, policy in enumerate(group.subgroups if group else ()):
         values = tuple([labels[key] for key in policy.keys if key in labels])
         if len(values) == len(policy.keys) and (
@@ -21,17 +21,17 @@ def subgroup_of(entry: Entry) -> Subgroup | None:
     return None
 
 
-def need_of(job: Job, members: Iterable[Entry]) -> Need:
+def need_of(job: Job, members: Iterable[PodInfo]) -> Need:
     """What the job would still lack if it had these members."""
     wanted = job.group.task_minimums if job.group else {}
     if not wanted:
         return Need(max(job.minimum - sum(1 for _ in members), 0))
-    have = Counter(entry.pod.task for entry in members)
+    have = Counter(info.pod.task for info in members)
     tasks = {task: n - have[task] for task, n in wanted.items() if n > have[task]}
     return Need(max(job.minimum - have.total(), sum(tasks.values())), tasks)
 
 
-def lack(job: Job, members: list[Entry]) -> str:
+def lack(job: Job, members: list[PodInfo]) -> str:
     """What these members lack to be a whole gang, in words; empty if nothing."""
     need = need_of(job, members)
     if len(members) < job.minimum:
@@ -50,8 +50,8 @@ def lack(job: Job, members: list[Entry]) -> str:
     return ""
 
 
-def counted(job: Job) -> list[Entry]:
-    return [entry for entry in job.entries.values() if entry.counts]
+def counted(job: Job) -> list[PodInfo]:
+    return [info for info in job.pods.values() if info.counts]
 
 
 def is_partial(job: Job) -> bool:

@@ -86,7 +86,7 @@ class Domain:
         ]
 
 
-class Tree:
+class NetworkTree:
     """A broken HyperNode is left out with all above it. The rest of the tree works."""
 
     def __init__(self, ledger: Ledger) -> None:

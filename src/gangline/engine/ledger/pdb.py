@@ -1,15 +1,15 @@
 """Finds the disruption budgets that cover a pod, without trying every one."""
 
-from gangline.model.groups import Budget
+from gangline.model.groups import DisruptionBudget
 from gangline.model.pods import Pod
 from gangline.model.selectors import matches
 
 
-class Budgets:
-    def __init__(self, budgets: dict[str, Budget]) -> None:
+class DisruptionBudgets:
+    def __init__(self, budgets: dict[str, DisruptionBudget]) -> None:
         self.all = dict(budgets)
         # By namespace and a label that its pods must have, or by namespace alone.
-        self._index: dict[tuple[str, ...], list[Budget]] = {}
+        self._index: dict[tuple[str, ...], list[DisruptionBudget]] = {}
         for key, budget in budgets.items():
             named = [r for r in budget.selector or () if r.operator == "In"]
             # Many budgets may share their first label, but seldom all of them.
@@ -21,7 +21,7 @@ class Budgets:
     def _crowding(self, places: list[tuple[str, str, str]]) -> int:
         return sum(len(self._index.get(place, ())) for place in places)
 
-    def of(self, pod: Pod) -> list[Budget]:
+    def of(self, pod: Pod) -> list[DisruptionBudget]:
         if not self._index:
             return []
         places = [(pod.namespace,), *((pod.namespace, *label) for label in pod.labels.items())]

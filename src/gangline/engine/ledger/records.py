@@ -16,7 +16,7 @@ from gangline.model.reasons import Refusal
 
 
 class State(Enum):
-    PROMISED = auto()  # room is held for a pod that cannot start yet
+    NOMINATED = auto()  # room is held for a pod that cannot start yet
     ASSUMED = auto()  # its bind is on the way
     BOUND = auto()
     RELEASING = auto()  # it is terminating, or we are evicting it
@@ -36,7 +36,7 @@ class Account(Struct, eq=False, gc=False):
     priority: int
     used: dict[str, int] = {}
     leaving: dict[str, int] = {}  # the part of `used` that is releasing
-    promised: dict[str, int] = {}  # the part of `used` that is only promised
+    nominated: dict[str, int] = {}  # the part of `used` that is only promised
     demand: dict[str, int] = {}  # of every live pod, placed or not
     jobs: int = 0
 
@@ -44,8 +44,8 @@ class Account(Struct, eq=False, gc=False):
         add(self.used, charge, sign)
         if state is State.RELEASING:
             add(self.leaving, charge, sign)
-        elif state is State.PROMISED:
-            add(self.promised, charge, sign)
+        elif state is State.NOMINATED:
+            add(self.nominated, charge, sign)
 
 
 class Reservation(Struct, frozen=True, gc=False):
@@ -53,7 +53,7 @@ class Reservation(Struct, frozen=True, gc=False):
     start: float = math.inf  # when the room should be free, if run times say
 
 
-class Entry(Struct, eq=False, gc=False):
+class PodInfo(Struct, eq=False, gc=False):
     pod: Pod
     job: "Job"
     charge: Resources = {}  # the least that its queue pays for it
@@ -69,14 +69,14 @@ class Entry(Struct, eq=False, gc=False):
         return booking is not None and booking.state in (State.ASSUMED, State.BOUND)
 
     @property
-    def promised(self) -> bool:
-        return self.booking is not None and self.booking.state is State.PROMISED
+    def nominated(self) -> bool:
+        return self.booking is not None and self.booking.state is State.NOMINATED
 
     @property
     def waiting(self) -> bool:
         pod = self.pod
         return (
-            (self.booking is None or self.booking.state is State.PROMISED)
+            (self.booking is None or self.booking.state is State.NOMINATED)
             and pod.ours
             and not (pod.node or pod.terminating or pod.finished)
         )
@@ -98,7 +98,7 @@ class Job(Struct, eq=False, gc=False):
     account: Account
     grouped: bool
     group: Group | None = None
-    entries: dict[str, Entry] = {}
+    pods: dict[str, PodInfo] = {}
     placed: int = 0
     admitted: bool = False
     started: bool | None = None  # whether it ever had its minimum bound; None when unknown
@@ -132,9 +132,9 @@ class Job(Struct, eq=False, gc=False):
     def created(self) -> float:
         if self.group:
             return self.group.created
-        return min((entry.pod.created for entry in self.entries.values()), default=0.0)
+        return min((info.pod.created for info in self.pods.values()), default=0.0)
 
-    def waiting(self) -> list[Entry]:
-        if self.placed == len(self.entries):
+    def waiting(self) -> list[PodInfo]:
+        if self.placed == len(self.pods):
             return []
-        return [entry for entry in self.entries.values() if entry.waiting]
+        return [info for info in self.pods.values() if info.waiting]

@@ -11,9 +11,9 @@ import numpy as np
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Columns
-from gangline.engine.ledger.pdb import Budgets
-from gangline.engine.ledger.records import Entry, Job, State
-from gangline.model.groups import Budget
+from gangline.engine.ledger.pdb import DisruptionBudgets
+from gangline.engine.ledger.records import Job, PodInfo, State
+from gangline.model.groups import DisruptionBudget
 from gangline.model.quantity import CPU, MEMORY, PODS, Resources, is_accelerator
 
 # What it costs to lose a thousandth of each: a GPU is worth 32 CPUs or 256 GiB, a pod one CPU.
@@ -48,106 +48,106 @@ def worth(charge: Resources) -> int:
     return int(min(total, _MOST_WORTH))
 
 
-def safe_until(entry: Entry) -> float:
-    pod, job = entry.pod, entry.job
+def safe_until(info: PodInfo) -> float:
+    pod, job = info.pod, info.job
     shielded = job.grouped and not (job.group and job.group.evictable)
     if shielded or not (pod.ours and pod.evictable and pod.node):
         return math.inf
-    cooled = entry.started + pod.cooldown_seconds if pod.cooldown_seconds else 0.0
-    return max(cooled, entry.retry_at)
+    cooled = info.started + pod.cooldown_seconds if pod.cooldown_seconds else 0.0
+    return max(cooled, info.retry_at)
 
 
-class Tenants:
+class RunningPods:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.budgets = Budgets({})
+        self.budgets = DisruptionBudgets({})
         self._reset()
 
     def _reset(self) -> None:
         self.table = np.zeros(0, _FIELDS)
         self.requests = Columns(0)
-        self.entries: list[Entry | None] = []
-        self.slots: dict[Entry, int] = {}
+        self.pods: list[PodInfo | None] = []
+        self.slots: dict[PodInfo, int] = {}
         self.accounts: dict[tuple[str, int], int] = {}  # (queue, priority) to index, from 1
         self._spare: list[int] = []
-        self._stale: dict[Entry, None] | None = None  # None when all must be read
+        self._stale: dict[PodInfo, None] | None = None  # None when all must be read
 
-    def note(self, entries: Iterable[Entry]) -> None:
+    def note(self, infos: Iterable[PodInfo]) -> None:
         """These entries, or their jobs, have changed."""
         if self._stale is not None:
-            self._stale.update(dict.fromkeys(entries))
-            if len(self._stale) > len(self._ledger.entries):
+            self._stale.update(dict.fromkeys(infos))
+            if len(self._stale) > len(self._ledger.pods):
                 self._reset()
 
     def refresh(self) -> None:
-        if self.budgets.all != self._ledger.all(Budget):
-            self.budgets = Budgets(self._ledger.all(Budget))
+        if self.budgets.all != self._ledger.all(DisruptionBudget):
+            self.budgets = DisruptionBudgets(self._ledger.all(DisruptionBudget))
         self._read(self._unread())
         self._stale = {}
 
     def read_ahead(self) -> bool:
         """Do a little of the next `refresh`, if that has much to do. Returns whether it had."""
-        if len(self._ledger.entries) <= _BACKLOG or len(stale := self._unread()) <= _BACKLOG:
+        if len(self._ledger.pods) <= _BACKLOG or len(stale := self._unread()) <= _BACKLOG:
             return False
         self._read([stale.popitem()[0] for _ in range(_BATCH)])
         return True
 
-    def _unread(self) -> dict[Entry, None]:
+    def _unread(self) -> dict[PodInfo, None]:
         if self._stale is None:
-            self._stale = dict.fromkeys(self._ledger.entries.values())
+            self._stale = dict.fromkeys(self._ledger.pods.values())
         return self._stale
 
-    def _read(self, entries: Iterable[Entry]) -> None:
+    def _read(self, infos: Iterable[PodInfo]) -> None:
         jobs: dict[Job, None] = {}
-        for entry in entries:
-            self._vacate(entry)
-            jobs[entry.job] = None
+        for info in infos:
+            self._vacate(info)
+            jobs[info.job] = None
         for job in jobs:
             self._write(job)
 
-    def _vacate(self, entry: Entry) -> None:
-        slot = self.slots.pop(entry, None)
+    def _vacate(self, info: PodInfo) -> None:
+        slot = self.slots.pop(info, None)
         if slot is not None:
             self.table["account"][slot] = 0
             for column in self.requests.values():
                 column[slot] = 0
-            self.entries[slot] = None
+            self.pods[slot] = None
             self._spare.append(slot)
 
     def _write(self, job: Job) -> None:
-        booked = [(e, e.booking) for e in job.entries.values() if e.booking and not e.promised]
+        booked = [(e, e.booking) for e in job.pods.values() if e.booking and not e.nominated]
         if not booked:
             return
         sizes = [worth(booking.charge) for _, booking in booked]
-        whole = sum(size for size, (entry, _) in zip(sizes, booked, strict=True) if entry.placed)
-        can_spare = sum(entry.counts for entry in job.entries.values()) > job.minimum
+        whole = sum(size for size, (info, _) in zip(sizes, booked, strict=True) if info.placed)
+        can_spare = sum(info.counts for info in job.pods.values()) > job.minimum
         account = self.accounts.setdefault((job.queue, job.priority), len(self.accounts) + 1)
-        for size, (entry, booking) in zip(sizes, booked, strict=True):
-            pod, releasing = entry.pod, booking.state is State.RELEASING
-            slot = self.slots[entry] if entry in self.slots else self._take(entry)
+        for size, (info, booking) in zip(sizes, booked, strict=True):
+            pod, releasing = info.pod, booking.state is State.RELEASING
+            slot = self.slots[info] if info in self.slots else self._take(info)
             self.table[slot] = (
                 booking.row,
                 account,
                 0 if releasing else size,
                 0 if releasing else size if can_spare else whole,
                 releasing,
-                entry.started,
-                entry.started + pod.run_seconds if pod.run_seconds else math.inf,
+                info.started,
+                info.started + pod.run_seconds if pod.run_seconds else math.inf,
                 pod.endless,
-                safe_until(entry),
+                safe_until(info),
                 pod.backfilled_until or math.inf,
             )
 
-    def _take(self, entry: Entry) -> int:
+    def _take(self, info: PodInfo) -> int:
         if not self._spare:
-            old = len(self.entries)
+            old = len(self.pods)
             more = 64 + old // 4
             self.table = np.concatenate([self.table, np.zeros(more, _FIELDS)])
             self.requests.grow(old + more)
-            self.entries += [None] * more
+            self.pods += [None] * more
             self._spare = list(reversed(range(old, old + more)))
-        slot = self.slots[entry] = self._spare.pop()
-        self.entries[slot] = entry
-        for resource, units in entry.pod.shape.requests.items():
+        slot = self.slots[info] = self._spare.pop()
+        self.pods[slot] = info
+        for resource, units in info.pod.shape.requests.items():
             self.requests[resource][slot] = units
         return slot

@@ -2,16 +2,16 @@
 
 from gangline.engine.ledger.records import Account, Job
 from gangline.engine.quota.queues import Limit
-from gangline.engine.state import View
-from gangline.model.groups import NamespaceQuota
+from gangline.engine.state import ClusterState
+from gangline.model.groups import ResourceQuota
 from gangline.model.policy import ROOT
 from gangline.model.quantity import PODS, add, say
-from gangline.model.reasons import Reason, Refusal, Wake
+from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 
 class Admission:
-    def __init__(self, view: View) -> None:
-        self._view = view
+    def __init__(self, state: ClusterState) -> None:
+        self._state = state
         # Admitted groups whose pods are still to come. Once the pods exist they compete for
         # room like any others, so a group that can never fit holds nothing.
         self._expected: dict[Job, None] = {}
@@ -19,7 +19,7 @@ class Admission:
     def note(self, job: Job) -> bool:
         """Returns whether the job has just stopped holding its minimum resources."""
         holds = job.group and job.group.min_resources and job.admitted and not job.started
-        if holds and len(job.entries) < job.minimum:
+        if holds and len(job.pods) < job.minimum:
             self._expected[job] = None
             return False
         return self._expected.pop(job, False) is None
@@ -38,7 +38,7 @@ class Admission:
         does: it needs its pods in order to hold its turn.
         """
         assert job.group
-        queues = self._view.queues
+        queues = self._state.queues
         for queue in queues.paths[job.queue]:
             rivals = {
                 account
@@ -55,14 +55,14 @@ class Admission:
         return None
 
     def _might_evict(self, job: Job, account: Account) -> bool:
-        policy = self._view.ledger.policy
+        policy = self._state.ledger.policy
         if account.queue == job.queue:
             return policy.preempt and account.priority < job.priority
-        return policy.reclaim and self._view.queues.yields(account.queue, job.queue)
+        return policy.reclaim and self._state.queues.yields(account.queue, job.queue)
 
     def _by_cluster(self, job: Job) -> Refusal | None:
         assert job.group
-        ledger, queues = self._view.ledger, self._view.queues
+        ledger, queues = self._state.ledger, self._state.queues
         factor = ledger.policy.overcommit
         if factor is None:
             return None
@@ -78,16 +78,16 @@ class Admission:
                     f"the cluster, overcommitted {factor:g} times, has "
                     f"{say(resource, max(left, 0))} left; this gang needs {say(resource, needed)}"
                 )
-                return Refusal(Reason.NO_ROOM, text, (Wake.QUOTA,))
+                return Refusal(Reason.NO_ROOM, text, (ClusterEvent.QUOTA,))
         return None
 
     def _by_namespace(self, job: Job) -> Refusal | None:
         assert job.group
         wanted = dict(job.group.min_resources)
-        for entry in job.entries.values():  # pods that exist have passed the quota already
-            add(wanted, entry.pod.shape.charge, -1)
+        for info in job.pods.values():  # pods that exist have passed the quota already
+            add(wanted, info.pod.shape.charge, -1)
         expected = [other for other in self._expected if other.namespace == job.namespace]
-        for key, quota in self._view.ledger.all(NamespaceQuota).items():
+        for key, quota in self._state.ledger.all(ResourceQuota).items():
             if quota.scoped or not key.startswith(f"{job.namespace}/"):
                 continue
             for name, hard in quota.hard.items():
@@ -98,5 +98,5 @@ class Admission:
                         f"ResourceQuota {key} has {say(resource, max(left, 0))} left; "
                         f"this gang needs {say(resource, needed)}"
                     )
-                    return Refusal(Reason.NAMESPACE_QUOTA, text, (Wake.QUOTA,))
+                    return Refusal(Reason.NAMESPACE_QUOTA, text, (ClusterEvent.QUOTA,))
         return None

@@ -5,29 +5,29 @@ from collections.abc import Collection
 from gangline.engine.ledger.members import is_partial
 from gangline.engine.ledger.records import Job
 from gangline.engine.pending.queue import URGENT, Order
-from gangline.engine.state import View
+from gangline.engine.state import ClusterState
 from gangline.model.quantity import Resources, add
 
 
-def patience(view: View, job: Job) -> float:
+def patience(state: ClusterState, job: Job) -> float:
     """How long the job waits before room is held for it."""
     own = job.group.max_wait_seconds if job.group else 0.0
-    return own or view.ledger.policy.reserve_after_seconds
+    return own or state.ledger.policy.reserve_after_seconds
 
 
-def seniority(view: View, job: Job) -> tuple[float, str]:
-    return job.created + patience(view, job), job.key
+def seniority(state: ClusterState, job: Job) -> tuple[float, str]:
+    return job.created + patience(state, job), job.key
 
 
-def is_senior(view: View, job: Job, holder: Job) -> bool:
+def is_senior(state: ClusterState, job: Job, holder: Job) -> bool:
     """Whether an overdue job has the older claim to room that another has reserved."""
     equals = holder.reservation is not None and holder.priority == job.priority
-    return equals and seniority(view, job) < seniority(view, holder)
+    return equals and seniority(state, job) < seniority(state, holder)
 
 
-def outranks(view: View, job: Job, holder: Job, charge: Resources, overdue: bool) -> bool:
+def outranks(state: ClusterState, job: Job, holder: Job, charge: Resources, overdue: bool) -> bool:
     """Whether the job, which would pay `charge`, may take the room that is held for another."""
-    queues, senior = view.queues, overdue and is_senior(view, job, holder)
+    queues, senior = state.queues, overdue and is_senior(state, job, holder)
     if holder.queue in (job.queue, "") or holder.queue not in queues.paths:
         return holder.priority < job.priority or senior
     if holder.reservation is None:  # the room that a reclaim freed is its queue's due
@@ -35,29 +35,29 @@ def outranks(view: View, job: Job, holder: Job, charge: Resources, overdue: bool
     if holder.priority < job.priority:
         return True
     entitled = queues.entitled(job.queue, charge)
-    borrows = queues.borrows(holder.queue, job.queue, charge, promised=True)
+    borrows = queues.borrows(holder.queue, job.queue, charge, nominated=True)
     # Age decides unless just one of the two would stay within its queue's share.
     return entitled if entitled == borrows else senior
 
 
-def place_in_line(view: View, job: Job) -> tuple[str, Order]:
-    policy, begun = view.ledger.policy, job.placed > 0
-    share = _dominant_share(view, job) if begun and policy.order_by_share else 0.0
+def place_in_line(state: ClusterState, job: Job) -> tuple[str, Order]:
+    policy, begun = state.ledger.policy, job.placed > 0
+    share = _dominant_share(state, job) if begun and policy.order_by_share else 0.0
     priority = job.priority if policy.order_by_priority else 0
-    order = -priority, begun, share, *seniority(view, job)
+    order = -priority, begun, share, *seniority(state, job)
     return URGENT if is_partial(job) else job.queue, order
 
 
-def _dominant_share(view: View, job: Job) -> float:
+def _dominant_share(state: ClusterState, job: Job) -> float:
     used: dict[str, int] = {}
-    for entry in job.entries.values():
-        if entry.booking and entry.placed:
-            add(used, entry.booking.charge)
-    capacity = view.queues.capacity
+    for info in job.pods.values():
+        if info.booking and info.placed:
+            add(used, info.booking.charge)
+    capacity = state.queues.capacity
     return max((n / capacity[name] for name, n in used.items() if name in capacity), default=0)
 
 
-def next_line(view: View, lines: Collection[str]) -> str:
+def next_line(state: ClusterState, lines: Collection[str]) -> str:
     if URGENT in lines:
         return URGENT
-    return next(iter(lines)) if len(lines) == 1 else min(lines, key=view.queues.order)
+    return next(iter(lines)) if len(lines) == 1 else min(lines, key=state.queues.order)

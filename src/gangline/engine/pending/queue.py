@@ -13,8 +13,8 @@ from typing import Any
 from msgspec import Struct
 
 from gangline.engine.ledger.records import Job
-from gangline.engine.pending.room import Least, Wants
-from gangline.model.reasons import Refusal, Topic, Wake
+from gangline.engine.pending.room import Least, RoomIndex
+from gangline.model.reasons import ClusterEvent, Refusal, Topic
 
 Order = tuple[Any, ...]  # ends with the job's key, so that no two are equal
 Line = list[tuple[Order, Job]]  # sorted
@@ -22,26 +22,26 @@ Line = list[tuple[Order, Job]]  # sorted
 URGENT = ""  # the line of the partly bound gangs, which go before every queue
 
 
-class Cohort(Struct, eq=False):
+class EquivalenceClass(Struct, eq=False):
     signature: Hashable
     refusal: Refusal
     least: Least = Least()
-    hopeless: bool = False
+    unresolvable: bool = False
     until: float = math.inf  # when time alone may change the verdict
     jobs: Line = []
     topics: tuple[Topic, ...] = ()  # empty while it is awake
 
 
-class Agenda:
+class PendingQueue:
     def __init__(self) -> None:
         self.lines: dict[str, Line] = {}
         self.stale: dict[Job, None] = {}  # to be put in line afresh
         self.changed: dict[Job, None] = {}  # their status may be out of date
         self.places: dict[Job, tuple[str, Order]] = {}  # of every job in a line or a cohort
-        self.parked: dict[Job, Cohort] = {}
-        self.listeners: dict[Topic, dict[Cohort, None]] = {}
-        self.wants = Wants[Cohort]()  # of those that listen for room
-        self._cohorts: dict[Hashable, Cohort] = {}
+        self.parked: dict[Job, EquivalenceClass] = {}
+        self.listeners: dict[Topic, dict[EquivalenceClass, None]] = {}
+        self.wants = RoomIndex[EquivalenceClass]()  # of those that listen for room
+        self._classes: dict[Hashable, EquivalenceClass] = {}
         self._alarms: dict[Job, float] = {}
         self._clock: list[tuple[float, str, int, Job]] = []  # a heap, with stale items
 
@@ -64,20 +64,20 @@ class Agenda:
         line, order = self.places.pop(job)
         if _remove(self.lines.get(line, []), order) and not self.lines[line]:
             del self.lines[line]
-        if cohort := self.parked.pop(job, None):
-            _remove(cohort.jobs, order)
-            if not cohort.jobs:
-                self._deafen(cohort)
-                del self._cohorts[cohort.signature]
-            elif not cohort.topics:
-                self._line_up(cohort.jobs[0][1])
+        if eq_class := self.parked.pop(job, None):
+            _remove(eq_class.jobs, order)
+            if not eq_class.jobs:
+                self._deafen(eq_class)
+                del self._classes[eq_class.signature]
+            elif not eq_class.topics:
+                self._line_up(eq_class.jobs[0][1])
 
-    def asleep(self, signature: Hashable, now: float) -> Cohort | None:
+    def asleep(self, signature: Hashable, now: float) -> EquivalenceClass | None:
         """The cohort whose verdict still stands for jobs of this signature."""
-        cohort = self._cohorts.get(signature)
-        if cohort and cohort.topics and cohort.until <= now:
-            self.rouse(cohort)
-        return cohort if cohort and cohort.topics else None
+        eq_class = self._classes.get(signature)
+        if eq_class and eq_class.topics and eq_class.until <= now:
+            self.rouse(eq_class)
+        return eq_class if eq_class and eq_class.topics else None
 
     def park(
         self,
@@ -85,33 +85,33 @@ class Agenda:
         signature: Hashable,
         refusal: Refusal,
         least: Least,
-        hopeless: bool,
+        unresolvable: bool,
         until: float,
     ) -> None:
         """Park a job that has just been popped."""
-        cohort = self._cohorts.get(signature)
-        if cohort is None:
-            cohort = self._cohorts[signature] = Cohort(signature, refusal)
-        if cohort.refusal.reason is not refusal.reason:
-            self.changed.update({other: None for _, other in cohort.jobs})
-        if not cohort.topics:
-            cohort.refusal, cohort.least, cohort.hopeless = refusal, least, hopeless
-            cohort.until, cohort.topics = until, (Wake.ALL, *refusal.wake)
-            for topic in cohort.topics:
-                self.listeners.setdefault(topic, {})[cohort] = None
-            if Wake.ROOM in cohort.topics:
-                self.wants.add(cohort, least)
-        insort(cohort.jobs, (self.places[job][1], job))
-        self.parked[job] = cohort
+        eq_class = self._classes.get(signature)
+        if eq_class is None:
+            eq_class = self._classes[signature] = EquivalenceClass(signature, refusal)
+        if eq_class.refusal.reason is not refusal.reason:
+            self.changed.update({other: None for _, other in eq_class.jobs})
+        if not eq_class.topics:
+            eq_class.refusal, eq_class.least, eq_class.unresolvable = refusal, least, unresolvable
+            eq_class.until, eq_class.topics = until, (ClusterEvent.ALL, *refusal.wake)
+            for topic in eq_class.topics:
+                self.listeners.setdefault(topic, {})[eq_class] = None
+            if ClusterEvent.ROOM in eq_class.topics:
+                self.wants.add(eq_class, least)
+        insort(eq_class.jobs, (self.places[job][1], job))
+        self.parked[job] = eq_class
 
-    def wake(self, topic: Topic, helps: Callable[[Cohort], bool] | None = None) -> None:
-        for cohort in list(self.listeners.get(topic, ())):
-            if helps is None or helps(cohort):
-                self.rouse(cohort)
+    def wake(self, topic: Topic, helps: Callable[[EquivalenceClass], bool] | None = None) -> None:
+        for eq_class in list(self.listeners.get(topic, ())):
+            if helps is None or helps(eq_class):
+                self.rouse(eq_class)
 
-    def rouse(self, cohort: Cohort) -> None:
-        self._deafen(cohort)
-        self._line_up(cohort.jobs[0][1])
+    def rouse(self, eq_class: EquivalenceClass) -> None:
+        self._deafen(eq_class)
+        self._line_up(eq_class.jobs[0][1])
 
     def set_alarm(self, job: Job, when: float) -> None:
         if when < self._alarms.get(job, float("inf")):
@@ -138,14 +138,14 @@ class Agenda:
         if index == len(line) or line[index][1] is not job:
             line.insert(index, (order, job))
 
-    def _deafen(self, cohort: Cohort) -> None:
-        if Wake.ROOM in cohort.topics:
-            self.wants.remove(cohort)
-        for topic in set(cohort.topics):
-            del self.listeners[topic][cohort]
+    def _deafen(self, eq_class: EquivalenceClass) -> None:
+        if ClusterEvent.ROOM in eq_class.topics:
+            self.wants.remove(eq_class)
+        for topic in set(eq_class.topics):
+            del self.listeners[topic][eq_class]
             if not self.listeners[topic]:
                 del self.listeners[topic]
-        cohort.topics = ()
+        eq_class.topics = ()
 
 
 def _remove(line: Line, order: Order) -> bool:

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from gangline.engine.actions.victims import Standing, may_outrank, outranking
-from gangline.engine.ledger.records import Entry, Job, State
+from gangline.engine.ledger.records import Job, PodInfo, State
 from gangline.engine.pending.order import outranks
-from gangline.engine.pending.queue import Agenda, Cohort
-from gangline.engine.state import View
+from gangline.engine.pending.queue import EquivalenceClass, PendingQueue
+from gangline.engine.state import ClusterState
 from gangline.model.nodes import Node
 from gangline.model.quantity import Resources, add
-from gangline.model.reasons import Reason, Topic, Wake
+from gangline.model.reasons import ClusterEvent, Reason, Topic
 
 # Looking for victims is dear, and nearly every change could matter to it. So jobs that wait
 # for victims look again only this often, plus a little for each of them.
@@ -19,9 +19,9 @@ _VICTIMS_SECONDS = 1.0
 _VICTIMS_SECONDS_EACH = 0.01
 
 
-class Wakeups:
-    def __init__(self, view: View, agenda: Agenda) -> None:
-        self._view, self._ledger, self._agenda = view, view.ledger, agenda
+class Requeuer:
+    def __init__(self, state: ClusterState, pending: PendingQueue) -> None:
+        self._state, self._ledger, self._pending = state, state.ledger, pending
         self._topics: dict[Topic, None] = {}
         self._freed: set[int] = set()
         self._moved: dict[Topic, int] = {}  # nodes where bookings changed, with their rows
@@ -30,24 +30,24 @@ class Wakeups:
 
     def add(self, *topics: Topic) -> None:
         for topic in topics:
-            if topic is Wake.VICTIMS:
-                self._victims_changed |= bool(self._agenda.listeners)
-            elif topic in self._agenda.listeners:
+            if topic is ClusterEvent.VICTIMS:
+                self._victims_changed |= bool(self._pending.listeners)
+            elif topic in self._pending.listeners:
                 self._topics[topic] = None
 
     def freed(self, row: int) -> None:
-        if Wake.ROOM in self._agenda.listeners:
+        if ClusterEvent.ROOM in self._pending.listeners:
             self._freed.add(row)
-        self.add(Wake.QUOTA)
+        self.add(ClusterEvent.QUOTA)
 
     def moved(self, row: int) -> None:
         """A booking has changed on a node where a preemptor may wait."""
-        if (topic := (Node, self._ledger.nodes.names[row])) in self._agenda.listeners:
+        if (topic := (Node, self._ledger.nodes.names[row])) in self._pending.listeners:
             self._moved[topic] = row
 
     def node_changed(self, node: Node | None) -> None:
         self._largest = _larger(self._largest or {}, node.allocatable if node else {})
-        self.add(Wake.QUOTA)
+        self.add(ClusterEvent.QUOTA)
 
     def next_alarm(self) -> float:
         return self._victims_at if self._victims_changed else math.inf
@@ -59,34 +59,35 @@ class Wakeups:
             self._wake_preemptors(*self._moved.popitem())
         if (largest := self._largest) is not None:
             self._largest = None
-            self._agenda.wake(
-                Wake.ALL, lambda c: c.refusal.reason is not Reason.NEVER_FITS or _fits(c, largest)
+            self._pending.wake(
+                ClusterEvent.ALL,
+                lambda c: c.refusal.reason is not Reason.NEVER_FITS or _fits(c, largest),
             )
         if self._victims_changed and now >= self._victims_at:
             self._wake_for_victims(now)
         topics, self._topics = self._topics, {}
         for topic in topics:
-            self._agenda.wake(topic)
+            self._pending.wake(topic)
 
     def _wake_for_victims(self, now: float) -> None:
-        listeners = self._agenda.listeners
+        listeners = self._pending.listeners
         standings = [topic for topic in listeners if isinstance(topic, Standing)]
-        topics = [Wake.VICTIMS, *outranking(self._view, standings)]
+        topics = [ClusterEvent.VICTIMS, *outranking(self._state, standings)]
         looks = len(standings) + sum(len(listeners.get(topic, ())) for topic in topics)
         self._victims_changed = False
         if looks:
             self._victims_at = now + _VICTIMS_SECONDS + looks * _VICTIMS_SECONDS_EACH
         for topic in topics:
-            self._agenda.wake(topic, self._may_get_its_way)
+            self._pending.wake(topic, self._may_get_its_way)
 
-    def _may_get_its_way(self, cohort: Cohort) -> bool:
-        view, job, least = self._view, cohort.jobs[0][1], cohort.least
+    def _may_get_its_way(self, eq_class: EquivalenceClass) -> bool:
+        state, job, least = self._state, eq_class.jobs[0][1], eq_class.least
         if job.reservation or least.planless:
             return True
-        if may_outrank(view, job.queue, job.priority, least.charge):
+        if may_outrank(state, job.queue, job.priority, least.charge):
             return True
         holders = (holder for holder in least.behind if holder.reservation)
-        return any(outranks(view, job, h, least.charge, least.overdue) for h in holders)
+        return any(outranks(state, job, h, least.charge, least.overdue) for h in holders)
 
     def _wake_for_room(self) -> None:
         """A promise may give way to the job that is woken, so its room counts as free.
@@ -96,35 +97,37 @@ class Wakeups:
         ledger, rows = self._ledger, self._freed
         self._freed = set()
         accounts = (account for queue in ledger.accounts.values() for account in queue.values())
-        top = max((account.priority for account in accounts if account.promised), default=0)
+        top = max((account.priority for account in accounts if account.nominated), default=0)
         most: dict[str, int] = {}
         most_for_preemptors: dict[str, int] = {}
         for row in rows:
             free = {name: column.item(row) for name, column in ledger.free.items()}
             firm = []
-            for entry in self._tenants(row, State.PROMISED) if ledger.promises else ():
-                if entry.job.reservation or entry.job.priority < top:
-                    add(free, entry.pod.shape.requests)
+            for info in self._tenants(row, State.NOMINATED) if ledger.nominations else ():
+                if info.job.reservation or info.job.priority < top:
+                    add(free, info.pod.shape.requests)
                 else:
-                    firm.append(entry)
+                    firm.append(info)
             most_for_preemptors = _larger(most_for_preemptors, free)
-            for entry in firm:
-                add(free, entry.pod.shape.requests)
+            for info in firm:
+                add(free, info.pod.shape.requests)
             most = _larger(most, free)
-        for cohort in self._agenda.wants.met_by(most, self._room_in_all):
-            if cohort.refusal.reason is not Reason.PREEMPTING or _fits(cohort, most_for_preemptors):
-                self._agenda.rouse(cohort)
+        for eq_class in self._pending.wants.met_by(most, self._room_in_all):
+            if eq_class.refusal.reason is not Reason.PREEMPTING or _fits(
+                eq_class, most_for_preemptors
+            ):
+                self._pending.rouse(eq_class)
 
     def _room_in_all(self, resource: str) -> float:
         ledger = self._ledger
         if resource not in ledger.free:
             return 0.0
-        room = ledger.free[resource] + ledger.promised.get(resource, 0)
+        room = ledger.free[resource] + ledger.nominated.get(resource, 0)
         return float(np.maximum(room, 0).sum(dtype=float))
 
     def _wake_preemptors(self, node: Topic, row: int) -> None:
         stuck = self._still_clearing(row)
-        self._agenda.wake(node, lambda cohort: cohort.jobs[0][1] not in stuck)
+        self._pending.wake(node, lambda eq_class: eq_class.jobs[0][1] not in stuck)
 
     def _still_clearing(self, row: int) -> set[Job]:
         """The jobs whose room on a node is not free yet, but will be once its victims have gone."""
@@ -132,21 +135,21 @@ class Wakeups:
             name: n for name, column in self._ledger.free.items() if (n := column.item(row)) < 0
         }
         leaving: dict[str, int] = {}
-        for entry in self._tenants(row, State.RELEASING):
-            add(leaving, entry.pod.shape.requests)
+        for info in self._tenants(row, State.RELEASING):
+            add(leaving, info.pod.shape.requests)
         if any(leaving.get(name, 0) + free < 0 for name, free in short.items()):
             return set()
-        promised = self._tenants(row, State.PROMISED)
-        return {e.job for e in promised if not short.keys().isdisjoint(e.pod.shape.requests)}
+        nominated = self._tenants(row, State.NOMINATED)
+        return {e.job for e in nominated if not short.keys().isdisjoint(e.pod.shape.requests)}
 
-    def _tenants(self, row: int, state: State) -> list[Entry]:
-        tenants = self._ledger.tenants.get(row, ())
-        return [entry for entry in tenants if entry.booking and entry.booking.state is state]
+    def _tenants(self, row: int, state: State) -> list[PodInfo]:
+        residents = self._ledger.pods_on_node.get(row, ())
+        return [info for info in residents if info.booking and info.booking.state is state]
 
 
 def _larger(one: dict[str, int], other: Resources) -> dict[str, int]:
     return one | {name: units for name, units in other.items() if units > one.get(name, 0)}
 
 
-def _fits(cohort: Cohort, room: Resources) -> bool:
-    return all(room.get(name, 0) >= units for name, units in cohort.least.on_a_node.items())
+def _fits(eq_class: EquivalenceClass, room: Resources) -> bool:
+    return all(room.get(name, 0) >= units for name, units in eq_class.least.on_a_node.items())

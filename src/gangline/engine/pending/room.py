@@ -24,7 +24,7 @@ class Least(Struct, frozen=True):
     planless: bool = False  # it may reserve, but pods or promises stood in the way of any plan
 
 
-class Wants(Generic[T]):
+class RoomIndex(Generic[T]):
     def __init__(self) -> None:
         self._on_a_node, self._in_all = Columns(0), Columns(0)
         self._turn = np.zeros(0, np.int64)  # when each slot was filled, or 0 for an empty one

@@ -5,17 +5,17 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec.structs import replace
 
-from gangline.engine.ledger.network import Tree
+from gangline.engine.ledger.network import NetworkTree
 from gangline.engine.ledger.nodes import ALL, Vector
-from gangline.engine.ledger.records import Entry
+from gangline.engine.ledger.records import PodInfo
 from gangline.engine.placement import search, topology
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.placer import Placer
-from gangline.engine.placement.search import Lot, Need
+from gangline.engine.placement.search import Need, PodSet
 from gangline.engine.plugins.interface import Obstacle
 from gangline.model.nodes import HyperNode, Topology
 from gangline.model.quantity import in_thousandths, say
-from gangline.model.reasons import Reason, Refusal, Sample, Topic, Wake, count
+from gangline.model.reasons import ClusterEvent, Reason, Refusal, Sample, Topic, count
 
 # What no waiting can cure takes the blame for a node first.
 _LASTING = (Reason.NO_MATCHING_NODE, Reason.NEVER_FITS, Reason.NODES_DRAINING)
@@ -23,9 +23,9 @@ _SHOWN = 8
 _TREE: Topic = HyperNode
 
 
-def funnel(placer: Placer, entry: Entry) -> list[tuple[Obstacle, int]]:
+def funnel(placer: Placer, info: PodInfo) -> list[tuple[Obstacle, int]]:
     """Each obstacle in turn, with how many of the remaining nodes it rules out."""
-    obstacles = [obstacle for check in placer.checks for obstacle in check.why(entry)]
+    obstacles = [obstacle for check in placer.checks for obstacle in check.why(info)]
     obstacles.sort(key=lambda o: _LASTING.index(o.reason) if o.reason in _LASTING else 3)
     left = placer.ledger.nodes.present.copy()
     steps = []
@@ -47,8 +47,8 @@ def _blame(steps: list[tuple[Obstacle, int]], lead: str) -> Refusal:
     return Refusal(steps[-1][0].reason, f"{lead}: {'; '.join(texts)}", wake)
 
 
-def _about(entry: Entry, refusal: Refusal) -> Refusal:
-    return replace(refusal, sample=Sample(entry.job.key, entry.pod.name, entry.pod.shape))
+def _about(info: PodInfo, refusal: Refusal) -> Refusal:
+    return replace(refusal, sample=Sample(info.job.key, info.pod.name, info.pod.shape))
 
 
 def _needed(gang: Gang) -> Need:
@@ -56,9 +56,9 @@ def _needed(gang: Gang) -> Need:
 
 
 def unknown_tier(gang: Gang) -> Refusal | None:
-    for wish in (gang.topology, *(part.policy.topology for part in gang.parts)):
-        if wish and wish.tier_name and wish.tier_name not in gang.view.tree.tiers:
-            known = ", ".join(sorted(gang.view.tree.tiers)) or "none"
+    for wish in (gang.topology, *(subgroup.policy.topology for subgroup in gang.subgroups)):
+        if wish and wish.tier_name and wish.tier_name not in gang.state.tree.tiers:
+            known = ", ".join(sorted(gang.state.tree.tiers)) or "none"
             text = f"no network tier is named {wish.tier_name} (known: {known})"
             return Refusal(Reason.TOPOLOGY, text, (_TREE,))
     return None
@@ -67,15 +67,15 @@ def unknown_tier(gang: Gang) -> Refusal | None:
 def never(gang: Gang) -> Refusal | None:
     """Why the gang would not fit even if everything else left."""
     need = _needed(gang)
-    ceilings = {lot.placer: lot.placer.ceiling() for lot in gang.lots}
+    ceilings = {pod_set.placer: pod_set.placer.ceiling() for pod_set in gang.pod_sets}
     if refusal := _too_large(gang, need, ceilings):
         return refusal
-    for limit in gang.view.queues.limits(gang.job.queue):
+    for limit in gang.state.queues.limits(gang.job.queue):
         needed = gang.least_charge.get(limit.resource, 0)
         if limit.total is not None and needed > limit.total:
             return limit.refusal(needed)
     if text := _nearest_domain(gang, ceilings):
-        text += ", even when empty" if _has_domains(gang.view.tree) else ""
+        text += ", even when empty" if _has_domains(gang.state.tree) else ""
         return Refusal(Reason.TOPOLOGY, text, (_TREE,))
     return None
 
@@ -84,17 +84,17 @@ def _too_large(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Refusa
     text = _shortfall(gang, need, ceilings)
     if not text:
         return None
-    lot = _scarcest(gang, ceilings)
-    if not ceilings[lot.placer].any():
-        steps = funnel(lot.placer, lot.entries[0])
+    pod_set = _scarcest(gang, ceilings)
+    if not ceilings[pod_set.placer].any():
+        steps = funnel(pod_set.placer, pod_set.pods[0])
         refusal = _blame(steps, "no node fits")
         if refusal.reason is Reason.NEVER_FITS:
-            lead = f"no node can ever hold pod {lot.entries[0].pod.name}"
-            refusal = _about(lot.entries[0], _blame(steps, lead))
+            lead = f"no node can ever hold pod {pod_set.pods[0].pod.name}"
+            refusal = _about(pod_set.pods[0], _blame(steps, lead))
         return refusal
-    for entry in lot.entries if lot.placer.personal else ():
-        if not all(check.freedom(entry) for check in lot.placer.checks):
-            return _blame(funnel(lot.placer, entry), f"no node fits pod {entry.pod.name}")
+    for info in pod_set.pods if pod_set.placer.personal else ():
+        if not all(check.freedom(info) for check in pod_set.placer.checks):
+            return _blame(funnel(pod_set.placer, info), f"no node fits pod {info.pod.name}")
     text = f"the gang needs {count(need.pods, 'pod')} together, but even when empty {text}"
     uncordoned = {placer: placer.ceiling(uncordoned=True) for placer in ceilings}
     if draining := int(np.any([uncordoned[p] > ceilings[p] for p in ceilings], axis=0).sum()):
@@ -102,26 +102,26 @@ def _too_large(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Refusa
     # A large cluster always has some node draining, which is to blame only if it would suffice.
     curable = draining and not _shortfall(gang, need, uncordoned)
     reason = Reason.NODES_DRAINING if curable else Reason.NEVER_FITS
-    return _about(lot.entries[0], Refusal(reason, text))
+    return _about(pod_set.pods[0], Refusal(reason, text))
 
 
-def _scarcest(gang: Gang, ceilings: dict[Placer, Vector]) -> Lot:
+def _scarcest(gang: Gang, ceilings: dict[Placer, Vector]) -> PodSet:
     most = {placer: int(ceiling.sum()) for placer, ceiling in ceilings.items()}
-    return min(gang.lots, key=lambda lot: most[lot.placer] / len(lot.entries))
+    return min(gang.pod_sets, key=lambda pod_set: most[pod_set.placer] / len(pod_set.pods))
 
 
 def _shortfall(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> str:
     """What nodes with these ceilings lack for the gang, in words; empty if nothing is proven."""
     most = {placer: int(ceiling.sum()) for placer, ceiling in ceilings.items()}
-    if not search.enough(gang.lots, need, most):
-        lot = _scarcest(gang, ceilings)
-        text = f"its nodes hold only {most[lot.placer]} like {lot.entries[0].pod.name}"
-        return text + "".join(f"; {c.rationing}" for c in lot.placer.checks if c.rationing)
+    if not search.enough(gang.pod_sets, need, most):
+        pod_set = _scarcest(gang, ceilings)
+        text = f"its nodes hold only {most[pod_set.placer]} like {pod_set.pods[0].pod.name}"
+        return text + "".join(f"; {c.rationing}" for c in pod_set.placer.checks if c.rationing)
     if len(ceilings) == 1:
         return ""
     useful = np.any(list(ceilings.values()), axis=0)
-    asks = [lot.entries[0].pod.shape.requests for lot in gang.lots]
-    pods = [len(lot.entries) for lot in gang.lots]
+    asks = [pod_set.pods[0].pod.shape.requests for pod_set in gang.pod_sets]
+    pods = [len(pod_set.pods) for pod_set in gang.pod_sets]
     names = {name for ask in asks for name in ask if name in gang.ledger.allocatable}
     for name in sorted(names, key=lambda name: ("/" not in name, name)):
         sizes = np.sort(np.repeat([ask.get(name, 0) for ask in asks], pods))[: need.pods]
@@ -138,71 +138,84 @@ def _shortfall(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> str:
 
 def not_now(gang: Gang) -> Refusal:
     """Why a gang that has just failed to fit does not fit at present."""
-    limits = [limit for limit in gang.view.queues.limits(gang.job.queue) if limit.total is not None]
+    limits = [
+        limit for limit in gang.state.queues.limits(gang.job.queue) if limit.total is not None
+    ]
     if refusal := gang.over_quota or gang.beyond(limits):
         return refusal
     need = _needed(gang)
-    wake: list[Topic] = [Wake.ROOM]
-    checks = (check for lot in gang.lots for check in lot.placer.checks)
+    wake: list[Topic] = [ClusterEvent.ROOM]
+    checks = (check for pod_set in gang.pod_sets for check in pod_set.placer.checks)
     if any((check.coupled or check.personal) and not check.precise for check in checks):
-        wake.append(Wake.PODS)
-    bounded = not search.could_fit(gang.lots, need, ALL)
+        wake.append(ClusterEvent.PODS)
+    bounded = not search.could_fit(gang.pod_sets, need, ALL)
     with gang.ledger.trial() as trial:
-        lots = sorted(gang.lots, key=lambda lot: lot.placer.most() / len(lot.entries))
-        lots = search.leaders_first(gang.ledger, lots, ALL)
-        if not search.fill(lots, need, ALL):
-            refusal = _next_pod(lots, need, len(trial.before()))
+        pod_sets = sorted(
+            gang.pod_sets, key=lambda pod_set: pod_set.placer.most() / len(pod_set.pods)
+        )
+        pod_sets = search.leaders_first(gang.ledger, pod_sets, ALL)
+        if not search.fill(pod_sets, need, ALL):
+            refusal = _next_pod(pod_sets, need, len(trial.before()))
             reason, text = refusal.reason, refusal.message
             if gang.effort.cut_short and not bounded:
                 reason = Reason.NOT_FOUND
                 text = f"no placement was found in the time allowed; in the best try, {text}"
             return Refusal(reason, text, (*wake, *refusal.wake), refusal.sample)
-    rooms = {lot.placer: lot.placer.room().copy() for lot in gang.lots}
+    rooms = {pod_set.placer: pod_set.placer.room().copy() for pod_set in gang.pod_sets}
     text = _nearest_domain(gang, rooms) or "no arrangement of its pods in the domains was found"
     return Refusal(Reason.TOPOLOGY, text, (*wake, _TREE))
 
 
-def _next_pod(lots: list[Lot], need: Need, fitted: int) -> Refusal:
-    left = [lot for lot in lots if lot.unplaced()]
+def _next_pod(pod_sets: list[PodSet], need: Need, fitted: int) -> Refusal:
+    left = [pod_set for pod_set in pod_sets if pod_set.unplaced()]
     short = (
-        lot for lot in left if len(lot.entries) - len(lot.unplaced()) < need.tasks.get(lot.task, 0)
+        pod_set
+        for pod_set in left
+        if len(pod_set.pods) - len(pod_set.unplaced()) < need.tasks.get(pod_set.task, 0)
     )
-    lot = next(short, left[0])
-    entry = lot.unplaced()[0]
+    pod_set = next(short, left[0])
+    info = pod_set.unplaced()[0]
     if need.pods <= 1:
-        return _blame(funnel(lot.placer, entry), "no node fits")
-    lead = f"the gang needs {need.pods} pods together and {fitted} fit; for {entry.pod.name}"
-    return _about(entry, _blame(funnel(lot.placer, entry), lead))
+        return _blame(funnel(pod_set.placer, info), "no node fits")
+    lead = f"the gang needs {need.pods} pods together and {fitted} fit; for {info.pod.name}"
+    return _about(info, _blame(funnel(pod_set.placer, info), lead))
 
 
 def _nearest_domain(gang: Gang, rooms: dict[Placer, Vector]) -> str:
     """How near the best domain comes, for the job or its first subgroup that none can hold."""
-    if gang.topology is None and not gang.parts:
+    if gang.topology is None and not gang.subgroups:
         return ""
-    tree = gang.view.tree
-    text = _short_of(tree, gang.topology, gang.lots, _needed(gang).pods, gang.anchors, rooms)
+    tree = gang.state.tree
+    text = _short_of(tree, gang.topology, gang.pod_sets, _needed(gang).pods, gang.anchors, rooms)
     if text:
         return f"the gang {text}"
     texts = []
-    for part in gang.parts:
-        anchors = {entry.booking.row for entry in part.members if entry.booking}
-        if part.lots and (pods := max(part.missing, 1)):
-            text = _short_of(tree, part.policy.topology, part.lots, pods, anchors, rooms)
+    for subgroup in gang.subgroups:
+        anchors = {info.booking.row for info in subgroup.members if info.booking}
+        if subgroup.pod_sets and (pods := max(subgroup.missing, 1)):
+            text = _short_of(
+                tree, subgroup.policy.topology, subgroup.pod_sets, pods, anchors, rooms
+            )
             if not text:
                 return _too_few_domains(gang, rooms)
-            texts.append(f"subgroup {part.name} {text}")
+            texts.append(f"subgroup {subgroup.name} {text}")
     return texts[0] if texts else ""
 
 
 def _too_few_domains(gang: Gang, rooms: dict[Placer, Vector]) -> str:
     """For alike subgroups: each fits alone, but the job's best domain holds too few of them."""
-    tree, parts = gang.view.tree, [part for part in gang.parts if part.lots]
-    policy = parts[0].policy
-    alike = len(rooms) == 1 and all(p.policy is policy and p.missing == policy.size for p in parts)
-    if not alike or sum(len(part.members) for part in parts) < len(gang.entries):
+    tree, subgroups = (
+        gang.state.tree,
+        [subgroup for subgroup in gang.subgroups if subgroup.pod_sets],
+    )
+    policy = subgroups[0].policy
+    alike = len(rooms) == 1 and all(
+        p.policy is policy and p.missing == policy.size for p in subgroups
+    )
+    if not alike or sum(len(subgroup.members) for subgroup in subgroups) < len(gang.pods):
         return ""
-    needed = max(policy.minimum - (len(gang.parts) - len(parts)), 1)
-    if all(len(part.members) == policy.size for part in parts):
+    needed = max(policy.minimum - (len(gang.subgroups) - len(subgroups)), 1)
+    if all(len(subgroup.members) == policy.size for subgroup in subgroups):
         needed = max(needed, -(-gang.need.pods // policy.size))
     (room,) = rooms.values()
     limit, best = tree.limit(policy.topology), 0
@@ -223,9 +236,9 @@ def _too_few_domains(gang: Gang, rooms: dict[Placer, Vector]) -> str:
 
 
 def _short_of(
-    tree: Tree,
+    tree: NetworkTree,
     wish: Topology | None,
-    lots: list[Lot],
+    pod_sets: list[PodSet],
     pods: int,
     anchors: Iterable[int],
     rooms: dict[Placer, Vector],
@@ -233,7 +246,7 @@ def _short_of(
     limit = tree.limit(wish)
     if limit == tree.root.tier:
         return ""
-    counts = topology.pods_by_placer(lots)
+    counts = topology.pods_by_placer(pod_sets)
     rows = set(anchors)
     best = [
         (-fit, tier, domain.name)
@@ -264,10 +277,10 @@ def _short_of(
     return text
 
 
-def _has_domains(tree: Tree) -> bool:
+def _has_domains(tree: NetworkTree) -> bool:
     return any(tier < tree.root.tier for tier, _ in tree.root.levels)
 
 
-def _tier_words(tree: Tree, tier: int) -> str:
+def _tier_words(tree: NetworkTree, tier: int) -> str:
     names = sorted(name for name, number in tree.tiers.items() if number == tier)
     return names[0].rpartition("/")[2] if names else f"domain of tier {tier} or lower"

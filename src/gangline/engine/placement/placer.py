@@ -7,7 +7,7 @@ import numpy as np
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import ALL, Mask, Rows, Vector
-from gangline.engine.ledger.records import Booking, Entry, State
+from gangline.engine.ledger.records import Booking, PodInfo, State
 from gangline.engine.plugins.interface import UNLIMITED, Check
 from gangline.model.pods import Grant
 
@@ -19,9 +19,9 @@ _FEW_ROWS = 4  # up to here, scalar arithmetic beats setting up vectors
 class Placer:
     """Every rule's check for one kind of pod. It lasts for one decision."""
 
-    def __init__(self, ledger: Ledger, sample: Entry) -> None:
+    def __init__(self, ledger: Ledger, sample: PodInfo) -> None:
         self.ledger, self.sample = ledger, sample
-        self.checks = [check for rule in ledger.rules if (check := rule.check(sample))]
+        self.checks = [check for plugin in ledger.plugins if (check := plugin.check(sample))]
         self._coupled = [check for check in self.checks if check.coupled or check.personal]
         self._local = [check for check in self.checks if check not in self._coupled]
         self._counters = [check for check in self._local if type(check).room is not Check.room]
@@ -51,11 +51,11 @@ class Placer:
         most = int(self.room()[rows].sum())
         return min([most, *(check.limit() for check in self._coupled)])
 
-    def open(self, entry: Entry) -> Mask:
+    def open(self, info: PodInfo) -> Mask:
         """The nodes where this pod could go next, unless `book` is vetoed there."""
         mask = self.room() > 0
         for check in self._coupled:
-            if (gate := check.gate(entry)) is not None:
+            if (gate := check.gate(info)) is not None:
                 mask &= gate
         return mask
 
@@ -72,48 +72,48 @@ class Placer:
                 np.minimum(ceiling, most, out=ceiling)
         return ceiling
 
-    def book(self, entry: Entry, row: int) -> bool:
+    def book(self, info: PodInfo, row: int) -> bool:
         """Book a pod on an open node, unless a rule vetoes it."""
         if self.slack:
-            most = [(name, entry.charge.get(name, 0) + more) for name, more in self.slack.items()]
-            ways = islice(self.bookings(entry, row), _THRIFTY_WAYS)
+            most = [(name, info.charge.get(name, 0) + more) for name, more in self.slack.items()]
+            ways = islice(self.bookings(info, row), _THRIFTY_WAYS)
             cheap = next((b for b in ways if all(b.charge.get(k, 0) <= n for k, n in most)), None)
             if cheap:
-                self.ledger.assign(entry, cheap)
+                self.ledger.assign(info, cheap)
             return cheap is not None
         grants: tuple[Grant, ...] = ()
         for check in self._choosers:
-            chosen = check.choose(entry, row)
+            chosen = check.choose(info, row)
             if chosen is None:
                 return False
             grants += chosen
-        self.ledger.assign(entry, self.ledger.booking(entry, row, State.ASSUMED, grants))
+        self.ledger.assign(info, self.ledger.booking(info, row, State.ASSUMED, grants))
         return True
 
-    def bookings(self, entry: Entry, row: int) -> Iterator[Booking]:
+    def bookings(self, info: PodInfo, row: int) -> Iterator[Booking]:
         """Every way to book a pod on an open node. Roll one back before taking the next."""
 
         def extend(grants: tuple[Grant, ...], checks: list[Check]) -> Iterator[Booking]:
             if not checks:
-                yield self.ledger.booking(entry, row, State.ASSUMED, grants)
+                yield self.ledger.booking(info, row, State.ASSUMED, grants)
                 return
-            for chosen in checks[0].choices(entry, row):
+            for chosen in checks[0].choices(info, row):
                 yield from extend(grants + chosen, checks[1:])
 
         return extend((), self._choosers)
 
     def place(
-        self, entries: Sequence[Entry], count: int, rows: Rows = ALL, order: Vector | None = None
+        self, infos: Sequence[PodInfo], count: int, rows: Rows = ALL, order: Vector | None = None
     ) -> int:
         """Book up to `count` of the entries, and return how many.
 
         Nodes go by score, or by lowest `order`, which has a distinct value for each row.
         """
-        count = min(count, len(entries))
+        count = min(count, len(infos))
         if count <= 0:
             return 0
         if self._stepwise:
-            return self._place_stepwise(entries, count, rows, order)
+            return self._place_stepwise(infos, count, rows, order)
         room = self.room()
         candidates = np.flatnonzero(room[rows])
         if not len(candidates):
@@ -127,8 +127,8 @@ class Placer:
         for row in (chosen if isinstance(rows, slice) else rows[chosen]).tolist():
             here = min(room.item(row), count - done)
             booking = Booking(row, State.ASSUMED, charge)
-            for entry in entries[done : done + here]:
-                assign(entry, booking)
+            for info in infos[done : done + here]:
+                assign(info, booking)
             room[row] -= here
             done += here
             if done == count:
@@ -137,7 +137,7 @@ class Placer:
         return done
 
     def _place_stepwise(
-        self, entries: Sequence[Entry], count: int, rows: Rows, order: Vector | None
+        self, infos: Sequence[PodInfo], count: int, rows: Rows, order: Vector | None
     ) -> int:
         size = self.ledger.nodes.size
         numbers = np.arange(size)[rows]
@@ -147,17 +147,17 @@ class Placer:
         stale = np.zeros(len(numbers), bool)
         done = 0
         if self.personal:  # a pod that can go anywhere must not take the only node of another
-            first = sorted(entries[:count], key=lambda e: min(c.freedom(e) for c in self._coupled))
-            entries = [*first, *entries[count:]]
-        for entry in entries:
-            opened = self.open(entry)[rows]
+            first = sorted(infos[:count], key=lambda e: min(c.freedom(e) for c in self._coupled))
+            infos = [*first, *infos[count:]]
+        for info in infos:
+            opened = self.open(info)[rows]
             if done and np.count_nonzero(stale & opened):
                 again = stale.nonzero()[0]
                 local[again], stale[again] = self._merit(self._local, numbers[again], order), False
             merit = local + size * _score(scorers, rows) if scorers else local
             merit = np.where(opened, merit, _NOWHERE)
             while len(merit) and merit[best := int(merit.argmax())] != _NOWHERE:
-                if self.book(entry, int(numbers[best])):
+                if self.book(info, int(numbers[best])):
                     done += 1
                     break
                 merit[best] = _NOWHERE

@@ -6,49 +6,51 @@ from typing import NamedTuple
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import counted, lack, subgroup_of
-from gangline.engine.ledger.records import Entry, Job
-from gangline.engine.plugins.interface import Rule
+from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine.plugins.interface import Plugin
 from gangline.model.reasons import Reason, Refusal, Topic
 
 
 class Ready(NamedTuple):
-    kinds: dict[Entry, Hashable]  # the pods that may be placed, in order, and which are alike
+    kinds: dict[PodInfo, Hashable]  # the pods that may be placed, in order, and which are alike
     refusal: Refusal | None  # set when they are too few
     wake: tuple[Topic, ...]  # what the other pods wait for
     retry_at: float
 
 
-def ready_pods(ledger: Ledger, job: Job, waiting: list[Entry], now: float) -> Ready:
+def ready_pods(ledger: Ledger, job: Job, waiting: list[PodInfo], now: float) -> Ready:
     """Also leaves on each of the other pods the reason why it may not be placed."""
-    preparers = [rule.prepare for rule in ledger.rules if type(rule).prepare is not Rule.prepare]
-    kinds: dict[Entry, Hashable] = {}
-    held_up: list[Entry] = []
+    preparers = [
+        plugin.prepare for plugin in ledger.plugins if type(plugin).prepare is not Plugin.prepare
+    ]
+    kinds: dict[PodInfo, Hashable] = {}
+    held_up: list[PodInfo] = []
     retry_at = math.inf
-    waiting.sort(key=lambda entry: (-entry.pod.task_priority, entry.pod.rank, entry.pod.name))
-    for entry in waiting:
-        pod = entry.pod
-        if entry.refusal and entry.retry_at > now:
-            retry_at = min(retry_at, entry.retry_at)
+    waiting.sort(key=lambda info: (-info.pod.task_priority, info.pod.rank, info.pod.name))
+    for info in waiting:
+        pod = info.pod
+        if info.refusal and info.retry_at > now:
+            retry_at = min(retry_at, info.retry_at)
         elif pod.gates:
-            entry.refusal = Refusal(Reason.GATED, f"held by the gates {', '.join(pod.gates)}")
+            info.refusal = Refusal(Reason.GATED, f"held by the gates {', '.join(pod.gates)}")
         else:
-            entry.refusal = pod.refusal
+            info.refusal = pod.refusal
             kind: list[Hashable] = [pod.shape]
-            for prepare in () if entry.refusal else preparers:
-                token = prepare(entry)
+            for prepare in () if info.refusal else preparers:
+                token = prepare(info)
                 if type(token) is Refusal:
-                    entry.refusal = token
+                    info.refusal = token
                     break
                 kind.append(token)
-            if entry.refusal is None:
-                kinds[entry] = tuple(kind)
-        if entry.refusal:
-            held_up.append(entry)
+            if info.refusal is None:
+                kinds[info] = tuple(kind)
+        if info.refusal:
+            held_up.append(info)
     wake = tuple({topic: None for e in held_up if e.refusal for topic in e.refusal.wake})
     return Ready(kinds, _too_few(job, kinds, held_up), wake, retry_at)
 
 
-def _too_few(job: Job, kinds: dict[Entry, Hashable], held_up: list[Entry]) -> Refusal | None:
+def _too_few(job: Job, kinds: dict[PodInfo, Hashable], held_up: list[PodInfo]) -> Refusal | None:
     members = counted(job) + list(kinds)
     lacking = lack(job, members)
     first = held_up[0] if held_up else None
@@ -62,12 +64,12 @@ def _too_few(job: Job, kinds: dict[Entry, Hashable], held_up: list[Entry]) -> Re
         for member in members:
             subgroup = subgroup_of(member)
             sizes[subgroup] = sizes.get(subgroup, 0) + 1
-        for entry in list(kinds):
-            subgroup = subgroup_of(entry)
+        for info in list(kinds):
+            subgroup = subgroup_of(info)
             if subgroup and sizes[subgroup] < (size := job.group.subgroups[subgroup[0]].size):
                 text = f"its subgroup needs {size} pods and has {sizes[subgroup]}"
-                entry.refusal = Refusal(Reason.GANG_INCOMPLETE, text)
-                del kinds[entry]
+                info.refusal = Refusal(Reason.GANG_INCOMPLETE, text)
+                del kinds[info]
         if lacking := lack(job, counted(job) + list(kinds)) or ("" if kinds else "whole subgroups"):
             return Refusal(Reason.GANG_INCOMPLETE, f"the gang needs {lacking}")
     return None

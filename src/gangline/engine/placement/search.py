@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Rows, Vector
-from gangline.engine.ledger.records import Entry
+from gangline.engine.ledger.records import PodInfo
 from gangline.engine.placement.placer import Placer
 from gangline.model.quantity import add
 
@@ -17,15 +17,15 @@ _BACKTRACK_PODS = 64
 _BACKTRACK_NODES = 48  # for each kind of pod
 
 
-class Lot(Struct, eq=False):
+class PodSet(Struct, eq=False):
     """Waiting pods that are alike and of one task, in the order to place them."""
 
     placer: Placer
     task: str
-    entries: list[Entry]
+    pods: list[PodInfo]
 
-    def unplaced(self) -> list[Entry]:
-        return [entry for entry in self.entries if entry.booking is None]
+    def unplaced(self) -> list[PodInfo]:
+        return [info for info in self.pods if info.booking is None]
 
 
 class Need(Struct, frozen=True):
@@ -50,28 +50,30 @@ class Effort:
         return True
 
 
-def enough(lots: Sequence[Lot], need: Need, most: Mapping[Placer, int]) -> bool:
+def enough(pod_sets: Sequence[PodSet], need: Need, most: Mapping[Placer, int]) -> bool:
     """Whether the need could be met if each placer had room for `most` pods."""
 
-    def at_most(some: Iterator[Lot]) -> int:
+    def at_most(some: Iterator[PodSet]) -> int:
         pods: dict[Placer, int] = {}
-        for lot in some:
-            pods[lot.placer] = pods.get(lot.placer, 0) + len(lot.entries)
+        for pod_set in some:
+            pods[pod_set.placer] = pods.get(pod_set.placer, 0) + len(pod_set.pods)
         return sum(min(count, most[placer]) for placer, count in pods.items())
 
-    return at_most(iter(lots)) >= need.pods and all(
-        at_most(lot for lot in lots if lot.task == task) >= pods
+    return at_most(iter(pod_sets)) >= need.pods and all(
+        at_most(pod_set for pod_set in pod_sets if pod_set.task == task) >= pods
         for task, pods in need.tasks.items()
     )
 
 
-def could_fit(lots: Sequence[Lot], need: Need, rows: Rows) -> bool:
-    return enough(lots, need, {lot.placer: lot.placer.most(rows) for lot in lots})
+def could_fit(pod_sets: Sequence[PodSet], need: Need, rows: Rows) -> bool:
+    return enough(
+        pod_sets, need, {pod_set.placer: pod_set.placer.most(rows) for pod_set in pod_sets}
+    )
 
 
 def place(
     ledger: Ledger,
-    lots: Sequence[Lot],
+    pod_sets: Sequence[PodSet],
     need: Need,
     rows: Rows,
     effort: Effort,
@@ -80,16 +82,16 @@ def place(
     """Book pods to meet the need, or book nothing."""
     if need.pods <= 0 and not need.tasks:
         return True
-    most = {lot.placer: lot.placer.most(rows) for lot in lots}
-    if not enough(lots, need, most):
+    most = {pod_set.placer: pod_set.placer.most(rows) for pod_set in pod_sets}
+    if not enough(pod_sets, need, most):
         return False
-    if need.pods >= sum(len(lot.entries) for lot in lots):
+    if need.pods >= sum(len(pod_set.pods) for pod_set in pod_sets):
         need = Need(need.pods)  # every pod is needed, whatever its task
-    if len(most) == 1 and lots[0].placer.exact:
-        return fill(lots, need, rows, order)
-    lots = sorted(lots, key=lambda lot: _urgency(lot, most[lot.placer]))
-    lots = leaders_first(ledger, lots, rows)
-    for attempt, lineup in enumerate(islice(permutations(lots), _ORDERS)):
+    if len(most) == 1 and pod_sets[0].placer.exact:
+        return fill(pod_sets, need, rows, order)
+    pod_sets = sorted(pod_sets, key=lambda pod_set: _urgency(pod_set, most[pod_set.placer]))
+    pod_sets = leaders_first(ledger, pod_sets, rows)
+    for attempt, lineup in enumerate(islice(permutations(pod_sets), _ORDERS)):
         if attempt and not effort.spend(need.pods):
             return False
         with ledger.trial() as trial:
@@ -98,92 +100,92 @@ def place(
                 return True
         if need.pods == 1 and len(need.tasks) <= 1:
             return False
-    if _short_in_sum(ledger, lots, need, rows):
+    if _short_in_sum(ledger, pod_sets, need, rows):
         return False
-    return _restart(ledger, lots, need, rows, effort, order) or _backtrack(
-        ledger, lots, need, rows, effort
+    return _restart(ledger, pod_sets, need, rows, effort, order) or _backtrack(
+        ledger, pod_sets, need, rows, effort
     )
 
 
-def _urgency(lot: Lot, room: int) -> tuple[int, float, int]:
+def _urgency(pod_set: PodSet, room: int) -> tuple[int, float, int]:
     """The most constrained kind goes first, while it still has a choice."""
-    pod = lot.entries[0].pod
-    return -pod.task_priority, room / len(lot.entries), -sum(pod.shape.requests.values())
+    pod = pod_set.pods[0].pod
+    return -pod.task_priority, room / len(pod_set.pods), -sum(pod.shape.requests.values())
 
 
-def leaders_first(ledger: Ledger, lots: Sequence[Lot], rows: Rows) -> list[Lot]:
+def leaders_first(ledger: Ledger, pod_sets: Sequence[PodSet], rows: Rows) -> list[PodSet]:
     """Pods that may go nowhere yet, as workers that need their launcher, go after the others."""
-    left = list(lots)
-    ordered: list[Lot] = []
+    left = list(pod_sets)
+    ordered: list[PodSet] = []
     with ledger.trial():
-        while len(left) > 1 and any(_is_shut_out(lot, rows) for lot in left):
-            leaders = [lot for lot in left if not _is_shut_out(lot, rows)]
+        while len(left) > 1 and any(_is_shut_out(pod_set, rows) for pod_set in left):
+            leaders = [pod_set for pod_set in left if not _is_shut_out(pod_set, rows)]
             if not leaders:
                 break
-            for lot in leaders:
-                lot.placer.place(lot.entries, 1, rows)
-                left.remove(lot)
+            for pod_set in leaders:
+                pod_set.placer.place(pod_set.pods, 1, rows)
+                left.remove(pod_set)
             ordered += leaders
     return ordered + left
 
 
-def _is_shut_out(lot: Lot, rows: Rows) -> bool:
-    return lot.placer.coupled and not lot.placer.open(lot.entries[0])[rows].any()
+def _is_shut_out(pod_set: PodSet, rows: Rows) -> bool:
+    return pod_set.placer.coupled and not pod_set.placer.open(pod_set.pods[0])[rows].any()
 
 
-def fill(lots: Sequence[Lot], need: Need, rows: Rows, order: Vector | None = None) -> bool:
+def fill(pod_sets: Sequence[PodSet], need: Need, rows: Rows, order: Vector | None = None) -> bool:
     """Book greedily, task minimums first. What it booked stays, even if that is too few."""
     missing, tasks = need.pods, dict(need.tasks)
-    for lot in lots:
-        if tasks.get(lot.task):
-            done = lot.placer.place(lot.unplaced(), tasks[lot.task], rows, order)
-            tasks[lot.task] -= done
+    for pod_set in pod_sets:
+        if tasks.get(pod_set.task):
+            done = pod_set.placer.place(pod_set.unplaced(), tasks[pod_set.task], rows, order)
+            tasks[pod_set.task] -= done
             missing -= done
-    for lot in lots:
-        missing -= lot.placer.place(lot.unplaced(), missing, rows, order)
+    for pod_set in pod_sets:
+        missing -= pod_set.placer.place(pod_set.unplaced(), missing, rows, order)
     return missing <= 0 and not any(tasks.values())
 
 
-def _short_in_sum(ledger: Ledger, lots: Sequence[Lot], need: Need, rows: Rows) -> bool:
+def _short_in_sum(ledger: Ledger, pod_sets: Sequence[PodSet], need: Need, rows: Rows) -> bool:
     """Whether the pods, all of them needed, outweigh all that is free on their nodes."""
-    if need.pods < sum(len(lot.entries) for lot in lots):
+    if need.pods < sum(len(pod_set.pods) for pod_set in pod_sets):
         return False
     wanted: dict[str, int] = {}
     useful = np.zeros(ledger.nodes.size, bool)
-    for lot in lots:
-        add(wanted, lot.entries[0].pod.shape.requests, len(lot.entries))
-        useful |= lot.placer.room() > 0
+    for pod_set in pod_sets:
+        add(wanted, pod_set.pods[0].pod.shape.requests, len(pod_set.pods))
+        useful |= pod_set.placer.room() > 0
     return any(
         np.maximum(ledger.free[name] * useful, 0)[rows].sum(dtype=float) < units
         for name, units in wanted.items()
-        if all(lot.placer.plain for lot in lots)
+        if all(pod_set.placer.plain for pod_set in pod_sets)
     )
 
 
 def _restart(
     ledger: Ledger,
-    lots: Sequence[Lot],
+    pod_sets: Sequence[PodSet],
     need: Need,
     rows: Rows,
     effort: Effort,
     order: Vector | None,
 ) -> bool:
     """Start the gang elsewhere: with affinity, its first pod picks the zone for all."""
-    first = next((lot for lot in lots if lot.placer.coupled), None)
+    first = next((pod_set for pod_set in pod_sets if pod_set.placer.coupled), None)
     if first is None:
         return False
     if _is_shut_out(first, rows):
-        first = lots[0]
+        first = pod_sets[0]
     untried = np.zeros(ledger.nodes.size, bool)
     untried[rows] = True
     while effort.spend():
         with ledger.trial() as trial:
-            if not first.placer.place(first.entries, 1, np.flatnonzero(untried), order):
+            if not first.placer.place(first.pods, 1, np.flatnonzero(untried), order):
                 return False
-            if fill(lots, _less(need, first.task), rows, order):
+            if fill(pod_sets, _less(need, first.task), rows, order):
                 trial.keep()
                 return True
-            used = [entry.booking.row for entry in trial.before() if entry.booking]
+            used = [info.booking.row for info in trial.before() if info.booking]
         untried[used] = False
         effort.spend(len(used) // 8)
     return False
@@ -194,11 +196,13 @@ def _less(need: Need, task: str) -> Need:
     return Need(need.pods - 1, tasks)
 
 
-def _backtrack(ledger: Ledger, lots: Sequence[Lot], need: Need, rows: Rows, effort: Effort) -> bool:
-    if sum(len(lot.entries) for lot in lots) > _BACKTRACK_PODS:
+def _backtrack(
+    ledger: Ledger, pod_sets: Sequence[PodSet], need: Need, rows: Rows, effort: Effort
+) -> bool:
+    if sum(len(pod_set.pods) for pod_set in pod_sets) > _BACKTRACK_PODS:
         effort.cut_short = True
         return False
-    placers = list(dict.fromkeys(lot.placer for lot in lots))
+    placers = list(dict.fromkeys(pod_set.placer for pod_set in pod_sets))
     numbers = np.arange(ledger.nodes.size)[rows]
     shortlist: dict[int, None] = {}
     for placer in placers:
@@ -209,9 +213,9 @@ def _backtrack(ledger: Ledger, lots: Sequence[Lot], need: Need, rows: Rows, effo
     resources = sorted({name for p in placers for name in p.sample.pod.shape.requests})
     plain = all(placer.plain for placer in placers)
 
-    def options(lot: Lot, first: int) -> Iterator[tuple[int, int]]:
+    def options(pod_set: PodSet, first: int) -> Iterator[tuple[int, int]]:
         """The open nodes from `first` on, but only one of any that are interchangeable."""
-        opened = lot.placer.open(lot.entries[0])[nodes]
+        opened = pod_set.placer.open(pod_set.pods[0])[nodes]
         states: list[object] = nodes.tolist()
         if plain:
             columns = [ledger.free[name][nodes] for name in resources if name in ledger.free]
@@ -223,26 +227,26 @@ def _backtrack(ledger: Ledger, lots: Sequence[Lot], need: Need, rows: Rows, effo
                 seen.add(states[index])
                 yield index, int(nodes[index])
 
-    def extend(lots: Sequence[Lot], need: Need, first: int) -> bool:
+    def extend(pod_sets: Sequence[PodSet], need: Need, first: int) -> bool:
         if need.pods <= 0 and not need.tasks:
             return True
-        if not effort.spend() or not could_fit(lots, need, nodes):
+        if not effort.spend() or not could_fit(pod_sets, need, nodes):
             return False
-        lot, *others = lots
-        entry, *rest = lot.entries
-        later = [Lot(lot.placer, lot.task, rest), *others] if rest else others
-        for index, row in options(lot, first):
+        pod_set, *others = pod_sets
+        info, *rest = pod_set.pods
+        later = [PodSet(pod_set.placer, pod_set.task, rest), *others] if rest else others
+        for index, row in options(pod_set, first):
             # Alike pods take nodes in order, since any other order gives the same result.
-            floor = index if rest and not lot.placer.coupled else 0
-            for booking in lot.placer.bookings(entry, row):
+            floor = index if rest and not pod_set.placer.coupled else 0
+            for booking in pod_set.placer.bookings(info, row):
                 with ledger.trial() as trial:
-                    ledger.assign(entry, booking)
-                    if extend(later, _less(need, lot.task), floor):
+                    ledger.assign(info, booking)
+                    if extend(later, _less(need, pod_set.task), floor):
                         trial.keep()
                         return True
                 if effort.steps <= 0:
                     effort.cut_short = True
                     return False
-        return extend(later if lot.placer.personal else others, need, 0)
+        return extend(later if pod_set.placer.personal else others, need, 0)
 
-    return extend(lots, need, 0)
+    return extend(pod_sets, need, 0)

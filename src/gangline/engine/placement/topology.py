@@ -8,14 +8,14 @@ from gangline.engine.ledger.network import Domain, Level
 from gangline.engine.ledger.nodes import Vector
 from gangline.engine.placement import search
 from gangline.engine.placement.placer import Placer
-from gangline.engine.placement.search import Effort, Lot, Need
+from gangline.engine.placement.search import Effort, Need, PodSet
 
 
-def pods_by_placer(lots: Sequence[Lot]) -> dict[Placer, int]:
+def pods_by_placer(pod_sets: Sequence[PodSet]) -> dict[Placer, int]:
     """The most numerous kind comes first: it decides how tight a domain is."""
     pods: dict[Placer, int] = {}
-    for lot in lots:
-        pods[lot.placer] = pods.get(lot.placer, 0) + len(lot.entries)
+    for pod_set in pod_sets:
+        pods[pod_set.placer] = pods.get(pod_set.placer, 0) + len(pod_set.pods)
     return dict(sorted(pods.items(), key=lambda item: -item[1])) if len(pods) > 1 else pods
 
 
@@ -29,7 +29,7 @@ def holding(level: Level, rooms: Sequence[tuple[Vector, int]]) -> tuple[Vector, 
 
 
 def candidates(
-    lots: Sequence[Lot],
+    pod_sets: Sequence[PodSet],
     pods: int,
     within: Domain,
     limit: int,
@@ -41,7 +41,7 @@ def candidates(
     In a tier the tightest comes first, which keeps whole domains free for large jobs. Given an
     order of nodes, domains follow it instead.
     """
-    counts = pods_by_placer(lots)
+    counts = pods_by_placer(pod_sets)
     for tier, level in within.levels:
         if tier > limit:
             return
@@ -56,26 +56,26 @@ def candidates(
                 yield domain
 
 
-def share_out(wishes: Sequence[tuple[list[Lot], list[Domain]]], effort: Effort) -> bool:
+def share_out(wishes: Sequence[tuple[list[PodSet], list[Domain]]], effort: Effort) -> bool:
     """Book each set of lots whole in one of its domains, by trying every way to choose them.
 
     Sets that share a domain are placed together, as one after the other they may not pack.
     """
     ledger = wishes[0][0][0].placer.ledger
 
-    def book(domain: Domain, lots: list[Lot]) -> bool:
-        need = Need(sum(len(lot.entries) for lot in lots))
-        return effort.spend(need.pods) and search.place(ledger, lots, need, domain.rows, effort)
+    def book(domain: Domain, pod_sets: list[PodSet]) -> bool:
+        need = Need(sum(len(pod_set.pods) for pod_set in pod_sets))
+        return effort.spend(need.pods) and search.place(ledger, pod_sets, need, domain.rows, effort)
 
-    def extend(done: int, chosen: dict[Domain, list[Lot]]) -> bool:
+    def extend(done: int, chosen: dict[Domain, list[PodSet]]) -> bool:
         if done == len(wishes):
             with ledger.trial() as trial:
-                if found := all(book(domain, lots) for domain, lots in chosen.items()):
+                if found := all(book(domain, pod_sets) for domain, pod_sets in chosen.items()):
                     trial.keep()
             return found
-        lots, domains = wishes[done]
+        pod_sets, domains = wishes[done]
         for domain in domains:
-            together = chosen.get(domain, []) + lots
+            together = chosen.get(domain, []) + pod_sets
             with ledger.trial():
                 fits = book(domain, together)
             if fits and extend(done + 1, chosen | {domain: together}):
@@ -85,11 +85,13 @@ def share_out(wishes: Sequence[tuple[list[Lot], list[Domain]]], effort: Effort) 
     return extend(0, {})
 
 
-def arrange(lots: Sequence[Lot], pods: int, domain: Domain, anchors: Set[int]) -> Vector | None:
+def arrange(
+    pod_sets: Sequence[PodSet], pods: int, domain: Domain, anchors: Set[int]
+) -> Vector | None:
     """An order of the domain's nodes whose start spans as few child domains as possible."""
     if not domain.children:
         return None
-    placer = next(iter(pods_by_placer(lots)))
+    placer = next(iter(pods_by_placer(pod_sets)))
     room = placer.room()
     parts: list[Vector] = []
     later: list[Vector] = []

@@ -4,23 +4,23 @@ import numpy as np
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Rows, Vector
-from gangline.engine.ledger.records import Entry
-from gangline.engine.plugins.interface import SCORE, Check, Rule
+from gangline.engine.ledger.records import PodInfo
+from gangline.engine.plugins.interface import SCORE, Check, Plugin
 from gangline.model.pods import Shape
 from gangline.model.policy import ResourceScore
 from gangline.model.quantity import CPU, MEMORY, Resources, is_accelerator
 
 
-class PackingRule(Rule):
-    def check(self, entry: Entry) -> Check | None:
-        shape = entry.pod.shape
+class BinpackPlugin(Plugin):
+    def check(self, info: PodInfo) -> Check | None:
+        shape = info.pod.shape
         # By default the card rule ranks the nodes with accelerators, and so can a pod's own policy.
         if self.ledger.policy.scores_for(shape.requests) is None:
             if shape.cards or any(map(is_accelerator, shape.requests)):
                 return None
         elif shape.cards and shape.cards.policy.node:
             return None
-        return Packing(self.ledger, shape, entry.charge)
+        return Packing(self.ledger, shape, info.charge)
 
 
 class Packing(Check):

@@ -1,6 +1,6 @@
 """The interface of a placement rule. A new kind of constraint is one module that implements it.
 
-A `Rule` lives as long as the ledger and keeps whatever index it needs. A `Check` is that rule
+A `Plugin` lives as long as the ledger and keeps whatever index it needs. A `Check` is that rule
 applied to some alike pods during one decision. A check must read the rule's live state on each
 call, because trials book and lift pods between calls.
 """
@@ -12,7 +12,7 @@ import numpy as np
 from msgspec import Struct
 
 from gangline.engine.ledger.nodes import Mask, Rows, Vector
-from gangline.engine.ledger.records import Booking, Entry
+from gangline.engine.ledger.records import Booking, PodInfo
 from gangline.model.pods import Grant, Pod
 from gangline.model.quantity import Resources
 from gangline.model.reasons import Reason, Refusal, Topic
@@ -75,15 +75,15 @@ class Check:
         """At most how many more fit in all, where that is less than the sum of `room`."""
         return UNLIMITED
 
-    def freedom(self, entry: Entry) -> int:
+    def freedom(self, info: PodInfo) -> int:
         """For a personal check, on at most how many nodes this pod could ever go."""
         return UNLIMITED
 
-    def gate(self, entry: Entry) -> Mask | None:
+    def gate(self, info: PodInfo) -> Mask | None:
         """Where this pod may go next. Unlike `room`, a later booking may open a node."""
         return None
 
-    def admits(self, sample: Entry, row: int) -> bool:
+    def admits(self, sample: PodInfo, row: int) -> bool:
         """Whether this pod, or else one alike, may go to a node next."""
         gate = self.gate(sample)
         return gate is None or bool(gate[row])
@@ -91,21 +91,21 @@ class Check:
     def score(self, rows: Rows) -> Vector | None:
         return None
 
-    def choose(self, entry: Entry, row: int) -> tuple[Grant, ...] | None:
+    def choose(self, info: PodInfo, row: int) -> tuple[Grant, ...] | None:
         """What the pod gets on this node, or None to veto the node. Changes nothing."""
         return ()
 
-    def choices(self, entry: Entry, row: int) -> Iterable[tuple[Grant, ...]]:
+    def choices(self, info: PodInfo, row: int) -> Iterable[tuple[Grant, ...]]:
         """Every answer of `choose` that a gang may try when it backtracks, best first."""
-        chosen = self.choose(entry, row)
+        chosen = self.choose(info, row)
         return () if chosen is None else (chosen,)
 
-    def why(self, entry: Entry) -> Iterable[Obstacle]:
+    def why(self, info: PodInfo) -> Iterable[Obstacle]:
         """Every node that `room`, `gate` or `choose` refuses to this pod now, by cause."""
         return ()
 
 
-class Rule:
+class Plugin:
     def __init__(self, ledger: "Ledger") -> None:
         self.ledger = ledger
 
@@ -117,16 +117,16 @@ class Rule:
         """
         return ()
 
-    def note(self, entry: Entry, old: Pod | None, new: Pod | None) -> None:
+    def note(self, info: PodInfo, old: Pod | None, new: Pod | None) -> None:
         """A pod with claims or with terms about other pods came, changed or went.
 
         It is not booked just now.
         """
 
-    def count(self, entry: Entry, booking: Booking, sign: int) -> None:
+    def count(self, info: PodInfo, booking: Booking, sign: int) -> None:
         """Count a booking in (1) or out (-1). Counts must commute: a rollback reorders them."""
 
-    def released(self, entry: Entry, booking: Booking) -> Iterable[Topic]:
+    def released(self, info: PodInfo, booking: Booking) -> Iterable[Topic]:
         """A pod with volumes no longer has this booking, for good. Returns the topics to wake."""
         return ()
 
@@ -135,7 +135,7 @@ class Rule:
         return ()
 
     def charge(
-        self, entry: Entry, row: int | None, grants: tuple[Grant, ...], charge: Resources
+        self, info: PodInfo, row: int | None, grants: tuple[Grant, ...], charge: Resources
     ) -> Resources:
         """Correct what a queue pays for a pod on a node, or with no row the least it would pay.
 
@@ -146,13 +146,13 @@ class Rule:
     def capacity(self, total: dict[str, int]) -> None:
         """Add or correct what the queues have to share, in thousandths."""
 
-    def prepare(self, entry: Entry) -> Refusal | Hashable:
+    def prepare(self, info: PodInfo) -> Refusal | Hashable:
         """Refuse a pod before any node is looked at, or return a token.
 
         Pods of one shape with equal tokens share a check, and may share a verdict.
         """
         return None
 
-    def check(self, entry: Entry) -> Check | None:
+    def check(self, info: PodInfo) -> Check | None:
         """The check for this pod and those alike, or None if the rule has nothing to say."""
         return None

@@ -6,8 +6,8 @@ import numpy as np
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Nodes, Rows, Vector
-from gangline.engine.ledger.records import Entry
-from gangline.engine.plugins.interface import SCORE, UNLIMITED, Check, Obstacle, Rule
+from gangline.engine.ledger.records import PodInfo
+from gangline.engine.plugins.interface import SCORE, UNLIMITED, Check, Obstacle, Plugin
 from gangline.engine.quota.queues import lineage
 from gangline.model.pods import Shape
 from gangline.model.reasons import Reason
@@ -39,9 +39,9 @@ def untolerated(nodes: Nodes, shape: Shape, *effects: str) -> Iterator[tuple[Tai
             yield taint, mask
 
 
-class EligibilityRule(Rule):
-    def check(self, entry: Entry) -> Check:
-        return Eligibility(self.ledger, entry.pod.shape, entry.job.queue)
+class NodeAffinityPlugin(Plugin):
+    def check(self, info: PodInfo) -> Check:
+        return Eligibility(self.ledger, info.pod.shape, info.job.queue)
 
 
 class Eligibility(Check):
@@ -75,7 +75,7 @@ class Eligibility(Check):
     def score(self, rows: Rows) -> Vector | None:
         return None if self._score is None else self._score[rows]
 
-    def why(self, entry: Entry | None = None) -> Iterator[Obstacle]:
+    def why(self, info: PodInfo | None = None) -> Iterator[Obstacle]:
         nodes, shape, mismatch = self._nodes, self._shape, Reason.NO_MATCHING_NODE
         text = f"not matching the node selector ({describe(shape.node_selector)})"
         yield Obstacle(~nodes.matching(shape.node_selector), mismatch, text)

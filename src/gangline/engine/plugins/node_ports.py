@@ -7,20 +7,20 @@ import numpy as np
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Rows, Vector
-from gangline.engine.ledger.records import Booking, Entry
-from gangline.engine.plugins.interface import Check, Obstacle, Rule
+from gangline.engine.ledger.records import Booking, PodInfo
+from gangline.engine.plugins.interface import Check, Obstacle, Plugin
 from gangline.model.pods import Port
-from gangline.model.reasons import Reason, Wake
+from gangline.model.reasons import ClusterEvent, Reason
 
 
-class PortRule(Rule):
+class NodePortsPlugin(Plugin):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         # Holders by (number, protocol), then by (row, address).
         self.held: dict[tuple[int, str], Counter[tuple[int, str]]] = {}
 
-    def count(self, entry: Entry, booking: Booking, sign: int) -> None:
-        for port in entry.pod.shape.ports:
+    def count(self, info: PodInfo, booking: Booking, sign: int) -> None:
+        for port in info.pod.shape.ports:
             key, place = (port.number, port.protocol), (booking.row, port.address)
             holders = self.held.setdefault(key, Counter())
             holders[place] += sign
@@ -35,8 +35,8 @@ class PortRule(Rule):
         mask[[row for row, address in holders if _clash(address, port.address)]] = True
         return mask
 
-    def check(self, entry: Entry) -> Check | None:
-        ports = entry.pod.shape.ports
+    def check(self, info: PodInfo) -> Check | None:
+        ports = info.pod.shape.ports
         return Ports(self, ports) if ports else None
 
 
@@ -45,19 +45,19 @@ def _clash(one: str, other: str) -> bool:
 
 
 class Ports(Check):
-    def __init__(self, rule: PortRule, ports: tuple[Port, ...]) -> None:
-        self._rule, self._ports = rule, ports
+    def __init__(self, plugin: NodePortsPlugin, ports: tuple[Port, ...]) -> None:
+        self._plugin, self._ports = plugin, ports
 
     def room(self, rows: Rows) -> Vector:
         room = self.ceiling()
         for port in self._ports:
-            room[self._rule.taken(port)] = 0
+            room[self._plugin.taken(port)] = 0
         return room[rows]
 
     def ceiling(self) -> Vector:
-        return np.ones(self._rule.ledger.nodes.size, np.int64)
+        return np.ones(self._plugin.ledger.nodes.size, np.int64)
 
-    def why(self, entry: Entry) -> Iterator[Obstacle]:
+    def why(self, info: PodInfo) -> Iterator[Obstacle]:
         for port in self._ports:
             text = f"with host port {port.number}/{port.protocol} in use"
-            yield Obstacle(self._rule.taken(port), Reason.HOST_PORT, text, (Wake.ROOM,))
+            yield Obstacle(self._plugin.taken(port), Reason.HOST_PORT, text, (ClusterEvent.ROOM,))

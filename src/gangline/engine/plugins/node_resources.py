@@ -6,10 +6,10 @@ import numpy as np
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import ALL, Rows, Vector
-from gangline.engine.ledger.records import Entry
-from gangline.engine.plugins.interface import UNLIMITED, Check, Obstacle, Rule, offered
+from gangline.engine.ledger.records import PodInfo
+from gangline.engine.plugins.interface import UNLIMITED, Check, Obstacle, Plugin, offered
 from gangline.model.quantity import Resources, add, in_thousandths, say
-from gangline.model.reasons import Reason, Wake
+from gangline.model.reasons import ClusterEvent, Reason
 
 
 def how_many(requests: Resources, room: Mapping[str, Vector], size: int, rows: Rows) -> Vector:
@@ -24,7 +24,7 @@ def how_many(requests: Resources, room: Mapping[str, Vector], size: int, rows: R
     return np.maximum(most, 0, out=most)
 
 
-class ResourceRule(Rule):
+class NodeResourcesPlugin(Plugin):
     def capacity(self, total: dict[str, int]) -> None:
         ledger = self.ledger
         usable = ledger.nodes.usable
@@ -34,8 +34,8 @@ class ResourceRule(Rule):
             units = int(allocatable.sum(dtype=float) - unoffered.sum(dtype=float))
             add(total, in_thousandths({resource: units}))
 
-    def check(self, entry: Entry) -> Check:
-        return Fit(self.ledger, entry.pod.shape.requests)
+    def check(self, info: PodInfo) -> Check:
+        return Fit(self.ledger, info.pod.shape.requests)
 
 
 class Fit(Check):
@@ -66,7 +66,7 @@ class Fit(Check):
         room = {name: free[name] + more for name, more in freed.items() if name in free}
         return how_many(self._requests, room, self._ledger.nodes.size, ALL)
 
-    def why(self, entry: Entry) -> Iterator[Obstacle]:
+    def why(self, info: PodInfo) -> Iterator[Obstacle]:
         ledger = self._ledger
         # The scarcest kind of resource comes first, and so takes the blame.
         names = sorted(self._requests, key=lambda name: ("/" not in name, name))
@@ -78,4 +78,6 @@ class Fit(Check):
             yield Obstacle(small == 0, Reason.NEVER_FITS, f"too small for {amounts[name]}")
         for name in filter(ledger.free.__contains__, names):
             short = ledger.free[name] < self._requests[name]
-            yield Obstacle(short, Reason.NO_ROOM, f"without {amounts[name]} free", (Wake.ROOM,))
+            yield Obstacle(
+                short, Reason.NO_ROOM, f"without {amounts[name]} free", (ClusterEvent.ROOM,)
+            )

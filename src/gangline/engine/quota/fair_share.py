@@ -6,33 +6,34 @@ from fractions import Fraction
 from msgspec import Struct
 
 
-class Claim(Struct, frozen=True):
+class Entitlement(Struct, frozen=True):
     guarantee: int
     deserved: int | None  # None for a queue that goes by its weight
     want: int
     weight: int
 
 
-def divide(amount: int, claims: Sequence[Claim], unit: int = 1) -> list[int]:
+def divide(amount: int, entitlements: Sequence[Entitlement], unit: int = 1) -> list[int]:
     """Guarantees first, then stated shares, then the rest by weight. Nobody gets more than
     it wants or, where there is too little for all, than its stated share. The result is in whole
     units where it can be, with none lost to rounding.
     """
-    shares = [Fraction(claim.guarantee) for claim in claims]
-    if sum(claim.want for claim in claims) <= amount:
-        return [claim.want for claim in claims]
+    shares = [Fraction(entitlement.guarantee) for entitlement in entitlements]
+    if sum(entitlement.want for entitlement in entitlements) <= amount:
+        return [entitlement.want for entitlement in entitlements]
     tops = [
-        c.want if c.deserved is None else max(min(c.deserved, c.want), c.guarantee) for c in claims
+        c.want if c.deserved is None else max(min(c.deserved, c.want), c.guarantee)
+        for c in entitlements
     ]
-    _pour(amount, shares, tops, [claim.deserved or 0 for claim in claims])
-    _pour(amount, shares, tops, [c.weight if c.deserved is None else 0 for c in claims])
+    _pour(amount, shares, tops, [entitlement.deserved or 0 for entitlement in entitlements])
+    _pour(amount, shares, tops, [c.weight if c.deserved is None else 0 for c in entitlements])
 
     whole = [
-        top if share >= top else max(int(share) // unit * unit, claim.guarantee)
-        for share, top, claim in zip(shares, tops, claims, strict=True)
+        top if share >= top else max(int(share) // unit * unit, entitlement.guarantee)
+        for share, top, entitlement in zip(shares, tops, entitlements, strict=True)
     ]
     spare = amount - sum(whole)
-    for i in sorted(range(len(claims)), key=lambda i: whole[i] - shares[i]):
+    for i in sorted(range(len(entitlements)), key=lambda i: whole[i] - shares[i]):
         more = max(min(unit, spare, tops[i] - whole[i]), 0)
         whole[i] += more
         spare -= more

@@ -11,11 +11,11 @@ from msgspec import Struct
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Account
-from gangline.engine.quota.fair_share import Claim, divide
+from gangline.engine.quota.fair_share import Entitlement, divide
 from gangline.model.groups import Queue
 from gangline.model.policy import DEFAULT_QUEUE, ROOT
 from gangline.model.quantity import PODS, Resources, add, figure, is_accelerator, say
-from gangline.model.reasons import Reason, Refusal, Wake
+from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 _IMPLICIT = {name: Queue(key=name) for name in (ROOT, DEFAULT_QUEUE)}
 
@@ -48,7 +48,7 @@ class Limit(Struct, frozen=True):
         else:
             text = f"has {figure(resource, left)} of its {say(resource, self.total)} left"
         text = f"queue {self.queue} {text}; this gang needs {figure(resource, needed)}"
-        return Refusal(Reason.QUEUE_QUOTA, text, (Wake.QUOTA,))
+        return Refusal(Reason.QUEUE_QUOTA, text, (ClusterEvent.QUOTA,))
 
 
 class Queues:
@@ -86,7 +86,7 @@ class Queues:
         """Why nothing can start in this queue."""
 
         def refuse(reason: Reason, text: str) -> Refusal:
-            return Refusal(reason, text, (Wake.QUOTA,))
+            return Refusal(reason, text, (ClusterEvent.QUOTA,))
 
         if last := self._broken.get(name):
             fault = "is missing" if last.parent not in self._broken else "closes a loop"
@@ -118,7 +118,7 @@ class Queues:
     def placed(self, name: str, resource: str) -> int:
         """What evictions could take: neither pods that are leaving nor room that is promised."""
         return sum(
-            _held(account, resource, True) - account.promised.get(resource, 0)
+            _held(account, resource, True) - account.nominated.get(resource, 0)
             for account in self.accounts(name)
         )
 
@@ -128,15 +128,15 @@ class Queues:
         for account in self.accounts(name):
             add(total, account.used)
             add(total, account.leaving, -1)
-            add(total, account.promised, -1)
+            add(total, account.nominated, -1)
         return total
 
     @cached_property
     def capacity(self) -> dict[str, int]:
         """What the usable nodes offer, less what other schedulers' pods hold."""
         total: dict[str, int] = {}
-        for rule in self._ledger.rules:
-            rule.capacity(total)
+        for plugin in self._ledger.plugins:
+            plugin.capacity(total)
         for account in self.accounts(""):
             add(total, account.used, -1)
         return {name: units for name, units in total.items() if units > 0}
@@ -209,11 +209,13 @@ class Queues:
         amount = min(amount, queue.capability.get(resource, amount))
         deserved[queue.key][resource] = amount
         children = self.children[queue.key]
-        claims = [
-            Claim(c.guarantee.get(resource, 0), c.deserved.get(resource), wants[c.key], c.weight)
+        entitlements = [
+            Entitlement(
+                c.guarantee.get(resource, 0), c.deserved.get(resource), wants[c.key], c.weight
+            )
             for c in children
         ]
-        shares = divide(amount, claims, unit=1000 if is_accelerator(resource) else 1)
+        shares = divide(amount, entitlements, unit=1000 if is_accelerator(resource) else 1)
         for child, share in zip(children, shares, strict=True):
             self._hand_down(child, resource, share, wants, deserved)
 
@@ -255,16 +257,16 @@ class Queues:
         """Whether the queue's pods may be evicted for the other's at all."""
         return name in self.paths and all(queue.reclaimable for queue in self.apart(name, other))
 
-    def borrows(self, name: str, lender: str, charge: Resources, promised: bool = False) -> bool:
+    def borrows(self, name: str, lender: str, charge: Resources, nominated: bool = False) -> bool:
         """Whether a pod with this charge runs on a share that `lender` could ask back.
 
-        With `promised`, whether it would once the queue has the room that is held for it.
+        With `nominated`, whether it would once the queue has the room that is held for it.
         """
 
         def over(queue: str) -> bool:
             counted, deserved = self.counted(queue, charge), self.deserved[queue]
             return not counted or any(
-                (self.used(queue, r, True) if promised else self.placed(queue, r))
+                (self.used(queue, r, True) if nominated else self.placed(queue, r))
                 > deserved.get(r, 0)
                 for r in counted
             )

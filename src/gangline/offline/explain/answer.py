@@ -10,7 +10,7 @@ from msgspec import Struct
 from gangline.engine.inventory import devices_of
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import counted, lack
-from gangline.engine.ledger.records import Entry, Job
+from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.placement.diagnosis import funnel
 from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.prefilter import ready_pods
@@ -23,7 +23,7 @@ from gangline.model.quantity import PODS
 from gangline.model.reasons import Reason, count
 from gangline.offline.explain import remedies
 from gangline.offline.explain.suggestions import Case, Suggestion, suggest
-from gangline.offline.explain.whatif import Bench
+from gangline.offline.explain.whatif import WhatIf
 from gangline.offline.loading.load import Loaded
 from gangline.offline.plan import Eviction, Plan
 from gangline.scheduler.status import reports
@@ -109,22 +109,22 @@ class Explanation(Struct, rename="camel", kw_only=True):
 
 def explain(loaded: Loaded, name: str, now: float, schedulers: Collection[str] = ()) -> Explanation:
     """Uses up the engine. Raises InvalidError if nothing has this name."""
-    bench = Bench(loaded, now)
+    what_if = WhatIf(loaded, now)
     try:
         notes = list(loaded.notes)
-        _choose_pods(bench, _named(bench, name), schedulers, notes)
-        return _explain(bench, name, _named(bench, name), notes)
+        _choose_pods(what_if, _named(what_if, name), schedulers, notes)
+        return _explain(what_if, name, _named(what_if, name), notes)
     finally:
-        bench.close()
+        what_if.close()
 
 
 def _choose_pods(
-    bench: Bench, keys: list[str], schedulers: Collection[str], notes: list[str]
+    what_if: WhatIf, keys: list[str], schedulers: Collection[str], notes: list[str]
 ) -> None:
     """Settles which pods are Gangline's. It neither places nor evicts another scheduler's."""
-    own = {uid for key in keys for uid in bench.ledger.jobs[key].entries}
-    own |= {uid for uid, pod in bench.pods.items() if pod.group in keys}
-    documents = bench.pod_documents
+    own = {uid for key in keys for uid in what_if.ledger.jobs[key].pods}
+    own |= {uid for uid, pod in what_if.pods.items() if pod.group in keys}
+    documents = what_if.pod_documents
 
     def scheduler(uid: str) -> str:
         return str(documents[uid].body.get("spec", {}).get("schedulerName", ""))
@@ -133,59 +133,59 @@ def _choose_pods(
 
     def serves(uid: str) -> bool:
         if uid in own:  # only a group of ours holds its pods together
-            return bench.pods[uid].ours or bool(bench.pods[uid].group)
+            return what_if.pods[uid].ours or bool(what_if.pods[uid].group)
         if not (schedulers or documents[uid].stored):
-            return bench.pods[uid].ours  # as in a plan
+            return what_if.pods[uid].ours  # as in a plan
         return scheduler(uid) in names
 
     others = {scheduler(uid) for uid in own if documents[uid].stored} - set(schedulers or _USUAL)
     if others:
         notes.append(f"its scheduler is {', '.join(sorted(others))}; this is how Gangline sees it")
-    bench.serve(serves)
+    what_if.serve(serves)
 
 
-def _explain(bench: Bench, name: str, keys: list[str], notes: list[str]) -> Explanation:
-    engine, ledger = bench.engine, bench.ledger
-    own = {entry.pod.key for key in keys for entry in ledger.jobs[key].entries.values()}
-    plan = bench.trial()
+def _explain(what_if: WhatIf, name: str, keys: list[str], notes: list[str]) -> Explanation:
+    engine, ledger = what_if.engine, what_if.ledger
+    own = {info.pod.key for key in keys for info in ledger.jobs[key].pods.values()}
+    plan = what_if.trial()
     if lost := [eviction for eviction in plan.evictions if eviction.pod in own]:
         takers = ", ".join(sorted({eviction.beneficiary for eviction in lost}))
         notes.append(f"{len(lost)} of its pods would now be evicted for {takers}")
-        bench.restore()  # to say where it is, rather than what would be left of it
+        what_if.restore()  # to say where it is, rather than what would be left of it
     jobs = [ledger.jobs[key] for key in keys]
-    order = engine.agenda.places
+    order = engine.pending.places
     job = min(jobs, key=lambda job: (job not in order, order.get(job, ("", ()))[1], job.key))
     if len(jobs) > 1:
         notes.append(f"{name} has {len(jobs)} pods or groups, scheduled apart; this is the next")
-    result = _describe(bench, job, plan, notes)
+    result = _describe(what_if, job, plan, notes)
     if result.reason is None:
         return result
-    lots = _lots(bench, job)
-    result.funnels = [_funnel(placer, entries) for placer, entries in lots.items()][:_FUNNELS]
-    result.quota = _quota(bench, job)
-    rivals = _ahead(bench, job)
+    pod_sets = _pod_sets(what_if, job)
+    result.funnels = [_funnel(placer, infos) for placer, infos in pod_sets.items()][:_FUNNELS]
+    result.quota = _quota(what_if, job)
+    rivals = _ahead(what_if, job)
     result.ahead, result.ahead_count = rivals[:_AHEAD], len(rivals)
     start = job.reservation.start if job.reservation else math.inf
     reached = _goal(ledger, job)
     if result.reason is not Reason.PREEMPTING:
-        found = remedies.remedies(Case(bench, job, lots))
-        result.suggestions = suggest(bench, job.key, found, reached)
-        if bench.exhausted:
+        found = remedies.remedies(Case(what_if, job, pod_sets))
+        result.suggestions = suggest(what_if, job.key, found, reached)
+        if what_if.exhausted:
             result.notes.append("the search for suggestions was cut short, so there may be more")
-    start = bench.foresee(reached) or start
-    result.expected_start = wire.timestamp(start) if bench.now < start < math.inf else None
+    start = what_if.foresee(reached) or start
+    result.expected_start = wire.timestamp(start) if what_if.now < start < math.inf else None
     return result
 
 
-def _named(bench: Bench, name: str) -> list[str]:
+def _named(what_if: WhatIf, name: str) -> list[str]:
     """The keys of the jobs that a name stands for: a group, a pod, or what owns some."""
     namespace, _, wanted = name.rpartition("/")
-    jobs = [job for job in bench.ledger.jobs.values() if namespace in ("", job.namespace)]
-    owned = {g.read(wire.Object).metadata.key for g in _groups(bench) if _owns(wanted, g)}
+    jobs = [job for job in what_if.ledger.jobs.values() if namespace in ("", job.namespace)]
+    owned = {g.read(wire.Object).metadata.key for g in _groups(what_if) if _owns(wanted, g)}
     tests: tuple[Callable[[Job], bool], ...] = (
         lambda job: job.grouped and (job.name.endswith(f"/{wanted}") or job.name in owned),
-        lambda job: any(entry.pod.name == wanted for entry in job.entries.values()),
-        lambda job: any(_owns(wanted, bench.pod_documents[uid]) for uid in job.entries),
+        lambda job: any(info.pod.name == wanted for info in job.pods.values()),
+        lambda job: any(_owns(wanted, what_if.pod_documents[uid]) for uid in job.pods),
     )
     for test in tests:
         if found := list(filter(test, jobs)):
@@ -205,17 +205,17 @@ def _owns(name: str, document: Document) -> bool:
     return any(owner.name in names for owner in meta.owner_references)
 
 
-def _describe(bench: Bench, job: Job, plan: Plan, notes: list[str]) -> Explanation:
-    engine, waiting = bench.engine, job.waiting()
-    held = [e for e in job.entries.values() if e.booking and not e.promised]
-    held.sort(key=lambda entry: (entry.pod.task, entry.pod.rank, entry.pod.name))
+def _describe(what_if: WhatIf, job: Job, plan: Plan, notes: list[str]) -> Explanation:
+    engine, waiting = what_if.engine, job.waiting()
+    held = [e for e in job.pods.values() if e.booking and not e.nominated]
+    held.sort(key=lambda info: (info.pod.task, info.pod.rank, info.pod.name))
     refusal = engine.refusal(job) or next(filter(None, map(engine.refusal, waiting)), None)
     state = _state(job)
-    if state is State.ADMITTED and _has_completed(bench, job):
+    if state is State.ADMITTED and _has_completed(what_if, job):
         state = State.FINISHED
-    if leaving := sum(entry.pod.terminating for entry in held):
+    if leaving := sum(info.pod.terminating for info in held):
         notes.append(f"terminating, and holding room until gone: {count(leaving, 'pod')}")
-    if state is State.STARTING and (said := _last_said(bench, held)):
+    if state is State.STARTING and (said := _last_said(what_if, held)):
         notes.append(said)
     return Explanation(
         job=job.name,
@@ -223,13 +223,13 @@ def _describe(bench: Bench, job: Job, plan: Plan, notes: list[str]) -> Explanati
         queue=job.queue,
         priority=job.priority,
         minimum=job.minimum,
-        pods=len(job.entries),
+        pods=len(job.pods),
         waiting=len(waiting),
         reason=refusal.reason if refusal else None,
         message=reports.describe(refusal, job) if refusal else "",
         domain=reports.domain_report(engine, job),
         places=[
-            Place(e.pod.key, bench.ledger.node_of(e), devices_of(bench.ledger, e)) for e in held
+            Place(e.pod.key, what_if.ledger.node_of(e), devices_of(what_if.ledger, e)) for e in held
         ],
         evictions=[eviction for eviction in plan.evictions if eviction.beneficiary == job.name],
         notes=notes,
@@ -237,44 +237,44 @@ def _describe(bench: Bench, job: Job, plan: Plan, notes: list[str]) -> Explanati
 
 
 def _state(job: Job) -> State:
-    entries = job.entries.values()
+    infos = job.pods.values()
     if job.placed and not (job.waiting() and lack(job, counted(job))):
-        starts = any(entry.placed and not entry.pod.node for entry in entries)
+        starts = any(info.placed and not info.pod.node for info in infos)
         return State.STARTING if starts else State.RUNNING
     if job.waiting() or (job.group and not job.admitted):
         return State.WAITING
-    return State.FINISHED if entries else State.ADMITTED
+    return State.FINISHED if infos else State.ADMITTED
 
 
-def _has_completed(bench: Bench, job: Job) -> bool:
+def _has_completed(what_if: WhatIf, job: Job) -> bool:
     """Its pods may have been cleared away since."""
     return any(
         group.body.get("status", {}).get("phase") in ("Completed", "Finished")
-        for group in _groups(bench)
+        for group in _groups(what_if)
         if group.read(wire.Object).metadata.key == job.name
     )
 
 
-def _groups(bench: Bench) -> list[Document]:
+def _groups(what_if: WhatIf) -> list[Document]:
     both = kinds.VOLCANO_GROUP, kinds.COSCHEDULING_GROUP
-    return [group for kind in both for group in bench.documents.get(kind, ())]
+    return [group for kind in both for group in what_if.documents.get(kind, ())]
 
 
-def _last_said(bench: Bench, entries: list[Entry]) -> str:
+def _last_said(what_if: WhatIf, infos: list[PodInfo]) -> str:
     """A pod that could start, and has not, is another scheduler's or met a refused write."""
-    entry = next(entry for entry in entries if not entry.pod.node)
-    document = bench.pod_documents[entry.pod.uid]
+    info = next(info for info in infos if not info.pod.node)
+    document = what_if.pod_documents[info.pod.uid]
     pod = document.read(PodObject)
     said, whose = pod.status.condition("PodScheduled"), f"its scheduler, {pod.spec.scheduler_name},"
     if said and said.message:
         return f"{whose} last said: {said.message}"
-    silent = document.stored and bench.now - entry.pod.created > _SILENCE_SECONDS
+    silent = document.stored and what_if.now - info.pod.created > _SILENCE_SECONDS
     return f"{whose} has not answered: is one running under that name?" * silent
 
 
 def _goal(ledger: Ledger, job: Job) -> Callable[[], bool]:
     """The next thing that the job waits for: admission, its minimum, or the rest of its pods."""
-    key, admission = job.key, not job.admitted and len(job.entries) < job.minimum
+    key, admission = job.key, not job.admitted and len(job.pods) < job.minimum
     grows = not lack(job, counted(job))
 
     def reached() -> bool:
@@ -286,27 +286,30 @@ def _goal(ledger: Ledger, job: Job) -> Callable[[], bool]:
     return reached
 
 
-def _lots(bench: Bench, job: Job) -> dict[Placer, list[Entry]]:
-    ledger = bench.ledger
-    for entry in list(ledger.promises.get(job, ())):  # room that is held for it is no obstacle
-        ledger.assign(entry, None)
-    alike: dict[Hashable, list[Entry]] = {}
-    for entry, kind in ready_pods(ledger, job, job.waiting(), bench.now).kinds.items():
-        alike.setdefault(kind, []).append(entry)
-    return {Placer(ledger, lot[0]): lot for lot in sorted(alike.values(), key=len, reverse=True)}
+def _pod_sets(what_if: WhatIf, job: Job) -> dict[Placer, list[PodInfo]]:
+    ledger = what_if.ledger
+    for info in list(ledger.nominations.get(job, ())):  # room that is held for it is no obstacle
+        ledger.assign(info, None)
+    alike: dict[Hashable, list[PodInfo]] = {}
+    for info, kind in ready_pods(ledger, job, job.waiting(), what_if.now).kinds.items():
+        alike.setdefault(kind, []).append(info)
+    return {
+        Placer(ledger, pod_set[0]): pod_set
+        for pod_set in sorted(alike.values(), key=len, reverse=True)
+    }
 
 
-def _funnel(placer: Placer, entries: list[Entry]) -> Funnel:
+def _funnel(placer: Placer, infos: list[PodInfo]) -> Funnel:
     left = nodes = int(np.count_nonzero(placer.ledger.nodes.present))
     steps = [
         Step(ruled_out, left := left - ruled_out, obstacle.reason, obstacle.text)
-        for obstacle, ruled_out in funnel(placer, entries[0])
+        for obstacle, ruled_out in funnel(placer, infos[0])
     ]
-    return Funnel(entries[0].pod.key, len(entries), nodes, steps, placer.most() if left else 0)
+    return Funnel(infos[0].pod.key, len(infos), nodes, steps, placer.most() if left else 0)
 
 
-def _quota(bench: Bench, job: Job) -> list[Quota]:
-    queues, needed = bench.engine.view.queues, remedies.needed(job)
+def _quota(what_if: WhatIf, job: Job) -> list[Quota]:
+    queues, needed = what_if.engine.state.queues, remedies.needed(job)
 
     def units(thousandths: int | None) -> float | None:
         return None if thousandths is None else thousandths / 1000
@@ -326,20 +329,20 @@ def _quota(bench: Bench, job: Job) -> list[Quota]:
     ]
 
 
-def _ahead(bench: Bench, job: Job) -> list[Rival]:
+def _ahead(what_if: WhatIf, job: Job) -> list[Rival]:
     """Those that start first, those for which room is held, and those before it in its queue."""
-    ledger, order = bench.ledger, bench.engine.agenda.places
+    ledger, order = what_if.ledger, what_if.engine.pending.places
     before = [o for o in order if o.queue == job.queue and job in order and order[o] < order[job]]
-    undecided = filter(None, map(ledger.jobs.get, bench.waiting))
+    undecided = filter(None, map(ledger.jobs.get, what_if.waiting))
     rivals = dict.fromkeys(
         (
             *(other for other in undecided if _state(other) is State.STARTING),
-            *sorted(ledger.promises, key=lambda other: other.key),
+            *sorted(ledger.nominations, key=lambda other: other.key),
             *sorted(before, key=order.__getitem__),
         )
     )
     return [
-        Rival(o.name, o.queue, o.priority, len(o.entries), _state(o), o in ledger.promises)
+        Rival(o.name, o.queue, o.priority, len(o.pods), _state(o), o in ledger.nominations)
         for o in rivals
         if o is not job
     ]

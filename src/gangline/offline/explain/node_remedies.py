@@ -13,7 +13,7 @@ from gangline.model.nodes import HyperNode, Node
 from gangline.model.quantity import add
 from gangline.model.reasons import count
 from gangline.offline.explain.suggestions import Case, Change, Remedy, Verb
-from gangline.offline.explain.whatif import Bench, Draft
+from gangline.offline.explain.whatif import Draft, WhatIf
 from gangline.offline.loading.identity import changed
 
 _MOST_NODES = 2000
@@ -23,16 +23,16 @@ _NODE_PARTS = (kinds.NODE, kinds.CSI_NODE, kinds.RESOURCE_SLICE)
 
 def cordons(case: Case) -> Iterator[Remedy]:
     """As few as will do, since most nodes are cordoned for a reason."""
-    nodes = case.bench.ledger.nodes
+    nodes = case.what_if.ledger.nodes
     wanted = np.zeros(nodes.size, bool)
-    for shape in {placer.sample.pod.shape for placer in case.lots}:
+    for shape in {placer.sample.pod.shape for placer in case.pod_sets}:
         wanted |= selected(nodes, shape)
-    asked = {name for placer in case.lots for name in placer.sample.pod.shape.requests}
+    asked = {name for placer in case.pod_sets for name in placer.sample.pod.shape.requests}
 
     def promise(row: int) -> tuple[object, ...]:
         node = nodes.at[row]
         assert node
-        busy = len(case.bench.ledger.tenants.get(row, ()))
+        busy = len(case.what_if.ledger.pods_on_node.get(row, ()))
         return not node.ready, len(asked - node.allocatable.keys()), busy, node.key
 
     rows = [row for row, node in enumerate(nodes.at) if node and node.cordoned and wanted[row]]
@@ -51,18 +51,18 @@ def cordons(case: Case) -> Iterator[Remedy]:
 
 
 def more_nodes(case: Case) -> Iterator[Remedy]:
-    bench, row = case.bench, _model_node(case)
+    what_if, row = case.what_if, _model_node(case)
     if row is None:
         return
-    name = bench.ledger.nodes.names[row]
+    name = what_if.ledger.nodes.names[row]
     parts = [
         document
         for kind in _NODE_PARTS
-        for document in bench.documents.get(kind, ())
+        for document in what_if.documents.get(kind, ())
         if name == document.body.get("spec", {}).get("nodeName", document.body["metadata"]["name"])
     ]
-    daemons = _daemons(bench, row)
-    domains = bench.engine.view.tree.named
+    daemons = _daemons(what_if, row)
+    domains = what_if.engine.state.tree.named
     homes = [
         key
         for key, domain in domains.items()
@@ -83,27 +83,27 @@ def more_nodes(case: Case) -> Iterator[Remedy]:
         text = f"add {count(step + 1, 'node')} like {name}{f' to {homes[0]}' if homes else ''}"
         return [Change(Verb.NODES, text, name, "".join(homes[:1]), str(step + 1))]
 
-    yield Remedy(apply, min(sum(map(len, bench.waiting.values())), _MOST_NODES))
+    yield Remedy(apply, min(sum(map(len, what_if.waiting.values())), _MOST_NODES))
 
 
-def _daemons(bench: Bench, row: int) -> dict[str, int]:
+def _daemons(what_if: WhatIf, row: int) -> dict[str, int]:
     """What the pods that a new node would also run ask for."""
     total: dict[str, int] = {}
-    for entry in bench.ledger.tenants.get(row, ()):
-        owner = bench.pod_documents[entry.pod.uid].read(wire.Object).metadata.controller
+    for info in what_if.ledger.pods_on_node.get(row, ()):
+        owner = what_if.pod_documents[info.pod.uid].read(wire.Object).metadata.controller
         if owner and owner.kind in ("DaemonSet", "Node"):
-            add(total, entry.pod.shape.requests)
+            add(total, info.pod.shape.requests)
     return total
 
 
 def _model_node(case: Case) -> int | None:
     """The largest node for the scarcest kind of pod, in the domain that comes nearest."""
-    if not case.lots:
+    if not case.pod_sets:
         return None
-    placer = min(case.lots, key=lambda placer: placer.most() / len(case.lots[placer]))
-    nodes, tree = case.bench.ledger.nodes, case.bench.engine.view.tree
+    placer = min(case.pod_sets, key=lambda placer: placer.most() / len(case.pod_sets[placer]))
+    nodes, tree = case.what_if.ledger.nodes, case.what_if.engine.state.tree
     ceiling, room, nearness = placer.ceiling(), placer.room(), np.zeros(nodes.size, np.int64)
-    anchors = {e.booking.row for e in case.job.entries.values() if e.booking and e.placed}
+    anchors = {e.booking.row for e in case.job.pods.values() if e.booking and e.placed}
     wishes = [w for w in case.wishes.values() if w.tier_name in ("", *tree.tiers)]
     for domain in tree.root.around(anchors, max(map(tree.limit, wishes), default=0)):
         nearness[domain.rows] = np.maximum(nearness[domain.rows], 1 + room[domain.rows].sum())

@@ -15,7 +15,7 @@ from gangline.engine.plugins.node_affinity import selected
 from gangline.formats import keys
 from gangline.model import quantity
 from gangline.model.api import Json
-from gangline.model.groups import NamespaceQuota, Queue
+from gangline.model.groups import Queue, ResourceQuota
 from gangline.model.nodes import Topology
 from gangline.model.pods import Pod, Shape
 from gangline.model.quantity import CPU, add, in_thousandths, say, spell
@@ -66,10 +66,10 @@ def _shrink_group(draft: Draft, **fields: Any) -> None:
 def _replicas(case: Case) -> Iterator[Remedy]:
     """Replicas share a task and a shape, so a launcher is never counted among the workers."""
     job = case.job
-    if job.placed or len(job.entries) < job.minimum:
+    if job.placed or len(job.pods) < job.minimum:
         return
     alike: dict[tuple[str, Shape], list[Pod]] = {}
-    for pod in (entry.pod for entries in case.lots.values() for entry in entries):
+    for pod in (info.pod for infos in case.pod_sets.values() for info in infos):
         alike.setdefault((pod.task, pod.shape), []).append(pod)
     tasks = Counter(task for task, _ in alike)
     for pods in sorted(alike.values(), key=len, reverse=True)[:_POD_KINDS] if job.group else ():
@@ -82,7 +82,7 @@ def _replicas(case: Case) -> Iterator[Remedy]:
 def _fewer(job: Job, pods: list[Pod], which: str) -> Remedy:
     task, group = pods[0].task, job.group
     assert group
-    parts = {entry.pod.uid: subgroup_of(entry) for entry in job.entries.values()}
+    parts = {info.pod.uid: subgroup_of(info) for info in job.pods.values()}
     stride = math.lcm(*(group.subgroups[part[0]].size for p in pods if (part := parts[p.uid])))
     sizes = range((len(pods) - 1) // stride * stride, 0, -stride)
 
@@ -146,9 +146,9 @@ def _request_less(name: str, asked: int, caps: range, draft: Draft, step: int) -
 
 
 def _tolerations(case: Case) -> Iterator[Remedy]:
-    nodes = case.bench.ledger.nodes
+    nodes = case.what_if.ledger.nodes
     sets: Counter[tuple[Taint, ...]] = Counter()
-    for shape in dict.fromkeys(placer.sample.pod.shape for placer in case.lots):
+    for shape in dict.fromkeys(placer.sample.pod.shape for placer in case.pod_sets):
         for node in (nodes.at[row] for row in np.flatnonzero(selected(nodes, shape))):
             barring = (t for t in node.taints if t.effect != "PreferNoSchedule") if node else ()
             taints = tuple(t for t in barring if not tolerated(t, shape.tolerations))
@@ -191,7 +191,7 @@ def _without(path: tuple[str, ...], value: Json) -> Json:
 
 
 def _tiers(case: Case) -> Iterator[Remedy]:
-    tree = case.bench.engine.view.tree
+    tree = case.what_if.engine.state.tree
     for part, wish in case.wishes.items():
         known = not wish.tier_name or wish.tier_name in tree.tiers
         limit = tree.limit(wish) if known else 0
@@ -226,8 +226,8 @@ def _loosen(part: str, tiers: list[int | None], draft: Draft, step: int) -> list
 def needed(job: Job) -> dict[str, int]:
     """What the job's waiting pods would be charged, or what its group is admitted with."""
     total: dict[str, int] = {}
-    for entry in job.waiting():
-        add(total, entry.charge)
+    for info in job.waiting():
+        add(total, info.charge)
     for name, units in job.group.min_resources.items() if job.group and not job.placed else ():
         total[name] = max(total.get(name, 0), units)
     return total
@@ -242,7 +242,7 @@ class _Cap(NamedTuple):
 
 
 def _quotas(case: Case) -> Iterator[Remedy]:
-    job, ledger, queues = case.job, case.bench.ledger, case.bench.engine.view.queues
+    job, ledger, queues = case.job, case.what_if.ledger, case.what_if.engine.state.queues
     wanted = needed(job)
     limits = queues.limits(job.queue) if job.queue in queues.paths else []
     rooms = {
@@ -250,14 +250,14 @@ def _quotas(case: Case) -> Iterator[Remedy]:
         for limit in limits
         if limit.total is not None
     }
-    for key, quota in ledger.all(NamespaceQuota).items():
+    for key, quota in ledger.all(ResourceQuota).items():
         for name, hard in quota.hard.items() if key.startswith(f"{job.namespace}/") else ():
             resource = name.removeprefix("requests.").removeprefix("count/")
-            rooms[_Cap(NamespaceQuota, key, name, resource, hard)] = hard - quota.used.get(name, 0)
+            rooms[_Cap(ResourceQuota, key, name, resource, hard)] = hard - quota.used.get(name, 0)
     caps = [cap for cap in rooms if cap.resource in wanted]
     caps = [cap for cap in caps if rooms[cap] < wanted[cap.resource]] or caps
     # Jobs that are ahead may take the new quota first, so the last step has room for them too.
-    rivals = sum(map(len, case.bench.waiting.values())) + len(case.bench.waiting)
+    rivals = sum(map(len, case.what_if.waiting.values())) + len(case.what_if.waiting)
     pods = max(len(job.waiting()), 1)
     strides = {cap: wanted[cap.resource] / pods for cap in caps}
     firsts = {cap: max(strides[cap] - rooms[cap], 1) for cap in caps}

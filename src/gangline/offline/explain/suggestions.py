@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gangline.engine.ledger.records import Entry, Job
+from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.placement.placer import Placer
 from gangline.model.api import Json
 from gangline.model.nodes import Topology
-from gangline.offline.explain.whatif import Bench, Draft
+from gangline.offline.explain.whatif import Draft, WhatIf
 
 _PAIRS = 3
 
@@ -47,21 +47,21 @@ class Remedy(NamedTuple):
 class Case(NamedTuple):
     """A waiting job as the plan left it. Remedies keep none of it, for trials replace it all."""
 
-    bench: Bench
+    what_if: WhatIf
     job: Job
-    lots: dict[Placer, list[Entry]]  # its pods that could be placed, by kind
+    pod_sets: dict[Placer, list[PodInfo]]  # its pods that could be placed, by kind
 
     @property
     def specs(self) -> list[Json]:
-        documents = self.bench.pod_documents
-        return [documents[entry.pod.uid].body["spec"] for entry in self.job.waiting()]
+        documents = self.what_if.pod_documents
+        return [documents[info.pod.uid].body["spec"] for info in self.job.waiting()]
 
     @property
     def wishes(self) -> dict[str, Topology]:
         """Its hard topologies: the job's own under "", and those of its subgroups by name."""
         job = self.job
         if job.group is None:
-            wishes = {"": next(iter(job.entries.values())).pod.topology}
+            wishes = {"": next(iter(job.pods.values())).pod.topology}
         else:
             wishes = {part.name: part.topology for part in job.group.subgroups}
             wishes[""] = job.group.topology
@@ -75,19 +75,19 @@ class Suggestion(Struct):
 
 
 def suggest(
-    bench: Bench, job_key: str, remedies: list[Remedy], reached: Callable[[], bool]
+    what_if: WhatIf, job_key: str, remedies: list[Remedy], reached: Callable[[], bool]
 ) -> list[Suggestion]:
     """Each remedy that works alone or, if none does, a few pairs."""
 
     def attempt(chosen: Sequence[Remedy], steps: list[int]) -> Suggestion | None:
-        if bench.exhausted:
+        if what_if.exhausted:
             return None
-        draft = Draft(bench, job_key)
+        draft = Draft(what_if, job_key)
         changes = [c for each, n in zip(chosen, steps, strict=True) for c in each.apply(draft, n)]
-        plan = bench.trial(draft)
+        plan = what_if.trial(draft)
         if not reached():
             return None
-        name = bench.ledger.jobs[job_key].name
+        name = what_if.ledger.jobs[job_key].name
         evictions = sum(eviction.beneficiary == name for eviction in plan.evictions)
         return Suggestion(", and ".join(change.text for change in changes), changes, evictions)
 

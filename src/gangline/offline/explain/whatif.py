@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gangline.engine.ledger.records import Entry
+from gangline.engine.ledger.records import PodInfo
 from gangline.formats import kinds, wire
 from gangline.formats.documents import Document
 from gangline.formats.sources import Source
@@ -26,10 +26,10 @@ _FORESEEN_STEPS = 300
 class Draft:
     """Changes to one job's pods and to other objects. The last word on each counts."""
 
-    def __init__(self, bench: "Bench", job_key: str) -> None:
-        self._bench, self._key = bench, job_key
+    def __init__(self, what_if: "WhatIf", job_key: str) -> None:
+        self._what_if, self._key = what_if, job_key
         # The pods that wait, by UID. One that is taken out is deleted.
-        self.pods = {uid: bench.pod_documents[uid] for uid in bench.waiting[job_key]}
+        self.pods = {uid: what_if.pod_documents[uid] for uid in what_if.waiting[job_key]}
         self.objects: dict[tuple[type, str], Any] = {}
 
     @property
@@ -38,28 +38,28 @@ class Draft:
         return group
 
     def members(self) -> list[Pod]:
-        pods = {uid: self._bench.pods[uid] for uid in self._bench.members[self._key]}
+        pods = {uid: self._what_if.pods[uid] for uid in self._what_if.members[self._key]}
         return list(filter(None, (pods | self.read_pods()).values()))
 
     def get(self, model: type, key: str) -> Any:
-        return self.objects.get((model, key)) or self._bench.objects[model].get(key)
+        return self.objects.get((model, key)) or self._what_if.objects[model].get(key)
 
     def put(self, value: Any) -> None:
         self.objects[type(value), value.key] = value
 
     def add(self, document: Document) -> None:
-        self.put(self._bench.read(document))
+        self.put(self._what_if.read(document))
 
     def read_pods(self) -> dict[str, Pod | None]:
-        bench = self._bench
+        what_if = self._what_if
         return {
-            uid: bench.read(self.pods[uid]) if uid in self.pods else None
-            for uid in bench.waiting[self._key]
-            if self.pods.get(uid) is not bench.pod_documents[uid]
+            uid: what_if.read(self.pods[uid]) if uid in self.pods else None
+            for uid in what_if.waiting[self._key]
+            if self.pods.get(uid) is not what_if.pod_documents[uid]
         }
 
 
-class Bench:
+class WhatIf:
     """One engine serves every trial: loading a large cluster takes far longer than putting back
     what a plan has touched.
     """
@@ -83,10 +83,10 @@ class Bench:
 
     def _note_pods(self) -> None:
         ledger = self.ledger
-        self.pods = {uid: entry.pod for uid, entry in ledger.entries.items()}
+        self.pods = {uid: info.pod for uid, info in ledger.pods.items()}
         undecided = [j for j in ledger.jobs.values() if j.waiting() or (j.group and not j.admitted)]
-        self.waiting = {job.key: [entry.pod.uid for entry in job.waiting()] for job in undecided}
-        self.members = {job.key: list(job.entries) for job in undecided}
+        self.waiting = {job.key: [info.pod.uid for info in job.waiting()] for job in undecided}
+        self.members = {job.key: list(job.pods) for job in undecided}
 
     def serve(self, is_ours: Callable[[str], bool]) -> None:
         """Says by UID which pods are Gangline's. It comes before any trial."""
@@ -123,7 +123,7 @@ class Bench:
                 if present.get(key) is not value:
                     self.engine.put(value, key)
         for uid, pod in (self.pods | (draft.read_pods() if draft else {})).items():
-            if pod and uid not in self.ledger.entries:
+            if pod and uid not in self.ledger.pods:
                 self.engine.put_pod(pod)
 
     def foresee(self, reached: Callable[[], bool]) -> float | None:
@@ -132,22 +132,22 @@ class Bench:
         """
         self.trial()
         ends: list[tuple[float, str]] = []
-        now, started = self.now, list(self.ledger.entries.values())
-        for entry in (entry for entry in started if entry.pod.terminating):
-            meta = self.pod_documents[entry.pod.uid].read(wire.Object).metadata
+        now, started = self.now, list(self.ledger.pods.values())
+        for info in (info for info in started if info.pod.terminating):
+            meta = self.pod_documents[info.pod.uid].read(wire.Object).metadata
             if (gone := wire.seconds(meta.deletion_timestamp)) > now:
-                heapq.heappush(ends, (gone, entry.pod.uid))
-        by_key = {entry.pod.key: entry for entry in started}
+                heapq.heappush(ends, (gone, info.pod.uid))
+        by_key = {info.pod.key: info for info in started}
         for steps_left in range(_FORESEEN_STEPS, 0, -1):
-            for entry in started:
-                if entry.placed and entry.pod.run_seconds and _end(entry) > now:
-                    heapq.heappush(ends, (_end(entry), entry.pod.uid))
+            for info in started:
+                if info.placed and info.pod.run_seconds and _end(info) > now:
+                    heapq.heappush(ends, (_end(info), info.pod.uid))
             if not ends:
                 break
             # With many to come, several share a step, which makes the answer a little late.
             now = heapq.nsmallest(math.ceil(len(ends) / steps_left), ends)[-1][0]
             while ends and ends[0][0] <= now:
-                if ended := self.ledger.entries.get(heapq.heappop(ends)[1]):
+                if ended := self.ledger.pods.get(heapq.heappop(ends)[1]):
                     plan.take_away(self.engine, ended)
             started = [by_key[each.pod] for each in plan.settle(self.engine, now, []).bindings]
             if reached():
@@ -156,16 +156,16 @@ class Bench:
 
     def close(self) -> None:
         """The collector cannot see a ledger's records, so it would never free a full one."""
-        self._withdraw(list(self.ledger.entries), list(self.ledger.all(Group)))
+        self._withdraw(list(self.ledger.pods), list(self.ledger.all(Group)))
 
     def _withdraw(self, pods: Iterable[str], groups: Iterable[str]) -> None:
         for uid in pods:
             self.engine.remove_pod(uid)
         for key in groups:
             self.engine.remove(Group, key)
-        self.engine.view.disrupted.clear()
+        self.engine.state.disrupted.clear()
         self.engine.changed.clear()
 
 
-def _end(entry: Entry) -> float:
-    return entry.started + entry.pod.run_seconds
+def _end(info: PodInfo) -> float:
+    return info.started + info.pod.run_seconds

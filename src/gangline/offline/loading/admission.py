@@ -142,9 +142,9 @@ class Admission:
             for claim in _ephemeral_claims(document):
                 if wanted_key(claim, kinds.VOLUME_CLAIM)[0] not in self.objects:
                     made += self.create(claim)
-            for entry, claim in claims.from_templates(document, self.objects):
+            for info, claim in claims.from_templates(document, self.objects):
                 made += self.create(claim)
-                document = claims.noted(document, entry, made[-1])
+                document = claims.noted(document, info, made[-1])
         elif kind is kinds.NODE:
             document = _with_allocatable(document)
         elif kind is kinds.VOLUME_CLAIM:

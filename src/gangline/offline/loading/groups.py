@@ -4,8 +4,8 @@ from typing import NoReturn
 
 import msgspec
 
-from gangline.controllers import podgroup, world
-from gangline.controllers.world import Settings, View, World
+from gangline.controllers import cache, podgroup
+from gangline.controllers.cache import ControllerCache, Settings, View
 from gangline.controllers.writes import Create, Patch
 from gangline.formats import keys, kinds
 from gangline.formats.documents import Document
@@ -43,13 +43,13 @@ def group_workloads(admission: Admission, now: float) -> None:
 
 
 def _group(admission: Admission, key: Key, kind: Kind, owner: Document, now: float) -> None:
-    pod, seen = admission.objects[key], World()
+    pod, seen = admission.objects[key], ControllerCache()
     settings = Settings(_no_keys, (pod.body["spec"].get("schedulerName", ""),))
     with owner.blamed():
-        meta, workload = world.decode(kind, msgspec.json.encode(owner.body), settings)
+        meta, workload = cache.decode(kind, msgspec.json.encode(owner.body), settings)
     seen.set(kind, meta.key, workload)
     with pod.blamed():
-        _, lone = world.decode(kinds.POD, msgspec.json.encode(pod.body), settings)
+        _, lone = cache.decode(kinds.POD, msgspec.json.encode(pod.body), settings)
         writes = podgroup.reconcile(lone, View(seen, settings), now).writes
     for write in writes:
         if isinstance(write, Patch):

@@ -4,8 +4,8 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from gangline.controllers import catalog, mpi_objects, world
-from gangline.controllers.world import Settings, View, World
+from gangline.controllers import cache, catalog, mpi_objects
+from gangline.controllers.cache import ControllerCache, Settings, View
 from gangline.controllers.writes import Confirm, Create, Note, Patch, singly
 from gangline.formats import kinds, mpijob, volcano_job
 from gangline.formats.documents import Document, printable
@@ -43,7 +43,7 @@ def expand_jobs(admission: Admission, now: float) -> None:
 class _Expansion:
     def __init__(self, admission: Admission, now: float) -> None:
         self._admission, self._now = admission, now
-        self._world, self._settings = World(), Settings(_no_keys)
+        self._cache, self._settings = ControllerCache(), Settings(_no_keys)
         self._pods = 0
         for (kind, _, _), document in admission.objects.items():
             self._see(kind, document)
@@ -52,7 +52,7 @@ class _Expansion:
         self._launched = {(meta.namespace, owner.name) for meta, owner in owners if owner}
 
     def _all(self, kind: Kind) -> list[Any]:
-        return list(self._world.all(kind).values())
+        return list(self._cache.all(kind).values())
 
     def _see(self, kind: Kind, document: Document) -> None:
         if kind not in _READ:
@@ -64,20 +64,20 @@ class _Expansion:
         elif kind == kinds.VOLCANO_JOB and not body.get("status"):
             body = body | {"status": {"state": {"phase": "Pending"}}}
         with document.blamed():
-            meta, kept = world.decode(kind, msgspec.json.encode(body), self._settings)
-        self._world.set(kind, meta.key, kept)
+            meta, kept = cache.decode(kind, msgspec.json.encode(body), self._settings)
+        self._cache.set(kind, meta.key, kept)
 
     def _note(self, job: Document, text: str) -> None:
         self._admission.notes[f"{job.title}: {printable(text)}"] = None
 
     def expand(self, key: Key) -> None:
         kind, namespace, name = key
-        job, stored = self._admission.objects[key], self._world.all(kind)[f"{namespace}/{name}"]
+        job, stored = self._admission.objects[key], self._cache.all(kind)[f"{namespace}/{name}"]
         if not job.body.get("status"):
             with job.blamed():
                 self._check(job, stored)
         for _ in range(_PASSES):
-            view = View(self._world, self._settings)
+            view = View(self._cache, self._settings)
             writes = _CONTROLLERS[kind].reconcilers[kind](stored, view, self._now).writes
             if any(isinstance(write, Confirm) for write in writes):
                 self._note(job, "its status counts pods that are not in the input; none is added")

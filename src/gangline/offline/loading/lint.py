@@ -80,7 +80,7 @@ def doubts(loaded: Loaded) -> Iterator[str]:
     yield from _unknown_fields(documents)
     ledger = loaded.engine.ledger
     jobs = ledger.jobs.values()
-    idle = [j.name for j in jobs if j.group and not j.entries and j.key not in ledger.foreign]
+    idle = [j.name for j in jobs if j.group and not j.pods and j.key not in ledger.foreign]
     if idle:
         yield f"no pod in the input belongs to {count(len(idle), 'PodGroup')}, such as {min(idle)}"
     if daemons := documents.get(kinds.DAEMON_SET):

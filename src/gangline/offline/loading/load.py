@@ -15,7 +15,7 @@ from gangline.formats.limits import BudgetObject
 from gangline.formats.sources import Source, sources
 from gangline.model.api import Kind
 from gangline.model.errors import InvalidError
-from gangline.model.groups import Budget, PriorityClass
+from gangline.model.groups import DisruptionBudget, PriorityClass
 from gangline.model.nodes import HyperNode, Node
 from gangline.model.pods import Pod
 from gangline.model.policy import Policy
@@ -68,7 +68,7 @@ def load(
         listed = ", ".join(f"{count} {name}" for name, count in sorted(unknown.items()))
         notes.append(f"ignored objects of unknown kinds: {listed}")
     if engine.ledger.all(HyperNode):
-        problems = sorted(engine.view.tree.problems.items())
+        problems = sorted(engine.state.tree.problems.items())
         notes += [f"HyperNode {name} is set aside: {problem}" for name, problem in problems]
     for name, node in sorted(engine.ledger.all(Node).items()):
         notes += [f"node {name}: {problem}" for problem in node.cards.problems]
@@ -113,13 +113,13 @@ def _with_slots(node: Any) -> Any:
 def _fill_budget(engine: Engine, document: Document) -> None:
     """Work out a budget's status where the file has none, as its controller would."""
     source = document.read(BudgetObject)
-    budget = engine.ledger.all(Budget)[source.metadata.key]
+    budget = engine.ledger.all(DisruptionBudget)[source.metadata.key]
     if source.status.disruptions_allowed is not None or budget.selector is None:
         return
     pods = [
         pod
-        for entry in engine.ledger.entries.values()
-        if (pod := entry.pod).namespace == source.metadata.namespace
+        for info in engine.ledger.pods.values()
+        if (pod := info.pod).namespace == source.metadata.namespace
         and not pod.finished
         and matches(budget.selector, pod.labels)
     ]

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gangline.engine.actions.attempt import Outcome
+from gangline.engine.actions.attempt import Decision
 from gangline.formats import kinds
 from gangline.formats.sources import sources
 from gangline.model.groups import Group, Queue
@@ -71,21 +71,21 @@ class Replay:
         changed = True
         while self._events:
             # The engine's other alarm is to look for victims, in vain if nothing has changed.
-            alarm = engine.next_alarm() if changed else engine.agenda.next_alarm()
+            alarm = engine.next_alarm() if changed else engine.pending.next_alarm()
             self._advance(min(self._events[0][0], alarm))
             changed = self._step()
         for history in self.histories.values():
             if history.uids:
-                refusal = engine.refusal(engine.ledger.entries[history.uids[0]])
+                refusal = engine.refusal(engine.ledger.pods[history.uids[0]])
                 history.problem = refusal.message if refusal else "it still waits"
 
     def _step(self) -> bool:
         changed = self._events[0][0] <= self._now
         while self._events and self._events[0][0] <= self._now:
             heapq.heappop(self._events)[2]()
-        while outcome := self._engine.decide(self._now):
-            changed |= bool(outcome.placed or outcome.victims)
-            self._act(outcome)
+        while decision := self._engine.decide(self._now):
+            changed |= bool(decision.placed or decision.victims)
+            self._act(decision)
         self._engine.changed.clear()
         return changed
 
@@ -94,7 +94,7 @@ class Replay:
 
     def _advance(self, until: float) -> None:
         seconds = max(until - self._now, 0.0)
-        deserved = self._engine.view.queues.deserved
+        deserved = self._engine.state.queues.deserved
         for queue in self.due:
             share = deserved.get(queue, {}).get(self._site.resource, 0)
             share = min(share, self._demand(queue))
@@ -103,7 +103,7 @@ class Replay:
         self._now = max(until, self._now)
 
     def _demand(self, queue: str) -> int:
-        accounts = self._engine.view.queues.accounts(queue)
+        accounts = self._engine.state.queues.accounts(queue)
         return sum(account.demand.get(self._site.resource, 0) for account in accounts)
 
     def _submit(self, history: History) -> None:
@@ -135,24 +135,24 @@ class Replay:
             history.uids.append(name)
             self._engine.put_pod(replace(template, uid=name, name=name, rank=rank))
 
-    def _act(self, outcome: Outcome) -> None:
-        if outcome.placed:
-            self._start(self.histories[outcome.job.key], outcome)
-        for job in dict.fromkeys(entry.job for entry in outcome.victims):
+    def _act(self, decision: Decision) -> None:
+        if decision.placed:
+            self._start(self.histories[decision.job.key], decision)
+        for job in dict.fromkeys(info.job for info in decision.victims):
             self._evict(self.histories[job.key])
 
-    def _start(self, history: History, outcome: Outcome) -> None:
+    def _start(self, history: History, decision: Decision) -> None:
         racks = set()
-        for entry in outcome.placed:
-            assert entry.booking
-            node = self._engine.ledger.node_of(entry)
+        for info in decision.placed:
+            assert info.booking
+            node = self._engine.ledger.node_of(info)
             racks.add(self._site.racks.get(node, node))
             bound = replace(
-                entry.pod,
+                info.pod,
                 node=node,
-                grants=entry.booking.grants,
+                grants=info.booking.grants,
                 started=self._now,
-                backfilled_until=outcome.backfilled_until,
+                backfilled_until=decision.backfilled_until,
             )
             self._engine.put_pod(bound)
         run = Run(self._now, len(racks))
@@ -164,7 +164,7 @@ class Replay:
     def _evict(self, history: History) -> None:
         history.runs[-1].evicted = True
         for uid in history.uids:
-            self._engine.put_pod(replace(self._engine.ledger.entries[uid].pod, terminating=True))
+            self._engine.put_pod(replace(self._engine.ledger.pods[uid].pod, terminating=True))
         self._at(self._now + _GRACE_SECONDS, partial(self._requeue, history))
 
     def _requeue(self, history: History) -> None:

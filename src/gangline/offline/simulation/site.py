@@ -42,7 +42,7 @@ class Site(Struct, frozen=True):
 def survey(documents: list[Document], labels: tuple[str, ...] = ()) -> Site:
     """Raises InvalidError."""
     engine, notes = _emptied(documents, Policy(topology_labels=labels))
-    ledger, capacity = engine.ledger, engine.view.queues.capacity
+    ledger, capacity = engine.ledger, engine.state.queues.capacity
     offered = [name for name in capacity if is_accelerator(name) and name in ledger.allocatable]
     if not offered:
         raise InvalidError("--filename", "no usable node offers a GPU or another accelerator")
@@ -50,8 +50,8 @@ def survey(documents: list[Document], labels: tuple[str, ...] = ()) -> Site:
     per_node = ledger.allocatable[resource] * ledger.nodes.usable
     # A node that shares its cards advertises slots, several to a card.
     per_node = (per_node * (capacity[resource] / 1000 / per_node.sum())).round().astype(int)
-    tier, level = engine.view.tree.root.levels[0]
-    domains = level.domains if tier < engine.view.tree.root.tier else ()
+    tier, level = engine.state.tree.root.levels[0]
+    domains = level.domains if tier < engine.state.tree.root.tier else ()
     if labels and not domains:
         notes.append(f"no node has the label {labels[0]}, so there are no racks")
     return Site(
@@ -72,14 +72,12 @@ def _emptied(documents: list[Document], policy: Policy) -> tuple[Engine, list[st
     """Nothing says when a dump's jobs end, so only what takes no accelerator stays."""
     engine, notes, *_ = load(documents, policy, 0.0)
     pods: Counter[bool] = Counter()
-    for entry in list(engine.ledger.entries.values()):
-        booking = entry.booking
-        stays = bool(
-            booking and not entry.pod.ours and not any(map(is_accelerator, booking.charge))
-        )
+    for info in list(engine.ledger.pods.values()):
+        booking = info.booking
+        stays = bool(booking and not info.pod.ours and not any(map(is_accelerator, booking.charge)))
         pods[stays] += 1
         if not stays:
-            take_away(engine, entry)
+            take_away(engine, info)
     for key in list(engine.ledger.all(Group)):
         engine.remove(Group, key)
     if pods:

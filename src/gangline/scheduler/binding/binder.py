@@ -1,15 +1,15 @@
 """Turns bookings into Bindings, and gives back the room of those that fail."""
 
-from gangline.engine.actions.attempt import Outcome
+from gangline.engine.actions.attempt import Decision
 from gangline.engine.ledger.members import is_partial
-from gangline.engine.ledger.records import Entry, Job
+from gangline.engine.ledger.records import Job, PodInfo
 from gangline.formats import keys, kinds, wire
 from gangline.model import api
 from gangline.model.api import Lane, Reply
 from gangline.model.reasons import Reason, Refusal
 from gangline.scheduler.binding.dra import ClaimStep
 from gangline.scheduler.binding.hami import ShareStep
-from gangline.scheduler.binding.steps import Start, Step
+from gangline.scheduler.binding.steps import BindBatch, Step
 from gangline.scheduler.binding.volumes import VolumeStep
 from gangline.scheduler.context import Context
 from gangline.scheduler.tasks import Task, Together, Wait, backoff
@@ -26,96 +26,98 @@ class Binder:
         self._steps = [step(context) for step in STEPS]
         self.waits: list[float] = []  # from creation to bind, for the caller to empty
 
-    def start(self, outcome: Outcome) -> None:
-        until = outcome.backfilled_until
-        start = Start(outcome.placed, {keys.BACKFILLED_UNTIL: str(int(until) + 1)} if until else {})
-        steps = {e: [step for step in self._steps if step.applies(e)] for e in outcome.placed}
+    def start(self, decision: Decision) -> None:
+        until = decision.backfilled_until
+        batch = BindBatch(
+            decision.placed, {keys.BACKFILLED_UNTIL: str(int(until) + 1)} if until else {}
+        )
+        steps = {e: [step for step in self._steps if step.applies(e)] for e in decision.placed}
         if any(steps.values()):
-            self._tasks.start(self._prepare_all(start, steps), Lane.BIND)
+            self._tasks.start(self._prepare_all(batch, steps), Lane.BIND)
         else:
-            self._bind_all(start, steps)
+            self._bind_all(batch, steps)
 
     def refused(self, job: Job) -> None:
         for step in self._steps:
             step.refused(job)
 
-    def rehearse(self, entry: Entry) -> Task[bool]:
+    def dry_run(self, info: PodInfo) -> Task[bool]:
         """Whether the API server would take a Binding to the promised node. If not, back off."""
-        pod, node = entry.pod, self._context.ledger.node_of(entry)
+        pod, node = info.pod, self._context.ledger.node_of(info)
         body = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"name": node}}
         path = kinds.POD.path(pod.namespace, pod.name, "binding")
         errors, pauses = 0, backoff(0.1, 5.0)
-        while entry.promised:
+        while info.nominated:
             reply: Reply = yield api.post(f"{path}?dryRun=All", body)
             errors += reply.status not in (0, 429)
             if reply.transient and errors < _TRIES:
-                yield self._pause(entry, max(next(pauses), reply.retry_after))
+                yield self._pause(info, max(next(pauses), reply.retry_after))
                 continue
-            if not reply.ok and entry.promised:
-                self._back_off(entry, _refused(node, reply))
+            if not reply.ok and info.nominated:
+                self._back_off(info, _refused(node, reply))
             return reply.ok
         return True
 
-    def _bind_all(self, start: Start, steps: dict[Entry, list[Step]]) -> None:
-        for entry, own in steps.items():
-            self._tasks.start(self._bind(entry, start, own), Lane.BIND)
+    def _bind_all(self, batch: BindBatch, steps: dict[PodInfo, list[Step]]) -> None:
+        for info, own in steps.items():
+            self._tasks.start(self._bind(info, batch, own), Lane.BIND)
 
-    def _prepare_all(self, start: Start, steps: dict[Entry, list[Step]]) -> Task[None]:
-        refusals = yield Together([self._prepare(e, start, own) for e, own in steps.items()])
-        if not (start.abandoned or any(refusals)):
-            self._bind_all(start, steps)
+    def _prepare_all(self, batch: BindBatch, steps: dict[PodInfo, list[Step]]) -> Task[None]:
+        refusals = yield Together([self._prepare(e, batch, own) for e, own in steps.items()])
+        if not (batch.abandoned or any(refusals)):
+            self._bind_all(batch, steps)
             return
-        yield Together([self._leave(own, entry, start, False) for entry, own in steps.items()])
-        for entry, refusal in zip(steps, refusals, strict=True):
-            self._give_back(entry, start, refusal)
+        yield Together([self._leave(own, info, batch, False) for info, own in steps.items()])
+        for info, refusal in zip(steps, refusals, strict=True):
+            self._give_back(info, batch, refusal)
 
-    def _prepare(self, entry: Entry, start: Start, steps: list[Step]) -> Task[Refusal | None]:
+    def _prepare(self, info: PodInfo, batch: BindBatch, steps: list[Step]) -> Task[Refusal | None]:
         refusal = None
         for step in steps:
-            if self._wanted(entry, start) and not (refusal or start.abandoned):
-                refusal = yield from self._guarded(step.prepare(entry, start))
-        if refusal or not self._wanted(entry, start):
-            start.abandoned = True
-            self._tasks.signal(start)
+            if self._wanted(info, batch) and not (refusal or batch.abandoned):
+                refusal = yield from self._guarded(step.prepare(info, batch))
+        if refusal or not self._wanted(info, batch):
+            batch.abandoned = True
+            self._tasks.signal(batch)
         return refusal
 
-    def _wanted(self, entry: Entry, start: Start) -> bool:
+    def _wanted(self, info: PodInfo, batch: BindBatch) -> bool:
         """Whether all that the decision rested on is still there.
 
         A Binding to a node that does not exist would succeed.
         """
-        booking, job = start.bookings[entry], entry.job
-        if entry.booking is not booking or entry.pod.terminating or (job.grouped and not job.group):
+        booking, job = batch.bookings[info], info.job
+        if info.booking is not booking or info.pod.terminating or (job.grouped and not job.group):
             return False
         return self._context.ledger.nodes.at[booking.row] is not None
 
-    def _bind(self, entry: Entry, start: Start, steps: list[Step]) -> Task[None]:
-        if not start.sending:  # until the first Binding goes, the gang can still be called off
-            start.sending = True
-            start.abandoned = not all(self._wanted(member, start) for member in start.bookings)
-        annotations = dict(start.annotations)
+    def _bind(self, info: PodInfo, batch: BindBatch, steps: list[Step]) -> Task[None]:
+        if not batch.sending:  # until the first Binding goes, the gang can still be called off
+            batch.sending = True
+            batch.abandoned = not all(self._wanted(member, batch) for member in batch.bookings)
+        annotations = dict(batch.annotations)
         refusal, bound = None, False
         for step in steps:
-            if self._wanted(entry, start) and not (refusal or start.abandoned):
-                refusal = yield from self._guarded(step.enter(entry, start, annotations))
-        if self._wanted(entry, start) and not (refusal or start.abandoned):
-            node = self._context.ledger.node_of(entry)
-            refusal = yield from self._post(entry, start, node, annotations)
-            if bound := refusal is None and (entry.placed or entry.pod.node == node):
+            if self._wanted(info, batch) and not (refusal or batch.abandoned):
+                refusal = yield from self._guarded(step.enter(info, batch, annotations))
+        if self._wanted(info, batch) and not (refusal or batch.abandoned):
+            node = self._context.ledger.node_of(info)
+            refusal = yield from self._post(info, batch, node, annotations)
+            if bound := refusal is None and (info.placed or info.pod.node == node):
                 self._context.counts["binds"] += 1
-                self.waits.append(self._tasks.now - entry.pod.created)
-                text = f"Successfully assigned {entry.pod.key} to {node}"
-                self._context.pod_event(entry, "Scheduled", text)
-                start.bound += 1
-                if start.bound == len(start.bookings) and not is_partial(entry.job):
-                    entry.job.started = True  # a watch that is cut now may never show it whole
-        yield from self._leave(steps, entry, start, bound)
+                self.waits.append(self._tasks.now - info.pod.created)
+                text = f"Successfully assigned {info.pod.key} to {node}"
+                self._context.pod_event(info, "Scheduled", text)
+                batch.bound += 1
+                if batch.bound == len(batch.bookings) and not is_partial(info.job):
+                    info.job.started = True  # a watch that is cut now may never show it whole
+        yield from self._leave(steps, info, batch, bound)
         if not bound:
-            self._give_back(entry, start, refusal)
+            self._give_back(info, batch, refusal)
 
-    def _leave(self, steps: list[Step], entry: Entry, start: Start, bound: bool) -> Task[None]:
+    def _leave(self, steps: list[Step], info: PodInfo, batch: BindBatch, bound: bool) -> Task[None]:
         for step in reversed(steps):
-            yield from self._guarded(step.leave(entry, start, bound))
+            yield from self._guarded(step.leave(info, batch, bound))
 
     def _guarded(self, task: Task[Refusal | None]) -> Task[Refusal | None]:
         """A step that raises must not leave its pod booked for ever."""
@@ -126,62 +128,62 @@ class Binder:
             return Refusal(Reason.INTERNAL_ERROR, "preparing to bind it failed; see the log")
 
     def _post(
-        self, entry: Entry, start: Start, node: str, annotations: dict[str, str]
+        self, info: PodInfo, batch: BindBatch, node: str, annotations: dict[str, str]
     ) -> Task[Refusal | None]:
         """Returns only when no Binding that we sent can land any more.
 
         Each Binding carries the pod's version. One that got no answer is harmless once the pod
         has moved past that version, and until then the room stays booked.
         """
-        pod, store = entry.pod, self._context.store
+        pod, store = info.pod, self._context.store
         path = kinds.POD.path(pod.namespace, pod.name)
         in_doubt, errors, pauses = 0, 0, backoff(0.1, 5.0)
-        while entry.booking is start.bookings[entry] and (known := store.known(kinds.POD, pod.key)):
-            if not self._wanted(entry, start):
+        while info.booking is batch.bookings[info] and (cached := store.cached(kinds.POD, pod.key)):
+            if not self._wanted(info, batch):
                 text = f"it, its group or node {node} was deleted"
-                if known.version > in_doubt:
+                if cached.version > in_doubt:
                     return Refusal(Reason.BIND_FAILED, text)
-                yield from self._fence(entry, path, text)
+                yield from self._fence(info, path, text)
                 yield from store.reread(kinds.POD, pod.key)
-                if store.known(kinds.POD, pod.key) is known:
-                    yield self._pause(entry, next(pauses))
+                if store.cached(kinds.POD, pod.key) is cached:
+                    yield self._pause(info, next(pauses))
                 continue
-            meta = {"name": pod.name, "uid": pod.uid, "resourceVersion": str(known.version)}
+            meta = {"name": pod.name, "uid": pod.uid, "resourceVersion": str(cached.version)}
             body = {"metadata": meta | {"annotations": annotations}, "target": {"name": node}}
             reply: Reply = yield (request := api.post(f"{path}/binding", body))
             if reply.ok:
                 return None
             self._context.counts["bind_errors"] += 1
             if api.may_yet_land(request, reply):
-                in_doubt = known.version
+                in_doubt = cached.version
             if reply.status == 429 or reply.status == 0:
-                yield self._pause(entry, max(next(pauses), reply.retry_after))
+                yield self._pause(info, max(next(pauses), reply.retry_after))
                 continue
             # A server that is starting refuses for a moment, and the room would go to another job.
             errors += 1
             patient = errors < _TRIES and (reply.transient or reply.status in (403, 409))
-            if not patient and reply.status != 404 and known.version == in_doubt:
-                yield from self._fence(entry, path, reply.message)
+            if not patient and reply.status != 404 and cached.version == in_doubt:
+                yield from self._fence(info, path, reply.message)
             yield from store.reread(kinds.POD, pod.key)
-            now = store.known(kinds.POD, pod.key)
-            moved = now is None or now.version > known.version
-            if entry.booking is not start.bookings[entry]:
+            now = store.cached(kinds.POD, pod.key)
+            moved = now is None or now.version > cached.version
+            if info.booking is not batch.bookings[info]:
                 break
-            patient = patient and self._wanted(entry, start)
+            patient = patient and self._wanted(info, batch)
             if reply.status == 409 and moved and patient:
                 continue
             if now is None or (now.version > in_doubt and not patient):
                 return _refused(node, reply)
-            yield self._pause(entry, next(pauses))
+            yield self._pause(info, next(pauses))
         return None
 
-    def _pause(self, entry: Entry, seconds: float) -> Wait:
-        return Wait(self._tasks.now + seconds, ((kinds.POD, entry.pod.key),))
+    def _pause(self, info: PodInfo, seconds: float) -> Wait:
+        return Wait(self._tasks.now + seconds, ((kinds.POD, info.pod.key),))
 
-    def _fence(self, entry: Entry, path: str, why: str) -> Task[None]:
+    def _fence(self, info: PodInfo, path: str, why: str) -> Task[None]:
         """Change the pod, so that a Binding still on its way fails."""
-        known = self._context.store.known(kinds.POD, entry.pod.key)
-        if known is None or entry.pod.node:
+        cached = self._context.store.cached(kinds.POD, info.pod.key)
+        if cached is None or info.pod.node:
             return
         condition = {
             "type": "PodScheduled",
@@ -190,23 +192,23 @@ class Binder:
             "message": f"{Reason.BIND_FAILED}: {why}",
             "lastProbeTime": wire.timestamp(self._tasks.now),
         }
-        meta = {"uid": entry.pod.uid, "resourceVersion": str(known.version)}
+        meta = {"uid": info.pod.uid, "resourceVersion": str(cached.version)}
         body = {"metadata": meta, "status": {"conditions": [condition]}}
         yield api.patch(f"{path}/status", body, api.STRATEGIC_PATCH)
 
-    def _give_back(self, entry: Entry, start: Start, refusal: Refusal | None) -> None:
-        if entry.booking is not start.bookings[entry]:
+    def _give_back(self, info: PodInfo, batch: BindBatch, refusal: Refusal | None) -> None:
+        if info.booking is not batch.bookings[info]:
             return
         if refusal:
-            self._back_off(entry, refusal)
+            self._back_off(info, refusal)
         else:
-            self._context.engine.release(entry)
+            self._context.engine.release(info)
 
-    def _back_off(self, entry: Entry, refusal: Refusal) -> None:
-        delay = min(_FIRST_RETRY * 2**entry.failures, _LAST_RETRY)
-        entry.failures = min(entry.failures + 1, 16)
-        self._context.log.warning("cannot bind", pod=entry.pod.key, error=refusal.message)
-        self._context.engine.release(entry, refusal, self._tasks.now + delay)
+    def _back_off(self, info: PodInfo, refusal: Refusal) -> None:
+        delay = min(_FIRST_RETRY * 2**info.failures, _LAST_RETRY)
+        info.failures = min(info.failures + 1, 16)
+        self._context.log.warning("cannot bind", pod=info.pod.key, error=refusal.message)
+        self._context.engine.release(info, refusal, self._tasks.now + delay)
 
 
 def _refused(node: str, reply: Reply) -> Refusal:

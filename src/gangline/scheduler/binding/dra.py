@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator
 
-from gangline.engine.ledger.records import Booking, Entry, Job
-from gangline.engine.plugins.dra.plugin import DeviceRule
+from gangline.engine.ledger.records import Booking, Job, PodInfo
+from gangline.engine.plugins.dra.plugin import DraPlugin
 from gangline.formats import claim_writes, kinds
 from gangline.formats.dra import FINALIZER, allocation_json
 from gangline.formats.extended_claims import ExtendedClaim
@@ -12,7 +12,7 @@ from gangline.model.api import Kind, Lane, Reply, Request
 from gangline.model.devices import Allocation, Claim, PoolId, extended_claim
 from gangline.model.pods import ClaimGrant
 from gangline.model.reasons import Reason, Refusal
-from gangline.scheduler.binding.steps import Start, Step
+from gangline.scheduler.binding.steps import BindBatch, Step
 from gangline.scheduler.context import Context
 from gangline.scheduler.tasks import Task, Wait, backoff
 
@@ -27,43 +27,43 @@ class ClaimStep(Step):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._claims = context.ledger.all(Claim)
-        self._owners = context.ledger.rule(DeviceRule).claims.owners
+        self._owners = context.ledger.plugin(DraPlugin).claims.owners
         self._busy: set[str] = set()
-        self._sweeping: set[Entry] = set()
+        self._sweeping: set[PodInfo] = set()
         # By pool: the pods whose claim is being written, with its key and their booking then.
-        self._securing: dict[PoolId, dict[Entry, tuple[str, Booking]]] = {}
+        self._securing: dict[PoolId, dict[PodInfo, tuple[str, Booking]]] = {}
         # The pools that we have allocated from, and whether another allocator was reported.
         self._pools: dict[PoolId, bool] = {}
         context.watchers.append(self._look_for_rivals)
 
-    def applies(self, entry: Entry) -> bool:
-        return bool(entry.booking and entry.booking.grants and _grants(entry.booking))
+    def applies(self, info: PodInfo) -> bool:
+        return bool(info.booking and info.booking.grants and _grants(info.booking))
 
-    def prepare(self, entry: Entry, start: Start) -> Task[Refusal | None]:
-        grants = _grants(start.bookings[entry])
+    def prepare(self, info: PodInfo, batch: BindBatch) -> Task[Refusal | None]:
+        grants = _grants(batch.bookings[info])
         for grant in grants:
             securing = self._secure if grant.uid else self._make_extended
-            if problem := (yield from securing(grant, entry, start)):
+            if problem := (yield from securing(grant, info, batch)):
                 return Refusal(Reason.BIND_FAILED, f"claim {grant.key} {problem}")
         for grant in grants:
-            if problem := (yield from self._await_conditions(grant, entry, start)):
+            if problem := (yield from self._await_conditions(grant, info, batch)):
                 return Refusal(Reason.BIND_FAILED, f"claim {grant.key} {problem}")
         return None
 
-    def leave(self, entry: Entry, start: Start, bound: bool) -> Task[None]:
-        for grant in () if bound else _grants(start.bookings[entry]):
-            yield from self._give_back(grant.key, entry, sweeping=False)
+    def leave(self, info: PodInfo, batch: BindBatch, bound: bool) -> Task[None]:
+        for grant in () if bound else _grants(batch.bookings[info]):
+            yield from self._give_back(grant.key, info, sweeping=False)
 
     def refused(self, job: Job) -> None:
         """A waiting pod holds no devices. A crash or a failed write may have left it some."""
-        for entry in job.waiting() if self._claims else ():
-            if entry not in self._sweeping and any(self._idle_claims(entry)):
-                self._sweeping.add(entry)
-                self.context.tasks.start(self._sweep(entry), Lane.BIND)
+        for info in job.waiting() if self._claims else ():
+            if info not in self._sweeping and any(self._idle_claims(info)):
+                self._sweeping.add(info)
+                self.context.tasks.start(self._sweep(info), Lane.BIND)
 
     # Taking
 
-    def _secure(self, grant: ClaimGrant, entry: Entry, start: Start) -> Task[str]:
+    def _secure(self, grant: ClaimGrant, info: PodInfo, batch: BindBatch) -> Task[str]:
         pools = _pools(grant.allocation)
 
         def plan(claim: Claim | None) -> Request | str | None:
@@ -75,13 +75,13 @@ class ClaimStep(Step):
                 return "was given other devices meanwhile"
             if clash := self._clash(claim, grant.allocation):
                 return clash
-            if start.abandoned or (claim.allocation and entry.pod.uid in claim.consumers):
+            if batch.abandoned or (claim.allocation and info.pod.uid in claim.consumers):
                 return None
             if claim.allocation is None and FINALIZER not in claim.finalizers:
                 return claim_writes.protect(claim)
             # One write serves every member that shares the claim.
-            record = self.context.ledger.rule(DeviceRule).claims.records[claim.key]
-            pods = {e.pod.uid: e.pod.name for e in record.holders if e in start.bookings}
+            record = self.context.ledger.plugin(DraPlugin).claims.records[claim.key]
+            pods = {e.pod.uid: e.pod.name for e in record.holders if e in batch.bookings}
             if claim.allocation:
                 return claim_writes.reserve(claim, pods)
             for pool in pools:
@@ -90,15 +90,15 @@ class ClaimStep(Step):
             return claim_writes.allocate(claim, body, pods)
 
         def while_booked(claim: Claim | None) -> Request | str | None:
-            return plan(claim) if entry.booking is start.bookings[entry] else None
+            return plan(claim) if info.booking is batch.bookings[info] else None
 
         for pool in pools:
-            self._securing.setdefault(pool, {})[entry] = grant.key, start.bookings[entry]
+            self._securing.setdefault(pool, {})[info] = grant.key, batch.bookings[info]
         try:
             return (yield from self._converge(grant.key, while_booked))
         finally:
             for pool in pools:
-                del self._securing[pool][entry]
+                del self._securing[pool][info]
                 if not self._securing[pool]:
                     del self._securing[pool]
 
@@ -108,14 +108,14 @@ class ClaimStep(Step):
                 return f"cannot have {'/'.join(device)}, which another claim holds"
         # A deleted pod's devices are free in the ledger, though their allocation may yet land.
         for pool in () if claim.allocation else _pools(allocation):
-            for entry, (key, booking) in self._securing[pool].items():
-                if entry.booking is not booking and key != claim.key:
+            for info, (key, booking) in self._securing[pool].items():
+                if info.booking is not booking and key != claim.key:
                     return f"must wait for an unanswered write to claim {key}, whose pod has gone"
         return ""
 
-    def _make_extended(self, grant: ClaimGrant, entry: Entry, start: Start) -> Task[str]:
-        pod, store = entry.pod, self.context.store
-        if problem := (yield from self._remove_extended(grant.key, entry)):
+    def _make_extended(self, grant: ClaimGrant, info: PodInfo, batch: BindBatch) -> Task[str]:
+        pod, store = info.pod, self.context.store
+        if problem := (yield from self._remove_extended(grant.key, info)):
             return problem
         reply = yield from self._insist(api.get(kinds.POD.path(pod.namespace, pod.name)))
         if not reply.ok:
@@ -131,7 +131,7 @@ class ClaimStep(Step):
         if claim is None or claim.owner != pod.uid or claim.spec != extended.spec:
             return "is not the one that this pod needs"
         made = ClaimGrant(claim.key, claim.uid, claim.spec, extended.allocation)
-        if problem := (yield from self._secure(made, entry, start)):
+        if problem := (yield from self._secure(made, info, batch)):
             return problem
         reply = yield from self._insist(extended.announce())
         if not reply.ok:
@@ -139,10 +139,10 @@ class ClaimStep(Step):
         store.observe(kinds.POD, reply.body)
         return ""
 
-    def _await_conditions(self, grant: ClaimGrant, entry: Entry, start: Start) -> Task[str]:
+    def _await_conditions(self, grant: ClaimGrant, info: PodInfo, batch: BindBatch) -> Task[str]:
         tasks, began = self.context.tasks, self.context.tasks.now
-        topics = (kinds.RESOURCE_CLAIM, grant.key), (kinds.POD, entry.pod.key), start
-        while not start.abandoned and entry.booking is start.bookings[entry]:
+        topics = (kinds.RESOURCE_CLAIM, grant.key), (kinds.POD, info.pod.key), batch
+        while not batch.abandoned and info.booking is batch.bookings[info]:
             claim = self._claims.get(grant.key)
             if not (claim and claim.allocation and claim.allocation.matches(grant.allocation)):
                 return "lost its devices"
@@ -158,37 +158,37 @@ class ClaimStep(Step):
 
     # Giving back
 
-    def _idle_claims(self, entry: Entry) -> Iterator[str]:
-        pod = entry.pod
-        if entry.booking or pod.gates:
+    def _idle_claims(self, info: PodInfo) -> Iterator[str]:
+        pod = info.pod
+        if info.booking or pod.gates:
             return
         for ref in pod.claims:
             claim = self._claims.get(ref.key)
-            if claim and claim.allocation and _release(claim, pod.uid, _is_tried(entry)):
+            if claim and claim.allocation and _release(claim, pod.uid, _is_tried(info)):
                 yield ref.key
         if (key := extended_claim(pod.key, pod.uid)) in self._claims:
             yield key
 
-    def _sweep(self, entry: Entry) -> Task[None]:
+    def _sweep(self, info: PodInfo) -> Task[None]:
         try:
-            for key in list(self._idle_claims(entry)):
-                yield from self._give_back(key, entry, sweeping=True)
+            for key in list(self._idle_claims(info)):
+                yield from self._give_back(key, info, sweeping=True)
         finally:
-            self._sweeping.discard(entry)
+            self._sweeping.discard(info)
 
-    def _give_back(self, key: str, entry: Entry, sweeping: bool) -> Task[None]:
+    def _give_back(self, key: str, info: PodInfo, sweeping: bool) -> Task[None]:
         def plan(claim: Claim | None) -> Request | None:
-            if claim is None or entry.pod.node or (sweeping and entry.booking):
+            if claim is None or info.pod.node or (sweeping and info.booking):
                 return None
-            if key == extended_claim(entry.pod.key, entry.pod.uid):
-                return _removal(claim, entry)
-            return _release(claim, entry.pod.uid, sweeping and _is_tried(entry))
+            if key == extended_claim(info.pod.key, info.pod.uid):
+                return _removal(claim, info)
+            return _release(claim, info.pod.uid, sweeping and _is_tried(info))
 
         if problem := (yield from self._converge(key, plan)):
             self.context.log.warning("cannot free a claim", claim=key, error=problem)
 
-    def _remove_extended(self, key: str, entry: Entry) -> Task[str]:
-        return self._converge(key, lambda claim: _removal(claim, entry) if claim else None)
+    def _remove_extended(self, key: str, info: PodInfo) -> Task[str]:
+        return self._converge(key, lambda claim: _removal(claim, info) if claim else None)
 
     # Writing
 
@@ -258,8 +258,8 @@ class ClaimStep(Step):
         claim = self._claims.get(key) if kind is kinds.RESOURCE_CLAIM and self._pools else None
         if claim is None or claim.allocation is None:
             return
-        entries = [self.context.ledger.entries.get(uid) for uid in claim.consumers]
-        foreign = bool(entries) and all(e and not (e.pod.ours or e.pod.started) for e in entries)
+        infos = [self.context.ledger.pods.get(uid) for uid in claim.consumers]
+        foreign = bool(infos) and all(e and not (e.pod.ours or e.pod.started) for e in infos)
         for device in claim.allocation.whole:
             if self._pools.get(device[:2]) is False and (foreign or self._owners[device] > 1):
                 self._pools[device[:2]] = True
@@ -277,9 +277,9 @@ def _pools(allocation: Allocation) -> list[PoolId]:
     return sorted({result.device[:2] for result in allocation.results})
 
 
-def _is_tried(entry: Entry) -> bool:
+def _is_tried(info: PodInfo) -> bool:
     """Whether it waits with its claims as they are, and not for the end of a back-off."""
-    return entry.refusal is None or entry.refusal.reason is not Reason.BIND_FAILED
+    return info.refusal is None or info.refusal.reason is not Reason.BIND_FAILED
 
 
 def _release(claim: Claim, uid: str, unreserved_too: bool) -> Request | None:
@@ -290,8 +290,8 @@ def _release(claim: Claim, uid: str, unreserved_too: bool) -> Request | None:
     return claim_writes.unreserve(claim, uid) if uid in claim.consumers else None
 
 
-def _removal(claim: Claim, entry: Entry) -> Request | None:
-    if claim.owner != entry.pod.uid:
+def _removal(claim: Claim, info: PodInfo) -> Request | None:
+    if claim.owner != info.pod.uid:
         return None
     if FINALIZER in claim.finalizers:
         return claim_writes.protect(claim, on=False)

@@ -1,7 +1,7 @@
 """The bind step of a pod with shares: it takes the node's lock and tells the plugin its cards."""
 
-from gangline.engine.ledger.records import Entry
-from gangline.engine.plugins.gpushare.plugin import CardRule
+from gangline.engine.ledger.records import PodInfo
+from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.formats import kinds
 from gangline.formats.hami import allocations
 from gangline.formats.hami.vendors import Vendor
@@ -11,7 +11,7 @@ from gangline.model.nodes import Node
 from gangline.model.pods import held_in
 from gangline.model.reasons import Reason, Refusal
 from gangline.scheduler.binding.node_lock import NodeLocks
-from gangline.scheduler.binding.steps import Start, Step
+from gangline.scheduler.binding.steps import BindBatch, Step
 from gangline.scheduler.context import Context
 from gangline.scheduler.tasks import Task
 
@@ -21,44 +21,44 @@ _LONGEST_LABEL = 63
 class ShareStep(Step):
     def __init__(self, context: Context) -> None:
         super().__init__(context)
-        self._rule = context.ledger.rule(CardRule)
+        self._plugin = context.ledger.plugin(GpuSharePlugin)
         self._locks = NodeLocks(context)
         self._warned: dict[str, set[str]] = {}  # by node
         self._leading_since = float("inf")
         context.watchers.append(self._changed)
         context.tasks.start(self._note_the_time(), Lane.OBJECT)
 
-    def applies(self, entry: Entry) -> bool:
-        return bool(entry.booking and entry.booking.grants and held_in(entry.booking.grants))
+    def applies(self, info: PodInfo) -> bool:
+        return bool(info.booking and info.booking.grants and held_in(info.booking.grants))
 
     def enter(
-        self, entry: Entry, start: Start, annotations: dict[str, str]
+        self, info: PodInfo, batch: BindBatch, annotations: dict[str, str]
     ) -> Task[Refusal | None]:
-        context, vendor, booking = self.context, _vendor(entry), start.bookings[entry]
-        node = context.ledger.node_of(entry)
+        context, vendor, booking = self.context, _vendor(info), batch.bookings[info]
+        node = context.ledger.node_of(info)
         if not vendor.volcano and len(node) <= _LONGEST_LABEL:
-            yield from self._label(entry, node)
-        if vendor.lock and (refusal := (yield from self._locks.take(vendor.lock, node, entry))):
+            yield from self._label(info, node)
+        if vendor.lock and (refusal := (yield from self._locks.take(vendor.lock, node, info))):
             return refusal
-        ask, held = entry.pod.shape.cards, held_in(booking.grants)
-        if entry.booking is not booking or not (ask and held):
+        ask, held = info.pod.shape.cards, held_in(booking.grants)
+        if info.booking is not booking or not (ask and held):
             return None
         # The wait for the lock can be long.
-        if lost := self._rule.lost_card(entry):
+        if lost := self._plugin.lost_card(info):
             return Refusal(Reason.BIND_FAILED, f"card {lost} on {node} is no longer available")
-        cards = self._rule.occupancy.at[booking.row].cards
+        cards = self._plugin.occupancy.at[booking.row].cards
         annotations |= allocations.allocation(
             vendor, node, cards, held.shares, ask.containers, context.tasks.now
         )
         return None
 
-    def leave(self, entry: Entry, start: Start, bound: bool) -> Task[None]:
+    def leave(self, info: PodInfo, batch: BindBatch, bound: bool) -> Task[None]:
         """A bound pod keeps the lock, which the device plugin releases."""
-        yield from self._locks.finish(entry, release=not bound)
+        yield from self._locks.finish(info, release=not bound)
 
-    def _label(self, entry: Entry, node: str) -> Task[None]:
+    def _label(self, info: PodInfo, node: str) -> Task[None]:
         """HAMi's monitor finds a node's pods by a label, and a Binding cannot carry one."""
-        pod = entry.pod
+        pod = info.pod
         body = {"metadata": {"uid": pod.uid, "labels": {allocations.NODE_LABEL: node}}}
         reply: Reply = yield api.patch(kinds.POD.path(pod.namespace, pod.name), body)
         if reply.ok:
@@ -72,7 +72,7 @@ class ShareStep(Step):
         self._leading_since = self.context.tasks.now
 
     def _changed(self, kind: Kind, key: str) -> None:
-        if not (self._rule.occupancy.at or self._warned):
+        if not (self._plugin.occupancy.at or self._warned):
             return
         ledger = self.context.ledger
         if kind is kinds.NODE:
@@ -81,22 +81,22 @@ class ShareStep(Step):
                 self._warned.pop(key, None)
             for problem in node.cards.problems if node else ():
                 self._warn(key, "BadDeviceAnnotation", problem)
-        elif kind is kinds.POD and (entry := self.context.pod(key)):
-            pod = entry.pod
-            if pod.created > self._leading_since and not entry.since and held_in(pod.grants):
+        elif kind is kinds.POD and (info := self.context.pod(key)):
+            pod = info.pod
+            if pod.created > self._leading_since and not info.since and held_in(pod.grants):
                 text = "another scheduler is giving out this node's cards, which can overbook them"
                 self._warn(pod.node, "SecondAllocator", text)
 
     def _warn(self, node: str, reason: str, text: str) -> None:
-        known = self.context.store.known(kinds.NODE, node)
-        if known and text not in (warned := self._warned.setdefault(node, set())):
+        cached = self.context.store.cached(kinds.NODE, node)
+        if cached and text not in (warned := self._warned.setdefault(node, set())):
             warned.add(text)
             self.context.log.warning(text, node=node)
-            self.context.event(kinds.NODE, node, known.uid, reason, text, warning=True)
+            self.context.event(kinds.NODE, node, cached.uid, reason, text, warning=True)
 
 
-def _vendor(entry: Entry) -> Vendor:
-    ask = entry.pod.shape.cards
+def _vendor(info: PodInfo) -> Vendor:
+    ask = info.pod.shape.cards
     assert ask
     assert isinstance(ask.protocol, Vendor)
     return ask.protocol

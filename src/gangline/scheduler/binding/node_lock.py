@@ -4,7 +4,7 @@ from collections import deque
 
 from msgspec import Struct
 
-from gangline.engine.ledger.records import Entry, State
+from gangline.engine.ledger.records import PodInfo, State
 from gangline.formats import kinds, wire
 from gangline.formats.hami import locks
 from gangline.formats.hami.vendors import LOCKS, Lock
@@ -26,7 +26,7 @@ class _Claim(Struct, eq=False):
 
     lock: Lock
     node: str
-    entry: Entry
+    info: PodInfo
     # Every value that we have tried to write: one that got no answer may have landed.
     values: set[str] = set()
 
@@ -34,15 +34,15 @@ class _Claim(Struct, eq=False):
 class NodeLocks:
     def __init__(self, context: Context) -> None:
         self._context, self._tasks = context, context.tasks
-        self._claims: dict[Entry, _Claim] = {}
+        self._claims: dict[PodInfo, _Claim] = {}
         self._lines: dict[tuple[str, Lock], deque[_Claim]] = {}
         # Some locks name no pod, so remember whom each of ours is for: its value, key and UID.
         self._taken: dict[tuple[str, Lock], tuple[str, str, str]] = {}
         context.watchers.append(self._changed)
 
-    def take(self, lock: Lock, node: str, entry: Entry) -> Task[Refusal | None]:
+    def take(self, lock: Lock, node: str, info: PodInfo) -> Task[Refusal | None]:
         """Returns None once the pod has the lock, or no longer wants it."""
-        claim = self._claims[entry] = _Claim(lock, node, entry)
+        claim = self._claims[info] = _Claim(lock, node, info)
         line = self._lines.setdefault((node, lock), deque())
         line.append(claim)
         try:
@@ -56,8 +56,8 @@ class NodeLocks:
             else:
                 del self._lines[node, lock]
 
-    def finish(self, entry: Entry, release: bool) -> Task[None]:
-        claim = self._claims.pop(entry, None)
+    def finish(self, info: PodInfo, release: bool) -> Task[None]:
+        claim = self._claims.pop(info, None)
         if not (release and claim and claim.values):
             return
         # If this fails, whoever comes next finds that the lock's pod has no use for it.
@@ -70,7 +70,7 @@ class NodeLocks:
             yield self._tasks.sleep(pause)
 
     def _acquire(self, claim: _Claim) -> Task[Refusal | None]:
-        pod, pauses = claim.entry.pod, backoff(0.02, 2.0)
+        pod, pauses = claim.info.pod, backoff(0.02, 2.0)
         while self._wanted(claim):
             reply, version, value = yield from self._read(claim)
             if value not in (None, *claim.values) and (
@@ -114,7 +114,7 @@ class NodeLocks:
         taken = self._taken.get((claim.node, claim.lock))
         if taken and taken[0] == value:
             _, key, uid = taken
-        while self._wanted(claim) and self._shown(claim.node, claim.lock) == value:
+        while self._wanted(claim) and self._observed(claim.node, claim.lock) == value:
             ends = since + self._lifetime(claim, key, uid)
             if self._tasks.now >= ends and key:
                 # The watch of pods may trail that of nodes, so an end must be confirmed.
@@ -127,9 +127,9 @@ class NodeLocks:
             if self._tasks.now >= complain_at:
                 complain_at = float("inf")
                 text = f"Waiting for {claim.node}'s device plugin to release the lock {value[:600]}"
-                self._context.pod_event(claim.entry, "WaitingForNodeLock", text, warning=True)
-            if self._shown(claim.node, claim.lock) == value:
-                pods = ((kinds.POD, name) for name in (key, claim.entry.pod.key))
+                self._context.pod_event(claim.info, "WaitingForNodeLock", text, warning=True)
+            if self._observed(claim.node, claim.lock) == value:
+                pods = ((kinds.POD, name) for name in (key, claim.info.pod.key))
                 yield Wait(min(ends, complain_at), ((kinds.NODE, claim.node), *pods))
         return True
 
@@ -137,13 +137,13 @@ class NodeLocks:
         """For how many seconds a lock that was taken for this pod is respected."""
         if not key:
             return claim.lock.expiry_seconds
-        entry = self._context.pod(key)
-        if entry is None or entry is claim.entry or uid not in ("", entry.pod.uid):
+        info = self._context.pod(key)
+        if info is None or info is claim.info or uid not in ("", info.pod.uid):
             return 0.0
-        pod = entry.pod
+        pod = info.pod
         if pod.phase is not Phase.PENDING or pod.node not in ("", claim.node):
             return 0.0
-        rival = self._claims.get(entry)
+        rival = self._claims.get(info)
         binding = rival is not None and rival not in self._lines[claim.node, claim.lock]
         if pod.ours and not (pod.node or binding):
             return _ABANDONED_SECONDS
@@ -155,19 +155,19 @@ class NodeLocks:
         return reply.ok or reply.status == 404
 
     def _wanted(self, claim: _Claim) -> bool:
-        booking = claim.entry.booking
-        if booking is None or booking.state is not State.ASSUMED or claim.entry.pod.terminating:
+        booking = claim.info.booking
+        if booking is None or booking.state is not State.ASSUMED or claim.info.pod.terminating:
             return False
         return self._context.ledger.nodes.at[booking.row] is not None
 
-    def _shown(self, node: str, lock: Lock) -> str | None:
-        known = self._context.store.known(kinds.NODE, node)
-        value: str | None = known.shown.get(lock.key) if known and known.shown else None
+    def _observed(self, node: str, lock: Lock) -> str | None:
+        cached = self._context.store.cached(kinds.NODE, node)
+        value: str | None = cached.observed.get(lock.key) if cached and cached.observed else None
         return value
 
     def _changed(self, kind: api.Kind, key: str) -> None:
         if self._taken and kind is kinds.NODE:
             for lock in LOCKS:
                 taken = self._taken.get((key, lock))
-                if taken and taken[0] != self._shown(key, lock):
+                if taken and taken[0] != self._observed(key, lock):
                     del self._taken[key, lock]

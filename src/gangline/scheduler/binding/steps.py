@@ -2,17 +2,17 @@
 
 from abc import ABC, abstractmethod
 
-from gangline.engine.ledger.records import Booking, Entry, Job
+from gangline.engine.ledger.records import Booking, Job, PodInfo
 from gangline.model.reasons import Refusal
 from gangline.scheduler.context import Context
 from gangline.scheduler.tasks import Task
 
 
-class Start:
+class BindBatch:
     """Pods that were booked together. It is signalled, as a topic, when it is abandoned."""
 
-    def __init__(self, entries: list[Entry], annotations: dict[str, str]) -> None:
-        self.bookings: dict[Entry, Booking] = {e: e.booking for e in entries if e.booking}
+    def __init__(self, infos: list[PodInfo], annotations: dict[str, str]) -> None:
+        self.bookings: dict[PodInfo, Booking] = {e: e.booking for e in infos if e.booking}
         self.annotations = annotations
         self.abandoned = False
         self.sending = False
@@ -24,22 +24,22 @@ class Step(ABC):
         self.context = context
 
     @abstractmethod
-    def applies(self, entry: Entry) -> bool:
+    def applies(self, info: PodInfo) -> bool:
         """Whether a pod that has just been booked needs this step."""
 
-    def prepare(self, entry: Entry, start: Start) -> Task[Refusal | None]:
+    def prepare(self, info: PodInfo, batch: BindBatch) -> Task[Refusal | None]:
         """Write what the pod needs and wait until it is ready. No pod binds until all are."""
         yield from ()
         return None
 
     def enter(
-        self, entry: Entry, start: Start, annotations: dict[str, str]
+        self, info: PodInfo, batch: BindBatch, annotations: dict[str, str]
     ) -> Task[Refusal | None]:
         """The last thing before this pod's Binding, to whose annotations it may add."""
         yield from ()
         return None
 
-    def leave(self, entry: Entry, start: Start, bound: bool) -> Task[None]:
+    def leave(self, info: PodInfo, batch: BindBatch, bound: bool) -> Task[None]:
         """Called once the pod is bound or certainly will not be, however far it got.
 
         A pod that is not bound keeps its booking until this has undone its writes.

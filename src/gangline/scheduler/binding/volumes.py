@@ -8,7 +8,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from gangline.engine.ledger.records import Entry
+from gangline.engine.ledger.records import PodInfo
 from gangline.formats import kinds, volumes
 from gangline.model import api
 from gangline.model.api import Json, Kind, Reply
@@ -16,7 +16,7 @@ from gangline.model.nodes import Node
 from gangline.model.pods import Grant, VolumeGrant
 from gangline.model.reasons import Reason, Refusal
 from gangline.model.volumes import Volume, VolumeClaim, VolumePhase
-from gangline.scheduler.binding.steps import Start, Step
+from gangline.scheduler.binding.steps import BindBatch, Step
 from gangline.scheduler.context import Context
 from gangline.scheduler.tasks import Task, Wait, backoff
 
@@ -27,7 +27,7 @@ _UNDO_TRIES = 5
 class _Work(Struct):
     """One claim's binding, which all the pods that share it wait for."""
 
-    entries: set[Entry] = set()
+    pods: set[PodInfo] = set()
     sending: bool = False
     sent: bool = False  # a write of ours may have landed
     seen: bool = False  # the request was on the object, so its absence is an answer
@@ -39,18 +39,18 @@ class VolumeStep(Step):
         self._claims, self._volumes = context.ledger.all(VolumeClaim), context.ledger.all(Volume)
         self._work: dict[VolumeGrant, _Work] = {}
 
-    def applies(self, entry: Entry) -> bool:
-        return bool(entry.pod.mounts and entry.booking and _own(entry.booking.grants))
+    def applies(self, info: PodInfo) -> bool:
+        return bool(info.pod.mounts and info.booking and _own(info.booking.grants))
 
-    def prepare(self, entry: Entry, start: Start) -> Task[Refusal | None]:
-        tasks, node = self.context.tasks, self.context.ledger.node_of(entry)
-        grants = _own(start.bookings[entry].grants)
+    def prepare(self, info: PodInfo, batch: BindBatch) -> Task[Refusal | None]:
+        tasks, node = self.context.tasks, self.context.ledger.node_of(info)
+        grants = _own(batch.bookings[info].grants)
         for grant in grants:
-            self._work.setdefault(grant, _Work()).entries.add(entry)
+            self._work.setdefault(grant, _Work()).pods.add(info)
         deadline, pauses = tasks.now + _TIMEOUT_SECONDS, backoff(0.1, 5.0)
-        while entry.booking is start.bookings[entry] and not start.abandoned:
+        while info.booking is batch.bookings[info] and not batch.abandoned:
             present = self.context.ledger.all(Node).get(node)
-            if present is None or entry.pod.terminating:
+            if present is None or info.pod.terminating:
                 break
             if problem := next(filter(None, (self._problem(g, present) for g in grants)), ""):
                 return Refusal(Reason.BIND_FAILED, problem)
@@ -63,23 +63,23 @@ class VolumeStep(Step):
             if due := next((grant for grant in waiting if self._due(grant)), None):
                 reply = yield from self._ask(due)
                 if reply.transient:
-                    yield Wait(tasks.now + max(next(pauses), reply.retry_after), (start,))
+                    yield Wait(tasks.now + max(next(pauses), reply.retry_after), (batch,))
                 elif not reply.ok and reply.status != 409:
                     text = f"binding volume claim {due.claim} was refused ({reply.status})"
                     return Refusal(Reason.BIND_FAILED, f"{text}: {reply.message}")
                 continue
-            topics = [start, (kinds.POD, entry.pod.key), (kinds.NODE, node), *waiting]
+            topics = [batch, (kinds.POD, info.pod.key), (kinds.NODE, node), *waiting]
             for grant in waiting:
                 volume = self._claims[grant.claim].volume or grant.volume
                 topics += ((kinds.VOLUME_CLAIM, grant.claim), (kinds.VOLUME, volume))
             yield Wait(deadline, tuple(topics))
         return None
 
-    def leave(self, entry: Entry, start: Start, bound: bool) -> Task[None]:
-        for grant in _own(start.bookings[entry].grants):
+    def leave(self, info: PodInfo, batch: BindBatch, bound: bool) -> Task[None]:
+        for grant in _own(batch.bookings[info].grants):
             if work := self._work.get(grant):
-                work.entries.discard(entry)
-                if not work.entries:
+                work.pods.discard(info)
+                if not work.pods:
                     del self._work[grant]
                     if work.sent and not bound:
                         yield from self._undo(grant)
@@ -147,17 +147,17 @@ class VolumeStep(Step):
     def _patch(self, kind: Kind, key: str, body: Json) -> Task[Reply]:
         """Change the very version that we looked at, and learn what the object is now."""
         store = self.context.store
-        known = store.known(kind, key)
-        assert known
+        cached = store.cached(kind, key)
+        assert cached
         namespace, _, name = key.rpartition("/")
         path = kind.path(namespace, name)
-        meta = body["metadata"] | {"resourceVersion": str(known.version)}
+        meta = body["metadata"] | {"resourceVersion": str(cached.version)}
         reply: Reply = yield api.patch(path, body | {"metadata": meta})
         current: Reply = reply if reply.ok else (yield api.get(path))
         if current.ok:
             store.observe(kind, current.body)
         elif current.status == 404:
-            store.forget(kind, key, known.uid)
+            store.forget(kind, key, cached.uid)
         return current if reply.status == 409 and not current.ok else reply
 
 

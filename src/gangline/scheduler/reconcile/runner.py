@@ -13,9 +13,9 @@ from dataclasses import dataclass, field
 
 from msgspec import Raw
 
-from gangline.controllers import world
+from gangline.controllers import cache
+from gangline.controllers.cache import ControllerCache, Settings, Topic, View
 from gangline.controllers.catalog import Controller
-from gangline.controllers.world import Settings, Topic, View, World
 from gangline.controllers.writes import (
     Confirm,
     Create,
@@ -62,7 +62,7 @@ class Runner:
     ) -> None:
         self.controllers = controllers
         self.kinds = tuple(dict.fromkeys(k for each in controllers.values() for k in each.watches))
-        self.world = World()
+        self.cache = ControllerCache()
         self.counts: Counter[str] = Counter()
         self._context, self._settings = context, settings
         self._items: dict[_Id, _Item] = {}
@@ -80,7 +80,7 @@ class Runner:
         if kind not in self._seen:
             return
         if change is Change.LIST_STARTED:
-            self._unlisted[kind], self._seen[kind] = set(self.world.all(kind)), 0
+            self._unlisted[kind], self._seen[kind] = set(self.cache.all(kind)), 0
         elif change is Change.LIST_FINISHED:
             self.unloaded.discard(kind)
             for key in sorted(self._unlisted.pop(kind, ())):
@@ -105,7 +105,7 @@ class Runner:
 
     def _apply(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
         try:
-            meta, kept = world.decode(kind, body, self._settings)
+            meta, kept = cache.decode(kind, body, self._settings)
         except InvalidError as error:
             self._context.log.warning(
                 "controllers cannot read an object", kind=str(kind), error=str(error)
@@ -120,7 +120,7 @@ class Runner:
             self._due[heapq.heappop(awaited)[2]] = None
 
     def _store(self, kind: Kind, key: str, kept: object) -> None:
-        touched = self.world.set(kind, key, kept)
+        touched = self.cache.set(kind, key, kept)
         for topic in touched:
             self._due |= self._readers.get(topic, {})
         if touched:
@@ -139,7 +139,7 @@ class Runner:
             return
         if self._awaits_echo(id_, item, now):
             return
-        view, stored = View(self.world, self._settings), self.world.all(kind).get(key)
+        view, stored = View(self.cache, self._settings), self.cache.all(kind).get(key)
         alarm, item.alarm = item.alarm, None
         if stored is not None:
             try:

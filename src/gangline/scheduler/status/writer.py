@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable
 from functools import partial
 
-from gangline.engine.ledger.records import Entry, Job
+from gangline.engine.ledger.records import Job, PodInfo
 from gangline.formats import coscheduling, keys, kinds, wire
 from gangline.model import api, quantity
 from gangline.model.api import Json, Kind, Lane, Reply, Request
@@ -29,7 +29,7 @@ def group_kind(job: Job) -> Kind:
     )
 
 
-class Reporter:
+class StatusWriter:
     def __init__(self, context: Context) -> None:
         self._context, self._engine, self._tasks = context, context.engine, context.tasks
         self._store, self._ledger = context.store, context.ledger
@@ -41,28 +41,28 @@ class Reporter:
     def job_changed(self, job: Job) -> None:
         if job.group:
             self._mark(job, partial(self._sync_group, job))
-        if job in self._engine.agenda.places or job.refusal:
-            gap = _GAP_SECONDS + _GAP_SECONDS_PER_POD * len(job.entries)
+        if job in self._engine.pending.places or job.refusal:
+            gap = _GAP_SECONDS + _GAP_SECONDS_PER_POD * len(job.pods)
             self._mark((job, "pods"), partial(self._sync_pods, job), _SETTLE_SECONDS, gap)
         if job in self._places or (job.group and job.refusal):
             self._mark("places", self._sync_places, _SETTLE_SECONDS / 2, _PLACES_SECONDS)
 
     def object_changed(self, kind: Kind, key: str) -> None:
-        known = self._store.known(kind, key) if kind is kinds.POD else None
+        cached = self._store.cached(kind, key) if kind is kinds.POD else None
         # A write that got no answer may land when what it says is no longer true.
-        if known and known.shown and known.shown.reason:
-            entry = self._ledger.entries[known.uid]
-            if reports.pod_report(self._engine, entry) not in (None, known.shown):
-                self._mark(entry, partial(self._sync_pod, entry), _SETTLE_SECONDS)
+        if cached and cached.observed and cached.observed.reason:
+            info = self._ledger.pods[cached.uid]
+            if reports.pod_report(self._engine, info) not in (None, cached.observed):
+                self._mark(info, partial(self._sync_pod, info), _SETTLE_SECONDS)
         if (kind is kinds.POD or kind is kinds.QUEUE) and self._ledger.all(Queue):
             self._mark(Queue, partial(self._sync_all, Queue, self._sync_queue))
         elif (kind is kinds.NODE or kind is kinds.HYPERNODE) and self._ledger.all(HyperNode):
             self._mark(HyperNode, partial(self._sync_all, HyperNode, self._sync_hypernode))
         elif kind is kinds.VOLCANO_GROUP or kind is kinds.COSCHEDULING_GROUP:
-            suffix = self._store.shelves[kind].source.suffix
+            suffix = self._store.caches[kind].source.suffix
             if job := self._ledger.jobs.get(key + suffix):
                 self.job_changed(job)
-        if self._places and self._store.known(kind, key) is None:  # those behind it move up
+        if self._places and self._store.cached(kind, key) is None:  # those behind it move up
             self._mark("places", self._sync_places, _SETTLE_SECONDS / 2, _PLACES_SECONDS)
 
     def _mark(
@@ -100,7 +100,7 @@ class Reporter:
         """Whether a Volcano shares the cluster, as its pods show. Queues, HyperNodes and groups
         with no pods name no scheduler, so their status is then left to it.
         """
-        pods = (entry.pod for entry in self._ledger.entries.values())
+        pods = (info.pod for info in self._ledger.pods.values())
         found = bool(self._ledger.foreign) and any(
             pod.incumbent and not (busy and pod.finished) for pod in pods
         )
@@ -116,30 +116,32 @@ class Reporter:
 
     def _sync_pods(self, job: Job) -> Task[bool]:
         yield from ()
-        for entry in job.waiting():
-            known = self._store.known(kinds.POD, entry.pod.key)
-            if known and reports.pod_report(self._engine, entry) not in (None, known.shown):
-                self._mark(entry, partial(self._sync_pod, entry))
+        for info in job.waiting():
+            cached = self._store.cached(kinds.POD, info.pod.key)
+            if cached and reports.pod_report(self._engine, info) not in (None, cached.observed):
+                self._mark(info, partial(self._sync_pod, info))
         return True
 
-    def _sync_pod(self, entry: Entry) -> Task[bool]:
-        pod, report = entry.pod, reports.pod_report(self._engine, entry)
-        known = self._store.known(kinds.POD, pod.key)
-        if report is None or known is None or known.uid != pod.uid or report == known.shown:
+    def _sync_pod(self, info: PodInfo) -> Task[bool]:
+        pod, report = info.pod, reports.pod_report(self._engine, info)
+        cached = self._store.cached(kinds.POD, pod.key)
+        if report is None or cached is None or cached.uid != pod.uid or report == cached.observed:
             return True
         condition = {"type": "PodScheduled", "status": "False"}
         condition |= {"reason": report.reason, "message": report.message}
-        if not (known.shown and known.shown.reason):
+        if not (cached.observed and cached.observed.reason):
             condition["lastTransitionTime"] = wire.timestamp(self._tasks.now)
         # With its version, so that a late write cannot call a bound pod unscheduled.
         body = {
-            "metadata": {"uid": pod.uid, "resourceVersion": str(known.version)},
+            "metadata": {"uid": pod.uid, "resourceVersion": str(cached.version)},
             "status": {"conditions": [condition], "nominatedNodeName": report.nominated or None},
         }
         path = kinds.POD.path(pod.namespace, pod.name, "status")
         done = yield from self._write(kinds.POD, api.patch(path, body, api.STRATEGIC_PATCH))
-        if done and _cause(report.message) != _cause(known.shown.message if known.shown else ""):
-            self._context.pod_event(entry, "FailedScheduling", report.message, warning=True)
+        if done and _cause(report.message) != _cause(
+            cached.observed.message if cached.observed else ""
+        ):
+            self._context.pod_event(info, "FailedScheduling", report.message, warning=True)
         return done
 
     # Groups
@@ -154,14 +156,14 @@ class Reporter:
 
     def _sync_group(self, job: Job) -> Task[bool]:
         kind, group = group_kind(job), job.group
-        known = self._store.known(kind, job.name)
+        cached = self._store.cached(kind, job.name)
         # A group whose pods are all another scheduler's is that scheduler's to report on.
-        if group is None or known is None or (not job.entries and job.key in self._ledger.foreign):
+        if group is None or cached is None or (not job.pods and job.key in self._ledger.foreign):
             return True
-        if not job.entries and kind is kinds.VOLCANO_GROUP and self._incumbent_is_busy():
+        if not job.pods and kind is kinds.VOLCANO_GROUP and self._incumbent_is_busy():
             self._mark("empty groups", self._take_up_empty_groups)
             return True
-        if job in self._engine.agenda.places and not job.placed:
+        if job in self._engine.pending.places and not job.placed:
             # A new leader must not rewrite every waiting group before it knows as much as the last.
             if self._engine.refusal(job) is None:
                 return True
@@ -172,16 +174,16 @@ class Reporter:
         if (domain := reports.domain_report(self._engine, job)) and domain != group.domain:
             annotations[keys.DOMAIN] = domain
         # With its version, so that a late write neither undoes a newer one nor hits a namesake.
-        meta: Json = {"resourceVersion": str(known.version)}
+        meta: Json = {"resourceVersion": str(cached.version)}
         meta |= {"annotations": annotations} if annotations else {}
         path = kind.path(*job.name.split("/"))
         if kind is kinds.VOLCANO_GROUP:
             return (yield from self._sync_volcano(job, path, meta))
-        report = reports.coscheduling_report(job, known.shown)
+        report = reports.coscheduling_report(job, cached.observed)
         if annotations:  # the reply is a change to the group, which brings us back for its status
             return (yield from self._write(kind, api.patch(path, {"metadata": meta})))
         body = {"metadata": meta, "status": report._asdict()}
-        return report == known.shown or (
+        return report == cached.observed or (
             yield from self._write(kind, api.patch(f"{path}/status", body))
         )
 
@@ -197,29 +199,29 @@ class Reporter:
         if self._incumbent_is_busy():
             return False
         for job in self._ledger.jobs.values():
-            if not job.entries:
+            if not job.pods:
                 self.job_changed(job)
         return True
 
     def _sync_volcano(self, job: Job, path: str, meta: Json) -> Task[bool]:
         kind = kinds.VOLCANO_GROUP
-        known = self._store.known(kind, job.name)
-        assert known
+        cached = self._store.cached(kind, job.name)
+        assert cached
         report = reports.volcano_report(self._engine, job, self._places.get(job))
         if job.started is None and not job.placed and job.minimum > 1 and report.phase == "Inqueue":
             job.started = False
             meta["annotations"] = meta.get("annotations", {}) | {keys.STARTED: "false"}
-        if report == known.shown and "annotations" not in meta:
+        if report == cached.observed and "annotations" not in meta:
             return True
         status = report._asdict()
-        before = known.shown.conditions if known.shown else ()
+        before = cached.observed.conditions if cached.observed else ()
         status["conditions"] = [
             {
                 "type": name,
                 "status": "True",
                 "reason": reports.READY if name == "Scheduled" else "NotEnoughResources",
                 "message": message,
-                "transitionID": f"{known.uid}-{known.version}",
+                "transitionID": f"{cached.uid}-{cached.version}",
                 "lastTransitionTime": wire.timestamp(self._tasks.now),
             }
             for name, message in report.conditions
@@ -229,7 +231,7 @@ class Reporter:
         done = yield from self._write(kind, api.patch(path, {"metadata": meta, "status": status}))
         for name, message in report.conditions if done else ():
             if (name, _cause(message)) not in [(old, _cause(text)) for old, text in before]:
-                self._context.event(kind, job.name, known.uid, name, message, name != "Scheduled")
+                self._context.event(kind, job.name, cached.uid, name, message, name != "Scheduled")
         return done
 
     # Queues and HyperNodes
@@ -241,23 +243,23 @@ class Reporter:
         return True
 
     def _sync_queue(self, name: str) -> Task[bool]:
-        known = self._store.known(kinds.QUEUE, name)
-        if known is None or known.shown is None:
+        cached = self._store.cached(kinds.QUEUE, name)
+        if cached is None or cached.observed is None:
             return True
         report = reports.queue_report(self._engine, name)
-        if _values(report) == _values(known.shown):
+        if _values(report) == _values(cached.observed):
             return True
-        allocated = dict.fromkeys(known.shown) | report
-        body = {"metadata": {"uid": known.uid}, "status": {"allocated": allocated}}
+        allocated = dict.fromkeys(cached.observed) | report
+        body = {"metadata": {"uid": cached.uid}, "status": {"allocated": allocated}}
         request = api.patch(kinds.QUEUE.path("", name, "status"), body)
         return (yield from self._write(kinds.QUEUE, request))
 
     def _sync_hypernode(self, name: str) -> Task[bool]:
-        kind, tree = kinds.HYPERNODE, self._engine.view.tree
-        known = self._store.known(kind, name)
+        kind, tree = kinds.HYPERNODE, self._engine.state.tree
+        cached = self._store.cached(kind, name)
         nodes = len(tree.named[name].rows) if name in tree.named else 0
         problem = tree.problems.get(name, "")
-        if known is None or known.shown in (None, (nodes, problem)):
+        if cached is None or cached.observed in (None, (nodes, problem)):
             return True
         condition = {
             "type": "Ready",
@@ -267,10 +269,10 @@ class Reporter:
             "lastTransitionTime": wire.timestamp(self._tasks.now),
         }
         status = {"nodeCount": nodes, "conditions": [condition]}
-        body = {"metadata": {"uid": known.uid}, "status": status}
+        body = {"metadata": {"uid": cached.uid}, "status": status}
         done = yield from self._write(kind, api.patch(kind.path("", name, "status"), body))
         if done and problem:
-            self._context.event(kind, name, known.uid, "InvalidTopology", problem, warning=True)
+            self._context.event(kind, name, cached.uid, "InvalidTopology", problem, warning=True)
         return done
 
 

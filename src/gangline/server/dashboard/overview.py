@@ -7,7 +7,7 @@ from itertools import groupby
 import msgspec
 
 from gangline.engine.engine import Engine
-from gangline.engine.inventory import Holdings
+from gangline.engine.inventory import Inventory
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Job
 from gangline.model.api import Json
@@ -43,21 +43,21 @@ async def _map(engine: Engine, pace: Pace) -> Json:
     """A node is [name, state, cells], with two cells for each card: the thousandths in use, or -1
     if it is unhealthy, and the index of its first job, or -1.
     """
-    ledger, holdings = engine.ledger, Holdings(engine.ledger)
+    ledger, holdings = engine.ledger, Inventory(engine.ledger)
     homes: dict[int, str] = {}
-    for domain in engine.view.tree.root.walk():  # parents come first, so the tightest wins
+    for domain in engine.state.tree.root.walk():  # parents come first, so the tightest wins
         homes |= dict.fromkeys(domain.rows.tolist(), domain.name)
     racks: dict[str, list[msgspec.Raw]] = {}
     jobs: dict[Job, int] = {}
     names: list[tuple[str, str]] = []
-    reserved = {e.booking.row for held in ledger.promises.values() for e in held if e.booking}
+    reserved = {e.booking.row for held in ledger.nominations.values() for e in held if e.booking}
     for name, row in sorted(ledger.nodes.rows.items()):
         await pace.rest()
         node, cells = ledger.nodes.at[row], list[int]()
         for card in holdings.on(row):
-            for entry, _ in card.holders:
-                if jobs.setdefault(entry.job, len(names)) == len(names):
-                    names.append((entry.job.name, entry.job.queue))
+            for info, _ in card.holders:
+                if jobs.setdefault(info.job, len(names)) == len(names):
+                    names.append((info.job.name, info.job.queue))
             first = jobs[card.holders[0][0].job] if card.holders else -1
             cells += (card.used if card.healthy or card.holders else -1, first)
         if node and cells:
@@ -89,14 +89,14 @@ def node_detail(ledger: Ledger, name: str) -> Json | None:
         ],
         "cards": [
             (card.id, card.model, [(e.pod.key, e.job.queue, part) for e, part in card.holders])
-            for card in Holdings(ledger).on(row)
+            for card in Inventory(ledger).on(row)
         ],
     }
 
 
 async def _queues(engine: Engine, waits: Counter[str], pace: Pace) -> list[Json]:
     """Depth first. An amount is [resource, used, fair share, guarantee, capability]."""
-    queues, rows = engine.view.queues, []
+    queues, rows = engine.state.queues, []
     capacity, deserved = queues.capacity, queues.deserved
     cards = sorted(filter(is_accelerator, capacity), key=lambda name: -capacity[name])
     stack = [queues.paths[ROOT][0]]

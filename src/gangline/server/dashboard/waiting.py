@@ -29,7 +29,7 @@ class Waiting(Struct):
 
 async def waiting(engine: Engine, pace: Pace, find: str = "") -> Waiting:
     """The first jobs in line, or the first with `find` in their name or queue."""
-    places, parked = engine.agenda.places.copy(), engine.agenda.parked
+    places, parked = engine.pending.places.copy(), engine.pending.parked
     everyone = list(places)
 
     async def batches() -> AsyncIterator[list[tuple[Order, Job]]]:
@@ -53,7 +53,7 @@ async def waiting(engine: Engine, pace: Pace, find: str = "") -> Waiting:
         gaps.update((job.queue, bisect_right(orders, order)) for order, job in batch)
     for i, (_, job) in enumerate(first):
         await pace.rest()
-        if job in engine.agenda.places and engine.refusal(job):
+        if job in engine.pending.places and engine.refusal(job):
             alike = parked[job].jobs if job in parked and not find else []
             last = len(alike) > _ALIKE_SHOWN and alike[_ALIKE_SHOWN - 1][1] is job
             place = 1 + sum(gaps[job.queue, gap] for gap in range(i + 1))
@@ -62,7 +62,7 @@ async def waiting(engine: Engine, pace: Pace, find: str = "") -> Waiting:
 
 
 def _row(engine: Engine, job: Job, place: int, alike: int) -> Json:
-    refusal, entries = engine.refusal(job), job.waiting()
+    refusal, infos = engine.refusal(job), job.waiting()
     assert refusal
     start = job.reservation.start if job.reservation else math.inf
     return {
@@ -70,8 +70,8 @@ def _row(engine: Engine, job: Job, place: int, alike: int) -> Json:
         "queue": job.queue,
         "place": place,
         "alike": alike,
-        "pods": len(entries),
-        "gpus": sum(accelerators_in(entry.charge) for entry in entries),
+        "pods": len(infos),
+        "gpus": sum(accelerators_in(info.charge) for info in infos),
         "since": job.created,
         "reason": refusal.reason,
         "message": describe(refusal, job),

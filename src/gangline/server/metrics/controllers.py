@@ -32,21 +32,21 @@ class JobMetrics(Collector):
         yield GaugeMetricFamily("mpi_operator_is_leader", "1 on the leader.", self._leading())
         labels = ("launcher", "namespace")
         info = GaugeMetricFamily("mpi_operator_job_info", "Each MPIJob's launcher.", labels=labels)
-        for job in self._runner.world.all(kinds.BATCH_JOB).values():
+        for job in self._runner.cache.all(kinds.BATCH_JOB).values():
             meta = job.metadata
             if meta.controller and meta.controller.kind == kinds.MPI_JOB.name:
                 info.add_metric((meta.name, meta.namespace), 1)
         yield info
 
     def _queues(self) -> Iterator[Metric]:
-        world = self._runner.world
+        cache = self._runner.cache
         groups = Counter(
             (group.queue, group.status.phase or "Pending")
-            for group in world.all(kinds.VOLCANO_GROUP).values()
+            for group in cache.all(kinds.VOLCANO_GROUP).values()
         )
         for phase in _PHASES:
             name = f"volcano_queue_pod_group_{phase.lower()}_count"
             gauge = GaugeMetricFamily(name, f"Groups that are {phase}.", labels=("queue_name",))
-            for queue in sorted({"default", *world.all(kinds.QUEUE)}):
+            for queue in sorted({"default", *cache.all(kinds.QUEUE)}):
                 gauge.add_metric((queue,), groups[queue, phase])
             yield gauge

@@ -107,7 +107,7 @@ class Metrics(Collector):
         yield GaugeMetricFamily("gangline_leading", "1 while it schedules.", self._leading())
         nodes = int(core.ledger.nodes.present.sum())
         yield GaugeMetricFamily("gangline_nodes", "Nodes in the ledger.", nodes)
-        yield GaugeMetricFamily("gangline_pods", "Pods in the ledger.", len(core.ledger.entries))
+        yield GaugeMetricFamily("gangline_pods", "Pods in the ledger.", len(core.ledger.pods))
         queued = GaugeMetricFamily(
             "gangline_queued_writes", "Writes not yet sent.", labels=["lane"]
         )
@@ -119,7 +119,7 @@ class Metrics(Collector):
 
     def _waiting(self) -> Iterator[Metric]:
         engine, pods = self._core.engine, Counter[tuple[str, str]]()
-        jobs = list(engine.agenda.parked)
+        jobs = list(engine.pending.parked)
         family = GaugeMetricFamily(
             "gangline_waiting_pods", "By reason.", labels=["queue", "reason"]
         )
@@ -127,8 +127,8 @@ class Metrics(Collector):
             pods.update(
                 (job.queue, refusal.reason.value)
                 for job in jobs[start : start + _JOBS_AT_ONCE]
-                for entry in job.waiting()
-                if (refusal := engine.refusal(entry))
+                for info in job.waiting()
+                if (refusal := engine.refusal(info))
             )
             yield family  # still empty
         for labels, count in pods.items():
@@ -136,7 +136,7 @@ class Metrics(Collector):
         yield family
 
     def _queues(self) -> Iterator[Metric]:
-        queues = self._core.engine.view.queues
+        queues = self._core.engine.state.queues
         for name, about, by_queue in (
             (
                 "allocated",

@@ -7,7 +7,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.plugins.gpushare.plugin import CardRule
+from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.model.cards import Card, Load, Share
 
 _MIB = 2**20
@@ -42,7 +42,7 @@ Sample = tuple[str, tuple[object, ...], float]
 
 class CardMetrics(Collector):
     def __init__(self, ledger: Ledger) -> None:
-        self._ledger, self._rule = ledger, ledger.rule(CardRule)
+        self._ledger, self._rule = ledger, ledger.plugin(GpuSharePlugin)
 
     def collect(self) -> Iterator[Metric]:
         """In parts, between which the ledger may change: see `Metrics.scrape`."""
@@ -55,10 +55,10 @@ class CardMetrics(Collector):
         yield from _families(self._quotas())
 
     def _shares(self, uid: str) -> Iterator[Sample]:
-        entry = self._ledger.entries.get(uid)
-        if not (entry and entry.booking and (pod := entry.pod).node):
+        info = self._ledger.pods.get(uid)
+        if not (info and info.booking and (pod := info.pod).node):
             return
-        node = self._rule.occupancy.at.get(entry.booking.row)
+        node = self._rule.occupancy.at.get(info.booking.row)
         if node and uid in node.holdings:
             for share in node.holdings[uid].shares:
                 yield from _share(pod.namespace, pod.name, pod.node, node.cards[share.card], share)

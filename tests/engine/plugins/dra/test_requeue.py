@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.engine.plugins.dra.plugin import DeviceRule
+from gangline.engine.plugins.dra.plugin import DraPlugin
 from tests.support.build import gang, node, pod
 from tests.support.dra import allocated, ask, claim, device, device_class, device_slice, using
 from tests.support.scene import Scene
@@ -44,8 +44,8 @@ def parked():
 
 
 def tried(scene):
-    outcomes = iter(lambda: scene.engine.decide(scene.now), None)
-    return sorted(outcome.job.name.partition("/")[2] for outcome in outcomes)
+    decisions = iter(lambda: scene.engine.decide(scene.now), None)
+    return sorted(decision.job.name.partition("/")[2] for decision in decisions)
 
 
 BOTH = ["deviceless", "sharers"]
@@ -128,10 +128,8 @@ def test_a_network_device_that_was_never_written_wakes_those_who_wait_on_other_n
 
 def test_no_node_is_searched_for_a_thousand_pods_whose_claims_are_missing(monkeypatch):
     searched = []
-    check = DeviceRule.check
-    monkeypatch.setattr(
-        DeviceRule, "check", lambda r, e: searched.append(e.pod.name) or check(r, e)
-    )
+    check = DraPlugin.check
+    monkeypatch.setattr(DraPlugin, "check", lambda r, e: searched.append(e.pod.name) or check(r, e))
     pods = [pod(f"p{i}", **using(f"c{i}")) for i in range(1000)]
     scene = Scene(node("n0"), device_class(), device_slice("n0"), pods).run()
     for i in range(1000):

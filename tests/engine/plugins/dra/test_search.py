@@ -276,9 +276,9 @@ def test_config_comes_from_the_class_then_from_the_claim_for_what_was_chosen():
 
 
 def test_one_claim_too_many_is_refuted_without_trying_every_order():
-    hopeless = search(device_slice("n", 32), *[c()] * 33)
-    assert not list(hopeless.solutions())
-    assert not hopeless.gave_up
+    unresolvable = search(device_slice("n", 32), *[c()] * 33)
+    assert not list(unresolvable.solutions())
+    assert not unresolvable.gave_up
 
 
 def test_a_search_that_runs_out_of_steps_says_so():

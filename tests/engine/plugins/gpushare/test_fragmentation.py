@@ -60,24 +60,24 @@ def test_no_card_is_overbooked_and_a_restart_decides_the_same(seed):
         for name in {*leaving, *(set(manifests) - set(scene.bound))}:
             scene.delete(manifests.pop(name))
         used = Counter()
-        for entry in scene.ledger.entries.values():
-            for device in (one for grant in entry.booking.grants for one in grant.devices()):
+        for info in scene.ledger.pods.values():
+            for device in (one for grant in info.booking.grants for one in grant.devices()):
                 used[device["id"], 16384] += device["memoryMiB"]
                 used[device["id"], 100] += device["cores"]
         assert all(amount <= most for (_, most), amount in used.items())
 
     restarted = Scene()
-    for entry in reversed(scene.ledger.entries.values()):
-        restarted.engine.put_pod(entry.pod)
+    for info in reversed(scene.ledger.pods.values()):
+        restarted.engine.put_pod(info.pod)
     restarted.apply(reversed(nodes))
     for i in range(5):
         probe = arrival(f"probe{i}")
         probe["metadata"]["uid"] = f"probe{i}"
-        one, other = (s.apply(probe).run().entry(f"probe{i}").pod for s in (scene, restarted))
+        one, other = (s.apply(probe).run().info(f"probe{i}").pod for s in (scene, restarted))
         assert (one.node, one.grants) == (other.node, other.grants)
 
-    for uid in list(scene.ledger.entries):
+    for uid in list(scene.ledger.pods):
         scene.engine.remove_pod(uid)
-    assert scene.engine.view.queues.allocated("default") == {}
-    whole = [pod(f"w{i}") for i in range(scene.engine.view.queues.capacity[build.GPU] // 1000)]
+    assert scene.engine.state.queues.allocated("default") == {}
+    whole = [pod(f"w{i}") for i in range(scene.engine.state.queues.capacity[build.GPU] // 1000)]
     assert len(scene.apply(whole).run().bound) == len(whole)

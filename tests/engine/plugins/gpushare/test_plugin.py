@@ -250,7 +250,7 @@ def test_link_scores_pick_cards_and_gaps_only_lower_them(scores, count, expected
 def test_a_request_gets_the_smallest_profile_that_holds_it_until_no_place_is_left():
     sizes = {"p1": (1, 10000), "p2": (2, 4000), "p3": (1, 9000), "p4": (1, 100)}
     scene = Scene(node("n", [mig_card("a")]), [pod(k, *v) for k, v in sizes.items()]).run()
-    shares = [s for name in scene.bound for s in scene.entry(name).booking.grants[0].shares]
+    shares = [s for name in scene.bound for s in scene.info(name).booking.grants[0].shares]
     assert [(s.profile, s.span, s.memory_mib) for s in shares] == [
         ("3g.20gb", (4, 4), 19968),
         ("1g.5gb", (3, 1), 4864),
@@ -265,7 +265,7 @@ def test_partitions_that_hami_made_are_adopted_and_unknown_ones_close_the_card()
     known = holder("a", 4864, 15, annotations={MIG: json.dumps(instance)})
     shared = node("n", [mig_card("a")])
     scene = Scene(shared, known, pod("p", 1, 9000), pod("q", 1, 9000), pod("r", 1, 9000)).run()
-    assert [scene.entry(name).booking.grants[0].shares[0].span for name in "pq"] == [(0, 2), (4, 2)]
+    assert [scene.info(name).booking.grants[0].shares[0].span for name in "pq"] == [(0, 2), (4, 2)]
     assert "CardMigTopologyInfeasible" in scene.why("r")
     assert "CardNotHealth" in waits(plan(shared, holder("a", 4864, 15), pod("p", 1, 100)))
 
@@ -295,4 +295,4 @@ def test_an_unbound_pod_holds_nothing_whatever_it_claims():
 def test_shares_that_are_seen_before_their_node_count_once_it_comes():
     scene = Scene(holder("n-0", 12000), pod("p", 1, 5000)).run().apply(node("n")).run()
     assert "CardInsufficientMemory" in scene.why("p")
-    assert scene.engine.view.queues.allocated("default")[GPU] == 732
+    assert scene.engine.state.queues.allocated("default")[GPU] == 732

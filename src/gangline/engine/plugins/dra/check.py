@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from gangline.engine.ledger.nodes import ALL, Mask, Rows, Vector
-from gangline.engine.ledger.records import Entry
+from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.dra.claims import Record
 from gangline.engine.plugins.dra.demand import Demand
 from gangline.engine.plugins.dra.search import STEPS, Search, SelectorError
@@ -20,7 +20,7 @@ from gangline.engine.plugins.dra.supply import (
     TAINTED,
     TOTAL,
     UNSUPPORTED,
-    Supply,
+    DeviceSupply,
 )
 from gangline.engine.plugins.interface import SCORE, UNLIMITED, Check, Obstacle
 from gangline.model.devices import MOST_CONSUMERS, MOST_DEVICES, Allocation, Ask, extended_claim
@@ -28,7 +28,7 @@ from gangline.model.pods import ClaimGrant, Grant
 from gangline.model.reasons import Reason, Topic, count
 
 if TYPE_CHECKING:
-    from gangline.engine.plugins.dra.plugin import DeviceRule
+    from gangline.engine.plugins.dra.plugin import DraPlugin
 
 # Woken when a pool turns flawed or whole, which decides what "all devices" means on its nodes.
 FLAWS: Topic = "pool flaws"
@@ -46,11 +46,11 @@ def offers(device_class: str) -> Topic:
     return "devices", device_class
 
 
-class Need(NamedTuple):
+class DeviceNeed(NamedTuple):
     """A request, or several that want the same devices. `spared` nodes meet it otherwise."""
 
     ask: Ask
-    supply: Supply
+    supply: DeviceSupply
     devices: int
     spared: Mask | None = None
 
@@ -74,27 +74,31 @@ class Need(NamedTuple):
         return f"{count(self.devices, noun)} of class {ask.device_class}"
 
 
-Requests = list[list[Need]]  # each is its alternatives
+Requests = list[list[DeviceNeed]]  # each is its alternatives
 
 
 class DeviceCheck(Check):
     stepwise = precise = True
 
-    def __init__(self, rule: "DeviceRule", sample: Entry) -> None:
-        self._rule, self._nodes, self._sample = rule, rule.ledger.nodes, sample
-        records = rule.records(sample)
-        self._common = {r: self._requests([rule.demand(r)]) for r in records if rule.is_common(r)}
-        self._own = self._requests([rule.demand(r) for r in records if r not in self._common])
-        self._demands = [d for r in records if r not in self._common and (d := rule.demand(r))]
+    def __init__(self, plugin: "DraPlugin", sample: PodInfo) -> None:
+        self._plugin, self._nodes, self._sample = plugin, plugin.ledger.nodes, sample
+        records = plugin.records(sample)
+        self._common = {
+            r: self._requests([plugin.demand(r)]) for r in records if plugin.is_common(r)
+        }
+        self._own = self._requests([plugin.demand(r) for r in records if r not in self._common])
+        self._demands = [d for r in records if r not in self._common and (d := plugin.demand(r))]
         specs = [demand.spec for demand in self._demands]
         admin = any(ask.admin for spec in specs for ask in spec.asks)
         self._constrained = any(spec.constraints for spec in specs) and not admin
-        self._extended = rule.extended.asks(sample.pod)
+        self._extended = plugin.extended.asks(sample.pod)
         for resource, ask in self._extended.items():
-            supply = rule.supply(rule.extended.demand((ask,)).filters[ask])
-            self._own.append([Need(ask, supply, ask.count or 1, rule.extended.plugged(resource))])
+            supply = plugin.supply(plugin.extended.demand((ask,)).filters[ask])
+            self._own.append(
+                [DeviceNeed(ask, supply, ask.count or 1, plugin.extended.plugged(resource))]
+            )
         self._needs = [n for each in (self._own, *self._common.values()) for r in each for n in r]
-        rule.claims.settle()
+        plugin.claims.settle()
         self._failing: Mask = np.zeros(self._nodes.size, bool)
         for need in self._needs:
             self._failing |= need.supply.counts[FAILING] > 0
@@ -110,10 +114,13 @@ class DeviceCheck(Check):
 
     def _requests(self, demands: Sequence[Demand | None]) -> Requests:
         requests: Requests = []
-        alike: dict[Supply, list[Need]] = {}
+        alike: dict[DeviceSupply, list[DeviceNeed]] = {}
         for demand in filter(None, demands):
             for asks in demand.spec.requests:
-                needs = [Need(a, self._rule.supply(demand.filters[a]), a.count or 1) for a in asks]
+                needs = [
+                    DeviceNeed(a, self._plugin.supply(demand.filters[a]), a.count or 1)
+                    for a in asks
+                ]
                 first = needs[0]
                 if len(asks) > 1 or first.ask.admin:
                     requests.append(needs)
@@ -128,7 +135,7 @@ class DeviceCheck(Check):
     def room(self, rows: Rows) -> Vector:
         room = self._most(FREE, rows)
         # Counts cannot see every constraint, and victims are chosen by the room that they make.
-        ledger = self._rule.ledger
+        ledger = self._plugin.ledger
         if ledger.foreseeing and self._constrained and not self.coupled:
             hosts = self._nodes.present[rows] & (room > 0)
             for name, units in self._sample.pod.shape.requests.items():
@@ -149,10 +156,10 @@ class DeviceCheck(Check):
         )
 
     def _most(self, kind: int, rows: Rows) -> Vector:
-        self._rule.claims.settle()
+        self._plugin.claims.settle()
         most = self._fit(self._own, kind, rows)
         for record, requests in self._common.items():
-            if record.grant and not record.promised:
+            if record.grant and not record.nominated:
                 most = most * self._reaching(record.grant.allocation)[rows]
             elif record.grant and kind == FREE:
                 most = most * 0
@@ -176,7 +183,7 @@ class DeviceCheck(Check):
 
     def score(self, rows: Rows) -> Vector:
         """Better alternatives first, and then fuller nodes, so that whole ones stay whole."""
-        self._rule.claims.settle()
+        self._plugin.claims.settle()
         score = self._failing[rows] * (_FAILING_WEIGHT * SCORE)
         unmet = [each for record, each in self._common.items() if record.grant is None]
         for needs in (needs for requests in (self._own, *unmet) for needs in requests):
@@ -191,32 +198,32 @@ class DeviceCheck(Check):
 
     # Choosing
 
-    def choose(self, entry: Entry, row: int) -> tuple[Grant, ...] | None:
-        return next(self._choices(entry, row, lambda: ()), None)
+    def choose(self, info: PodInfo, row: int) -> tuple[Grant, ...] | None:
+        return next(self._choices(info, row, lambda: ()), None)
 
-    def choices(self, entry: Entry, row: int) -> Iterator[tuple[Grant, ...]]:
-        return self._choices(entry, row, lambda: self._rule.still_wanted(entry.job))
+    def choices(self, info: PodInfo, row: int) -> Iterator[tuple[Grant, ...]]:
+        return self._choices(info, row, lambda: self._plugin.still_wanted(info.job))
 
     def _choices(
-        self, entry: Entry, row: int, later: Callable[[], Sequence[Demand]]
+        self, info: PodInfo, row: int, later: Callable[[], Sequence[Demand]]
     ) -> Iterator[tuple[Grant, ...]]:
-        rule, node = self._rule, self._nodes.at[row]
-        rule.claims.settle()
+        plugin, node = self._plugin, self._nodes.at[row]
+        plugin.claims.settle()
         held: list[ClaimGrant] = []
         wanted: list[tuple[str, str, Demand]] = []
         if self._error or node is None:
             return
-        for record in rule.records(entry):
+        for record in plugin.records(info):
             assert record.claim
             if record.grant and self._can_join(record, record.grant, row):
                 held.append(record.grant)
-            elif not record.grant and (demand := rule.demand(record)):
+            elif not record.grant and (demand := plugin.demand(record)):
                 wanted.append((record.key, record.claim.uid, demand))
             else:
                 return
         if asks := [ask for name, ask in self._extended.items() if not node.allocatable.get(name)]:
-            key = extended_claim(entry.pod.key, entry.pod.uid)
-            wanted.append((key, "", rule.extended.demand(tuple(asks))))
+            key = extended_claim(info.pod.key, info.pod.uid)
+            wanted.append((key, "", plugin.extended.demand(tuple(asks))))
         demands = [demand for _, _, demand in wanted]
         search = self._search(row, demands, later())
         try:
@@ -237,7 +244,7 @@ class DeviceCheck(Check):
         node = self._nodes.at[row]
         assert node
         steps = min(max(self._steps, _FEW_STEPS), STEPS)
-        pools = self._rule.claims.settle()
+        pools = self._plugin.claims.settle()
         return Search(pools, node.key, node.labels, demands, later, steps, empty)
 
     def _spend(self, search: Search) -> None:
@@ -245,13 +252,13 @@ class DeviceCheck(Check):
 
     def _can_join(self, record: Record, grant: ClaimGrant, row: int) -> bool:
         full = len(record.holders) >= MOST_CONSUMERS
-        return not (record.promised or full) and bool(self._reaching(grant.allocation)[row])
+        return not (record.nominated or full) and bool(self._reaching(grant.allocation)[row])
 
     # Explaining
 
-    def why(self, entry: Entry) -> Iterator[Obstacle]:
+    def why(self, info: PodInfo) -> Iterator[Obstacle]:
         nodes = self._nodes
-        self._rule.claims.settle()
+        self._plugin.claims.settle()
         if self._error:
             yield Obstacle(nodes.present, Reason.INVALID, f"not tried, as {self._error}")
             return
@@ -259,9 +266,9 @@ class DeviceCheck(Check):
         for record, unmet in self._common.items():
             if record.grant is None:
                 requests += unmet
-                demands += filter(None, [self._rule.demand(record)])
-            elif record.promised or len(record.holders) >= MOST_CONSUMERS:
-                state = "is promised to another job" if record.promised else "has its most users"
+                demands += filter(None, [self._plugin.demand(record)])
+            elif record.nominated or len(record.holders) >= MOST_CONSUMERS:
+                state = "is promised to another job" if record.nominated else "has its most users"
                 text = f"of no use while claim {record.key} {state}"
                 yield Obstacle(nodes.present, Reason.CLAIM_NOT_READY, text)
             else:
@@ -292,14 +299,14 @@ class DeviceCheck(Check):
         finally:
             self._spend(search)
 
-    def _short_of(self, needs: list[Need]) -> Iterator[Obstacle]:
+    def _short_of(self, needs: list[DeviceNeed]) -> Iterator[Obstacle]:
         what = " or ".join(dict.fromkeys(map(str, needs)))
         never = self._fit([needs], TOTAL, ALL) == 0
         counts = needs[-1].supply.counts
         if (flawed := never & (counts[FLAWED] > 0) & self._nodes.present).any():
             node = self._nodes.at[min(np.flatnonzero(flawed), key=self._nodes.name_rank.item)]
             assert node
-            pools = self._rule.claims.settle().reached(node.key, node.labels)
+            pools = self._plugin.claims.settle().reached(node.key, node.labels)
             flaw = next(pool.flaw for pool, _ in pools if pool.flaw)
             yield Obstacle(flawed, Reason.NEVER_FITS, f"without {what} ({flaw})")
         tainted = (counts[DEVICES] + counts[TAINTED] >= needs[-1].devices) & (counts[TAINTED] > 0)

@@ -6,7 +6,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.records import Account, Booking, Entry, State
+from gangline.engine.ledger.records import Account, Booking, PodInfo, State
 from gangline.engine.plugins.dra.pools import Pools, tally
 from gangline.model.devices import (
     NANO,
@@ -28,14 +28,14 @@ class Record(Struct, eq=False, gc=False):
 
     key: str
     claim: Claim | None = None
-    users: dict[Entry, None] = {}
-    holders: dict[Entry, Booking] = {}  # the users that are booked
+    users: dict[PodInfo, None] = {}
+    holders: dict[PodInfo, Booking] = {}  # the users that are booked
     # What one more user would get, or None if it needs devices. Read through `Claims.settle`.
     grant: ClaimGrant | None = None
-    promised: bool = False  # those devices are only promised, and may still be another's
+    nominated: bool = False  # those devices are only promised, and may still be another's
     counted: tuple[Allocation, ...] = ()
     # The oldest user, whose queue counts a shared claim in what it wants.
-    eldest: Entry | None = None
+    eldest: PodInfo | None = None
     bill: tuple[Account, State, Resources] | None = None
 
     @property
@@ -107,31 +107,31 @@ class Claims:
                 tally(self.owners, device, sign)
         record.claim = claim
         if record.cost() != before:
-            for entry in record.users:
-                self._ledger.reprice(entry)
+            for info in record.users:
+                self._ledger.reprice(info)
 
-    def use(self, entry: Entry, key: str, sign: int) -> None:
+    def use(self, info: PodInfo, key: str, sign: int) -> None:
         """A pod, which is out of the ledger just now, begins or ceases to name a claim."""
         record = self.record(key)
         shared, eldest = record.shared, record.eldest
         if sign > 0:
-            record.users[entry] = None
-            record.eldest = min(eldest or entry, entry, key=_age)
+            record.users[info] = None
+            record.eldest = min(eldest or info, info, key=_age)
         else:
-            del record.users[entry]
-            if entry is eldest:
+            del record.users[info]
+            if info is eldest:
                 record.eldest = min(record.users, key=_age, default=None)
         if record.shared != shared or record.eldest is not eldest:
             for other in dict.fromkeys((eldest, record.eldest)):
-                if other and other is not entry:
+                if other and other is not info:
                     self._ledger.reprice(other)
 
-    def hold(self, entry: Entry, key: str, booking: Booking | None) -> None:
+    def hold(self, info: PodInfo, key: str, booking: Booking | None) -> None:
         record = self.record(key)
         if booking:
-            record.holders[entry] = booking
+            record.holders[info] = booking
         else:
-            del record.holders[entry]
+            del record.holders[info]
         if record.bill or record.shared:
             self._rebill(record)
 
@@ -141,9 +141,9 @@ class Claims:
             Account.pay(*record.bill, -1)
             record.bill = None
         if record.shared and record.holders:
-            entry, booking = min(record.holders.items(), key=_seniority)
+            info, booking = min(record.holders.items(), key=_seniority)
             grant = record.granted(booking.grants)
-            record.bill = entry.job.account, booking.state, record.cost(grant)
+            record.bill = info.job.account, booking.state, record.cost(grant)
             Account.pay(*record.bill, 1)
 
     def _update(self, record: Record) -> None:
@@ -151,11 +151,11 @@ class Claims:
         self._leaving.pop(record, None)
         if claim and claim.allocation and not self._is_freed(record, claim):
             grants.append(ClaimGrant(claim.key, claim.uid, claim.spec, claim.allocation, False))
-        record.promised = False
+        record.nominated = False
         for _, booking in sorted(record.holders.items(), key=_seniority):
             grant = record.granted(booking.grants)
             if grant and not any(grant.allocation.matches(g.allocation) for g in grants):
-                record.promised |= not grants and booking.state is State.PROMISED
+                record.nominated |= not grants and booking.state is State.NOMINATED
                 grants.append(grant)
         # A grant may outlive its claim, and is then of no use to a namesake.
         record.grant = next((g for g in grants if claim and g.uid == claim.uid), None)
@@ -172,23 +172,23 @@ class Claims:
         """Whether a trial has lifted its every consumer, or foresees that they have all gone."""
         if not (claim.freeable and claim.consumers):
             return False
-        entries = [self._ledger.entries.get(uid) for uid in claim.consumers]
-        live = [entry for entry in entries if entry and not entry.pod.finished]
-        if any(entry.booking or not entry.pod.node for entry in live):
+        infos = [self._ledger.pods.get(uid) for uid in claim.consumers]
+        live = [info for info in infos if info and not info.pod.finished]
+        if any(info.booking or not info.pod.node for info in live):
             return False
-        if len(live) < len(entries):
+        if len(live) < len(infos):
             self._leaving[record] = None
             return self._foreseen
         return True
 
 
-def _age(entry: Entry) -> tuple[float, str]:
-    return entry.pod.created, entry.pod.name
+def _age(info: PodInfo) -> tuple[float, str]:
+    return info.pod.created, info.pod.name
 
 
-def _seniority(holder: tuple[Entry, Booking]) -> tuple[bool, bool, float, str]:
-    entry, booking = holder
-    return booking.state is State.PROMISED, booking.state is State.RELEASING, *_age(entry)
+def _seniority(holder: tuple[PodInfo, Booking]) -> tuple[bool, bool, float, str]:
+    info, booking = holder
+    return booking.state is State.NOMINATED, booking.state is State.RELEASING, *_age(info)
 
 
 def _price(ask: Ask, devices: int, amounts: Amounts) -> dict[str, int]:

@@ -7,7 +7,7 @@ import numpy as np
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Vector
 from gangline.engine.plugins.dra.demand import Demand, Filter, demand
-from gangline.engine.plugins.dra.supply import TOTAL, Supply
+from gangline.engine.plugins.dra.supply import TOTAL, DeviceSupply
 from gangline.model.devices import Ask, ClaimSpec, DeviceClass
 from gangline.model.pods import Pod
 
@@ -17,7 +17,7 @@ class Extended:
     fit, score and preemption need not know. Which devices are free is for the device check.
     """
 
-    def __init__(self, ledger: Ledger, supply: Callable[[Filter], Supply]) -> None:
+    def __init__(self, ledger: Ledger, supply: Callable[[Filter], DeviceSupply]) -> None:
         self.classes: dict[str, DeviceClass] = {}  # by resource
         self._ledger, self._supply = ledger, supply
         self._lent = ledger.nodes.columns()

@@ -3,13 +3,13 @@
 from collections.abc import Collection, Hashable, Iterable
 
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.records import Booking, Entry, Job
+from gangline.engine.ledger.records import Booking, Job, PodInfo
 from gangline.engine.plugins.dra.check import FLAWS, DeviceCheck, offers
 from gangline.engine.plugins.dra.claims import Claims, Record, cost
 from gangline.engine.plugins.dra.demand import Demand, Filter, demand
 from gangline.engine.plugins.dra.extended import Extended
-from gangline.engine.plugins.dra.supply import Supply
-from gangline.engine.plugins.interface import Check, Rule, offered
+from gangline.engine.plugins.dra.supply import DeviceSupply
+from gangline.engine.plugins.interface import Check, Plugin, offered
 from gangline.model.devices import (
     Claim,
     ClaimRef,
@@ -22,30 +22,30 @@ from gangline.model.devices import (
 from gangline.model.nodes import Node
 from gangline.model.pods import ClaimGrant, Grant, Pod
 from gangline.model.quantity import Resources, add
-from gangline.model.reasons import Reason, Refusal, Topic, Wake
+from gangline.model.reasons import ClusterEvent, Reason, Refusal, Topic
 
 _SUPPLIES = 128
 
 
-class DeviceRule(Rule):
+class DraPlugin(Plugin):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         self.claims = Claims(ledger)
         self.extended = Extended(ledger, self.supply)
-        self._supplies: dict[Filter, Supply] = {}
+        self._supplies: dict[Filter, DeviceSupply] = {}
         # The classes that a pod has asked for. Nobody waits for the devices of any other.
         self._asked: set[str] = set()
 
-    def supply(self, wanted: Filter) -> Supply:
+    def supply(self, wanted: Filter) -> DeviceSupply:
         pools = self.claims.settle()
-        supply = self._supplies.pop(wanted, None) or Supply(wanted, pools, self.ledger.nodes)
+        supply = self._supplies.pop(wanted, None) or DeviceSupply(wanted, pools, self.ledger.nodes)
         if len(self._supplies) >= _SUPPLIES:
             del self._supplies[next(iter(self._supplies))]
         self._supplies[wanted] = supply
         return supply
 
-    def records(self, entry: Entry) -> list[Record]:
-        return [self.claims.records[key] for key in _keys(entry.pod)]
+    def records(self, info: PodInfo) -> list[Record]:
+        return [self.claims.records[key] for key in _keys(info.pod)]
 
     def demand(self, record: Record) -> Demand | None:
         """None if the claim cannot be allocated as things are."""
@@ -65,9 +65,9 @@ class DeviceRule(Rule):
 
     def still_wanted(self, job: Job) -> list[Demand]:
         """What the job's unplaced pods ask for."""
-        entries = [entry for entry in job.waiting() if not entry.refusal]
-        demands = [self.demand(record) for entry in entries for record in self.records(entry)]
-        asks = (ask for entry in entries for ask in self.extended.asks(entry.pod).values())
+        infos = [info for info in job.waiting() if not info.refusal]
+        demands = [self.demand(record) for info in infos for record in self.records(info)]
+        asks = (ask for info in infos for ask in self.extended.asks(info.pod).values())
         return [*filter(None, demands), *(self.extended.demand((ask,)) for ask in asks)]
 
     # Changes
@@ -83,7 +83,7 @@ class DeviceRule(Rule):
         if isinstance(either, TaintRule):
             pools = self.claims.settle()
             pools.set_rules(self.ledger.all(TaintRule).values())
-            return [Wake.QUOTA, *self._offers(pools.ids())]
+            return [ClusterEvent.QUOTA, *self._offers(pools.ids())]
         if isinstance(either, DeviceClass):
             return self._class_changed(either)
         if self._asked and isinstance(new, Node):
@@ -104,7 +104,7 @@ class DeviceRule(Rule):
         self.claims.put(record, new)
         if _standing(old) == _standing(new):
             return []
-        return [entry.job for entry in record.users if entry.waiting]
+        return [info.job for info in record.users if info.waiting]
 
     def _slice_changed(self, versions: list[Slice], new: object | None) -> list[Topic]:
         pools, ids = self.claims.settle(), {each.pool for each in versions}
@@ -113,7 +113,7 @@ class DeviceRule(Rule):
         pools.put_slice(versions[0].key, versions[-1] if new else None)
         if flaws != [pools.flaw(pool) for pool in ids]:
             topics.append(FLAWS)
-        return [Wake.QUOTA, *topics, *self._offers(ids)]
+        return [ClusterEvent.QUOTA, *topics, *self._offers(ids)]
 
     def _class_changed(self, changed: DeviceClass) -> list[Topic]:
         before = self.extended.classes
@@ -122,7 +122,7 @@ class DeviceRule(Rule):
         if changed.key not in self.ledger.all(DeviceClass):
             self._asked.discard(changed.key)
         moved = (name for name in {*before, *after} if before.get(name) != after.get(name))
-        return [Wake.QUOTA, offers(changed.key), *map(offered, sorted(moved))]
+        return [ClusterEvent.QUOTA, offers(changed.key), *map(offered, sorted(moved))]
 
     def _offers(self, pools: Collection[PoolId]) -> list[Topic]:
         """For each class with a device in these pools: with counters, one device frees another."""
@@ -139,39 +139,39 @@ class DeviceRule(Rule):
 
     # Pods
 
-    def note(self, entry: Entry, old: Pod | None, new: Pod | None) -> None:
+    def note(self, info: PodInfo, old: Pod | None, new: Pod | None) -> None:
         before, after = (_keys(pod) if pod and not pod.finished else [] for pod in (old, new))
         for key in before:
             if key not in after:
-                self.claims.use(entry, key, -1)
+                self.claims.use(info, key, -1)
         for key in after:
             if key not in before:
-                self.claims.use(entry, key, 1)
+                self.claims.use(info, key, 1)
 
-    def count(self, entry: Entry, booking: Booking, sign: int) -> None:
-        if entry.pod.claims or booking.grants:
+    def count(self, info: PodInfo, booking: Booking, sign: int) -> None:
+        if info.pod.claims or booking.grants:
             granted = (grant.key for grant in booking.grants if isinstance(grant, ClaimGrant))
-            for key in {*_keys(entry.pod), *granted}:
-                self.claims.hold(entry, key, booking if sign > 0 else None)
+            for key in {*_keys(info.pod), *granted}:
+                self.claims.hold(info, key, booking if sign > 0 else None)
 
     def charge(
-        self, entry: Entry, row: int | None, grants: tuple[Grant, ...], charge: Resources
+        self, info: PodInfo, row: int | None, grants: tuple[Grant, ...], charge: Resources
     ) -> Resources:
-        if not (grants or entry.pod.claims):
+        if not (grants or info.pod.claims):
             return charge
         total = dict(charge)
-        for record in () if entry.pod.finished else self.records(entry):
-            if not record.shared or (row is None and record.eldest is entry):
+        for record in () if info.pod.finished else self.records(info):
+            if not record.shared or (row is None and record.eldest is info):
                 add(total, record.cost(record.granted(grants)))
         for grant in grants:
             if isinstance(grant, ClaimGrant) and not grant.uid:
                 add(total, cost(grant.spec, grant.allocation))
         return total
 
-    def shared_cost(self, entries: Iterable[Entry]) -> Resources:
+    def shared_cost(self, infos: Iterable[PodInfo]) -> Resources:
         """What the queues of some booked pods pay for the shared claims that those pods use."""
         total: dict[str, int] = {}
-        queues = {record: e.job.queue for e in entries for record in self.records(e)}
+        queues = {record: e.job.queue for e in infos for record in self.records(e)}
         for record, queue in queues.items():
             if record.bill and record.bill[0].queue == queue:
                 add(total, record.bill[2])
@@ -189,20 +189,20 @@ class DeviceRule(Rule):
         for resource in in_play & self.extended.classes.keys():
             self.extended.lend(resource)
 
-    def prepare(self, entry: Entry) -> Refusal | Hashable:
-        if not entry.pod.claims:
+    def prepare(self, info: PodInfo) -> Refusal | Hashable:
+        if not info.pod.claims:
             return None
         token: list[Hashable] = []
-        for ref in entry.pod.claims:
+        for ref in info.pod.claims:
             record = self.claims.records.get(ref.key)
-            if refusal := self._unready(entry.pod, ref, record):
+            if refusal := self._unready(info.pod, ref, record):
                 return refusal
             assert record
-            if heir := self._heir(record, entry.job):
+            if heir := self._heir(record, info.job):
                 text = f"the devices of claim {ref.key} are being freed for {heir.name}"
-                return Refusal(Reason.CLAIM_NOT_READY, text, (Wake.PODS,))
+                return Refusal(Reason.CLAIM_NOT_READY, text, (ClusterEvent.PODS,))
             common = self.is_common(record) and _standing(record.claim)
-            token.append((common, record.eldest is entry, self.demand(record)))
+            token.append((common, record.eldest is info, self.demand(record)))
         return tuple(token)
 
     def _heir(self, record: Record, job: Job) -> Job | None:
@@ -211,17 +211,17 @@ class DeviceRule(Rule):
         A victim's replacement would otherwise take the claim up again, and be evicted in turn.
         """
         claim = record.claim
-        if not (self.ledger.promises and claim and claim.allocation and claim.consumers):
+        if not (self.ledger.nominations and claim and claim.allocation and claim.consumers):
             return None
         if not claim.freeable or any(holder.placed for holder in record.holders):
             return None
         devices = {result.device for result in claim.allocation.results}
         heirs = (
             other
-            for other, promised in self.ledger.promises.items()
+            for other, nominated in self.ledger.nominations.items()
             if other is not job
-            for entry in promised
-            for grant in (entry.booking.grants if entry.booking else ())
+            for info in nominated
+            for grant in (info.booking.grants if info.booking else ())
             if isinstance(grant, ClaimGrant) and grant.key != record.key
             if any(result.device in devices for result in grant.allocation.results)
         )
@@ -254,17 +254,17 @@ class DeviceRule(Rule):
         problem = claim.spec.problem or demand(claim.spec, classes).problem
         return Refusal(Reason.INVALID, f"claim {claim.key}: {problem}", tuple(map(offers, names)))
 
-    def check(self, entry: Entry) -> Check | None:
-        pod = entry.pod
+    def check(self, info: PodInfo) -> Check | None:
+        pod = info.pod
         if not pod.claims and self.extended.classes.keys().isdisjoint(pod.shape.requests):
             return None
         asks = self.extended.asks(pod)
         self._asked.update(ask.device_class for ask in asks.values())
-        for wanted in filter(None, map(self.demand, self.records(entry))):
+        for wanted in filter(None, map(self.demand, self.records(info))):
             self._asked.update(wanted.classes)
         lent = [resource for resource in asks if self.extended.lend(resource).any()]
         # While only device plugins offer its resources, it is placed at their speed.
-        return DeviceCheck(self, entry) if pod.claims or lent else None
+        return DeviceCheck(self, info) if pod.claims or lent else None
 
 
 def _keys(pod: Pod) -> list[str]:

@@ -24,7 +24,7 @@ K = TypeVar("K")
 
 
 @dataclass(slots=True)
-class Usage:
+class DeviceUsage:
     """What is taken from one pool. It is keyed by name, so it outlives the pool's slices."""
 
     whole: dict[DeviceId, int] = field(default_factory=dict)
@@ -32,8 +32,10 @@ class Usage:
     consumed: dict[tuple[DeviceId, str], int] = field(default_factory=dict)
     spent: dict[CounterId, int] = field(default_factory=dict)
 
-    def copy(self) -> "Usage":
-        return Usage(dict(self.whole), dict(self.shares), dict(self.consumed), dict(self.spent))
+    def copy(self) -> "DeviceUsage":
+        return DeviceUsage(
+            dict(self.whole), dict(self.shares), dict(self.consumed), dict(self.spent)
+        )
 
     def payers(self, device: DeviceId) -> int:
         """A shared device pays its counters once, however many shares it gives out."""
@@ -76,7 +78,7 @@ class Pool:
     def __init__(self, pool: PoolId) -> None:
         self.id = pool
         self.slices: dict[str, Slice] = {}
-        self.usage = Usage()
+        self.usage = DeviceUsage()
         self.devices: dict[DeviceId, Device] = {}
         self.offered: dict[Reach, list[Device]] = {}
         self.budgets: dict[CounterId, int] = {}
@@ -124,7 +126,7 @@ class Pool:
                 if counter not in self.budgets:
                     yield f"lacks counter {'/'.join(counter)}, which device {device.id[2]} uses"
 
-    def affords(self, usage: Usage, device: Device) -> bool:
+    def affords(self, usage: DeviceUsage, device: Device) -> bool:
         """Whether the counters allow one more use of a device."""
         return (device.shareable and device.id in usage.shares) or all(
             usage.spent.get(counter, 0) + amount <= self.budgets[counter]

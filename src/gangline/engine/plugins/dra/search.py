@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gangline.engine.plugins.dra.demand import Demand, Filter, Pick
-from gangline.engine.plugins.dra.pools import Pool, Pools, Usage
+from gangline.engine.plugins.dra.pools import DeviceUsage, Pool, Pools
 from gangline.model.devices import (
     MOST_DEVICES,
     Allocation,
@@ -61,7 +61,7 @@ class Search:
         self.flaw = next((pool.flaw for pool, _ in reached if pool.flaw), "")
         self._node = node
         self._devices = [(pool, device) for pool, devices in reached for device in devices]
-        self._usage = {pool: Usage() if empty else pool.usage.copy() for pool, _ in reached}
+        self._usage = {pool: DeviceUsage() if empty else pool.usage.copy() for pool, _ in reached}
         self._claims = [_Progress(i, each) for i, each in enumerate(demands)]
         self._demands = list(dict.fromkeys([*demands, *later]))
         self._likeness: dict[DeviceId, Hashable] = {}

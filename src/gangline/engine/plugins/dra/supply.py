@@ -56,7 +56,7 @@ class _Stock:
         return (sum(free.values()), total, len(self.devices), *unusable, 0), free
 
 
-class Supply:
+class DeviceSupply:
     """An upper bound: devices that share counters, or that several nodes reach, all count."""
 
     def __init__(self, wanted: Filter, pools: Pools, nodes: Nodes) -> None:

@@ -27,7 +27,7 @@ _CACHED_DEMANDS = 256
 _UNKNOWN = -(2**31)
 
 
-class Demand(Struct, frozen=True, cache_hash=True):
+class CardDemand(Struct, frozen=True, cache_hash=True):
     """A pod, as far as stranding goes. Without a request it takes whole cards."""
 
     cpu: int
@@ -57,19 +57,19 @@ class NodeState(Struct, frozen=True, gc=False):
     free: tuple[int, ...]
 
 
-class Stranding:
+class Fragmentation:
     """For one kind of accelerator."""
 
     def __init__(self) -> None:
-        self._counts: dict[Demand, int] = {}
-        self._mix: list[tuple[int, Demand]] = []
+        self._counts: dict[CardDemand, int] = {}
+        self._mix: list[tuple[int, CardDemand]] = []
         self._mix_is_stale = False
         self._judge: _Judge | None = None
         self.forget_states(0)
 
     # The mix
 
-    def count(self, demand: Demand, pods: int) -> None:
+    def count(self, demand: CardDemand, pods: int) -> None:
         rough = replace(demand, cpu=_rough(demand.cpu), memory=_rough(demand.memory))
         before = self._counts.pop(rough, 0)
         if before + pods:
@@ -96,7 +96,7 @@ class Stranding:
         self._host = np.zeros((most, 2))
         self._kind = np.zeros(most, np.intp)
         self._free = np.zeros((most, 1), np.float32)
-        self._verdicts: dict[Demand, Vector] = {}
+        self._verdicts: dict[CardDemand, Vector] = {}
         self._judge = None
 
     @property
@@ -120,7 +120,7 @@ class Stranding:
 
     # Verdicts
 
-    def scores(self, demand: Demand, states: Vector) -> Vector:
+    def scores(self, demand: CardDemand, states: Vector) -> Vector:
         """From -SCORE to SCORE, and higher where less is stranded."""
         verdicts = self._verdicts_of(demand)
         scores: Vector = verdicts[0].take(states)
@@ -129,12 +129,12 @@ class Stranding:
             scores = verdicts[0].take(states)
         return scores
 
-    def aim(self, demand: Demand, state: int) -> int:
+    def aim(self, demand: CardDemand, state: int) -> int:
         """How much is free on the card that the score counts on."""
         self.scores(demand, np.array([state]))
         return int(self._verdicts[demand][1, state])
 
-    def _verdicts_of(self, demand: Demand) -> Vector:
+    def _verdicts_of(self, demand: CardDemand) -> Vector:
         if self._mix_is_stale:
             self._learn()
         if demand not in self._verdicts:
@@ -143,7 +143,7 @@ class Stranding:
             self._verdicts[demand] = np.full((2, self._capacity), _UNKNOWN)
         return self._verdicts[demand]
 
-    def _weigh(self, demand: Demand, states: NDArray[np.intp], verdicts: Vector) -> None:
+    def _weigh(self, demand: CardDemand, states: NDArray[np.intp], verdicts: Vector) -> None:
         judge = self._judge = self._judge or _Judge(self._mix, list(self._cards))
         verdicts[:, states] = 0
         parts = [demand.part_of(card) if demand.suits(card) else np.inf for card in self._cards]
@@ -199,7 +199,7 @@ def _first_cards(
 class _Judge:
     """The mix as arrays: one row per kind of card, one column per demand."""
 
-    def __init__(self, mix: list[tuple[int, Demand]], cards: list[Card | None]) -> None:
+    def __init__(self, mix: list[tuple[int, CardDemand]], cards: list[Card | None]) -> None:
         demands = [demand for _, demand in mix]
         self._cpu = np.array([max(demand.cpu, 1) for demand in demands], float)
         self._memory = np.array([max(demand.memory, 1) for demand in demands], float)

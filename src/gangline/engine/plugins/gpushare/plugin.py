@@ -7,29 +7,29 @@ import numpy as np
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Vector
-from gangline.engine.ledger.records import Booking, Entry
+from gangline.engine.ledger.records import Booking, PodInfo
 from gangline.engine.plugins.gpushare.checks import Scored, Shared
 from gangline.engine.plugins.gpushare.fill import Fill, fill_cards
 from gangline.engine.plugins.gpushare.occupancy import Occupancy
 from gangline.engine.plugins.gpushare.scores import Scores
-from gangline.engine.plugins.interface import Check, Rule
+from gangline.engine.plugins.interface import Check, Plugin
 from gangline.model.cards import NO_CARDS, NO_LOAD, WHOLE, Card, CardAsk, Load, NodeCards
-from gangline.model.groups import NamespaceQuota, Queue
+from gangline.model.groups import Queue, ResourceQuota
 from gangline.model.nodes import Node
 from gangline.model.pods import Grant, held_in
 from gangline.model.quantity import Resources, add
-from gangline.model.reasons import Topic, Wake
+from gangline.model.reasons import ClusterEvent, Topic
 
 _CACHED_ESTIMATES = 4096
 
 
-class CardRule(Rule):
+class GpuSharePlugin(Plugin):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         self.occupancy = Occupancy(ledger.nodes)
         self.scores = Scores(ledger, self.occupancy)
         # By namespace: its quotas by key, and what its shares are charged.
-        self.quotas: dict[str, dict[str, NamespaceQuota]] = {}
+        self.quotas: dict[str, dict[str, ResourceQuota]] = {}
         self.used: dict[str, dict[str, int]] = {}
         # By memory or core resource: whether each node advertises it, and how much is left.
         self.advertised = ledger.nodes.columns()
@@ -38,15 +38,15 @@ class CardRule(Rule):
         self._models: Counter[Card] = Counter()
         self._estimates: dict[CardAsk, Resources] = {}
 
-    def check(self, entry: Entry) -> Check:
-        shape = entry.pod.shape
+    def check(self, info: PodInfo) -> Check:
+        shape = info.pod.shape
         ask = shape.cards
         if ask and (self._sharers[ask.units.count] or not ask.plain):
             return Shared(self, shape, ask)
         return Scored(self, shape)
 
-    def count(self, entry: Entry, booking: Booking, sign: int) -> None:
-        shape, row, arrivals = entry.pod.shape, booking.row, self.scores.arrivals
+    def count(self, info: PodInfo, booking: Booking, sign: int) -> None:
+        shape, row, arrivals = info.pod.shape, booking.row, self.scores.arrivals
         self.scores.stale.add(row)
         if pods := arrivals.get(shape, 0) + sign:
             arrivals[shape] = pods
@@ -55,7 +55,7 @@ class CardRule(Rule):
         ask, node = shape.cards, self.occupancy.at.get(row)
         if node and (ask or booking.grants):
             held = node.holding(ask, booking.grants) if sign > 0 else None
-            self.occupancy.put(row, entry.pod.uid, held)
+            self.occupancy.put(row, info.pod.uid, held)
         elif not (ask and ask.totals):
             return
         for resource, total in ask.totals if ask else ():
@@ -65,11 +65,11 @@ class CardRule(Rule):
         if not used:
             del self.used[shape.namespace]
 
-    def lost_card(self, entry: Entry) -> str:
+    def lost_card(self, info: PodInfo) -> str:
         """A card that a booked pod can no longer have: it has failed, or another pod has it."""
-        assert entry.booking
-        held = held_in(entry.booking.grants)
-        fills = self._fills(entry.booking.row, lambda other: other is entry or other.pod.node)
+        assert info.booking
+        held = held_in(info.booking.grants)
+        fills = self._fills(info.booking.row, lambda other: other is info or other.pod.node)
         cards = (share.card for share in (held.shares if held else ()))
         return next((card for card in cards if card not in fills or not fills[card].sound), "")
 
@@ -79,22 +79,22 @@ class CardRule(Rule):
         # The ledger may change while the caller pauses, and a row may then be another node's.
         for name in sorted(names[row] for row in self.occupancy.at):
             row = self.ledger.nodes.rows.get(name, -1)
-            for fill in self._fills(row, lambda entry: not entry.promised).values():
+            for fill in self._fills(row, lambda info: not info.nominated).values():
                 yield name, fill.card, fill.load
 
-    def _fills(self, row: int, counts: Callable[[Entry], object]) -> dict[str, Fill]:
+    def _fills(self, row: int, counts: Callable[[PodInfo], object]) -> dict[str, Fill]:
         if not (node := self.occupancy.at.get(row)):
             return {}
-        uids = (entry.pod.uid for entry in self.ledger.tenants.get(row, ()) if counts(entry))
+        uids = (info.pod.uid for info in self.ledger.pods_on_node.get(row, ()) if counts(info))
         holdings = {uid: node.holdings[uid] for uid in uids if uid in node.holdings}
         return fill_cards(node.registered.cards, holdings)[0]
 
     # What queues pay
 
     def charge(
-        self, entry: Entry, row: int | None, grants: tuple[Grant, ...], charge: Resources
+        self, info: PodInfo, row: int | None, grants: tuple[Grant, ...], charge: Resources
     ) -> Resources:
-        ask = entry.pod.shape.cards
+        ask = info.pod.shape.cards
         node = None if row is None else self.occupancy.at.get(row)
         if node and (ask.units.count in node.registered.shared if ask else grants):
             paid: Resources = node.charge(ask, grants)
@@ -181,8 +181,8 @@ class CardRule(Rule):
             before, after = (n.cards if isinstance(n, Node) else NO_CARDS for n in (old, new))
             if before != after:
                 self._register(row, before, after)
-                return (Wake.QUOTA,)
-        elif isinstance(either, NamespaceQuota):
+                return (ClusterEvent.QUOTA,)
+        elif isinstance(either, ResourceQuota):
             namespace = either.key.partition("/")[0]
             quotas = self.quotas.setdefault(namespace, {})
             quotas[either.key] = either
@@ -195,13 +195,13 @@ class CardRule(Rule):
     def _register(self, row: int, before: NodeCards, after: NodeCards) -> None:
         ledger, models = self.ledger, set(self._models)
         # What a pod holds and pays depends on the cards, so it is counted out under the old ones.
-        with ledger.recounting(ledger.tenants.get(row, ())):
+        with ledger.recounting(ledger.pods_on_node.get(row, ())):
             self._tally(row, before, -1)
             self.occupancy.register(row, after)
             self._tally(row, after, 1)
         if models != set(self._models):
-            entries = ledger.entries.values()
-            with ledger.recounting(e for e in entries if (a := e.pod.shape.cards) and not a.plain):
+            infos = ledger.pods.values()
+            with ledger.recounting(e for e in infos if (a := e.pod.shape.cards) and not a.plain):
                 self._estimates.clear()
 
     def _tally(self, row: int, cards: NodeCards, sign: int) -> None:

@@ -10,31 +10,31 @@ from gangline.engine.ledger.nodes import Mask, Vector
 from gangline.engine.plugins.interface import UNLIMITED, Obstacle
 from gangline.model.cards import CardAsk
 from gangline.model.quantity import Resources, say
-from gangline.model.reasons import Reason, Wake
+from gangline.model.reasons import ClusterEvent, Reason
 
 if TYPE_CHECKING:
-    from gangline.engine.plugins.gpushare.plugin import CardRule
+    from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 
 
 class Quota:
     """All of a namespace's quotas, as they bear on one kind of pod."""
 
-    def __init__(self, rule: "CardRule", namespace: str, ask: CardAsk) -> None:
-        self._rule, self._namespace, self._ask = rule, namespace, ask
+    def __init__(self, plugin: "GpuSharePlugin", namespace: str, ask: CardAsk) -> None:
+        self._plugin, self._namespace, self._ask = plugin, namespace, ask
         self.limits = [
             (key, resource, quota.hard[f"limits.{resource}"])
-            for key, quota in sorted(rule.quotas.get(namespace, {}).items())
+            for key, quota in sorted(plugin.quotas.get(namespace, {}).items())
             for resource in (ask.units.memory, ask.units.cores)
             if f"limits.{resource}" in quota.hard
         ]
 
     def _left(self, resource: str, hard: int) -> int:
-        return max(hard - self._rule.used.get(self._namespace, {}).get(resource, 0), 0)
+        return max(hard - self._plugin.used.get(self._namespace, {}).get(resource, 0), 0)
 
     @cached_property
     def _charges(self) -> tuple[list[Resources], Vector]:
         """The least that the pod costs on each size of card, and each node's size."""
-        cards, sizes = self._rule.sizes(self._ask.units.count)
+        cards, sizes = self._plugin.sizes(self._ask.units.count)
         return [self._ask.least_charge(card) if card else {} for card in cards], sizes
 
     def room(self) -> Vector:
@@ -65,5 +65,5 @@ class Quota:
                     f"where the pod would take {say(resource, needed)}, "
                     f"and ResourceQuota {key} has {left // 1000} left (ResourceQuotaNotFit)"
                 )
-                return Obstacle(nodes, Reason.NAMESPACE_QUOTA, text, (Wake.QUOTA,))
+                return Obstacle(nodes, Reason.NAMESPACE_QUOTA, text, (ClusterEvent.QUOTA,))
         return None

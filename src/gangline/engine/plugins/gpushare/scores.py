@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Rows, Vector
-from gangline.engine.plugins.gpushare.fragmentation import Demand, NodeState, Stranding
+from gangline.engine.plugins.gpushare.fragmentation import CardDemand, Fragmentation, NodeState
 from gangline.engine.plugins.gpushare.occupancy import Occupancy
 from gangline.model.cards import MOST_CARDS, WHOLE, Container, NameFilter
 from gangline.model.nodes import Node
@@ -23,7 +23,7 @@ class Scores:
     def __init__(self, ledger: Ledger, occupancy: Occupancy) -> None:
         self._ledger = ledger
         self._occupancy = occupancy
-        self._strandings: dict[str, Stranding] = {}
+        self._fragmentations: dict[str, Fragmentation] = {}
         # By resource, each node's state number.
         self._states = ledger.nodes.columns()
         self._allocatable = ledger.nodes.columns()
@@ -35,16 +35,16 @@ class Scores:
     def node_changed(self, row: int, node: Node | None) -> None:
         self.stale.add(row)
         for resource in node.cards.shared if node else ():
-            self._stranding(resource)
+            self._fragmentation(resource)
 
     def score(self, shape: Shape, rows: Rows) -> Vector | None:
         self._catch_up()
         # A pod without accelerators strands them too, by taking the CPU that they need.
-        demands = _demands(shape) or dict.fromkeys(self._strandings, _host_demand(shape))
+        demands = _demands(shape) or dict.fromkeys(self._fragmentations, _host_demand(shape))
         total = None
         for resource, demand in demands.items():
-            if stranding := self._strandings.get(resource):
-                scores = stranding.scores(demand, self._states[resource][rows])
+            if fragmentation := self._fragmentations.get(resource):
+                scores = fragmentation.scores(demand, self._states[resource][rows])
                 total = scores if total is None else total + scores
         return total
 
@@ -52,30 +52,30 @@ class Scores:
         """How much is free on the card where the pod strands least."""
         self._catch_up()
         state = self._states[resource].item(row)
-        return self._strandings[resource].aim(_demands(shape)[resource], state)
+        return self._fragmentations[resource].aim(_demands(shape)[resource], state)
 
-    def _stranding(self, resource: str) -> Stranding:
-        if resource not in self._strandings:
-            self._strandings[resource] = Stranding()
-        return self._strandings[resource]
+    def _fragmentation(self, resource: str) -> Fragmentation:
+        if resource not in self._fragmentations:
+            self._fragmentations[resource] = Fragmentation()
+        return self._fragmentations[resource]
 
     def _catch_up(self) -> None:
         for shape, pods in self.arrivals.items():
             for resource, demand in _demands(shape).items():
-                self._stranding(resource).count(demand, pods)
+                self._fragmentation(resource).count(demand, pods)
         self.arrivals.clear()
         self._notice_lending()
         size = self._ledger.nodes.size
-        for resource, stranding in self._strandings.items():
+        for resource, fragmentation in self._fragmentations.items():
             rows = self.stale
-            if stranding.spare <= len(rows):
-                stranding.forget_states(size + _SPARE_STATES)
-                stranding.number(_NOTHING_FREE)  # 0, which is also what new rows start with
+            if fragmentation.spare <= len(rows):
+                fragmentation.forget_states(size + _SPARE_STATES)
+                fragmentation.number(_NOTHING_FREE)  # 0, which is also what new rows start with
                 rows = rows | set(np.flatnonzero(self._ledger.allocatable[resource]).tolist())
                 self._states[resource][:] = 0
             states = self._states[resource]
             for row in rows:
-                states[row] = stranding.number(self._state(resource, row))
+                states[row] = fragmentation.number(self._state(resource, row))
         self.stale.clear()
 
     def _notice_lending(self) -> None:
@@ -85,7 +85,7 @@ class Scores:
         self._epoch = epoch
         for resource in filter(is_accelerator, self._ledger.allocatable):
             allocatable = self._ledger.allocatable[resource]
-            self._stranding(resource)
+            self._fragmentation(resource)
             self.stale.update(np.flatnonzero(allocatable != self._allocatable[resource]).tolist())
             self._allocatable[resource][:] = allocatable
 
@@ -103,12 +103,12 @@ class Scores:
         return NodeState(card, free[CPU].item(row), free[MEMORY].item(row), parts)
 
 
-def _host_demand(shape: Shape) -> Demand:
-    return Demand(shape.requests.get(CPU, 0), shape.requests.get(MEMORY, 0))
+def _host_demand(shape: Shape) -> CardDemand:
+    return CardDemand(shape.requests.get(CPU, 0), shape.requests.get(MEMORY, 0))
 
 
 @lru_cache(maxsize=4096)
-def _demands(shape: Shape) -> dict[str, Demand]:
+def _demands(shape: Shape) -> dict[str, CardDemand]:
     """By resource. Empty for a pod that asks for no accelerator."""
     host = _host_demand(shape)
     demands = {

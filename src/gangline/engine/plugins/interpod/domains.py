@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import ALL, Mask, Nodes, Vector
-from gangline.engine.ledger.records import Entry
+from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.interface import Obstacle
 from gangline.engine.plugins.node_affinity import Eligibility
 from gangline.engine.plugins.node_resources import Fit
@@ -46,8 +46,8 @@ def domains_of(nodes: Nodes, key: str) -> Domains:
     return nodes.cached(("domains", key), lambda: divide(nodes, key, nodes.present))
 
 
-def capacity(ledger: Ledger, entry: Entry) -> Vector:
+def capacity(ledger: Ledger, info: PodInfo) -> Vector:
     """At most how many such pods each node takes, whatever pods ask of each other."""
-    shape = entry.pod.shape
-    eligible = Eligibility(ledger, shape, entry.job.queue).room(ALL)
+    shape = info.pod.shape
+    eligible = Eligibility(ledger, shape, info.job.queue).room(ALL)
     return np.minimum(Fit(ledger, shape.requests).room(ALL), eligible)

@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from gangline.engine.ledger.nodes import Mask, Nodes, Rows, Vector
-from gangline.engine.ledger.records import Entry
+from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.interface import SCORE, UNLIMITED, Check, Obstacle
 from gangline.engine.plugins.interpod.domains import Domains, capacity, divide
 from gangline.engine.plugins.interpod.index import (
     EVICTING,
+    NOMINATED,
     PLACED,
-    PROMISED,
-    Census,
-    CensusRule,
-    Crowd,
+    AffinityIndex,
+    InterPodPlugin,
+    MatchingPods,
 )
 from gangline.engine.plugins.node_affinity import selected, untolerated
 from gangline.model.affinity import Spread
@@ -25,26 +25,26 @@ from gangline.model.reasons import Reason, count
 
 # A promise fills its domain, but may never be kept, so it does not raise the minimum.
 _PRESENT = PLACED | EVICTING
-_EXPECTED = _PRESENT | PROMISED
+_EXPECTED = _PRESENT | NOMINATED
 
 
-class Constraint(NamedTuple):
+class SpreadCount(NamedTuple):
     spread: Spread
     domains: Domains
-    crowd: Crowd
+    matched: MatchingPods
     joins: bool  # whether the pod itself is counted
 
 
-def _constraints(census: Census, entry: Entry, hard: bool) -> list[Constraint]:
-    shape = entry.pod.shape
-    spreads = [s for s in shape.company.spread if s.hard is hard] if shape.company else []
+def _constraints(index: AffinityIndex, info: PodInfo, hard: bool) -> list[SpreadCount]:
+    shape = info.pod.shape
+    spreads = [s for s in shape.inter_pod.spread if s.hard is hard] if shape.inter_pod else []
     keys = tuple(spread.key for spread in spreads)
     return [
-        Constraint(
+        SpreadCount(
             spread,
-            _domains(census.ledger.nodes, shape, spread, keys),
-            census.matching((spread.pods,)),
-            census.matches((spread.pods,), entry.pod),
+            _domains(index.ledger.nodes, shape, spread, keys),
+            index.matching((spread.pods,)),
+            index.matches((spread.pods,), info.pod),
         )
         for spread in spreads
     ]
@@ -67,38 +67,38 @@ def _domains(nodes: Nodes, shape: Shape, spread: Spread, keys: tuple[str, ...]) 
     return nodes.cached(("spread", spread.key, keys, affinity, tolerations), make)
 
 
-class SpreadRule(CensusRule):
-    def check(self, entry: Entry) -> Check | None:
-        constraints = entry.pod.shape.company and _constraints(self.census, entry, hard=True)
-        return Skew(self.census, entry, constraints) if constraints else None
+class SpreadPlugin(InterPodPlugin):
+    def check(self, info: PodInfo) -> Check | None:
+        constraints = info.pod.shape.inter_pod and _constraints(self.index, info, hard=True)
+        return Skew(self.index, info, constraints) if constraints else None
 
 
 class Skew(Check):
     coupled = precise = True
 
-    def __init__(self, census: Census, entry: Entry, constraints: list[Constraint]) -> None:
-        self._census, self._entry, self._constraints = census, entry, constraints
-        for crowd in (constraint.crowd for constraint in constraints):
-            self.wake += (crowd.topic(_EXPECTED, -1), crowd.topic(_PRESENT, 1))
+    def __init__(self, index: AffinityIndex, info: PodInfo, constraints: list[SpreadCount]) -> None:
+        self._index, self._info, self._constraints = index, info, constraints
+        for matched in (constraint.matched for constraint in constraints):
+            self.wake += (matched.topic(_EXPECTED, -1), matched.topic(_PRESENT, 1))
 
     def ceiling(self) -> Vector:
         inside: Mask = np.logical_and.reduce([c.domains.inside for c in self._constraints])
         return inside * UNLIMITED
 
-    def _minimum(self, constraint: Constraint) -> int:
+    def _minimum(self, constraint: SpreadCount) -> int:
         if _too_few(constraint):
             return 0
-        return int(self._census.tally(constraint.crowd, constraint.domains, _PRESENT)[1:].min())
+        return int(self._index.tally(constraint.matched, constraint.domains, _PRESENT)[1:].min())
 
-    def _allowed(self, constraint: Constraint) -> Mask:
+    def _allowed(self, constraint: SpreadCount) -> Mask:
         """By domain."""
-        spread, domains, crowd, joins = constraint
+        spread, domains, matched, joins = constraint
         most = self._minimum(constraint) + spread.max_skew - joins
-        allowed = self._census.tally(crowd, domains, _EXPECTED) <= most
+        allowed = self._index.tally(matched, domains, _EXPECTED) <= most
         allowed[0] = False
         return allowed
 
-    def gate(self, entry: Entry) -> Mask:
+    def gate(self, info: PodInfo) -> Mask:
         first, *others = [self._allowed(c).take(c.domains.ids) for c in self._constraints]
         for other in others:
             first &= other
@@ -106,30 +106,30 @@ class Skew(Check):
 
     def limit(self) -> int:
         """The domain that can hold the fewest caps all the others."""
-        census, entry, most = self._census, self._entry, UNLIMITED
-        if len(entry.job.entries) == 1:
+        index, info, most = self._index, self._info, UNLIMITED
+        if len(info.job.pods) == 1:
             return most  # the gate says it all
-        room = capacity(census.ledger, entry)
+        room = capacity(index.ledger, info)
         for constraint in self._constraints:
-            spread, domains, crowd, joins = constraint
-            if joins and not census.helped((spread.pods,), entry):
+            spread, domains, matched, joins = constraint
+            if joins and not index.helped((spread.pods,), info):
                 free = domains.total(room)[1:]
-                reach = census.tally(crowd, domains, _PRESENT)[1:] + free
+                reach = index.tally(matched, domains, _PRESENT)[1:] + free
                 top = spread.max_skew + (0 if _too_few(constraint) else int(reach.min()))
-                below = top - census.tally(crowd, domains, _EXPECTED)[1:]
+                below = top - index.tally(matched, domains, _EXPECTED)[1:]
                 most = min(most, int(np.clip(below, 0, free).sum()))
         return most
 
-    def why(self, entry: Entry) -> Iterator[Obstacle]:
+    def why(self, info: PodInfo) -> Iterator[Obstacle]:
         for constraint in self._constraints:
-            yield constraint.domains.unlabelled(self._census.ledger.nodes, "topology spread")
+            yield constraint.domains.unlabelled(self._index.ledger.nodes, "topology spread")
         for constraint in self._constraints:
-            spread, domains, crowd, _ = constraint
+            spread, domains, matched, _ = constraint
             if _too_few(constraint):
                 found = count(len(domains.values) - 1, "domain")
                 cause = f"minDomains is {spread.min_domains}, and {domains.key} has {found}"
             else:
-                counts = self._census.tally(crowd, domains, _PRESENT)
+                counts = self._index.tally(matched, domains, _PRESENT)
                 lowest = np.flatnonzero(counts[1:] == counts[1:].min()) + 1
                 name = min(map(domains.name, lowest.tolist()))
                 cause = f"{name} has {count(self._minimum(constraint), 'such pod')}"
@@ -139,15 +139,15 @@ class Skew(Check):
             yield Obstacle(closed, Reason.TOPOLOGY_SPREAD, text)
 
 
-def _too_few(constraint: Constraint) -> bool:
+def _too_few(constraint: SpreadCount) -> bool:
     return len(constraint.domains.values) - 1 < constraint.spread.min_domains
 
 
-class EvennessRule(CensusRule):
-    def check(self, entry: Entry) -> Check | None:
-        wanted = entry.pod.shape.company and self.ledger.policy.spread_weight
-        constraints = wanted and _constraints(self.census, entry, hard=False)
-        return Evenness(self.census, constraints) if constraints else None
+class EvennessPlugin(InterPodPlugin):
+    def check(self, info: PodInfo) -> Check | None:
+        wanted = info.pod.shape.inter_pod and self.ledger.policy.spread_weight
+        constraints = wanted and _constraints(self.index, info, hard=False)
+        return Evenness(self.index, constraints) if constraints else None
 
 
 class Evenness(Check):
@@ -155,20 +155,20 @@ class Evenness(Check):
 
     plain = precise = True
 
-    def __init__(self, census: Census, constraints: list[Constraint]) -> None:
-        self._census, self._constraints = census, constraints
+    def __init__(self, index: AffinityIndex, constraints: list[SpreadCount]) -> None:
+        self._index, self._constraints = index, constraints
         self.coupled = any(constraint.joins for constraint in constraints)
 
     def score(self, rows: Rows) -> Vector:
         costs, span = [], 0.0
-        for spread, domains, crowd, _ in self._constraints:
-            counts = self._census.tally(crowd, domains, _EXPECTED)
+        for spread, domains, matched, _ in self._constraints:
+            counts = self._index.tally(matched, domains, _EXPECTED)
             # A pod counts for more among many domains, since each holds fewer.
             cost = (counts - counts[1:].min(initial=counts.max())) * math.log(len(counts) + 1)
             cost[0] = cost.max() + 1
             span += cost[0] + spread.max_skew - 1
             costs.append(cost)
-        scale = -self._census.ledger.policy.spread_weight * SCORE / span
+        scale = -self._index.ledger.policy.spread_weight * SCORE / span
         first, *others = (
             (cost * scale).astype(np.int64)[constraint.domains.ids[rows]]
             for cost, constraint in zip(costs, self._constraints, strict=True)

@@ -8,12 +8,12 @@ import numpy as np
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Rows, Vector
-from gangline.engine.ledger.records import Entry
+from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.interface import UNLIMITED, Check, Obstacle
 from gangline.engine.plugins.volumes.reach import in_zones, within
-from gangline.engine.plugins.volumes.supply import Supply
+from gangline.engine.plugins.volumes.supply import VolumeSupply
 from gangline.engine.plugins.volumes.unbound import Unbound
-from gangline.engine.plugins.volumes.usage import Usage
+from gangline.engine.plugins.volumes.usage import VolumeUsage
 from gangline.model.pods import Grant, VolumeGrant
 from gangline.model.reasons import Reason, Topic, count
 from gangline.model.selectors import describe
@@ -28,17 +28,19 @@ class Gain(Enum):
     UNUSED = auto()  # a pod has let go of a claim or a disk
 
 
-class Needs:
+class VolumeNeeds:
     """One pod's mounts. All of its claims exist, and are bound or wait for a pod."""
 
-    def __init__(self, ledger: Ledger, supply: Supply, usage: Usage, entry: Entry) -> None:
+    def __init__(
+        self, ledger: Ledger, supply: VolumeSupply, usage: VolumeUsage, info: PodInfo
+    ) -> None:
         self._ledger, self._usage = ledger, usage
         self._fixed: list[Obstacle] = []
         self._guarded: list[Mount] = []
         self._attachments: dict[str, set[Attachment]] = {}
         self.topics: list[Topic] = []
         waiting: list[VolumeClaim] = []
-        for mount in entry.pod.mounts:
+        for mount in info.pod.mounts:
             claim = None if mount.inline else ledger.all(VolumeClaim)[mount.key]
             if claim is None or claim.traits.single_pod:
                 self._guarded.append(mount)
@@ -100,7 +102,7 @@ class Needs:
             mask[list(rows)] = True
             yield Obstacle(mask, Reason.VOLUME_IN_USE, f"where another pod uses {mount.key}")
         elif rows:
-            pods = (entry.pod for row in rows for entry in self._ledger.tenants[row])
+            pods = (info.pod for row in rows for info in self._ledger.pods_on_node[row])
             user = min(pod.name for pod in pods if any(m.key == mount.key for m in pod.mounts))
             text = f"ruled out while pod {user} uses claim {mount.key}, which is ReadWriteOncePod"
             yield Obstacle(nodes.present, Reason.VOLUME_IN_USE, text)
@@ -124,7 +126,9 @@ class Needs:
             yield Obstacle(mask, Reason.NO_VOLUME, f"with too few free volumes for claims {claims}")
 
 
-def _rivals(supply: Supply, claim: VolumeClaim, claims: list[VolumeClaim]) -> list[VolumeClaim]:
+def _rivals(
+    supply: VolumeSupply, claim: VolumeClaim, claims: list[VolumeClaim]
+) -> list[VolumeClaim]:
     return [
         other
         for other in claims
@@ -141,13 +145,13 @@ def _clear_of(obstacles: Iterable[Obstacle], nodes: Mask) -> Mask:
     return mask
 
 
-def _left_out(pods: list[Needs]) -> int:
+def _left_out(pods: list[VolumeNeeds]) -> int:
     """At least how many of these pods find no volume, wherever the others go."""
     sharers = Counter(key for pod in pods for key in pod.single_pod_claims)
     least = max(sharers.values(), default=1) - 1
     users = Counter(each.claim.key for pod in pods for each in pod.unbound)
     serving: dict[str, Mask] = {}  # by class, for claims that can only have a free volume
-    asked: dict[str, Counter[Needs]] = {}
+    asked: dict[str, Counter[VolumeNeeds]] = {}
     for pod in pods:
         for each in pod.unbound:
             if users[each.claim.key] == 1 and (volumes := each.candidates()) is not None:
@@ -164,14 +168,14 @@ class Volumes(Check):
     personal = True
     precise = True
 
-    def __init__(self, ledger: Ledger, needs: dict[Entry, Needs]) -> None:
+    def __init__(self, ledger: Ledger, needs: dict[PodInfo, VolumeNeeds]) -> None:
         self._nodes, self._needs = ledger.nodes, needs
         self._room = np.zeros(ledger.nodes.size, np.int64)
-        self._freedom: dict[Entry, int] = {}
-        for entry, own in needs.items():
+        self._freedom: dict[PodInfo, int] = {}
+        for info, own in needs.items():
             self._room += (possible := own.possible())
-            self._freedom[entry] = int(np.count_nonzero(possible))
-        tied = min(needs, key=lambda entry: (self._freedom[entry], entry.pod.name), default=None)
+            self._freedom[info] = int(np.count_nonzero(possible))
+        tied = min(needs, key=lambda info: (self._freedom[info], info.pod.name), default=None)
         if tied and self._freedom[tied] < np.count_nonzero(ledger.nodes.present):
             claims = ", ".join(mount.key for mount in tied.pod.mounts if not mount.inline)
             nodes = count(self._freedom[tied], "node")
@@ -190,19 +194,19 @@ class Volumes(Check):
     def limit(self) -> int:
         return self._limit
 
-    def freedom(self, entry: Entry) -> int:
-        return self._freedom[entry]
+    def freedom(self, info: PodInfo) -> int:
+        return self._freedom[info]
 
-    def gate(self, entry: Entry) -> Mask:
-        return _clear_of(self._needs[entry].obstacles(), self._nodes.present)
+    def gate(self, info: PodInfo) -> Mask:
+        return _clear_of(self._needs[info].obstacles(), self._nodes.present)
 
-    def admits(self, sample: Entry, row: int) -> bool:
+    def admits(self, sample: PodInfo, row: int) -> bool:
         # Where only other members' volumes are, the sample must not speak for them.
         return super().admits(sample, row) or not self._needs[sample].possible()[row]
 
-    def choose(self, entry: Entry, row: int) -> tuple[Grant, ...] | None:
-        return self._needs[entry].choose(row)
+    def choose(self, info: PodInfo, row: int) -> tuple[Grant, ...] | None:
+        return self._needs[info].choose(row)
 
-    def why(self, entry: Entry) -> Iterator[Obstacle]:
-        yield from self._needs[entry].obstacles()
-        yield from self._needs[entry].vetoes(self.gate(entry))
+    def why(self, info: PodInfo) -> Iterator[Obstacle]:
+        yield from self._needs[info].obstacles()
+        yield from self._needs[info].vetoes(self.gate(info))

@@ -3,47 +3,47 @@
 from collections.abc import Hashable, Iterable, Iterator
 
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.records import Booking, Entry
-from gangline.engine.plugins.interface import Check, Rule
-from gangline.engine.plugins.volumes.check import Gain, Needs, Volumes
-from gangline.engine.plugins.volumes.supply import Supply
-from gangline.engine.plugins.volumes.usage import Usage
+from gangline.engine.ledger.records import Booking, PodInfo
+from gangline.engine.plugins.interface import Check, Plugin
+from gangline.engine.plugins.volumes.check import Gain, VolumeNeeds, Volumes
+from gangline.engine.plugins.volumes.supply import VolumeSupply
+from gangline.engine.plugins.volumes.usage import VolumeUsage
 from gangline.model.nodes import Node
 from gangline.model.pods import Pod, VolumeGrant
 from gangline.model.reasons import Reason, Refusal, Topic
 from gangline.model.volumes import (
-    Attached,
+    CSIDriver,
+    CSINode,
+    CSIStorageCapacity,
     Mount,
-    NodeDrivers,
     StorageClass,
-    StorageDriver,
-    StoragePool,
     Volume,
+    VolumeAttachment,
     VolumeClaim,
     VolumePhase,
 )
 
 
-class VolumeRule(Rule):
+class VolumesPlugin(Plugin):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
-        self._supply, self._usage = Supply(ledger), Usage(ledger)
+        self._supply, self._usage = VolumeSupply(ledger), VolumeUsage(ledger)
 
-    def count(self, entry: Entry, booking: Booking, sign: int) -> None:
-        if entry.pod.mounts:
-            for mount in entry.pod.mounts:
+    def count(self, info: PodInfo, booking: Booking, sign: int) -> None:
+        if info.pod.mounts:
+            for mount in info.pod.mounts:
                 self._usage.count(mount, booking.row, sign)
             for grant in booking.grants:
                 if isinstance(grant, VolumeGrant):
                     self._supply.count(grant, sign)
 
-    def released(self, entry: Entry, booking: Booking) -> Iterator[Topic]:
-        kept = entry.booking.grants if entry.booking else ()
+    def released(self, info: PodInfo, booking: Booking) -> Iterator[Topic]:
+        kept = info.booking.grants if info.booking else ()
         for grant in booking.grants:
             if isinstance(grant, VolumeGrant) and grant not in kept:
                 yield Gain.SUPPLY, grant.storage_class
-        if entry.booking is None or entry.booking.row != booking.row:
-            for mount in entry.pod.mounts:
+        if info.booking is None or info.booking.row != booking.row:
+            for mount in info.pod.mounts:
                 yield Gain.UNUSED, mount.key
                 if attachment := self._usage.attachment(mount):
                     yield Gain.SLOTS, attachment.driver
@@ -52,7 +52,9 @@ class VolumeRule(Rule):
         usage, topics = self._usage, list[Topic]()
         if isinstance(old, Volume | None) and isinstance(new, Volume | None):
             return self._volume_changed(old, new)
-        if isinstance(old, StoragePool | None) and isinstance(new, StoragePool | None):
+        if isinstance(old, CSIStorageCapacity | None) and isinstance(
+            new, CSIStorageCapacity | None
+        ):
             self._supply.pool_changed(old, new)
             return [(Gain.SUPPLY, new.storage_class)] if new and not _shrank(old, new) else ()
         for value, sign in ((old, -1), (new, 1)):
@@ -65,14 +67,14 @@ class VolumeRule(Rule):
                         topics += self._slots_of(value)
                 case StorageClass():
                     usage.all_changed()
-                case StorageDriver():
+                case CSIDriver():
                     classes = self.ledger.all(StorageClass).values()
                     topics += [(Gain.SUPPLY, c.key) for c in classes if c.driver == value.key]
-                case NodeDrivers():
+                case CSINode():
                     usage.drivers_changed(value, sign)
                     topics += [(Gain.SLOTS, driver) for driver in value.limits if sign < 0]
                     topics += [(Gain.SUPPLY, c) for c in self._classes_of(value) if sign < 0]
-                case Attached():
+                case VolumeAttachment():
                     usage.attached_changed(value, sign)
                     topics += [(Gain.SLOTS, value.driver)] if sign < 0 else []
         return topics
@@ -82,7 +84,7 @@ class VolumeRule(Rule):
         storage_class = self.ledger.all(StorageClass).get(claim.traits.storage_class)
         return [(Gain.SLOTS, storage_class.driver)] if storage_class and not claim.bound else []
 
-    def _classes_of(self, drivers: NodeDrivers) -> list[str]:
+    def _classes_of(self, drivers: CSINode) -> list[str]:
         return [
             c.key for c in self.ledger.all(StorageClass).values() if c.driver in drivers.topology
         ]
@@ -99,8 +101,8 @@ class VolumeRule(Rule):
             yield Gain.SUPPLY, new.traits.storage_class
         yield from ((VolumeClaim, volume.claim) for volume in (old, new) if volume and volume.claim)
 
-    def prepare(self, entry: Entry) -> Refusal | Hashable:
-        pod = entry.pod
+    def prepare(self, info: PodInfo) -> Refusal | Hashable:
+        pod = info.pod
         if not pod.mounts:
             return None
         for mount in pod.mounts:
@@ -109,15 +111,15 @@ class VolumeRule(Rule):
         if not any(map(self._constrains, pod.mounts)):
             return None
         # A job's pods share a check whatever their claims. Lone pods share a verdict by claims.
-        return entry.job if entry.job.grouped else pod.mounts
+        return info.job if info.job.grouped else pod.mounts
 
-    def check(self, entry: Entry) -> Check | None:
-        if not any(map(self._constrains, entry.pod.mounts)):
+    def check(self, info: PodInfo) -> Check | None:
+        if not any(map(self._constrains, info.pod.mounts)):
             return None
-        shape = entry.pod.shape
-        alike = (e for e in entry.job.entries.values() if e.pod.shape is shape and not e.pod.node)
+        shape = info.pod.shape
+        alike = (e for e in info.job.pods.values() if e.pod.shape is shape and not e.pod.node)
         needs = {
-            each: Needs(self.ledger, self._supply, self._usage, each)
+            each: VolumeNeeds(self.ledger, self._supply, self._usage, each)
             for each in alike
             if not each.placed and not isinstance(self.prepare(each), Refusal | None)
         }
@@ -165,7 +167,7 @@ class VolumeRule(Rule):
         return "" if storage_class.waits else f"is not bound yet (storage class {name})"
 
 
-def _shrank(old: StoragePool | None, new: StoragePool) -> bool:
+def _shrank(old: CSIStorageCapacity | None, new: CSIStorageCapacity) -> bool:
     if old is None or (old.storage_class, old.reach) != (new.storage_class, new.reach):
         return False
     return new.largest <= old.largest and new.total <= old.total

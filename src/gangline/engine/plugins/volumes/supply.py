@@ -10,7 +10,7 @@ from gangline.engine.ledger.nodes import Mask, Nodes
 from gangline.engine.plugins.volumes.reach import Layout
 from gangline.model.pods import VolumeGrant
 from gangline.model.quantity import add
-from gangline.model.volumes import StoragePool, Traits, Volume, VolumeClaim
+from gangline.model.volumes import CSIStorageCapacity, Traits, Volume, VolumeClaim
 
 _TRAITS_KEPT = 64
 
@@ -37,10 +37,12 @@ class Stock:
         return self._meeting[traits] & self.listed & (self._sizes >= claim.size)
 
 
-class Pools:
+class StoragePools:
     """The capacity that is reported for one class."""
 
-    def __init__(self, nodes: Nodes, pools: Iterable[StoragePool], pledged: dict[str, int]) -> None:
+    def __init__(
+        self, nodes: Nodes, pools: Iterable[CSIStorageCapacity], pledged: dict[str, int]
+    ) -> None:
         ordered = sorted(pools, key=lambda pool: pool.key)
         self.keys = [pool.key for pool in ordered]
         self.layout = Layout(nodes, [pool.reach for pool in ordered])
@@ -49,20 +51,22 @@ class Pools:
         self.left = np.array([_left(pool, pledged) for pool in ordered], np.int64)
 
 
-def _left(pool: StoragePool, pledged: dict[str, int]) -> int:
+def _left(pool: CSIStorageCapacity, pledged: dict[str, int]) -> int:
     if pool.key in pledged:
         return min(pool.largest, pool.total - pledged[pool.key])
     return pool.largest
 
 
-class Supply:
+class VolumeSupply:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._free: defaultdict[str, dict[str, Volume]] = defaultdict(dict)  # by class
-        self._reported: defaultdict[str, dict[str, StoragePool]] = defaultdict(dict)  # by class
+        self._reported: defaultdict[str, dict[str, CSIStorageCapacity]] = defaultdict(
+            dict
+        )  # by class
         self._kept: dict[str, str] = {}  # volumes, by their `claim`
         self._stocks: dict[str, Stock] = {}
-        self._pools: dict[str, Pools] = {}
+        self._pools: dict[str, StoragePools] = {}
         self._epoch = object()
         # What bookings hold. A claim has two grants only while a promise is overbooked.
         self._held: dict[str, dict[VolumeGrant, int]] = {}
@@ -75,11 +79,11 @@ class Supply:
             self._stocks[name] = Stock(self._ledger.nodes, self._free[name].values(), self._taken)
         return self._stocks[name]
 
-    def pools(self, name: str) -> Pools:
+    def pools(self, name: str) -> StoragePools:
         self._follow_nodes()
         if name not in self._pools:
             reported = self._reported[name].values()
-            self._pools[name] = Pools(self._ledger.nodes, reported, self._pledged)
+            self._pools[name] = StoragePools(self._ledger.nodes, reported, self._pledged)
         return self._pools[name]
 
     def _follow_nodes(self) -> None:
@@ -112,7 +116,7 @@ class Supply:
             self._free[new.traits.storage_class][new.key] = new
             self._stocks.pop(new.traits.storage_class, None)
 
-    def pool_changed(self, old: StoragePool | None, new: StoragePool | None) -> None:
+    def pool_changed(self, old: CSIStorageCapacity | None, new: CSIStorageCapacity | None) -> None:
         if old:
             del self._reported[old.storage_class][old.key]
         if new:
@@ -141,9 +145,9 @@ class Supply:
                 stock.untaken[stock.index[grant.volume]] = grant.volume not in self._taken
         elif grant.pool:
             add(self._pledged, {grant.pool: grant.size}, sign)
-            if pool := self._ledger.all(StoragePool).get(grant.pool):
+            if pool := self._ledger.all(CSIStorageCapacity).get(grant.pool):
                 self._measure(pool)
 
-    def _measure(self, pool: StoragePool) -> None:
+    def _measure(self, pool: CSIStorageCapacity) -> None:
         if pools := self._pools.get(pool.storage_class):
             pools.left[pools.index[pool.key]] = _left(pool, self._pledged)

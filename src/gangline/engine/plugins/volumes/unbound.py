@@ -7,26 +7,26 @@ import numpy as np
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask
 from gangline.engine.plugins.volumes.reach import within
-from gangline.engine.plugins.volumes.supply import Supply
+from gangline.engine.plugins.volumes.supply import VolumeSupply
 from gangline.model.nodes import Node
 from gangline.model.pods import VolumeGrant
 from gangline.model.quantity import spell
 from gangline.model.selectors import equal_to
-from gangline.model.volumes import NodeDrivers, StorageClass, StorageDriver, Volume, VolumeClaim
+from gangline.model.volumes import CSIDriver, CSINode, StorageClass, Volume, VolumeClaim
 
 
 class Unbound:
     """One claim of one pod, during one decision."""
 
     def __init__(
-        self, ledger: Ledger, supply: Supply, claim: VolumeClaim, rivals: list[VolumeClaim]
+        self, ledger: Ledger, supply: VolumeSupply, claim: VolumeClaim, rivals: list[VolumeClaim]
     ) -> None:
         """`rivals` are the pod's claims, this one too, whose volumes would all serve it."""
         self.claim, self._rivals = claim, rivals
         self._ledger, self._nodes, self._supply = ledger, ledger.nodes, supply
         self._class = ledger.all(StorageClass)[claim.traits.storage_class]
         self._kept = supply.kept_for(claim)
-        driver = ledger.all(StorageDriver).get(self._class.driver)
+        driver = ledger.all(CSIDriver).get(self._class.driver)
         self._metered = bool(driver and driver.reports_capacity and claim.size)
 
     def possible(self) -> Mask:
@@ -105,7 +105,7 @@ class Unbound:
 
         Holding the others to that node until then would keep a large gang from ever starting.
         """
-        node, drivers = self._ledger.all(Node).get(name), self._ledger.all(NodeDrivers).get(name)
+        node, drivers = self._ledger.all(Node).get(name), self._ledger.all(CSINode).get(name)
         keys = drivers.topology.get(self._class.driver, ()) if drivers else ()
         labels = {key: node.labels[key] for key in keys if node and key in node.labels}
         return self._allowed() & self._nodes.matching(equal_to(labels))

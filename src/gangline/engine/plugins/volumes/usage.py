@@ -6,23 +6,23 @@ from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask
 from gangline.model.quantity import add
 from gangline.model.volumes import (
-    Attached,
     Attachment,
+    CSINode,
     Mount,
-    NodeDrivers,
     StorageClass,
     Volume,
+    VolumeAttachment,
     VolumeClaim,
 )
 
 
-class Usage:
+class VolumeUsage:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.users: dict[str, dict[int, int]] = {}  # pods, by a mount's key and by row
         self.writers: dict[str, dict[int, int]] = {}  # those whose mount is exclusive
         self.limited: dict[str, int] = {}  # how many nodes have a limit, by driver
-        self._attached: dict[str, dict[str, Attached]] = {}  # by node
+        self._attached: dict[str, dict[str, VolumeAttachment]] = {}  # by node
         # Only a pod that needs a slot pays for counting them, and only where something changed.
         self._stale: set[int] = set()
         self._all_stale = False
@@ -50,11 +50,11 @@ class Usage:
     def all_changed(self) -> None:
         self._all_stale = True
 
-    def drivers_changed(self, drivers: NodeDrivers, sign: int) -> None:
+    def drivers_changed(self, drivers: CSINode, sign: int) -> None:
         add(self.limited, dict.fromkeys(drivers.limits, 1), sign)
         self.node_changed(drivers.key)
 
-    def attached_changed(self, attached: Attached, sign: int) -> None:
+    def attached_changed(self, attached: VolumeAttachment, sign: int) -> None:
         here = self._attached.setdefault(attached.node, {})
         if sign > 0:
             here[attached.key] = attached
@@ -91,11 +91,11 @@ class Usage:
         ledger = self._ledger
         for column in self._has_limit.values():
             column[row] = 0
-        drivers = ledger.all(NodeDrivers).get(ledger.nodes.names[row])
+        drivers = ledger.all(CSINode).get(ledger.nodes.names[row])
         if drivers is None or not drivers.limits:
             self._in_use.pop(row, None)
             return
-        mounts = [mount for entry in ledger.tenants.get(row, ()) for mount in entry.pod.mounts]
+        mounts = [mount for info in ledger.pods_on_node.get(row, ()) for mount in info.pod.mounts]
         in_use = self._in_use[row] = frozenset(filter(None, map(self.attachment, mounts)))
         # Volumes stay attached for a while after their pods have gone.
         attached = [each.volume for each in self._attached.get(drivers.key, {}).values()]

@@ -91,7 +91,7 @@ def _topics(kind: Kind, item: Any) -> Iterator[Topic]:
         yield kind, "target", item.target_key
 
 
-class World:
+class ControllerCache:
     def __init__(self) -> None:
         self._objects: dict[Kind, dict[str, Any]] = {}
         self._topics: dict[Topic, dict[str, Any]] = {}
@@ -124,15 +124,15 @@ class World:
 class View:
     """What one pass of one reconciler may read."""
 
-    def __init__(self, world: World, settings: Settings) -> None:
-        self._world = world
+    def __init__(self, cache: ControllerCache, settings: Settings) -> None:
+        self._cache = cache
         self.settings = settings
         self.topics: set[Topic] = set()
 
     def find(self, kind: Kind, index: Index, value: str, _: type[T]) -> list[T]:
         """The objects under a topic, in order of key."""
         self.topics.add((kind, index, value))
-        found = self._world.under((kind, index, value))
+        found = self._cache.under((kind, index, value))
         return [found[key] for key in sorted(found)]
 
     def get(self, kind: Kind, key: str, as_type: type[T]) -> T | None:
