@@ -219,13 +219,13 @@ def test_budgets(client, phase, budgets, status):
         client.budget(allowed, f"b{index}")
     reply = client.evict(pod)
     assert reply.status == status
-    assert (b"DisruptionBudget" in reply.body) == (status != 201)
+    assert reply.refused_by_budget == (status != 201)
 
 
 def test_evicting_a_namesake_fails_but_spends_the_budget(client):
     pod, budget = client.running(), client.budget(allowed=1)
     reply = client.evict(pod, preconditions=STRANGER)
-    assert (reply.status, b"UID" in reply.body) == (409, True)
+    assert reply.uid_mismatch
     assert not is_terminating(client.get(pod))
     assert client.get(budget)["status"]["disruptionsAllowed"] == 0
 

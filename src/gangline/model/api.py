@@ -88,6 +88,16 @@ class Reply(Struct, frozen=True, gc=False):
         return self.status in (0, 401, 408, 429) or self.status >= 500
 
     @property
+    def refused_by_budget(self) -> bool:
+        """Whether a PodDisruptionBudget refused an eviction. Overload is answered with 429 too."""
+        return b"DisruptionBudget" in self.body
+
+    @property
+    def uid_mismatch(self) -> bool:
+        """Whether the object is gone, and a namesake has replaced it."""
+        return self.status == 409 and b"UID" in self.body
+
+    @property
     def message(self) -> str:
         """The server's own words. Overload and unknown paths are answered in plain text."""
         try:

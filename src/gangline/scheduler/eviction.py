@@ -74,12 +74,10 @@ class Evictor:
         errors, pauses = 0, backoff(0.1, 5.0)
         # As a task of its own, it looks only when the request can go at once.
         while isinstance(reply := (yield Together([send_if_needed()]))[0], Reply):
-            if reply.ok or reply.status == 404 or (reply.status == 409 and b"UID" in reply.body):
+            if reply.ok or reply.status == 404 or reply.uid_mismatch:
                 return None
             errors += reply.status not in (0, 429)
-            final = b"DisruptionBudget" in reply.body or not (
-                reply.transient or reply.status == 409
-            )
+            final = reply.refused_by_budget or not (reply.transient or reply.status == 409)
             if final or errors >= _TRIES:
                 return reply.message or f"status {reply.status}"
             yield self._tasks.sleep(max(next(pauses), reply.retry_after))

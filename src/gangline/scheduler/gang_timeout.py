@@ -55,7 +55,7 @@ class GangTimeout:
         pod, pauses = info.pod, backoff(0.5, 30.0)
         while info.booking and not info.pod.terminating:
             reply = yield api.delete(kinds.POD.path(pod.namespace, pod.name), pod.uid)
-            if reply.ok or reply.status == 404 or (reply.status == 409 and b"UID" in reply.body):
+            if reply.ok or reply.status == 404 or reply.uid_mismatch:
                 return
             if not reply.transient:
                 self._context.log.warning("cannot delete", pod=pod.key, error=reply.message)

@@ -124,7 +124,7 @@ class Tasks:
         self._in_flight[call.lane] -= 1
         call.request = None
         # Thousands of tasks must not each find out for themselves that the server is away.
-        if reply.status == 0 or (reply.status == 429 and b"DisruptionBudget" not in reply.body):
+        if reply.status == 0 or (reply.status == 429 and not reply.refused_by_budget):
             if self.now >= self._paused_until:
                 self._paused_until = self.now + self._pause
                 self._pause = min(2 * self._pause, _LONGEST_PAUSE)
