@@ -90,21 +90,15 @@ async def test_a_paged_list_is_followed_by_each_change(cluster, monkeypatch):
 
 
 @asynchronous
-async def test_selectors_and_metadata_only_apply_to_list_and_watch(cluster):
-    def trio(n):
-        ours = {"team": "a"}
-        return [pod(f"in{n}", labels=ours), pod(f"on{n}", labels=ours, on="n"), pod(f"other{n}")]
-
-    cluster.create(trio(0))
-    options = {"field_selector": "spec.nodeName=", "label_selector": "team in (a,b)"}
+async def test_a_field_selector_applies_to_list_and_watch(cluster):
+    cluster.create(pod("on0", on="n"), pod("in0"))
     async with (
         connect(cluster.kubeconfig) as client,
-        reflecting(client, kinds.POD, metadata_only=True, **options) as view,
+        reflecting(client, kinds.POD, field_selector="spec.nodeName=") as view,
     ):
         await view.holds("in0")
-        cluster.create(trio(1)[::-1])
+        cluster.create(pod("on1", on="n"), pod("in1"))
         await view.holds("in0", "in1")
-    assert not any("spec" in item for item in view.objects.values())
 
 
 @pytest.mark.parametrize("fault", ["cut", "silence"])

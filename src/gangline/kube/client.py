@@ -61,10 +61,10 @@ class Client:
         self._refresher.cancel()
         self._close_idle()
 
-    async def send(self, request: Request, accept: str = JSON) -> Reply:
+    async def send(self, request: Request) -> Reply:
         """Network trouble and timeouts give status 0, with the cause as the message."""
         seconds = _READ_TIMEOUT if request.method == "GET" else WRITE_TIMEOUT
-        data = self._encode(request, accept)
+        data = self._encode(request)
         try:
             connection = self._reuse() or await self._connect()
             try:
@@ -76,14 +76,12 @@ class Client:
             return self._unanswered(error)
 
     @asynccontextmanager
-    async def stream(
-        self, path: str, seconds: float, accept: str = JSON
-    ) -> AsyncIterator[AsyncIterator[bytes]]:
+    async def stream(self, path: str, seconds: float) -> AsyncIterator[AsyncIterator[bytes]]:
         """A GET's body as it arrives. Raises ReplyError if refused, cut or not over in time."""
         try:
             connection = self._reuse() or await self._connect()
             try:
-                connection.start(self._encode(get(path), accept), seconds)
+                connection.start(self._encode(get(path)), seconds)
                 await connection.headers()
                 if connection.status != 200:
                     raise ReplyError(self._reply(connection, await connection.body()))
@@ -93,9 +91,9 @@ class Client:
         except OSError as error:
             raise ReplyError(self._unanswered(error)) from None
 
-    def _encode(self, request: Request, accept: str) -> bytes:
+    def _encode(self, request: Request) -> bytes:
         path = quote(self._prefix + request.path, _URL_PUNCTUATION)
-        headers = f"{self._headers}Accept: {accept}\r\n"
+        headers = f"{self._headers}Accept: {JSON}\r\n"
         if request.method != "GET":
             if self._read_only:
                 raise PermissionError(f"this client only reads: {request.method} {path}")

@@ -12,7 +12,7 @@ import structlog
 from msgspec import Raw, Struct
 
 from gangline.kube.client import Client, ReplyError
-from gangline.model.api import JSON, Change, Kind, Reply, Sink, get
+from gangline.model.api import Change, Kind, Reply, Sink, get
 
 log = structlog.get_logger()
 
@@ -27,7 +27,6 @@ ABSENT_POLL = 2.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 5.0
 _LOG_EVERY = 60.0
 
-_METADATA = "application/json;as=PartialObjectMetadata{};g=meta.k8s.io;v=v1"
 _CHANGES = {"ADDED": Change.PUT, "MODIFIED": Change.PUT, "DELETED": Change.DELETED}
 _NOTHING = Raw()
 
@@ -80,8 +79,6 @@ class Reflector:
         *,
         namespace: str = "",
         field_selector: str = "",
-        label_selector: str = "",
-        metadata_only: bool = False,
     ) -> None:
         self.kind = kind
         # Why the view is missing or stale, or empty while all is well.
@@ -89,9 +86,7 @@ class Reflector:
         self._client = client
         self._sink = sink
         self._path = kind.path(namespace)
-        self._selectors = {"fieldSelector": field_selector, "labelSelector": label_selector}
-        self._accept_list = _METADATA.format("List") if metadata_only else JSON
-        self._accept_watch = _METADATA.format("") if metadata_only else JSON
+        self._selector = field_selector
         # What the sink has seen everything up to. Empty when a list is due.
         self._version = ""
         self._served: bool | None = None
@@ -151,11 +146,10 @@ class Reflector:
         replaying that cache: when such a watch falls silent, nothing is missing. (With etcd
         before 3.4.31 or 3.5.13 the read bypasses the cache, which is trusted to lag under 1 s.)
         """
-        # Without selectors, or the server might scan every object to find one that matches.
+        # Without the selector, or the server might scan every object to find one that matches.
         # A name is kept, since access may be granted to that name alone.
-        by_name = self._selectors["fieldSelector"].startswith("metadata.name=")
-        selectors = {} if by_name else dict.fromkeys(self._selectors, "")
-        present = int((await self._page(limit=1, **selectors)).metadata.version)
+        selector = self._selector if self._selector.startswith("metadata.name=") else ""
+        present = int((await self._page(limit=1, fieldSelector=selector)).metadata.version)
         if present < int(self._version):
             # The store was restored from a backup. A watch from the future would stay silent.
             self._version = ""
@@ -201,7 +195,7 @@ class Reflector:
             self._log("not installed; treated as empty", "info")
 
     async def _page(self, **query: object) -> _Page:
-        reply = await self._client.send(get(self._url(query)), self._accept_list)
+        reply = await self._client.send(get(self._url(query)))
         if not reply.ok:
             raise ReplyError(reply)
         return _decode_page(reply.body)
@@ -217,7 +211,7 @@ class Reflector:
         query = {"watch": 1, "allowWatchBookmarks": "true", "timeoutSeconds": seconds}
         url = self._url({**query, "resourceVersion": self._version})
         before, partial = self._version, b""
-        async with self._client.stream(url, seconds + WATCH_GRACE, self._accept_watch) as chunks:
+        async with self._client.stream(url, seconds + WATCH_GRACE) as chunks:
             heard = time.monotonic()
             async for chunk in chunks:
                 lines, _, partial = (partial + chunk).rpartition(b"\n")
@@ -249,7 +243,8 @@ class Reflector:
             raise _SinkError(f"cannot apply a change: {error!r}") from error
 
     def _url(self, query: dict[str, object]) -> str:
-        given = {key: value for key, value in (self._selectors | query).items() if value}
+        query = {"fieldSelector": self._selector} | query
+        given = {key: value for key, value in query.items() if value}
         return f"{self._path}?{urlencode(given)}"
 
     async def _recover(self, error: Exception) -> None:
