@@ -119,8 +119,8 @@ def start_a_gang_with_one_pod(patch):
 
 
 def say_nothing_on_a_group(patch):
-    report = reports.volcano_report
-    patch(reports, "volcano_report", lambda *about: report(*about)._replace(conditions=()))
+    report = reports.group_report
+    patch(reports, "group_report", lambda *about: report(*about)._replace(conditions=()))
 
 
 def give_no_claim_back(patch):

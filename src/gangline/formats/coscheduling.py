@@ -1,11 +1,11 @@
 """The PodGroup of scheduler-plugins."""
 
-from typing import NamedTuple
+from msgspec import Raw
 
 from gangline.formats import keys, wire
 from gangline.formats.wire import Meta, Object, Wire
 from gangline.model.errors import InvalidError
-from gangline.model.groups import Group
+from gangline.model.groups import Group, GroupStatus
 from gangline.model.quantity import PODS, Quantity
 
 SUFFIX = "/coscheduling"  # keeps its key apart from a Volcano PodGroup's
@@ -28,17 +28,6 @@ class GroupObject(Object):
     status: _Status = _Status()
 
 
-class Observed(NamedTuple):
-    phase: str
-    running: int
-    succeeded: int
-    failed: int
-
-
-def group_key(namespace: str, name: str) -> str:
-    return f"{namespace}/{name}{SUFFIX}"
-
-
 def read(source: GroupObject) -> Group:
     meta, spec = source.metadata, source.spec
     if spec.min_member < 0:
@@ -56,16 +45,31 @@ def read(source: GroupObject) -> Group:
     )
 
 
-def broken(meta: Meta, error: InvalidError) -> Group:
+def broken(body: Raw | bytes, error: InvalidError) -> Group:
+    meta = wire.identify(body)
     key, queue = meta.key + SUFFIX, meta.annotations.get(keys.QUEUE_NAME, "")
     return Group(key=key, uid=meta.uid, queue=queue, evictable=False, problem=str(error))
 
 
-def observed(source: GroupObject) -> Observed:
+def observed(source: GroupObject) -> GroupStatus:
     status = source.status
-    return Observed(status.phase, status.running, status.succeeded, status.failed)
+    return GroupStatus(status.phase, status.running, status.succeeded, status.failed)
+
+
+def report(ours: GroupStatus, before: GroupStatus | None, pods: int, minimum: int) -> GroupStatus:
+    if before and before.phase in ("Finished", "Failed"):
+        return before
+    if pods < minimum:
+        phase = "Pending"
+    elif ours.succeeded >= minimum:
+        phase = "Finished"
+    elif ours.failed and ours.failed + ours.running + ours.succeeded >= minimum:
+        phase = "Failed"
+    else:
+        phase = "Running" if ours.running + ours.succeeded >= minimum else "Scheduling"
+    return ours._replace(phase=phase, conditions=())
 
 
 def started(meta: Meta, by_phase: bool) -> bool | None:
-    """What a group of either API records of whether it ever had its minimum."""
+    """What a group of any API records of whether it ever had its minimum."""
     return by_phase or {"true": True, "false": False}.get(meta.annotations.get(keys.STARTED, ""))

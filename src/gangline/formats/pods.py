@@ -11,8 +11,8 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from gangline.formats import keys, mounts, wire
-from gangline.formats.coscheduling import group_key
 from gangline.formats.dra import pod_claims
+from gangline.formats.group_apis import GROUP_APIS
 from gangline.formats.hami.pods import PodCards
 from gangline.formats.hami.vendors import Vendors
 from gangline.formats.pod_wire import Container, PodObject, PodSpec, PodStatus, Requirements
@@ -59,14 +59,14 @@ class Pods:
         """Raises InvalidError for what an API server would have refused."""
         meta, spec, status = source.metadata, source.spec, source.status
         labels, annotations, namespace = meta.labels, meta.annotations, intern(meta.namespace)
-        ours, incumbent = spec.scheduler_name in self._scheduler_names, False
-        if name := annotations.get(keys.GROUP_NAME):
-            group = f"{namespace}/{name}"
-            # A member left to kube-scheduler shows only that its author forgot the name.
-            incumbent = not ours and spec.scheduler_name not in ("", "default-scheduler")
-        else:
-            name = labels.get(keys.COSCHEDULING_GROUP)
-            group = group_key(namespace, name) if name else ""
+        ours, incumbent, group = spec.scheduler_name in self._scheduler_names, False, ""
+        for api in GROUP_APIS:
+            if name := api.group_name(source):
+                group = f"{namespace}/{name}{api.suffix}"
+                # A member left to kube-scheduler shows only that its author forgot the name.
+                named = spec.scheduler_name not in ("", "default-scheduler")
+                incumbent = api.incumbent and named and not ours
+                break
         owner = meta.controller if meta.owner_references else None
         owner_kind = owner.kind if owner else ""
         critical = (

@@ -5,19 +5,9 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from gangline.formats import (
-    coscheduling,
-    dra,
-    kinds,
-    limits,
-    nodes,
-    pods,
-    slices,
-    volcano,
-    volumes,
-    wire,
-)
+from gangline.formats import dra, kinds, limits, nodes, pods, slices, volcano, volumes, wire
 from gangline.formats.affinity import read_namespace
+from gangline.formats.group_apis import GROUP_APIS, GroupApi
 from gangline.formats.hami.pods import without_shares
 from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.formats.pod_wire import PodObject
@@ -53,6 +43,13 @@ class Source(Struct, frozen=True):
 
 def _from_meta(broken: Callable[[wire.Meta, InvalidError], Any]) -> Salvage:
     return lambda body, error: broken(wire.identify(body), error)
+
+
+def _group_source(api: GroupApi, vendors: Vendors) -> Source:
+    def read(group: Any) -> Group:
+        return without_shares(vendors, api.read(group))
+
+    return Source(api.kind, api.wire, Group, read, api.salvage, api.observed, api.suffix)
 
 
 def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS) -> list[Source]:
@@ -96,23 +93,7 @@ def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS)
             _from_meta(volcano.broken_hypernode),
             volcano.hypernode_observed,
         ),
-        Source(
-            kinds.VOLCANO_GROUP,
-            volcano.GroupObject,
-            Group,
-            lambda group: without_shares(vendors, volcano.read_group(group)),
-            volcano.broken_group,
-            volcano.group_observed,
-        ),
-        Source(
-            kinds.COSCHEDULING_GROUP,
-            coscheduling.GroupObject,
-            Group,
-            lambda group: without_shares(vendors, coscheduling.read(group)),
-            _from_meta(coscheduling.broken),
-            coscheduling.observed,
-            coscheduling.SUFFIX,
-        ),
+        *(_group_source(api, vendors) for api in GROUP_APIS),
         Source(kinds.STORAGE_CLASS, volumes.ClassObject, StorageClass, volumes.read_class),
         Source(kinds.CSI_DRIVER, volumes.DriverObject, CSIDriver, volumes.read_driver),
         Source(kinds.CSI_NODE, volumes.NodeObject, CSINode, volumes.read_node),

@@ -1,6 +1,6 @@
 """Volcano's PodGroup, Queue and HyperNode."""
 
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import re2
 from msgspec import Raw
@@ -10,12 +10,14 @@ from gangline.formats.coscheduling import started
 from gangline.formats.limits import charge
 from gangline.formats.pod_wire import Condition
 from gangline.formats.wire import LabelSelector, Meta, Object, Wire
+from gangline.model.api import Json
 from gangline.model.errors import InvalidError
-from gangline.model.groups import Group, Queue, SubgroupPolicy
+from gangline.model.groups import Group, GroupStatus, Queue, SubgroupPolicy
 from gangline.model.nodes import HyperNode, Topology
 from gangline.model.quantity import CPU, MEMORY, Quantity
 from gangline.model.selectors import NodeTerm, Requirement
 
+READY = "tasks in gang are ready to be scheduled"
 _MAX_PATTERN = 1024
 
 
@@ -71,14 +73,6 @@ class _GroupStatus(Wire):
 class GroupObject(Object):
     spec: _GroupSpec = _GroupSpec()
     status: _GroupStatus = _GroupStatus()
-
-
-class GroupObserved(NamedTuple):
-    phase: str
-    running: int
-    succeeded: int
-    failed: int
-    conditions: tuple[tuple[str, str], ...]  # type and message
 
 
 def read_group(source: GroupObject) -> Group:
@@ -140,10 +134,29 @@ def broken_group(body: Raw | bytes, error: InvalidError) -> Group:
     return Group(key=meta.key, uid=meta.uid, queue=queue, evictable=False, problem=str(error))
 
 
-def group_observed(source: GroupObject) -> GroupObserved:
+def group_observed(source: GroupObject) -> GroupStatus:
     status = source.status
     conditions = tuple((condition.type, condition.message) for condition in status.conditions or ())
-    return GroupObserved(status.phase, status.running, status.succeeded, status.failed, conditions)
+    return GroupStatus(status.phase, status.running, status.succeeded, status.failed, conditions)
+
+
+def group_status_patch(
+    report: GroupStatus, before: GroupStatus | None, transition: str, now: float
+) -> Json:
+    status = report.without_conditions()
+    if report.conditions != (before.conditions if before else ()):
+        status["conditions"] = [
+            {
+                "type": name,
+                "status": "True",
+                "reason": READY if name == "Scheduled" else "NotEnoughResources",
+                "message": message,
+                "transitionID": transition,
+                "lastTransitionTime": wire.timestamp(now),
+            }
+            for name, message in report.conditions
+        ]
+    return status
 
 
 class _NodeGroups(Wire):

@@ -1,6 +1,7 @@
 """Pod groups, and the objects that say what a group may have."""
 
 from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 from msgspec import Struct
 
@@ -41,6 +42,17 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     admitted: bool = False
     started: bool | None = None  # whether it ever had its minimum; None when nobody recorded it
     domain: str = ""
+
+
+class GroupStatus(NamedTuple):
+    phase: str
+    running: int
+    succeeded: int
+    failed: int
+    conditions: tuple[tuple[str, str], ...] = ()  # type and message
+
+    def without_conditions(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if name != "conditions"}
 
 
 class Queue(Struct, frozen=True, kw_only=True, gc=False):

@@ -3,10 +3,10 @@
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.ledger.records import Job, PodInfo, State
 from gangline.formats import kinds
+from gangline.formats.group_apis import api_of
 from gangline.model import api
 from gangline.model.api import Lane, Reply
 from gangline.scheduler.context import Context
-from gangline.scheduler.status.writer import group_kind
 from gangline.scheduler.tasks import Task, Together, backoff
 
 _REPRIEVE_SECONDS = 30.0
@@ -45,7 +45,7 @@ class Evictor:
         context.pod_event(info, "Evict", text, warning=True)
         if victim.group:
             text = f"Pod {info.pod.name} was evicted for {job.name}: {why}"
-            context.event(group_kind(victim), victim.name, victim.group.uid, "Evict", text)
+            context.event(api_of(victim.key).kind, victim.name, victim.group.uid, "Evict", text)
 
     def _evict(self, info: PodInfo, job: Job, struck: set[Job], dry_run: bool) -> Task[str | None]:
         """None if the pod is gone or going. Else why the server refused, or nothing if the job

@@ -3,10 +3,10 @@
 from gangline.engine.ledger.members import is_partial
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.formats import kinds
+from gangline.formats.group_apis import api_of
 from gangline.model import api
 from gangline.model.api import Lane
 from gangline.scheduler.context import Context
-from gangline.scheduler.status.writer import group_kind
 from gangline.scheduler.tasks import Task, Together, backoff
 
 TIMEOUT_SECONDS = 120.0
@@ -45,7 +45,8 @@ class GangTimeout:
                 )
                 context.counts["gangs_released"] += 1
                 context.log.warning("releasing a partial gang", group=job.name, pods=len(members))
-                context.event(group_kind(job), job.name, job.group.uid, "GangReleased", text, True)
+                kind = api_of(job.key).kind
+                context.event(kind, job.name, job.group.uid, "GangReleased", text, True)
                 hold = min(TIMEOUT_SECONDS / 8 * 2**job.releases, _LONGEST_HOLD)
                 context.engine.hold(job, members, self._tasks.now + hold)
                 yield Together([self._delete(info) for info in members])

@@ -12,7 +12,7 @@ from msgspec import Struct
 from gangline.engine.inventory import Inventory, accelerators_in
 from gangline.engine.ledger.members import counted, is_partial, lack
 from gangline.engine.ledger.records import Job, PodInfo
-from gangline.formats import coscheduling
+from gangline.formats.group_apis import api_of
 from gangline.formats.sources import Source
 from gangline.model.cards import WHOLE
 from gangline.model.groups import Group
@@ -134,7 +134,7 @@ class Shadow(Core):
             job = self.ledger.jobs[key]
             if job.admitted != group.admitted and not job.placed:
                 podless = not (job.pods or key in self.ledger.foreign)
-                if job.admitted and podless and not key.endswith(coscheduling.SUFFIX):
+                if job.admitted and podless and api_of(key).admits:
                     text = f"queue {job.queue} could admit it now, so that its pods are created"
                     gpus = accelerators_in(group.min_resources)
                     findings.append(Finding(Difference.WOULD_ADMIT, job.name, gpus, text))

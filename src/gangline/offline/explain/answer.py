@@ -14,8 +14,9 @@ from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.placement.diagnosis import funnel
 from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.prefilter import ready_pods
-from gangline.formats import kinds, wire
+from gangline.formats import wire
 from gangline.formats.documents import Document, printable
+from gangline.formats.group_apis import GROUP_APIS
 from gangline.formats.pod_wire import PodObject
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
@@ -256,8 +257,7 @@ def _has_completed(what_if: WhatIf, job: Job) -> bool:
 
 
 def _groups(what_if: WhatIf) -> list[Document]:
-    both = kinds.VOLCANO_GROUP, kinds.COSCHEDULING_GROUP
-    return [group for kind in both for group in what_if.documents.get(kind, ())]
+    return [group for api in GROUP_APIS for group in what_if.documents.get(api.kind, ())]
 
 
 def _last_said(what_if: WhatIf, infos: list[PodInfo]) -> str:

@@ -7,12 +7,11 @@ from collections import Counter
 from gangline.engine.engine import Engine
 from gangline.engine.ledger.members import counted, lack
 from gangline.engine.ledger.records import Job, PodInfo, State
-from gangline.formats import coscheduling, pods, volcano, wire
+from gangline.formats import pods, volcano, wire
+from gangline.model.groups import GroupStatus
 from gangline.model.pods import Phase
 from gangline.model.quantity import CPU, MEMORY, spell
 from gangline.model.reasons import Reason, Refusal
-
-READY = "tasks in gang are ready to be scheduled"
 
 # An autoscaler adds nodes for a pod that is Unschedulable. No new node would help these.
 _NOT_FOR_LACK_OF_NODES = (
@@ -64,7 +63,8 @@ def _phases(job: Job) -> tuple[int, int, int]:
     return phases[Phase.RUNNING], phases[Phase.SUCCEEDED], phases[Phase.FAILED]
 
 
-def volcano_report(engine: Engine, job: Job, place: int | None) -> volcano.GroupObserved:
+def group_report(engine: Engine, job: Job, place: int | None) -> GroupStatus:
+    """Returns the status in Volcano's terms, from which each API's row derives its own."""
     running, succeeded, failed = _phases(job)
     bound = [info.pod for info in job.pods.values() if info.pod.node]
     over = len(bound) >= job.minimum and all(pod.finished for pod in bound) and not job.waiting()
@@ -73,7 +73,7 @@ def volcano_report(engine: Engine, job: Job, place: int | None) -> volcano.Group
     refusal = engine.refusal(job)
     conditions: tuple[tuple[str, str], ...] = ()
     if not lacking:
-        conditions = (("Scheduled", READY),)
+        conditions = (("Scheduled", volcano.READY),)
     elif refusal:
         text = f"{refusal.reason}: {describe(refusal, job)}"
         if place is not None:
@@ -92,23 +92,7 @@ def volcano_report(engine: Engine, job: Job, place: int | None) -> volcano.Group
     if job.group and job.group.problem:  # its minimum is not known, so it cannot be called whole
         text = f"{Reason.INVALID}: PodGroup {job.name}: {job.group.problem}"
         conditions = (("Unschedulable", text),)
-    return volcano.GroupObserved(phase, running, succeeded, failed, conditions)
-
-
-def coscheduling_report(job: Job, observed: coscheduling.Observed | None) -> coscheduling.Observed:
-    if observed and observed.phase in ("Finished", "Failed"):
-        return observed
-    running, succeeded, failed = _phases(job)
-    minimum = job.minimum
-    if len(job.pods) < minimum:
-        phase = "Pending"
-    elif succeeded >= minimum:
-        phase = "Finished"
-    elif failed and failed + running + succeeded >= minimum:
-        phase = "Failed"
-    else:
-        phase = "Running" if running + succeeded >= minimum else "Scheduling"
-    return coscheduling.Observed(phase, running, succeeded, failed)
+    return GroupStatus(phase, running, succeeded, failed, conditions)
 
 
 def domain_report(engine: Engine, job: Job) -> str:

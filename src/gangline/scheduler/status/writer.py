@@ -5,13 +5,15 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from gangline.engine.ledger.records import Job, PodInfo
-from gangline.formats import coscheduling, keys, kinds, wire
+from gangline.formats import keys, kinds, wire
+from gangline.formats.group_apis import BY_KIND, api_of
 from gangline.model import api, quantity
 from gangline.model.api import Json, Kind, Lane, Reply, Request
-from gangline.model.groups import Queue
+from gangline.model.groups import GroupStatus, Queue
 from gangline.model.nodes import HyperNode
 from gangline.scheduler.context import Context
 from gangline.scheduler.status import reports
+from gangline.scheduler.store import Cached
 from gangline.scheduler.tasks import Task, backoff
 
 # A pod's reason is written only once it has stood this long. Most pods are bound sooner.
@@ -21,12 +23,6 @@ _GAP_SECONDS_PER_POD = 0.01
 _PLACES_SECONDS = 5.0
 
 Sync = Callable[[], Task[bool]]  # returns False to be run again later
-
-
-def group_kind(job: Job) -> Kind:
-    return (
-        kinds.COSCHEDULING_GROUP if job.key.endswith(coscheduling.SUFFIX) else kinds.VOLCANO_GROUP
-    )
 
 
 class StatusWriter:
@@ -58,10 +54,8 @@ class StatusWriter:
             self._mark(Queue, partial(self._sync_all, Queue, self._sync_queue))
         elif (kind is kinds.NODE or kind is kinds.HYPERNODE) and self._ledger.all(HyperNode):
             self._mark(HyperNode, partial(self._sync_all, HyperNode, self._sync_hypernode))
-        elif kind is kinds.VOLCANO_GROUP or kind is kinds.COSCHEDULING_GROUP:
-            suffix = self._store.caches[kind].source.suffix
-            if job := self._ledger.jobs.get(key + suffix):
-                self.job_changed(job)
+        elif kind in BY_KIND and (job := self._ledger.jobs.get(key + BY_KIND[kind].suffix)):
+            self.job_changed(job)
         if self._places and self._store.cached(kind, key) is None:  # those behind it move up
             self._mark("places", self._sync_places, _SETTLE_SECONDS / 2, _PLACES_SECONDS)
 
@@ -155,12 +149,12 @@ class StatusWriter:
         return True
 
     def _sync_group(self, job: Job) -> Task[bool]:
-        kind, group = group_kind(job), job.group
-        cached = self._store.cached(kind, job.name)
+        group_api, group = api_of(job.key), job.group
+        cached = self._store.cached(group_api.kind, job.name)
         # A group whose pods are all another scheduler's is that scheduler's to report on.
         if group is None or cached is None or (not job.pods and job.key in self._ledger.foreign):
             return True
-        if not job.pods and kind is kinds.VOLCANO_GROUP and self._incumbent_is_busy():
+        if not job.pods and group_api.incumbent and self._incumbent_is_busy():
             self._mark("empty groups", self._take_up_empty_groups)
             return True
         if job in self._engine.pending.places and not job.placed:
@@ -173,19 +167,39 @@ class StatusWriter:
             annotations[keys.STARTED] = str(job.started).lower()
         if (domain := reports.domain_report(self._engine, job)) and domain != group.domain:
             annotations[keys.DOMAIN] = domain
+        ours = reports.group_report(self._engine, job, self._places.get(job))
+        admitted = group_api.admits and ours.phase == "Inqueue"
+        if admitted and job.started is None and not job.placed and job.minimum > 1:
+            job.started = False
+            annotations[keys.STARTED] = "false"
+        report = group_api.report(ours, cached.observed, len(job.pods), job.minimum)
+        if report == cached.observed and not annotations:
+            return True
+        return (yield from self._write_group(job, cached, report, annotations))
+
+    def _write_group(
+        self, job: Job, cached: Cached, report: GroupStatus, annotations: Json
+    ) -> Task[bool]:
+        group_api, (namespace, name) = api_of(job.key), job.name.split("/")
+        kind, observed = group_api.kind, cached.observed
         # With its version, so that a late write neither undoes a newer one nor hits a namesake.
         meta: Json = {"resourceVersion": str(cached.version)}
         meta |= {"annotations": annotations} if annotations else {}
-        path = kind.path(*job.name.split("/"))
-        if kind is kinds.VOLCANO_GROUP:
-            return (yield from self._sync_volcano(job, path, meta))
-        report = reports.coscheduling_report(job, cached.observed)
-        if annotations:  # the reply is a change to the group, which brings us back for its status
-            return (yield from self._write(kind, api.patch(path, {"metadata": meta})))
-        body = {"metadata": meta, "status": report._asdict()}
-        return report == cached.observed or (
-            yield from self._write(kind, api.patch(f"{path}/status", body))
-        )
+        if annotations and group_api.subresource:
+            # The reply is a change to the group, which brings us back for its status.
+            request = api.patch(kind.path(namespace, name), {"metadata": meta})
+            return (yield from self._write(kind, request))
+        transition = f"{cached.uid}-{cached.version}"
+        status = group_api.status_patch(report, observed, transition, self._tasks.now)
+        path = kind.path(namespace, name, group_api.subresource)
+        body = {"metadata": meta, "status": status}
+        if not (yield from self._write(kind, api.patch(path, body))):
+            return False
+        before = [(old, _cause(text)) for old, text in observed.conditions] if observed else []
+        for new, message in report.conditions:
+            if (new, _cause(message)) not in before:
+                self._context.event(kind, job.name, cached.uid, new, message, new != "Scheduled")
+        return True
 
     def _incumbent_is_busy(self) -> bool:
         """Thousands of groups may ask at once, and the answer can take a pass over all pods."""
@@ -202,37 +216,6 @@ class StatusWriter:
             if not job.pods:
                 self.job_changed(job)
         return True
-
-    def _sync_volcano(self, job: Job, path: str, meta: Json) -> Task[bool]:
-        kind = kinds.VOLCANO_GROUP
-        cached = self._store.cached(kind, job.name)
-        assert cached
-        report = reports.volcano_report(self._engine, job, self._places.get(job))
-        if job.started is None and not job.placed and job.minimum > 1 and report.phase == "Inqueue":
-            job.started = False
-            meta["annotations"] = meta.get("annotations", {}) | {keys.STARTED: "false"}
-        if report == cached.observed and "annotations" not in meta:
-            return True
-        status = report._asdict()
-        before = cached.observed.conditions if cached.observed else ()
-        status["conditions"] = [
-            {
-                "type": name,
-                "status": "True",
-                "reason": reports.READY if name == "Scheduled" else "NotEnoughResources",
-                "message": message,
-                "transitionID": f"{cached.uid}-{cached.version}",
-                "lastTransitionTime": wire.timestamp(self._tasks.now),
-            }
-            for name, message in report.conditions
-        ]
-        if report.conditions == before:
-            del status["conditions"]
-        done = yield from self._write(kind, api.patch(path, {"metadata": meta, "status": status}))
-        for name, message in report.conditions if done else ():
-            if (name, _cause(message)) not in [(old, _cause(text)) for old, text in before]:
-                self._context.event(kind, job.name, cached.uid, name, message, name != "Scheduled")
-        return done
 
     # Queues and HyperNodes
 
