@@ -1,6 +1,7 @@
 """The engine alone, with no API server: `python -m benchmarks.engine [CASE...]`.
 
-Each figure is the median of three runs, in CPU time spent deciding. Loading is not counted.
+Each figure is the median of three runs, in CPU time spent deciding and taking in the echoes of
+binds and evictions, which a live cluster sends between decisions. Loading is not counted.
 """
 
 import argparse
@@ -8,11 +9,12 @@ import gc
 import json
 import statistics
 import time
-from collections import deque
+from collections import Counter, deque
 
 import psutil
 
-from gangline.formats.kinds import EVENT, POD
+from benchmarks.harness.modelled import Loop
+from gangline.formats.kinds import EVENT, NODE, POD
 from gangline.model.api import Change
 from gangline.model.policy import Policy
 from gangline.scheduler.core import Core
@@ -21,10 +23,22 @@ from tests.faults.objects import key_of, node_of
 from tests.support.build import GPU, gang, node, pod, queue
 from tests.support.fed import Fed
 from tests.support.interpod import HOST, apart, app, near, spread, term
-from tests.support.scene import Scene
+from tests.support.scene import START, Scene
 
 WORKER = {"cpu": 4, "memory": "16Gi"}
 TIERS = Policy(topology_labels=("rack", "block", "zone"))
+
+
+class Echoing(Scene):
+    """After each decision its pods come back bound, and its victims terminating. Counts both."""
+
+    def __init__(self, *manifests, policy=None):
+        super().__init__(*manifests, policy=policy)
+        self.echoes = Counter()
+
+    def update(self, info, **fields):
+        self.echoes["node" if "node" in fields else "terminating"] += 1
+        super().update(info, **fields)
 
 
 def cluster(count):
@@ -47,12 +61,11 @@ def timed(scene, placed=0, evicted=0):
     """Seconds until the engine has nothing left to try. Checks that it did the work."""
     # Both are kept between decisions in a running scheduler.
     assert len(scene.engine.state.tree.root.levels) > 0
-    began, decisions = time.process_time(), []
-    while decision := scene.engine.decide(scene.now):
-        decisions.append(decision)
+    scene.echoes.clear()
+    began = time.process_time()
+    scene.run()
     seconds = time.process_time() - began
-    assert sum(len(decision.placed) for decision in decisions) == placed
-    assert sum(len(decision.victims) for decision in decisions) == evicted
+    assert (scene.echoes["node"], scene.echoes["terminating"]) == (placed, evicted)
     return seconds
 
 
@@ -65,7 +78,7 @@ def backlog(nodes, pods, size):
         jobs = [pod(f"p{i}", gpus=1, **WORKER) for i in range(pods)]
     else:
         jobs = [gang(f"g{i}", size, gpus=1, **WORKER) for i in range(pods // size)]
-    return decide(Scene(cluster(nodes), jobs), placed=pods)
+    return decide(Echoing(cluster(nodes), jobs), placed=pods)
 
 
 def scaling():
@@ -83,7 +96,7 @@ def full(nodes, **options):
 
 def preempt():
     def measure(gpus):
-        scene = Scene(
+        scene = Echoing(
             cluster(5000), full(5000, priority=-1), gang("big", 1000, gpus=gpus, **WORKER)
         )
         return decide(scene, evicted=1000 * gpus)
@@ -97,7 +110,7 @@ def reclaim():
     def measure():
         waiting = [pod(f"new{i}", gpus=1, queue="b", **WORKER) for i in range(4000)]
         queues = [queue(name, deserved={GPU: 2000}) for name in "ab"]
-        return decide(Scene(cluster(500), queues, full(500, queue="a"), waiting), evicted=2000)
+        return decide(Echoing(cluster(500), queues, full(500, queue="a"), waiting), evicted=2000)
 
     print(f"4,000 jobs reclaim half from 4,000 on 500 nodes: {median(measure):.2f} s (aim: 5 s)")
 
@@ -107,7 +120,7 @@ def topology():
         job = gang("g", 1024, gpus=8, spec=spec, **WORKER)
         for i, member in enumerate(job[1:]):
             member["metadata"]["labels"] = {"part": str(i // 8)}
-        warm = Scene(cluster(5000), pod("first", gpus=8), policy=TIERS).run()
+        warm = Echoing(cluster(5000), pod("first", gpus=8), policy=TIERS).run()
         return decide(warm.apply(job), placed=1024)
 
     rack = {"mode": "hard", "highestTierAllowed": 1}
@@ -124,7 +137,7 @@ def affinity():
     def measure(terms):
         names = [f"g{i}" for i in range(100)]
         jobs = [gang(name, 100, gpus=1, **WORKER, **app(name), **terms(name)) for name in names]
-        return decide(Scene(cluster(5000), jobs), placed=10_000)
+        return decide(Echoing(cluster(5000), jobs), placed=10_000)
 
     for about, terms in {
         "host anti-affinity": lambda name: apart(term(name, HOST)),
@@ -140,7 +153,7 @@ def crowd():
     def measure(unfit):
         """Seconds for each of 200 pods that arrive as another leaves, a second apart."""
         busy = [pod(f"busy{i}", gpus=7 if i < 10 else 8, on=f"n{i}") for i in range(5000)]
-        scene = Scene(cluster(5000), queue("other"), busy, unfit).run()
+        scene = Echoing(cluster(5000), queue("other"), busy, unfit).run()
         seconds = 0
         gc.collect()
         for i in range(200):
@@ -197,8 +210,87 @@ def churn():
     print(f"MiB after each 50,000 of 200,000 pods with distinct shapes: {', '.join(sizes)}")
 
 
+def spent(loop):
+    """CPU seconds in the core since the last call."""
+    return sum(map(sum, loop.take_holds().values()))
+
+
+def bound(loop):
+    return sum(bool(node_of(each)) for each in loop.server.objects[POD].values())
+
+
+def one_by_one(loop, act, items):
+    """The core gets a turn after each, as it does when a client writes them in a row."""
+    for item in items:
+        act(item)
+        loop.turn()
+        loop.advance(loop.now)
+
+
+def gang_life(pods, size):
+    """Seconds for gangs' pods to arrive, to be bound, and to be deleted."""
+    loop = Loop(cluster(pods // 8 + 1), Policy(), START).load()
+    seconds = Counter()
+    for i in range(pods // size):
+        *first, last = gang(f"g{i}", size, gpus=1, **WORKER)
+        one_by_one(loop, loop.server.create, first)
+        seconds["arriving"] += spent(loop)
+        loop.server.create(last)
+        loop.settle(2)
+        seconds["being bound"] += spent(loop)
+    assert bound(loop) == pods
+    keys = list(loop.server.objects[POD])
+    one_by_one(loop, lambda key: loop.server.delete(POD, key, grace=0), keys)
+    loop.settle(2)
+    seconds["being deleted"] = spent(loop)
+    seconds["in all"] = seconds.total()
+    return seconds
+
+
+def queued(pods, busy, idle=0):
+    """Seconds to bind single pods that are dealt out to `busy` queues."""
+    queues = [queue(f"q{i}", weight=1) for i in range(busy + idle)]
+    loop = Loop([*cluster(pods // 8 + 3), *queues], Policy(), START).load()
+    for i in range(pods):
+        loop.server.create(pod(f"p{i}", gpus=1, queue=f"q{i % busy}", **WORKER))
+    loop.settle(2)
+    assert bound(loop) == pods
+    return spent(loop)
+
+
+def relabelled(nodes):
+    """How much longer a job with topology takes just after a node got an unrelated label."""
+    loop, seconds = Loop(cluster(nodes), TIERS, START).load(), ([], [])
+    spec = {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
+    for i in range(14):
+        if i % 2:
+            loop.server.update(NODE, f"n{i}", {"metadata": {"labels": {"inspected": "yes"}}})
+        for manifest in gang(f"g{i}", 8, gpus=8, spec=spec, **WORKER):
+            loop.server.create(manifest)
+        loop.settle(2)
+        assert bound(loop) == 8 * (i + 1)
+        seconds[i % 2].append(spent(loop))
+    return statistics.median(seconds[1]) / statistics.median(seconds[0])
+
+
+def growth(shrink=1):
+    """Through the whole core, as `churn` is, and run once. Every ratio should be near 1."""
+    pods, singles, many, idle, nodes = (n // shrink for n in (10_000, 1500, 300, 1000, 5000))
+    one, ten = gang_life(pods, pods), gang_life(pods, pods // 10)
+    ratios = ", ".join(f"{one[phase] / ten[phase]:.1f}x {phase}" for phase in one)
+    print(f"a pod in one gang of {pods:,}, against gangs of {pods // 10:,}: {ratios}")
+    base = queued(singles, 1)
+    ratio = queued(singles, many) / base
+    print(f"{singles:,} pods in {many} queues, against one queue: {ratio:.1f}x (aim: 2x)")
+    ratio = queued(singles, 1, idle) / base
+    print(f"the same pods beside {idle:,} idle queues, against none: {ratio:.1f}x")
+    ratio = relabelled(nodes)
+    print(f"a topology job after one of {nodes:,} nodes got a label, against before: {ratio:.1f}x")
+
+
 CASES = {
-    case.__name__: case for case in (churn, scaling, preempt, reclaim, topology, affinity, crowd)
+    case.__name__: case
+    for case in (churn, scaling, preempt, reclaim, topology, affinity, crowd, growth)
 }
 
 if __name__ == "__main__":

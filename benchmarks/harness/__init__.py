@@ -1,1 +1,1 @@
-"""What the live benchmarks run on: contenders, measurements and the report."""
+"""What the benchmarks run on: contenders, modelled clusters, measurements and the report."""
