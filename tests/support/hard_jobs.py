@@ -34,7 +34,7 @@ OUTLOOKS = {
 }
 _OUTLOOK_WEIGHTS = (7, 4, 4, 3, 2)
 _TAINT = {"key": "repair", "effect": "NoSchedule"}
-_CARD_MEMORY = 16384
+CARD_MEMORY = 16384
 _DAY = 86400
 
 
@@ -153,7 +153,7 @@ def _running_shares(rng, names):
     for name in names:
         for card in range(8):
             for eighths in rng.choice([[8], [8], [8], [4, 4], [6, 2], [4, 3], [6]]):
-                memory, cores = _CARD_MEMORY * eighths // 8, 10 * eighths
+                memory, cores = CARD_MEMORY * eighths // 8, 10 * eighths
                 holds = f"{name}-{card},NVIDIA,{memory},{cores}:;"
                 pods.append(
                     partial(cards.pod, memory=memory, cores=cores, cpu=2, on=name, holds=holds)
