@@ -120,11 +120,12 @@ class Loop:
             self.turn()
 
     def _timed(self, name, work, *arguments):
-        began = time.process_time()
+        # While a CPU timer is set, Linux gives the process's time only to the nearest tick.
+        began = time.thread_time()
         try:
             work(*arguments)
         finally:
-            self.holds[name].append(time.process_time() - began)
+            self.holds[name].append(time.thread_time() - began)
 
     def _step(self):
         core = self.core

@@ -23,7 +23,7 @@ SIZES = (30, 64, 128, 320) * 4 + (30, 64, 1280, 5000)
 PRIORITIES = {"idle": -10, "low": 0, "normal": 10, "high": 100, "urgent": 500, "critical": 1000}
 # The part of the cluster that each queue deserves, and the part of the running work that it has.
 QUEUES = {"research": (0.3, 0.8), "batch": (0.05, 0.15), "prod": (0.1, 0.05), "starved": (0.55, 0)}
-# How a job may get room: its queue, its priority class, and whether it may evict. The draw does
+# How a job may get room: its queue, its priority class, and whether it may evict. This does
 # not promise the result, as a job that may preempt can still ask for more than it can clear.
 OUTLOOKS = {
     "preempt": ("research", "urgent", True),
@@ -32,7 +32,6 @@ OUTLOOKS = {
     "scattered": ("research", "idle", False),
     "infeasible": ("research", "urgent", True),
 }
-_OUTLOOK_WEIGHTS = (7, 4, 4, 3, 2)
 _TAINT = {"key": "repair", "effect": "NoSchedule"}
 CARD_MEMORY = 16384
 _DAY = 86400
@@ -58,10 +57,10 @@ def cluster(nodes):
     """Nodes of 8 GPUs, about 95% of which are in use, and all that runs on them."""
     rng, size = random.Random(f"cluster {nodes}"), rack_size(nodes)
     manifests = [build.priority_class(name, value) for name, value in PRIORITIES.items()]
+    devices = 8 * sum(_pool(i // size) == "claims" for i in range(nodes))
+    room = {build.GPU: 8 * nodes - devices, "deviceclass/gpu": devices}
     manifests += [
-        build.queue(
-            name, deserved={build.GPU: int(8 * nodes * part), "cpu": int(32 * nodes * part)}
-        )
+        build.queue(name, deserved={resource: int(n * part) for resource, n in room.items()})
         for name, (part, _) in QUEUES.items()
     ]
     manifests.append(dra.device_class())
@@ -383,14 +382,22 @@ def _spoil(draft):
 
 
 KINDS = {kind.__name__: kind for kind in (launcher, replicas, claims, shares, mixed)}
-_KIND_WEIGHTS = (1, 1, 1, 1, 3)
+# These are taken in turn, not drawn, so that the few jobs on the largest cluster cover them too.
+_KIND_TURNS = ("launcher", "mixed", "replicas", "claims", "mixed", "shares", "mixed")
+_OUTLOOK_TURNS = (
+    *("preempt", "reclaim", "reserve", "preempt", "scattered"),
+    *("infeasible", "preempt", "reclaim", "reserve", "preempt"),
+)
 
 
 def job(seed, *, nodes=None, kind=None, outlook=None):
     """The seed chooses whatever is not given."""
     rng = random.Random(f"job {seed}")
-    drawn = rng.choices(list(KINDS), _KIND_WEIGHTS) + rng.choices(list(OUTLOOKS), _OUTLOOK_WEIGHTS)
-    nodes, kind, outlook = nodes or SIZES[seed % len(SIZES)], kind or drawn[0], outlook or drawn[1]
+    lap, place = divmod(seed, len(SIZES))
+    turn = lap + 3 * (len(SIZES) - 1 - place)
+    nodes = nodes or SIZES[place]
+    kind = kind or _KIND_TURNS[turn % len(_KIND_TURNS)]
+    outlook = outlook or _OUTLOOK_TURNS[turn % len(_OUTLOOK_TURNS)]
     draft = _Draft(rng, f"hard{seed}", nodes, outlook)
     KINDS[kind](draft)
     if outlook == "infeasible":
