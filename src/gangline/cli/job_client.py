@@ -90,8 +90,9 @@ def _check(job: Json) -> None:
 def create(remote: Remote, namespace: str, manifests: list[Json]) -> Iterator[Json]:
     """A dry run of them all comes first, so that a misspelt field leaves no file half submitted."""
     jobs = [(kind_of(job), job["metadata"].get("namespace") or namespace, job) for job in manifests]
-    for job in jobs if len(jobs) > 1 else ():
-        remote.create(*job, dry_run=True)
+    if len(jobs) > 1:
+        for job in jobs:
+            remote.create(*job, dry_run=True)
     return (remote.create(*job) for job in jobs)
 
 

@@ -36,6 +36,8 @@ class Change(Struct, frozen=True):
 
 
 class Admission:
+    """The webhook asks this class whether to refuse or edit each object."""
+
     def __init__(self, settings: Settings, vendors: Vendors) -> None:
         self._settings, self._vendors = settings, vendors
         self._cards = PodCards(vendors)

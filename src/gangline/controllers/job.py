@@ -55,6 +55,8 @@ def reconcile(stored: VolcanoJob, view: View, now: float) -> Outcome:
 
 
 class _Pass:
+    """A pass works out the writes that bring one Volcano Job up to date."""
+
     def __init__(self, job: Job, status: Status, view: View, now: float) -> None:
         self.job, self.status, self.view, self.now = job, status, view, now
         self.crew = Crew(job, view.owned(kinds.POD, job.meta, Pod))

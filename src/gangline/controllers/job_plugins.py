@@ -158,8 +158,9 @@ def _ray(pod: Draft, flags: Flags) -> None:
         for container in pod.containers:
             if (pod.task.name, container["name"]) == (flags[role], flags[f"{role}Container"]):
                 container["command"] = ["sh", "-c", f"ray start {options}"]
-                for name, number in _ray_ports(flags).items() if role == "head" else ():
-                    _expose([container], name, number)
+                if role == "head":
+                    for name, number in _ray_ports(flags).items():
+                        _expose([container], name, number)
 
 
 def _hcclrank(pod: Draft, flags: Flags) -> None:

@@ -47,7 +47,7 @@ def evicted(job: Job, workers: list[Pod], status: Status) -> list[Pod]:
 
 
 class Report:
-    """A status being brought up to date, and an Event for each condition that changes."""
+    """A report brings a status up to date, with an Event for each condition that changes."""
 
     def __init__(self, status: Status, now: float) -> None:
         self.status = status

@@ -39,6 +39,8 @@ def reconcile(stored: MPIJob, view: View, now: float) -> Outcome:
 
 
 class _Pass:
+    """A pass works out the writes that bring one MPIJob up to date."""
+
     def __init__(self, job: Job, status: Status, view: View, now: float) -> None:
         self.job, self.view, self.now = job, view, now
         self.policy = job.spec.run_policy

@@ -130,7 +130,8 @@ def _read_actions(settings: Settings, listed: bool) -> None:
             settings.warn(f"action {action} is not supported, and is ignored")
     if not listed:
         settings.warn("no actions are listed, so nothing is evicted")
-    for action in ("allocate", "backfill") if listed else ():
+        return
+    for action in ("allocate", "backfill"):
         if action not in actions:
             settings.warn(f"action {action} is not listed, but pods are always placed")
 

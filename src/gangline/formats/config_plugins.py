@@ -35,7 +35,7 @@ class Settings:
 
 
 class Arguments:
-    """Typed access. A bad value keeps its default, and what nobody asked for is warned of."""
+    """A plugin reads these by type. A bad value keeps its default; an unread one is warned of."""
 
     def __init__(self, settings: Settings, owner: str, values: Json, prefix: str = "") -> None:
         self._settings, self._owner, self._prefix = settings, owner, prefix

@@ -47,6 +47,8 @@ class _Placement(Wire):
 
 
 class Pod(Wire):
+    """The controllers read these fields of a pod."""
+
     metadata: Meta
     spec: _Placement = _Placement()
     status: _PodStatus = _PodStatus()

@@ -37,7 +37,7 @@ class _Pod(Object):
 
 
 class ExtendedClaim:
-    """Deals the devices found for a pod, under one request for each resource, to its containers."""
+    """The claim deals a pod's devices, found under one request a resource, to its containers."""
 
     def __init__(self, key: str, pod: Raw | bytes, spec: ClaimSpec, found: Allocation) -> None:
         self._name = key.partition("/")[2]

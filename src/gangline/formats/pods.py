@@ -50,6 +50,8 @@ class Observed(NamedTuple):
 
 
 class Pods:
+    """This reader turns Pod objects into model values. Pods that ask alike share one shape."""
+
     def __init__(self, scheduler_names: Names[str], vendors: Vendors) -> None:
         self._scheduler_names = scheduler_names
         self._cards = PodCards(vendors)
@@ -195,12 +197,13 @@ def _leniently(value: object, struct: type[wire.T]) -> wire.T:
 
 def _readable_containers(containers: object) -> tuple[Container, ...]:
     readable = []
-    for container in containers if isinstance(containers, list) else ():
-        requests: dict[str, quantity.Quantity] = {}
-        for name, value in _part(_part(container, "resources"), "requests").items():
-            with suppress(ValueError):
-                quantity.amount(name, str(value))
-                requests[name] = str(value)
-        sidecar = isinstance(container, dict) and container.get("restartPolicy") == "Always"
-        readable.append(Container("", Requirements(requests), (), "Always" if sidecar else ""))
+    if isinstance(containers, list):
+        for container in containers:
+            requests: dict[str, quantity.Quantity] = {}
+            for name, value in _part(_part(container, "resources"), "requests").items():
+                with suppress(ValueError):
+                    quantity.amount(name, str(value))
+                    requests[name] = str(value)
+            sidecar = isinstance(container, dict) and container.get("restartPolicy") == "Always"
+            readable.append(Container("", Requirements(requests), (), "Always" if sidecar else ""))
     return tuple(readable)

@@ -108,6 +108,8 @@ def _error(event: Any, problem: str) -> InvalidError:
 
 
 class _Builder:
+    """The builder turns the parser's events into plain values, within limits of depth and size."""
+
     def __init__(self, data: bytes) -> None:
         self._next: Any = _LOADER(data).get_event
         # Name -> value, its length in characters with aliases written out, and its height.

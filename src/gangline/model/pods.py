@@ -105,6 +105,8 @@ class Phase(StrEnum):
 
 
 class Pod(Struct, frozen=True, kw_only=True, gc=False):
+    """The scheduler keeps this much of a pod. What alike pods have in common is in `shape`."""
+
     uid: str
     namespace: str
     name: str

@@ -25,6 +25,8 @@ class Log(Protocol):
 
 
 class Context:
+    """The context holds the engine, store, tasks and log that the scheduler's parts share."""
+
     def __init__(self, engine: Engine, sources: Iterable[Source], log: Log) -> None:
         self.engine, self.ledger, self.log = engine, engine.ledger, log
         self.tasks = Tasks(self.failed)

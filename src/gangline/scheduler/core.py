@@ -36,6 +36,8 @@ class RecentDecision(Struct, gc=False):
 
 
 class Core(Context):
+    """The core asks the engine for decisions, and starts the tasks that carry them out."""
+
     def __init__(self, sources: Iterable[Source], policy: Policy, log: Log) -> None:
         super().__init__(Engine(policy), sources, log)
         self.binder = Binder(self)

@@ -14,6 +14,8 @@ _TRIES = 8
 
 
 class Evictor:
+    """The evictor evicts a decision's victims, and reprieves those that the server refuses."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._tasks = context, context.tasks
 

@@ -14,6 +14,8 @@ _LONGEST_HOLD = 1800.0
 
 
 class GangTimeout:
+    """The timeout deletes the bound pods of a gang that has stayed partial for too long."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._tasks = context, context.tasks
         self._watched: set[Job] = set()

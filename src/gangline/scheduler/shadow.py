@@ -44,6 +44,8 @@ class Finding(Struct, frozen=True, gc=False):
 
 
 class Shadow(Core):
+    """A shadow decides as the core does, but reports findings and writes nothing."""
+
     def __init__(self, sources: Iterable[Source], policy: Policy, log: Log) -> None:
         super().__init__(sources, policy, log)
         # Without a leader's first tasks, or the incumbent would be reported as a second allocator.
@@ -155,9 +157,10 @@ class Shadow(Core):
         shapes = {info.pod.shape: info.charge for info in live}
         asks = [shape.requests for shape, charge in shapes.items() if accelerators_in(charge)]
         starved = np.zeros(ledger.nodes.size, bool)
-        for name in (CPU, MEMORY, PODS) if asks else ():
-            if least := min(ask.get(name, 0) for ask in asks):
-                starved |= ledger.free[name] < least
+        if asks:
+            for name in (CPU, MEMORY, PODS):
+                if least := min(ask.get(name, 0) for ask in asks):
+                    starved |= ledger.free[name] < least
         holdings, rows = Inventory(ledger), np.flatnonzero(starved & ledger.nodes.usable)
         cards = (card for row in rows.tolist() for card in holdings.on(row) if card.healthy)
         return sum(WHOLE - card.used for card in cards) / WHOLE

@@ -24,7 +24,7 @@ class Cached(Struct, gc=False):
 
 
 class KindCache:
-    """What is known of one kind."""
+    """The store keeps one for each kind: its objects' versions, and how far its watch has got."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
@@ -38,6 +38,8 @@ class KindCache:
 
 
 class Store:
+    """The store decodes watched objects, tracks their versions and passes them to the engine."""
+
     def __init__(
         self,
         engine: Engine,

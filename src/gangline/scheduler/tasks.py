@@ -55,6 +55,8 @@ def backoff(first: float, longest: float) -> Iterator[float]:
 
 
 class Tasks:
+    """This class resumes tasks, and queues their requests in lanes, with binds first."""
+
     def __init__(self, failed: Callable[[Exception], None]) -> None:
         self.now = 0.0
         self._failed = failed
@@ -135,13 +137,13 @@ class Tasks:
     def _next_lane(self) -> int | None:
         lanes, binds = self._lanes, self._in_flight[Lane.BIND]
         if self.in_flight - binds < _OTHERS_IN_FLIGHT:
-            behind = bool(lanes[Lane.BIND])
             for lane in (Lane.OBJECT, Lane.STATUS):
                 if lanes[lane] and self.now >= self._last_sent[lane] + _TRICKLE_SECONDS:
                     return lane
-            for lane in () if behind else (Lane.OBJECT, Lane.STATUS, Lane.EVENT):
-                if lanes[lane] and not (binds and lane is Lane.EVENT):
-                    return lane
+            if not lanes[Lane.BIND]:
+                for lane in (Lane.OBJECT, Lane.STATUS, Lane.EVENT):
+                    if lanes[lane] and not (binds and lane is Lane.EVENT):
+                        return lane
         return Lane.BIND if lanes[Lane.BIND] and binds < _BINDS_IN_FLIGHT else None
 
     def _resume(self, call: Call, value: object) -> None:

@@ -31,7 +31,7 @@ def _contents(path: Path) -> bytes:
 
 
 class ConfigFile:
-    """Compares contents, as a mounted ConfigMap changes by swapping a link further up the path."""
+    """The file is compared by content, as a mounted ConfigMap changes by swapping a link."""
 
     def __init__(self, path: Path) -> None:
         """Raises InvalidError."""

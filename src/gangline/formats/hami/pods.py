@@ -28,6 +28,8 @@ class Asked(NamedTuple):
 
 
 class PodCards:
+    """This reader finds the cards that a pod asks for, and those that it holds."""
+
     def __init__(self, vendors: Vendors) -> None:
         self._vendors = vendors
         self._allocation_keys = frozenset(vendor.allocated_key for vendor in vendors.supported)

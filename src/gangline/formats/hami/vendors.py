@@ -39,6 +39,8 @@ class Template(Struct, frozen=True):
 
 
 class Vendor(Struct, frozen=True):
+    """A vendor's row names the resources and annotations that its device plugin uses."""
+
     word: str
     # Resource names.
     count: str

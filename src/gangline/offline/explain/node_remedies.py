@@ -29,14 +29,14 @@ def cordons(case: Case) -> Iterator[Remedy]:
         wanted |= selected(nodes, shape)
     asked = {name for placer in case.pod_sets for name in placer.sample.pod.shape.requests}
 
-    def promise(row: int) -> tuple[object, ...]:
+    def least_busy(row: int) -> tuple[object, ...]:
         node = nodes.at[row]
         assert node
         busy = len(case.what_if.ledger.pods_on_node.get(row, ()))
         return not node.ready, len(asked - node.allocatable.keys()), busy, node.key
 
     rows = [row for row, node in enumerate(nodes.at) if node and node.cordoned and wanted[row]]
-    names = [nodes.names[row] for row in sorted(rows, key=promise)]
+    names = [nodes.names[row] for row in sorted(rows, key=least_busy)]
 
     def apply(draft: Draft, step: int) -> list[Change]:
         chosen = sorted(names[: step + 1])

@@ -66,13 +66,13 @@ def _shrink_group(draft: Draft, **fields: Any) -> None:
 def _replicas(case: Case) -> Iterator[Remedy]:
     """Replicas share a task and a shape, so a launcher is never counted among the workers."""
     job = case.job
-    if job.placed or len(job.pods) < job.minimum:
+    if job.placed or not job.group or len(job.pods) < job.minimum:
         return
     alike: dict[tuple[str, Shape], list[Pod]] = {}
     for pod in (info.pod for infos in case.pod_sets.values() for info in infos):
         alike.setdefault((pod.task, pod.shape), []).append(pod)
     tasks = Counter(task for task, _ in alike)
-    for pods in sorted(alike.values(), key=len, reverse=True)[:_POD_KINDS] if job.group else ():
+    for pods in sorted(alike.values(), key=len, reverse=True)[:_POD_KINDS]:
         pods.sort(key=lambda pod: (pod.rank, pod.name))
         task = pods[0].task
         named = f" of {task}" if task else ""
@@ -228,8 +228,9 @@ def needed(job: Job) -> dict[str, int]:
     total: dict[str, int] = {}
     for info in job.waiting():
         add(total, info.charge)
-    for name, units in job.group.min_resources.items() if job.group and not job.placed else ():
-        total[name] = max(total.get(name, 0), units)
+    if job.group and not job.placed:
+        for name, units in job.group.min_resources.items():
+            total[name] = max(total.get(name, 0), units)
     return total
 
 
@@ -251,9 +252,11 @@ def _quotas(case: Case) -> Iterator[Remedy]:
         if limit.total is not None
     }
     for key, quota in ledger.all(ResourceQuota).items():
-        for name, hard in quota.hard.items() if key.startswith(f"{job.namespace}/") else ():
-            resource = name.removeprefix("requests.").removeprefix("count/")
-            rooms[_Cap(ResourceQuota, key, name, resource, hard)] = hard - quota.used.get(name, 0)
+        if key.startswith(f"{job.namespace}/"):
+            for name, hard in quota.hard.items():
+                resource = name.removeprefix("requests.").removeprefix("count/")
+                cap = _Cap(ResourceQuota, key, name, resource, hard)
+                rooms[cap] = hard - quota.used.get(name, 0)
     caps = [cap for cap in rooms if cap.resource in wanted]
     caps = [cap for cap in caps if rooms[cap] < wanted[cap.resource]] or caps
     # Jobs that are ahead may take the new quota first, so the last step has room for them too.

@@ -55,7 +55,7 @@ class Admitted(NamedTuple):
 
 
 class Admission:
-    """Admitted objects, to which a controller can add. The documents given are never changed."""
+    """Admission holds the admitted objects, which controllers add to. It changes no document."""
 
     def __init__(self, documents: Iterable[Document], now: float) -> None:
         self.objects: dict[Key, Document] = {}
@@ -142,9 +142,9 @@ class Admission:
             for claim in _ephemeral_claims(document):
                 if wanted_key(claim, kinds.VOLUME_CLAIM)[0] not in self.objects:
                     made += self.create(claim)
-            for info, claim in claims.from_templates(document, self.objects):
+            for entry, claim in claims.from_templates(document, self.objects):
                 made += self.create(claim)
-                document = claims.noted(document, info, made[-1])
+                document = claims.noted(document, entry, made[-1])
         elif kind is kinds.NODE:
             document = _with_allocatable(document)
         elif kind is kinds.VOLUME_CLAIM:
@@ -197,9 +197,10 @@ def _with_class(claim: Document, default: str) -> Document:
 def _ephemeral_claims(pod: Document) -> Iterator[Document]:
     meta, spec = pod.body["metadata"], pod.body["spec"]
     # A bound pod had its claim already. One made up now would be unbound, and so untrue.
-    for volume in () if spec.get("nodeName") else spec.get("volumes", ()):
-        if "ephemeral" in volume:
-            template = volume["ephemeral"]["volumeClaimTemplate"]
-            claim = from_template(template, f"{meta['name']}-{volume.get('name', '')}", {})
-            owner = owned_by(kinds.POD, meta["name"], meta["uid"])
-            yield child(pod, kinds.VOLUME_CLAIM, claim | owner, template.get("spec", {}))
+    if not spec.get("nodeName"):
+        for volume in spec.get("volumes", ()):
+            if "ephemeral" in volume:
+                template = volume["ephemeral"]["volumeClaimTemplate"]
+                claim = from_template(template, f"{meta['name']}-{volume.get('name', '')}", {})
+                owner = owned_by(kinds.POD, meta["name"], meta["uid"])
+                yield child(pod, kinds.VOLUME_CLAIM, claim | owner, template.get("spec", {}))

@@ -45,19 +45,20 @@ def from_templates(
         return
     wire = pod.read(_Pod)
     meta, made = wire.metadata, {each.name for each in wire.status.resource_claim_statuses}
-    for info in () if wire.spec.node_name else wire.spec.resource_claims:
-        key = (kinds.CLAIM_TEMPLATE, meta.namespace, info.resource_claim_template_name)
-        if info.name not in made and (template := objects.get(key)):
-            metadata: Json = {"generateName": f"{meta.name}-{info.name}-"}
-            metadata |= owned_by(kinds.POD, meta.name, meta.uid)
-            spec = template.read(_Template).spec.spec
-            yield info.name, child(pod, kinds.RESOURCE_CLAIM, metadata, spec)
+    if not wire.spec.node_name:
+        for entry in wire.spec.resource_claims:
+            key = (kinds.CLAIM_TEMPLATE, meta.namespace, entry.resource_claim_template_name)
+            if entry.name not in made and (template := objects.get(key)):
+                metadata: Json = {"generateName": f"{meta.name}-{entry.name}-"}
+                metadata |= owned_by(kinds.POD, meta.name, meta.uid)
+                spec = template.read(_Template).spec.spec
+                yield entry.name, child(pod, kinds.RESOURCE_CLAIM, metadata, spec)
 
 
-def noted(pod: Document, info: str, claim: Document) -> Document:
+def noted(pod: Document, entry: str, claim: Document) -> Document:
     """The pod, with the claim's name in its status."""
     status = pod.body.get("status", {})
-    note = {"name": info, "resourceClaimName": claim.body["metadata"]["name"]}
+    note = {"name": entry, "resourceClaimName": claim.body["metadata"]["name"]}
     notes = [*status.get("resourceClaimStatuses", ()), note]
     return changed(pod, status=status | {"resourceClaimStatuses": notes})
 

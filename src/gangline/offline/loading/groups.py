@@ -30,7 +30,9 @@ def group_workloads(admission: Admission, now: float) -> None:
         if (key[0] is kinds.DEPLOYMENT or key[0] in podgroup.OWNER_KINDS)
         and keys.GROUP_SIZE in document.read(Object).metadata.annotations
     }
-    for key in [key for key in objects if key[0] is kinds.POD] if sized else ():
+    if not sized:
+        return
+    for key in [key for key in objects if key[0] is kinds.POD]:
         meta = objects[key].read(Object).metadata
         if meta.controller and (kind := _OWNERS.get(meta.controller.kind)):
             name = meta.controller.name

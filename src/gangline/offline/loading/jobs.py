@@ -41,6 +41,8 @@ def expand_jobs(admission: Admission, now: float) -> None:
 
 
 class _Expansion:
+    """An expansion runs the job controllers on the input, and admits what they create."""
+
     def __init__(self, admission: Admission, now: float) -> None:
         self._admission, self._now = admission, now
         self._cache, self._settings = ControllerCache(), Settings(_no_keys)

@@ -103,8 +103,9 @@ def _unknown_fields(documents: Mapping[Kind | None, list[Document]]) -> Iterator
     specs[str(kinds.POD)] = record(spec=_POD_SPEC)
     noted: set[tuple[Kind | None, str]] = set()
     for kind, some in documents.items():
-        schema = specs.get(str(kind), {}).get("properties", {}).get("spec")
-        for document in some if schema else ():
+        if not (schema := specs.get(str(kind), {}).get("properties", {}).get("spec")):
+            continue
+        for document in some:
             spec = document.body.get("spec")
             if document.stored or not isinstance(spec, dict) or "nodeName" in spec:
                 continue

@@ -136,6 +136,8 @@ _NO_CLASS = _PriorityClass(Meta())
 
 
 class PodDefaults:
+    """This class fills in a new pod as the API server and its admission plugins would."""
+
     def __init__(
         self,
         priority_classes: Iterable[Document],

@@ -290,8 +290,9 @@ def _open_indexes(document: Document, job: _Workload, members: list[_Member]) ->
 
 
 def _ranges(document: Document, field: str, text: str) -> Iterator[tuple[int, int]]:
-    for part in text.split(",") if text else ():
-        found = _INDEX_RANGE.fullmatch(part)
-        if not found or int(found[2] or found[1]) < int(found[1]):
-            raise document.error(field, f"{part[:80]!r} is not an index or a range such as 3-5")
-        yield int(found[1]), int(found[2] or found[1])
+    if text:
+        for part in text.split(","):
+            found = _INDEX_RANGE.fullmatch(part)
+            if not found or int(found[2] or found[1]) < int(found[1]):
+                raise document.error(field, f"{part[:80]!r} is not an index or a range such as 3-5")
+            yield int(found[1]), int(found[2] or found[1])

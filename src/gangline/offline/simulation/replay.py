@@ -42,6 +42,8 @@ class History(Struct, eq=False):
 
 
 class Replay:
+    """A replay submits timed jobs to one engine, and records each job's history."""
+
     def __init__(
         self, site: Site, policy: Policy, wish: Callable[[TimedJob], Topology | None]
     ) -> None:

@@ -21,6 +21,8 @@ _FIRST_RETRY, _LAST_RETRY = 1.0, 300.0
 
 
 class Binder:
+    """The binder runs the bind steps for a decision's pods, and posts their Bindings."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._tasks = context, context.tasks
         self._steps = [step(context) for step in STEPS]
@@ -42,7 +44,7 @@ class Binder:
             step.refused(job)
 
     def dry_run(self, info: PodInfo) -> Task[bool]:
-        """Whether the API server would take a Binding to the promised node. If not, back off."""
+        """Whether the API server would take a Binding to the nominated node. If not, back off."""
         pod, node = info.pod, self._context.ledger.node_of(info)
         body = {"metadata": {"name": pod.name, "uid": pod.uid}, "target": {"name": node}}
         path = kinds.POD.path(pod.namespace, pod.name, "binding")

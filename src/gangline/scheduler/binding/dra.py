@@ -24,6 +24,8 @@ Plan = Callable[[Claim | None], Request | str | None]
 
 
 class ClaimStep(Step):
+    """This step allocates and reserves a pod's ResourceClaims."""
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._claims = context.ledger.all(Claim)
@@ -51,15 +53,17 @@ class ClaimStep(Step):
         return None
 
     def leave(self, info: PodInfo, batch: BindBatch, bound: bool) -> Task[None]:
-        for grant in () if bound else _grants(batch.bookings[info]):
-            yield from self._give_back(grant.key, info, sweeping=False)
+        if not bound:
+            for grant in _grants(batch.bookings[info]):
+                yield from self._give_back(grant.key, info, sweeping=False)
 
     def refused(self, job: Job) -> None:
         """A waiting pod holds no devices. A crash or a failed write may have left it some."""
-        for info in job.waiting() if self._claims else ():
-            if info not in self._sweeping and any(self._idle_claims(info)):
-                self._sweeping.add(info)
-                self.context.tasks.start(self._sweep(info), Lane.BIND)
+        if self._claims:
+            for info in job.waiting():
+                if info not in self._sweeping and any(self._idle_claims(info)):
+                    self._sweeping.add(info)
+                    self.context.tasks.start(self._sweep(info), Lane.BIND)
 
     # Taking
 
@@ -106,8 +110,10 @@ class ClaimStep(Step):
         for device in allocation.whole:
             if self._owners.get(device, 0) > (claim.allocation is not None):
                 return f"cannot have {'/'.join(device)}, which another claim holds"
+        if claim.allocation:
+            return ""
         # A deleted pod's devices are free in the ledger, though their allocation may yet land.
-        for pool in () if claim.allocation else _pools(allocation):
+        for pool in _pools(allocation):
             for info, (key, booking) in self._securing[pool].items():
                 if info.booking is not booking and key != claim.key:
                     return f"must wait for an unanswered write to claim {key}, whose pod has gone"

@@ -19,6 +19,8 @@ _LONGEST_LABEL = 63
 
 
 class ShareStep(Step):
+    """This step hands a pod's shares of cards to HAMi's device plugin."""
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._plugin = context.ledger.plugin(GpuSharePlugin)
@@ -79,8 +81,9 @@ class ShareStep(Step):
             node = ledger.all(Node).get(key)
             if not (node and node.cards.shared):
                 self._warned.pop(key, None)
-            for problem in node.cards.problems if node else ():
-                self._warn(key, "BadDeviceAnnotation", problem)
+            if node:
+                for problem in node.cards.problems:
+                    self._warn(key, "BadDeviceAnnotation", problem)
         elif kind is kinds.POD and (info := self.context.pod(key)):
             pod = info.pod
             if pod.created > self._leading_since and not info.since and held_in(pod.grants):

@@ -32,6 +32,8 @@ class _Claim(Struct, eq=False):
 
 
 class NodeLocks:
+    """Pods take a node's lock in turn, as its device plugin serves one pod at a time."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._tasks = context, context.tasks
         self._claims: dict[PodInfo, _Claim] = {}

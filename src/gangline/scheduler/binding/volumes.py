@@ -34,6 +34,8 @@ class _Work(Struct):
 
 
 class VolumeStep(Step):
+    """This step has a pod's PersistentVolumeClaims bound before the pod is."""
+
     def __init__(self, context: Context) -> None:
         super().__init__(context)
         self._claims, self._volumes = context.ledger.all(VolumeClaim), context.ledger.all(Volume)

@@ -1,6 +1,6 @@
 """Runs the controllers: one pass at a time for each object, with a retry of its own.
 
-After a pass, its object is not looked at again until the watches have shown what it wrote. So a
+After a pass, its object is not looked at again until the watches have seen what it wrote. So a
 reconciler never takes its own write for a missing one, and the cache holds only what was watched.
 """
 
@@ -38,7 +38,7 @@ from gangline.scheduler.tasks import Task, Together
 _Id = tuple[str, Kind, str]
 
 _FIRST_RETRY, _LAST_RETRY = 0.25, 30.0
-# A write is never shown if a relist skips over its whole life.
+# A write is never observed if a relist skips over its whole life.
 _ECHO_PATIENCE = 10.0
 _PASSES_PER_STEP = 16
 _BATCH = 32
@@ -57,6 +57,8 @@ class _Item:
 
 
 class Runner:
+    """The runner reconciles each object that has changed, and sends the resulting writes."""
+
     def __init__(
         self, context: Context, controllers: Mapping[str, Controller], settings: Settings
     ) -> None:

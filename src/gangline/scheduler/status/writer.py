@@ -26,6 +26,8 @@ Sync = Callable[[], Task[bool]]  # returns False to be run again later
 
 
 class StatusWriter:
+    """The writer patches the status of pods, PodGroups, Queues and HyperNodes."""
+
     def __init__(self, context: Context) -> None:
         self._context, self._engine, self._tasks = context, context.engine, context.tasks
         self._store, self._ledger = context.store, context.ledger
@@ -221,8 +223,9 @@ class StatusWriter:
 
     def _sync_all(self, kind: type, sync: Callable[[str], Task[bool]]) -> Task[bool]:
         yield from ()
-        for name in () if self._beside_incumbent(busy=False) else self._ledger.all(kind):
-            self._mark((kind, name), partial(sync, name))
+        if not self._beside_incumbent(busy=False):
+            for name in self._ledger.all(kind):
+                self._mark((kind, name), partial(sync, name))
         return True
 
     def _sync_queue(self, name: str) -> Task[bool]:

@@ -43,6 +43,8 @@ class _Part(Collector):
 
 
 class Metrics(Collector):
+    """This collector serves Gangline's own metrics."""
+
     def __init__(self, core: Core, leading: Callable[[], bool]) -> None:
         self._core, self._leading = core, leading
         self.registry = CollectorRegistry()

@@ -17,7 +17,7 @@ from gangline.scheduler.core import Core
 
 
 class VolcanoMetrics(Collector):
-    """All are derived when scraped, so they cost scheduling nothing."""
+    """This collector derives Volcano's metrics when scraped, so they cost scheduling nothing."""
 
     def __init__(
         self, core: Core, leading: Callable[[], bool], decisions: Histogram, waits: Histogram
