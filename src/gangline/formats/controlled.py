@@ -2,20 +2,13 @@
 
 from gangline.formats import keys
 from gangline.formats.templates import Container, PodSpec
-from gangline.formats.wire import Meta, Owner, Wire
+from gangline.formats.wire import ExplainedCondition, Meta, Owner, Wire
 from gangline.model.api import Json
 from gangline.model.quantity import Quantity
 
 
 def workload_group(owner: Owner | Meta) -> str:
     return f"podgroup-{owner.uid}"
-
-
-class _Condition(Wire):
-    type: str = ""
-    status: str = ""
-    reason: str = ""
-    message: str = ""
 
 
 class _Exit(Wire):
@@ -36,7 +29,7 @@ class _PodStatus(Wire):
     phase: str = "Pending"
     reason: str = ""
     message: str = ""
-    conditions: tuple[_Condition, ...] = ()
+    conditions: tuple[ExplainedCondition, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
 
@@ -145,7 +138,7 @@ class Group(Child):
 
 
 class _BatchStatus(Wire):
-    conditions: tuple[_Condition, ...] = ()
+    conditions: tuple[ExplainedCondition, ...] = ()
     failed: int = 0
     start_time: str = ""
     completion_time: str = ""
@@ -154,7 +147,7 @@ class _BatchStatus(Wire):
 class BatchJob(Child):
     status: _BatchStatus = _BatchStatus()
 
-    def condition(self, type_: str) -> _Condition | None:
+    def condition(self, type_: str) -> ExplainedCondition | None:
         held = (c for c in self.status.conditions if c.type == type_ and c.status == "True")
         return next(held, None)
 

@@ -8,32 +8,13 @@ from msgspec.structs import replace
 
 from gangline.formats.dra import FINALIZER
 from gangline.formats.kinds import POD, RESOURCE_CLAIM
-from gangline.formats.wire import Object, Wire, decode, resources
+from gangline.formats.pod_wire import Container, PodObject
+from gangline.formats.wire import decode, resources
 from gangline.model import api
 from gangline.model.api import Json, Request
 from gangline.model.devices import Allocation, Ask, ClaimSpec
-from gangline.model.quantity import Quantity
 
 _ANNOTATION = "resource.kubernetes.io/extended-resource-claim"
-
-
-class _Resources(Wire):
-    requests: dict[str, Quantity] = {}
-
-
-class _Container(Wire):
-    name: str
-    resources: _Resources = _Resources()
-    restart_policy: str = ""
-
-
-class _Spec(Wire):
-    containers: tuple[_Container, ...] = ()
-    init_containers: tuple[_Container, ...] = ()
-
-
-class _Pod(Object):
-    spec: _Spec = _Spec()
 
 
 class ExtendedClaim:
@@ -41,7 +22,7 @@ class ExtendedClaim:
 
     def __init__(self, key: str, pod: Raw | bytes, spec: ClaimSpec, found: Allocation) -> None:
         self._name = key.partition("/")[2]
-        self._pod = decode(pod, _Pod)
+        self._pod = decode(pod, PodObject)
         asks: list[Ask] = []
         self._mappings: list[Json] = []
         results, names = [], {}
@@ -64,13 +45,13 @@ class ExtendedClaim:
         containers = list(enumerate((*spec.init_containers, *spec.containers)))
         lasting: list[Ask] = []
         spare = whole.count or 0
-        passing: list[tuple[_Container, Ask, list[Ask]]] = []
+        passing: list[tuple[Container, Ask, list[Ask]]] = []
         for i, container in reversed(containers):
             requests = resources(container.resources.requests, "resources.requests")
             if requests.get(resource):
                 name = f"container-{i}-request-{sorted(requests).index(resource)}"
                 ask = replace(whole, name=name, count=requests[resource])
-                if i >= len(spec.init_containers) or container.restart_policy == "Always":
+                if i >= len(spec.init_containers) or container.is_sidecar:
                     lasting.insert(0, ask)
                     spare -= requests[resource]
                     self._map(container, resource, ask)
@@ -85,7 +66,7 @@ class ExtendedClaim:
                     missing -= lender.count or 0
         yield from (*extra, *lasting)
 
-    def _map(self, container: _Container, resource: str, ask: Ask) -> None:
+    def _map(self, container: Container, resource: str, ask: Ask) -> None:
         mapping = {"containerName": container.name, "resourceName": resource}
         self._mappings.insert(0, mapping | {"requestName": ask.name})
 

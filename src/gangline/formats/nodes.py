@@ -15,15 +15,10 @@ class _Spec(Wire):
     taints: tuple[Taint, ...] = ()
 
 
-class _Condition(Wire):
-    type: str = ""
-    status: str = ""
-
-
 class _Status(Wire):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
-    conditions: tuple[_Condition, ...] = ()
+    conditions: tuple[wire.Condition, ...] = ()
 
 
 class NodeObject(Object):

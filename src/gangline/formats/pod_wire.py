@@ -3,17 +3,13 @@
 from datetime import datetime
 from typing import Any
 
+from gangline.formats import wire
 from gangline.formats.affinity import PodAffinity, SpreadConstraint, read_weight
 from gangline.formats.mounts import PodVolume
-from gangline.formats.wire import Meta, NodeSelectorTerm, NodeSelectorTerms, Wire
+from gangline.formats.wire import Meta, NodeSelectorTerm, NodeSelectorTerms, Requirements, Wire
 from gangline.model.pods import Phase
 from gangline.model.quantity import Quantity
 from gangline.model.selectors import NodeTerm, Toleration
-
-
-class Requirements(Wire):
-    requests: dict[str, Quantity] = {}
-    limits: dict[str, Quantity] = {}
 
 
 class ContainerPort(Wire, rename={"host_port": "hostPort", "host_ip": "hostIP"}):
@@ -22,15 +18,8 @@ class ContainerPort(Wire, rename={"host_port": "hostPort", "host_ip": "hostIP"})
     protocol: str = "TCP"
 
 
-class Container(Wire):
-    name: str = ""
-    resources: Requirements = Requirements()
+class Container(wire.Container):
     ports: tuple[ContainerPort, ...] = ()
-    restart_policy: str = ""
-
-    @property
-    def is_sidecar(self) -> bool:
-        return self.restart_policy == "Always"
 
 
 class NodePreference(Wire):
@@ -87,11 +76,7 @@ class PodSpec(Wire):
     active_deadline_seconds: int = 0
 
 
-class Condition(Wire):
-    type: str = ""
-    status: str = ""
-    reason: str = ""
-    message: str = ""
+class Condition(wire.ExplainedCondition):
     last_transition_time: datetime | None = None
 
 

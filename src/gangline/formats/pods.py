@@ -15,7 +15,7 @@ from gangline.formats.dra import pod_claims
 from gangline.formats.group_apis import GROUP_APIS
 from gangline.formats.hami.pods import PodCards
 from gangline.formats.hami.vendors import Vendors
-from gangline.formats.pod_wire import Container, PodObject, PodSpec, PodStatus, Requirements
+from gangline.formats.pod_wire import Container, PodObject, PodSpec, PodStatus
 from gangline.formats.shapes import Shapes
 from gangline.model import quantity
 from gangline.model.errors import InvalidError
@@ -205,5 +205,5 @@ def _readable_containers(containers: object) -> tuple[Container, ...]:
                     quantity.amount(name, str(value))
                     requests[name] = str(value)
             sidecar = isinstance(container, dict) and container.get("restartPolicy") == "Always"
-            readable.append(Container("", Requirements(requests), (), "Always" if sidecar else ""))
+            readable.append(Container("", wire.Requirements(requests), "Always" if sidecar else ""))
     return tuple(readable)

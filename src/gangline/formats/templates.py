@@ -21,16 +21,8 @@ MAX_PODS = 20_000
 _DNS_LABEL = re.compile(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?")
 
 
-class Requirements(Wire):
-    requests: dict[str, Quantity] = {}
-    limits: dict[str, Quantity] = {}
-
-
-class Container(Wire):
-    name: str = ""
+class Container(wire.Container):
     image: str = ""
-    restart_policy: str = ""
-    resources: Requirements = Requirements()
     env: tuple[Json, ...] = ()
     ports: tuple[Json, ...] = ()
     volume_mounts: tuple[Json, ...] = ()
@@ -137,7 +129,7 @@ def read_template(template: Json, field: str) -> PodSpec:
     return spec
 
 
-def _check_resources(resources: Requirements, field: str) -> None:
+def _check_resources(resources: wire.Requirements, field: str) -> None:
     for side, quantities in (("requests", resources.requests), ("limits", resources.limits)):
         wire.resources(quantities, f"{field}.{side}")
         for name, value in quantities.items():

@@ -64,6 +64,33 @@ class Object(Wire):
     metadata: Meta
 
 
+class Condition(Wire):
+    """A reader that needs more fields adds them, since a snapshot keeps every field named."""
+
+    type: str = ""
+    status: str = ""
+
+
+class ExplainedCondition(Condition):
+    reason: str = ""
+    message: str = ""
+
+
+class Requirements(Wire):
+    requests: dict[str, Quantity] = {}
+    limits: dict[str, Quantity] = {}
+
+
+class Container(Wire):
+    name: str = ""
+    resources: Requirements = Requirements()
+    restart_policy: str = ""
+
+    @property
+    def is_sidecar(self) -> bool:
+        return self.restart_policy == "Always"
+
+
 class LabelSelector(Wire):
     match_labels: dict[str, str] = {}
     match_expressions: tuple[Requirement, ...] = ()

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from gangline.formats.documents import Document, printable
-from gangline.formats.wire import Meta, Wire
+from gangline.formats.wire import Container, Meta, Requirements, Wire
 from gangline.model.api import Json
 from gangline.model.quantity import CPU, MEMORY, Quantity
 from gangline.offline.loading.identity import changed
@@ -14,18 +14,12 @@ _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 
 
-class _Resources(Wire):
-    requests: dict[str, Quantity] = {}
-    limits: dict[str, Quantity] = {}
-
-
 class _Port(Wire):
     container_port: int = 0
     host_port: int = 0
 
 
-class _Container(Wire):
-    resources: _Resources = _Resources()
+class _Container(Container):
     ports: tuple[_Port, ...] = ()
 
 
@@ -77,7 +71,7 @@ class PodSpec(_Scheduling):
 
     containers: tuple[_Container, ...] = ()
     init_containers: tuple[_Container, ...] = ()
-    resources: _Resources = _Resources()
+    resources: Requirements = Requirements()
     volumes: tuple[_Volume, ...] = ()
     affinity: _Affinity | None = None
     topology_spread_constraints: tuple[_Term, ...] = ()

@@ -18,7 +18,7 @@ from gangline.formats.kinds import (
     STATEFUL_SET,
     VOLUME_CLAIM,
 )
-from gangline.formats.wire import LabelSelector, Meta, Object, Wire, seconds
+from gangline.formats.wire import Condition, LabelSelector, Meta, Object, Wire, seconds
 from gangline.model.api import Json, Kind
 from gangline.offline.loading.identity import Key, child, from_template, owned_by, uid
 from gangline.offline.loading.pod_defaults import ClaimTemplate, Pod
@@ -56,13 +56,8 @@ class _Spec(Wire):
     managed_by: str = _JOB_CONTROLLER
 
 
-class _Condition(Wire):
-    type: str = ""
-    status: str = ""
-
-
 class _Status(Wire):
-    conditions: tuple[_Condition, ...] = ()
+    conditions: tuple[Condition, ...] = ()
     succeeded: _Count = 0
     completed_indexes: str = ""
     failed_indexes: str = ""
