@@ -110,7 +110,7 @@ def laughs():
         pytest.param("kind: List\nitems: [1]", r"items\[0\]: expected an object", id="bare item"),
         pytest.param("kind: List\nitems: a", "List: items: Expected array", id="items not a list"),
         pytest.param(b"a: 1\nb: \xe9.", "f: line 2: not UTF-8", id="Latin-1"),
-        pytest.param(b"\xff\xfea", "f: not UTF-16", id="cut UTF-16"),
+        pytest.param(b"\xff\xfea", "f: line 1: not UTF-16", id="cut UTF-16"),
         pytest.param(b"\x7fELF\0", "f: is a binary file", id="binary"),
         pytest.param("a: &a [*a]", "no complete anchor", id="alias loop"),
         pytest.param("- " * 100_000, "100 levels", id="deep YAML"),

@@ -1,6 +1,7 @@
 """The objects in a YAML or JSON file, read as kubectl reads them."""
 
 import codecs
+import json
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -138,13 +139,13 @@ def _values(data: bytes, source: str) -> Iterator[tuple[str, Any]]:
 
 
 def _utf8(data: bytes) -> bytes:
-    if data.startswith(_UTF16_MARKS):
-        try:
-            data = data.decode("utf-16").encode()
-        except UnicodeError as error:
-            raise InvalidError("", f"not UTF-16 text: {error}") from None
+    try:
+        text = data.decode(json.detect_encoding(data))  # YAML marks its encodings as JSON does
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].decode(error.encoding).count("\n") + 1
+        raise InvalidError(f"line {line}", f"not {error.encoding.upper()} text") from None
     # Files joined by `cat` keep a byte order mark each.
-    return data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    return text.replace("\n\ufeff", "\n").encode()
 
 
 def _yaml(text: bytes) -> Iterator[tuple[str, Any]]:
@@ -157,8 +158,6 @@ def _json(text: bytes) -> list[tuple[str, Any]]:
         values = msgspec.json.Decoder(float_hook=_float).decode_lines(text)
     except RecursionError:
         raise InvalidError("", TOO_DEEP) from None
-    except UnicodeError:
-        raise InvalidError("", "not UTF-8 text") from None
     except msgspec.DecodeError as error:
         return _flow_yaml(text, str(error))
     for value in values:

@@ -24,12 +24,8 @@ _MOST_PODS = 10_000
 _MOST_GPUS = 100_000
 _MOST_SECONDS = 10**10  # room for a Unix time
 
-_AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\xa0\u202f\u2019])\d{3}(\1\d{3})*([.,]\d+)?", re.ASCII)
-_DECIMAL = re.compile(r"\+?(\d{1,20}[.,]?\d{0,20}|[.,]\d{1,20})([eE][+-]?\d{1,2})?", re.ASCII)
 _CLOCK = re.compile(r"(?:(\d{1,4})-)?(\d{1,6}):([0-5]\d):([0-5]\d(?:[.,]\d{1,9})?)", re.ASCII)
-_YEAR_FIRST = re.compile(r"(\d{4})[-/](\d\d?)[-/](\d\d?)(.*)", re.ASCII)
-_YEAR_LAST = re.compile(r"(\d\d?)([./])(\d\d?)\2(\d{4})(.*)", re.ASCII)
+_DATE = re.compile(r"(\d{4}[-/]\d\d?[-/]\d\d?|(\d\d?)([./])(\d\d?)\3\d{4})(.*)", re.ASCII)
 _HOUR = re.compile(r",? +(\d\d?)(:\S+?) ?([AP]M)?", re.ASCII | re.IGNORECASE)
 _SERIAL_DATE = re.compile(r"[45]\d{4}([.,]\d+)?", re.ASCII)  # days since 1900, in our decades
 
@@ -85,13 +81,13 @@ def _job(row: Row, number: int, site: Site, month_first: bool) -> TimedJob:
 
 
 def _dated(row: Row) -> bool:
-    return any(form.match(row.text("submit")) for form in (_YEAR_FIRST, _YEAR_LAST))
+    return bool(_DATE.match(row.text("submit")))
 
 
 def _is_month_first(rows: list[Row]) -> bool:
     """For dates such as 1/5/2026, which only a day past the 12th in some row can settle."""
-    found = [(row, _YEAR_LAST.match(row.text("submit"))) for row in rows]
-    dates = [(row, int(d[1]), int(d[3])) for row, d in found if d and d[2] == "/"]
+    found = [(row, _DATE.match(row.text("submit"))) for row in rows]
+    dates = [(row, int(d[2]), int(d[4])) for row, d in found if d and d[3] == "/"]
     for _, first, second in dates:
         if max(first, second) > 12:
             return second > 12
@@ -103,33 +99,24 @@ def _is_month_first(rows: list[Row]) -> bool:
 
 
 def _date(row: Row, month_first: bool) -> float:
-    if date := _YEAR_FIRST.match(row.text("submit")):
-        year, month, day, time = date.groups()
-    else:
-        date = _YEAR_LAST.match(row.text("submit"))
-        assert date
-        day, _, month, year, time = date.groups()
-        if month_first:
-            day, month = month, day
+    """Strict parsers read it. A lenient one swaps day and month to make a date valid."""
+    date, year_last, _, _, time = _DATE.findall(text := row.text("submit"))[0]
+    order = "%Y %m %d" if not year_last else "%m %d %Y" if month_first else "%d %m %Y"
     if clock := _HOUR.fullmatch(time.replace("\u202f", " ")):
         hour = int(clock[1]) % 12 + 12 * (clock[3].upper() == "PM") if clock[3] else int(clock[1])
         time = f" {hour:02}{clock[2]}"
     try:
-        return wire.seconds(datetime.fromisoformat(f"{year}-{month:0>2}-{day:0>2}{time}"))
+        day = datetime.strptime(re.sub("[-./]", " ", date), order).date()
+        return wire.seconds(datetime.fromisoformat(f"{day}{time}"))
     except (ValueError, OverflowError):
-        problem = f"{row.text('submit')[:40]!r} is not a time like 2026-01-05 10:00:00"
+        problem = f"{text[:40]!r} is not a time like 2026-01-05 10:00:00"
         raise row.error("submit", problem) from None
 
 
 def _decimal(row: Row, column: str, wanted: str) -> float:
-    text = spelled = row.text(column)
-    if _AMBIGUOUS.fullmatch(text):
-        raise row.error(column, f"{text!r} can be read in two ways: drop the mark, or add a 0")
-    if (grouped := _GROUPED.fullmatch(text)) and not (grouped[3] or "").startswith(grouped[1]):
-        text = text.replace(grouped[1], "")
-    if not _DECIMAL.fullmatch(text):
-        raise row.error(column, f"{spelled[:40]!r} is not {wanted}")
-    return float(text.replace(",", "."))
+    if (value := row.decimal(column)) is None:
+        raise row.error(column, f"{row.text(column)[:40]!r} is not {wanted}")
+    return float(value)
 
 
 def _seconds(row: Row, column: str) -> float:

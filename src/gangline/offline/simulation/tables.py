@@ -1,6 +1,5 @@
 """Tables of text, as programs write them and as spreadsheets save them."""
 
-import codecs
 import csv
 import io
 import re
@@ -11,16 +10,19 @@ from dataclasses import dataclass
 from decimal import Decimal
 from itertools import islice
 
+from bs4 import UnicodeDammit
+
 from gangline.formats.documents import check_text, printable
 from gangline.model.errors import InvalidError
 
+_ENCODINGS = ("utf-8", "windows-1252", "latin-1")  # without a byte order mark; the last never fails
 _DELIMITERS = ",;\t|"
 _MOST_TITLE_ROWS = 20
 _LARGEST = 10**15
 _NARROW = {ord(c) + 0xFEE0: c for c in string.ascii_letters + string.digits}  # from full width
-_GROUPED = re.compile(r"[1-9]\d{0,2}([,. '\u00a0\u202f\u2019])\d{3}(\1\d{3})*([.,]0+)?", re.ASCII)
+_GROUPED = re.compile(r"([1-9]\d{0,2}([,. '\xa0\u202f\u2019])\d{3}(?:\2\d{3})*)([.,]\d+)?", re.A)
 _AMBIGUOUS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
-_NUMBER = re.compile(r"\+?\d{1,20}([.,]\d{0,20})?([eE][+-]?\d{1,2})?", re.ASCII)
+_DECIMAL = re.compile(r"\+?(\d{1,20}[.,]?\d{0,20}|[.,]\d{1,20})([eE][+-]?\d{1,2})?", re.ASCII)
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,24 @@ class Row:
     def text(self, column: str) -> str:
         return self.cells.get(column, "")
 
+    def decimal(self, column: str, whole: bool = False) -> Decimal | None:
+        """A number that is not negative, with any marks for thousands and decimals, or None."""
+        text = self.text(column)
+        if _AMBIGUOUS.fullmatch(text):
+            advice = "write digits only" if whole else "drop the mark, or add a 0"
+            raise self.error(column, f"{text!r} can be read in two ways: {advice}")
+        if grouped := _GROUPED.fullmatch(text):
+            digits, mark, fraction = grouped.groups("")
+            if whole or not fraction.startswith(mark):
+                text = digits.replace(mark, "") + fraction
+        return Decimal(text.replace(",", ".")) if _DECIMAL.fullmatch(text) else None
+
     def number(self, column: str, most: int = _LARGEST) -> int:
         """A whole number that is not negative."""
-        text = spelled = self.text(column)
-        if _AMBIGUOUS.fullmatch(text):
-            raise self.error(column, f"{text!r} can be read in two ways: write digits only")
-        if grouped := _GROUPED.fullmatch(text):
-            text = re.sub(r"\D", "", text.removesuffix(grouped[3] or ""))
-        value = Decimal(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+        value = self.decimal(column, whole=True)
         if value is None or value > most or value % 1:
-            raise self.error(column, f"{spelled[:40]!r} is not a whole number from 0 to {most}")
+            problem = f"{self.text(column)[:40]!r} is not a whole number from 0 to {most}"
+            raise self.error(column, problem)
         return int(value)
 
 
@@ -76,11 +86,7 @@ def rows(data: bytes, source: str, required: Collection[str]) -> Iterator[Row]:
 
 def _text(data: bytes, source: str) -> str:
     check_text(data, source)
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        text = data.decode("utf-16" if wide else "utf-8-sig").rstrip("\x1a")
-    except UnicodeError:
-        return data.decode("cp1252", errors="replace")
+    text = (UnicodeDammit(data, user_encodings=_ENCODINGS).unicode_markup or "").rstrip("\x1a")
     # Names that look the same must be the same, or one queue would count as two.
     return text if text.isascii() else unicodedata.normalize("NFC", text).translate(_NARROW)
 
