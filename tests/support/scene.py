@@ -87,16 +87,10 @@ class Scene:
     def run(self, after=0.0):
         """Move the clock on, then decide until nothing is left to try."""
         self.now += after
-        while decision := self.engine.decide(self.now):
+        for decision in planner.carry_out(self.engine, self.now):
             self.decisions += 1
-            for info in decision.placed:
-                bound = {"node": self.ledger.node_of(info), "grants": info.booking.grants}
-                self.update(
-                    info, **bound, started=self.now, backfilled_until=decision.backfilled_until
-                )
             for info in decision.victims:
                 self.evictions.append((info.pod.name, decision.job.name.partition("/")[2]))
-                self.update(info, terminating=True)
         return self
 
     def update(self, info, **fields):

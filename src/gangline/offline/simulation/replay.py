@@ -18,6 +18,7 @@ from gangline.model.groups import Group, Queue
 from gangline.model.nodes import Topology
 from gangline.model.pods import Pod
 from gangline.model.policy import Policy
+from gangline.offline.plan import carry_out
 from gangline.offline.simulation.site import Site
 from gangline.offline.simulation.workload import SOFT, TimedJob
 
@@ -85,7 +86,7 @@ class Replay:
         changed = self._events[0][0] <= self._now
         while self._events and self._events[0][0] <= self._now:
             heapq.heappop(self._events)[2]()
-        while decision := self._engine.decide(self._now):
+        for decision in carry_out(self._engine, self._now):
             changed |= bool(decision.placed or decision.victims)
             self._act(decision)
         self._engine.changed.clear()
@@ -144,19 +145,7 @@ class Replay:
             self._evict(self.histories[job.key])
 
     def _start(self, history: History, decision: Decision) -> None:
-        racks = set()
-        for info in decision.placed:
-            assert info.booking
-            node = self._engine.ledger.node_of(info)
-            racks.add(self._site.racks.get(node, node))
-            bound = replace(
-                info.pod,
-                node=node,
-                grants=info.booking.grants,
-                started=self._now,
-                backfilled_until=decision.backfilled_until,
-            )
-            self._engine.put_pod(bound)
+        racks = {self._site.racks.get(info.pod.node, info.pod.node) for info in decision.placed}
         run = Run(self._now, len(racks))
         history.runs.append(run)
         history.waited += self._now - history.queued_at
@@ -165,8 +154,6 @@ class Replay:
 
     def _evict(self, history: History) -> None:
         history.runs[-1].evicted = True
-        for uid in history.uids:
-            self._engine.put_pod(replace(self._engine.ledger.pods[uid].pod, terminating=True))
         self._at(self._now + _GRACE_SECONDS, partial(self._requeue, history))
 
     def _requeue(self, history: History) -> None:
