@@ -84,3 +84,9 @@ def test_optional_columns():
 def test_a_bad_cell_is_named(column, text, problem):
     with pytest.raises(InvalidError, match=f"f: line 2: {column}: .*{problem}"):
         job(**{column: text})
+
+
+def test_an_empty_file_gets_one_complaint(caplog):
+    with pytest.raises(InvalidError, match="f: has no header row"):
+        read("", "utf-8-sig")
+    assert not caplog.records

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import logging
 import re
 import string
 import unicodedata
@@ -14,6 +15,8 @@ from bs4 import UnicodeDammit
 
 from gangline.formats.documents import check_text, printable
 from gangline.model.errors import InvalidError
+
+logging.getLogger("bs4.dammit").disabled = True  # it warns that an empty file is undecodable
 
 _ENCODINGS = ("utf-8", "windows-1252", "latin-1")  # without a byte order mark; the last never fails
 _DELIMITERS = ",;\t|"
