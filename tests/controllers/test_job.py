@@ -253,7 +253,7 @@ def test_a_timeout_survives_a_restart_and_is_cancelled_by_a_running_pod(event, r
 
 def test_a_pod_that_only_a_late_watch_lacks_is_not_evicted():
     driver = running(vcjob(policies=[on("PodEvicted", "RestartJob")]))
-    driver.runner.world.set(POD, "default/train-work-0", None)
+    driver.runner.cache.set(POD, "default/train-work-0", None)
     driver.edit(VOLCANO_JOB, "train", metadata={"labels": {"look": "again"}})
     assert (phase(driver), recreated(driver)) == ("Running", [])
 
