@@ -60,7 +60,7 @@ def decide(scene, placed=0, evicted=0):
 def timed(scene, placed=0, evicted=0):
     """Seconds until the engine has nothing left to try. Checks that it did the work."""
     # Both are kept between decisions in a running scheduler.
-    assert len(scene.engine.state.tree.root.levels) > 0
+    assert len(scene.engine.tree.root.levels) > 0
     scene.echoes.clear()
     began = time.process_time()
     scene.run()

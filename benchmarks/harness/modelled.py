@@ -23,12 +23,7 @@ except ModuleNotFoundError:
     from gangline.control.core import Core
 
 # What the server calls between steps, wherever a revision keeps it.
-_READ_AHEAD = (
-    "read_ahead",
-    "engine.read_ahead",
-    "engine.state.running.read_ahead",
-    "engine.view.tenants.read_ahead",
-)
+_READ_AHEAD = ("engine.read_ahead", "engine.view.tenants.read_ahead")
 # A fixed tick, and not the CPU time used, so that a run can be replayed on any machine.
 _TICK_SECONDS = 0.01
 

@@ -240,7 +240,7 @@ def test_after_random_faults_only_bound_pods_hold_devices_and_the_rest_can_be_ha
 
     world.delete(world.all(kinds.POD)).create(team("last", 12)).run(30)
     assert world.running == {"last": 12}
-    assert world.core.engine.state.queues.used("default", "deviceclass/gpu") == 12_000
+    assert world.core.engine.queues.used("default", "deviceclass/gpu") == 12_000
 
 
 @pytest.mark.parametrize("owner", ["Job", "ReplicaSet"])

@@ -106,7 +106,7 @@ def ignore_what_a_namespace_has_used(patch):
 
 def evict_without_a_look_at_quota(patch):
     limits = QueueBook.limits
-    patch(QueueBook, "limits", lambda s, name: [] if s._ledger.foreseeing else limits(s, name))
+    patch(QueueBook, "limits", lambda s, name, ahead=False: [] if ahead else limits(s, name))
 
 
 def evict_what_is_protected(patch):

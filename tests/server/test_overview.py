@@ -62,7 +62,7 @@ def test_cards_are_shown_however_they_are_advertised(manifests, used):
     ((_, [(_, _, cells)]),) = state["racks"]
     assert cells[::2] == used
     assert state["jobs"] == [["default/p", "default"]]
-    detail = node_detail(fed.core.ledger, "n")["cards"]
+    detail = node_detail(fed.core.engine, "n")["cards"]
     assert [sum(part for _, _, part in holders) for _, _, holders in detail] == used
 
 

@@ -12,7 +12,8 @@ from gangline.formats import wire
 from gangline.formats.documents import printable
 from gangline.model.api import Json
 from gangline.model.quantity import in_bytes, say
-from gangline.model.reasons import Reason, count
+from gangline.model.reasons import Reason
+from gangline.model.wording import count
 from gangline.offline.explain.answer import Explanation, Funnel, Quota, State
 
 _PLACES = 32

@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from gangline.formats.documents import printable
-from gangline.model.reasons import count
+from gangline.model.wording import count
 from gangline.offline.plan import Binding, Plan
 
 _NAMED = 6

@@ -1,1 +1,24 @@
-"""The ledger and every decision made on it."""
+"""The ledger and every decision. Other packages import only what is named here."""
+
+from gangline.engine.actions.attempt import Decision
+from gangline.engine.engine import Engine
+from gangline.engine.inventory import accelerators_in
+from gangline.engine.ledger.members import counted, is_partial, lack, subgroup_of
+from gangline.engine.ledger.records import Booking, Job, PodInfo, State
+from gangline.engine.views import LedgerView, Survey
+
+__all__ = [
+    "Booking",
+    "Decision",
+    "Engine",
+    "Job",
+    "LedgerView",
+    "PodInfo",
+    "State",
+    "Survey",
+    "accelerators_in",
+    "counted",
+    "is_partial",
+    "lack",
+    "subgroup_of",
+]

@@ -1,22 +1,25 @@
 """A job's turn: whether it is worth a search, and where it stands afterwards."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 
 from msgspec.structs import replace
 
-from gangline.engine.actions.attempt import Attempt, Decision, ends_in_time, run_seconds
+from gangline.engine.actions import allocate, backfill, preempt, reserve
+from gangline.engine.actions.attempt import Action, Attempt, Decision, Kinds
+from gangline.engine.actions.backfill import ends_in_time, run_seconds
+from gangline.engine.actions.precedence import is_senior, patience
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.pending.admission import Admission
-from gangline.engine.pending.order import is_senior, patience
 from gangline.engine.pending.queue import URGENT, PendingQueue
 from gangline.engine.pending.requeue import Requeuer
 from gangline.engine.placement.prefilter import ready_pods
 from gangline.engine.state import ClusterState
+from gangline.engine.work import Cycle
 from gangline.model.groups import Queue
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
-Kinds = Mapping[PodInfo, Hashable]
+ACTIONS: tuple[Action, ...] = (allocate, backfill, preempt, reserve)
 
 # A promise that moves wakes its neighbours, whose best nodes or cards may then move it back. So a
 # job whose promise keeps moving listens to nothing for a moment.
@@ -48,9 +51,7 @@ class Turns:
                 until = decision.retry_at
             decision.retry_at = min(decision.retry_at, ready.retry_at)
             if decision.refusal and ready.wake:
-                decision.refusal = replace(
-                    decision.refusal, wake=decision.refusal.wake + ready.wake
-                )
+                decision.refusal = decision.refusal.awaiting(*ready.wake)
         job.moves += decision.moved
         if decision.refusal and decision.moved and job.moves > _FREE_MOVES:
             decision.refusal = replace(decision.refusal, wake=())
@@ -145,11 +146,10 @@ class Turns:
             )
         if refusal := self._behind_head(job, kinds):
             return Decision(job, refusal=refusal, unresolvable=True)
-        attempt = Attempt(self._state, job, kinds, now)
-        if not attempt.gang.satisfied:
-            return attempt.start(overdue, self._pending.parked)
         # Pods beyond the minimum take turns with other jobs, in strides that grow with the job.
-        return attempt.grow(1 + job.placed // 16 if self._pending.lines else len(kinds))
+        stride = 1 + job.placed // 16 if self._pending.lines else len(kinds)
+        others = self._pending.parked
+        return Attempt(self._state, Cycle(now), ACTIONS, job, kinds, overdue, others, stride).run()
 
     def _behind_head(self, job: Job, kinds: Kinds) -> Refusal | None:
         head, places = self._heads.get(job.queue, job), self._pending.places

@@ -1,36 +1,102 @@
 """Takes changes to the cluster, and decides about one job at a time."""
 
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from functools import cached_property
+
 from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.replacement import Replacements
 from gangline.engine.actions.victims import budgets_of
 from gangline.engine.cycle import Turns
+from gangline.engine.inventory import Inventory
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.members import counted, lack
+from gangline.engine.ledger.members import counted, is_partial, lack
+from gangline.engine.ledger.network import NetworkTree
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.pending import order
 from gangline.engine.pending.queue import PendingQueue
 from gangline.engine.pending.requeue import Requeuer
+from gangline.engine.placement.diagnosis import funnel
+from gangline.engine.placement.placer import Placer
+from gangline.engine.placement.prefilter import ready_pods
+from gangline.engine.plugins.interface import Plugin
+from gangline.engine.plugins.node_affinity import selected
 from gangline.engine.plugins.registry import BUILT_IN
+from gangline.engine.quota.queues import Queues
 from gangline.engine.state import ClusterState
+from gangline.engine.views import LedgerView, Survey
+from gangline.engine.work import Cycle
 from gangline.model.groups import DisruptionBudget, Group, PriorityClass, Queue, ResourceQuota
 from gangline.model.nodes import HyperNode, Node
 from gangline.model.pods import Pod
-from gangline.model.policy import Policy
+from gangline.model.policy import Order, Policy
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 _SET_ASIDE_SECONDS = 60.0
+_FIRST_RETRY, _LAST_RETRY = 1.0, 300.0  # after a refused bind
 
 
 class Engine:
-    def __init__(self, policy: Policy | None = None) -> None:
-        self.ledger = Ledger(policy or Policy(), BUILT_IN)
-        self.state = ClusterState(self.ledger)
-        self.pending = PendingQueue()
-        self.changed = self.pending.changed  # for the caller to empty
-        self._requeuer = Requeuer(self.state, self.pending)
-        self.wake = self._requeuer.add
-        self._turns = Turns(self.state, self.pending, self._requeuer)
+    """Owns the ledger and every change to it. Callers report what happened, and read the views."""
 
-    # Changes
+    def __init__(
+        self, policy: Policy | None = None, plugins: Iterable[type[Plugin]] = BUILT_IN
+    ) -> None:
+        self._ledger = Ledger(policy or Policy(), plugins)
+        self._state = ClusterState(self._ledger)
+        self._pending = PendingQueue()
+        self.changed = self._pending.changed  # for the caller to empty
+        self._requeuer = Requeuer(self._state, self._pending)
+        self._wake = self._requeuer.add
+        self._turns = Turns(self._state, self._pending, self._requeuer)
+        self._replacements = Replacements(self._state, self, self.changed)
+        self.ledger: LedgerView = self._ledger
+
+    # Views
+
+    @property
+    def queues(self) -> Queues:
+        return self._state.queues
+
+    @property
+    def tree(self) -> NetworkTree:
+        return self._state.tree
+
+    @cached_property
+    def inventory(self) -> Inventory:
+        return Inventory(self._ledger)
+
+    @property
+    def places(self) -> Mapping[Job, tuple[str, Order]]:
+        """This gives each waiting job's line, and its order in that line."""
+        return self._pending.places
+
+    @property
+    def parked(self) -> Collection[Job]:
+        """These waiting jobs have been refused."""
+        return self._pending.parked
+
+    def alike(self, job: Job) -> Sequence[tuple[Order, Job]]:
+        """These parked jobs share the job's verdict. They are in order, and include it."""
+        eq_class = self._pending.parked.get(job)
+        return eq_class.jobs if eq_class else ()
+
+    def survey(self, job: Job, now: float) -> list[Survey]:
+        """This says how the nodes stand for each kind of the job's pods, most numerous first."""
+        ledger, alike = self._ledger, dict[Hashable, list[PodInfo]]()
+        with ledger.trial():
+            for info in list(ledger.nominations.get(job, ())):  # its own room is no obstacle
+                ledger.assign(info, None)
+            for info, kind in ready_pods(ledger, job, job.waiting(), now).kinds.items():
+                alike.setdefault(kind, []).append(info)
+            surveys = []
+            for pods in sorted(alike.values(), key=len, reverse=True):
+                placer = Placer(ledger, Cycle(now), pods[0])
+                steps, nodes = funnel(placer, pods[0]), selected(ledger.nodes, pods[0].pod.shape)
+                room, ceiling = placer.room().copy(), placer.ceiling()
+                surveys.append(Survey(pods, steps, nodes, room, ceiling, placer.most()))
+        return surveys
+
+    # Changes to the cluster
 
     def put(self, new: object, key: str) -> None:
         self._store(type(new), key, new)
@@ -39,51 +105,84 @@ class Engine:
         self._store(kind, key, None)
 
     def put_pod(self, pod: Pod) -> PodInfo:
-        info = self.ledger.pods.get(pod.uid)
+        info = self._ledger.pods.get(pod.uid)
         old, job = (info.pod, info.job) if info else (None, None)
         if info and old == pod:
             return info
-        info = self.ledger.put_pod(pod)
+        info = self._ledger.put_pod(pod)
         if old and old.labels != pod.labels and info.booking:
-            self.wake(ClusterEvent.PODS)
+            self._wake(ClusterEvent.PODS)
         if old is None or old.node != pod.node or not pod.node or pod.finished or pod.terminating:
             self._demand_changed()
         elif old.evictable != pod.evictable or old.cooldown_seconds != pod.cooldown_seconds:
-            self.wake(ClusterEvent.VICTIMS)
+            self._wake(ClusterEvent.VICTIMS)
         if job is not None and job is not info.job:
             self._touch(job)
         self._absorb(info)
         return info
 
     def remove_pod(self, uid: str) -> None:
-        if info := self.ledger.remove_pod(uid):
+        if info := self._ledger.remove_pod(uid):
             self._demand_changed()
             self._absorb(info)
 
     def configure(self, policy: Policy) -> None:
-        self.ledger.policy = policy
-        self.state.forget_tree()
+        self._ledger.policy = policy
+        self._state.forget_tree()
         self.reconsider()
 
     def reconsider(self) -> None:
         """Try every waiting job again."""
-        self.wake(ClusterEvent.ALL)
-        self.pending.stale.update(dict.fromkeys(self.pending.places))
+        self._wake(ClusterEvent.ALL)
+        self._pending.stale.update(dict.fromkeys(self._pending.places))
+
+    def pod_ending(self, info: PodInfo, last: Pod) -> None:
+        """A pod is about to give up its room, which may be kept for its successor."""
+        self._replacements.note(info, last)
+
+    # What became of decisions
+
+    def bound(self, job: Job) -> None:
+        """Every Binding of one decision was accepted. A watch that is cut may never show that."""
+        if not is_partial(job):
+            job.started = True
+
+    def never_started(self, job: Job) -> None:
+        """The group is being told to create its pods, so it cannot have run before."""
+        job.started = False
+
+    def bind_failed(self, info: PodInfo, refusal: Refusal, now: float) -> None:
+        """The pod gives back its room, and waits longer after each failure."""
+        delay = min(_FIRST_RETRY * 2**info.failures, _LAST_RETRY)
+        info.failures = min(info.failures + 1, 16)
+        self.release(info, refusal, now + delay)
+
+    def discard_decisions(self, decisions: Collection[Decision]) -> None:
+        """Nobody will carry these out. Their bookings and evictions go, with every nomination."""
+        for job, nominated in list(self._ledger.nominations.items()):
+            job.reservation = None
+            for info in [info for info in nominated if info.pod.ours]:
+                self._ledger.assign(info, None)
+        for info in (info for decision in decisions for info in decision.placed):
+            self.release(info)
+        for info in (info for decision in decisions for info in decision.victims):
+            self.reprieve(info, 0.0)
+        self._state.disrupted.clear()
 
     def release(self, info: PodInfo, refusal: Refusal | None = None, until: float = 0.0) -> None:
         """Give back the room of a pod that will certainly not be bound there."""
         if info.booking and info.booking.state in (State.ASSUMED, State.NOMINATED):
             info.refusal, info.retry_at = refusal, until
-            self.ledger.assign(info, None)
+            self._ledger.assign(info, None)
             self._absorb(info)
 
     def reprieve(self, info: PodInfo, until: float) -> None:
         """A victim stays after all, and is not chosen again for a while."""
         if info.booking and info.booking.state is State.RELEASING and not info.pod.terminating:
             info.retry_at = until
-            for names in self.state.disrupted.values():
+            for names in self._state.disrupted.values():
                 names.discard(info.pod.key)
-            self.ledger.restate(info, State.BOUND)
+            self._ledger.restate(info, State.BOUND)
             self._absorb(info)
 
     def hold(self, job: Job, members: list[PodInfo], until: float) -> None:
@@ -91,34 +190,34 @@ class Engine:
         job.releases += 1
         job.held_until = until
         for info in members:
-            self.ledger.restate(info, State.RELEASING)
+            self._ledger.restate(info, State.RELEASING)
         self._touch(job)
         self._absorb()
 
     def _store(self, kind: type, key: str, new: object | None) -> None:
-        job = self.ledger.jobs.get(key) if kind is Group else None
-        topics = self.ledger.put(kind, key, new)
+        job = self._ledger.jobs.get(key) if kind is Group else None
+        topics = self._ledger.put(kind, key, new)
         if not topics:
             return
         for topic in topics:
             if isinstance(topic, Job):
                 self._touch(topic)
-                self.state.running.note(topic.pods.values())
+                self._state.running.note(topic.pods.values())
                 self._demand_changed()
             else:
-                self.wake(topic)
+                self._wake(topic)
         if kind is Node:
-            self._requeuer.node_changed(self.ledger.all(Node).get(key))
+            self._requeuer.node_changed(self._ledger.all(Node).get(key))
         if kind is Node or kind is HyperNode:
-            self.state.forget_tree()
-            self.wake(HyperNode)
+            self._state.forget_tree()
+            self._wake(HyperNode)
         elif kind is Queue:
-            self.state.forget_queues()
-            self.wake(ClusterEvent.ALL)
+            self._state.forget_queues()
+            self._wake(ClusterEvent.ALL)
         elif kind is Group:
-            job = job or self.ledger.jobs[key]
+            job = job or self._ledger.jobs[key]
             self._touch(job)
-            self.state.running.note(job.pods.values())
+            self._state.running.note(job.pods.values())
         elif kind is PriorityClass:
             self.reconsider()
         elif kind is DisruptionBudget:
@@ -126,65 +225,65 @@ class Engine:
         if kind in (Node, Group, ResourceQuota) or ClusterEvent.QUOTA in topics:
             self._demand_changed()
         if kind is ResourceQuota:
-            self.wake(ClusterEvent.QUOTA)
+            self._wake(ClusterEvent.QUOTA)
         self._absorb()
 
     def _settle_budget(self, key: str) -> None:
-        self.wake(ClusterEvent.VICTIMS)
+        self._wake(ClusterEvent.VICTIMS)
         budget, unseen = (
-            self.ledger.all(DisruptionBudget).get(key),
-            self.state.disrupted.pop(key, None),
+            self._ledger.all(DisruptionBudget).get(key),
+            self._state.disrupted.pop(key, None),
         )
         if budget and unseen:
-            running = {e.pod.key for e in self.ledger.pods.values() if not e.pod.terminating}
-            self.state.disrupted[key] = (unseen - budget.disrupted) & running
+            running = {e.pod.key for e in self._ledger.pods.values() if not e.pod.terminating}
+            self._state.disrupted[key] = (unseen - budget.disrupted) & running
 
     def _demand_changed(self) -> None:
-        self.state.queues.forget()
-        self.wake(ClusterEvent.VICTIMS)
+        self._state.queues.forget()
+        self._wake(ClusterEvent.VICTIMS)
 
     def _touch(self, job: Job) -> None:
         self.changed[job] = None
-        if self.ledger.jobs.get(job.key) is not job:
+        if self._ledger.jobs.get(job.key) is not job:
             self._turns.retire(job)
-            self.pending.stale.pop(job, None)
+            self._pending.stale.pop(job, None)
             del self.changed[job]
-        elif job.placed < len(job.pods) or not job.admitted or job in self.pending.places:
-            self.pending.stale[job] = None
+        elif job.placed < len(job.pods) or not job.admitted or job in self._pending.places:
+            self._pending.stale[job] = None
         if self._turns.admission.note(job):
-            self.wake(ClusterEvent.QUOTA)
+            self._wake(ClusterEvent.QUOTA)
 
     def _absorb(self, changed: PodInfo | None = None) -> None:
         """Work out whom the journal's changes concern."""
-        ledger = self.ledger
+        ledger = self._ledger
         moved = []
         for info, old in ledger.before().items():
             if old != info.booking:
                 moved.append(info)
-                self.state.queues.forget_usage(info.job.queue)
-                if self.pending.listeners:  # none while the first lists load
+                self._state.queues.forget_usage(info.job.queue)
+                if self._pending.listeners:  # none while the first lists load
                     self._wake_for_move(info, old)
         ledger.commit()
-        for news in ledger.reporters:
-            if topics := news():
-                self.wake(*topics)
-        self.state.running.note(moved)
+        for index in ledger.indexes:
+            if topics := index.news():
+                self._wake(*topics)
+        self._state.running.note(moved)
         if changed is not None:
-            self.state.running.note((changed,))
+            self._state.running.note((changed,))
             job = changed.job
             if job.grouped and not job.started and changed.pod.node and job.placed >= job.minimum:
                 job.started = _has_started(job) or job.started
-            if job.grouped or changed.waiting or job in self.changed or job in self.pending.places:
+            if job.grouped or changed.waiting or job in self.changed or job in self._pending.places:
                 self._touch(job)
 
     def _wake_for_move(self, info: PodInfo, old: Booking | None) -> None:
-        ledger, new = self.ledger, info.booking
+        ledger, new = self._ledger, info.booking
         if old is None or new is None or old.row != new.row:
-            self.wake(ClusterEvent.PODS)
+            self._wake(ClusterEvent.PODS)
         if old and (new is None or old.row != new.row or old.charge != new.charge):
             self._requeuer.freed(old.row)
         if old and info.pod.mounts:
-            self.wake(*(topic for plugin in ledger.plugins for topic in plugin.released(info, old)))
+            self._wake(*(topic for index in ledger.indexes for topic in index.released(info, old)))
         for booking in filter(None, (old, new)) if ledger.nominations else ():
             self._requeuer.moved(booking.row)
 
@@ -192,31 +291,40 @@ class Engine:
 
     def next_alarm(self) -> float:
         """When `decide` may have work again, if nothing changes meanwhile."""
-        return min(self.pending.next_alarm(), self._requeuer.next_alarm())
+        return min(self.next_retry(), self._requeuer.next_alarm(), self._replacements.next_alarm())
+
+    def next_retry(self) -> float:
+        """This is the earliest time at which a job is due for another try of its own."""
+        return self._pending.next_alarm()
+
+    def read_ahead(self) -> bool:
+        """This does a little work that would hold up a later decision. It says if there was any."""
+        return self._state.running.read_ahead()
 
     def refusal(self, pod_or_job: PodInfo | Job) -> Refusal | None:
         """Why a waiting pod, or a job, waits."""
         if isinstance(pod_or_job, PodInfo):
             return pod_or_job.refusal or self.refusal(pod_or_job.job)
-        eq_class = self.pending.parked.get(pod_or_job)
+        eq_class = self._pending.parked.get(pod_or_job)
         return eq_class.refusal if eq_class else pod_or_job.refusal
 
     def decide(self, now: float) -> Decision | None:
         """Try the next job in line. None means that no job is worth trying."""
+        self._replacements.review(now)
         self._line_up(now)
-        if not self.pending.lines:
+        if not self._pending.lines:
             return None
         job = None
         try:
-            job = self.pending.pop(order.next_line(self.state, self.pending.lines))
+            job = self._pending.pop(order.next_line(self._state, self._pending.lines))
             self.changed[job] = None
-            with self.ledger.trial() as trial:
+            with self._ledger.trial() as trial:
                 decision = self._turns.take(job, now)
                 self._count_evictions(decision)
                 trial.keep()
         except Exception as error:
             # If not even a job could be picked, one must still leave, or this would never end.
-            self._set_aside(job or self.pending.pop(min(self.pending.lines)), error, now)
+            self._set_aside(job or self._pending.pop(min(self._pending.lines)), error, now)
             raise
         finally:
             self._absorb()
@@ -225,16 +333,16 @@ class Engine:
     def _set_aside(self, job: Job, error: Exception, now: float) -> None:
         error.add_note(f"while deciding about {job.name}")
         self._turns.retire(job)
-        for info in list(self.ledger.nominations.get(job, ())):
-            self.ledger.assign(info, None)
-        self.state.forget_queues()
+        for info in list(self._ledger.nominations.get(job, ())):
+            self._ledger.assign(info, None)
+        self._state.forget_queues()
         text = f"deciding about this job failed ({type(error).__name__}); see the log"
         job.refusal = Refusal(Reason.INTERNAL_ERROR, text)
         self.changed[job] = None
-        self.pending.set_alarm(job, now + _SET_ASIDE_SECONDS)
+        self._pending.set_alarm(job, now + _SET_ASIDE_SECONDS)
 
     def _line_up(self, now: float) -> None:
-        pending = self.pending
+        pending = self._pending
         self._requeuer.deliver(now)
         pending.stale.update(dict.fromkeys(pending.due(now)))
         if not pending.stale:
@@ -243,7 +351,7 @@ class Engine:
         for job in stale:
             try:
                 if job.waiting() or (job.group and not job.admitted):
-                    pending.enqueue(job, *order.place_in_line(self.state, job))
+                    pending.enqueue(job, *order.place_in_line(self._state, job))
                 else:
                     self._turns.retire(job)
             except Exception as error:
@@ -254,9 +362,11 @@ class Engine:
         self._requeuer.deliver(now)
 
     def _count_evictions(self, decision: Decision) -> None:
+        if decision.victims:
+            self._replacements.evicting_for(decision.job)
         for info in decision.victims:
-            for budget in budgets_of(self.state, info):
-                self.state.disrupted.setdefault(budget.key, set()).add(info.pod.key)
+            for budget in budgets_of(self._state, info):
+                self._state.disrupted.setdefault(budget.key, set()).add(info.pod.key)
             self._touch(info.job)
 
 

@@ -10,7 +10,7 @@ from gangline.engine.plugins.dra.plugin import DraPlugin
 from gangline.engine.plugins.dra.pools import Pool
 from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.model.api import Json
-from gangline.model.cards import MOST_CARDS, WHOLE, thousandths
+from gangline.model.cards import MOST_CARDS, WHOLE, Card, Load, thousandths
 from gangline.model.devices import Claim, Device, Result
 from gangline.model.nodes import Node
 from gangline.model.pods import ClaimGrant
@@ -32,13 +32,6 @@ def accelerators_in(charge: Resources) -> float:
     return sum(units for name, units in charge.items() if is_accelerator(name)) / 1000
 
 
-def devices_of(ledger: Ledger, info: PodInfo) -> list[Json]:
-    """A booked pod's cards and devices, as a plan lists them."""
-    assert info.booking
-    grants = (*info.booking.grants, *_allocated(ledger, info))
-    return [device for grant in grants for device in grant.devices()]
-
-
 def _allocated(ledger: Ledger, info: PodInfo) -> Iterator[ClaimGrant]:
     """A bound pod's devices are on its claims, rather than in its booking."""
     assert info.booking
@@ -58,6 +51,15 @@ class Inventory:
 
     def residents(self, row: int) -> list[PodInfo]:
         return [info for info in self._ledger.pods_on_node.get(row, ()) if info.pod.node]
+
+    def devices_of(self, info: PodInfo) -> list[Json]:
+        """A booked pod's cards and devices, as a plan lists them."""
+        assert info.booking
+        grants = (*info.booking.grants, *_allocated(self._ledger, info))
+        return [device for grant in grants for device in grant.devices()]
+
+    def loads(self) -> Iterator[tuple[str, Card, Load]]:
+        return self._cards.loads()
 
     def on(self, row: int) -> list[Accelerator]:
         node, residents = self._ledger.nodes.at[row], self.residents(row)

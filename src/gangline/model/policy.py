@@ -1,6 +1,7 @@
 """What an operator may tune. The defaults apply when there is no configuration file."""
 
 from collections.abc import Mapping
+from typing import Any
 
 from msgspec import Struct
 
@@ -9,6 +10,8 @@ from gangline.model.selectors import Selector
 
 ROOT = "root"
 DEFAULT_QUEUE = "default"
+
+Order = tuple[Any, ...]  # lower goes first; it ends with a name, so that no two are equal
 
 
 class ResourceScore(Struct, frozen=True):
@@ -42,6 +45,15 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     default_nodes: Selector = ()  # for a queue that names none
     topology_labels: tuple[str, ...] = ()  # node label keys, tightest tier first
+
+    def job_order(self, priority: int, share: float | None, due: float, key: str) -> Order:
+        """This is a job's place in its queue. `share` is None until some of its pods are placed."""
+        dominant = share if share and self.order_by_share else 0.0
+        return -priority if self.order_by_priority else 0, share is not None, dominant, due, key
+
+    def queue_order(self, priority: int, branches: list[tuple[float, str]]) -> Order:
+        """Queues go by priority, then by the shares of the branches where two of them part."""
+        return -priority, branches
 
     def scores_for(self, requests: Resources) -> tuple[ResourceScore, ...] | None:
         """None also for a pod whose accelerators no score names: they are packed as ever."""

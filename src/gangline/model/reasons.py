@@ -4,6 +4,9 @@ from collections.abc import Hashable
 from enum import Enum, StrEnum, auto
 
 from msgspec import Struct
+from msgspec.structs import replace
+
+from gangline.model.wording import Cause, sentence
 
 
 class Reason(StrEnum):
@@ -72,11 +75,20 @@ class Sample(Struct, frozen=True, gc=False):
 
 
 class Refusal(Struct, frozen=True, gc=False):
+    """Why a pod or a job waits, and which changes are worth another try."""
+
     reason: Reason
-    message: str
+    cause: Cause
     wake: tuple[Topic, ...] = ()
     sample: Sample | None = None
+    notes: tuple[str, ...] = ()
 
+    @property
+    def message(self) -> str:
+        return sentence(self.cause, self.sample.name if self.sample else "", self.notes)
 
-def count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
+    def awaiting(self, *topics: Topic) -> "Refusal":
+        return replace(self, wake=tuple(dict.fromkeys((*self.wake, *topics))))
+
+    def noting(self, *notes: str) -> "Refusal":
+        return replace(self, notes=(*self.notes, *notes))

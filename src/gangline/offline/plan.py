@@ -5,11 +5,7 @@ from collections.abc import Iterator
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from gangline.engine.actions.attempt import Decision
-from gangline.engine.engine import Engine
-from gangline.engine.inventory import devices_of
-from gangline.engine.ledger.records import PodInfo
-from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
+from gangline.engine import Decision, Engine, PodInfo
 from gangline.formats.documents import Document
 from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.model.api import Json
@@ -83,7 +79,7 @@ def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
             engine.reconsider()
     node_of = engine.ledger.node_of
     bindings = [
-        Binding(e.pod.key, node_of(e), devices_of(engine.ledger, e), e.job.name)
+        Binding(e.pod.key, node_of(e), engine.inventory.devices_of(e), e.job.name)
         for e in placed
         if e.placed
     ]
@@ -125,5 +121,5 @@ def _cards(engine: Engine) -> list[CardFill]:
         CardFill(
             node, card.id, load.slots, load.memory_mib, card.memory_mib, load.cores, card.cores
         )
-        for node, card, load in engine.ledger.plugin(GpuSharePlugin).loads()
+        for node, card, load in engine.inventory.loads()
     ]

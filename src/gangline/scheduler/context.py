@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from gangline.engine.engine import Engine
-from gangline.engine.ledger.records import PodInfo
+from gangline.engine import Engine, PodInfo
 from gangline.formats import kinds, wire
 from gangline.formats.sources import Source
 from gangline.model import api

@@ -9,9 +9,7 @@ from collections.abc import Iterable
 
 from msgspec import Raw, Struct
 
-from gangline.engine.actions.attempt import Decision
-from gangline.engine.actions.replacement import Replacements
-from gangline.engine.engine import Engine
+from gangline.engine import Decision, Engine
 from gangline.formats import kinds
 from gangline.formats.sources import Source
 from gangline.model.api import Change, Kind, Lane
@@ -44,7 +42,6 @@ class Core(Context):
         self._evictor = Evictor(self)
         self._gang_timeout = GangTimeout(self)
         self._status_writer = StatusWriter(self)
-        self._replacements = Replacements(self.engine)
         self._leading = False
         self.recent: deque[RecentDecision] = deque(maxlen=_RECENT)
         self.runner: Runner | None = None  # set before the first list, to run controllers
@@ -81,7 +78,6 @@ class Core(Context):
         if self.runner:
             self.runner.step(now)
         try:
-            self._replacements.review(now)
             if decision := self.engine.decide(now):
                 self._carry_out(decision, now)
         except Exception as error:
@@ -95,9 +91,7 @@ class Core(Context):
         return decision is not None
 
     def next_alarm(self) -> float:
-        alarm = min(
-            self.tasks.next_alarm(), self.engine.next_alarm(), self._replacements.next_alarm()
-        )
+        alarm = min(self.tasks.next_alarm(), self.engine.next_alarm())
         return min(alarm, self.runner.next_alarm()) if self.runner else alarm
 
     def _carry_out(self, decision: Decision, now: float) -> None:
@@ -107,7 +101,6 @@ class Core(Context):
         if decision.placed:
             self.binder.start(decision)
         if decision.victims:
-            self._replacements.evicting_for(decision.job)
             self._make_room(decision)
         if decision.refusal:
             self.binder.refused(decision.job)
@@ -138,7 +131,7 @@ class Core(Context):
 
     def _lead(self) -> None:
         self._leading = True
-        self.store.on_pod_end = self._replacements.note
+        self.store.on_pod_end = self.engine.pod_ending
         self.watchers.append(self._status_writer.object_changed)
         for kind in (kinds.QUEUE, kinds.HYPERNODE):
             self._status_writer.object_changed(kind, "")

@@ -1,7 +1,6 @@
 """Evicts a preemptor's victims, through the Eviction API so that budgets hold."""
 
-from gangline.engine.actions.attempt import Decision
-from gangline.engine.ledger.records import Job, PodInfo, State
+from gangline.engine import Decision, Job, PodInfo, State
 from gangline.formats import kinds
 from gangline.formats.group_apis import api_of
 from gangline.model import api

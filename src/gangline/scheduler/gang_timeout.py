@@ -1,7 +1,6 @@
 """Gives back the members of a gang that never came together and cannot now."""
 
-from gangline.engine.ledger.members import is_partial
-from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine import Job, PodInfo, is_partial
 from gangline.formats import kinds
 from gangline.formats.group_apis import api_of
 from gangline.model import api

@@ -9,16 +9,14 @@ from enum import StrEnum
 import numpy as np
 from msgspec import Struct
 
-from gangline.engine.inventory import Inventory, accelerators_in
-from gangline.engine.ledger.members import counted, is_partial, lack
-from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine import Decision, Job, PodInfo, accelerators_in, counted, is_partial, lack
 from gangline.formats.group_apis import api_of
 from gangline.formats.sources import Source
 from gangline.model.cards import WHOLE
 from gangline.model.groups import Group
 from gangline.model.policy import Policy
 from gangline.model.quantity import CPU, MEMORY, PODS
-from gangline.model.reasons import count
+from gangline.model.wording import count
 from gangline.scheduler.context import Log
 from gangline.scheduler.core import Core
 from gangline.scheduler.tasks import Tasks
@@ -53,8 +51,7 @@ class Shadow(Core):
         self.findings: list[Finding] = []  # those that have outlasted the grace
         self.stranded = 0.0  # GPUs that are free on nodes with too little else for any GPU pod
         self._since: dict[tuple[Difference, str], float] = {}
-        self._placed: dict[Job, list[PodInfo]] = {}
-        self._victims: dict[Job, list[PodInfo]] = {}
+        self._decisions: list[Decision] = []
         self._began: float | None = None
         self._next_round = 0.0
 
@@ -82,14 +79,14 @@ class Shadow(Core):
             self._end_round(now)
             return False
         self.counts["decisions"] += 1
-        for taken, infos in ((self._placed, decision.placed), (self._victims, decision.victims)):
-            if infos:
-                taken.setdefault(decision.job, []).extend(infos)
+        if decision.placed or decision.victims:
+            self._decisions.append(decision)
         return True
 
     def _end_round(self, now: float) -> None:
         findings = list(self._decided())
-        self._take_back()
+        self.engine.discard_decisions(self._decisions)
+        self._decisions = []
         findings += self._take_back_admissions()
         findings += self._partial_gangs()
         before = {(each.difference, each.job) for each in self.findings}
@@ -105,29 +102,21 @@ class Shadow(Core):
             self.log.info("shadow", finding="stranded", gpus=stranded)
 
     def _decided(self) -> Iterator[Finding]:
-        for job, infos in self._placed.items():
+        placed: dict[Job, list[PodInfo]] = {}
+        evicted: dict[Job, list[PodInfo]] = {}
+        for decision in self._decisions:
+            taken = placed if decision.placed else evicted
+            taken.setdefault(decision.job, []).extend(decision.placed or decision.victims)
+        for job, infos in placed.items():
             if unbound := [info for info in infos if info.booking and not info.pod.node]:
                 nodes = sorted({self.ledger.node_of(info) for info in unbound})
                 where = nodes[0] if len(nodes) == 1 else count(len(nodes), "node")
                 text = f"{count(len(unbound), 'pod')} could start now, on {where}"
                 yield Finding(Difference.WOULD_START, job.name, _gpus(unbound), text)
-        for job, victims in self._victims.items():
+        for job, victims in evicted.items():
             names = ", ".join(sorted({victim.job.name for victim in victims})[:5])
             text = f"it could start by evicting {count(len(victims), 'pod')} of {names}"
             yield Finding(Difference.WOULD_PREEMPT, job.name, _gpus(job.waiting()), text)
-
-    def _take_back(self) -> None:
-        for job, nominated in list(self.ledger.nominations.items()):
-            job.reservation = None
-            for info in [info for info in nominated if info.pod.ours]:
-                self.ledger.assign(info, None)
-        for infos in self._placed.values():
-            for info in infos:
-                self.engine.release(info)
-        for victims in self._victims.values():
-            for info in victims:
-                self.engine.reprieve(info, 0.0)
-        self._placed, self._victims = {}, {}
 
     def _take_back_admissions(self) -> list[Finding]:
         """An operator creates no pods until its group is admitted, so only this shows its wait."""
@@ -161,7 +150,7 @@ class Shadow(Core):
             for name in (CPU, MEMORY, PODS):
                 if least := min(ask.get(name, 0) for ask in asks):
                     starved |= ledger.free[name] < least
-        holdings, rows = Inventory(ledger), np.flatnonzero(starved & ledger.nodes.usable)
+        holdings, rows = self.engine.inventory, np.flatnonzero(starved & ledger.nodes.usable)
         cards = (card for row in rows.tolist() for card in holdings.on(row) if card.healthy)
         return sum(WHOLE - card.used for card in cards) / WHOLE
 

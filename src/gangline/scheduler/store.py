@@ -6,8 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from gangline.engine.engine import Engine
-from gangline.engine.ledger.records import PodInfo
+from gangline.engine import Engine, PodInfo
 from gangline.formats import wire
 from gangline.formats.sources import Source
 from gangline.model.api import Change, Kind, Reply, get

@@ -165,7 +165,7 @@ class Scheduler:
             sender.add_done_callback(self._senders.discard)
         self.metrics.bound(self.core.binder.waits)
         engine = self.core.engine
-        if not self._stopping and (engine.changed or engine.state.running.read_ahead()):
+        if not self._stopping and (engine.changed or engine.read_ahead()):
             self.kick()
         if (alarm := self.core.next_alarm()) < self._alarm_at:
             if self._alarm:

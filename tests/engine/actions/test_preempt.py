@@ -375,6 +375,6 @@ def test_reading_the_running_pods_ahead_changes_no_victim(monkeypatch):
     monkeypatch.setattr(running, "_BATCH", 2)
     old = [low(f"old-{i}", 1, f"n{i // 8}", priority=int(i != 13)) for i in range(16)]
     scene = Scene(nodes(2), old, low("gone", 0))
-    assert sum(1 for _ in iter(scene.engine.state.running.read_ahead, False)) == 7
+    assert sum(1 for _ in iter(scene.engine.read_ahead, False)) == 7
     scene.delete_pods("gone").apply(pod("new", gpus=1, **HIGH))
     assert scene.run().victims == ["old-13"]

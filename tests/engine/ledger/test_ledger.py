@@ -134,5 +134,5 @@ def test_nothing_is_left_when_everything_has_gone():
     ]
     scene = Scene(manifests).run().run(400).delete(manifests).run()
     assert not any(contents(scene.ledger).values())
-    pending = scene.engine.pending
+    pending = scene.engine._pending
     assert not any((pending.places, pending.parked, pending.listeners, scene.engine.changed))

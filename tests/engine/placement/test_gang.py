@@ -127,7 +127,7 @@ def test_groups_left_behind_hold_nothing():
         job = gang(f"j{i}", 1, cpu=1, spec={"minResources": {"cpu": "1"}})
         assert scene.apply(job).run().running == {f"j{i}": 1}
         scene.delete(job[1:]).run()
-    assert scene.engine.state.queues.allocated("default") == {}
+    assert scene.engine.queues.allocated("default") == {}
 
 
 def test_a_gang_that_cannot_fit_blocks_nobody():

@@ -165,7 +165,7 @@ def test_reasons_say_how_near_it_came():
 )
 def test_a_broken_hypernode_holds_up_only_the_jobs_that_need_it(faults, blamed):
     scene = Scene(racks(1, 1, 2, 2), faults, within(2, 2, name="small"), within(2, 4)).run()
-    assert blamed in scene.engine.state.tree.problems
+    assert blamed in scene.engine.tree.problems
     assert scene.running == {"small": 2}
     assert "is set aside" in scene.why("g-0")
 

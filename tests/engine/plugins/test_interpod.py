@@ -9,6 +9,7 @@ from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.prefilter import ready_pods
 from gangline.engine.plugins.interpod.domains import domains_of
 from gangline.engine.plugins.interpod.index import ANY, AffinityIndex
+from gangline.engine.work import Cycle
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
 from tests.support.build import gang, group, node, pod, priority_class
@@ -315,7 +316,9 @@ def test_a_gang_is_placed_whenever_its_pods_could_be_one_by_one(seed):
         size = rng.randint(2, 5)
         scene = Scene(hosts, others, gang("g", size, gpus=4, **app("g"), **terms))
         infos = scene.info("g-0").job.waiting()
-        fits = most_one_by_one(scene, Placer(scene.ledger, infos[0]), infos, set()) == size
+        fits = (
+            most_one_by_one(scene, Placer(scene.ledger, Cycle(0), infos[0]), infos, set()) == size
+        )
         assert ("g-0" in scene.run().bound) == fits, terms
         placed[fits] += 1
     assert min(placed[True], placed[False]) >= 5

@@ -4,6 +4,7 @@ import pytest
 
 from gangline.engine.placement.prefilter import ready_pods
 from gangline.engine.plugins.volumes.plugin import VolumesPlugin
+from gangline.engine.work import Cycle
 from tests.support.build import gang, group, node, nodes, pod, priority_class
 from tests.support.scene import Scene, evicted, nodes_of, plan, reasons_of
 from tests.support.storage import (
@@ -318,7 +319,7 @@ def test_a_gang_evicts_only_where_its_volumes_are():
 
 def test_a_gang_on_a_file_system_that_every_node_mounts_needs_no_check():
     scene = Scene(NODES, bound("c", **RWX), gang("g", 4, gpus=8, volumes=mounting("c")))
-    assert scene.ledger.plugin(VolumesPlugin).check(scene.info("g-0")) is None
+    assert scene.ledger.plugin(VolumesPlugin).check(Cycle(0), scene.info("g-0")) is None
     assert len(scene.run().bound) == 4
 
 

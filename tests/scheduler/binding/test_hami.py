@@ -158,8 +158,8 @@ def test_each_vendors_plugin_gets_its_own_annotations_and_lock(vendor, resources
     world = frozen(NODES[vendor], build.pod("p", resources=resources)).run(1)
     assert expected.items() <= annotations(world).items()
     assert {k: v for k in (LOCK, MLU_LOCK, "hamivgpu") if (v := lock(world, k))} == locks
-    before = world.core.engine.state.queues.allocated("default")
-    assert world.crash().run(1).core.engine.state.queues.allocated("default") == before
+    before = world.core.engine.queues.allocated("default")
+    assert world.crash().run(1).core.engine.queues.allocated("default") == before
 
 
 def test_partitions_are_listed_for_the_plugin_and_survive_a_restart():

@@ -1,48 +1,39 @@
-"""One try at starting a gang: place it, else evict for it, else reserve for it."""
+"""One try at starting a gang, and what the actions that take part in it share."""
 
-import heapq
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gangline.engine.actions.precedence import outranks
 from gangline.engine.actions.victim_search import Plan, VictimSearch
-from gangline.engine.actions.victims import (
-    UNKNOWN_END,
-    Candidates,
-    EndingPods,
-    Standing,
-    Victims,
-    may_evict,
-    outranked,
-)
+from gangline.engine.actions.victims import Candidates
 from gangline.engine.ledger.network import Domain
-from gangline.engine.ledger.records import Booking, Job, PodInfo, Reservation, State
-from gangline.engine.ledger.running import worth
-from gangline.engine.pending.order import outranks
-from gangline.engine.pending.room import Least
+from gangline.engine.ledger.records import Booking, Job, Least, PodInfo, State
 from gangline.engine.placement import diagnosis
 from gangline.engine.placement.gang import Gang
-from gangline.engine.placement.prefilter import ready_pods
-from gangline.engine.placement.topology import pods_by_placer
 from gangline.engine.state import ClusterState
-from gangline.model.nodes import Node
-from gangline.model.reasons import ClusterEvent, Reason, Refusal, Topic, count
+from gangline.engine.work import Cycle
+from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
-_REPLAN_SECONDS = 60.0
-_RIVALS = 4
-_OVERSTATED = 2  # a stated run time is a limit, and most jobs end well before it
+REPLAN_SECONDS = 60.0  # a reservation stands this long before it is planned anew
+
+Kinds = Mapping[PodInfo, Hashable]  # the pods that may be placed; alike pods have equal values
 
 
 class Decision(Struct):
+    """What one turn did for a job. The ledger already shows it, and the caller carries it out."""
+
     job: Job
     placed: list[PodInfo] = []
     victims: dict[PodInfo, str] = {}  # with why each was chosen
     displaced: dict[Job, float] = {}  # whose reserved nodes it took, and when each may plan anew
-    moved: bool = False  # it evicted nobody more, yet its promise is not what it was
+    moved: bool = False  # it evicted nobody more, yet its nominations are not what they were
     backfilled_until: float = 0.0
     refusal: Refusal | None = None
     unresolvable: bool = False  # no amount of waiting would help
@@ -50,264 +41,171 @@ class Decision(Struct):
     least: Least = Least()  # less room than this is not worth another try
 
 
-def run_seconds(infos: Mapping[PodInfo, object]) -> float:
-    return max(info.pod.run_seconds or math.inf for info in infos)
+class Action(Protocol):
+    """One way to get a gang its room. A module with a `run` function is one."""
 
-
-def ends_in_time(holder: Job, seconds: float, now: float) -> bool:
-    """Whether work of this length would be gone before a reservation needs its room."""
-    return holder.reservation is not None and now + seconds <= holder.reservation.start < math.inf
+    def run(self, attempt: "Attempt") -> Decision | None:
+        """The action returns the decision, or None to leave the job to the next action."""
 
 
 class Attempt:
+    """Runs the actions in order for one job, until one of them decides.
+
+    The job's own nominations are taken off the ledger at once, so that it can use their room. An
+    action that wants them kept must nominate again.
+    """
+
     def __init__(
-        self, state: ClusterState, job: Job, kinds: Mapping[PodInfo, Hashable], now: float
+        self,
+        state: ClusterState,
+        cycle: Cycle,
+        actions: Sequence[Action],
+        job: Job,
+        kinds: Kinds,
+        overdue: bool = False,
+        waiting: Iterable[Job] = (),
+        stride: int = 1,
     ) -> None:
-        self._state, self._ledger, self._job = state, state.ledger, job
-        self._kinds, self._now = kinds, now
-        self._decision = Decision(job)
-        self._planning = False  # it wants to reserve, which any pod's going may change
-        self._planless = False
-        self._reservation, job.reservation = job.reservation, None
-        self._held = self._remove(job)
-        self.gang = Gang(state, job, kinds)
+        self.state, self.ledger, self.cycle, self.actions = state, state.ledger, cycle, actions
+        self.job, self.kinds = job, kinds
+        self.overdue = overdue  # it has waited long enough to reserve
+        self.waiting = waiting  # the other jobs that wait, in any queue
+        self.stride = stride  # how many pods beyond its minimum it may add in this turn
+        self.decision = Decision(job)
+        self.reserving = False  # it wants a reservation, which any pod's end may change
+        self.planless = False  # it found no plan for one
+        self.reservation, job.reservation = job.reservation, None
+        self.held = self._withdraw(job)
+        self.gang = Gang(state, cycle, job, kinds)
+        self._behind: tuple[Job, ...] = ()
+        self._undo = ExitStack()
 
-    def grow(self, pods: int) -> Decision:
-        """Add pods beyond the minimum. They never evict, and nothing is held for them."""
-        gang = self.gang
-        if refusal := diagnosis.unknown_tier(gang):
-            return self._refuse(refusal, unresolvable=True)
-        with self._ledger.trial() as trial:
-            if gang.grow(pods):
-                trial.keep()
-                self._decision.placed = [info for info in gang.pods if info.booking]
-                return self._decision
-        return self._refuse(diagnosis.never(gang) or diagnosis.not_now(gang))
+    def run(self) -> Decision:
+        if refusal := diagnosis.unknown_tier(self.gang):
+            return self.refuse(refusal, unresolvable=True)
+        with self._undo:
+            for action in self.actions:
+                if decision := action.run(self):
+                    return decision
+            return self.refuse(self.refusal, unresolvable=self.unresolvable)
 
-    def start(self, overdue: bool, waiting: Iterable[Job] = ()) -> Decision:
-        """`waiting` holds the other jobs that wait, in any queue."""
-        gang = self.gang
-        if refusal := diagnosis.unknown_tier(gang):
-            return self._refuse(refusal, unresolvable=True)
-        if self._place():
-            return self._decision
-        # Thousands of preemptors may hold room, and few of them need a second look.
-        priority, seconds = self._job.priority, run_seconds(self._kinds)
-        holders = [
-            h for h in self._ledger.nominations if h.reservation or h.account.priority < priority
-        ]
-        outranked_holders = [
-            h for h in holders if outranks(self._state, self._job, h, gang.least_charge, overdue)
-        ]
-        passed = set(outranked_holders)
-        behind = tuple(
-            h for h in holders if h.reservation and h.queue != self._job.queue and h not in passed
-        )
-        patient = [h for h in holders if ends_in_time(h, seconds, self._now)]
-        with self._displacing(outranked_holders):
-            if outranked_holders and self._place():
-                return self._decision
-            with self._without(patient):
-                if patient and self._place():
-                    self._decision.backfilled_until = self._now + seconds
-                    return self._decision
-            if refusal := diagnosis.never(gang):
-                return self._refuse(refusal, unresolvable=True)
-            refusal = diagnosis.not_now(gang)
-            evicting, refusal = self._preempt(refusal, overdue, waiting)
-            if not evicting and overdue and refusal.reason is not Reason.QUEUE_QUOTA:
-                refusal = self._reserve(refusal)
-        # Both change with what runs and what is asked for, even if too little room is freed.
-        if self._planless or (behind and not evicting):
-            refusal = replace(refusal, wake=(*refusal.wake, ClusterEvent.VICTIMS))
-        decision = self._refuse(refusal)
-        decision.least = replace(
-            decision.least, behind=behind, overdue=overdue, planless=self._planless
-        )
-        return decision
+    # Why it waits
 
-    def _refuse(self, refusal: Refusal, unresolvable: bool = False) -> Decision:
-        wake = (
-            t
-            for pod_set in self.gang.pod_sets
-            for check in pod_set.placer.checks
-            for t in check.wake
-        )
-        refusal = replace(refusal, wake=tuple(dict.fromkeys((*refusal.wake, *wake))))
-        self._decision.refusal, self._decision.unresolvable = refusal, unresolvable
-        least = self.gang.least()
+    @cached_property
+    def _never(self) -> Refusal | None:
+        return diagnosis.never(self.gang)
+
+    @property
+    def unresolvable(self) -> bool:
+        """This says whether the gang would not fit even if everything else left."""
+        return self._never is not None
+
+    @cached_property
+    def refusal(self) -> Refusal:
+        """This is why the gang does not fit as things are. Actions add to it."""
+        return self._never or diagnosis.not_now(self.gang)
+
+    def refuse(self, refusal: Refusal, unresolvable: bool = False) -> Decision:
+        """The job is to wait, for the refusal's topics and those of the gang's checks."""
+        least, placers = self.gang.least(), self.gang.placers
         if refusal.reason is Reason.NOT_FOUND:  # a search cut short may succeed after any change
             least = Least(charge=least.charge)
-        self._decision.least = replace(least, in_all={}) if self._planning else least
-        return self._decision
+        if self.reserving:
+            least = replace(least, in_all={})
+        if not (unresolvable or self.gang.satisfied):
+            least = replace(least, behind=self._behind, overdue=self.overdue)
+            least = replace(least, planless=self.planless)
+        # Both change with what runs and what is asked for, even if too little room is freed.
+        if least.planless or (least.behind and refusal.reason is not Reason.PREEMPTING):
+            refusal = refusal.awaiting(ClusterEvent.VICTIMS)
+        topics = (topic for placer in placers for check in placer.checks for topic in check.wake)
+        self.decision.refusal = refusal.awaiting(*topics)
+        self.decision.unresolvable, self.decision.least = unresolvable, least
+        return self.decision
 
-    def _place(self) -> bool:
+    # Free room
+
+    def place(self) -> bool:
+        """This books the gang's minimum in the room that is free, or books nothing."""
         gang = self.gang
         # Room that was cleared for the gang comes first, or the evictions were for nothing.
-        cleared = self._held and not (self._reservation or gang.topology or gang.subgroups)
+        cleared = self.held and not (self.reservation or gang.topology or gang.subgroups)
         if (cleared and gang.place(self._nominated_nodes())) or gang.place():
-            self._decision.placed = [info for info in gang.pods if info.booking]
-        return bool(self._decision.placed)
+            self.decision.placed = [info for info in gang.pods if info.booking]
+        return bool(self.decision.placed)
 
     def _nominated_nodes(self) -> Domain:
-        rows, gang = {booking.row for booking in self._held.values()}, self.gang
+        rows, gang = {booking.row for booking in self.held.values()}, self.gang
         if gang.topology or gang.subgroups:
-            return self._state.tree.root.only(rows | gang.anchors)
+            return self.state.tree.root.only(rows | gang.anchors)
         return Domain("", 0, "", np.array(sorted(rows)))
 
-    # Promises
+    # Nominations
 
-    def _remove(self, holder: Job) -> dict[PodInfo, Booking]:
-        held = {e: e.booking for e in self._ledger.nominations.get(holder, ()) if e.booking}
-        for info in held:
-            self._ledger.assign(info, None)
-        return held
+    @cached_property
+    def holders(self) -> list[Job]:
+        """These jobs hold room that may give way. Thousands of equal preemptors need no look."""
+        priority = self.job.priority
+        return [h for h in self.ledger.nominations if h.reservation or h.priority < priority]
+
+    def displace(self) -> bool:
+        """The room of the holders that the job outranks counts as free until the attempt ends.
+
+        This returns whether there are any.
+        """
+        job, charge = self.job, self.gang.least_charge
+        passed = dict.fromkeys(
+            h for h in self.holders if outranks(self.state, job, h, charge, self.overdue)
+        )
+        self._behind = tuple(
+            h for h in self.holders if h.reservation and h.queue != job.queue and h not in passed
+        )
+        self._undo.callback(self._note_displaced, passed)
+        self._undo.enter_context(self.without(passed))
+        return bool(passed)
+
+    def _note_displaced(self, holders: Iterable[Job]) -> None:
+        reserved = {h: h.reservation for h in holders if h.reservation}
+        taken = {e.booking.row for e in self.kinds if e.booking} if reserved else set()
+        for holder, reservation in reserved.items():
+            nominated = self.ledger.nominations.get(holder, ())
+            if any(info.booking and info.booking.row in taken for info in nominated):
+                self.decision.displaced[holder] = reservation.made + REPLAN_SECONDS
 
     @contextmanager
-    def _without(self, holders: list[Job]) -> Iterator[None]:
-        """Lift promises for a while. They come back, even if they are overbooked by then."""
-        held = [self._remove(holder) for holder in holders]
+    def without(self, holders: Iterable[Job]) -> Iterator[None]:
+        """Their nominations leave the ledger for a while. They come back even if overbooked."""
+        held = [self._withdraw(holder) for holder in holders]
         yield
         for bookings in held:
             for info, booking in bookings.items():
-                self._ledger.assign(info, booking)
+                self.ledger.assign(info, booking)
 
-    @contextmanager
-    def _displacing(self, holders: list[Job]) -> Iterator[None]:
-        with self._without(holders):
-            yield
-        reserved = {h: h.reservation for h in holders if h.reservation}
-        taken = {e.booking.row for e in self._kinds if e.booking} if reserved else set()
-        for holder, reservation in reserved.items():
-            if any(e.booking and e.booking.row in taken for e in self._ledger.nominations[holder]):
-                self._decision.displaced[holder] = reservation.made + _REPLAN_SECONDS
+    def _withdraw(self, holder: Job) -> dict[PodInfo, Booking]:
+        held = {e: e.booking for e in self.ledger.nominations.get(holder, ()) if e.booking}
+        for info in held:
+            self.ledger.assign(info, None)
+        return held
 
-    def _nominate(self, bookings: Mapping[PodInfo, Booking]) -> None:
+    def nominate(self, bookings: Mapping[PodInfo, Booking]) -> None:
         for info, booking in bookings.items():
-            self._ledger.assign(info, replace(booking, state=State.NOMINATED))
+            self.ledger.assign(info, replace(booking, state=State.NOMINATED))
 
-    # Making room
+    # Room that is still in use
 
-    def _clear(self, candidates: Candidates) -> Plan | None:
-        with self._foreseeing() as gang:
-            return VictimSearch(gang, candidates).find()
+    def find_room(self, candidates: Candidates) -> Plan | None:
+        """This finds the cheapest of the candidates whose going would let the gang fit."""
+        return VictimSearch(self._looking_ahead(), candidates).find()
 
-    @contextmanager
-    def _foreseeing(self) -> Iterator[Gang]:
-        self._ledger.foreseeing = True
-        try:
-            yield Gang(self._state, self._job, self._kinds)
-        finally:
-            self._ledger.foreseeing = False
-
-    def _preempt(
-        self, refusal: Refusal, overdue: bool, waiting: Iterable[Job]
-    ) -> tuple[bool, Refusal]:
-        ledger, policy, gang = self._ledger, self._ledger.policy, self.gang
-        plan = None if self._reservation else self._still_clearing()
-        if plan is None:
-            if not ((policy.preempt or policy.reclaim) and may_evict(gang)):
-                return False, refusal
-            tiers = outranked(gang)
-            overruns = overdue and self._reservation is not None
-            if not (tiers or overruns):
-                # Lesser work may yet start, bit by bit, in room that is too small for the gang.
-                standing = Standing(self._job.queue, self._job.priority, tuple(gang.least_charge))
-                return False, replace(refusal, wake=(*refusal.wake, standing))
-            refusal = replace(refusal, wake=(*refusal.wake, ClusterEvent.VICTIMS))
-            self._state.running.refresh()
-            victims = Victims(gang, self._now, tiers, overruns)
-            plan = self._clear(victims)
-            if plan and self._waiting_costs_less(plan, victims):
-                text = "it could reclaim, but less work is lost if it waits for pods that end soon"
-                refusal = replace(refusal, message=f"{refusal.message}; {text}")
-                own = [tier for tier in tiers if tier[0][0] == self._job.queue]
-                victims = Victims(gang, self._now, own, overruns)
-                plan = self._clear(victims)
-            if plan is None or self._would_be_taken(plan, waiting):
-                self._decision.retry_at = min(self._decision.retry_at, victims.next_chance)
-                return False, refusal
-            self._decision.victims = {e: victims.why(e) for e in plan.removed if e.placed}
-            for info in self._decision.victims:
-                ledger.restate(info, State.RELEASING)
-        self._nominate(plan.bookings)
-        if not self._decision.victims:
-            self._decision.moved = any(info.booking != old for info, old in self._held.items())
-        rows = {booking.row for booking in plan.bookings.values()}
-        rows.update(info.booking.row for info in plan.removed if info.booking)
-        nodes: list[Topic] = [(Node, ledger.nodes.names[row]) for row in sorted(rows)]
-        leaving = count(len(plan.removed), "terminating pod") if plan.removed else "what has left"
-        text = f"room is held on {count(len(nodes), 'node')}, waiting for {leaving} to free it"
-        wake = [topic for topic in refusal.wake if topic is not ClusterEvent.VICTIMS]
-        return True, Refusal(Reason.PREEMPTING, text, (*wake, *nodes))
-
-    def _waiting_costs_less(self, plan: Plan, victims: Victims) -> bool:
-        """Whether stated run times make room likely for less than what a reclaim would destroy.
-
-        Both are in worth times seconds: the gang's whole wait, and the victims' work so far.
-        """
-        policy, now = self._ledger.policy, self._now
-        if not policy.reservations or self._job.placed:
-            return False
-        size = worth(self.gang.least_charge)
-        work = sum(
-            worth(info.booking.charge) * (now - info.started)
-            for info in plan.removed
-            if info.booking and victims.reclaims(info)
-        )
-        since = min(info.pod.created for info in self._kinds)
-        patience = min(work / max(size, 1), policy.reclaim_within_seconds)
-        if not work or since + patience <= now:
-            return False
-        ending = EndingPods(self.gang, now)
-        ending.rank[ending.rank >= since + _OVERSTATED * patience] = math.inf
-        if (later := self._clear(ending)) is None:
-            return False
-        self._decision.retry_at = max(min(later.cost[0], since + patience), now + _REPLAN_SECONDS)
-        return True
-
-    def _would_be_taken(self, plan: Plan, waiting: Iterable[Job]) -> bool:
-        """Whether more urgent work of the same queue would take the room that is reclaimed.
-
-        That work was too large for the queue's share, and must not get evictions by proxy.
-        """
-        job, ledger = self._job, self._ledger
-        if max(ledger.accounts[job.queue]) == job.priority or all(
-            info.job.queue == job.queue for info in plan.removed if info.placed
-        ):
-            return False
-        rivals = (
-            rival
-            for rival in waiting
-            if rival.queue == job.queue and rival.priority > job.priority and not rival.placed
-            if rival.refusal and ClusterEvent.ROOM in rival.refusal.wake
-            if rival.refusal.reason is not Reason.PREEMPTING
-        )
-        for rival in heapq.nsmallest(_RIVALS, rivals, key=lambda r: (-r.priority, r.key)):
-            ready, reservation = (
-                ready_pods(ledger, rival, rival.waiting(), self._now),
-                rival.reservation,
-            )
-            with ledger.trial():
-                for info in plan.removed:
-                    ledger.assign(info, None)
-                decision = ready.refusal or Attempt(
-                    self._state, rival, ready.kinds, self._now
-                ).start(False)
-            rival.reservation = reservation
-            if isinstance(decision, Decision) and (decision.placed or decision.victims):
-                return True
-        return False
-
-    def _still_clearing(self) -> Plan | None:
-        """The room promised earlier, if it will still do once the pods leaving it have gone."""
-        if not self._held:
+    def still_clearing(self) -> Plan | None:
+        """This returns the room nominated earlier, if it will do once its leaving pods are gone."""
+        if not self.held:
             return None
-        ledger = self._ledger
-        with self._foreseeing() as gang, ledger.trial() as trial:
+        ledger, gang = self.ledger, self._looking_ahead()
+        with ledger.trial() as trial:
             nominated = self._nominated_nodes()
             rows: Iterable[int] = nominated.members
-            if any(pod_set.placer.coupled for pod_set in gang.pod_sets):
+            if any(placer.coupled for placer in gang.placers):
                 rows = ledger.pods_on_node
             leaving = [
                 info
@@ -317,55 +215,12 @@ class Attempt:
             ]
             for info in leaving:
                 ledger.assign(info, None)
-            # A promise that moves frees room, which would wake this very gang again.
+            # A nomination that moves frees room, which would wake this very gang again.
             kept = gang.place(nominated)
             if not (kept or ((gang.topology or gang.subgroups) and gang.place())):
                 return None
             bookings = {info: info.booking for info in trial.before() if info.booking}
         return Plan((0.0, 0), leaving, bookings)
 
-    def _reserved_ahead(self) -> int:
-        """How many reservations keep the gang from making one.
-
-        Each one idles nodes, so few are made. But one on nodes that the gang cannot use, or of
-        half its size or less, must not keep it waiting.
-        """
-        usable = np.any([placer.ceiling() for placer in pods_by_placer(self.gang.pod_sets)], axis=0)
-        size, ahead = worth(self.gang.least_charge), 0
-        for holder, infos in self._ledger.nominations.items():
-            held = [e.booking for e in infos if e.booking] if holder.reservation else []
-            ahead += 2 * sum(worth(b.charge) for b in held if usable[b.row]) > size
-        return ahead
-
-    def _reserve(self, refusal: Refusal) -> Refusal:
-        job, now, ledger = self._job, self._now, self._ledger
-        reservation, bookings = self._reservation, self._held
-        unreserved = replace(refusal, wake=(*refusal.wake, ClusterEvent.RESERVATION))
-        stale = (
-            reservation is None
-            or now >= reservation.made + _REPLAN_SECONDS
-            or len(bookings) < self.gang.need.pods
-            or not all(ledger.nodes.usable[booking.row] for booking in bookings.values())
-        )
-        # A fresh one is never given up, so gangs cannot take turns at this without end.
-        if stale and not job.placed and self._reserved_ahead() >= ledger.policy.reservations:
-            return unreserved
-        self._planning = True
-        if stale:
-            self._state.running.refresh()
-            # Its last pod may have gone while its devices are still being freed.
-            plan = self._clear(EndingPods(self.gang, now)) or self._still_clearing()
-            if plan is None:  # perhaps for the nodes that another reservation holds
-                self._planless = True
-                return unreserved
-            start = max(plan.cost[0], now) if plan.cost[0] < UNKNOWN_END else math.inf
-            reservation, bookings = Reservation(now, start), plan.bookings
-        assert reservation
-        job.reservation = reservation
-        self._nominate(bookings)
-        # A fresh plan stands until something changes, or until the room should have been free.
-        again = max(reservation.made + _REPLAN_SECONDS, reservation.start if stale else now)
-        self._decision.retry_at = min(self._decision.retry_at, again)
-        nodes = count(len({booking.row for booking in bookings.values()}), "node")
-        text = f"{refusal.message}; room is reserved on {nodes} as it frees"
-        return replace(refusal, message=text)
+    def _looking_ahead(self) -> Gang:
+        return Gang(self.state, replace(self.cycle, lookahead=True), self.job, self.kinds)

@@ -5,26 +5,37 @@ moment before that, and the rest of the gang would stand idle.
 """
 
 import math
+from collections.abc import Container
+from typing import Protocol
 
-from gangline.engine.engine import Engine
+from gangline.engine.actions.precedence import outranks
 from gangline.engine.ledger.members import counted, is_partial, lack
 from gangline.engine.ledger.records import Job, PodInfo, State
-from gangline.engine.pending.order import outranks
+from gangline.engine.state import ClusterState
 from gangline.model.pods import Phase, Pod
 
 HOLD_SECONDS = 120.0
 
 
+class Pods(Protocol):
+    """The part of the engine through which placeholders come and go."""
+
+    def put_pod(self, pod: Pod) -> PodInfo: ...
+    def remove_pod(self, uid: str) -> None: ...
+
+
 class Replacements:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    """Puts a placeholder pod on a lost member's node, and takes it away when it is not needed."""
+
+    def __init__(self, state: ClusterState, pods: Pods, changed: Container[Job]) -> None:
+        self._state, self._ledger, self._pods, self._changed = state, state.ledger, pods, changed
         self._lost: dict[Job, list[Pod]] = {}
-        self._holds: dict[Job, list[str]] = {}  # the UIDs of its stand-ins, ended ones included
-        self._ends: dict[str, float] = {}  # by stand-in; the first to end comes first
-        self._preemptors: set[Job] = set()  # those whose promised room cost evictions
+        self._holds: dict[Job, list[str]] = {}  # the UIDs of its placeholders, ended ones included
+        self._ends: dict[str, float] = {}  # by placeholder; the first to end comes first
+        self._preemptors: set[Job] = set()  # those whose nominated room cost evictions
 
     def note(self, info: PodInfo, pod: Pod) -> None:
-        """An entry is about to give up its room. `pod` is its last state."""
+        """A pod is about to give up its room. `pod` is its last state."""
         done = pod.phase is Phase.SUCCEEDED and not pod.terminating
         if info.job.grouped and pod.node and pod.replaceable and info.booking and not done:
             self._lost.setdefault(info.job, []).append(info.pod)
@@ -37,13 +48,13 @@ class Replacements:
 
     def review(self, now: float) -> None:
         """Call this before each decision."""
-        nominations = self._engine.ledger.nominations
+        nominations = self._ledger.nominations
         if len(self._preemptors) > 2 * len(nominations):  # not each time: there may be thousands
             self._preemptors.intersection_update(nominations)
         while self.next_alarm() <= now:
             self._end(next(iter(self._ends)))
         for job, uids in list(self._holds.items()):
-            unchanged = job.placed and job not in self._engine.changed
+            unchanged = job.placed and job not in self._changed
             if uids[-1] not in self._ends or not (unchanged or _awaits_pods(job)):
                 for uid in self._holds.pop(job):
                     self._end(uid)
@@ -55,7 +66,7 @@ class Replacements:
 
     def _is_cleared_for_another(self, pod: Pod, job: Job) -> bool:
         """Whether a preemptor counts on the pod's node, and its successor could not pass it."""
-        ledger, state = self._engine.ledger, self._engine.state
+        ledger, state = self._ledger, self._state
         residents = ledger.pods_on_node.get(ledger.nodes.rows.get(pod.node, -1), ())
         holders = (e.job for e in residents if e.nominated and e.job in self._preemptors)
         return any(
@@ -65,7 +76,7 @@ class Replacements:
         )
 
     def _hold(self, pod: Pod, job: Job, until: float) -> None:
-        ledger, info = self._engine.ledger, self._engine.put_pod(_placeholder(pod, job))
+        ledger, info = self._ledger, self._pods.put_pod(_placeholder(pod, job))
         self._holds.setdefault(job, []).append(info.pod.uid)
         self._ends[info.pod.uid] = until
         if pod.grants:  # a nominee's cards are guessed, and a guessed partition closes its card
@@ -74,7 +85,7 @@ class Replacements:
 
     def _end(self, uid: str) -> None:
         self._ends.pop(uid, None)
-        self._engine.remove_pod(uid)
+        self._pods.remove_pod(uid)
 
 
 def _awaits_pods(job: Job) -> bool:

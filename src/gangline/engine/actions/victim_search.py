@@ -228,7 +228,7 @@ class VictimSearch:
     ) -> bool:
         """Book a pod, on the cheapest node that can be opened for it if none is."""
         allowed, looks = untried.copy(), _SECOND_LOOKS
-        for check in placer.checks:
+        for check in placer.filters:
             for answer in (check.room(ALL), check.gate(info)) if check.coupled else ():
                 allowed &= True if answer is None else answer > 0
         while not len(free := np.flatnonzero(placer.open(info) & inside)):

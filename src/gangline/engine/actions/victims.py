@@ -2,27 +2,23 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-from msgspec import Struct
 from numpy.typing import NDArray
 
-from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.actions.precedence import Tier, has_known_priority
 from gangline.engine.ledger.members import counted, lack, subgroup_of
-from gangline.engine.ledger.records import Job, PodInfo, State
+from gangline.engine.ledger.records import PodInfo, State
 from gangline.engine.ledger.running import safe_until
 from gangline.engine.placement.gang import Gang
-from gangline.engine.plugins.dra.plugin import DraPlugin
 from gangline.engine.state import ClusterState
-from gangline.model.groups import DisruptionBudget, PriorityClass
-from gangline.model.quantity import Resources, add
+from gangline.model.groups import DisruptionBudget
+from gangline.model.quantity import add
 
 UNKNOWN_END = 1e18
 _RELEASING, _OVERRUN, _FIRST_TIER = 0, 1, 2
 _LATE_SECONDS = 300.0  # past its stated end by this much, a pod may run for any time
-
-Tier = list[tuple[str, int]]  # queues and priorities that give way equally
 
 
 class Candidates:
@@ -56,69 +52,6 @@ class EndingPods(Candidates):
         stays[[running.slots[e] for e in gang.job.pods.values() if e.placed]] = True
         self.rank = np.where(stays, math.inf, ends)
         self.loss = table["size"]
-
-
-def may_evict(gang: Gang) -> bool:
-    group = gang.job.group
-    named = gang.ledger.all(PriorityClass).get(group.priority_class or "") if group else None
-    return (named is None or named.may_evict) and all(e.pod.may_evict for e in gang.pods)
-
-
-def outranked(gang: Gang) -> list[Tier]:
-    """The queues and priorities whose pods the gang may evict, in the order that they go."""
-    ledger, queues, job = gang.ledger, gang.state.queues, gang.job
-    others: dict[tuple[int, ...], Tier] = {}
-    contested = ledger.policy.reclaim and any(q not in ("", job.queue) for q in ledger.accounts)
-    if contested and queues.entitled(job.queue, gang.least_charge):
-        for name, accounts in ledger.accounts.items():
-            apart = queues.yields(name, job.queue) and queues.apart(name, job.queue)
-            if apart and queues.borrows(name, job.queue, gang.least_charge):
-                # Equal queues share a tier, so that the cheapest pods of any of them go.
-                key = apart[0].priority, len(queues.apart(job.queue, name))
-                for priority in (p for p, account in accounts.items() if account.used):
-                    others.setdefault((*key, priority), []).append((name, priority))
-    preempts = ledger.policy.preempt and _has_known_priority(job, ledger)
-    own = ledger.accounts[job.queue] if preempts else {}
-    lower = sorted(priority for priority in own if priority < job.priority and own[priority].used)
-    return [others[key] for key in sorted(others)] + [[(job.queue, p)] for p in lower]
-
-
-def may_outrank(state: ClusterState, queue: str, priority: int, charge: Resources) -> bool:
-    """False only if `outranked` names nobody."""
-    accounts, queues, policy = state.ledger.accounts, state.queues, state.ledger.policy
-    if queue not in queues.paths:
-        return True
-    lower = any(p < priority and own.used for p, own in accounts.get(queue, {}).items())
-    return (policy.preempt and lower) or (
-        policy.reclaim
-        and queues.entitled(queue, charge)
-        and any(queues.borrows(name, queue, charge) for name in accounts if name != queue)
-    )
-
-
-class Standing(Struct, frozen=True):
-    """The topic of jobs that outrank nobody yet. One look at it answers for thousands of them."""
-
-    queue: str
-    priority: int
-    resources: tuple[str, ...]
-
-
-def outranking(state: ClusterState, standings: list[Standing]) -> Iterator[Standing]:
-    """Those in which a job that asked for next to nothing may outrank somebody."""
-    lost = set()
-    for each in sorted(standings, key=lambda each: -each.priority):
-        if (each.queue, each.resources) not in lost:
-            if may_outrank(state, each.queue, each.priority, dict.fromkeys(each.resources, 0)):
-                yield each
-            else:  # nor may any lower priority
-                lost.add((each.queue, each.resources))
-
-
-def _has_known_priority(job: Job, ledger: Ledger) -> bool:
-    """Not while its class is missing, as it is when somebody replaces it to change its value."""
-    name = job.group and job.group.priority_class
-    return not name or name in ledger.all(PriorityClass)
 
 
 def budgets_of(state: ClusterState, info: PodInfo) -> list[DisruptionBudget]:
@@ -207,7 +140,7 @@ class Victims(Candidates):
         if job.group is None or job.queue != self._job.queue:
             return True
         if job.group.priority_class:
-            return _has_known_priority(job, self._state.ledger)
+            return has_known_priority(job, self._state.ledger)
         return all(
             member.pod.priority <= job.priority or member.pod.priority < self._job.priority
             for member in bundle
@@ -237,8 +170,8 @@ class Victims(Candidates):
         for member in bundle:
             assert member.booking
             add(charge, member.booking.charge)
-        if any(member.pod.claims for member in bundle):  # a shared claim is in no pod's charge
-            add(charge, self._state.ledger.plugin(DraPlugin).shared_cost(bundle))
+        for plugin in self._state.ledger.pricing:
+            add(charge, plugin.shared_charge(bundle))
         overran = self.rank[self._state.running.slots[info]] == _OVERRUN
         contested = {resource: n for resource, n in charge.items() if resource in self._needed}
         return (overran or queues.borrows(name, own, contested)) and all(

@@ -11,9 +11,9 @@ from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
+from gangline.engine.ledger.index import Index, Pricing
 from gangline.engine.ledger.nodes import Nodes
 from gangline.engine.ledger.records import Account, Booking, Job, PodInfo, State
-from gangline.engine.plugins.interface import Plugin
 from gangline.model.groups import Group, PriorityClass
 from gangline.model.nodes import Node
 from gangline.model.pods import Grant, Pod
@@ -22,7 +22,6 @@ from gangline.model.quantity import Resources, add
 from gangline.model.reasons import Topic
 
 T = TypeVar("T")
-R = TypeVar("R", bound=Plugin)
 
 _NOTHING: Resources = {}
 
@@ -56,7 +55,7 @@ class Trial:
 
 
 class Ledger:
-    def __init__(self, policy: Policy, plugins: Iterable[Callable[["Ledger"], Plugin]]) -> None:
+    def __init__(self, policy: Policy, plugins: Iterable[Callable[["Ledger"], object]]) -> None:
         self.policy = policy
         self.nodes = Nodes()
         self.allocatable = self.nodes.columns()
@@ -70,18 +69,15 @@ class Ledger:
         self.foreign: dict[str, int] = {}  # by group: how many of its pods are another scheduler's
         self.journal: list[tuple[PodInfo, Booking | None]] = []
         self.touched: list[int] = []  # the rows of every change, rollbacks included
-        # Set while planning for later: what is already on its way out then counts as gone.
-        self.foreseeing = False
         self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
         self.plugins = [plugin(self) for plugin in plugins]
-        self._counters = [r.count for r in self.plugins if type(r).count is not Plugin.count]
-        self.reporters = [r.news for r in self.plugins if type(r).news is not Plugin.news]
-        self._chargers = [r.charge for r in self.plugins if type(r).charge is not Plugin.charge]
+        self.indexes = [plugin for plugin in self.plugins if isinstance(plugin, Index)]
+        self.pricing = [plugin for plugin in self.plugins if isinstance(plugin, Pricing)]
 
     def all(self, kind: type[T]) -> dict[str, T]:
         return self._objects[kind]
 
-    def plugin(self, kind: type[R]) -> R:
+    def plugin(self, kind: type[T]) -> T:
         return next(plugin for plugin in self.plugins if isinstance(plugin, kind))
 
     def node_of(self, info: PodInfo) -> str:
@@ -99,8 +95,8 @@ class Ledger:
 
     def _price(self, info: PodInfo, row: int | None, grants: tuple[Grant, ...]) -> Resources:
         charge = info.pod.shape.charge
-        for correct in self._chargers:
-            charge = correct(info, row, grants, charge)
+        for plugin in self.pricing:
+            charge = plugin.charge(info, row, grants, charge)
         return charge
 
     def reprice(self, info: PodInfo) -> None:
@@ -149,8 +145,8 @@ class Ledger:
                 self.nominated[resource][row] += sign * units
         elif state is not State.RELEASING:
             job.placed += sign
-        for count in self._counters:
-            count(info, booking, sign)
+        for index in self.indexes:
+            index.count(info, booking, sign)
 
     def before(self, mark: int = 0) -> dict[PodInfo, Booking | None]:
         """Each entry touched since a place in the journal, with the booking that it had then."""
@@ -200,8 +196,8 @@ class Ledger:
         return info
 
     def _note(self, info: PodInfo, old: Pod | None, new: Pod | None) -> None:
-        for plugin in self.plugins:
-            plugin.note(info, old, new)
+        for index in self.indexes:
+            index.note(info, old, new)
 
     def _booking_for(self, info: PodInfo, held: Booking | None, nominated: str) -> Booking | None:
         """What a pod's watched state and our own decisions about it add up to."""
@@ -323,8 +319,8 @@ class Ledger:
             topics += [
                 job for job in map(self.jobs.__getitem__, self.all(Group)) if self._rehome(job)
             ]
-        for plugin in self.plugins:
-            topics += plugin.changed(old, new)
+        for index in self.indexes:
+            topics += index.changed(old, new)
         return topics
 
     def _put_node(self, name: str, old: Node | None, new: Node | None) -> None:

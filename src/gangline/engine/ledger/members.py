@@ -3,11 +3,23 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from gangline.engine.ledger.records import Job, PodInfo
-from gangline.engine.placement.search import Need
+from msgspec import Struct
+
+from gangline.engine.ledger.records import Job, Need, PodInfo
 from gangline.model.selectors import matches
 
 SubgroupKey = tuple[int, tuple[str, ...]]  # the policy's index, and the values of its keys
+
+
+class Lack(Struct, frozen=True, gc=False):
+    """A gang has too few pods: in all, of one task, or in whole subgroups."""
+
+    wanted: int
+    has: int
+    of: str = "pods"
+
+    def __str__(self) -> str:
+        return f"{self.wanted} {self.of} and has {self.has}"
 
 
 def subgroup_of(info: PodInfo) -> SubgroupKey | None:
@@ -31,23 +43,22 @@ def need_of(job: Job, members: Iterable[PodInfo]) -> Need:
     return Need(max(job.minimum - have.total(), sum(tasks.values())), tasks)
 
 
-def lack(job: Job, members: list[PodInfo]) -> str:
-    """What these members lack to be a whole gang, in words; empty if nothing."""
-    need = need_of(job, members)
+def lack(job: Job, members: list[PodInfo]) -> Lack | None:
+    """This returns what these members lack to be a whole gang, or None."""
     if len(members) < job.minimum:
-        return f"{job.minimum} pods and has {len(members)}"
+        return Lack(job.minimum, len(members))
     if job.group is None:
-        return ""
-    for task, missing in need.tasks.items():
+        return None
+    for task, missing in need_of(job, members).tasks.items():
         wanted = job.group.task_minimums[task]
-        return f"{wanted} pods of task {task} and has {wanted - missing}"
+        return Lack(wanted, wanted - missing, f"pods of task {task}")
     if any(policy.minimum for policy in job.group.subgroups):
         sizes = Counter(filter(None, map(subgroup_of, members)))
         for index, policy in enumerate(job.group.subgroups):
             whole = sum(i == index and n >= policy.size for (i, _), n in sizes.items())
             if whole < policy.minimum:
-                return f"{policy.minimum} whole subgroups of {policy.name} and has {whole}"
-    return ""
+                return Lack(policy.minimum, whole, f"whole subgroups of {policy.name}")
+    return None
 
 
 def counted(job: Job) -> list[PodInfo]:

@@ -5,6 +5,7 @@ cluster. So the ledger must break the cycle between a job and an entry when it d
 """
 
 import math
+from collections.abc import Mapping
 from enum import Enum, auto
 
 from msgspec import Struct
@@ -138,3 +139,21 @@ class Job(Struct, eq=False, gc=False):
         if self.placed == len(self.pods):
             return []
         return [info for info in self.pods.values() if info.waiting]
+
+
+class Need(Struct, frozen=True):
+    """How many more pods must be placed: in all, and of each task."""
+
+    pods: int
+    tasks: Mapping[str, int] = {}
+
+
+class Least(Struct, frozen=True):
+    """Below any of these amounts, a job certainly does not start. Then, what else stops it."""
+
+    on_a_node: Resources = {}  # what even its smallest pod requests
+    in_all: Resources = {}  # what the pods that it needs request together
+    charge: Resources = {}  # what its queue pays for those
+    behind: tuple[Job, ...] = ()  # other queues' reservations, which give way if the shares shift
+    overdue: bool = False
+    planless: bool = False  # it may reserve, but pods or promises stood in the way of any plan

@@ -8,15 +8,14 @@ import heapq
 import math
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterable
-from typing import Any
 
 from msgspec import Struct
 
-from gangline.engine.ledger.records import Job
-from gangline.engine.pending.room import Least, RoomIndex
+from gangline.engine.ledger.records import Job, Least
+from gangline.engine.pending.room import RoomIndex
+from gangline.model.policy import Order
 from gangline.model.reasons import ClusterEvent, Refusal, Topic
 
-Order = tuple[Any, ...]  # ends with the job's key, so that no two are equal
 Line = list[tuple[Order, Job]]  # sorted
 
 URGENT = ""  # the line of the partly bound gangs, which go before every queue

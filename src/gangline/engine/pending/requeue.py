@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from gangline.engine.actions.victims import Standing, may_outrank, outranking
+from gangline.engine.actions.precedence import Standing, may_outrank, outranking, outranks
 from gangline.engine.ledger.records import Job, PodInfo, State
-from gangline.engine.pending.order import outranks
 from gangline.engine.pending.queue import EquivalenceClass, PendingQueue
 from gangline.engine.state import ClusterState
 from gangline.model.nodes import Node

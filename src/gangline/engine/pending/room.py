@@ -4,24 +4,12 @@ from collections.abc import Callable
 from typing import Generic, TypeVar
 
 import numpy as np
-from msgspec import Struct
 
 from gangline.engine.ledger.nodes import Columns
-from gangline.engine.ledger.records import Job
+from gangline.engine.ledger.records import Least
 from gangline.model.quantity import LARGEST, Resources
 
 T = TypeVar("T")
-
-
-class Least(Struct, frozen=True):
-    """Below any of these amounts, a job certainly does not start. Then, what else stops it."""
-
-    on_a_node: Resources = {}  # what even its smallest pod requests
-    in_all: Resources = {}  # what the pods that it needs request together
-    charge: Resources = {}  # what its queue pays for those
-    behind: tuple[Job, ...] = ()  # other queues' reservations, which give way if the shares shift
-    overdue: bool = False
-    planless: bool = False  # it may reserve, but pods or promises stood in the way of any plan
 
 
 class RoomIndex(Generic[T]):

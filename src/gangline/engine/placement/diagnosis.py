@@ -7,25 +7,26 @@ from msgspec.structs import replace
 
 from gangline.engine.ledger.network import NetworkTree
 from gangline.engine.ledger.nodes import ALL, Vector
-from gangline.engine.ledger.records import PodInfo
+from gangline.engine.ledger.records import Need, PodInfo
 from gangline.engine.placement import search, topology
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.placer import Placer
-from gangline.engine.placement.search import Need, PodSet
+from gangline.engine.placement.search import PodSet
 from gangline.engine.plugins.interface import Obstacle
 from gangline.model.nodes import HyperNode, Topology
 from gangline.model.quantity import in_thousandths, say
-from gangline.model.reasons import ClusterEvent, Reason, Refusal, Sample, Topic, count
+from gangline.model.reasons import ClusterEvent, Reason, Refusal, Sample, Topic
+from gangline.model.wording import Cause, NoFit, TooLarge, count, when_empty
 
 # What no waiting can cure takes the blame for a node first.
 _LASTING = (Reason.NO_MATCHING_NODE, Reason.NEVER_FITS, Reason.NODES_DRAINING)
-_SHOWN = 8
 _TREE: Topic = HyperNode
+_ONE_POD = NoFit(())
 
 
 def funnel(placer: Placer, info: PodInfo) -> list[tuple[Obstacle, int]]:
     """Each obstacle in turn, with how many of the remaining nodes it rules out."""
-    obstacles = [obstacle for check in placer.checks for obstacle in check.why(info)]
+    obstacles = [obstacle for check in placer.filters for obstacle in check.why(info)]
     obstacles.sort(key=lambda o: _LASTING.index(o.reason) if o.reason in _LASTING else 3)
     left = placer.ledger.nodes.present.copy()
     steps = []
@@ -36,19 +37,17 @@ def funnel(placer: Placer, info: PodInfo) -> list[tuple[Obstacle, int]]:
     return steps
 
 
-def _blame(steps: list[tuple[Obstacle, int]], lead: str) -> Refusal:
-    if not steps:
-        return Refusal(Reason.NO_MATCHING_NODE, "the cluster has no nodes")
-    texts = [f"{count(nodes, 'node')} {obstacle.text}" for obstacle, nodes in steps]
-    if len(texts) > _SHOWN:
-        others = sum(nodes for _, nodes in steps[:-_SHOWN])
-        texts = [f"{count(others, 'node')} ruled out otherwise", *texts[-_SHOWN:]]
+def _blame(placer: Placer, info: PodInfo, cause: NoFit = _ONE_POD) -> Refusal:
+    """The last obstacle in the pod's funnel gives the reason."""
+    steps = funnel(placer, info)
+    nodes = tuple([(ruled_out, obstacle.text) for obstacle, ruled_out in steps])
     wake = tuple(dict.fromkeys(topic for obstacle, _ in steps for topic in obstacle.wake))
-    return Refusal(steps[-1][0].reason, f"{lead}: {'; '.join(texts)}", wake)
+    reason = steps[-1][0].reason if steps else Reason.NO_MATCHING_NODE
+    return Refusal(reason, replace(cause, nodes=nodes), wake, _sample(info))
 
 
-def _about(info: PodInfo, refusal: Refusal) -> Refusal:
-    return replace(refusal, sample=Sample(info.job.key, info.pod.name, info.pod.shape))
+def _sample(info: PodInfo) -> Sample:
+    return Sample(info.job.key, info.pod.name, info.pod.shape)
 
 
 def _needed(gang: Gang) -> Need:
@@ -81,28 +80,27 @@ def never(gang: Gang) -> Refusal | None:
 
 
 def _too_large(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Refusal | None:
-    text = _shortfall(gang, need, ceilings)
-    if not text:
+    cause = _shortfall(gang, need, ceilings)
+    if cause is None:
         return None
     pod_set = _scarcest(gang, ceilings)
-    if not ceilings[pod_set.placer].any():
-        steps = funnel(pod_set.placer, pod_set.pods[0])
-        refusal = _blame(steps, "no node fits")
-        if refusal.reason is Reason.NEVER_FITS:
-            lead = f"no node can ever hold pod {pod_set.pods[0].pod.name}"
-            refusal = _about(pod_set.pods[0], _blame(steps, lead))
-        return refusal
-    for info in pod_set.pods if pod_set.placer.personal else ():
-        if not all(check.freedom(info) for check in pod_set.placer.checks):
-            return _blame(funnel(pod_set.placer, info), f"no node fits pod {info.pod.name}")
-    text = f"the gang needs {count(need.pods, 'pod')} together, but even when empty {text}"
+    placer, sample = pod_set.placer, pod_set.pods[0]
+    if not ceilings[placer].any():
+        refusal = _blame(placer, sample)
+        ever = refusal.reason is Reason.NEVER_FITS
+        return _blame(placer, sample, NoFit((), ever=True)) if ever else refusal
+    if placer.personal:
+        for info in pod_set.pods:
+            if not all(check.freedom(info) for check in placer.filters):
+                return _blame(placer, info, NoFit((), named=True))
+    notes = [c.rationing for c in placer.filters if c.rationing and isinstance(cause, TooLarge)]
     uncordoned = {placer: placer.ceiling(uncordoned=True) for placer in ceilings}
     if draining := int(np.any([uncordoned[p] > ceilings[p] for p in ceilings], axis=0).sum()):
-        text += f"; {count(draining, 'more node')} draining (cordoned)"
+        notes.append(f"{count(draining, 'more node')} draining (cordoned)")
     # A large cluster always has some node draining, which is to blame only if it would suffice.
     curable = draining and not _shortfall(gang, need, uncordoned)
     reason = Reason.NODES_DRAINING if curable else Reason.NEVER_FITS
-    return _about(pod_set.pods[0], Refusal(reason, text))
+    return Refusal(reason, cause, (), _sample(sample), tuple(notes))
 
 
 def _scarcest(gang: Gang, ceilings: dict[Placer, Vector]) -> PodSet:
@@ -110,15 +108,13 @@ def _scarcest(gang: Gang, ceilings: dict[Placer, Vector]) -> PodSet:
     return min(gang.pod_sets, key=lambda pod_set: most[pod_set.placer] / len(pod_set.pods))
 
 
-def _shortfall(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> str:
-    """What nodes with these ceilings lack for the gang, in words; empty if nothing is proven."""
+def _shortfall(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Cause | None:
+    """This returns what nodes with these ceilings lack for the gang, if anything is proven."""
     most = {placer: int(ceiling.sum()) for placer, ceiling in ceilings.items()}
     if not search.enough(gang.pod_sets, need, most):
-        pod_set = _scarcest(gang, ceilings)
-        text = f"its nodes hold only {most[pod_set.placer]} like {pod_set.pods[0].pod.name}"
-        return text + "".join(f"; {c.rationing}" for c in pod_set.placer.checks if c.rationing)
+        return TooLarge(need.pods, most[_scarcest(gang, ceilings).placer])
     if len(ceilings) == 1:
-        return ""
+        return None
     useful = np.any(list(ceilings.values()), axis=0)
     asks = [pod_set.pods[0].pod.shape.requests for pod_set in gang.pod_sets]
     pods = [len(pod_set.pods) for pod_set in gang.pod_sets]
@@ -132,8 +128,9 @@ def _shortfall(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> str:
                 wanted, has = int(sizes.sum(dtype=float)), int(held.sum(dtype=float))
                 words = (say(name, in_thousandths({name: n})[name]) for n in (has, wanted))
                 text = "its nodes have {}, and its pods need {}".format(*words)
-                return text if has < wanted else f"{text} in pieces that do not fit them"
-    return ""
+                pieces = "" if has < wanted else " in pieces that do not fit them"
+                return when_empty(need.pods, text + pieces)
+    return None
 
 
 def not_now(gang: Gang) -> Refusal:
@@ -146,7 +143,7 @@ def not_now(gang: Gang) -> Refusal:
     need = _needed(gang)
     wake: list[Topic] = [ClusterEvent.ROOM]
     checks = (check for pod_set in gang.pod_sets for check in pod_set.placer.checks)
-    if any((check.coupled or check.personal) and not check.precise for check in checks):
+    if any(check.coupled and not check.precise for check in checks):
         wake.append(ClusterEvent.PODS)
     bounded = not search.could_fit(gang.pod_sets, need, ALL)
     with gang.ledger.trial() as trial:
@@ -155,18 +152,17 @@ def not_now(gang: Gang) -> Refusal:
         )
         pod_sets = search.leaders_first(gang.ledger, pod_sets, ALL)
         if not search.fill(pod_sets, need, ALL):
-            refusal = _next_pod(pod_sets, need, len(trial.before()))
-            reason, text = refusal.reason, refusal.message
-            if gang.effort.cut_short and not bounded:
-                reason = Reason.NOT_FOUND
-                text = f"no placement was found in the time allowed; in the best try, {text}"
-            return Refusal(reason, text, (*wake, *refusal.wake), refusal.sample)
+            cut_short = gang.effort.cut_short and not bounded
+            cause = NoFit((), need.pods, len(trial.before()), cut_short=cut_short)
+            refusal = _blame(*_next_pod(pod_sets, need), cause)
+            reason = Reason.NOT_FOUND if cut_short else refusal.reason
+            return replace(refusal, reason=reason, wake=(*wake, *refusal.wake))
     rooms = {pod_set.placer: pod_set.placer.room().copy() for pod_set in gang.pod_sets}
     text = _nearest_domain(gang, rooms) or "no arrangement of its pods in the domains was found"
     return Refusal(Reason.TOPOLOGY, text, (*wake, _TREE))
 
 
-def _next_pod(pod_sets: list[PodSet], need: Need, fitted: int) -> Refusal:
+def _next_pod(pod_sets: list[PodSet], need: Need) -> tuple[Placer, PodInfo]:
     left = [pod_set for pod_set in pod_sets if pod_set.unplaced()]
     short = (
         pod_set
@@ -174,11 +170,7 @@ def _next_pod(pod_sets: list[PodSet], need: Need, fitted: int) -> Refusal:
         if len(pod_set.pods) - len(pod_set.unplaced()) < need.tasks.get(pod_set.task, 0)
     )
     pod_set = next(short, left[0])
-    info = pod_set.unplaced()[0]
-    if need.pods <= 1:
-        return _blame(funnel(pod_set.placer, info), "no node fits")
-    lead = f"the gang needs {need.pods} pods together and {fitted} fit; for {info.pod.name}"
-    return _about(info, _blame(funnel(pod_set.placer, info), lead))
+    return pod_set.placer, pod_set.unplaced()[0]
 
 
 def _nearest_domain(gang: Gang, rooms: dict[Placer, Vector]) -> str:

@@ -1,6 +1,6 @@
 """One job's waiting pods, and how to book them whole: in their domains, within their quota."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from functools import cached_property, partial
 from itertools import chain
 
@@ -10,13 +10,13 @@ from msgspec import Struct
 from gangline.engine.ledger.members import SubgroupKey, counted, lack, need_of, subgroup_of
 from gangline.engine.ledger.network import Domain
 from gangline.engine.ledger.nodes import ALL, Rows, Vector
-from gangline.engine.ledger.records import Job, PodInfo
-from gangline.engine.pending.room import Least
+from gangline.engine.ledger.records import Job, Least, Need, PodInfo
 from gangline.engine.placement import search, topology
 from gangline.engine.placement.placer import Placer
-from gangline.engine.placement.search import Effort, Need, PodSet
+from gangline.engine.placement.search import Effort, PodSet
 from gangline.engine.quota.queues import Limit
 from gangline.engine.state import ClusterState
+from gangline.engine.work import Cycle
 from gangline.model.groups import SubgroupPolicy
 from gangline.model.quantity import Resources, in_thousandths, say
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
@@ -39,10 +39,14 @@ class Subgroup(Struct, eq=False):
 
 
 class Gang:
-    def __init__(self, state: ClusterState, job: Job, kinds: Mapping[PodInfo, Hashable]) -> None:
+    """Books a job's waiting pods whole, or not at all. It lasts for one decision."""
+
+    def __init__(
+        self, state: ClusterState, cycle: Cycle, job: Job, kinds: Mapping[PodInfo, Hashable]
+    ) -> None:
         """`kinds` holds the pods that may be placed, in order. Alike pods have equal values."""
         self.state, self.ledger, self.job = state, state.ledger, job
-        self.pods = list(kinds)
+        self.cycle, self.pods = cycle, list(kinds)
         self.topology = job.group.topology if job.group else self.pods[0].pod.topology
         members = counted(job)
         self.need = need_of(job, members)
@@ -59,6 +63,10 @@ class Gang:
         if job.group and job.group.subgroups:
             self._split(job.group.subgroups, members)
 
+    @property
+    def placers(self) -> Collection[Placer]:
+        return self._placers.values()
+
     def _sort(self, infos: list[PodInfo]) -> list[PodSet]:
         pod_sets: dict[Hashable, PodSet] = {}
         for info in infos:
@@ -66,7 +74,7 @@ class Gang:
             key = kind, info.pod.task, info.pod.task_priority
             if key not in pod_sets:
                 if kind not in self._placers:
-                    self._placers[kind] = Placer(self.ledger, info)
+                    self._placers[kind] = Placer(self.ledger, self.cycle, info)
                 pod_sets[key] = PodSet(self._placers[kind], info.pod.task, [])
             pod_sets[key].pods.append(info)
         return list(pod_sets.values())
@@ -132,7 +140,7 @@ class Gang:
             )
         # A domain that fits only the minimum would strand the other pods, so try them all first.
         within = within or self.state.tree.root
-        elastic = len(self.pods) > self.need.pods and not self.ledger.foreseeing
+        elastic = len(self.pods) > self.need.pods and not self.cycle.lookahead
         return any(
             self._attempt(partial(self._place_in_tree, within, whole))
             for whole in ((True, False) if elastic else (False,))
@@ -140,10 +148,10 @@ class Gang:
 
     def _attempt(self, book: Callable[[], object]) -> bool:
         """Keep what `book` books if it succeeds and the queue can pay for it."""
-        limits = self.state.queues.limits(self.job.queue)
+        limits = self.state.queues.limits(self.job.queue, self.cycle.lookahead)
         if self._within(limits, book):
             return True
-        placers = [placer for placer in self._placers.values() if not placer.exact]
+        placers = [placer for placer in self.placers if not placer.exact]
         if not (self.over_quota and placers) or self.beyond(limits):
             return False
         # A share costs less on a larger card, and a claim with a smaller alternative.

@@ -8,7 +8,8 @@ import numpy as np
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import ALL, Mask, Rows, Vector
 from gangline.engine.ledger.records import Booking, PodInfo, State
-from gangline.engine.plugins.interface import UNLIMITED, Check
+from gangline.engine.plugins.interface import UNLIMITED, Allocator, Checker, Filter, Score
+from gangline.engine.work import Cycle
 from gangline.model.pods import Grant
 
 _NOWHERE = np.iinfo(np.int64).min
@@ -17,20 +18,23 @@ _FEW_ROWS = 4  # up to here, scalar arithmetic beats setting up vectors
 
 
 class Placer:
-    """Every rule's check for one kind of pod. It lasts for one decision."""
+    """Holds every plugin's check for one kind of pod. It lasts for one decision."""
 
-    def __init__(self, ledger: Ledger, sample: PodInfo) -> None:
-        self.ledger, self.sample = ledger, sample
-        self.checks = [check for plugin in ledger.plugins if (check := plugin.check(sample))]
-        self._coupled = [check for check in self.checks if check.coupled or check.personal]
-        self._local = [check for check in self.checks if check not in self._coupled]
-        self._counters = [check for check in self._local if type(check).room is not Check.room]
-        self._choosers = [c for c in self.checks if type(c).choose is not Check.choose]
-        self.coupled = bool(self._coupled)
-        self.personal = any(check.personal for check in self.checks)
+    def __init__(self, ledger: Ledger, cycle: Cycle, sample: PodInfo) -> None:
+        self.ledger, self.cycle, self.sample = ledger, cycle, sample
+        checkers = (plugin for plugin in ledger.plugins if isinstance(plugin, Checker))
+        self.checks = [check for each in checkers if (check := each.check(cycle, sample))]
+        self.filters = [check for check in self.checks if isinstance(check, Filter)]
+        self._scores = [check for check in self.checks if isinstance(check, Score)]
+        self._allocators = [check for check in self.checks if isinstance(check, Allocator)]
+        self._coupled = [check for check in self.filters if check.coupled]
+        self._counters = [check for check in self.filters if not check.coupled]
+        self._local = [check for check in self._scores if not check.coupled]
+        self.coupled = any(check.coupled for check in self.checks)
+        self.personal = any(check.personal for check in self._coupled)
         self.plain = all(check.plain for check in self.checks)
         # With neither, `room` is exact: that many pods fit, and no more.
-        self.exact = not (self._coupled or self._choosers)
+        self.exact = not (self.coupled or self._allocators)
         self._stepwise = not self.exact or any(check.stepwise for check in self.checks)
         self._room = _least(self._counters, ALL)
         self._seen = len(ledger.touched)
@@ -42,8 +46,7 @@ class Placer:
         self._catch_up()
         room = self._room
         for check in self._coupled:
-            if (more := check.room(ALL)) is not None:
-                room = np.minimum(room, more)
+            room = np.minimum(room, check.room(ALL))
         return room
 
     def most(self, rows: Rows = ALL) -> int:
@@ -67,13 +70,12 @@ class Placer:
     def ceiling(self, uncordoned: bool = False) -> Vector:
         """At most how many pods each node would hold if it were empty."""
         ceiling = np.full(self.ledger.nodes.size, UNLIMITED)
-        for check in self.checks:
-            if (most := check.uncordoned() if uncordoned else check.ceiling()) is not None:
-                np.minimum(ceiling, most, out=ceiling)
+        for check in self.filters:
+            np.minimum(ceiling, check.uncordoned() if uncordoned else check.ceiling(), out=ceiling)
         return ceiling
 
     def book(self, info: PodInfo, row: int) -> bool:
-        """Book a pod on an open node, unless a rule vetoes it."""
+        """Book a pod on an open node, unless an allocator vetoes it."""
         if self.slack:
             most = [(name, info.charge.get(name, 0) + more) for name, more in self.slack.items()]
             ways = islice(self.bookings(info, row), _THRIFTY_WAYS)
@@ -82,7 +84,7 @@ class Placer:
                 self.ledger.assign(info, cheap)
             return cheap is not None
         grants: tuple[Grant, ...] = ()
-        for check in self._choosers:
+        for check in self._allocators:
             chosen = check.choose(info, row)
             if chosen is None:
                 return False
@@ -93,14 +95,14 @@ class Placer:
     def bookings(self, info: PodInfo, row: int) -> Iterator[Booking]:
         """Every way to book a pod on an open node. Roll one back before taking the next."""
 
-        def extend(grants: tuple[Grant, ...], checks: list[Check]) -> Iterator[Booking]:
+        def extend(grants: tuple[Grant, ...], checks: list[Allocator]) -> Iterator[Booking]:
             if not checks:
                 yield self.ledger.booking(info, row, State.ASSUMED, grants)
                 return
             for chosen in checks[0].choices(info, row):
                 yield from extend(grants + chosen, checks[1:])
 
-        return extend((), self._choosers)
+        return extend((), self._allocators)
 
     def place(
         self, infos: Sequence[PodInfo], count: int, rows: Rows = ALL, order: Vector | None = None
@@ -123,10 +125,10 @@ class Placer:
             best = np.argpartition(worst_first, -count)[-count:]
             candidates, worst_first = candidates[best], worst_first[best]
         chosen = candidates[np.argsort(worst_first)[::-1]]
-        done, assign, charge = 0, self.ledger.assign, self.sample.pod.shape.charge
+        done, assign = 0, self.ledger.assign
         for row in (chosen if isinstance(rows, slice) else rows[chosen]).tolist():
             here = min(room.item(row), count - done)
-            booking = Booking(row, State.ASSUMED, charge)
+            booking = self.ledger.booking(infos[done], row, State.ASSUMED)
             for info in infos[done : done + here]:
                 assign(info, booking)
             room[row] -= here
@@ -142,7 +144,7 @@ class Placer:
         size = self.ledger.nodes.size
         numbers = np.arange(size)[rows]
         local = self._merit(self._local, rows, order)
-        scorers = [c for c in self._coupled if order is None and type(c).score is not Check.score]
+        scorers = [check for check in self._scores if check.coupled and order is None]
         # A node just booked is scored again only once it is open, which spread can put off.
         stale = np.zeros(len(numbers), bool)
         done = 0
@@ -171,9 +173,9 @@ class Placer:
         return done
 
     def best_first(self, rows: Vector) -> Vector:
-        return rows[np.argsort(-self._merit(self.checks, rows, None))]
+        return rows[np.argsort(-self._merit(self._scores, rows, None))]
 
-    def _merit(self, checks: list[Check], rows: Rows, order: Vector | None) -> Vector:
+    def _merit(self, checks: list[Score], rows: Rows, order: Vector | None) -> Vector:
         if order is not None:
             return -order[rows]
         nodes = self.ledger.nodes
@@ -193,15 +195,15 @@ class Placer:
             self._room[rows] = _least(self._counters, rows)
 
 
-def _least(checks: list[Check], rows: Rows) -> Vector:
-    rooms = [room for check in checks if (room := check.room(rows)) is not None]
+def _least(checks: list[Filter], rows: Rows) -> Vector:
+    rooms = [check.room(rows) for check in checks]
     least = rooms[0].copy()
     for room in rooms[1:]:
         np.minimum(least, room, out=least)
     return least
 
 
-def _score(checks: list[Check], rows: Rows) -> Vector | int:
+def _score(checks: list[Score], rows: Rows) -> Vector | int:
     total: Vector | int = 0
     for check in checks:
         if (score := check.score(rows)) is not None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import counted, lack, subgroup_of
 from gangline.engine.ledger.records import Job, PodInfo
-from gangline.engine.plugins.interface import Plugin
+from gangline.engine.plugins.interface import PreFilter
 from gangline.model.reasons import Reason, Refusal, Topic
 
 
@@ -20,9 +20,7 @@ class Ready(NamedTuple):
 
 def ready_pods(ledger: Ledger, job: Job, waiting: list[PodInfo], now: float) -> Ready:
     """Also leaves on each of the other pods the reason why it may not be placed."""
-    preparers = [
-        plugin.prepare for plugin in ledger.plugins if type(plugin).prepare is not Plugin.prepare
-    ]
+    prefilters = [plugin.prefilter for plugin in ledger.plugins if isinstance(plugin, PreFilter)]
     kinds: dict[PodInfo, Hashable] = {}
     held_up: list[PodInfo] = []
     retry_at = math.inf
@@ -36,8 +34,8 @@ def ready_pods(ledger: Ledger, job: Job, waiting: list[PodInfo], now: float) -> 
         else:
             info.refusal = pod.refusal
             kind: list[Hashable] = [pod.shape]
-            for prepare in () if info.refusal else preparers:
-                token = prepare(info)
+            for prefilter in () if info.refusal else prefilters:
+                token = prefilter(info)
                 if type(token) is Refusal:
                     info.refusal = token
                     break
@@ -70,6 +68,6 @@ def _too_few(job: Job, kinds: dict[PodInfo, Hashable], held_up: list[PodInfo]) -
                 text = f"its subgroup needs {size} pods and has {sizes[subgroup]}"
                 info.refusal = Refusal(Reason.GANG_INCOMPLETE, text)
                 del kinds[info]
-        if lacking := lack(job, counted(job) + list(kinds)) or ("" if kinds else "whole subgroups"):
-            return Refusal(Reason.GANG_INCOMPLETE, f"the gang needs {lacking}")
+        if (lacking := lack(job, counted(job) + list(kinds))) or not kinds:
+            return Refusal(Reason.GANG_INCOMPLETE, f"the gang needs {lacking or 'whole subgroups'}")
     return None

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Rows, Vector
-from gangline.engine.ledger.records import PodInfo
+from gangline.engine.ledger.records import Need, PodInfo
 from gangline.engine.placement.placer import Placer
 from gangline.model.quantity import add
 
@@ -26,13 +26,6 @@ class PodSet(Struct, eq=False):
 
     def unplaced(self) -> list[PodInfo]:
         return [info for info in self.pods if info.booking is None]
-
-
-class Need(Struct, frozen=True):
-    """How many more pods must be placed: in all, and of each task."""
-
-    pods: int
-    tasks: Mapping[str, int] = {}
 
 
 class Effort:

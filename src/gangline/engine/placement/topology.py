@@ -6,9 +6,10 @@ import numpy as np
 
 from gangline.engine.ledger.network import Domain, Level
 from gangline.engine.ledger.nodes import Vector
+from gangline.engine.ledger.records import Need
 from gangline.engine.placement import search
 from gangline.engine.placement.placer import Placer
-from gangline.engine.placement.search import Effort, Need, PodSet
+from gangline.engine.placement.search import Effort, PodSet
 
 
 def pods_by_placer(pod_sets: Sequence[PodSet]) -> dict[Placer, int]:

@@ -5,14 +5,15 @@ import numpy as np
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Rows, Vector
 from gangline.engine.ledger.records import PodInfo
-from gangline.engine.plugins.interface import SCORE, Check, Plugin
+from gangline.engine.plugins.interface import SCORE, Check, Checker, Score
+from gangline.engine.work import Cycle
 from gangline.model.pods import Shape
 from gangline.model.policy import ResourceScore
 from gangline.model.quantity import CPU, MEMORY, Resources, is_accelerator
 
 
-class BinpackPlugin(Plugin):
-    def check(self, info: PodInfo) -> Check | None:
+class BinpackPlugin(Checker):
+    def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
         shape = info.pod.shape
         # By default the card rule ranks the nodes with accelerators, and so can a pod's own policy.
         if self.ledger.policy.scores_for(shape.requests) is None:
@@ -23,7 +24,7 @@ class BinpackPlugin(Plugin):
         return Packing(self.ledger, shape, info.charge)
 
 
-class Packing(Check):
+class Packing(Score):
     plain = True
 
     def __init__(self, ledger: Ledger, shape: Shape, charge: Resources) -> None:

@@ -7,8 +7,17 @@ import numpy as np
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Nodes, Rows, Vector
 from gangline.engine.ledger.records import PodInfo
-from gangline.engine.plugins.interface import SCORE, UNLIMITED, Check, Obstacle, Plugin
+from gangline.engine.plugins.interface import (
+    SCORE,
+    UNLIMITED,
+    Check,
+    Checker,
+    Filter,
+    Obstacle,
+    Score,
+)
 from gangline.engine.quota.queues import lineage
+from gangline.engine.work import Cycle
 from gangline.model.pods import Shape
 from gangline.model.reasons import Reason
 from gangline.model.selectors import NodeTerm, Taint, describe, tolerated
@@ -39,12 +48,12 @@ def untolerated(nodes: Nodes, shape: Shape, *effects: str) -> Iterator[tuple[Tai
             yield taint, mask
 
 
-class NodeAffinityPlugin(Plugin):
-    def check(self, info: PodInfo) -> Check:
+class NodeAffinityPlugin(Checker):
+    def check(self, cycle: Cycle, info: PodInfo) -> Check:
         return Eligibility(self.ledger, info.pod.shape, info.job.queue)
 
 
-class Eligibility(Check):
+class Eligibility(Filter, Score):
     plain = True
 
     def __init__(self, ledger: Ledger, shape: Shape, queue: str) -> None:

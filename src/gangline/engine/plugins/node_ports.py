@@ -5,15 +5,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gangline.engine.ledger.index import Index
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Rows, Vector
 from gangline.engine.ledger.records import Booking, PodInfo
-from gangline.engine.plugins.interface import Check, Obstacle, Plugin
+from gangline.engine.plugins.interface import Check, Checker, Filter, Obstacle
+from gangline.engine.work import Cycle
 from gangline.model.pods import Port
 from gangline.model.reasons import ClusterEvent, Reason
 
 
-class NodePortsPlugin(Plugin):
+class NodePortsPlugin(Checker, Index):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         # Holders by (number, protocol), then by (row, address).
@@ -35,7 +37,7 @@ class NodePortsPlugin(Plugin):
         mask[[row for row, address in holders if _clash(address, port.address)]] = True
         return mask
 
-    def check(self, info: PodInfo) -> Check | None:
+    def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
         ports = info.pod.shape.ports
         return Ports(self, ports) if ports else None
 
@@ -44,7 +46,7 @@ def _clash(one: str, other: str) -> bool:
     return one == other or not one or not other
 
 
-class Ports(Check):
+class Ports(Filter):
     def __init__(self, plugin: NodePortsPlugin, ports: tuple[Port, ...]) -> None:
         self._plugin, self._ports = plugin, ports
 

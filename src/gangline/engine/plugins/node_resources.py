@@ -4,10 +4,12 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from gangline.engine.ledger.index import Capacity
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import ALL, Rows, Vector
 from gangline.engine.ledger.records import PodInfo
-from gangline.engine.plugins.interface import UNLIMITED, Check, Obstacle, Plugin, offered
+from gangline.engine.plugins.interface import UNLIMITED, Check, Checker, Filter, Obstacle, offered
+from gangline.engine.work import Cycle
 from gangline.model.quantity import Resources, add, in_thousandths, say
 from gangline.model.reasons import ClusterEvent, Reason
 
@@ -24,7 +26,7 @@ def how_many(requests: Resources, room: Mapping[str, Vector], size: int, rows: R
     return np.maximum(most, 0, out=most)
 
 
-class NodeResourcesPlugin(Plugin):
+class NodeResourcesPlugin(Checker, Capacity):
     def capacity(self, total: dict[str, int]) -> None:
         ledger = self.ledger
         usable = ledger.nodes.usable
@@ -34,11 +36,11 @@ class NodeResourcesPlugin(Plugin):
             units = int(allocatable.sum(dtype=float) - unoffered.sum(dtype=float))
             add(total, in_thousandths({resource: units}))
 
-    def check(self, info: PodInfo) -> Check:
+    def check(self, cycle: Cycle, info: PodInfo) -> Check:
         return Fit(self.ledger, info.pod.shape.requests)
 
 
-class Fit(Check):
+class Fit(Filter):
     plain = True
 
     def __init__(self, ledger: Ledger, requests: Resources) -> None:

@@ -1,4 +1,4 @@
-"""The placement rules, in the order in which an explanation applies them."""
+"""The built-in plugins, in the order in which an explanation applies them."""
 
 from gangline.engine.plugins.binpack import BinpackPlugin
 from gangline.engine.plugins.dra.plugin import DraPlugin
@@ -20,7 +20,7 @@ from gangline.engine.plugins.volumes.plugin import VolumesPlugin
 BUILT_IN: tuple[type[Plugin], ...] = (
     NodeAffinityPlugin,
     VolumesPlugin,
-    DraPlugin,  # before ResourceRule, whose allocatable it adds to
+    DraPlugin,  # before NodeResourcesPlugin, whose allocatable it adds to
     NodeResourcesPlugin,
     GpuSharePlugin,
     NodePortsPlugin,

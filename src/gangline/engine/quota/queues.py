@@ -9,11 +9,12 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from gangline.engine.ledger.index import Capacity
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Account
 from gangline.engine.quota.fair_share import Entitlement, divide
 from gangline.model.groups import Queue
-from gangline.model.policy import DEFAULT_QUEUE, ROOT
+from gangline.model.policy import DEFAULT_QUEUE, ROOT, Order
 from gangline.model.quantity import PODS, Resources, add, figure, is_accelerator, say
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
@@ -136,16 +137,17 @@ class Queues:
         """What the usable nodes offer, less what other schedulers' pods hold."""
         total: dict[str, int] = {}
         for plugin in self._ledger.plugins:
-            plugin.capacity(total)
+            if isinstance(plugin, Capacity):
+                plugin.capacity(total)
         for account in self.accounts(""):
             add(total, account.used, -1)
         return {name: units for name, units in total.items() if units > 0}
 
     # Hard limits
 
-    def limits(self, name: str) -> list[Limit]:
+    def limits(self, name: str, settled: bool = False) -> list[Limit]:
         """Every limit on what the queue may book next: capabilities first, leaf upward."""
-        path, settled = self.paths[name], self._ledger.foreseeing
+        path = self.paths[name]
         limits = [
             Limit(resource, total - self.used(queue.key, resource, settled), queue.key, total)
             for queue in path
@@ -232,14 +234,14 @@ class Queues:
             default=0.0,
         )
 
-    def order(self, name: str) -> tuple[int, list[tuple[float, str]]]:
-        """By priority, then by the shares of the branches where two queues part."""
+    def order(self, name: str) -> Order:
         path = self.paths.get(name, [])
         for queue in path[:-1]:
             if queue.key not in self._shares:
                 self._shares[queue.key] = self.share(queue.key)
         branches = [(self._shares[queue.key], queue.key) for queue in reversed(path[:-1])]
-        return -path[0].priority if path else 0, branches or [(0.0, name)]
+        priority = path[0].priority if path else 0
+        return self._ledger.policy.queue_order(priority, branches or [(0.0, name)])
 
     def entitled(self, name: str, more: Resources) -> bool:
         """Whether the queue would still be within its share with this much more."""

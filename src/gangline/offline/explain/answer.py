@@ -1,19 +1,13 @@
 """Where a job runs, or why it waits and what would start it."""
 
 import math
-from collections.abc import Callable, Collection, Hashable
+from collections.abc import Callable, Collection
 from enum import StrEnum
 
 import numpy as np
 from msgspec import Struct
 
-from gangline.engine.inventory import devices_of
-from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.members import counted, lack
-from gangline.engine.ledger.records import Job, PodInfo
-from gangline.engine.placement.diagnosis import funnel
-from gangline.engine.placement.placer import Placer
-from gangline.engine.placement.prefilter import ready_pods
+from gangline.engine import Job, LedgerView, PodInfo, Survey, counted, lack
 from gangline.formats import wire
 from gangline.formats.documents import Document, printable
 from gangline.formats.group_apis import GROUP_APIS
@@ -21,7 +15,8 @@ from gangline.formats.pod_wire import PodObject
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
 from gangline.model.quantity import PODS
-from gangline.model.reasons import Reason, count
+from gangline.model.reasons import Reason
+from gangline.model.wording import count
 from gangline.offline.explain import remedies
 from gangline.offline.explain.suggestions import Case, Suggestion, suggest
 from gangline.offline.explain.whatif import WhatIf
@@ -154,22 +149,22 @@ def _explain(what_if: WhatIf, name: str, keys: list[str], notes: list[str]) -> E
         notes.append(f"{len(lost)} of its pods would now be evicted for {takers}")
         what_if.restore()  # to say where it is, rather than what would be left of it
     jobs = [ledger.jobs[key] for key in keys]
-    order = engine.pending.places
+    order = engine.places
     job = min(jobs, key=lambda job: (job not in order, order.get(job, ("", ()))[1], job.key))
     if len(jobs) > 1:
         notes.append(f"{name} has {len(jobs)} pods or groups, scheduled apart; this is the next")
     result = _describe(what_if, job, plan, notes)
     if result.reason is None:
         return result
-    pod_sets = _pod_sets(what_if, job)
-    result.funnels = [_funnel(placer, infos) for placer, infos in pod_sets.items()][:_FUNNELS]
+    surveys = engine.survey(job, what_if.now)
+    result.funnels = [_funnel(what_if, survey) for survey in surveys[:_FUNNELS]]
     result.quota = _quota(what_if, job)
     rivals = _ahead(what_if, job)
     result.ahead, result.ahead_count = rivals[:_AHEAD], len(rivals)
     start = job.reservation.start if job.reservation else math.inf
     reached = _goal(ledger, job)
     if result.reason is not Reason.PREEMPTING:
-        found = remedies.remedies(Case(what_if, job, pod_sets))
+        found = remedies.remedies(Case(what_if, job, surveys))
         result.suggestions = suggest(what_if, job.key, found, reached)
         if what_if.exhausted:
             result.notes.append("the search for suggestions was cut short, so there may be more")
@@ -230,7 +225,8 @@ def _describe(what_if: WhatIf, job: Job, plan: Plan, notes: list[str]) -> Explan
         message=reports.describe(refusal, job) if refusal else "",
         domain=reports.domain_report(engine, job),
         places=[
-            Place(e.pod.key, what_if.ledger.node_of(e), devices_of(what_if.ledger, e)) for e in held
+            Place(e.pod.key, what_if.ledger.node_of(e), what_if.engine.inventory.devices_of(e))
+            for e in held
         ],
         evictions=[eviction for eviction in plan.evictions if eviction.beneficiary == job.name],
         notes=notes,
@@ -272,7 +268,7 @@ def _last_said(what_if: WhatIf, infos: list[PodInfo]) -> str:
     return f"{whose} has not answered: is one running under that name?" * silent
 
 
-def _goal(ledger: Ledger, job: Job) -> Callable[[], bool]:
+def _goal(ledger: LedgerView, job: Job) -> Callable[[], bool]:
     """The next thing that the job waits for: admission, its minimum, or the rest of its pods."""
     key, admission = job.key, not job.admitted and len(job.pods) < job.minimum
     grows = not lack(job, counted(job))
@@ -286,30 +282,17 @@ def _goal(ledger: Ledger, job: Job) -> Callable[[], bool]:
     return reached
 
 
-def _pod_sets(what_if: WhatIf, job: Job) -> dict[Placer, list[PodInfo]]:
-    ledger = what_if.ledger
-    for info in list(ledger.nominations.get(job, ())):  # room that is held for it is no obstacle
-        ledger.assign(info, None)
-    alike: dict[Hashable, list[PodInfo]] = {}
-    for info, kind in ready_pods(ledger, job, job.waiting(), what_if.now).kinds.items():
-        alike.setdefault(kind, []).append(info)
-    return {
-        Placer(ledger, pod_set[0]): pod_set
-        for pod_set in sorted(alike.values(), key=len, reverse=True)
-    }
-
-
-def _funnel(placer: Placer, infos: list[PodInfo]) -> Funnel:
-    left = nodes = int(np.count_nonzero(placer.ledger.nodes.present))
+def _funnel(what_if: WhatIf, survey: Survey) -> Funnel:
+    left = nodes = int(np.count_nonzero(what_if.ledger.nodes.present))
     steps = [
         Step(ruled_out, left := left - ruled_out, obstacle.reason, obstacle.text)
-        for obstacle, ruled_out in funnel(placer, infos[0])
+        for obstacle, ruled_out in survey.funnel
     ]
-    return Funnel(infos[0].pod.key, len(infos), nodes, steps, placer.most() if left else 0)
+    return Funnel(survey.pods[0].pod.key, len(survey.pods), nodes, steps, left and survey.most)
 
 
 def _quota(what_if: WhatIf, job: Job) -> list[Quota]:
-    queues, needed = what_if.engine.state.queues, remedies.needed(job)
+    queues, needed = what_if.engine.queues, remedies.needed(job)
 
     def units(thousandths: int | None) -> float | None:
         return None if thousandths is None else thousandths / 1000
@@ -331,7 +314,7 @@ def _quota(what_if: WhatIf, job: Job) -> list[Quota]:
 
 def _ahead(what_if: WhatIf, job: Job) -> list[Rival]:
     """Those that start first, those for which room is held, and those before it in its queue."""
-    ledger, order = what_if.ledger, what_if.engine.pending.places
+    ledger, order = what_if.ledger, what_if.engine.places
     before = [o for o in order if o.queue == job.queue and job in order and order[o] < order[job]]
     undecided = filter(None, map(ledger.jobs.get, what_if.waiting))
     rivals = dict.fromkeys(

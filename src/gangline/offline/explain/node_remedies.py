@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 from msgspec.structs import replace
 
-from gangline.engine.plugins.node_affinity import selected
 from gangline.formats import kinds, wire
 from gangline.formats.documents import Document
 from gangline.model.nodes import HyperNode, Node
 from gangline.model.quantity import add
-from gangline.model.reasons import count
+from gangline.model.wording import count
 from gangline.offline.explain.suggestions import Case, Change, Remedy, Verb
 from gangline.offline.explain.whatif import Draft, WhatIf
 from gangline.offline.loading.identity import changed
@@ -25,9 +24,9 @@ def cordons(case: Case) -> Iterator[Remedy]:
     """As few as will do, since most nodes are cordoned for a reason."""
     nodes = case.what_if.ledger.nodes
     wanted = np.zeros(nodes.size, bool)
-    for shape in {placer.sample.pod.shape for placer in case.pod_sets}:
-        wanted |= selected(nodes, shape)
-    asked = {name for placer in case.pod_sets for name in placer.sample.pod.shape.requests}
+    for survey in case.surveys:
+        wanted |= survey.selected
+    asked = {name for survey in case.surveys for name in survey.pods[0].pod.shape.requests}
 
     def least_busy(row: int) -> tuple[object, ...]:
         node = nodes.at[row]
@@ -62,7 +61,7 @@ def more_nodes(case: Case) -> Iterator[Remedy]:
         if name == document.body.get("spec", {}).get("nodeName", document.body["metadata"]["name"])
     ]
     daemons = _daemons(what_if, row)
-    domains = what_if.engine.state.tree.named
+    domains = what_if.engine.tree.named
     homes = [
         key
         for key, domain in domains.items()
@@ -98,11 +97,11 @@ def _daemons(what_if: WhatIf, row: int) -> dict[str, int]:
 
 def _model_node(case: Case) -> int | None:
     """The largest node for the scarcest kind of pod, in the domain that comes nearest."""
-    if not case.pod_sets:
+    if not case.surveys:
         return None
-    placer = min(case.pod_sets, key=lambda placer: placer.most() / len(case.pod_sets[placer]))
-    nodes, tree = case.what_if.ledger.nodes, case.what_if.engine.state.tree
-    ceiling, room, nearness = placer.ceiling(), placer.room(), np.zeros(nodes.size, np.int64)
+    survey = min(case.surveys, key=lambda survey: survey.most / len(survey.pods))
+    nodes, tree = case.what_if.ledger.nodes, case.what_if.engine.tree
+    ceiling, room, nearness = survey.ceiling, survey.room, np.zeros(nodes.size, np.int64)
     anchors = {e.booking.row for e in case.job.pods.values() if e.booking and e.placed}
     wishes = [w for w in case.wishes.values() if w.tier_name in ("", *tree.tiers)]
     for domain in tree.root.around(anchors, max(map(tree.limit, wishes), default=0)):

@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from gangline.engine.ledger.members import subgroup_of
-from gangline.engine.ledger.records import Job
-from gangline.engine.plugins.node_affinity import selected
+from gangline.engine import Job, subgroup_of
 from gangline.formats import keys
 from gangline.model import quantity
 from gangline.model.api import Json
@@ -19,8 +17,8 @@ from gangline.model.groups import Queue, ResourceQuota
 from gangline.model.nodes import Topology
 from gangline.model.pods import Pod, Shape
 from gangline.model.quantity import CPU, add, in_thousandths, say, spell
-from gangline.model.reasons import count
 from gangline.model.selectors import Taint, tolerated
+from gangline.model.wording import count
 from gangline.offline.explain.node_remedies import cordons, more_nodes
 from gangline.offline.explain.suggestions import Case, Change, Remedy, Verb
 from gangline.offline.explain.whatif import Draft
@@ -69,7 +67,7 @@ def _replicas(case: Case) -> Iterator[Remedy]:
     if job.placed or not job.group or len(job.pods) < job.minimum:
         return
     alike: dict[tuple[str, Shape], list[Pod]] = {}
-    for pod in (info.pod for infos in case.pod_sets.values() for info in infos):
+    for pod in (info.pod for survey in case.surveys for info in survey.pods):
         alike.setdefault((pod.task, pod.shape), []).append(pod)
     tasks = Counter(task for task, _ in alike)
     for pods in sorted(alike.values(), key=len, reverse=True)[:_POD_KINDS]:
@@ -148,8 +146,8 @@ def _request_less(name: str, asked: int, caps: range, draft: Draft, step: int) -
 def _tolerations(case: Case) -> Iterator[Remedy]:
     nodes = case.what_if.ledger.nodes
     sets: Counter[tuple[Taint, ...]] = Counter()
-    for shape in dict.fromkeys(placer.sample.pod.shape for placer in case.pod_sets):
-        for node in (nodes.at[row] for row in np.flatnonzero(selected(nodes, shape))):
+    for shape, selected in {s.pods[0].pod.shape: s.selected for s in case.surveys}.items():
+        for node in (nodes.at[row] for row in np.flatnonzero(selected)):
             barring = (t for t in node.taints if t.effect != "PreferNoSchedule") if node else ()
             taints = tuple(t for t in barring if not tolerated(t, shape.tolerations))
             # Kubernetes' own taints mark nodes that are broken or draining.
@@ -191,7 +189,7 @@ def _without(path: tuple[str, ...], value: Json) -> Json:
 
 
 def _tiers(case: Case) -> Iterator[Remedy]:
-    tree = case.what_if.engine.state.tree
+    tree = case.what_if.engine.tree
     for part, wish in case.wishes.items():
         known = not wish.tier_name or wish.tier_name in tree.tiers
         limit = tree.limit(wish) if known else 0
@@ -243,7 +241,7 @@ class _Cap(NamedTuple):
 
 
 def _quotas(case: Case) -> Iterator[Remedy]:
-    job, ledger, queues = case.job, case.what_if.ledger, case.what_if.engine.state.queues
+    job, ledger, queues = case.job, case.what_if.ledger, case.what_if.engine.queues
     wanted = needed(job)
     limits = queues.limits(job.queue) if job.queue in queues.paths else []
     rooms = {

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from gangline.engine.ledger.records import Job, PodInfo
-from gangline.engine.placement.placer import Placer
+from gangline.engine import Job, Survey
 from gangline.model.api import Json
 from gangline.model.nodes import Topology
 from gangline.offline.explain.whatif import Draft, WhatIf
@@ -49,7 +48,7 @@ class Case(NamedTuple):
 
     what_if: WhatIf
     job: Job
-    pod_sets: dict[Placer, list[PodInfo]]  # its pods that could be placed, by kind
+    surveys: list[Survey]  # its pods that could be placed, by kind
 
     @property
     def specs(self) -> list[Json]:

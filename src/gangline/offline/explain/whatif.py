@@ -2,12 +2,12 @@
 
 import heapq
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from msgspec.structs import replace
 
-from gangline.engine.ledger.records import PodInfo
+from gangline.engine import PodInfo
 from gangline.formats import kinds, wire
 from gangline.formats.documents import Document
 from gangline.formats.sources import Source
@@ -116,7 +116,7 @@ class WhatIf:
         self._withdraw(undecided, self.members)
         for model, initial in self.objects.items():
             wanted = initial | {key: new for (kind, key), new in changes.items() if kind is model}
-            present: dict[str, Any] = self.ledger.all(model)
+            present: Mapping[str, Any] = self.ledger.all(model)
             for key in [key for key in present if key not in wanted]:
                 self.engine.remove(model, key)
             for key, value in wanted.items():
@@ -163,7 +163,7 @@ class WhatIf:
             self.engine.remove_pod(uid)
         for key in groups:
             self.engine.remove(Group, key)
-        self.engine.state.disrupted.clear()
+        self.engine.discard_decisions(())
         self.engine.changed.clear()
 
 

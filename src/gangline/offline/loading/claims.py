@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from msgspec.structs import replace
 
-from gangline.engine.engine import Engine
+from gangline.engine import Engine
 from gangline.formats import kinds
 from gangline.formats.documents import Document
 from gangline.formats.pod_wire import PodClaim

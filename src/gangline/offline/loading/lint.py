@@ -10,7 +10,7 @@ from gangline.formats.wire import Object
 from gangline.manifests import crds
 from gangline.manifests.schema import ANYTHING, LABEL_SELECTOR, list_of, record
 from gangline.model.api import Json, Kind
-from gangline.model.reasons import count
+from gangline.model.wording import count
 from gangline.offline.loading.load import Loaded
 
 _NOTED_FIELDS = 20

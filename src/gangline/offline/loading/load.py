@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from gangline.engine.engine import Engine
+from gangline.engine import Engine
 from gangline.formats import kinds
 from gangline.formats.documents import Document
 from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
@@ -68,7 +68,7 @@ def load(
         listed = ", ".join(f"{count} {name}" for name, count in sorted(unknown.items()))
         notes.append(f"ignored objects of unknown kinds: {listed}")
     if engine.ledger.all(HyperNode):
-        problems = sorted(engine.state.tree.problems.items())
+        problems = sorted(engine.tree.problems.items())
         notes += [f"HyperNode {name} is set aside: {problem}" for name, problem in problems]
     for name, node in sorted(engine.ledger.all(Node).items()):
         notes += [f"node {name}: {problem}" for problem in node.cards.problems]

@@ -4,7 +4,7 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from gangline.engine.engine import Engine
+from gangline.engine import Engine
 from gangline.model.volumes import Attachment, StorageClass, Volume, VolumeClaim, VolumePhase
 
 _NEW = (VolumePhase.NONE, VolumePhase.PENDING)

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from gangline.model.reasons import count
+from gangline.model.wording import count
 from gangline.offline.simulation.report import Report, Result, Size
 
 _NAMED = 3

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gangline.engine.actions.attempt import Decision
+from gangline.engine import Decision
 from gangline.formats import kinds
 from gangline.formats.sources import sources
 from gangline.model.groups import Group, Queue
@@ -74,7 +74,7 @@ class Replay:
         changed = True
         while self._events:
             # The engine's other alarm is to look for victims, in vain if nothing has changed.
-            alarm = engine.next_alarm() if changed else engine.pending.next_alarm()
+            alarm = engine.next_alarm() if changed else engine.next_retry()
             self._advance(min(self._events[0][0], alarm))
             changed = self._step()
         for history in self.histories.values():
@@ -97,7 +97,7 @@ class Replay:
 
     def _advance(self, until: float) -> None:
         seconds = max(until - self._now, 0.0)
-        deserved = self._engine.state.queues.deserved
+        deserved = self._engine.queues.deserved
         for queue in self.due:
             share = deserved.get(queue, {}).get(self._site.resource, 0)
             share = min(share, self._demand(queue))
@@ -106,7 +106,7 @@ class Replay:
         self._now = max(until, self._now)
 
     def _demand(self, queue: str) -> int:
-        accounts = self._engine.state.queues.accounts(queue)
+        accounts = self._engine.queues.accounts(queue)
         return sum(account.demand.get(self._site.resource, 0) for account in accounts)
 
     def _submit(self, history: History) -> None:

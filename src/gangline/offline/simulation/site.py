@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from gangline.engine.engine import Engine
+from gangline.engine import Engine
 from gangline.formats import kinds
 from gangline.formats.documents import Document
 from gangline.model.api import Json, Kind
@@ -13,7 +13,7 @@ from gangline.model.errors import InvalidError
 from gangline.model.groups import Group
 from gangline.model.policy import Policy
 from gangline.model.quantity import is_accelerator
-from gangline.model.reasons import count
+from gangline.model.wording import count
 from gangline.offline.loading.load import load
 from gangline.offline.plan import take_away
 
@@ -42,7 +42,7 @@ class Site(Struct, frozen=True):
 def survey(documents: list[Document], labels: tuple[str, ...] = ()) -> Site:
     """Raises InvalidError."""
     engine, notes = _emptied(documents, Policy(topology_labels=labels))
-    ledger, capacity = engine.ledger, engine.state.queues.capacity
+    ledger, capacity = engine.ledger, engine.queues.capacity
     offered = [name for name in capacity if is_accelerator(name) and name in ledger.allocatable]
     if not offered:
         raise InvalidError("--filename", "no usable node offers a GPU or another accelerator")
@@ -50,8 +50,8 @@ def survey(documents: list[Document], labels: tuple[str, ...] = ()) -> Site:
     per_node = ledger.allocatable[resource] * ledger.nodes.usable
     # A node that shares its cards advertises slots, several to a card.
     per_node = (per_node * (capacity[resource] / 1000 / per_node.sum())).round().astype(int)
-    tier, level = engine.state.tree.root.levels[0]
-    domains = level.domains if tier < engine.state.tree.root.tier else ()
+    tier, level = engine.tree.root.levels[0]
+    domains = level.domains if tier < engine.tree.root.tier else ()
     if labels and not domains:
         notes.append(f"no node has the label {labels[0]}, so there are no racks")
     return Site(

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from gangline.formats.documents import Document, printable
 from gangline.model.cards import WHOLE
 from gangline.model.errors import InvalidError
-from gangline.model.reasons import count
+from gangline.model.wording import count
 from gangline.offline.loading import files
 from gangline.offline.simulation import alibaba, tables
 from gangline.offline.simulation.workload import MOST_JOBS, TimedJob

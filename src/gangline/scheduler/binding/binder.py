@@ -1,8 +1,6 @@
 """Turns bookings into Bindings, and gives back the room of those that fail."""
 
-from gangline.engine.actions.attempt import Decision
-from gangline.engine.ledger.members import is_partial
-from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine import Decision, Job, PodInfo
 from gangline.formats import keys, kinds, wire
 from gangline.model import api
 from gangline.model.api import Lane, Reply
@@ -17,7 +15,6 @@ from gangline.scheduler.tasks import Task, Together, Wait, backoff
 STEPS: tuple[type[Step], ...] = (VolumeStep, ClaimStep, ShareStep)
 
 _TRIES = 5
-_FIRST_RETRY, _LAST_RETRY = 1.0, 300.0
 
 
 class Binder:
@@ -111,8 +108,8 @@ class Binder:
                 text = f"Successfully assigned {info.pod.key} to {node}"
                 self._context.pod_event(info, "Scheduled", text)
                 batch.bound += 1
-                if batch.bound == len(batch.bookings) and not is_partial(info.job):
-                    info.job.started = True  # a watch that is cut now may never show it whole
+                if batch.bound == len(batch.bookings):
+                    self._context.engine.bound(info.job)
         yield from self._leave(steps, info, batch, bound)
         if not bound:
             self._give_back(info, batch, refusal)
@@ -207,10 +204,8 @@ class Binder:
             self._context.engine.release(info)
 
     def _back_off(self, info: PodInfo, refusal: Refusal) -> None:
-        delay = min(_FIRST_RETRY * 2**info.failures, _LAST_RETRY)
-        info.failures = min(info.failures + 1, 16)
         self._context.log.warning("cannot bind", pod=info.pod.key, error=refusal.message)
-        self._context.engine.release(info, refusal, self._tasks.now + delay)
+        self._context.engine.bind_failed(info, refusal, self._tasks.now)
 
 
 def _refused(node: str, reply: Reply) -> Refusal:

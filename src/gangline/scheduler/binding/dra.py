@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 
-from gangline.engine.ledger.records import Booking, Job, PodInfo
+from gangline.engine import Booking, Job, PodInfo
 from gangline.engine.plugins.dra.plugin import DraPlugin
 from gangline.formats import claim_writes, kinds
 from gangline.formats.dra import FINALIZER, allocation_json

@@ -1,6 +1,6 @@
 """The bind step of a pod with shares: it takes the node's lock and tells the plugin its cards."""
 
-from gangline.engine.ledger.records import PodInfo
+from gangline.engine import PodInfo
 from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.formats import kinds
 from gangline.formats.hami import allocations

@@ -4,7 +4,7 @@ from collections import deque
 
 from msgspec import Struct
 
-from gangline.engine.ledger.records import PodInfo, State
+from gangline.engine import PodInfo, State
 from gangline.formats import kinds, wire
 from gangline.formats.hami import locks
 from gangline.formats.hami.vendors import LOCKS, Lock

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from gangline.engine.ledger.records import Booking, Job, PodInfo
+from gangline.engine import Booking, Job, PodInfo
 from gangline.model.reasons import Refusal
 from gangline.scheduler.context import Context
 from gangline.scheduler.tasks import Task

@@ -8,7 +8,7 @@ from itertools import islice
 
 from msgspec import Struct
 
-from gangline.engine.ledger.records import PodInfo
+from gangline.engine import PodInfo
 from gangline.formats import kinds, volumes
 from gangline.model import api
 from gangline.model.api import Json, Kind, Reply

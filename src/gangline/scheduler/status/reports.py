@@ -1,12 +1,11 @@
 """What each object's status should say, worked out from the ledger."""
 
 import math
-import re
 from collections import Counter
 
-from gangline.engine.engine import Engine
-from gangline.engine.ledger.members import counted, lack
-from gangline.engine.ledger.records import Job, PodInfo, State
+from msgspec.structs import replace
+
+from gangline.engine import Engine, Job, PodInfo, State, counted, lack
 from gangline.formats import pods, volcano, wire
 from gangline.model.groups import GroupStatus
 from gangline.model.pods import Phase
@@ -32,14 +31,13 @@ _NOT_FOR_LACK_OF_NODES = (
 
 def describe(refusal: Refusal, job: Job) -> str:
     """The message as this job should read it, with the start that a reservation expects."""
-    message, sample = refusal.message, refusal.sample
+    sample = refusal.sample
     if sample and sample.job != job.key:  # alike jobs share a verdict, which names one's pod
-        alike = (e.pod.name for e in job.pods.values() if e.pod.shape is sample.shape)
-        own, named = next(alike, sample.name), re.escape(sample.name)
-        message = re.sub(rf"\b(for|like|pod) {named}(?![\w.-])", lambda m: f"{m[1]} {own}", message)
+        alike = (info.pod.name for info in job.pods.values() if info.pod.shape is sample.shape)
+        refusal = replace(refusal, sample=replace(sample, name=next(alike, sample.name)))
     if job.reservation and job.reservation.start < math.inf:
-        return f"{message}; expected to start by {wire.timestamp(job.reservation.start)}"
-    return message
+        refusal = refusal.noting(f"expected to start by {wire.timestamp(job.reservation.start)}")
+    return refusal.message
 
 
 def pod_report(engine: Engine, info: PodInfo) -> pods.Observed | None:
@@ -100,12 +98,12 @@ def domain_report(engine: Engine, job: Job) -> str:
     rows = {info.booking.row for info in job.pods.values() if info.booking and info.placed}
     if not (rows and job.group and (job.group.topology or job.group.subgroups)):
         return ""
-    root = engine.state.tree.root
+    root = engine.tree.root
     return next((domain.name for domain in root.around(rows, root.tier)), "")
 
 
 def queue_report(engine: Engine, name: str) -> dict[str, str]:
-    allocated = {CPU: 0, MEMORY: 0} | engine.state.queues.allocated(name)
+    allocated = {CPU: 0, MEMORY: 0} | engine.queues.allocated(name)
     return {
         resource: spell(CPU, n) if resource == CPU or n % 1000 else spell(resource, n // 1000)
         for resource, n in allocated.items()
@@ -117,7 +115,7 @@ def places(engine: Engine) -> dict[Job, int]:
     rewrite every waiting group.
     """
     lines: dict[str, list[Job]] = {}
-    for job in sorted(engine.pending.places, key=lambda job: engine.pending.places[job][1]):
+    for job in sorted(engine.places, key=lambda job: engine.places[job][1]):
         if not job.placed:
             lines.setdefault(job.queue, []).append(job)
     return {

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Hashable
 from functools import partial
 
-from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine import Job, PodInfo
 from gangline.formats import keys, kinds, wire
 from gangline.formats.group_apis import BY_KIND, api_of
 from gangline.model import api, quantity
@@ -39,7 +39,7 @@ class StatusWriter:
     def job_changed(self, job: Job) -> None:
         if job.group:
             self._mark(job, partial(self._sync_group, job))
-        if job in self._engine.pending.places or job.refusal:
+        if job in self._engine.places or job.refusal:
             gap = _GAP_SECONDS + _GAP_SECONDS_PER_POD * len(job.pods)
             self._mark((job, "pods"), partial(self._sync_pods, job), _SETTLE_SECONDS, gap)
         if job in self._places or (job.group and job.refusal):
@@ -159,7 +159,7 @@ class StatusWriter:
         if not job.pods and group_api.incumbent and self._incumbent_is_busy():
             self._mark("empty groups", self._take_up_empty_groups)
             return True
-        if job in self._engine.pending.places and not job.placed:
+        if job in self._engine.places and not job.placed:
             # A new leader must not rewrite every waiting group before it knows as much as the last.
             if self._engine.refusal(job) is None:
                 return True
@@ -172,7 +172,7 @@ class StatusWriter:
         ours = reports.group_report(self._engine, job, self._places.get(job))
         admitted = group_api.admits and ours.phase == "Inqueue"
         if admitted and job.started is None and not job.placed and job.minimum > 1:
-            job.started = False
+            self._engine.never_started(job)
             annotations[keys.STARTED] = "false"
         report = group_api.report(ours, cached.observed, len(job.pods), job.minimum)
         if report == cached.observed and not annotations:
@@ -241,7 +241,7 @@ class StatusWriter:
         return (yield from self._write(kinds.QUEUE, request))
 
     def _sync_hypernode(self, name: str) -> Task[bool]:
-        kind, tree = kinds.HYPERNODE, self._engine.state.tree
+        kind, tree = kinds.HYPERNODE, self._engine.tree
         cached = self._store.cached(kind, name)
         nodes = len(tree.named[name].rows) if name in tree.named else 0
         problem = tree.problems.get(name, "")

@@ -6,10 +6,7 @@ from itertools import groupby
 
 import msgspec
 
-from gangline.engine.engine import Engine
-from gangline.engine.inventory import Inventory
-from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.records import Job
+from gangline.engine import Engine, Job
 from gangline.model.api import Json
 from gangline.model.groups import Queue
 from gangline.model.nodes import Node
@@ -43,9 +40,9 @@ async def _map(engine: Engine, pace: Pace) -> Json:
     """A node is [name, state, cells], with two cells for each card: the thousandths in use, or -1
     if it is unhealthy, and the index of its first job, or -1.
     """
-    ledger, holdings = engine.ledger, Inventory(engine.ledger)
+    ledger, holdings = engine.ledger, engine.inventory
     homes: dict[int, str] = {}
-    for domain in engine.state.tree.root.walk():  # parents come first, so the tightest wins
+    for domain in engine.tree.root.walk():  # parents come first, so the tightest wins
         homes |= dict.fromkeys(domain.rows.tolist(), domain.name)
     racks: dict[str, list[msgspec.Raw]] = {}
     jobs: dict[Job, int] = {}
@@ -73,7 +70,8 @@ def _state(node: Node) -> str:
     return "not ready" if not node.ready else "cordoned" * node.cordoned
 
 
-def node_detail(ledger: Ledger, name: str) -> Json | None:
+def node_detail(engine: Engine, name: str) -> Json | None:
+    ledger = engine.ledger
     node = ledger.all(Node).get(name)
     if node is None:
         return None
@@ -89,14 +87,14 @@ def node_detail(ledger: Ledger, name: str) -> Json | None:
         ],
         "cards": [
             (card.id, card.model, [(e.pod.key, e.job.queue, part) for e, part in card.holders])
-            for card in Inventory(ledger).on(row)
+            for card in engine.inventory.on(row)
         ],
     }
 
 
 async def _queues(engine: Engine, waits: Counter[str], pace: Pace) -> list[Json]:
     """Depth first. An amount is [resource, used, fair share, guarantee, capability]."""
-    queues, rows = engine.state.queues, []
+    queues, rows = engine.queues, []
     capacity, deserved = queues.capacity, queues.deserved
     cards = sorted(filter(is_accelerator, capacity), key=lambda name: -capacity[name])
     stack = [queues.paths[ROOT][0]]

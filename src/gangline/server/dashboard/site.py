@@ -64,7 +64,7 @@ def application(core: Core, leading: Callable[[], bool], host: str) -> web.Appli
         return web.Response(body=msgspec.json.encode(found), content_type="application/json")
 
     async def node(request: web.Request) -> web.Response:
-        detail = node_detail(core.ledger, request.query.get("name", ""))
+        detail = node_detail(core.engine, request.query.get("name", ""))
         return web.Response(body=msgspec.json.encode(detail), content_type="application/json")
 
     async def file(request: web.Request) -> web.Response:

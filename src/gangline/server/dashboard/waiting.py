@@ -8,11 +8,9 @@ from collections.abc import AsyncIterator
 
 from msgspec import Struct
 
-from gangline.engine.engine import Engine
-from gangline.engine.inventory import accelerators_in
-from gangline.engine.ledger.records import Job
-from gangline.engine.pending.queue import Order
+from gangline.engine import Engine, Job, accelerators_in
 from gangline.model.api import Json
+from gangline.model.policy import Order
 from gangline.scheduler.status.reports import describe
 from gangline.server.pace import Pace
 
@@ -29,7 +27,7 @@ class Waiting(Struct):
 
 async def waiting(engine: Engine, pace: Pace, find: str = "") -> Waiting:
     """The first jobs in line, or the first with `find` in their name or queue."""
-    places, parked = engine.pending.places.copy(), engine.pending.parked
+    places = dict(engine.places)
     everyone = list(places)
 
     async def batches() -> AsyncIterator[list[tuple[Order, Job]]]:
@@ -38,7 +36,7 @@ async def waiting(engine: Engine, pace: Pace, find: str = "") -> Waiting:
             yield [(places[job][1], job) for job in everyone[start : start + _AT_ONCE]]
 
     def leads(order: Order, job: Job) -> bool:
-        alike = parked[job].jobs if job in parked else []
+        alike = engine.alike(job)
         return len(alike) <= _ALIKE_SHOWN or order <= alike[_ALIKE_SHOWN - 1][0]
 
     result, first = Waiting([], 0, Counter()), list[tuple[Order, Job]]()
@@ -53,8 +51,8 @@ async def waiting(engine: Engine, pace: Pace, find: str = "") -> Waiting:
         gaps.update((job.queue, bisect_right(orders, order)) for order, job in batch)
     for i, (_, job) in enumerate(first):
         await pace.rest()
-        if job in engine.pending.places and engine.refusal(job):
-            alike = parked[job].jobs if job in parked and not find else []
+        if job in engine.places and engine.refusal(job):
+            alike = () if find else engine.alike(job)
             last = len(alike) > _ALIKE_SHOWN and alike[_ALIKE_SHOWN - 1][1] is job
             place = 1 + sum(gaps[job.queue, gap] for gap in range(i + 1))
             result.jobs.append(_row(engine, job, place, (len(alike) - _ALIKE_SHOWN) * last))

@@ -121,7 +121,7 @@ class Metrics(Collector):
 
     def _waiting(self) -> Iterator[Metric]:
         engine, pods = self._core.engine, Counter[tuple[str, str]]()
-        jobs = list(engine.pending.parked)
+        jobs = list(engine.parked)
         family = GaugeMetricFamily(
             "gangline_waiting_pods", "By reason.", labels=["queue", "reason"]
         )
@@ -138,7 +138,7 @@ class Metrics(Collector):
         yield family
 
     def _queues(self) -> Iterator[Metric]:
-        queues = self._core.engine.state.queues
+        queues = self._core.engine.queues
         for name, about, by_queue in (
             (
                 "allocated",

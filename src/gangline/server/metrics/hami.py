@@ -6,7 +6,7 @@ from itertools import islice
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from gangline.engine.ledger.ledger import Ledger
+from gangline.engine import LedgerView
 from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.model.cards import Card, Load, Share
 
@@ -41,7 +41,7 @@ Sample = tuple[str, tuple[object, ...], float]
 
 
 class CardMetrics(Collector):
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: LedgerView) -> None:
         self._ledger, self._rule = ledger, ledger.plugin(GpuSharePlugin)
 
     def collect(self) -> Iterator[Metric]:

@@ -39,7 +39,7 @@ class VolcanoMetrics(Collector):
             yield from [*self._waiting(), *self._queues()]  # all read at one moment
 
     def _waiting(self) -> Iterator[Metric]:
-        jobs = [job for job in self._core.engine.pending.parked if job.placed < job.minimum]
+        jobs = [job for job in self._core.engine.parked if job.placed < job.minimum]
         yield GaugeMetricFamily("volcano_unschedule_job_count", "Gangs that wait.", len(jobs))
         missing: Counter[str] = Counter()
         for job in jobs:
@@ -52,7 +52,7 @@ class VolcanoMetrics(Collector):
         yield tasks
 
     def _queues(self) -> Iterator[Metric]:
-        queues = self._core.engine.state.queues
+        queues = self._core.engine.queues
 
         def requested(name: str) -> Resources:
             total: dict[str, int] = {}

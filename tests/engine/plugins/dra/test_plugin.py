@@ -285,7 +285,7 @@ def test_a_shared_device_counts_once_and_is_free_only_when_both_pods_have_gone()
     )
 
     def used():
-        return scene.engine.state.queues.used("default", QUOTA)
+        return scene.engine.queues.used("default", QUOTA)
 
     assert (sorted(scene.run().bound), used()) == (["a", "b", "cpu"], 1000)
     scene.engine.remove_pod("a")

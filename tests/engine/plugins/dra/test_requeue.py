@@ -129,7 +129,9 @@ def test_a_network_device_that_was_never_written_wakes_those_who_wait_on_other_n
 def test_no_node_is_searched_for_a_thousand_pods_whose_claims_are_missing(monkeypatch):
     searched = []
     check = DraPlugin.check
-    monkeypatch.setattr(DraPlugin, "check", lambda r, e: searched.append(e.pod.name) or check(r, e))
+    monkeypatch.setattr(
+        DraPlugin, "check", lambda p, c, e: searched.append(e.pod.name) or check(p, c, e)
+    )
     pods = [pod(f"p{i}", **using(f"c{i}")) for i in range(1000)]
     scene = Scene(node("n0"), device_class(), device_slice("n0"), pods).run()
     for i in range(1000):

@@ -78,6 +78,6 @@ def test_no_card_is_overbooked_and_a_restart_decides_the_same(seed):
 
     for uid in list(scene.ledger.pods):
         scene.engine.remove_pod(uid)
-    assert scene.engine.state.queues.allocated("default") == {}
-    whole = [pod(f"w{i}") for i in range(scene.engine.state.queues.capacity[build.GPU] // 1000)]
+    assert scene.engine.queues.allocated("default") == {}
+    whole = [pod(f"w{i}") for i in range(scene.engine.queues.capacity[build.GPU] // 1000)]
     assert len(scene.apply(whole).run().bound) == len(whole)

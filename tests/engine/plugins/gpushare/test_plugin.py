@@ -295,4 +295,4 @@ def test_an_unbound_pod_holds_nothing_whatever_it_claims():
 def test_shares_that_are_seen_before_their_node_count_once_it_comes():
     scene = Scene(holder("n-0", 12000), pod("p", 1, 5000)).run().apply(node("n")).run()
     assert "CardInsufficientMemory" in scene.why("p")
-    assert scene.engine.state.queues.allocated("default")[GPU] == 732
+    assert scene.engine.queues.allocated("default")[GPU] == 732

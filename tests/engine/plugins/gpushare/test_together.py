@@ -31,7 +31,7 @@ def test_two_cards_are_charged_twice_and_every_quota_must_hold():
         "and ResourceQuota default/q has 3000 left (ResourceQuotaNotFit)"
     )
     assert "p" in scene.apply(quota(memory=4096, cores=40)).run().bound
-    charged = scene.engine.state.queues.allocated("default")
+    charged = scene.engine.queues.allocated("default")
     assert (charged[MEMORY], charged[CORES], charged[GPU]) == (4096_000, 40_000, 400)
 
 
@@ -94,7 +94,7 @@ def test_a_group_of_shares_is_not_admitted_by_its_slots():
 def test_queues_share_cards_rather_than_slots_and_reclaim_them():
     queues = [build.queue(name) for name in "ab"]
     scene = Scene(node("n", 2), queues, [pod(f"a-{i}", 1, 8192, queue="a") for i in range(4)]).run()
-    assert scene.engine.state.queues.capacity[GPU] == 2000
+    assert scene.engine.queues.capacity[GPU] == 2000
     scene.apply([pod(f"b-{i}", 1, 8192, queue="b") for i in range(4)])
     for _ in range(4):
         scene.run(after=5).reap()

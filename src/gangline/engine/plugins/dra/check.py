@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from gangline.engine.ledger.nodes import ALL, Mask, Rows, Vector
 from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.dra.claims import Record
 from gangline.engine.plugins.dra.demand import Demand
+from gangline.engine.plugins.dra.index import FLAWS, DeviceIndex, offers
+from gangline.engine.plugins.dra.pools import Pools
 from gangline.engine.plugins.dra.search import STEPS, Search, SelectorError
 from gangline.engine.plugins.dra.supply import (
     DEVICES,
@@ -22,16 +24,19 @@ from gangline.engine.plugins.dra.supply import (
     UNSUPPORTED,
     DeviceSupply,
 )
-from gangline.engine.plugins.interface import SCORE, UNLIMITED, Check, Obstacle
+from gangline.engine.plugins.interface import (
+    SCORE,
+    UNLIMITED,
+    Allocator,
+    Filter,
+    Obstacle,
+    Score,
+)
+from gangline.engine.work import Cycle
 from gangline.model.devices import MOST_CONSUMERS, MOST_DEVICES, Allocation, Ask, extended_claim
 from gangline.model.pods import ClaimGrant, Grant
-from gangline.model.reasons import Reason, Topic, count
-
-if TYPE_CHECKING:
-    from gangline.engine.plugins.dra.plugin import DraPlugin
-
-# Woken when a pool turns flawed or whole, which decides what "all devices" means on its nodes.
-FLAWS: Topic = "pool flaws"
+from gangline.model.reasons import Reason
+from gangline.model.wording import count
 
 _PREFERENCE_WEIGHT = 4  # for each step down a list of alternatives
 _FAILING_WEIGHT = 1000
@@ -39,11 +44,6 @@ _FAILING_WEIGHT = 1000
 _ALL_STEPS = 4 * STEPS
 _FEW_STEPS = 300
 _COUNTED_PODS = 8
-
-
-def offers(device_class: str) -> Topic:
-    """Woken when devices of a class come, change or are freed."""
-    return "devices", device_class
 
 
 class DeviceNeed(NamedTuple):
@@ -77,28 +77,27 @@ class DeviceNeed(NamedTuple):
 Requests = list[list[DeviceNeed]]  # each is its alternatives
 
 
-class DeviceCheck(Check):
+class DeviceCheck(Filter, Score, Allocator):
     stepwise = precise = True
 
-    def __init__(self, plugin: "DraPlugin", sample: PodInfo) -> None:
-        self._plugin, self._nodes, self._sample = plugin, plugin.ledger.nodes, sample
-        records = plugin.records(sample)
-        self._common = {
-            r: self._requests([plugin.demand(r)]) for r in records if plugin.is_common(r)
-        }
-        self._own = self._requests([plugin.demand(r) for r in records if r not in self._common])
-        self._demands = [d for r in records if r not in self._common and (d := plugin.demand(r))]
+    def __init__(self, index: DeviceIndex, cycle: Cycle, sample: PodInfo) -> None:
+        self._index, self._nodes, self._sample = index, index.ledger.nodes, sample
+        self._cycle = cycle
+        records = index.records(sample)
+        self._common = {r: self._requests([index.demand(r)]) for r in records if index.is_common(r)}
+        self._own = self._requests([index.demand(r) for r in records if r not in self._common])
+        self._demands = [d for r in records if r not in self._common and (d := index.demand(r))]
         specs = [demand.spec for demand in self._demands]
         admin = any(ask.admin for spec in specs for ask in spec.asks)
         self._constrained = any(spec.constraints for spec in specs) and not admin
-        self._extended = plugin.extended.asks(sample.pod)
+        self._extended = index.extended.asks(sample.pod)
         for resource, ask in self._extended.items():
-            supply = plugin.supply(plugin.extended.demand((ask,)).filters[ask])
+            supply = index.supply(index.extended.demand((ask,)).filters[ask])
             self._own.append(
-                [DeviceNeed(ask, supply, ask.count or 1, plugin.extended.plugged(resource))]
+                [DeviceNeed(ask, supply, ask.count or 1, index.extended.plugged(resource))]
             )
         self._needs = [n for each in (self._own, *self._common.values()) for r in each for n in r]
-        plugin.claims.settle()
+        self._settle()
         self._failing: Mask = np.zeros(self._nodes.size, bool)
         for need in self._needs:
             self._failing |= need.supply.counts[FAILING] > 0
@@ -112,14 +111,16 @@ class DeviceCheck(Check):
         # By row: what found no devices there, and whether the search gave up.
         self._vetoes: dict[int, tuple[list[Demand], bool]] = {}
 
+    def _settle(self) -> Pools:
+        return self._index.claims.settle(self._cycle.lookahead)
+
     def _requests(self, demands: Sequence[Demand | None]) -> Requests:
         requests: Requests = []
         alike: dict[DeviceSupply, list[DeviceNeed]] = {}
         for demand in filter(None, demands):
             for asks in demand.spec.requests:
                 needs = [
-                    DeviceNeed(a, self._plugin.supply(demand.filters[a]), a.count or 1)
-                    for a in asks
+                    DeviceNeed(a, self._index.supply(demand.filters[a]), a.count or 1) for a in asks
                 ]
                 first = needs[0]
                 if len(asks) > 1 or first.ask.admin:
@@ -135,8 +136,8 @@ class DeviceCheck(Check):
     def room(self, rows: Rows) -> Vector:
         room = self._most(FREE, rows)
         # Counts cannot see every constraint, and victims are chosen by the room that they make.
-        ledger = self._plugin.ledger
-        if ledger.foreseeing and self._constrained and not self.coupled:
+        ledger = self._index.ledger
+        if self._cycle.lookahead and self._constrained and not self.coupled:
             hosts = self._nodes.present[rows] & (room > 0)
             for name, units in self._sample.pod.shape.requests.items():
                 hosts &= name in ledger.free and ledger.free[name][rows] >= units
@@ -156,7 +157,7 @@ class DeviceCheck(Check):
         )
 
     def _most(self, kind: int, rows: Rows) -> Vector:
-        self._plugin.claims.settle()
+        self._settle()
         most = self._fit(self._own, kind, rows)
         for record, requests in self._common.items():
             if record.grant and not record.nominated:
@@ -183,7 +184,7 @@ class DeviceCheck(Check):
 
     def score(self, rows: Rows) -> Vector:
         """Better alternatives first, and then fuller nodes, so that whole ones stay whole."""
-        self._plugin.claims.settle()
+        self._settle()
         score = self._failing[rows] * (_FAILING_WEIGHT * SCORE)
         unmet = [each for record, each in self._common.items() if record.grant is None]
         for needs in (needs for requests in (self._own, *unmet) for needs in requests):
@@ -202,28 +203,28 @@ class DeviceCheck(Check):
         return next(self._choices(info, row, lambda: ()), None)
 
     def choices(self, info: PodInfo, row: int) -> Iterator[tuple[Grant, ...]]:
-        return self._choices(info, row, lambda: self._plugin.still_wanted(info.job))
+        return self._choices(info, row, lambda: self._index.still_wanted(info.job))
 
     def _choices(
         self, info: PodInfo, row: int, later: Callable[[], Sequence[Demand]]
     ) -> Iterator[tuple[Grant, ...]]:
-        plugin, node = self._plugin, self._nodes.at[row]
-        plugin.claims.settle()
+        index, node = self._index, self._nodes.at[row]
+        self._settle()
         held: list[ClaimGrant] = []
         wanted: list[tuple[str, str, Demand]] = []
         if self._error or node is None:
             return
-        for record in plugin.records(info):
+        for record in index.records(info):
             assert record.claim
             if record.grant and self._can_join(record, record.grant, row):
                 held.append(record.grant)
-            elif not record.grant and (demand := plugin.demand(record)):
+            elif not record.grant and (demand := index.demand(record)):
                 wanted.append((record.key, record.claim.uid, demand))
             else:
                 return
         if asks := [ask for name, ask in self._extended.items() if not node.allocatable.get(name)]:
             key = extended_claim(info.pod.key, info.pod.uid)
-            wanted.append((key, "", plugin.extended.demand(tuple(asks))))
+            wanted.append((key, "", index.extended.demand(tuple(asks))))
         demands = [demand for _, _, demand in wanted]
         search = self._search(row, demands, later())
         try:
@@ -244,7 +245,7 @@ class DeviceCheck(Check):
         node = self._nodes.at[row]
         assert node
         steps = min(max(self._steps, _FEW_STEPS), STEPS)
-        pools = self._plugin.claims.settle()
+        pools = self._settle()
         return Search(pools, node.key, node.labels, demands, later, steps, empty)
 
     def _spend(self, search: Search) -> None:
@@ -258,7 +259,7 @@ class DeviceCheck(Check):
 
     def why(self, info: PodInfo) -> Iterator[Obstacle]:
         nodes = self._nodes
-        self._plugin.claims.settle()
+        self._settle()
         if self._error:
             yield Obstacle(nodes.present, Reason.INVALID, f"not tried, as {self._error}")
             return
@@ -266,7 +267,7 @@ class DeviceCheck(Check):
         for record, unmet in self._common.items():
             if record.grant is None:
                 requests += unmet
-                demands += filter(None, [self._plugin.demand(record)])
+                demands += filter(None, [self._index.demand(record)])
             elif record.nominated or len(record.holders) >= MOST_CONSUMERS:
                 state = "is promised to another job" if record.nominated else "has its most users"
                 text = f"of no use while claim {record.key} {state}"
@@ -306,7 +307,7 @@ class DeviceCheck(Check):
         if (flawed := never & (counts[FLAWED] > 0) & self._nodes.present).any():
             node = self._nodes.at[min(np.flatnonzero(flawed), key=self._nodes.name_rank.item)]
             assert node
-            pools = self._plugin.claims.settle().reached(node.key, node.labels)
+            pools = self._settle().reached(node.key, node.labels)
             flaw = next(pool.flaw for pool, _ in pools if pool.flaw)
             yield Obstacle(flawed, Reason.NEVER_FITS, f"without {what} ({flaw})")
         tainted = (counts[DEVICES] + counts[TAINTED] >= needs[-1].devices) & (counts[TAINTED] > 0)

@@ -63,22 +63,23 @@ class Claims:
         # How many stored claims hold each device whole. More than one is an allocator's mistake.
         self.owners: dict[DeviceId, int] = {}
         self._ledger = ledger
-        self._pools = Pools()
+        self.pools = Pools()
         self._stale: dict[Record, None] = {}
         # Claims whose pods have gone, and which the claim controller is about to free.
         self._leaving: dict[Record, None] = {}
-        self._foreseen = False
+        self._lookahead = False
         # What each claim held when `freed` was last called, and the claims touched since.
         self._announced: dict[str, tuple[Allocation, ...]] = {}
         self.unannounced: dict[str, None] = {}
 
-    def settle(self) -> Pools:
-        if self._foreseen != self._ledger.foreseeing:
-            self._foreseen = self._ledger.foreseeing
+    def settle(self, lookahead: bool = False) -> Pools:
+        """With `lookahead`, the devices of claims whose pods have gone count as free."""
+        if self._lookahead != lookahead:
+            self._lookahead = lookahead
             self._stale |= self._leaving
         while self._stale:
             self._update(self._stale.popitem()[0])
-        return self._pools
+        return self.pools
 
     def record(self, key: str) -> Record:
         """A claim's record, about to be changed."""
@@ -163,7 +164,7 @@ class Claims:
         if counted != record.counted:
             for allocations, sign in ((record.counted, -1), (counted, 1)):
                 for allocation in allocations:
-                    self._pools.count(allocation.results, sign)
+                    self.pools.count(allocation.results, sign)
             record.counted = counted
         if not (claim or record.users or record.holders):
             del self.records[record.key]
@@ -178,7 +179,7 @@ class Claims:
             return False
         if len(live) < len(infos):
             self._leaving[record] = None
-            return self._foreseen
+            return self._lookahead
         return True
 
 

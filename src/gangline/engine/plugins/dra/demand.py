@@ -21,7 +21,7 @@ from gangline.model.devices import (
 from gangline.model.selectors import NodeSelector, NodeTerm, Requirement, tolerated
 
 
-class Filter(Struct, frozen=True, gc=False, cache_hash=True):
+class DeviceFilter(Struct, frozen=True, gc=False, cache_hash=True):
     """Which devices suit a request, whatever their use. The class's selectors come first."""
 
     selectors: tuple[str, ...]
@@ -73,7 +73,7 @@ class Demand:
         self.spec = spec
         self.classes = {each.key: each for each in classes}
         self.filters = {
-            ask: Filter(
+            ask: DeviceFilter(
                 self.classes[ask.device_class].selectors + ask.selectors,
                 ask.capacity,
                 ask.tolerations,

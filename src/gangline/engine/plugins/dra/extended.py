@@ -6,7 +6,7 @@ import numpy as np
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Vector
-from gangline.engine.plugins.dra.demand import Demand, Filter, demand
+from gangline.engine.plugins.dra.demand import Demand, DeviceFilter, demand
 from gangline.engine.plugins.dra.supply import TOTAL, DeviceSupply
 from gangline.model.devices import Ask, ClaimSpec, DeviceClass
 from gangline.model.pods import Pod
@@ -17,7 +17,7 @@ class Extended:
     fit, score and preemption need not know. Which devices are free is for the device check.
     """
 
-    def __init__(self, ledger: Ledger, supply: Callable[[Filter], DeviceSupply]) -> None:
+    def __init__(self, ledger: Ledger, supply: Callable[[DeviceFilter], DeviceSupply]) -> None:
         self.classes: dict[str, DeviceClass] = {}  # by resource
         self._ledger, self._supply = ledger, supply
         self._lent = ledger.nodes.columns()
@@ -44,7 +44,7 @@ class Extended:
         return self._ledger.nodes.where(("offers", resource), lambda n: n.allocatable.get(resource))
 
     def lend(self, resource: str) -> Vector:
-        supply = self._supply(Filter(self.classes[resource].selectors))
+        supply = self._supply(DeviceFilter(self.classes[resource].selectors))
         self._set(resource, supply.counts[TOTAL] * ~self.plugged(resource))
         return self._lent[resource]
 

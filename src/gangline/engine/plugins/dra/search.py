@@ -8,7 +8,7 @@ takes devices, yields, and gives them back.
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from gangline.engine.plugins.dra.demand import Demand, Filter, Pick
+from gangline.engine.plugins.dra.demand import Demand, DeviceFilter, Pick
 from gangline.engine.plugins.dra.pools import DeviceUsage, Pool, Pools
 from gangline.model.devices import (
     MOST_DEVICES,
@@ -65,7 +65,7 @@ class Search:
         self._claims = [_Progress(i, each) for i, each in enumerate(demands)]
         self._demands = list(dict.fromkeys([*demands, *later]))
         self._likeness: dict[DeviceId, Hashable] = {}
-        self._all: dict[Filter, list[int]] = {}
+        self._all: dict[DeviceFilter, list[int]] = {}
 
     @property
     def gave_up(self) -> bool:
@@ -149,7 +149,7 @@ class Search:
         return not device.shareable and any(pick[1] is device for pick in claim.picks)
 
     @staticmethod
-    def _selects(claim: _Progress, wanted: Filter, device: Device) -> bool:
+    def _selects(claim: _Progress, wanted: DeviceFilter, device: Device) -> bool:
         verdict = wanted.selects(device)
         if isinstance(verdict, str):
             raise SelectorError(claim.index, verdict)

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gangline.engine.ledger.nodes import Nodes
-from gangline.engine.plugins.dra.demand import Filter
+from gangline.engine.plugins.dra.demand import DeviceFilter
 from gangline.engine.plugins.dra.pools import Pool, Pools
 from gangline.model.devices import NANO, Attribute, Device, DeviceId, PoolId, Reach, class_resource
 from gangline.model.quantity import Resources, add
@@ -22,7 +22,7 @@ _Counts = tuple[int, ...]
 class _Stock:
     """The devices of one pool and reach that a filter selects."""
 
-    def __init__(self, wanted: Filter, offered: list[Device]) -> None:
+    def __init__(self, wanted: DeviceFilter, offered: list[Device]) -> None:
         verdicts = [(device, wanted.selects(device)) for device in offered]
         selected = [device for device, verdict in verdicts if verdict is True]
         self.offered = offered
@@ -59,7 +59,7 @@ class _Stock:
 class DeviceSupply:
     """An upper bound: devices that share counters, or that several nodes reach, all count."""
 
-    def __init__(self, wanted: Filter, pools: Pools, nodes: Nodes) -> None:
+    def __init__(self, wanted: DeviceFilter, pools: Pools, nodes: Nodes) -> None:
         # Whether taking a device for one node can leave less for another.
         self.spans = False
         self._wanted, self._pools, self._nodes = wanted, pools, nodes

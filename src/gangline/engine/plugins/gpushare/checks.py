@@ -1,7 +1,6 @@
 """The card rule, applied to some alike pods."""
 
 from collections.abc import Container, Hashable, Iterable, Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -11,15 +10,21 @@ from gangline.engine.plugins.gpushare import fit
 from gangline.engine.plugins.gpushare.choose import Choice
 from gangline.engine.plugins.gpushare.fill import Fill
 from gangline.engine.plugins.gpushare.fit import Cards, Misfit
+from gangline.engine.plugins.gpushare.index import CardIndex
 from gangline.engine.plugins.gpushare.quota import Quota
-from gangline.engine.plugins.interface import SCORE, UNLIMITED, Check, Obstacle
+from gangline.engine.plugins.interface import (
+    SCORE,
+    UNLIMITED,
+    Allocator,
+    Filter,
+    Obstacle,
+    Score,
+)
 from gangline.engine.plugins.node_resources import how_many
+from gangline.engine.work import Cycle
 from gangline.model.cards import CardAsk, Prefer
 from gangline.model.pods import Grant, Held, Shape
 from gangline.model.reasons import ClusterEvent, Reason
-
-if TYPE_CHECKING:
-    from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 
 # What a misfit means when the cards would have it even if they were empty.
 _LASTING = {
@@ -30,15 +35,15 @@ _LASTING = {
 }
 
 
-class Scored(Check):
+class Scored(Score):
     """For pods that share no card: it only ranks the nodes."""
 
     plain = True
 
-    def __init__(self, plugin: "GpuSharePlugin", shape: Shape) -> None:
-        self._plugin, self._shape = plugin, shape
+    def __init__(self, index: CardIndex, shape: Shape) -> None:
+        self._index, self._shape = index, shape
         self._wish = shape.cards.policy.node if shape.cards else None
-        if shape.cards and not shape.cards.plain and plugin.ledger.policy.spread_shares:
+        if shape.cards and not shape.cards.plain and index.ledger.policy.spread_shares:
             self._wish = self._wish or Prefer.EMPTIEST
         self.stepwise = self._wish is Prefer.EMPTIEST
 
@@ -48,42 +53,42 @@ class Scored(Check):
             weight = 2 * SCORE if self._wish is Prefer.FULLEST else -2 * SCORE
             return np.asarray(weight * self._fullness(ask.units.count, rows), np.int64)
         # An operator's own scores cannot see shares, so they replace ours only for whole cards.
-        configured = self._plugin.ledger.policy.scores_for(self._shape.requests) is not None
+        configured = self._index.ledger.policy.scores_for(self._shape.requests) is not None
         if not configured or (ask and not ask.plain):
-            return self._plugin.scores.score(self._shape, rows)
+            return self._index.scores.score(self._shape, rows)
         return None
 
     def _fullness(self, resource: str, rows: Rows) -> np.ndarray:
-        ledger = self._plugin.ledger
+        ledger = self._index.ledger
         allocatable = ledger.allocatable[resource][rows]
         whole = (allocatable - ledger.free[resource][rows]) / np.maximum(allocatable, 1)
-        shared = fit.fullness(self._plugin.occupancy.cards()[:, :, rows])
-        return np.where(self._plugin.sharing(resource)[rows], shared, whole)
+        shared = fit.fullness(self._index.occupancy.cards()[:, :, rows])
+        return np.where(self._index.sharing(resource)[rows], shared, whole)
 
 
-class Shared(Scored):
+class Shared(Scored, Filter, Allocator):
     """For pods that may get shares."""
 
     plain = False
     precise = True
 
-    def __init__(self, plugin: "GpuSharePlugin", shape: Shape, ask: CardAsk) -> None:
-        super().__init__(plugin, shape)
-        self._ask = ask
-        self._sharing = plugin.sharing(ask.units.count)
-        self._quota = Quota(plugin, shape.namespace, ask)
+    def __init__(self, index: CardIndex, cycle: Cycle, shape: Shape, ask: CardAsk) -> None:
+        super().__init__(index, shape)
+        self._cycle, self._ask = cycle, ask
+        self._sharing = index.sharing(ask.units.count)
+        self._quota = Quota(index, shape.namespace, ask)
         self.coupled = bool(self._quota.limits)
         self.wake = (ClusterEvent.QUOTA,) if self.coupled else ()
 
     def room(self, rows: Rows) -> Vector:
-        room = self._room(self._plugin.occupancy.cards(), rows)
+        room = self._room(self._index.occupancy.cards(), rows)
         for resource, total in self._ask.totals:
-            if resource in self._plugin.advertised:
+            if resource in self._index.advertised:
                 room = np.minimum(room, self._advertised_room(resource, total)[rows])
         if self.coupled:
             return np.minimum(room, self._quota.room()[rows])
         # Victims are chosen by the room that they make, so it must not be an illusion.
-        if self._plugin.ledger.foreseeing and not self._room_is_exact():
+        if self._cycle.lookahead and not self._room_is_exact():
             numbers = np.arange(len(self._sharing))[rows]
             for i in np.flatnonzero(self._hosts(rows) & (room > 0)).tolist():
                 room[i] *= next(self._grants(numbers.item(i)), None) is not None
@@ -93,10 +98,10 @@ class Shared(Scored):
         return self._when_empty()[0]
 
     def _when_empty(self) -> tuple[Vector, list[Obstacle]]:
-        return self._plugin.ledger.nodes.cached(self._ask, self._try_empty_cards)
+        return self._index.ledger.nodes.cached(self._ask, self._try_empty_cards)
 
     def _try_empty_cards(self) -> tuple[Vector, list[Obstacle]]:
-        ask, occupancy = self._ask, self._plugin.occupancy
+        ask, occupancy = self._ask, self._index.occupancy
         room = self._room(occupancy.empty_cards(), ALL)
         misfits = list(self._misfits(occupancy.empty_cards()))
         alike: dict[Hashable, list[int]] = {}
@@ -114,11 +119,11 @@ class Shared(Scored):
 
     def limit(self) -> int:
         # A whole card on a node that shares none is outside the quota.
-        hosts = self._plugin.ledger.allocatable[self._ask.units.count] > 0
+        hosts = self._index.ledger.allocatable[self._ask.units.count] > 0
         return int(self._quota.room()[hosts if self._ask.plain else self._sharing].max(initial=0))
 
     def _room(self, cards: Cards, rows: Rows) -> Vector:
-        ask, types, cards = self._ask, self._plugin.occupancy.types, cards[:, :, rows]
+        ask, types, cards = self._ask, self._index.occupancy.types, cards[:, :, rows]
         room = np.minimum.reduce([fit.room(types, cards, ask, one) for one in ask.requests])
         return np.where(self._sharing[rows], room, UNLIMITED if ask.plain else 0)
 
@@ -132,8 +137,8 @@ class Shared(Scored):
 
     def _advertised_room(self, resource: str, total: int) -> Vector:
         """A kubelet adds up whichever of a share's resources its node advertises."""
-        spare = np.maximum(self._plugin.spare[resource], 0)
-        return np.where(self._plugin.advertised[resource], spare // total, UNLIMITED)
+        spare = np.maximum(self._index.spare[resource], 0)
+        return np.where(self._index.advertised[resource], spare // total, UNLIMITED)
 
     def choose(self, info: PodInfo, row: int) -> tuple[Grant, ...] | None:
         return next(self._grants(row), None)
@@ -150,28 +155,28 @@ class Shared(Scored):
         return ((held,) for held in helds if not self._over_quota(row, held))
 
     def _choice(self, row: int, named: Container[str] = ()) -> Choice:
-        plugin, ask = self._plugin, self._ask
-        node = plugin.occupancy.at[row]
-        aim = 0 if ask.policy.cards else plugin.scores.aim(self._shape, ask.units.count, row)
-        return Choice(plugin.occupancy.types, node.fills, node.registered.links, ask, aim, named)
+        index, ask = self._index, self._ask
+        node = index.occupancy.at[row]
+        aim = 0 if ask.policy.cards else index.scores.aim(self._shape, ask.units.count, row)
+        return Choice(index.occupancy.types, node.fills, node.registered.links, ask, aim, named)
 
     def _over_quota(self, row: int, held: Held) -> Obstacle | None:
         if not self.coupled:
             return None
-        charge = self._plugin.occupancy.at[row].charge(self._ask, (held,))
+        charge = self._index.occupancy.at[row].charge(self._ask, (held,))
         return self._quota.obstacle(charge, self._only(row))
 
     def why(self, info: PodInfo) -> Iterator[Obstacle]:
-        plugin, ask = self._plugin, self._ask
+        index, ask = self._index, self._ask
         if not ask.plain:
             text = f"without {ask.units.count} cards registered for sharing"
             yield Obstacle(~self._sharing, Reason.NO_MATCHING_NODE, text)
         yield from self._when_empty()[1]
         yield from self._quota.obstacles()
-        for misfit, nodes in self._misfits(plugin.occupancy.cards()):
+        for misfit, nodes in self._misfits(index.occupancy.cards()):
             yield _obstacle(misfit, nodes, Reason.NO_ROOM)
         for resource, total in ask.totals:
-            if resource in plugin.advertised:
+            if resource in index.advertised:
                 nodes = self._advertised_room(resource, total) == 0
                 yield Obstacle(nodes, Reason.NO_ROOM, f"without {total} {resource} free", _ROOM)
         yield from self._vetoes()
@@ -179,7 +184,7 @@ class Shared(Scored):
     def _misfits(self, cards: Cards) -> Iterator[tuple[Misfit, Mask]]:
         for request in self._ask.requests:
             for misfit, nodes in fit.misfits(
-                self._plugin.occupancy.types, cards, self._ask, request
+                self._index.occupancy.types, cards, self._ask, request
             ):
                 if (nodes := nodes & self._sharing).any():
                     yield misfit, nodes
@@ -189,19 +194,19 @@ class Shared(Scored):
             return ()
         found: dict[str, Obstacle] = {}
         hosts = self._hosts(ALL) & (self._quota.room() > 0)
-        for row in self._likely(self._plugin.occupancy.cards(), hosts):
+        for row in self._likely(self._index.occupancy.cards(), hosts):
             if obstacle := self._veto(row):
                 found.setdefault(obstacle.text, obstacle).nodes[row] = True
         return found.values()
 
     def _hosts(self, rows: Rows) -> Mask:
         """Choosing is slow, so it is not worth it on nodes that are short of something else."""
-        ledger = self._plugin.ledger
+        ledger = self._index.ledger
         return how_many(self._shape.requests, ledger.free, ledger.nodes.size, rows) > 0
 
     def _room_is_exact(self) -> bool:
         (request, *more), policy = self._ask.requests, self._ask.policy
-        partitions = request.count > 1 and fit.any_partitioned(self._plugin.occupancy.cards())
+        partitions = request.count > 1 and fit.any_partitioned(self._index.occupancy.cards())
         return not (more or partitions or policy.same_numa or policy.apart)
 
     def _veto(self, row: int) -> Obstacle | None:

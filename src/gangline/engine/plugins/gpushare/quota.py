@@ -2,39 +2,36 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gangline.engine.ledger.nodes import Mask, Vector
+from gangline.engine.plugins.gpushare.index import CardIndex
 from gangline.engine.plugins.interface import UNLIMITED, Obstacle
 from gangline.model.cards import CardAsk
 from gangline.model.quantity import Resources, say
 from gangline.model.reasons import ClusterEvent, Reason
 
-if TYPE_CHECKING:
-    from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
-
 
 class Quota:
     """All of a namespace's quotas, as they bear on one kind of pod."""
 
-    def __init__(self, plugin: "GpuSharePlugin", namespace: str, ask: CardAsk) -> None:
-        self._plugin, self._namespace, self._ask = plugin, namespace, ask
+    def __init__(self, index: CardIndex, namespace: str, ask: CardAsk) -> None:
+        self._index, self._namespace, self._ask = index, namespace, ask
         self.limits = [
             (key, resource, quota.hard[f"limits.{resource}"])
-            for key, quota in sorted(plugin.quotas.get(namespace, {}).items())
+            for key, quota in sorted(index.quotas.get(namespace, {}).items())
             for resource in (ask.units.memory, ask.units.cores)
             if f"limits.{resource}" in quota.hard
         ]
 
     def _left(self, resource: str, hard: int) -> int:
-        return max(hard - self._plugin.used.get(self._namespace, {}).get(resource, 0), 0)
+        return max(hard - self._index.used.get(self._namespace, {}).get(resource, 0), 0)
 
     @cached_property
     def _charges(self) -> tuple[list[Resources], Vector]:
         """The least that the pod costs on each size of card, and each node's size."""
-        cards, sizes = self._plugin.sizes(self._ask.units.count)
+        cards, sizes = self._index.sizes(self._ask.units.count)
         return [self._ask.least_charge(card) if card else {} for card in cards], sizes
 
     def room(self) -> Vector:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gangline.engine.ledger.nodes import ALL, Mask, Rows, Vector
 from gangline.engine.ledger.records import PodInfo
-from gangline.engine.plugins.interface import SCORE, UNLIMITED, Check, Obstacle
+from gangline.engine.plugins.interface import SCORE, UNLIMITED, Check, Filter, Obstacle, Score
 from gangline.engine.plugins.interpod.domains import capacity, domains_of
 from gangline.engine.plugins.interpod.index import (
     ANY,
@@ -17,6 +17,7 @@ from gangline.engine.plugins.interpod.index import (
     TermMatch,
     required_query,
 )
+from gangline.engine.work import Cycle
 from gangline.model.affinity import InterPodTerms, Namespace
 from gangline.model.pods import Shape
 from gangline.model.reasons import Reason
@@ -26,15 +27,19 @@ _LEAD_WEIGHT = 1000  # a domain that holds the whole gang outweighs every prefer
 
 
 class AffinityPlugin(InterPodPlugin):
-    def check(self, info: PodInfo) -> Check | None:
+    def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
         inter_pod = info.pod.shape.inter_pod
-        return Affinity(self.index, info, inter_pod) if inter_pod and inter_pod.required else None
+        if inter_pod and inter_pod.required:
+            return Affinity(self.index, cycle, info, inter_pod)
+        return None
 
 
-class Affinity(Check):
+class Affinity(Filter):
     coupled = precise = True
 
-    def __init__(self, index: AffinityIndex, info: PodInfo, inter_pod: InterPodTerms) -> None:
+    def __init__(
+        self, index: AffinityIndex, cycle: Cycle, info: PodInfo, inter_pod: InterPodTerms
+    ) -> None:
         self._index, self._info, self._ledger = index, info, index.ledger
         self._query = required_query(inter_pod)
         self._matched = index.matching(self._query)
@@ -43,7 +48,7 @@ class Affinity(Check):
         self._labelled: Mask = np.logical_and.reduce([d.inside for d in self._domains])
         self._room: Vector = self._labelled * UNLIMITED
         # Nobody is evicted, and no room held, to be near a pod that is on its way out.
-        self._standings = PLACED if self._ledger.foreseeing else ANY & ~NOMINATED
+        self._standings = PLACED if cycle.lookahead else ANY & ~NOMINATED
         # New labels on its namespace may make it match its own terms.
         self.wake = (self._matched.topic(self._standings, 1), (Namespace, info.pod.namespace))
         if self._joins:  # when the last of the others leaves, it is the first again
@@ -87,7 +92,7 @@ class Affinity(Check):
 
 
 class AntiAffinityPlugin(InterPodPlugin):
-    def check(self, info: PodInfo) -> Check | None:
+    def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
         index, pod = self.index, info.pod
         if not index.entries:
             return None
@@ -99,7 +104,7 @@ class AntiAffinityPlugin(InterPodPlugin):
         return AntiAffinity(index, info, own, theirs) if own or theirs else None
 
 
-class AntiAffinity(Check):
+class AntiAffinity(Filter):
     precise = True
 
     def __init__(
@@ -168,7 +173,7 @@ class AntiAffinity(Check):
 
 
 class PreferencePlugin(InterPodPlugin):
-    def check(self, info: PodInfo) -> Check | None:
+    def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
         index, pod = self.index, info.pod
         if not (index.entries and self.ledger.policy.pod_affinity_weight):
             return None
@@ -181,7 +186,7 @@ class PreferencePlugin(InterPodPlugin):
         return Preference(index, term_matches) if term_matches else None
 
 
-class Preference(Check):
+class Preference(Score):
     plain = precise = True
 
     def __init__(self, index: AffinityIndex, term_matches: list[TermMatch]) -> None:
@@ -208,7 +213,7 @@ class Preference(Check):
 class LeadPlugin(InterPodPlugin):
     """A pod that others of its job must follow goes where there is room for them."""
 
-    def check(self, info: PodInfo) -> Check | None:
+    def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
         index = self.index
         if len(info.job.pods) == 1 or not (index.entries and index.about(info.pod)):
             return None
@@ -228,7 +233,7 @@ class LeadPlugin(InterPodPlugin):
         return Lead(np.sum(scores, axis=0)) if scores else None
 
 
-class Lead(Check):
+class Lead(Score):
     plain = True
 
     def __init__(self, score: Vector) -> None:

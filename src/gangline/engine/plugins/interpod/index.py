@@ -12,10 +12,11 @@ from weakref import WeakKeyDictionary, WeakSet
 
 import numpy as np
 
+from gangline.engine.ledger.index import Index
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Vector
 from gangline.engine.ledger.records import Booking, PodInfo, State
-from gangline.engine.plugins.interface import Plugin
+from gangline.engine.plugins.interface import Checker, PreFilter
 from gangline.engine.plugins.interpod.domains import Domains
 from gangline.model.affinity import InterPodTerms, Namespace, PodSelector, PodTerm
 from gangline.model.nodes import Node
@@ -74,7 +75,7 @@ class TermMatch(NamedTuple):
     joins: bool  # whether the pod, once booked, is in the crowd
 
 
-class AffinityIndex(Plugin):
+class AffinityIndex(PreFilter, Index):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         self.entries: dict[Query, SelectorEntry] = {}
@@ -87,7 +88,7 @@ class AffinityIndex(Plugin):
 
     # What the rules ask
 
-    def prepare(self, info: PodInfo) -> Hashable:
+    def prefilter(self, info: PodInfo) -> Hashable:
         return frozenset(self.about(info.pod)) if self._filed else None
 
     def about(self, pod: Pod) -> list[SelectorEntry]:
@@ -269,7 +270,7 @@ class AffinityIndex(Plugin):
         self._pods = {key: pods for key, pods in self._pods.items() if key in used}
 
 
-class InterPodPlugin(Plugin):
+class InterPodPlugin(Checker):
     """A rule that reads the census."""
 
     @cached_property

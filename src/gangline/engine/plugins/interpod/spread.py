@@ -8,7 +8,7 @@ import numpy as np
 
 from gangline.engine.ledger.nodes import Mask, Nodes, Rows, Vector
 from gangline.engine.ledger.records import PodInfo
-from gangline.engine.plugins.interface import SCORE, UNLIMITED, Check, Obstacle
+from gangline.engine.plugins.interface import SCORE, UNLIMITED, Check, Filter, Obstacle, Score
 from gangline.engine.plugins.interpod.domains import Domains, capacity, divide
 from gangline.engine.plugins.interpod.index import (
     EVICTING,
@@ -19,9 +19,11 @@ from gangline.engine.plugins.interpod.index import (
     MatchingPods,
 )
 from gangline.engine.plugins.node_affinity import selected, untolerated
+from gangline.engine.work import Cycle
 from gangline.model.affinity import Spread
 from gangline.model.pods import Shape
-from gangline.model.reasons import Reason, count
+from gangline.model.reasons import Reason
+from gangline.model.wording import count
 
 # A promise fills its domain, but may never be kept, so it does not raise the minimum.
 _PRESENT = PLACED | EVICTING
@@ -68,22 +70,26 @@ def _domains(nodes: Nodes, shape: Shape, spread: Spread, keys: tuple[str, ...]) 
 
 
 class SpreadPlugin(InterPodPlugin):
-    def check(self, info: PodInfo) -> Check | None:
+    def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
         constraints = info.pod.shape.inter_pod and _constraints(self.index, info, hard=True)
         return Skew(self.index, info, constraints) if constraints else None
 
 
-class Skew(Check):
+class Skew(Filter):
     coupled = precise = True
 
     def __init__(self, index: AffinityIndex, info: PodInfo, constraints: list[SpreadCount]) -> None:
         self._index, self._info, self._constraints = index, info, constraints
+        inside: Mask = np.logical_and.reduce([c.domains.inside for c in constraints])
+        self._room: Vector = inside * UNLIMITED
         for matched in (constraint.matched for constraint in constraints):
             self.wake += (matched.topic(_EXPECTED, -1), matched.topic(_PRESENT, 1))
 
+    def room(self, rows: Rows) -> Vector:
+        return self._room[rows]
+
     def ceiling(self) -> Vector:
-        inside: Mask = np.logical_and.reduce([c.domains.inside for c in self._constraints])
-        return inside * UNLIMITED
+        return self._room
 
     def _minimum(self, constraint: SpreadCount) -> int:
         if _too_few(constraint):
@@ -144,13 +150,13 @@ def _too_few(constraint: SpreadCount) -> bool:
 
 
 class EvennessPlugin(InterPodPlugin):
-    def check(self, info: PodInfo) -> Check | None:
+    def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
         wanted = info.pod.shape.inter_pod and self.ledger.policy.spread_weight
         constraints = wanted and _constraints(self.index, info, hard=False)
         return Evenness(self.index, constraints) if constraints else None
 
 
-class Evenness(Check):
+class Evenness(Score):
     """ScheduleAnyway: the emptiest domains score best, and nodes in none score worst."""
 
     plain = precise = True

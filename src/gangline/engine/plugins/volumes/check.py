@@ -9,15 +9,16 @@ import numpy as np
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Rows, Vector
 from gangline.engine.ledger.records import PodInfo
-from gangline.engine.plugins.interface import UNLIMITED, Check, Obstacle
+from gangline.engine.plugins.interface import UNLIMITED, Allocator, Filter, Obstacle
 from gangline.engine.plugins.volumes.reach import in_zones, within
 from gangline.engine.plugins.volumes.supply import VolumeSupply
 from gangline.engine.plugins.volumes.unbound import Unbound
 from gangline.engine.plugins.volumes.usage import VolumeUsage
 from gangline.model.pods import Grant, VolumeGrant
-from gangline.model.reasons import Reason, Topic, count
+from gangline.model.reasons import Reason, Topic
 from gangline.model.selectors import describe
 from gangline.model.volumes import Attachment, Mount, StorageClass, Volume, VolumeClaim
+from gangline.model.wording import count
 
 
 class Gain(Enum):
@@ -164,9 +165,8 @@ def _left_out(pods: list[VolumeNeeds]) -> int:
     return least
 
 
-class Volumes(Check):
-    personal = True
-    precise = True
+class Volumes(Filter, Allocator):
+    personal = coupled = precise = True
 
     def __init__(self, ledger: Ledger, needs: dict[PodInfo, VolumeNeeds]) -> None:
         self._nodes, self._needs = ledger.nodes, needs

@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable, Iterable, Iterator
 
+from gangline.engine.ledger.index import Index
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Booking, PodInfo
-from gangline.engine.plugins.interface import Check, Plugin
+from gangline.engine.plugins.interface import Check, Checker, PreFilter
 from gangline.engine.plugins.volumes.check import Gain, VolumeNeeds, Volumes
 from gangline.engine.plugins.volumes.supply import VolumeSupply
 from gangline.engine.plugins.volumes.usage import VolumeUsage
+from gangline.engine.work import Cycle
 from gangline.model.nodes import Node
 from gangline.model.pods import Pod, VolumeGrant
 from gangline.model.reasons import Reason, Refusal, Topic
@@ -24,7 +26,7 @@ from gangline.model.volumes import (
 )
 
 
-class VolumesPlugin(Plugin):
+class VolumesPlugin(PreFilter, Checker, Index):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         self._supply, self._usage = VolumeSupply(ledger), VolumeUsage(ledger)
@@ -101,7 +103,7 @@ class VolumesPlugin(Plugin):
             yield Gain.SUPPLY, new.traits.storage_class
         yield from ((VolumeClaim, volume.claim) for volume in (old, new) if volume and volume.claim)
 
-    def prepare(self, info: PodInfo) -> Refusal | Hashable:
+    def prefilter(self, info: PodInfo) -> Refusal | Hashable:
         pod = info.pod
         if not pod.mounts:
             return None
@@ -113,7 +115,7 @@ class VolumesPlugin(Plugin):
         # A job's pods share a check whatever their claims. Lone pods share a verdict by claims.
         return info.job if info.job.grouped else pod.mounts
 
-    def check(self, info: PodInfo) -> Check | None:
+    def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
         if not any(map(self._constrains, info.pod.mounts)):
             return None
         shape = info.pod.shape
@@ -121,7 +123,7 @@ class VolumesPlugin(Plugin):
         needs = {
             each: VolumeNeeds(self.ledger, self._supply, self._usage, each)
             for each in alike
-            if not each.placed and not isinstance(self.prepare(each), Refusal | None)
+            if not each.placed and not isinstance(self.prefilter(each), Refusal | None)
         }
         return Volumes(self.ledger, needs)
 

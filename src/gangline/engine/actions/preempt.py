@@ -1,0 +1,127 @@
+"""Evicts pods for a gang: lower priorities in its own queue, or borrowers in other queues."""
+
+import heapq
+import math
+
+from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Decision
+from gangline.engine.actions.precedence import Standing, may_evict, outranked
+from gangline.engine.actions.victim_search import Plan
+from gangline.engine.actions.victims import EndingPods, Victims
+from gangline.engine.ledger.records import State
+from gangline.engine.ledger.running import worth
+from gangline.engine.placement.prefilter import ready_pods
+from gangline.model.nodes import Node
+from gangline.model.reasons import ClusterEvent, Reason, Refusal, Topic
+from gangline.model.wording import count
+
+_RIVALS = 4
+_OVERSTATED = 2  # a stated run time is a limit, and most jobs end well before it
+
+
+def run(attempt: Attempt) -> Decision | None:
+    if attempt.unresolvable:
+        return None
+    ledger, decision, topics = attempt.ledger, attempt.decision, attempt.refusal.wake
+    plan = (None if attempt.reservation else attempt.still_clearing()) or _evict(attempt)
+    if plan is None:
+        return None
+    attempt.nominate(plan.bookings)
+    if not decision.victims:
+        decision.moved = any(info.booking != old for info, old in attempt.held.items())
+    rows = {booking.row for booking in plan.bookings.values()}
+    rows.update(info.booking.row for info in plan.removed if info.booking)
+    nodes: list[Topic] = [(Node, ledger.nodes.names[row]) for row in sorted(rows)]
+    leaving = count(len(plan.removed), "terminating pod") if plan.removed else "what has left"
+    text = f"room is held on {count(len(nodes), 'node')}, waiting for {leaving} to free it"
+    wake = [topic for topic in topics if topic is not ClusterEvent.VICTIMS]
+    return attempt.refuse(Refusal(Reason.PREEMPTING, text, (*wake, *nodes)))
+
+
+def _evict(attempt: Attempt) -> Plan | None:
+    """This chooses the victims, and marks them as leaving."""
+    job, gang, policy, now = attempt.job, attempt.gang, attempt.ledger.policy, attempt.cycle.now
+    if not ((policy.preempt or policy.reclaim) and may_evict(gang)):
+        return None
+    tiers = outranked(gang)
+    overruns = attempt.overdue and attempt.reservation is not None
+    if not (tiers or overruns):
+        # Lesser work may yet start, bit by bit, in room that is too small for the gang.
+        standing = Standing(job.queue, job.priority, tuple(gang.least_charge))
+        attempt.refusal = attempt.refusal.awaiting(standing)
+        return None
+    attempt.refusal = attempt.refusal.awaiting(ClusterEvent.VICTIMS)
+    attempt.state.running.refresh()
+    victims = Victims(gang, now, tiers, overruns)
+    plan = attempt.find_room(victims)
+    if plan and _waiting_costs_less(attempt, plan, victims):
+        text = "it could reclaim, but less work is lost if it waits for pods that end soon"
+        attempt.refusal = attempt.refusal.noting(text)
+        victims = Victims(gang, now, [tier for tier in tiers if tier[0][0] == job.queue], overruns)
+        plan = attempt.find_room(victims)
+    if plan is None or _would_be_taken(attempt, plan):
+        attempt.decision.retry_at = min(attempt.decision.retry_at, victims.next_chance)
+        return None
+    attempt.decision.victims = {info: victims.why(info) for info in plan.removed if info.placed}
+    for info in attempt.decision.victims:
+        attempt.ledger.restate(info, State.RELEASING)
+    return plan
+
+
+def _waiting_costs_less(attempt: Attempt, plan: Plan, victims: Victims) -> bool:
+    """This says whether stated run times make room likely for less than a reclaim would destroy.
+
+    Both are in worth times seconds: the gang's whole wait, and the victims' work so far.
+    """
+    policy, now = attempt.ledger.policy, attempt.cycle.now
+    if not policy.reservations or attempt.job.placed:
+        return False
+    size = worth(attempt.gang.least_charge)
+    work = sum(
+        worth(info.booking.charge) * (now - info.started)
+        for info in plan.removed
+        if info.booking and victims.reclaims(info)
+    )
+    since = min(info.pod.created for info in attempt.kinds)
+    patience = min(work / max(size, 1), policy.reclaim_within_seconds)
+    if not work or since + patience <= now:
+        return False
+    ending = EndingPods(attempt.gang, now)
+    ending.rank[ending.rank >= since + _OVERSTATED * patience] = math.inf
+    if (later := attempt.find_room(ending)) is None:
+        return False
+    attempt.decision.retry_at = max(min(later.cost[0], since + patience), now + REPLAN_SECONDS)
+    return True
+
+
+def _would_be_taken(attempt: Attempt, plan: Plan) -> bool:
+    """This says whether more urgent work of the same queue would take the reclaimed room.
+
+    That work was too large for the queue's share, and must not get evictions by proxy.
+    """
+    job, ledger, cycle = attempt.job, attempt.ledger, attempt.cycle
+    if max(ledger.accounts[job.queue]) == job.priority or all(
+        info.job.queue == job.queue for info in plan.removed if info.placed
+    ):
+        return False
+    rivals = (
+        rival
+        for rival in attempt.waiting
+        if rival.queue == job.queue and rival.priority > job.priority and not rival.placed
+        if rival.refusal and ClusterEvent.ROOM in rival.refusal.wake
+        if rival.refusal.reason is not Reason.PREEMPTING
+    )
+    for rival in heapq.nsmallest(_RIVALS, rivals, key=lambda r: (-r.priority, r.key)):
+        ready = ready_pods(ledger, rival, rival.waiting(), cycle.now)
+        if ready.refusal:
+            continue
+        reservation = rival.reservation
+        try:
+            with ledger.trial():
+                for info in plan.removed:
+                    ledger.assign(info, None)
+                decision = Attempt(attempt.state, cycle, attempt.actions, rival, ready.kinds).run()
+        finally:
+            rival.reservation = reservation
+        if decision.placed or decision.victims:
+            return True
+    return False

@@ -1,0 +1,62 @@
+"""Holds nodes for a gang that has waited long enough, as the pods on them end."""
+
+import math
+
+import numpy as np
+
+from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Decision
+from gangline.engine.actions.victims import UNKNOWN_END, EndingPods
+from gangline.engine.ledger.records import Reservation
+from gangline.engine.ledger.running import worth
+from gangline.model.reasons import ClusterEvent, Reason
+from gangline.model.wording import count
+
+
+def run(attempt: Attempt) -> Decision | None:
+    if not attempt.overdue or attempt.unresolvable or attempt.refusal.reason is Reason.QUEUE_QUOTA:
+        return None
+    job, now, ledger = attempt.job, attempt.cycle.now, attempt.ledger
+    reservation, bookings = attempt.reservation, attempt.held
+    stale = (
+        reservation is None
+        or now >= reservation.made + REPLAN_SECONDS
+        or len(bookings) < attempt.gang.need.pods
+        or not all(ledger.nodes.usable[booking.row] for booking in bookings.values())
+    )
+    # A fresh reservation is never given up, so gangs cannot take turns at this without end.
+    if stale and not job.placed and _reserved_ahead(attempt) >= ledger.policy.reservations:
+        attempt.refusal = attempt.refusal.awaiting(ClusterEvent.RESERVATION)
+        return None
+    attempt.reserving = True
+    if stale:
+        attempt.state.running.refresh()
+        # The last pod may have gone while its devices are still being freed.
+        plan = attempt.find_room(EndingPods(attempt.gang, now)) or attempt.still_clearing()
+        if plan is None:  # perhaps for lack of the nodes that another reservation holds
+            attempt.planless = True
+            attempt.refusal = attempt.refusal.awaiting(ClusterEvent.RESERVATION)
+            return None
+        start = max(plan.cost[0], now) if plan.cost[0] < UNKNOWN_END else math.inf
+        reservation, bookings = Reservation(now, start), plan.bookings
+    assert reservation
+    job.reservation = reservation
+    attempt.nominate(bookings)
+    # A fresh plan stands until something changes, or until the room should have been free.
+    again = max(reservation.made + REPLAN_SECONDS, reservation.start if stale else now)
+    attempt.decision.retry_at = min(attempt.decision.retry_at, again)
+    nodes = count(len({booking.row for booking in bookings.values()}), "node")
+    return attempt.refuse(attempt.refusal.noting(f"room is reserved on {nodes} as it frees"))
+
+
+def _reserved_ahead(attempt: Attempt) -> int:
+    """This counts the reservations that keep the gang from making one.
+
+    Each reservation idles nodes, so few are made. A gang of 256 GPUs waits for a reservation of
+    200 to start, but not for one of 64, nor for one on nodes that it cannot use.
+    """
+    usable = np.any([placer.ceiling() for placer in attempt.gang.placers], axis=0)
+    size, ahead = worth(attempt.gang.least_charge), 0
+    for holder, infos in attempt.ledger.nominations.items():
+        held = [info.booking for info in infos if info.booking] if holder.reservation else []
+        ahead += 2 * sum(worth(b.charge) for b in held if usable[b.row]) > size
+    return ahead
