@@ -65,6 +65,8 @@ def test_the_chart_grants_and_defines_what_manifests_prints(cluster, controllers
         item["metadata"]["name"]: item["spec"] for item in rendered if "Custom" in item["kind"]
     }
     assert specs == {crd["metadata"]["name"]: crd["spec"] for crd in printed("--no-rbac")}
+    [flow_schema] = (item for item in rendered if item["kind"] == "FlowSchema")
+    assert flow_schema in printed("--no-crds")
 
 
 def test_the_webhook_adds_rights_only_to_its_own_objects(cluster):

@@ -1,10 +1,14 @@
 import json
+from contextlib import closing
+from http.client import HTTPSConnection
 
 import pytest
 import yaml
 from typer.testing import CliRunner
 
 from gangline.cli import app
+from gangline.formats.kinds import LEASE, POD
+from gangline.kube import credentials
 from gangline.manifests import crds
 from gangline.model import api
 from tests.support.build import group, queue
@@ -44,6 +48,31 @@ def test_kubectl_applies_what_is_printed(cluster):
     assert cluster.get("roles", "gangline", "elsewhere")
     cluster.create(queue("research", weight=7))
     assert cluster.kubectl("get", "q", "--no-headers").split()[:2] == ["research", "7"]
+
+
+@pytest.mark.parametrize("namespace", ["gangline-system", "elsewhere"])
+def test_the_lease_alone_gets_the_priority_level_of_elections(cluster, namespace):
+    cluster.kubectl("apply", "-f", "-", input=printed("--no-crds", "--namespace", namespace))
+    account = credentials.load(cluster.plane.service_account_kubeconfig(namespace, "gangline"))
+    levels = cluster.list("prioritylevelconfigurations")
+    names = {level["metadata"]["uid"]: level["metadata"]["name"] for level in levels}
+
+    def level(method, path):
+        connection = HTTPSConnection("127.0.0.1", cluster.plane.api.port, context=account.tls)
+        with closing(connection):
+            connection.request(method, path, headers={"Authorization": account.authorization})
+            return names[connection.getresponse().headers["X-Kubernetes-Pf-Prioritylevel-Uid"]]
+
+    listing = f"{LEASE.path(namespace)}?fieldSelector=metadata.name=gangline"
+    cluster.wait_until(lambda: level("GET", listing) == "leader-election")
+    assert level("POST", LEASE.path(namespace)) == "leader-election"
+    assert level("PATCH", LEASE.path(namespace, "gangline")) == "leader-election"
+    assert level("GET", POD.path()) == level("GET", LEASE.path("default")) == "workload-low"
+
+
+@pytest.mark.parametrize("flag", ["--no-rbac", "--shadow"])
+def test_there_is_no_flow_schema_without_the_account_that_holds_the_lease(flag):
+    assert "FlowSchema" not in printed(flag)
 
 
 def test_either_half_can_be_left_out():

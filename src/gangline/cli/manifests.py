@@ -19,7 +19,7 @@ def manifests(
         bool, typer.Option(help="Include the CRDs. Leave them out if upstream's are installed.")
     ] = True,
     rbac: Annotated[
-        bool, typer.Option(help="Include the namespace, service account and roles.")
+        bool, typer.Option(help="Include the namespace, service account, roles and FlowSchema.")
     ] = True,
     controllers: Annotated[
         str, typer.Option(help="Add the rights that these controllers need, as named for `run`.")
@@ -28,7 +28,7 @@ def manifests(
         bool, typer.Option("--shadow", help="Print only a read-only account, for `run --shadow`.")
     ] = False,
 ) -> None:
-    """Print the CRDs and RBAC rules, for `kubectl apply -f -`."""
+    """Print the CRDs, RBAC rules and the Lease's FlowSchema, for `kubectl apply -f -`."""
     import msgspec
     import yaml
 
@@ -39,7 +39,8 @@ def manifests(
         named = catalog.named(controllers.split(",")).values()
     except InvalidError as error:
         raise typer.BadParameter(error.problem, param_hint=error.field) from None
-    roles = ours.rbac(namespace) + ours.controller_rbac(named, namespace)
+    roles = [*ours.rbac(namespace), ours.flow_schema(namespace)]
+    roles += ours.controller_rbac(named, namespace)
     objects = (ours.crds() if crds else []) + (roles if rbac else [])
     if shadow and named:
         raise typer.BadParameter("cannot be given with --shadow", param_hint="--controllers")

@@ -2,5 +2,14 @@
 
 from gangline.manifests.access import DEFAULT_NAMESPACE, NAME, controller_rbac, rbac, shadow_rbac
 from gangline.manifests.definitions import crds
+from gangline.manifests.flow_control import flow_schema
 
-__all__ = ["DEFAULT_NAMESPACE", "NAME", "controller_rbac", "crds", "rbac", "shadow_rbac"]
+__all__ = [
+    "DEFAULT_NAMESPACE",
+    "NAME",
+    "controller_rbac",
+    "crds",
+    "flow_schema",
+    "rbac",
+    "shadow_rbac",
+]
