@@ -4,7 +4,7 @@ import time
 import pytest
 
 from gangline.kube.lease import Lease
-from gangline.model.api import WRITE_TIMEOUT
+from gangline.model.api import WRITE_TIMEOUT, get
 from tests.cluster.network import asynchronous, connect, relayed, running, until
 
 NAMESPACE, NAME = "gangline-system", "gangline"
@@ -100,3 +100,15 @@ async def test_a_lease_that_is_no_longer_ours_is_lost_at_once(cluster, account, 
             cluster.patch("leases", NAME, {"spec": {"holderIdentity": "other"}}, NAMESPACE)
         await lease.keep()
         assert not lease.held
+
+
+@asynchronous
+async def test_a_renewal_that_times_out_is_repeated_on_a_new_connection(cluster, account):
+    async with relayed(cluster, account) as (client, relay):
+        lease = Lease(client, NAMESPACE, NAME, duration=4, renew_every=0.1, give_up_after=3)
+        await lease.acquire()
+        await asyncio.gather(*(client.send(get("/version")) for _ in range(5)))
+        relay.silence()
+        async with running(lease.keep()):
+            await asyncio.sleep(3.2)
+            assert lease.held

@@ -89,3 +89,29 @@ async def test_a_path_follows_the_servers_prefix_and_stays_one_line():
     async with scripted(OK, prefix="/clusters/a") as (client, heard):
         await client.send(api.get("/pods/é b\r\nX: y?limit=1&continue=a%3D"))
     assert heard == [["GET /clusters/a/pods/%C3%A9%20b%0D%0AX:%20y?limit=1&continue=a%3D HTTP/1.1"]]
+
+
+@asynchronous
+async def test_a_timeout_closes_the_idle_connections_and_silent_watches_of_every_fork():
+    watch = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"
+    async with (
+        scripted(watch, OK, SAY_NOTHING, OK) as (client, heard),
+        client.fork() as fork,
+        fork.stream("/watch", 5) as chunks,
+    ):
+        await fork.send(api.get("/"))
+        assert (await client.send(WRITE, seconds=0.1)).status == 0
+        with pytest.raises(ConnectionError, match="another request timed out"):
+            await anext(chunks)
+        await fork.send(api.get("/"))
+    assert [len(lines) for lines in heard] == [1, 1, 1, 1]
+
+
+@asynchronous
+async def test_a_write_is_not_sent_if_the_right_to_it_ended_while_connecting():
+    async with scripted(OK) as (client, heard):
+        rights = ["to write"]
+        asyncio.get_running_loop().call_soon(rights.clear)
+        assert (await client.send(WRITE, allowed=lambda: bool(rights))).status == 0
+        await client.send(api.get("/"))
+    assert heard == [[], ["GET / HTTP/1.1"]]

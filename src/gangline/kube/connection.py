@@ -6,6 +6,7 @@ A general client spends far more CPU on each request, and a burst is tens of tho
 import asyncio
 import base64
 from collections.abc import AsyncIterator
+from time import monotonic
 from typing import cast
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -14,12 +15,17 @@ from httptools import HttpParserError, HttpParserUpgrade, HttpResponseParser
 from gangline.kube.credentials import Credentials
 
 
+class NoAnswerError(TimeoutError):
+    """A request was sent, and its whole response did not come in time."""
+
+
 class Connection(asyncio.Protocol):
     """Carries one request at a time. Whatever goes wrong is raised as an OSError."""
 
     def __init__(self) -> None:
         self.status = 0
         self.retry_after = 0.0
+        self.heard_at = monotonic()  # when the other end last gave a sign of life
         self._loop = asyncio.get_running_loop()
         self._parser = HttpResponseParser(self)
         self._chunks: list[bytes] = []
@@ -89,7 +95,7 @@ class Connection(asyncio.Protocol):
             self._progress.set_result(None)
 
     def _time_out(self) -> None:
-        self.close(TimeoutError("no answer in time"))
+        self.close(NoAnswerError("no answer in time"))
 
     def _stop_timer(self) -> None:
         if self._timer:
@@ -105,6 +111,7 @@ class Connection(asyncio.Protocol):
             # Such as a load balancer's 408, which must not pass for the next request's answer.
             self.close()
             return
+        self.heard_at = monotonic()
         try:
             self._parser.feed_data(data)
         except (HttpParserError, HttpParserUpgrade) as error:

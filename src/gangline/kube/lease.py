@@ -33,7 +33,10 @@ class _Record(wire.Wire):
 
 
 class Lease:
-    """Call `acquire`, then run `keep`; cancel that and `release` once every write is answered."""
+    """Call `acquire`, then run `keep`; cancel that and `release` once every write is answered.
+
+    It belongs to one event loop, but any thread may read `held`.
+    """
 
     def __init__(
         self,
@@ -71,6 +74,11 @@ class Lease:
         return monotonic() < self._held_until
 
     @property
+    def seconds_left(self) -> float:
+        """How long we may still write, if no renewal succeeds."""
+        return max(0.0, self._held_until - monotonic())
+
+    @property
     def holder(self) -> str:
         """Who held the Lease when `acquire` last saw it."""
         return self._record.spec.holder_identity
@@ -94,9 +102,10 @@ class Lease:
 
     async def keep(self) -> None:
         """Renew the Lease. Returns when it is lost."""
-        problem = "this process was stalled"
+        problem, sent = "this process was stalled", monotonic()
         while self.held:
-            await asyncio.sleep(min(self._renew_every, self._held_until - monotonic()))
+            # Counted from the last send, so that a renewal that timed out is repeated at once.
+            await asyncio.sleep(min(sent + self._renew_every, self._held_until) - monotonic())
             sent = monotonic()
             if not self.held:
                 break
@@ -169,12 +178,8 @@ class Lease:
         return api.patch(self._path, steps, _JSON_PATCH)
 
     async def _send(self, request: Request, seconds: float) -> Reply:
-        try:
-            # One dead connection must leave time to try another.
-            async with asyncio.timeout(min(seconds, self._give_up_after / 2)):
-                return await self._client.send(request)
-        except TimeoutError:
-            return Reply(0, b"no answer in time")
+        # A dead connection must leave time to try again. The client then opens a new one.
+        return await self._client.send(request, seconds=min(seconds, self._give_up_after / 2))
 
 
 def _now() -> str:
