@@ -41,7 +41,7 @@ class Release:
         alias = {"spec": {"type": "ExternalName", "externalName": "localhost"}}
         self.cluster.patch("services", "gangline", alias, self.namespace)
 
-    def start_pod(self, scheduler, folder, webhook_port=None):
+    def start_pod(self, scheduler, folder, webhook_port=None, **options):
         """The Deployment's arguments, files, account and probes, on loopback ports."""
         pod = self.cluster.get("deployments", "gangline", self.namespace)["spec"]["template"][
             "spec"
@@ -64,7 +64,12 @@ class Release:
             self.namespace, pod["serviceAccountName"]
         )
         running = scheduler(
-            *arguments, on=self.cluster, kubeconfig=account, leader_elect=True, wait=False
+            *arguments,
+            on=self.cluster,
+            kubeconfig=account,
+            leader_elect=True,
+            wait=False,
+            **options,
         )
         running.http = Endpoint(local["metrics"])
         running.wait_ready()

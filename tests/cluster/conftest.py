@@ -88,10 +88,10 @@ def scheduler(request):
         finally:
             print(started.log())  # pytest shows it for failed tests only.
 
-    def start(*arguments, on=None, kubeconfig=None, leader_elect=False, wait=True):
+    def start(*arguments, on=None, kubeconfig=None, leader_elect=False, wait=True, **options):
         cluster = on or request.getfixturevalue("cluster")
         kubeconfig = kubeconfig or cluster.plane.service_account_kubeconfig(*ACCOUNT)
-        started = Scheduler(cluster.plane, arguments, kubeconfig, leader_elect)
+        started = Scheduler(cluster.plane, arguments, kubeconfig, leader_elect, **options)
         cluster.cleanup.callback(finish, started)
         if wait:
             started.wait_ready()

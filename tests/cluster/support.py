@@ -196,10 +196,10 @@ class Checkpoint:
 class Scheduler:
     """One `gangline run`, under its own service account."""
 
-    def __init__(self, plane, arguments, kubeconfig, leader_elect):
+    def __init__(self, plane, arguments, kubeconfig, leader_elect, program=None):
         self.http = Endpoint(free_port())
         self.url = self.http.url
-        command = [*GANGLINE, "run", "--kubeconfig", kubeconfig]
+        command = [*(program or GANGLINE), "run", "--kubeconfig", kubeconfig]
         command += ["--listen-address", f"127.0.0.1:{self.http.port}"]
         self.dashboard = Endpoint(free_port())
         command += ["--dashboard-address", f"127.0.0.1:{self.dashboard.port}"]

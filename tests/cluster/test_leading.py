@@ -16,14 +16,17 @@ from tests.support.build import nodes, pod
 
 
 class Term:
-    """A Lease whose loss has yet to be noticed, as just after a pause."""
+    """A Supervisor that has yet to notice the loss of its Lease, as just after a pause."""
 
-    held, released = True, False
+    held, released, failure = True, False, ""
+
+    def may_write(self):
+        return self.held
 
     async def acquire(self):
         return 0.0
 
-    async def keep(self):
+    async def watch(self):
         await asyncio.Future()
 
     async def release(self):
@@ -60,9 +63,9 @@ async def test_the_lease_is_handed_over_only_if_no_binding_may_yet_land(cluster,
     async with leading(cluster, term, stop) as (_, client, run):
         send = client.send
 
-        async def spoil(request, *accept):
+        async def spoil(request, **options):
             spoilt = replies and request.path.endswith("/binding")
-            return replies.pop() if spoilt else await send(request, *accept)
+            return replies.pop() if spoilt else await send(request, **options)
 
         client.send = spoil
         cluster.create(pod("p"))

@@ -4,7 +4,8 @@ import asyncio
 import gc
 import signal
 import ssl
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
 import structlog
@@ -30,7 +31,9 @@ from gangline.server import logs, probes
 from gangline.server.config import ConfigFile
 from gangline.server.dashboard import site
 from gangline.server.keys import make_keys
-from gangline.server.scheduler import LeaseLostError, Scheduler
+from gangline.server.scheduler import DeposedError, Scheduler
+from gangline.server.supervisor import Supervisor
+from gangline.server.threads import LoopThread, hide_tls_tracebacks, run_on
 from gangline.server.webhook import certificates, reviews
 
 log = structlog.get_logger()
@@ -84,15 +87,21 @@ async def _serve(options: Options) -> int:
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
     file = ConfigFile(options.scheduler_conf) if options.scheduler_conf else None
     core = _core(options, file.policy if file else Policy())
-    client = Client(credentials.load(options.kubeconfig), read_only=options.shadow)
-    async with client, AsyncExitStack() as stack:
-        scheduler = Scheduler(
-            core, client, Lease(client, *options.lease) if options.lease else None
-        )
+    asyncio.get_running_loop().set_exception_handler(hide_tls_tracebacks)
+    async with AsyncExitStack() as stack:
+        enter = stack.enter_async_context
+        # This thread schedules. The Lease, the probes and the refreshing of credentials are on
+        # a second one, so that they never wait for a decision.
+        thread = await enter(LoopThread("supervisor"))
+        client = Client(credentials.load(options.kubeconfig), read_only=options.shadow)
+        await enter(thread.inside(client))
+        lease = Lease(client, *options.lease) if options.lease else None
+        supervisor = Supervisor(thread.loop, lease)
+        scheduler = Scheduler(core, await enter(client.fork()), supervisor)
         if file:
             stack.callback(asyncio.create_task(file.follow(scheduler.configure)).cancel)
-        app = probes.application(scheduler)
-        address = await _listen(stack, app, options.probes, "--listen-address")
+        app = probes.application(scheduler, supervisor)
+        address = await enter(thread.inside(_listening(app, options.probes, "--listen-address")))
         names = sorted(options.scheduler_names)
         log.info("starting", names=names, probes=address, shadow=options.shadow)
         await _serve_dashboard(stack, scheduler, options)
@@ -102,7 +111,7 @@ async def _serve(options: Options) -> int:
         gc.set_threshold(20_000, 20, 20)
         try:
             await scheduler.run(stop, options.sync_timeout)
-        except LeaseLostError:
+        except DeposedError:
             return 1
     log.info("stopped")
     return 0
@@ -113,7 +122,8 @@ async def _serve_dashboard(stack: AsyncExitStack, scheduler: Scheduler, options:
         return
     app = site.application(scheduler.core, lambda: scheduler.leading, options.dashboard[0])
     try:
-        host, port = await _listen(stack, app, options.dashboard, "--dashboard-address")
+        listening = _listening(app, options.dashboard, "--dashboard-address")
+        host, port = await stack.enter_async_context(listening)
     except InvalidError as error:
         if options.dashboard_required:
             raise
@@ -123,27 +133,33 @@ async def _serve_dashboard(stack: AsyncExitStack, scheduler: Scheduler, options:
 
 
 async def _serve_webhook(stack: AsyncExitStack, client: Client, options: Options) -> None:
+    """It has a third thread, so that tenants' large objects cannot delay a renewal either."""
     if options.webhook is None:
         return
+    enter = stack.enter_async_context
+    thread = await enter(LoopThread("webhook"))
+    client = await enter(thread.inside(client.fork()))
     keeper = certificates.Keeper(client, options.namespace)
     app = reviews.application(Admission(options.settings, options.vendors), client)
-    await _listen(stack, app, options.webhook, "--webhook-address", keeper.tls)
-    stack.callback(asyncio.create_task(keeper.run()).cancel)
+    await enter(thread.inside(_listening(app, options.webhook, "--webhook-address", keeper.tls)))
+    stack.callback(run_on(thread.loop, keeper.run()).cancel)
 
 
-async def _listen(
-    stack: AsyncExitStack,
+@asynccontextmanager
+async def _listening(
     app: web.Application,
     address: Address,
     flag: str,
     tls: ssl.SSLContext | None = None,
-) -> Address:
-    """Serves until the stack closes. Returns the address that it got."""
+) -> AsyncIterator[Address]:
+    """Serves on the running loop, and yields the address that it got."""
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
-    stack.push_async_callback(runner.cleanup)
     try:
         await web.TCPSite(runner, address[0] or None, address[1], ssl_context=tls).start()
     except OSError as error:
         raise InvalidError(flag, error.strerror or str(error)) from None
-    return runner.addresses[0][0], runner.addresses[0][1]
+    else:
+        yield runner.addresses[0][0], runner.addresses[0][1]
+    finally:
+        await runner.cleanup()

@@ -9,13 +9,13 @@ import structlog
 from msgspec import Raw
 
 from gangline.kube.client import Client
-from gangline.kube.lease import Lease
 from gangline.kube.watch import Reflector
 from gangline.model.api import WRITE_TIMEOUT, Change, Kind, Lane, may_yet_land
 from gangline.model.policy import Policy
 from gangline.scheduler.core import Core
 from gangline.scheduler.tasks import Call
 from gangline.server.metrics.gangline import Metrics
+from gangline.server.supervisor import Supervisor
 
 log = structlog.get_logger()
 
@@ -23,20 +23,23 @@ _SLICE_SECONDS = 0.005  # of deciding, before replies and watches get a turn
 _FINISH_SECONDS = 5.0  # for the binds of gangs that have begun, when told to stop
 
 
-class LeaseLostError(Exception):
-    pass
+class DeposedError(Exception):
+    """The Lease was lost, or this loop was stuck for too long. The supervisor has logged why."""
 
 
 class Scheduler:
-    def __init__(self, core: Core, client: Client, lease: Lease | None) -> None:
+    """Runs the scheduling loop, which alone touches the core and its ledger."""
+
+    def __init__(self, core: Core, client: Client, supervisor: Supervisor) -> None:
         self.core = core
         self.metrics = Metrics(core, lambda: self.leading)
         self.leading = False
-        self._client, self._lease = client, lease
+        self.loop = asyncio.get_running_loop()
+        self._client, self._supervisor = client, supervisor
         self._reflectors = [Reflector(client, kind, self._receive) for kind in core.kinds]
-        self._loop = asyncio.get_running_loop()
+        self._unloaded = frozenset(core.missing())
         self._senders: set[asyncio.Task[None]] = set()
-        self._broken: asyncio.Future[None] = self._loop.create_future()
+        self._broken: asyncio.Future[None] = self.loop.create_future()
         self._soon = False
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = math.inf
@@ -46,19 +49,18 @@ class Scheduler:
         self._epoch = time.time() - time.monotonic()
 
     def missing(self) -> list[str]:
-        """What keeps it from being ready."""
-        missing = self.core.missing()
+        """What keeps it from being ready. Any thread may ask."""
         return [
             f"{reflector.kind}{': ' if reflector.trouble else ''}{reflector.trouble}"
             for reflector in self._reflectors
-            if reflector.kind in missing
+            if reflector.kind in self._unloaded
         ]
 
     async def run(self, stop: asyncio.Event, sync_timeout: float) -> None:
-        """Until told to stop. Raises LeaseLostError, or whatever the core could not contain."""
-        self._loop.set_exception_handler(_report)
+        """Until told to stop. Raises DeposedError, or whatever the core could not contain."""
         jobs = [asyncio.create_task(reflector.run()) for reflector in self._reflectors]
         jobs.append(asyncio.create_task(self._lead(sync_timeout)))
+        jobs.append(asyncio.create_task(self._until_deposed()))
         jobs.append(asyncio.create_task(self.metrics.watch_for_stalls()))
         stopped = asyncio.create_task(stop.wait())
         try:
@@ -71,8 +73,14 @@ class Scheduler:
             self.leading = False
             for task in (*jobs, stopped, *self._senders):
                 task.cancel()
-        if self._lease and not self._senders and time.monotonic() >= self._in_doubt_until:
-            await self._lease.release()
+        if self._supervisor.failure:
+            raise DeposedError
+        if not self._senders and time.monotonic() >= self._in_doubt_until:
+            await self._supervisor.release()
+
+    async def _until_deposed(self) -> None:
+        await self._supervisor.watch()
+        raise DeposedError
 
     async def _lead(self, sync_timeout: float) -> None:
         loading = asyncio.create_task(self._catch_up())
@@ -80,23 +88,12 @@ class Scheduler:
             log.warning("still loading; nothing is scheduled meanwhile", missing=self.missing())
         ledger = self.core.ledger
         log.info("loaded", nodes=int(ledger.nodes.present.sum()), pods=len(ledger.pods))
-        if self._lease is None:
-            self._begin()
-            await asyncio.Future()
-            return
-        unsettled = await self._lease.acquire()
-        taking_over = asyncio.create_task(self._take_over(unsettled))
-        try:
-            await self._lease.keep()
-        finally:
-            taking_over.cancel()
-        raise LeaseLostError
-
-    async def _take_over(self, unsettled: float) -> None:
-        """The last leader's binds may still land, and we must have seen them all."""
-        await asyncio.sleep(unsettled)
-        await self._catch_up()
+        if (unsettled := await self._supervisor.acquire()) is not None:
+            # The last leader's binds may still land, and we must have seen them all.
+            await asyncio.sleep(unsettled)
+            await self._catch_up()
         self._begin()
+        await asyncio.Future()
 
     async def _catch_up(self) -> None:
         await asyncio.gather(*(reflector.catch_up() for reflector in self._reflectors))
@@ -119,6 +116,8 @@ class Scheduler:
     def _receive(self, kind: Kind, change: Change, body: Raw) -> None:
         try:
             self.core.receive(kind, change, body)
+            if change is Change.LIST_FINISHED:
+                self._unloaded = frozenset(self.core.missing())
         except Exception as error:
             self._break(error)
         self.kick()
@@ -137,7 +136,7 @@ class Scheduler:
         """Have the core look at what has changed, once the loop's present work is done."""
         if self.leading and not self._soon:
             self._soon = True
-            self._loop.call_soon(self._pump)
+            self.loop.call_soon(self._pump)
 
     def _now(self) -> float:
         return self._epoch + time.monotonic()
@@ -160,7 +159,7 @@ class Scheduler:
                 self.kick()
                 break
         while call := self._take():
-            sender = self._loop.create_task(self._send(call))
+            sender = self.loop.create_task(self._send(call))
             self._senders.add(sender)
             sender.add_done_callback(self._senders.discard)
         self.metrics.bound(self.core.binder.waits)
@@ -171,7 +170,7 @@ class Scheduler:
             if self._alarm:
                 self._alarm.cancel()
             self._alarm_at = alarm
-            self._alarm = self._loop.call_later(max(alarm - self._now(), 0.001), self._ring)
+            self._alarm = self.loop.call_later(max(alarm - self._now(), 0.001), self._ring)
 
     def _ring(self) -> None:
         self._alarm_at = math.inf
@@ -181,9 +180,10 @@ class Scheduler:
         return self.core.tasks.take() if self.leading else None
 
     async def _send(self, call: Call | None) -> None:
+        may_write = self._supervisor.may_write
         try:
-            while call and call.request and (self._lease is None or self._lease.held):
-                reply = await self._client.send(call.request)
+            while call and call.request and may_write():
+                reply = await self._client.send(call.request, allowed=may_write)
                 if not reply.ok and may_yet_land(call.request, reply):
                     self._in_doubt_until = time.monotonic() + WRITE_TIMEOUT
                 self.core.tasks.now = self._now()
@@ -192,9 +192,3 @@ class Scheduler:
                 call = self._take()
         except Exception as error:
             self._break(error)
-
-
-def _report(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
-    """uvloop prints a traceback when a TLS peer dies mid-read. Its request reports that anyway."""
-    if context["message"] != "Fatal error on SSL protocol":
-        loop.default_exception_handler(context)
