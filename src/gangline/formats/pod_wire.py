@@ -79,6 +79,11 @@ class PodSpec(Wire):
 class Condition(wire.ExplainedCondition):
     last_transition_time: datetime | None = None
 
+    @property
+    def cause(self) -> str:
+        """Our messages start with a Reason and a colon, as `reason` holds a coarser word."""
+        return self.message.partition(":")[0]
+
 
 class ContainerStatus(Wire):
     name: str = ""

@@ -15,7 +15,7 @@ from gangline.formats.dra import pod_claims
 from gangline.formats.group_apis import GROUP_APIS
 from gangline.formats.hami.pods import PodCards
 from gangline.formats.hami.vendors import Vendors
-from gangline.formats.pod_wire import Container, PodObject, PodSpec, PodStatus
+from gangline.formats.pod_wire import Condition, Container, PodObject, PodSpec, PodStatus
 from gangline.formats.shapes import Shapes
 from gangline.model import quantity
 from gangline.model.errors import InvalidError
@@ -45,6 +45,7 @@ class Observed(NamedTuple):
     """What a waiting pod's status says."""
 
     reason: str
+    cause: str  # what the message starts with; only a new cause is worth an Event
     message: str
     nominated: str
 
@@ -139,9 +140,8 @@ class Pods:
 def observed(source: PodObject) -> Observed | None:
     if source.spec.node_name:
         return None
-    scheduled = source.status.condition("PodScheduled")
-    reason, message = (scheduled.reason, scheduled.message) if scheduled else ("", "")
-    return Observed(reason, message, source.status.nominated_node_name)
+    said = source.status.condition("PodScheduled") or Condition()
+    return Observed(said.reason, said.cause, said.message, source.status.nominated_node_name)
 
 
 def _invalid(pod: Pod, error: InvalidError) -> Pod:

@@ -12,7 +12,7 @@ from gangline.formats.pod_wire import Condition
 from gangline.formats.wire import LabelSelector, Meta, Object, Wire
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
-from gangline.model.groups import Group, GroupStatus, Queue, SubgroupPolicy
+from gangline.model.groups import Group, GroupCondition, GroupStatus, Queue, SubgroupPolicy
 from gangline.model.nodes import HyperNode, Topology
 from gangline.model.quantity import CPU, MEMORY, Quantity
 from gangline.model.selectors import NodeTerm, Requirement
@@ -136,7 +136,7 @@ def broken_group(body: Raw | bytes, error: InvalidError) -> Group:
 
 def group_observed(source: GroupObject) -> GroupStatus:
     status = source.status
-    conditions = tuple((condition.type, condition.message) for condition in status.conditions or ())
+    conditions = tuple(GroupCondition(c.type, c.cause, c.message) for c in status.conditions or ())
     return GroupStatus(status.phase, status.running, status.succeeded, status.failed, conditions)
 
 
@@ -154,7 +154,7 @@ def group_status_patch(
                 "transitionID": transition,
                 "lastTransitionTime": wire.timestamp(now),
             }
-            for name, message in report.conditions
+            for name, _, message in report.conditions
         ]
     return status
 

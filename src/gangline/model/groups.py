@@ -44,12 +44,18 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     domain: str = ""
 
 
+class GroupCondition(NamedTuple):
+    type: str
+    cause: str  # what the message starts with; only a new cause is worth an Event
+    message: str
+
+
 class GroupStatus(NamedTuple):
     phase: str
     running: int
     succeeded: int
     failed: int
-    conditions: tuple[tuple[str, str], ...] = ()  # type and message
+    conditions: tuple[GroupCondition, ...] = ()
 
     def without_conditions(self) -> dict[str, Any]:
         return {name: value for name, value in self._asdict().items() if name != "conditions"}

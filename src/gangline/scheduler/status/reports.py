@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from gangline.engine import Engine, Job, PodInfo, State, counted, lack
 from gangline.formats import pods, volcano, wire
-from gangline.model.groups import GroupStatus
+from gangline.model.groups import GroupCondition, GroupStatus
 from gangline.model.pods import Phase
 from gangline.model.quantity import CPU, MEMORY, spell
 from gangline.model.reasons import Reason, Refusal
@@ -50,7 +50,8 @@ def pod_report(engine: Engine, info: PodInfo) -> pods.Observed | None:
     elif refusal.reason in _NOT_FOR_LACK_OF_NODES:
         reason = refusal.reason.value
     nominated = "" if info.job.reservation else engine.ledger.node_of(info)
-    return pods.Observed(reason, f"{refusal.reason}: {describe(refusal, info.job)}", nominated)
+    message = f"{refusal.reason}: {describe(refusal, info.job)}"
+    return pods.Observed(reason, refusal.reason, message, nominated)
 
 
 def _phases(job: Job) -> tuple[int, int, int]:
@@ -69,16 +70,16 @@ def group_report(engine: Engine, job: Job, place: int | None) -> GroupStatus:
     lacking = "" if over else lack(job, counted(job))
     leaving = any(e.booking and e.booking.state is State.RELEASING for e in job.pods.values())
     refusal = engine.refusal(job)
-    conditions: tuple[tuple[str, str], ...] = ()
+    conditions: tuple[GroupCondition, ...] = ()
     if not lacking:
-        conditions = (("Scheduled", volcano.READY),)
+        conditions = (GroupCondition("Scheduled", volcano.READY, volcano.READY),)
     elif refusal:
-        text = f"{refusal.reason}: {describe(refusal, job)}"
+        text = describe(refusal, job)
         if place is not None:
             text += f"; it is {'about ' * (place > 10)}number {place} in queue {job.queue}"
-        conditions = (("Unschedulable", text),)
+        conditions = (_unschedulable(refusal.reason, text),)
     elif job.placed and not (leaving or job.waiting()):
-        conditions = (("Unschedulable", f"{Reason.GANG_INCOMPLETE}: the gang needs {lacking}"),)
+        conditions = (_unschedulable(Reason.GANG_INCOMPLETE, f"the gang needs {lacking}"),)
     if over:
         phase = "Completed"
     elif running and job.placed and conditions and lacking:
@@ -88,9 +89,12 @@ def group_report(engine: Engine, job: Job, place: int | None) -> GroupStatus:
     else:
         phase = "Inqueue" if job.admitted else "Pending"
     if job.group and job.group.problem:  # its minimum is not known, so it cannot be called whole
-        text = f"{Reason.INVALID}: PodGroup {job.name}: {job.group.problem}"
-        conditions = (("Unschedulable", text),)
+        conditions = (_unschedulable(Reason.INVALID, f"PodGroup {job.name}: {job.group.problem}"),)
     return GroupStatus(phase, running, succeeded, failed, conditions)
+
+
+def _unschedulable(reason: Reason, text: str) -> GroupCondition:
+    return GroupCondition("Unschedulable", reason, f"{reason}: {text}")
 
 
 def domain_report(engine: Engine, job: Job) -> str:

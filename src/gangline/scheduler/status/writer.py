@@ -134,9 +134,7 @@ class StatusWriter:
         }
         path = kinds.POD.path(pod.namespace, pod.name, "status")
         done = yield from self._write(kinds.POD, api.patch(path, body, api.STRATEGIC_PATCH))
-        if done and _cause(report.message) != _cause(
-            cached.observed.message if cached.observed else ""
-        ):
+        if done and not (cached.observed and cached.observed.cause == report.cause):
             self._context.pod_event(info, "FailedScheduling", report.message, warning=True)
         return done
 
@@ -197,9 +195,9 @@ class StatusWriter:
         body = {"metadata": meta, "status": status}
         if not (yield from self._write(kind, api.patch(path, body))):
             return False
-        before = [(old, _cause(text)) for old, text in observed.conditions] if observed else []
-        for new, message in report.conditions:
-            if (new, _cause(message)) not in before:
+        before = [(old.type, old.cause) for old in observed.conditions] if observed else []
+        for new, cause, message in report.conditions:
+            if (new, cause) not in before:
                 self._context.event(kind, job.name, cached.uid, new, message, new != "Scheduled")
         return True
 
@@ -260,10 +258,6 @@ class StatusWriter:
         if done and problem:
             self._context.event(kind, name, cached.uid, "InvalidTopology", problem, warning=True)
         return done
-
-
-def _cause(message: str) -> str:
-    return message.partition(":")[0]
 
 
 def _values(amounts: dict[str, str]) -> object:
