@@ -55,12 +55,8 @@ def from_flags(
         "replicas": replicas,
         "template": {"spec": {"restartPolicy": "Never", "containers": [container]}},
     }
-    job = {
-        "apiVersion": kinds.VOLCANO_JOB.api_version,
-        "kind": kinds.VOLCANO_JOB.name,
-        "metadata": {"name": name},
-        "spec": {key: value for key, value in spec.items() if value} | {"tasks": [task]},
-    }
+    stated = {key: value for key, value in spec.items() if value}
+    job = kinds.VOLCANO_JOB.typed(metadata={"name": name}, spec=stated | {"tasks": [task]})
     _check(job)
     return job
 

@@ -69,7 +69,7 @@ class Remote:
             at = f"{first}&continue={quote(token, safe='')}"
 
     def create(self, kind: Kind, namespace: str, manifest: Json, dry_run: bool = False) -> Json:
-        typed = {"apiVersion": kind.api_version, "kind": kind.name} | manifest
+        typed = kind.typed() | manifest
         query = "fieldValidation=Strict" + "&dryRun=All" * dry_run
         try:
             return self.call(api.post(f"{path(kind, namespace)}?{query}", typed))
@@ -86,8 +86,7 @@ class Remote:
         """Ask the target's controller to act, and wait for it to take the Command."""
         meta = target["metadata"]
         namespace = meta.get("namespace", "default")
-        owner = {"apiVersion": kind.api_version, "kind": kind.name, "controller": True}
-        owner |= {"name": meta["name"], "uid": meta["uid"]}
+        owner = kind.typed(controller=True, name=meta["name"], uid=meta["uid"])
         own = {"generateName": f"{meta['name']}-{action.lower()}-", "ownerReferences": [owner]}
         made = self.create(
             kinds.COMMAND, namespace, {"metadata": own, "action": action, "target": owner}

@@ -29,15 +29,14 @@ def seconds(timestamp: str) -> float:
 
 
 def reference(kind: Kind, owner: Meta) -> Json:
-    identity = {"apiVersion": kind.api_version, "kind": kind.name, "name": owner.name}
-    return identity | {"uid": owner.uid, "controller": True, "blockOwnerDeletion": True}
+    return kind.typed(name=owner.name, uid=owner.uid, controller=True, blockOwnerDeletion=True)
 
 
 def child(kind: Kind, name: str, owner_kind: Kind, owner: Meta, **metadata: Any) -> Json:
     """The start of an object that `owner` controls."""
     metadata |= {"name": name, "namespace": owner.namespace}
     metadata["ownerReferences"] = [reference(owner_kind, owner)]
-    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata}
+    return kind.typed(metadata=metadata)
 
 
 def keep(kind: Kind, existing: Child | None, wanted: Json) -> list[Write]:

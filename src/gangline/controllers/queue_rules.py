@@ -16,7 +16,7 @@ from gangline.model.quantity import say
 _MAX_DEPTH = 5
 _AMOUNTS = ("guarantee", "deserved", "capability")
 
-NetworkTree = dict[str, Queue]
+QueueTree = dict[str, Queue]
 # The queue and the field at fault, and what is wrong.
 Fault = tuple[tuple[str, str], str]
 
@@ -52,7 +52,7 @@ def _read(manifest: Json) -> Queue:
     return read_queue(convert(manifest, QueueObject, ""))
 
 
-def _tree(existing: list[Json]) -> NetworkTree:
+def _tree(existing: list[Json]) -> QueueTree:
     tree = {DEFAULT_QUEUE: Queue(key=DEFAULT_QUEUE)}
     for manifest in existing:
         name = manifest["metadata"]["name"]
@@ -62,7 +62,7 @@ def _tree(existing: list[Json]) -> NetworkTree:
     return tree
 
 
-def _check_idle(parent: str, tree: NetworkTree, existing: list[Json]) -> None:
+def _check_idle(parent: str, tree: QueueTree, existing: list[Json]) -> None:
     """Only a leaf takes jobs, so a first child would strand those that the parent has."""
     if parent in ("", ROOT) or any(queue.parent == parent for queue in tree.values()):
         return
@@ -73,7 +73,7 @@ def _check_idle(parent: str, tree: NetworkTree, existing: list[Json]) -> None:
             require(idle, "spec.parent", f"queue {parent} has pods, so it cannot gain a child")
 
 
-def _faults(tree: NetworkTree) -> Iterator[Fault]:
+def _faults(tree: QueueTree) -> Iterator[Fault]:
     families: dict[str, list[Queue]] = {}
     for queue in tree.values():
         families.setdefault(queue.parent, []).append(queue)
@@ -95,7 +95,7 @@ def _own_faults(queue: Queue) -> Iterator[Fault]:
                 yield (queue.key, f"spec.{lower}[{resource}]"), problem
 
 
-def _ancestral_faults(queue: Queue, tree: NetworkTree) -> Iterator[Fault]:
+def _ancestral_faults(queue: Queue, tree: QueueTree) -> Iterator[Fault]:
     place, path = (queue.key, "spec.parent"), [queue]
     if queue.key == ROOT and queue.parent:
         yield place, "the root queue has no parent"

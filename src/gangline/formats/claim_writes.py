@@ -12,18 +12,13 @@ from gangline.model.devices import Claim
 Consumers = Mapping[str, str]
 
 
-def path(key: str, subresource: str = "") -> str:
-    namespace, _, name = key.partition("/")
-    return RESOURCE_CLAIM.path(namespace, name, subresource)
-
-
 def _unchanged(claim: Claim) -> Json:
     return {"resourceVersion": claim.version}
 
 
 def _status(claim: Claim, content_type: str = api.STRATEGIC_PATCH, **status: object) -> Request:
     body = {"metadata": _unchanged(claim), "status": status}
-    return api.patch(path(claim.key, "status"), body, content_type)
+    return api.patch(RESOURCE_CLAIM.path_of(claim.key, "status"), body, content_type)
 
 
 def _reservations(pods: Consumers) -> list[Json]:
@@ -33,7 +28,8 @@ def _reservations(pods: Consumers) -> list[Json]:
 def protect(claim: Claim, on: bool = True) -> Request:
     """The claim controller frees only a claim with this finalizer, and `/status` cannot set it."""
     finalizers = [each for each in claim.finalizers if each != FINALIZER] + [FINALIZER] * on
-    return api.patch(path(claim.key), {"metadata": _unchanged(claim) | {"finalizers": finalizers}})
+    meta = _unchanged(claim) | {"finalizers": finalizers}
+    return api.patch(RESOURCE_CLAIM.path_of(claim.key), {"metadata": meta})
 
 
 def allocate(claim: Claim, allocation: Json, pods: Consumers) -> Request:

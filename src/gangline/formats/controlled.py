@@ -2,7 +2,7 @@
 
 from gangline.formats import keys
 from gangline.formats.templates import Container, PodSpec
-from gangline.formats.wire import ExplainedCondition, Meta, Owner, Wire
+from gangline.formats.wire import ExplainedCondition, Meta, Object, Owner, PhaseStatus, Wire
 from gangline.model.api import Json
 from gangline.model.quantity import Quantity
 
@@ -39,10 +39,9 @@ class _Placement(Wire):
     node_name: str = ""
 
 
-class Pod(Wire):
+class Pod(Object):
     """The controllers read these fields of a pod."""
 
-    metadata: Meta
     spec: _Placement = _Placement()
     status: _PodStatus = _PodStatus()
 
@@ -117,20 +116,15 @@ class LonePod(Pod):
     spec: _Demand = _Demand()
 
 
-class Child(Wire):
+class Child(Object):
     """A Service, ConfigMap or NetworkPolicy."""
 
-    metadata: Meta
     spec: Json = {}
     data: dict[str, str] = {}
 
 
-class _GroupStatus(Wire):
-    phase: str = ""
-
-
 class Group(Child):
-    status: _GroupStatus = _GroupStatus()
+    status: PhaseStatus = PhaseStatus()
 
     @property
     def queue(self) -> str:
@@ -156,15 +150,13 @@ class _Scale(Wire):
     replicas: int | None = None
 
 
-class Workload(Wire):
+class Workload(Object):
     """A ReplicaSet, StatefulSet or DaemonSet."""
 
-    metadata: Meta
     spec: _Scale = _Scale()
 
 
-class PriorityClass(Wire):
-    metadata: Meta
+class PriorityClass(Object):
     value: int = 0
 
 
@@ -176,8 +168,7 @@ class _QueueStatus(Wire):
     state: str = ""
 
 
-class Queue(Wire):
-    metadata: Meta
+class Queue(Object):
     spec: _QueueSpec = _QueueSpec()
     status: _QueueStatus = _QueueStatus()
 
@@ -186,8 +177,7 @@ class Queue(Wire):
         return self.status.state in ("Closing", "Closed")
 
 
-class Command(Wire):
-    metadata: Meta
+class Command(Object):
     action: str = ""
     target: Owner = Owner()
 

@@ -13,6 +13,7 @@ from gangline.formats.slices import amounts
 from gangline.formats.wire import (
     Meta,
     NodeSelectorTerms,
+    Object,
     Wire,
     decode,
     read_later_as,
@@ -152,8 +153,7 @@ class _Status(Wire):
     devices: tuple[_DeviceStatus, ...] = ()
 
 
-class ClaimObject(Wire):
-    metadata: Meta
+class ClaimObject(Object):
     spec: Annotated[Json, read_later_as(_Spec)] = {}
     status: _Status = _Status()
 
@@ -164,8 +164,7 @@ class _ClassSpec(Wire):
     extended_resource_name: str = ""
 
 
-class ClassObject(Wire):
-    metadata: Meta
+class ClassObject(Object):
     spec: _ClassSpec = _ClassSpec()
 
 

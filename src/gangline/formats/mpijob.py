@@ -6,7 +6,7 @@ from msgspec import Struct
 
 from gangline.formats import keys, wire
 from gangline.formats.templates import MAX_PODS, Role, convert, is_dns_label, read_template, require
-from gangline.formats.wire import Meta, Wire
+from gangline.formats.wire import Meta, Object, Wire
 from gangline.model.api import Json
 from gangline.model.quantity import Quantity
 
@@ -68,10 +68,9 @@ class Status(Wire):
         return any(each.type == type_ and each.status == "True" for each in self.conditions)
 
 
-class MPIJob(Wire):
+class MPIJob(Object):
     """The spec stays plain JSON, so that a job with a bad one can still be told so."""
 
-    metadata: Meta
     spec: Json = {}
     status: Status = Status()
 

@@ -6,7 +6,13 @@ from typing import Any
 from gangline.formats import wire
 from gangline.formats.affinity import PodAffinity, SpreadConstraint, read_weight
 from gangline.formats.mounts import PodVolume
-from gangline.formats.wire import Meta, NodeSelectorTerm, NodeSelectorTerms, Requirements, Wire
+from gangline.formats.wire import (
+    NodeSelectorTerm,
+    NodeSelectorTerms,
+    Object,
+    Requirements,
+    Wire,
+)
 from gangline.model.pods import Phase
 from gangline.model.quantity import Quantity
 from gangline.model.selectors import NodeTerm, Toleration
@@ -108,7 +114,6 @@ class PodStatus(Wire):
         return None
 
 
-class PodObject(Wire):
-    metadata: Meta
+class PodObject(Object):
     spec: PodSpec = PodSpec()
     status: PodStatus = PodStatus()

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import msgspec
 
-from gangline.formats.wire import Meta, NodeSelectorTerms, T, Wire, decode, read_later_as
+from gangline.formats.wire import NodeSelectorTerms, Object, Wire, decode, read_later_as
 from gangline.model.api import Json
 from gangline.model.devices import (
     Amounts,
@@ -100,16 +100,8 @@ class _Spec(_Head, kw_only=True):
     shared_counters: tuple[_CounterSet, ...] = ()
 
 
-class SliceObject(Wire):
-    metadata: Meta
+class SliceObject(Object):
     spec: Annotated[Json, read_later_as(_Spec)]
-
-
-def _part(spec: bytes, wire: type[T]) -> T:
-    try:
-        return decode(spec, wire)
-    except InvalidError as error:
-        raise InvalidError(f"spec.{error.field}".rstrip("."), error.problem) from None
 
 
 def read_slice(wire: SliceObject) -> Slice:
@@ -118,13 +110,13 @@ def read_slice(wire: SliceObject) -> Slice:
     Raises InvalidError if even the pool is unknown.
     """
     body = msgspec.json.encode(wire.spec)
-    head = _part(body, _Head)
+    head = decode(body, _Head, "spec")
     pool = (sys.intern(head.driver), head.pool.name)
     place = (wire.metadata.name, pool, head.pool.generation)
     size = head.pool.resource_slice_count
     shared = () if head.per_device_node_selection else (head.reach("spec"),)
     try:
-        spec = _part(body, _Spec)
+        spec = decode(body, _Spec, "spec")
         devices = tuple(
             _device(device, pool, shared, f"spec.devices[{i}]")
             for i, device in enumerate(spec.devices or ())
@@ -221,8 +213,7 @@ class _RuleSpec(Wire):
     device_selector: _DeviceSelector | None = None
 
 
-class TaintRuleObject(Wire):
-    metadata: Meta
+class TaintRuleObject(Object):
     spec: _RuleSpec
 
 

@@ -11,7 +11,6 @@ from gangline.formats import wire
 from gangline.formats.documents import Document, objects_in
 from gangline.formats.redaction import redact
 from gangline.formats.sources import Source
-from gangline.model.api import Json
 
 _GROUP, _KIND = "gangline.io", "Snapshot"
 _VERSION = 1
@@ -24,7 +23,7 @@ class _Snapshot(wire.Wire):
 
 def item(source: Source, body: bytes | msgspec.Raw) -> bytes:
     """An object from a list, as a snapshot holds it."""
-    typed: Json = {"apiVersion": source.kind.api_version, "kind": source.kind.name}
+    typed = source.kind.typed()
     return msgspec.json.encode(typed | redact(msgspec.json.decode(body), source.wire))
 
 

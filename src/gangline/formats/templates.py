@@ -52,7 +52,7 @@ class PodSpec(Wire):
             moment = dict(running)
             quantity.add(moment, wire.resources(getattr(container.resources, side), side))
             peak |= {name: units for name, units in moment.items() if units > peak.get(name, 0)}
-            if container.restart_policy == "Always" or container in self.containers:
+            if container.is_sidecar or container in self.containers:
                 running = moment
         quantity.add(peak, wire.resources(self.overhead, "overhead"))
         return peak
@@ -80,10 +80,7 @@ class Role(Struct, frozen=True):
 
 def convert(value: Any, into: type[T], field: str) -> T:
     """Plain JSON to a wire struct. Raises InvalidError, naming the field from the object's root."""
-    try:
-        return wire.decode(msgspec.json.encode(_without_nulls(value)), into)
-    except InvalidError as error:
-        raise InvalidError(f"{field}.{error.field}".strip("."), error.problem) from None
+    return wire.decode(msgspec.json.encode(_without_nulls(value)), into, field)
 
 
 def _without_nulls(value: Any) -> Any:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gangline.formats import volcano_plugins, wire
 from gangline.formats.templates import MAX_PODS, Role, convert, is_dns_label, read_template, require
 from gangline.formats.volcano_plugins import Flag, Flags
-from gangline.formats.wire import Meta, Wire
+from gangline.formats.wire import Meta, Object, Wire
 from gangline.model import quantity
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
@@ -123,10 +123,9 @@ class Status(Wire):
     conditions: tuple[Json, ...] = ()
 
 
-class VolcanoJob(Wire):
+class VolcanoJob(Object):
     """The spec stays plain JSON, so that a job with a bad one can still be told so."""
 
-    metadata: Meta
     spec: Json = {}
     status: Status = Status()
 

@@ -64,6 +64,12 @@ class Object(Wire):
     metadata: Meta
 
 
+class PhaseStatus(Wire):
+    """A status of which only the phase is read."""
+
+    phase: str = ""
+
+
 class Condition(Wire):
     """A reader that needs more fields adds them, since a snapshot keeps every field named."""
 
@@ -132,14 +138,15 @@ def _check(requirements: Selector, operators: tuple[str, ...], field: str) -> No
 _decoders: dict[type, msgspec.json.Decoder[Any]] = {}
 
 
-def decode(body: Raw | bytes, wire: type[T]) -> T:
-    """JSON to a wire struct. Raises InvalidError, naming the field."""
+def decode(body: Raw | bytes, wire: type[T], at: str = "") -> T:
+    """JSON to a wire struct. Raises InvalidError, naming the field as a part of the field `at`."""
     decoder = _decoders.get(wire) or _decoders.setdefault(wire, msgspec.json.Decoder(wire))
     try:
         decoded: T = decoder.decode(body)
     except msgspec.DecodeError as error:
         problem, _, field = str(error).partition(" - at `$")
-        raise InvalidError(field.strip(".`"), problem.replace("`", "")) from None
+        field = f"{at}.{field.strip('.`')}".strip(".")
+        raise InvalidError(field, problem.replace("`", "")) from None
     return decoded
 
 

@@ -39,6 +39,15 @@ class Kind(Struct, frozen=True, cache_hash=True):
             path += f"/namespaces/{namespace}"
         return "/".join(filter(None, (path, self.plural, name, subresource)))
 
+    def path_of(self, key: str, subresource: str = "") -> str:
+        """The path of the object whose key is namespace/name, or only a name."""
+        namespace, _, name = key.rpartition("/")
+        return self.path(namespace, name, subresource)
+
+    def typed(self, **fields: Any) -> Json:
+        """An object of this kind, or a reference to one, with these fields."""
+        return {"apiVersion": self.api_version, "kind": self.name, **fields}
+
 
 class Change(Enum):
     """What a list or a watch reports. A list is LIST_STARTED, a PUT per item, LIST_FINISHED."""

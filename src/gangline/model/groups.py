@@ -92,9 +92,8 @@ class DisruptionBudget(Struct, frozen=True, gc=False):
     key: str
     selector: Selector | None
     allowed: int
-    disrupted: frozenset[str] = (
-        frozenset()
-    )  # keys of pods whose eviction `allowed` already reflects
+    # The keys of pods whose eviction `allowed` already reflects.
+    disrupted: frozenset[str] = frozenset()
 
 
 class ResourceQuota(Struct, frozen=True, gc=False):

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gangline import manifests
+from gangline.formats.kinds import NODE
 from gangline.model import api
 from gangline.model.api import Json
 from gangline.sandbox import bulk, device_plugin, devices, kubelets
@@ -70,16 +71,9 @@ def node(index: int, gpus: int = 8, shared: bool = False) -> Json:
         room[device_plugin.GPU] = str(gpus * device_plugin.SLOTS if shared else gpus)
         if shared:
             metadata["annotations"] = device_plugin.registration(name, gpus)
-    return {
-        "apiVersion": "v1",
-        "kind": "Node",
-        "metadata": metadata,
-        "status": {
-            "capacity": room,
-            "allocatable": room,
-            "conditions": [{"type": "Ready", "status": "True", "reason": "KubeletReady"}],
-        },
-    }
+    ready = {"type": "Ready", "status": "True", "reason": "KubeletReady"}
+    status = {"capacity": room, "allocatable": room, "conditions": [ready]}
+    return NODE.typed(metadata=metadata, status=status)
 
 
 def dra_nodes(count: int, gpus: int = 8) -> Iterator[Json]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from gangline.formats.kinds import DEVICE_CLASS, RESOURCE_SLICE
-from gangline.model.api import Json, Kind
+from gangline.model.api import Json
 
 DRIVER = "gpu.nvidia.com"
 
@@ -14,7 +14,7 @@ _PER_ROOT = 4
 def device_class() -> Json:
     selector = {"cel": {"expression": f"device.driver == '{DRIVER}'"}}
     spec = {"selectors": [selector], "extendedResourceName": "nvidia.com/gpu"}
-    return _object(DEVICE_CLASS, DRIVER, spec)
+    return DEVICE_CLASS.typed(metadata={"name": DRIVER}, spec=spec)
 
 
 def slices(node: str, gpus: int) -> Iterator[Json]:
@@ -23,7 +23,7 @@ def slices(node: str, gpus: int) -> Iterator[Json]:
     for part, start in enumerate(starts):
         devices = [_gpu(node, i) for i in range(start, min(start + _PER_SLICE, gpus))]
         spec = {"driver": DRIVER, "nodeName": node, "pool": pool, "devices": devices}
-        yield _object(RESOURCE_SLICE, f"{node}-{DRIVER}-{part}", spec)
+        yield RESOURCE_SLICE.typed(metadata={"name": f"{node}-{DRIVER}-{part}"}, spec=spec)
 
 
 def _gpu(node: str, index: int) -> Json:
@@ -36,8 +36,3 @@ def _gpu(node: str, index: int) -> Json:
     }
     capacity = {"memory": {"value": "80Gi"}}
     return {"name": f"gpu-{index}", "attributes": attributes, "capacity": capacity}
-
-
-def _object(kind: Kind, name: str, spec: Json) -> Json:
-    head = {"apiVersion": kind.api_version, "kind": kind.name}
-    return head | {"metadata": {"name": name}, "spec": spec}

@@ -8,7 +8,6 @@ import tempfile
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Self
 
 from gangline.sandbox.errors import SandboxError
 
@@ -98,9 +97,3 @@ class Processes:
             process.kill()
         if self._keeper.returncode is None:
             self._keeper.communicate()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()

@@ -64,12 +64,11 @@ class Context:
         namespace, _, name = key.rpartition("/")
         self._events += 1
         when = wire.timestamp(at or self.tasks.now)
-        about = {"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid}
         body = {
             "metadata": {
                 "name": f"{name[:200].rstrip('.-')}.{int(self.tasks.now * 1e6):x}{self._events:x}"
             },
-            "involvedObject": about | {"namespace": namespace},
+            "involvedObject": kind.typed(name=name, uid=uid, namespace=namespace),
             "type": "Warning" if warning else "Normal",
             "reason": reason,
             "message": message[:_EVENT_MESSAGE],

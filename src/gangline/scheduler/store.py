@@ -50,9 +50,8 @@ class Store:
         self.caches = {source.kind: KindCache(source) for source in sources}
         self._engine, self._changed, self._malformed = engine, changed, malformed
         self._failed = failed
-        self.on_pod_end: Callable[[PodInfo, Pod], None] = lambda *_: (
-            None
-        )  # before the ledger has it
+        # Called before the ledger has the pod's end.
+        self.on_pod_end: Callable[[PodInfo, Pod], None] = lambda *_: None
 
     def missing(self) -> list[Kind]:
         return [kind for kind, cache in self.caches.items() if not cache.loaded]
@@ -98,8 +97,7 @@ class Store:
     def reread(self, kind: Kind, key: str) -> Task[Reply]:
         """Take the API server's word ahead of the watch, also that the object is gone."""
         cached = self.cached(kind, key)  # a namesake may come while we ask
-        namespace, _, name = key.rpartition("/")
-        reply: Reply = yield get(kind.path(namespace, name))
+        reply: Reply = yield get(kind.path_of(key))
         if reply.ok:
             self.observe(kind, reply.body)
         elif reply.status == 404 and cached:

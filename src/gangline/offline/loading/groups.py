@@ -1,7 +1,5 @@
 """The groups that the PodGroup controller would make for workloads that state a gang size."""
 
-from typing import NoReturn
-
 import msgspec
 
 from gangline.controllers import cache, podgroup
@@ -13,12 +11,9 @@ from gangline.formats.wire import Object
 from gangline.model.api import Kind
 from gangline.offline.loading.admission import Admission
 from gangline.offline.loading.identity import Key, changed, merged
+from gangline.offline.loading.jobs import no_keys
 
 _OWNERS = {kind.name: kind for kind in podgroup.OWNER_KINDS}
-
-
-def _no_keys(_: str) -> NoReturn:
-    raise AssertionError("a group needs no keys")
 
 
 def group_workloads(admission: Admission, now: float) -> None:
@@ -46,7 +41,7 @@ def group_workloads(admission: Admission, now: float) -> None:
 
 def _group(admission: Admission, key: Key, kind: Kind, owner: Document, now: float) -> None:
     pod, seen = admission.objects[key], ControllerCache()
-    settings = Settings(_no_keys, (pod.body["spec"].get("schedulerName", ""),))
+    settings = Settings(no_keys, (pod.body["spec"].get("schedulerName", ""),))
     with owner.blamed():
         meta, workload = cache.decode(kind, msgspec.json.encode(owner.body), settings)
     seen.set(kind, meta.key, workload)

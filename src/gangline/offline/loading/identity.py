@@ -4,6 +4,7 @@ import hashlib
 import uuid
 from typing import Any
 
+from gangline.controllers.parts import reference
 from gangline.formats import kinds
 from gangline.formats.documents import Document
 from gangline.formats.wire import Meta, Wire, timestamp
@@ -80,7 +81,7 @@ def merged(old: Any, patch: Any) -> Any:
 def child(parent: Document, kind: Kind, metadata: Json, spec: Json) -> Document:
     """An object that a controller makes for `parent`. Errors in it point to the parent."""
     metadata = metadata | {"namespace": parent.body["metadata"]["namespace"]}
-    body = {"apiVersion": kind.api_version, "kind": kind.name, "metadata": metadata, "spec": spec}
+    body = kind.typed(metadata=metadata, spec=spec)
     return Document(parent.source, f"{parent.place} ({parent.title})".lstrip(), body)
 
 
@@ -95,5 +96,4 @@ def from_template(template: Json, name: str, labels: dict[str, str]) -> Json:
 
 
 def owned_by(kind: Kind, name: str, uid: str) -> Json:
-    owner = {"apiVersion": kind.api_version, "kind": kind.name, "name": name, "uid": uid}
-    return {"ownerReferences": [owner | {"controller": True, "blockOwnerDeletion": True}]}
+    return {"ownerReferences": [reference(kind, Meta(name, uid=uid))]}

@@ -25,7 +25,7 @@ _READ = {kind for each in _CONTROLLERS.values() for kind in each.watches} - {kin
 _PASSES = 3
 
 
-def _no_keys(_: str) -> NoReturn:
+def no_keys(_: str) -> NoReturn:
     raise AssertionError("a plan makes no Secret")
 
 
@@ -45,7 +45,7 @@ class _Expansion:
 
     def __init__(self, admission: Admission, now: float) -> None:
         self._admission, self._now = admission, now
-        self._cache, self._settings = ControllerCache(), Settings(_no_keys)
+        self._cache, self._settings = ControllerCache(), Settings(no_keys)
         self._pods = 0
         for (kind, _, _), document in admission.objects.items():
             self._see(kind, document)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, Literal
 
 from gangline.formats.documents import Document, printable
-from gangline.formats.wire import Container, Meta, Requirements, Wire
+from gangline.formats.wire import Container, Meta, Object, PhaseStatus, Requirements, Wire
 from gangline.model.api import Json
 from gangline.model.quantity import CPU, MEMORY, Quantity
 from gangline.offline.loading.identity import changed
@@ -82,10 +82,6 @@ class PodSpec(_Scheduling):
     runtime_class_name: str = ""
 
 
-class _Status(Wire):
-    phase: str = ""
-
-
 class _Toleration(Wire):
     operator: Literal["", "Equal", "Exists", "Gt", "Lt"] = ""
     effect: Literal["", "NoSchedule", "PreferNoSchedule", "NoExecute"] = ""
@@ -102,11 +98,10 @@ class _Tolerant(Wire):
 class Pod(Wire):
     metadata: Meta = Meta()
     spec: PodSpec = PodSpec()
-    status: _Status = _Status()
+    status: PhaseStatus = PhaseStatus()
 
 
-class _PriorityClass(Wire):
-    metadata: Meta
+class _PriorityClass(Object):
     value: int = 0
     global_default: bool = False
     preemption_policy: str = _PREEMPTS
@@ -116,8 +111,7 @@ class _Overhead(Wire):
     pod_fixed: dict[str, Quantity] = {}
 
 
-class _RuntimeClass(Wire):
-    metadata: Meta
+class _RuntimeClass(Object):
     overhead: _Overhead = _Overhead()
     scheduling: _Scheduling = _Scheduling()
 

@@ -18,7 +18,7 @@ from gangline.formats.kinds import (
     STATEFUL_SET,
     VOLUME_CLAIM,
 )
-from gangline.formats.wire import Condition, LabelSelector, Meta, Object, Wire, seconds
+from gangline.formats.wire import Condition, LabelSelector, Meta, Object, PhaseStatus, Wire, seconds
 from gangline.model.api import Json, Kind
 from gangline.offline.loading.identity import Key, child, from_template, owned_by, uid
 from gangline.offline.loading.pod_defaults import ClaimTemplate, Pod
@@ -63,18 +63,13 @@ class _Status(Wire):
     failed_indexes: str = ""
 
 
-class _Workload(Wire):
-    metadata: Meta
+class _Workload(Object):
     spec: _Spec
     status: _Status = _Status()
 
 
-class _Phase(Wire):
-    phase: str = ""
-
-
 class _Member(Object):
-    status: _Phase = _Phase()
+    status: PhaseStatus = PhaseStatus()
 
     @property
     def active(self) -> bool:

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gangline.engine import Engine
 from gangline.formats import kinds
 from gangline.formats.documents import Document
-from gangline.model.api import Json, Kind
+from gangline.model.api import Json
 from gangline.model.errors import InvalidError
 from gangline.model.groups import Group
 from gangline.model.policy import Policy
@@ -92,7 +92,7 @@ def synthetic(nodes: int) -> list[Document]:
     """Nodes of 8 GPUs, 8 to a rack, with 4 racks under each spine."""
     room = {GPU: str(NODE_GPUS), "cpu": "128", "memory": "1Ti"}
     names = [f"node-{i:05}" for i in range(nodes)]
-    bodies = [_object(kinds.NODE, name, status={"allocatable": room}) for name in names]
+    bodies = [kinds.NODE.typed(metadata={"name": n}, status={"allocatable": room}) for n in names]
     for tier, (tier_name, size) in enumerate((("rack", _RACK_NODES), ("spine", _SPINE_RACKS)), 1):
         domains = list(_domains(names, tier, tier_name, size))
         names = [domain["metadata"]["name"] for domain in domains]
@@ -108,8 +108,4 @@ def _domains(names: list[str], tier: int, tier_name: str, size: int) -> Iterator
             for name in names[start : start + size]
         ]
         spec = {"tier": tier, "tierName": tier_name, "members": members}
-        yield _object(kinds.HYPERNODE, f"{tier_name}-{start // size:04}", spec=spec)
-
-
-def _object(kind: Kind, name: str, **fields: Json) -> Json:
-    return {"apiVersion": kind.api_version, "kind": kind.name, "metadata": {"name": name}, **fields}
+        yield kinds.HYPERNODE.typed(metadata={"name": f"{tier_name}-{start // size:04}"}, spec=spec)

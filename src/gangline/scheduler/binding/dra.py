@@ -129,7 +129,7 @@ class ClaimStep(Step):
         extended = ExtendedClaim(grant.key, reply.body, grant.spec, grant.allocation)
         reply = yield from self._insist(extended.create())
         if reply.status == 409:  # an earlier try landed
-            reply = yield from self._insist(api.get(claim_writes.path(grant.key)))
+            reply = yield from self._insist(api.get(kinds.RESOURCE_CLAIM.path_of(grant.key)))
         if not reply.ok:
             return _refused(reply)
         store.observe(kinds.RESOURCE_CLAIM, reply.body)
@@ -214,7 +214,7 @@ class ClaimStep(Step):
                 conflicts += reply.status == 409
                 deleted = reply.ok and step.method == "DELETE"
                 if deleted or (reply.status == 409 and conflicts <= _CONFLICTS):
-                    reply = yield from self._insist(api.get(claim_writes.path(key)))
+                    reply = yield from self._insist(api.get(kinds.RESOURCE_CLAIM.path_of(key)))
                 if reply.status == 404:
                     self.context.store.forget(kinds.RESOURCE_CLAIM, key, claim.uid)
                 elif not reply.ok:
@@ -301,7 +301,8 @@ def _removal(claim: Claim, info: PodInfo) -> Request | None:
         return None
     if FINALIZER in claim.finalizers:
         return claim_writes.protect(claim, on=False)
-    return None if claim.deleting else api.delete(claim_writes.path(claim.key), claim.uid)
+    path = kinds.RESOURCE_CLAIM.path_of(claim.key)
+    return None if claim.deleting else api.delete(path, claim.uid)
 
 
 def _refused(reply: Reply) -> str:

@@ -151,15 +151,12 @@ class VolumeStep(Step):
         store = self.context.store
         cached = store.cached(kind, key)
         assert cached
-        namespace, _, name = key.rpartition("/")
-        path = kind.path(namespace, name)
         meta = body["metadata"] | {"resourceVersion": str(cached.version)}
-        reply: Reply = yield api.patch(path, body | {"metadata": meta})
-        current: Reply = reply if reply.ok else (yield api.get(path))
-        if current.ok:
-            store.observe(kind, current.body)
-        elif current.status == 404:
-            store.forget(kind, key, cached.uid)
+        reply: Reply = yield api.patch(kind.path_of(key), body | {"metadata": meta})
+        if reply.ok:
+            store.observe(kind, reply.body)
+            return reply
+        current = yield from store.reread(kind, key)
         return current if reply.status == 409 and not current.ok else reply
 
 

@@ -180,18 +180,18 @@ class StatusWriter:
     def _write_group(
         self, job: Job, cached: Cached, report: GroupStatus, annotations: Json
     ) -> Task[bool]:
-        group_api, (namespace, name) = api_of(job.key), job.name.split("/")
+        group_api = api_of(job.key)
         kind, observed = group_api.kind, cached.observed
         # With its version, so that a late write neither undoes a newer one nor hits a namesake.
         meta: Json = {"resourceVersion": str(cached.version)}
         meta |= {"annotations": annotations} if annotations else {}
         if annotations and group_api.subresource:
             # The reply is a change to the group, which brings us back for its status.
-            request = api.patch(kind.path(namespace, name), {"metadata": meta})
+            request = api.patch(kind.path_of(job.name), {"metadata": meta})
             return (yield from self._write(kind, request))
         transition = f"{cached.uid}-{cached.version}"
         status = group_api.status_patch(report, observed, transition, self._tasks.now)
-        path = kind.path(namespace, name, group_api.subresource)
+        path = kind.path_of(job.name, group_api.subresource)
         body = {"metadata": meta, "status": status}
         if not (yield from self._write(kind, api.patch(path, body))):
             return False
