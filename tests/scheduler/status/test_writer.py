@@ -1,4 +1,4 @@
-"""Whose status it is to write."""
+"""Whose status it is to write, and when a change is worth an Event."""
 
 import pytest
 
@@ -43,3 +43,24 @@ def test_with_no_other_batch_scheduler_queues_and_empty_groups_are_ours(schedule
 def test_a_group_that_was_left_alone_is_reported_on_as_soon_as_it_has_our_pods():
     world = shared("batch").run(200).create(gang("empty", 2, gpus=4)[1:])
     assert phase(world.run(3), "empty") == "Running"
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "reason"),
+    [(kinds.POD, "g-0", "FailedScheduling"), (kinds.VOLCANO_GROUP, "g", "Unschedulable")],
+)
+def test_a_new_cause_gets_an_event_and_a_new_wording_of_the_old_one_does_not(kind, name, reason):
+    def message():
+        return world.get(kind, name)["status"]["conditions"][0]["message"]
+
+    def events():
+        own = (e for e in world.all(kinds.EVENT) if e["involvedObject"]["name"] == name)
+        return [event["message"] for event in own if event["reason"] == reason]
+
+    world = World(nodes(1), gang("g", 2, gpus=4, spec={"queue": "late"})).run(10)
+    first = message()
+    world.create(late := queue("late", capability={GPU: "2"})).run(10)
+    second = message()
+    world.patch(late, {"spec": {"capability": {GPU: "3"}}}).run(10)
+    assert message() != second
+    assert events() == [first, second]
