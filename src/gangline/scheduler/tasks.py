@@ -5,16 +5,15 @@ waits below. Whoever owns the connection takes requests from here and brings the
 so the same tasks run against an API server, a model of one, or a test.
 """
 
-import heapq
 import math
 from collections import deque
 from collections.abc import Callable, Generator, Hashable, Iterator, Sequence
-from itertools import count
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from gangline.model.api import Lane, Reply, Request
+from gangline.model.containers import Timers, enlist
 
 T = TypeVar("T")
 Task = Generator["Request | Wait | Together", Any, T]
@@ -63,8 +62,7 @@ class Tasks:
         self._lanes: list[deque[Call]] = [deque() for _ in Lane]
         self._in_flight = [0 for _ in Lane]
         self._last_sent = [0.0 for _ in Lane]
-        self._alarms: list[tuple[float, int, Call, Wait]] = []  # a heap, with stale items
-        self._sequence = count()
+        self._alarms = Timers[Call]()
         self._listeners: dict[Hashable, dict[Call, None]] = {}
         self._signalled: deque[Call] = deque()
         self._pause, self._paused_until = _FIRST_PAUSE, 0.0
@@ -91,24 +89,18 @@ class Tasks:
 
     def advance(self, now: float) -> None:
         self.now = now
-        while self._signalled or (self._alarms and self._alarms[0][0] <= now):
+        while self._signalled or self._alarms.earliest() <= now:
             if self._signalled:
                 self._resume(self._signalled.popleft(), True)
-                continue
-            _, _, call, wait = heapq.heappop(self._alarms)
-            if call.wait is wait:
-                self._stop_waiting(call)
+            else:
+                self._stop_waiting(call := self._alarms.pop())
                 self._resume(call, False)
 
     def next_alarm(self) -> float:
         if self._signalled:
             return self.now
-        while self._alarms and self._alarms[0][2].wait is not self._alarms[0][3]:
-            heapq.heappop(self._alarms)
-        times = [self._alarms[0][0]] if self._alarms else []
-        if any(self._lanes):
-            times.append(max(self._paused_until, self.now + _TRICKLE_SECONDS / 5))
-        return min(times, default=math.inf)
+        sends = max(self._paused_until, self.now + _TRICKLE_SECONDS / 5)
+        return min(self._alarms.earliest(), sends if any(self._lanes) else math.inf)
 
     def take(self) -> Call | None:
         """The next request to send, if one may go now. It must be answered."""
@@ -160,9 +152,8 @@ class Tasks:
         elif isinstance(step, Wait):
             call.wait = step
             for topic in step.topics:
-                self._listeners.setdefault(topic, {})[call] = None
-            if step.until < math.inf:
-                heapq.heappush(self._alarms, (step.until, next(self._sequence), call, step))
+                enlist(self._listeners, topic, call, 1)
+            self._alarms.set(call, step.until)
         else:
             self._fork(call, step.tasks)
         return None
@@ -187,7 +178,6 @@ class Tasks:
     def _stop_waiting(self, call: Call) -> None:
         assert call.wait
         for topic in set(call.wait.topics):
-            del self._listeners[topic][call]
-            if not self._listeners[topic]:
-                del self._listeners[topic]
+            enlist(self._listeners, topic, call, -1)
+        self._alarms.cancel(call)
         call.wait = None

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from gangline.engine.ledger.index import Index, Pricing
 from gangline.engine.ledger.nodes import Nodes
 from gangline.engine.ledger.records import Account, Booking, Job, PodInfo, State
+from gangline.model.containers import enlist, tally
 from gangline.model.groups import Group, PriorityClass
 from gangline.model.nodes import Node
 from gangline.model.pods import Grant, Pod
@@ -137,10 +138,10 @@ class Ledger:
         for resource, units in info.pod.shape.requests.items():
             free[resource][row] -= sign * units
         self.touched.append(row)
-        _list(self.pods_on_node, row, info, sign)
+        enlist(self.pods_on_node, row, info, sign)
         job.account.pay(state, booking.charge, sign)
         if state is State.NOMINATED:
-            _list(self.nominations, job, info, sign)
+            enlist(self.nominations, job, info, sign)
             for resource, units in info.pod.shape.requests.items():
                 self.nominated[resource][row] += sign * units
         elif state is not State.RELEASING:
@@ -235,7 +236,7 @@ class Ledger:
         if not (pod.terminating or pod.finished or pod.gates):
             add(info.job.account.demand, info.charge, sign)
         if pod.group and not pod.ours:
-            add(self.foreign, {pod.group: sign})
+            tally(self.foreign, pod.group, sign)
 
     # Jobs
 
@@ -326,9 +327,10 @@ class Ledger:
     def _put_node(self, name: str, old: Node | None, new: Node | None) -> None:
         row = self.nodes.row(name)
         for node, sign in ((old, -1), (new, 1)):
-            for resource, units in node.allocatable.items() if node else ():
-                self.allocatable[resource][row] += sign * units
-                self.free[resource][row] += sign * units
+            if node:
+                for resource, units in node.allocatable.items():
+                    self.allocatable[resource][row] += sign * units
+                    self.free[resource][row] += sign * units
         self.nodes.put(row, new)
         self.touched.append(row)
 
@@ -345,18 +347,6 @@ class Ledger:
         job.group = group
         self._rehome(job)
         self._drop_job_if_unused(job)
-
-
-def _list(index: dict[T, dict[PodInfo, None]], key: T, info: PodInfo, sign: int) -> None:
-    if sign > 0:
-        if key in index:
-            index[key][info] = None
-        else:
-            index[key] = {info: None}
-    else:
-        del index[key][info]
-        if not index[key]:
-            del index[key]
 
 
 def _job_key(pod: Pod) -> str:

@@ -24,12 +24,13 @@ class Lack(Struct, frozen=True, gc=False):
 
 def subgroup_of(info: PodInfo) -> SubgroupKey | None:
     group, labels = info.job.group, info.pod.labels
-    for index, policy in enumerate(group.subgroups if group else ()):
-        values = tuple([labels[key] for key in policy.keys if key in labels])
-        if len(values) == len(policy.keys) and (
-            not policy.selector or matches(policy.selector, labels)
-        ):
-            return index, values
+    if group:
+        for index, policy in enumerate(group.subgroups):
+            values = tuple([labels[key] for key in policy.keys if key in labels])
+            if len(values) == len(policy.keys) and (
+                not policy.selector or matches(policy.selector, labels)
+            ):
+                return index, values
     return None
 
 

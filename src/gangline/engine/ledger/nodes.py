@@ -1,11 +1,12 @@
 """The node table: one row per node name, so that rules work on all nodes at once."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gangline.model.containers import Cache, Slots
 from gangline.model.nodes import Node
 from gangline.model.selectors import NodeSelector, NodeTerm, Requirement, Selector
 
@@ -13,8 +14,6 @@ Vector = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Rows = slice | NDArray[np.intp]
 ALL = slice(None)
-
-T = TypeVar("T")
 
 _CACHE_SIZE = 1024
 
@@ -39,12 +38,14 @@ class Nodes:
     """A row lasts while its node exists or anything is booked on its name."""
 
     def __init__(self) -> None:
-        self.rows: dict[str, int] = {}
-        self.names: list[str] = []
+        self._slots = Slots("", 1 / 16, self._resize)
+        self.rows, self.names = self._slots.of, self._slots.keys
         self.at: list[Node | None] = []
-        self._spare: list[int] = []
+        self.version = 0  # it rises whenever what is derived from the nodes goes out of date
         self._columns: list[Columns] = []
-        self._cache: dict[Hashable, Any] = {}
+        self._cache = Cache(_CACHE_SIZE)
+        # `cached(key, make)` keeps a value until a node changes. Callers must not modify it.
+        self.cached = self._cache.fetch
 
     @property
     def size(self) -> int:
@@ -58,11 +59,8 @@ class Nodes:
     def row(self, name: str) -> int:
         row = self.rows.get(name)
         if row is None:
-            if not self._spare:
-                self._grow()
-            row = self.rows[name] = self._spare.pop()
-            self.names[row] = name
-            self._cache.clear()
+            row = self._slots.take(name)
+            self.forget()
         return row
 
     def put(self, row: int, node: Node | None) -> None:
@@ -70,32 +68,16 @@ class Nodes:
         self.forget()
 
     def forget(self) -> None:
+        self.version += 1
         self._cache.clear()
 
     def free(self, row: int) -> None:
-        del self.rows[self.names[row]]
-        self.names[row] = ""
-        self._spare.append(row)
+        self._slots.release(self.names[row])
 
-    def _grow(self) -> None:
-        old = self.size
-        more = 8 + old // 16
-        self.names += [""] * more
-        self.at += [None] * more
-        self._spare = list(reversed(range(old, old + more)))
+    def _resize(self, size: int) -> None:
+        self.at += [None] * (size - self.size)
         for columns in self._columns:
-            columns.grow(self.size)
-
-    def cached(self, key: Hashable, make: Callable[[], T]) -> T:
-        """A value derived from the nodes alone, kept until one changes. Never modify it."""
-        if key in self._cache:
-            value: T = self._cache.pop(key)
-        else:
-            value = make()
-            if len(self._cache) >= _CACHE_SIZE:
-                del self._cache[next(iter(self._cache))]
-        self._cache[key] = value
-        return value
+            columns.grow(size)
 
     def where(self, key: Hashable, test: Callable[[Node], object]) -> Mask:
         """The existing nodes that pass a test, cached under `key`."""

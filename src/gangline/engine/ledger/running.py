@@ -13,6 +13,7 @@ from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Columns
 from gangline.engine.ledger.pdb import DisruptionBudgets
 from gangline.engine.ledger.records import Job, PodInfo, State
+from gangline.model.containers import Slots
 from gangline.model.groups import DisruptionBudget
 from gangline.model.quantity import CPU, MEMORY, PODS, Resources, is_accelerator
 
@@ -66,10 +67,9 @@ class RunningPods:
     def _reset(self) -> None:
         self.table = np.zeros(0, _FIELDS)
         self.requests = Columns(0)
-        self.pods: list[PodInfo | None] = []
-        self.slots: dict[PodInfo, int] = {}
+        self._slots = Slots[PodInfo | None](None, 1 / 4, self._resize)
+        self.slots, self.pods = self._slots.of, self._slots.keys
         self.accounts: dict[tuple[str, int], int] = {}  # (queue, priority) to index, from 1
-        self._spare: list[int] = []
         self._stale: dict[PodInfo, None] | None = None  # None when all must be read
 
     def note(self, infos: Iterable[PodInfo]) -> None:
@@ -106,13 +106,11 @@ class RunningPods:
             self._write(job)
 
     def _vacate(self, info: PodInfo) -> None:
-        slot = self.slots.pop(info, None)
-        if slot is not None:
+        if info in self.slots:
+            slot = self._slots.release(info)
             self.table["account"][slot] = 0
             for column in self.requests.values():
                 column[slot] = 0
-            self.pods[slot] = None
-            self._spare.append(slot)
 
     def _write(self, job: Job) -> None:
         booked = [(e, e.booking) for e in job.pods.values() if e.booking and not e.nominated]
@@ -139,15 +137,11 @@ class RunningPods:
             )
 
     def _take(self, info: PodInfo) -> int:
-        if not self._spare:
-            old = len(self.pods)
-            more = 64 + old // 4
-            self.table = np.concatenate([self.table, np.zeros(more, _FIELDS)])
-            self.requests.grow(old + more)
-            self.pods += [None] * more
-            self._spare = list(reversed(range(old, old + more)))
-        slot = self.slots[info] = self._spare.pop()
-        self.pods[slot] = info
+        slot = self._slots.take(info)
         for resource, units in info.pod.shape.requests.items():
             self.requests[resource][slot] = units
         return slot
+
+    def _resize(self, size: int) -> None:
+        self.table = np.concatenate([self.table, np.zeros(size - len(self.table), _FIELDS)])
+        self.requests.grow(size)

@@ -40,11 +40,9 @@ class Admission:
         assert job.group
         queues = self._state.queues
         for queue in queues.paths[job.queue]:
-            rivals = {
-                account
-                for account in (queues.accounts(queue.key) if queue.capability else ())
-                if not self._might_evict(job, account)
-            }
+            if not queue.capability:
+                continue
+            rivals = {a for a in queues.accounts(queue.key) if not self._might_evict(job, a)}
             expected = [other for other in self._expected if other.account in rivals]
             for resource, total in queue.capability.items():
                 used = sum(account.used.get(resource, 0) for account in rivals)
@@ -66,10 +64,10 @@ class Admission:
         factor = ledger.policy.overcommit
         if factor is None:
             return None
-        may_evict = ledger.policy.preempt or ledger.policy.reclaim
         used: dict[str, int] = {}
-        for account in () if may_evict else queues.accounts(ROOT):
-            add(used, account.used)
+        if not (ledger.policy.preempt or ledger.policy.reclaim):
+            for account in queues.accounts(ROOT):
+                add(used, account.used)
         for resource, needed in job.group.min_resources.items():
             left = int(queues.capacity.get(resource, 0) * factor) - used.get(resource, 0)
             left -= self._held(resource, list(self._expected))

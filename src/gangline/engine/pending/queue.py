@@ -4,15 +4,15 @@ A refused job is parked with the others that would get the same verdict, its coh
 that could help wakes only the cohort's first job; the next is tried when that one has left.
 """
 
-import heapq
 import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 
 from msgspec import Struct
 
 from gangline.engine.ledger.records import Job, Least
 from gangline.engine.pending.room import RoomIndex
+from gangline.model.containers import Timers, enlist
 from gangline.model.policy import Order
 from gangline.model.reasons import ClusterEvent, Refusal, Topic
 
@@ -41,8 +41,8 @@ class PendingQueue:
         self.listeners: dict[Topic, dict[EquivalenceClass, None]] = {}
         self.wants = RoomIndex[EquivalenceClass]()  # of those that listen for room
         self._classes: dict[Hashable, EquivalenceClass] = {}
-        self._alarms: dict[Job, float] = {}
-        self._clock: list[tuple[float, str, int, Job]] = []  # a heap, with stale items
+        self._alarms = Timers[Job]()
+        self.next_alarm, self.due = self._alarms.earliest, self._alarms.due
 
     def enqueue(self, job: Job, line: str, order: Order) -> None:
         self.withdraw(job)
@@ -57,7 +57,7 @@ class PendingQueue:
         return job
 
     def withdraw(self, job: Job) -> None:
-        self._alarms.pop(job, None)
+        self._alarms.cancel(job)
         if job not in self.places:
             return
         line, order = self.places.pop(job)
@@ -97,7 +97,7 @@ class PendingQueue:
             eq_class.refusal, eq_class.least, eq_class.unresolvable = refusal, least, unresolvable
             eq_class.until, eq_class.topics = until, (ClusterEvent.ALL, *refusal.wake)
             for topic in eq_class.topics:
-                self.listeners.setdefault(topic, {})[eq_class] = None
+                enlist(self.listeners, topic, eq_class, 1)
             if ClusterEvent.ROOM in eq_class.topics:
                 self.wants.add(eq_class, least)
         insort(eq_class.jobs, (self.places[job][1], job))
@@ -113,22 +113,7 @@ class PendingQueue:
         self._line_up(eq_class.jobs[0][1])
 
     def set_alarm(self, job: Job, when: float) -> None:
-        if when < self._alarms.get(job, float("inf")):
-            self._alarms[job] = when
-            heapq.heappush(self._clock, (when, job.key, id(job), job))
-            if len(self._clock) > 2 * len(self._alarms) + 64:
-                self._clock = sorted((at, j.key, id(j), j) for j, at in self._alarms.items())
-
-    def next_alarm(self) -> float:
-        while self._clock and self._alarms.get(self._clock[0][3]) != self._clock[0][0]:
-            heapq.heappop(self._clock)
-        return self._clock[0][0] if self._clock else float("inf")
-
-    def due(self, now: float) -> Iterable[Job]:
-        while self.next_alarm() <= now:
-            job = heapq.heappop(self._clock)[3]
-            del self._alarms[job]
-            yield job
+        self._alarms.set(job, when, job.key)
 
     def _line_up(self, job: Job) -> None:
         name, order = self.places[job]
@@ -141,9 +126,7 @@ class PendingQueue:
         if ClusterEvent.ROOM in eq_class.topics:
             self.wants.remove(eq_class)
         for topic in set(eq_class.topics):
-            del self.listeners[topic][eq_class]
-            if not self.listeners[topic]:
-                del self.listeners[topic]
+            enlist(self.listeners, topic, eq_class, -1)
         eq_class.topics = ()
 
 

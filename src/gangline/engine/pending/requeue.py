@@ -102,11 +102,12 @@ class Requeuer:
         for row in rows:
             free = {name: column.item(row) for name, column in ledger.free.items()}
             firm = []
-            for info in self._tenants(row, State.NOMINATED) if ledger.nominations else ():
-                if info.job.reservation or info.job.priority < top:
-                    add(free, info.pod.shape.requests)
-                else:
-                    firm.append(info)
+            if ledger.nominations:
+                for info in self._pods_on(row, State.NOMINATED):
+                    if info.job.reservation or info.job.priority < top:
+                        add(free, info.pod.shape.requests)
+                    else:
+                        firm.append(info)
             most_for_preemptors = _larger(most_for_preemptors, free)
             for info in firm:
                 add(free, info.pod.shape.requests)
@@ -134,14 +135,14 @@ class Requeuer:
             name: n for name, column in self._ledger.free.items() if (n := column.item(row)) < 0
         }
         leaving: dict[str, int] = {}
-        for info in self._tenants(row, State.RELEASING):
+        for info in self._pods_on(row, State.RELEASING):
             add(leaving, info.pod.shape.requests)
         if any(leaving.get(name, 0) + free < 0 for name, free in short.items()):
             return set()
-        nominated = self._tenants(row, State.NOMINATED)
+        nominated = self._pods_on(row, State.NOMINATED)
         return {e.job for e in nominated if not short.keys().isdisjoint(e.pod.shape.requests)}
 
-    def _tenants(self, row: int, state: State) -> list[PodInfo]:
+    def _pods_on(self, row: int, state: State) -> list[PodInfo]:
         residents = self._ledger.pods_on_node.get(row, ())
         return [info for info in residents if info.booking and info.booking.state is state]
 

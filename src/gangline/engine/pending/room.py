@@ -1,12 +1,13 @@
 """The least that parked jobs need, as columns, so that freed room is compared with all at once."""
 
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import numpy as np
 
 from gangline.engine.ledger.nodes import Columns
 from gangline.engine.ledger.records import Least
+from gangline.model.containers import Slots
 from gangline.model.quantity import LARGEST, Resources
 
 T = TypeVar("T")
@@ -17,40 +18,31 @@ class RoomIndex(Generic[T]):
         self._on_a_node, self._in_all = Columns(0), Columns(0)
         self._turn = np.zeros(0, np.int64)  # when each slot was filled, or 0 for an empty one
         self._turns = 0
-        self._owners: dict[int, T] = {}
-        self._slots: dict[T, int] = {}
-        self._spare: list[int] = []
+        self._slots = Slots[T | None](None, 1, self._resize)
 
     def add(self, owner: T, least: Least) -> None:
-        if not self._spare:
-            self._grow()
-        slot = self._slots[owner] = self._spare.pop()
-        self._turns += 1
-        self._owners[slot], self._turn[slot] = owner, self._turns
+        slot = self._slots.take(owner)
+        self._turn[slot] = self._turns = self._turns + 1
         for columns, amounts in ((self._on_a_node, least.on_a_node), (self._in_all, least.in_all)):
             for name in {*columns, *amounts}:
                 columns[name][slot] = min(amounts.get(name, 0), LARGEST)
 
     def remove(self, owner: T) -> None:
-        slot = self._slots.pop(owner)
-        del self._owners[slot]
-        self._turn[slot] = 0
-        self._spare.append(slot)
+        self._turn[self._slots.release(owner)] = 0
 
     def met_by(self, on_a_node: Resources, in_all: Callable[[str], float]) -> list[T]:
         """Those for whom this much room is not too little, in the order that they came."""
         met = self._turn > 0
         for name, column in self._on_a_node.items():
             met &= column <= on_a_node.get(name, 0)
-        for name, column in self._in_all.items() if met.any() else ():
-            met &= column <= in_all(name)
+        if met.any():
+            for name, column in self._in_all.items():
+                met &= column <= in_all(name)
         slots = np.flatnonzero(met)
-        return [self._owners[slot] for slot in slots[self._turn[slots].argsort()].tolist()]
+        owners = [self._slots.keys[slot] for slot in slots[self._turn[slots].argsort()].tolist()]
+        return cast("list[T]", owners)
 
-    def _grow(self) -> None:
-        old = len(self._turn)
-        size = 2 * old + 16
-        self._turn = np.pad(self._turn, (0, size - old))
+    def _resize(self, size: int) -> None:
+        self._turn = np.pad(self._turn, (0, size - len(self._turn)))
         self._on_a_node.grow(size)
         self._in_all.grow(size)
-        self._spare = list(reversed(range(old, size)))

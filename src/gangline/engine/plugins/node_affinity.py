@@ -37,8 +37,9 @@ def untolerated(nodes: Nodes, shape: Shape, *effects: str) -> Iterator[tuple[Tai
     def index() -> dict[Taint, list[int]]:
         rows: dict[Taint, list[int]] = {}
         for row, node in enumerate(nodes.at):
-            for taint in node.taints if node else ():
-                rows.setdefault(taint, []).append(row)
+            if node:
+                for taint in node.taints:
+                    rows.setdefault(taint, []).append(row)
         return dict(sorted(rows.items(), key=lambda item: str(item[0])))
 
     for taint, rows in nodes.cached("taints", index).items():

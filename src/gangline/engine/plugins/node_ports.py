@@ -1,6 +1,5 @@
 """Host ports."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +10,7 @@ from gangline.engine.ledger.nodes import Mask, Rows, Vector
 from gangline.engine.ledger.records import Booking, PodInfo
 from gangline.engine.plugins.interface import Check, Checker, Filter, Obstacle
 from gangline.engine.work import Cycle
+from gangline.model.containers import tally_in
 from gangline.model.pods import Port
 from gangline.model.reasons import ClusterEvent, Reason
 
@@ -19,17 +19,11 @@ class NodePortsPlugin(Checker, Index):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         # Holders by (number, protocol), then by (row, address).
-        self.held: dict[tuple[int, str], Counter[tuple[int, str]]] = {}
+        self.held: dict[tuple[int, str], dict[tuple[int, str], int]] = {}
 
     def count(self, info: PodInfo, booking: Booking, sign: int) -> None:
         for port in info.pod.shape.ports:
-            key, place = (port.number, port.protocol), (booking.row, port.address)
-            holders = self.held.setdefault(key, Counter())
-            holders[place] += sign
-            if not holders[place]:
-                del holders[place]
-                if not holders:
-                    del self.held[key]
+            tally_in(self.held, (port.number, port.protocol), (booking.row, port.address), sign)
 
     def taken(self, port: Port) -> Mask:
         mask = np.zeros(self.ledger.nodes.size, bool)

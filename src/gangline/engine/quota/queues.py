@@ -80,8 +80,9 @@ class Queues:
         self._shares.clear()
 
     def forget_usage(self, name: str) -> None:
-        for queue in self.paths.get(name, ()) if self._shares else ():
-            self._shares.pop(queue.key, None)
+        if self._shares:
+            for queue in self.paths.get(name, ()):
+                self._shares.pop(queue.key, None)
 
     def refusal(self, name: str) -> Refusal | None:
         """Why nothing can start in this queue."""

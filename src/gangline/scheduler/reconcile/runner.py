@@ -4,7 +4,6 @@ After a pass, its object is not looked at again until the watches have seen what
 reconciler never takes its own write for a missing one, and the cache holds only what was watched.
 """
 
-import heapq
 import itertools
 import math
 from collections import Counter, OrderedDict, defaultdict
@@ -28,6 +27,7 @@ from gangline.controllers.writes import (
 )
 from gangline.formats.wire import Meta
 from gangline.model.api import Change, Kind, Lane
+from gangline.model.containers import Timers, enlist
 from gangline.model.errors import InvalidError
 from gangline.scheduler.context import Context
 from gangline.scheduler.reconcile import requests
@@ -73,9 +73,9 @@ class Runner:
         # For each kind that is being listed, the keys that the list has yet to confirm.
         self._unlisted: dict[Kind, set[str]] = {kind: set() for kind in self.kinds}
         self._seen: dict[Kind, int] = dict.fromkeys(self.kinds, 0)
-        self._order = itertools.count()
-        self._awaited: defaultdict[Kind, list[tuple[int, int, _Id]]] = defaultdict(list)
-        self._alarms: list[tuple[float, int, _Id]] = []
+        # Each key holds its own deadline: a resourceVersion, or a time that `_Item.alarm` confirms.
+        self._awaited = defaultdict[Kind, Timers[tuple[_Id, int]]](Timers)
+        self._alarms = Timers[tuple[_Id, float]]()
         self.unloaded = set(self.kinds)
 
     def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
@@ -92,18 +92,19 @@ class Runner:
 
     def step(self, now: float) -> None:
         """Reconcile some of what is due. Only the leader calls this."""
-        while not self._unlisted and self._alarms and self._alarms[0][0] <= now:
-            at, _, id_ = heapq.heappop(self._alarms)
+        if self._unlisted:
+            return
+        for id_, at in self._alarms.due(now):
             if (item := self._items.get(id_)) and item.alarm == at:
                 item.alarm, self._due[id_] = None, None
-        for _ in range(0 if self._unlisted else min(len(self._due), _PASSES_PER_STEP)):
+        for _ in range(min(len(self._due), _PASSES_PER_STEP)):
             self._look_at(self._due.popitem(last=False)[0], now)
 
     def next_alarm(self) -> float:
         """When `step` is needed, if no change or reply comes first."""
         if self._unlisted:
             return math.inf
-        return 0.0 if self._due else self._alarms[0][0] if self._alarms else math.inf
+        return 0.0 if self._due else self._alarms.earliest()
 
     def _apply(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
         try:
@@ -117,9 +118,8 @@ class Runner:
             self._unlisted[kind].discard(meta.key)
         self._store(kind, meta.key, kept if change is Change.PUT else None)
         seen = self._seen[kind] = max(self._seen[kind], requests.version_of(meta))
-        awaited = self._awaited[kind]
-        while awaited and awaited[0][0] <= seen:
-            self._due[heapq.heappop(awaited)[2]] = None
+        for id_, _ in self._awaited[kind].due(seen):
+            self._due[id_] = None
 
     def _store(self, kind: Kind, key: str, kept: object) -> None:
         touched = self.cache.set(kind, key, kept)
@@ -164,25 +164,21 @@ class Runner:
     def _awaits_echo(self, id_: _Id, item: _Item, now: float) -> bool:
         for kind, version in item.unseen.items():
             if version > self._seen[kind] and now < item.unseen_until:
-                heapq.heappush(self._awaited[kind], (version, next(self._order), id_))
+                self._awaited[kind].set((id_, version), version)
                 self._set_alarm(id_, item, item.unseen_until)
                 return True
         item.unseen.clear()
         return False
 
     def _subscribe(self, id_: _Id, item: _Item, topics: set[Topic]) -> None:
-        for topic in item.topics - topics:
-            del self._readers[topic][id_]
-            if not self._readers[topic]:
-                del self._readers[topic]
-        for topic in topics - item.topics:
-            self._readers.setdefault(topic, {})[id_] = None
+        for topic in item.topics ^ topics:
+            enlist(self._readers, topic, id_, 1 if topic in topics else -1)
         item.topics = topics
 
     def _set_alarm(self, id_: _Id, item: _Item, at: float | None) -> None:
         if at is not None and (item.alarm is None or at < item.alarm):
             item.alarm = at
-            heapq.heappush(self._alarms, (at, next(self._order), id_))
+            self._alarms.set((id_, at), at)
 
     def _carry_out(self, id_: _Id, item: _Item, meta: Meta, writes: list[Write]) -> Task[None]:
         done = False

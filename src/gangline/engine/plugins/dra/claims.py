@@ -7,7 +7,8 @@ from msgspec import Struct
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Account, Booking, PodInfo, State
-from gangline.engine.plugins.dra.pools import Pools, tally
+from gangline.engine.plugins.dra.pools import Pools
+from gangline.model.containers import tally
 from gangline.model.devices import (
     NANO,
     Allocation,
@@ -104,8 +105,9 @@ class Claims:
     def put(self, record: Record, claim: Claim | None) -> None:
         before = record.cost()
         for each, sign in ((record.claim, -1), (claim, 1)):
-            for device in each.allocation.whole if each and each.allocation else ():
-                tally(self.owners, device, sign)
+            if each and each.allocation:
+                for device in each.allocation.whole:
+                    tally(self.owners, device, sign)
         record.claim = claim
         if record.cost() != before:
             for info in record.users:

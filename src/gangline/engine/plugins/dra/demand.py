@@ -134,9 +134,10 @@ _demand = lru_cache(maxsize=1024)(Demand)
 
 
 def _together(spec: ClaimSpec, ask: Ask) -> tuple[str, int] | None:
-    for each in spec.constraints if ask.count and ask.count > 1 else ():
-        if not each.distinct and names_request(each.requests, ask.name):
-            return each.attribute, ask.count or 1
+    if ask.count and ask.count > 1:
+        for each in spec.constraints:
+            if not each.distinct and names_request(each.requests, ask.name):
+                return each.attribute, ask.count
     return None
 
 

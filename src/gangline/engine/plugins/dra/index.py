@@ -13,6 +13,7 @@ from gangline.engine.plugins.interface import (
     Plugin,
     offered,
 )
+from gangline.model.containers import Cache
 from gangline.model.devices import (
     Claim,
     DeviceClass,
@@ -44,17 +45,13 @@ class DeviceIndex(Plugin, Index, Pricing, Capacity):
         super().__init__(ledger)
         self.claims = Claims(ledger)
         self.extended = Extended(ledger, self.supply)
-        self._supplies: dict[DeviceFilter, DeviceSupply] = {}
+        self._supplies = Cache(_SUPPLIES)
         # The classes that a pod has asked for. Nobody waits for the devices of any other.
         self._asked: set[str] = set()
 
     def supply(self, wanted: DeviceFilter) -> DeviceSupply:
-        pools = self.claims.pools
-        supply = self._supplies.pop(wanted, None) or DeviceSupply(wanted, pools, self.ledger.nodes)
-        if len(self._supplies) >= _SUPPLIES:
-            del self._supplies[next(iter(self._supplies))]
-        self._supplies[wanted] = supply
-        return supply
+        pools, nodes = self.claims.pools, self.ledger.nodes
+        return self._supplies.fetch(wanted, lambda: DeviceSupply(wanted, pools, nodes))
 
     def records(self, info: PodInfo) -> list[Record]:
         return [self.claims.records[key] for key in _keys(info.pod)]
@@ -172,9 +169,10 @@ class DeviceIndex(Plugin, Index, Pricing, Capacity):
         if not (grants or info.pod.claims):
             return charge
         total = dict(charge)
-        for record in () if info.pod.finished else self.records(info):
-            if not record.shared or (row is None and record.eldest is info):
-                add(total, record.cost(record.granted(grants)))
+        if not info.pod.finished:
+            for record in self.records(info):
+                if not record.shared or (row is None and record.eldest is info):
+                    add(total, record.cost(record.granted(grants)))
         for grant in grants:
             if isinstance(grant, ClaimGrant) and not grant.uid:
                 add(total, cost(grant.spec, grant.allocation))

@@ -51,7 +51,8 @@ class DraPlugin(DeviceIndex, PreFilter, Checker):
             for other, nominated in self.ledger.nominations.items()
             if other is not job
             for info in nominated
-            for grant in (info.booking.grants if info.booking else ())
+            if info.booking
+            for grant in info.booking.grants
             if isinstance(grant, ClaimGrant) and grant.key != record.key
             if any(result.device in devices for result in grant.allocation.results)
         )

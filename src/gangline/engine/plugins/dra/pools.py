@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from msgspec.structs import replace
 
+from gangline.model.containers import tally
 from gangline.model.devices import (
     Amounts,
     CounterId,
@@ -19,8 +19,6 @@ from gangline.model.devices import (
     TaintRule,
 )
 from gangline.model.selectors import Labels, NodeTerm
-
-K = TypeVar("K")
 
 
 @dataclass(slots=True)
@@ -63,13 +61,6 @@ class DeviceUsage:
 
     def left(self, device: Device, capacity: str) -> int:
         return device.capacity[capacity].value - self.consumed.get((device.id, capacity), 0)
-
-
-def tally(totals: dict[K, int], key: K, amount: int) -> None:
-    if total := totals.get(key, 0) + amount:
-        totals[key] = total
-    else:
-        totals.pop(key, None)
 
 
 class Pool:

@@ -67,15 +67,14 @@ class DeviceSupply:
         self._by_reach: dict[Reach, _Counts] = {}
         self._counts = np.zeros((len(_ROWS), 0), np.int64)
         self._capacity: dict[str, int] | None = None
-        self._version = -1
-        self._table: object = None
+        self._version = self._nodes_version = -1
 
     @property
     def counts(self) -> np.ndarray:
         """By row of the node table. Do not modify or keep it."""
-        pools, table = self._pools, self._nodes.cached("identity", object)
-        if table is not self._table:
-            self._table, self._capacity = table, None
+        pools = self._pools
+        if self._nodes_version != self._nodes.version:
+            self._nodes_version, self._capacity = self._nodes.version, None
             self._counts = np.zeros((len(_ROWS), self._nodes.size), np.int64)
             for reach, counts in self._by_reach.items():
                 self._spread(reach, counts, (0,) * len(_ROWS))
@@ -98,8 +97,9 @@ class DeviceSupply:
         if self._capacity is None:
             self._capacity = {}
             for reach, stocks in self._stocks.items():
-                for stock in stocks.values() if reached[self._where(reach)].any() else ():
-                    add(self._capacity, stock.sizes)
+                if reached[self._where(reach)].any():
+                    for stock in stocks.values():
+                        add(self._capacity, stock.sizes)
         return {class_resource(device_class, name): n for name, n in self._capacity.items()}
 
     def _recount(self, reach: Reach) -> None:

@@ -1,5 +1,6 @@
 """The card rule, applied to some alike pods."""
 
+from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator
 
 import numpy as np
@@ -104,9 +105,10 @@ class Shared(Scored, Filter, Allocator):
         ask, occupancy = self._ask, self._index.occupancy
         room = self._room(occupancy.empty_cards(), ALL)
         misfits = list(self._misfits(occupancy.empty_cards()))
-        alike: dict[Hashable, list[int]] = {}
-        for row in () if self._room_is_exact() else self._likely(occupancy.empty_cards()):
-            alike.setdefault(row if ask.filter.ids else occupancy.at[row].layout, []).append(row)
+        alike = defaultdict[Hashable, list[int]](list)
+        if not self._room_is_exact():
+            for row in self._likely(occupancy.empty_cards()):
+                alike[row if ask.filter.ids else occupancy.at[row].layout].append(row)
         for rows in alike.values():
             fills = {name: Fill(card) for name, card in occupancy.at[rows[0]].cards.items()}
             choice = Choice(occupancy.types, fills, {}, ask)

@@ -86,7 +86,7 @@ class Holding(Struct, frozen=True, gc=False):
 
 def holding(ask: CardAsk | None, held: Held, cards: Mapping[str, Card]) -> Holding:
     """Users can edit what a pod says it holds, so it is never less than its spec asks."""
-    requests = {request.container.index: request for request in (ask.requests if ask else ())}
+    requests = {request.container.index: request for request in ask.requests} if ask else {}
     missing = {index: request.count for index, request in requests.items()}
     shares, seen = [], set()
     for share in held.shares:

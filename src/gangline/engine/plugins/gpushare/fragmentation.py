@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from gangline.engine.ledger.nodes import Vector
 from gangline.engine.plugins.interface import SCORE
 from gangline.model.cards import WHOLE, Card, CardFilter, CardRequest, Load
+from gangline.model.containers import Cache, tally
 
 Floats = NDArray[np.float64]
 
@@ -71,11 +72,9 @@ class Fragmentation:
 
     def count(self, demand: CardDemand, pods: int) -> None:
         rough = replace(demand, cpu=_rough(demand.cpu), memory=_rough(demand.memory))
-        before = self._counts.pop(rough, 0)
-        if before + pods:
-            self._counts[rough] = before + pods
+        after = tally(self._counts, rough, pods)
         # Only a count's order of magnitude matters, so that the mix seldom changes.
-        self._mix_is_stale |= before.bit_length() != (before + pods).bit_length()
+        self._mix_is_stale |= after.bit_length() != (after - pods).bit_length()
 
     def _learn(self) -> None:
         self._mix_is_stale = False
@@ -96,7 +95,7 @@ class Fragmentation:
         self._host = np.zeros((most, 2))
         self._kind = np.zeros(most, np.intp)
         self._free = np.zeros((most, 1), np.float32)
-        self._verdicts: dict[CardDemand, Vector] = {}
+        self._verdicts = Cache(_CACHED_DEMANDS)
         self._judge = None
 
     @property
@@ -137,11 +136,7 @@ class Fragmentation:
     def _verdicts_of(self, demand: CardDemand) -> Vector:
         if self._mix_is_stale:
             self._learn()
-        if demand not in self._verdicts:
-            if len(self._verdicts) >= _CACHED_DEMANDS:
-                del self._verdicts[next(iter(self._verdicts))]
-            self._verdicts[demand] = np.full((2, self._capacity), _UNKNOWN)
-        return self._verdicts[demand]
+        return self._verdicts.fetch(demand, lambda: np.full((2, self._capacity), _UNKNOWN))
 
     def _weigh(self, demand: CardDemand, states: NDArray[np.intp], verdicts: Vector) -> None:
         judge = self._judge = self._judge or _Judge(self._mix, list(self._cards))

@@ -14,6 +14,7 @@ from gangline.engine.plugins.gpushare.occupancy import Occupancy
 from gangline.engine.plugins.gpushare.scores import Scores
 from gangline.engine.plugins.interface import Plugin
 from gangline.model.cards import NO_CARDS, NO_LOAD, WHOLE, Card, CardAsk, Load, NodeCards
+from gangline.model.containers import Cache, tally
 from gangline.model.groups import Queue, ResourceQuota
 from gangline.model.nodes import Node
 from gangline.model.pods import Grant, held_in
@@ -37,24 +38,22 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
         self.advertised = ledger.nodes.columns()
         self.spare = ledger.nodes.columns()
         self.sharers: Counter[str] = Counter()
-        self._models: Counter[Card] = Counter()
-        self._estimates: dict[CardAsk, Resources] = {}
+        self._models: dict[Card, int] = {}
+        self._estimates = Cache(_CACHED_ESTIMATES)
 
     def count(self, info: PodInfo, booking: Booking, sign: int) -> None:
-        shape, row, arrivals = info.pod.shape, booking.row, self.scores.arrivals
+        shape, row = info.pod.shape, booking.row
         self.scores.stale.add(row)
-        if pods := arrivals.get(shape, 0) + sign:
-            arrivals[shape] = pods
-        else:
-            del arrivals[shape]
+        tally(self.scores.arrivals, shape, sign)
         ask, node = shape.cards, self.occupancy.at.get(row)
         if node and (ask or booking.grants):
             held = node.holding(ask, booking.grants) if sign > 0 else None
             self.occupancy.put(row, info.pod.uid, held)
         elif not (ask and ask.totals):
             return
-        for resource, total in ask.totals if ask else ():
-            self.spare[resource][row] -= sign * total
+        if ask:
+            for resource, total in ask.totals:
+                self.spare[resource][row] -= sign * total
         used = self.used.setdefault(shape.namespace, {})
         add(used, booking.charge, sign)
         if not used:
@@ -65,7 +64,7 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
         assert info.booking
         held = held_in(info.booking.grants)
         fills = self._fills(info.booking.row, lambda other: other is info or other.pod.node)
-        cards = (share.card for share in (held.shares if held else ()))
+        cards = [share.card for share in held.shares] if held else []
         return next((card for card in cards if card not in fills or not fills[card].sound), "")
 
     def loads(self) -> Iterator[tuple[str, Card, Load]]:
@@ -94,7 +93,7 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
         if node and (ask.units.count in node.registered.shared if ask else grants):
             paid: Resources = node.charge(ask, grants)
         elif ask and not ask.plain:
-            paid = self._estimate(ask)
+            paid = self._estimates.fetch(ask, lambda: self._estimate(ask))
         else:
             return charge
         replaced = (ask.units.count, ask.units.memory, ask.units.cores) if ask else ()
@@ -102,16 +101,9 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
 
     def _estimate(self, ask: CardAsk) -> Resources:
         """The least that a share costs on any card that the cluster has."""
-        if ask not in self._estimates:
-            if len(self._estimates) >= _CACHED_ESTIMATES:
-                self._estimates.clear()
-            cards = [c for c in self._models if c.units == ask.units and ask.filter.admits_type(c)]
-            first, *others = [ask.least_charge(card) for card in cards] or [ask.least_charge(None)]
-            self._estimates[ask] = {
-                name: min([units, *(other.get(name, 0) for other in others)])
-                for name, units in first.items()
-            }
-        return self._estimates[ask]
+        cards = [c for c in self._models if c.units == ask.units and ask.filter.admits_type(c)]
+        charges = [ask.least_charge(card) for card in cards] or [ask.least_charge(None)]
+        return {name: min(charge.get(name, 0) for charge in charges) for name in charges[0]}
 
     def capacity(self, total: dict[str, int]) -> None:
         """A sharing node's allocatable counts slots, where queues count cards."""
@@ -203,10 +195,7 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
         for resource in cards.shared:
             self.sharers[resource] += sign
         for card in cards.cards:
-            model = card.anonymous()
-            self._models[model] += sign
-            if not self._models[model]:
-                del self._models[model]
+            tally(self._models, card.anonymous(), sign)
         for resource, amount in cards.limits.items():
             self.advertised[resource][row] += sign
             self.spare[resource][row] += sign * amount

@@ -27,15 +27,16 @@ class Scores:
         # By resource, each node's state number.
         self._states = ledger.nodes.columns()
         self._allocatable = ledger.nodes.columns()
-        self._epoch: object = None
+        self._nodes_version = -1
         # Booking is the hot path, so it only notes what to catch up on.
         self.stale: set[int] = set()
         self.arrivals: dict[Shape, int] = {}
 
     def node_changed(self, row: int, node: Node | None) -> None:
         self.stale.add(row)
-        for resource in node.cards.shared if node else ():
-            self._fragmentation(resource)
+        if node:
+            for resource in node.cards.shared:
+                self._fragmentation(resource)
 
     def score(self, shape: Shape, rows: Rows) -> Vector | None:
         self._catch_up()
@@ -80,9 +81,9 @@ class Scores:
 
     def _notice_lending(self) -> None:
         """Another rule can add to a node's allocatable, and then only clears the nodes' cache."""
-        if (epoch := self._ledger.nodes.cached("epoch", object)) is self._epoch:
+        if self._nodes_version == self._ledger.nodes.version:
             return
-        self._epoch = epoch
+        self._nodes_version = self._ledger.nodes.version
         for resource in filter(is_accelerator, self._ledger.allocatable):
             allocatable = self._ledger.allocatable[resource]
             self._fragmentation(resource)

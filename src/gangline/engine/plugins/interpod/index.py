@@ -19,6 +19,7 @@ from gangline.engine.ledger.records import Booking, PodInfo, State
 from gangline.engine.plugins.interface import Checker, PreFilter
 from gangline.engine.plugins.interpod.domains import Domains
 from gangline.model.affinity import InterPodTerms, Namespace, PodSelector, PodTerm
+from gangline.model.containers import enlist
 from gangline.model.nodes import Node
 from gangline.model.pods import Pod, Shape
 from gangline.model.reasons import Topic
@@ -183,7 +184,7 @@ class AffinityIndex(PreFilter, Index):
         if self._pods:  # else no interest is being counted
             for key, value in ((_NAMESPACE, pod.namespace), *pod.labels.items()):
                 if key in self._pods:
-                    _enter(self._pods[key], value, info, sign)
+                    enlist(self._pods[key], value, info, sign)
             all_matched = all_matched + [each.matching for each in self.about(pod) if each.matching]
         for matched in all_matched:
             self._move(matched, info, booking, sign)
@@ -238,7 +239,7 @@ class AffinityIndex(PreFilter, Index):
             for info in residents:
                 value = info.pod.namespace if key == _NAMESPACE else info.pod.labels.get(key)
                 if value is not None:
-                    _enter(pods, value, info, 1)
+                    enlist(pods, value, info, 1)
 
     def _file(self, entry: SelectorEntry) -> None:
         """Under its least used anchor: of app=trainer and job=x, only one job gets the first."""
@@ -311,12 +312,3 @@ def _standing(info: PodInfo, booking: Booking) -> int:
     if booking.state is State.RELEASING:
         return TERMINATING if info.pod.terminating else EVICTING
     return NOMINATED if booking.state is State.NOMINATED else PLACED
-
-
-def _enter(position: dict[str, dict[PodInfo, None]], value: str, info: PodInfo, sign: int) -> None:
-    if sign > 0:
-        position.setdefault(value, {})[info] = None
-    else:
-        del position[value][info]
-        if not position[value]:
-            del position[value]

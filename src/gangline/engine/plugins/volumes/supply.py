@@ -8,9 +8,9 @@ import numpy as np
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Nodes
 from gangline.engine.plugins.volumes.reach import Layout
+from gangline.model.containers import Cache, tally, tally_in
 from gangline.model.pods import VolumeGrant
-from gangline.model.quantity import add
-from gangline.model.volumes import CSIStorageCapacity, Traits, Volume, VolumeClaim
+from gangline.model.volumes import CSIStorageCapacity, Volume, VolumeClaim
 
 _TRAITS_KEPT = 64
 
@@ -26,15 +26,14 @@ class Stock:
         self.untaken = self.listed.copy()
         self.untaken[[self.index[name] for name in taken if name in self.index]] = False
         self._sizes = np.array([volume.size for volume in self.volumes], np.int64)
-        self._meeting: dict[Traits, Mask] = {}
+        self._meeting = Cache(_TRAITS_KEPT)
 
     def serving(self, claim: VolumeClaim) -> Mask:
         traits = claim.traits
-        if traits not in self._meeting:
-            if len(self._meeting) >= _TRAITS_KEPT:
-                self._meeting.clear()
-            self._meeting[traits] = np.array([traits.met_by(v) for v in self.volumes], bool)
-        return self._meeting[traits] & self.listed & (self._sizes >= claim.size)
+        meeting: Mask = self._meeting.fetch(
+            traits, lambda: np.array([traits.met_by(v) for v in self.volumes], bool)
+        )
+        return meeting & self.listed & (self._sizes >= claim.size)
 
 
 class StoragePools:
@@ -61,13 +60,11 @@ class VolumeSupply:
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._free: defaultdict[str, dict[str, Volume]] = defaultdict(dict)  # by class
-        self._reported: defaultdict[str, dict[str, CSIStorageCapacity]] = defaultdict(
-            dict
-        )  # by class
+        self._reported = defaultdict[str, dict[str, CSIStorageCapacity]](dict)  # by class
         self._kept: dict[str, str] = {}  # volumes, by their `claim`
         self._stocks: dict[str, Stock] = {}
         self._pools: dict[str, StoragePools] = {}
-        self._epoch = object()
+        self._nodes_version = -1
         # What bookings hold. A claim has two grants only while a promise is overbooked.
         self._held: dict[str, dict[VolumeGrant, int]] = {}
         self._taken: dict[str, int] = {}
@@ -87,9 +84,8 @@ class VolumeSupply:
         return self._pools[name]
 
     def _follow_nodes(self) -> None:
-        epoch = self._ledger.nodes.cached("storage", object)
-        if epoch is not self._epoch:
-            self._epoch, self._stocks, self._pools = epoch, {}, {}
+        if self._nodes_version != self._ledger.nodes.version:
+            self._nodes_version, self._stocks, self._pools = self._ledger.nodes.version, {}, {}
 
     def held(self, claim: VolumeClaim) -> VolumeGrant | None:
         """What some booked pod was given for this claim."""
@@ -129,22 +125,15 @@ class VolumeSupply:
 
     def count(self, grant: VolumeGrant, sign: int) -> None:
         """The pods that share a claim each carry its grant, which counts once."""
-        holders = self._held.setdefault(grant.claim, {})
-        before = holders.get(grant, 0)
-        holders[grant] = before + sign
-        if before and holders[grant]:
-            return
-        if before:
-            del holders[grant]
-            if not holders:
-                del self._held[grant.claim]
+        if tally_in(self._held, grant.claim, grant, sign) not in (0, sign):
+            return  # it is neither the first pod nor the last
         if grant.volume:
-            add(self._taken, {grant.volume: sign})
+            tally(self._taken, grant.volume, sign)
             stock = self._stocks.get(grant.storage_class)
             if stock and grant.volume in stock.index:
                 stock.untaken[stock.index[grant.volume]] = grant.volume not in self._taken
         elif grant.pool:
-            add(self._pledged, {grant.pool: grant.size}, sign)
+            tally(self._pledged, grant.pool, grant.size * sign)
             if pool := self._ledger.all(CSIStorageCapacity).get(grant.pool):
                 self._measure(pool)
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask
+from gangline.model.containers import tally_in
 from gangline.model.quantity import add
 from gangline.model.volumes import (
     Attachment,
@@ -32,9 +33,9 @@ class VolumeUsage:
         self._slots = ledger.nodes.columns()
 
     def count(self, mount: Mount, row: int, sign: int) -> None:
-        _tally(self.users, mount.key, row, sign)
+        tally_in(self.users, mount.key, row, sign)
         if mount.exclusive:
-            _tally(self.writers, mount.key, row, sign)
+            tally_in(self.writers, mount.key, row, sign)
         self._stale.add(row)
 
     def claim_changed(self, key: str) -> None:
@@ -108,12 +109,3 @@ class VolumeUsage:
         for driver, limit in drivers.limits.items():
             self._has_limit[driver][row] = 1
             self._slots[driver][row] = limit - taken.count(driver)
-
-
-def _tally(index: dict[str, dict[int, int]], key: str, row: int, sign: int) -> None:
-    rows = index.setdefault(key, {})
-    rows[row] = rows.get(row, 0) + sign
-    if not rows[row]:
-        del rows[row]
-        if not rows:
-            del index[key]
