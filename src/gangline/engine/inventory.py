@@ -43,7 +43,7 @@ def _allocated(ledger: Ledger, info: PodInfo) -> Iterator[ClaimGrant]:
 
 
 class Inventory:
-    """Counts only the pods that the API server has bound."""
+    """The inventory lists each node's accelerators, and the bound pods that hold them."""
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -90,7 +90,7 @@ class Inventory:
             if is_accelerator(f"/{driver.partition('.')[0]}"):
                 for name in map(_card_of, pool.offered[node.key]):
                     cards[name] = Accelerator(name, driver, not pool.flaw)
-        grants = {g.key: (e, g) for e in residents for g in _allocated(self._ledger, e)}
+        grants = {g.key: (info, g) for info in residents for g in _allocated(self._ledger, info)}
         for info, grant in grants.values():
             for result in grant.allocation.results:
                 own = pools.get(result.device[:2])
@@ -104,7 +104,9 @@ def _whole(node: Node, residents: list[PodInfo]) -> Iterator[Accelerator]:
     for resource, total in node.allocatable.items():
         if is_accelerator(resource) and resource not in node.cards.shared:
             shown = min(total, MOST_CARDS)
-            asked = ((e, min(e.pod.shape.requests.get(resource, 0), shown)) for e in residents)
+            asked = (
+                (info, min(info.pod.shape.requests.get(resource, 0), shown)) for info in residents
+            )
             held = [info for info, cards in asked for _ in range(cards)][:shown]
             yield from (Accelerator("", resource, True, [(info, WHOLE)]) for info in held)
             yield from (Accelerator("", resource) for _ in range(shown - len(held)))

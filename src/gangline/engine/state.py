@@ -9,6 +9,8 @@ from gangline.engine.quota.queues import Queues
 
 
 class ClusterState:
+    """This holds the ledger, and builds the queue tree and the network tree when first read."""
+
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.running = RunningPods(ledger)

@@ -1,7 +1,7 @@
 """The one place where room is booked.
 
 Everything in it is derived from the objects and from each pod's booking, and every booking
-changes through `assign`. So one journal of (entry, previous booking) undoes anything.
+changes through `assign`. So one journal of (pod, previous booking) undoes anything.
 """
 
 from collections import defaultdict
@@ -28,7 +28,7 @@ _NOTHING: Resources = {}
 
 
 class Trial:
-    """Rolls back every booking made inside it, unless kept. Trials nest."""
+    """A trial rolls back every booking made inside it, unless it is kept. Trials nest."""
 
     __slots__ = ("_kept", "_ledger", "_mark")
 
@@ -44,6 +44,7 @@ class Trial:
         self._kept = True
 
     def before(self) -> dict[PodInfo, Booking | None]:
+        """This returns each pod changed since a place in the journal, with its booking then."""
         return self._ledger.before(self._mark)
 
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
@@ -56,12 +57,18 @@ class Trial:
 
 
 class Ledger:
+    """The ledger holds the cluster's objects and each pod's booking, as a scheduler cache does.
+
+    From those it keeps the free resources of each node, the usage of each queue, and the plugins'
+    indexes.
+    """
+
     def __init__(self, policy: Policy, plugins: Iterable[Callable[["Ledger"], object]]) -> None:
         self.policy = policy
         self.nodes = Nodes()
         self.allocatable = self.nodes.columns()
         self.free = self.nodes.columns()
-        self.nominated = self.nodes.columns()  # the part of what is not free that is only promised
+        self.nominated = self.nodes.columns()  # the part of what is booked that is only nominated
         self.pods: dict[str, PodInfo] = {}  # by pod UID
         self.jobs: dict[str, Job] = {}
         self.pods_on_node: dict[int, dict[PodInfo, None]] = {}  # by row
@@ -101,7 +108,7 @@ class Ledger:
         return charge
 
     def reprice(self, info: PodInfo) -> None:
-        """What the rules charge for a pod has changed."""
+        """A plugin calls this when what it charges for a pod has changed."""
         with self.recounting((info,)):
             pass
 
@@ -201,7 +208,7 @@ class Ledger:
             index.note(info, old, new)
 
     def _booking_for(self, info: PodInfo, held: Booking | None, nominated: str) -> Booking | None:
-        """What a pod's watched state and our own decisions about it add up to."""
+        """This returns the booking that follows from a pod's watched state and our decisions."""
         pod = info.pod
         if pod.finished:
             return None
@@ -213,7 +220,7 @@ class Ledger:
             return held  # its bind may land whatever else has changed
         if pod.terminating:
             return None
-        if pod.ours and (held or pod.nominated == nominated):  # our nominations trail our promises
+        if pod.ours and (held or pod.nominated == nominated):  # its status lags our decisions
             return held
         if pod.nominated:
             return self.booking(info, self.nodes.row(pod.nominated), State.NOMINATED)

@@ -29,7 +29,10 @@ class Level:
 
 
 class Domain:
-    """Its rows keep each child's together, so neighbours in the list are neighbours on the wire."""
+    """A domain is a set of nodes that are close on the network, such as a rack.
+
+    Its rows keep each child's nodes together, so neighbours in the list are neighbours on the wire.
+    """
 
     def __init__(
         self, name: str, tier: int, tier_name: str, own: Vector, children: Iterable["Domain"] = ()
@@ -87,7 +90,10 @@ class Domain:
 
 
 class NetworkTree:
-    """A broken HyperNode is left out with all above it. The rest of the tree works."""
+    """This tree holds every network domain, under one root for the whole cluster.
+
+    A broken HyperNode is left out with all above it. The rest of the tree works.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         nodes, hypernodes = ledger.nodes, ledger.all(HyperNode)

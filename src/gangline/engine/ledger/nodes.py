@@ -1,4 +1,4 @@
-"""The node table: one row per node name, so that rules work on all nodes at once."""
+"""The node table: one row per node name, so that plugins work on all nodes at once."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -35,7 +35,10 @@ class Columns(dict[Any, Vector]):
 
 
 class Nodes:
-    """A row lasts while its node exists or anything is booked on its name."""
+    """This table numbers the nodes, and caches the masks and vectors that are derived from them.
+
+    A row lasts while its node exists or anything is booked on its name.
+    """
 
     def __init__(self) -> None:
         self._slots = Slots("", 1 / 16, self._resize)

@@ -1,7 +1,7 @@
 """What the ledger keeps about each pod and each job.
 
 These structs are hidden from the garbage collector, whose full passes would stall a large
-cluster. So the ledger must break the cycle between a job and an entry when it drops either.
+cluster. So the ledger must break the cycle between a Job and a PodInfo when it drops either.
 """
 
 import math
@@ -24,6 +24,8 @@ class State(Enum):
 
 
 class Booking(Struct, frozen=True, gc=False):
+    """A booking is the room that one pod holds on one node, with its devices and its cost."""
+
     row: int
     state: State
     charge: Resources
@@ -31,13 +33,13 @@ class Booking(Struct, frozen=True, gc=False):
 
 
 class Account(Struct, eq=False, gc=False):
-    """What the jobs of one queue and priority hold and want, in thousandths."""
+    """An account sums what the jobs of one queue and priority hold and want, in thousandths."""
 
     queue: str  # empty for pods that no queue answers for
     priority: int
     used: dict[str, int] = {}
     leaving: dict[str, int] = {}  # the part of `used` that is releasing
-    nominated: dict[str, int] = {}  # the part of `used` that is only promised
+    nominated: dict[str, int] = {}  # the part of `used` that is only nominated
     demand: dict[str, int] = {}  # of every live pod, placed or not
     jobs: int = 0
 
@@ -55,6 +57,8 @@ class Reservation(Struct, frozen=True, gc=False):
 
 
 class PodInfo(Struct, eq=False, gc=False):
+    """This record holds a pod, its job, its booking, and how our attempts on it have gone."""
+
     pod: Pod
     job: "Job"
     charge: Resources = {}  # the least that its queue pays for it
@@ -93,7 +97,7 @@ class PodInfo(Struct, eq=False, gc=False):
 
 
 class Job(Struct, eq=False, gc=False):
-    """A group's pods, or one pod with no group."""
+    """A job is what is scheduled as one: the pods of a PodGroup, or one pod with no group."""
 
     key: str
     account: Account
@@ -106,7 +110,7 @@ class Job(Struct, eq=False, gc=False):
     refusal: Refusal | None = None
     reservation: Reservation | None = None
     releases: int = 0  # how often it was given back as a partial gang
-    moves: int = 0  # how often its promise has moved while it waits
+    moves: int = 0  # how often its nomination has moved while it waits
     held_until: float = 0.0
 
     @property
@@ -149,11 +153,14 @@ class Need(Struct, frozen=True):
 
 
 class Least(Struct, frozen=True):
-    """Below any of these amounts, a job certainly does not start. Then, what else stops it."""
+    """A parked job cannot start with less than these amounts, so less does not wake it.
+
+    The other fields say what else it waits for.
+    """
 
     on_a_node: Resources = {}  # what even its smallest pod requests
     in_all: Resources = {}  # what the pods that it needs request together
     charge: Resources = {}  # what its queue pays for those
     behind: tuple[Job, ...] = ()  # other queues' reservations, which give way if the shares shift
     overdue: bool = False
-    planless: bool = False  # it may reserve, but pods or promises stood in the way of any plan
+    planless: bool = False  # it may reserve, but pods or nominations blocked every plan

@@ -59,6 +59,8 @@ def safe_until(info: PodInfo) -> float:
 
 
 class RunningPods:
+    """This table has a row for each pod that occupies a node, with what evicting it would cost."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.budgets = DisruptionBudgets({})
@@ -73,7 +75,7 @@ class RunningPods:
         self._stale: dict[PodInfo, None] | None = None  # None when all must be read
 
     def note(self, infos: Iterable[PodInfo]) -> None:
-        """These entries, or their jobs, have changed."""
+        """This marks pods to be read again, because they or their jobs have changed."""
         if self._stale is not None:
             self._stale.update(dict.fromkeys(infos))
             if len(self._stale) > len(self._ledger.pods):
@@ -113,7 +115,7 @@ class RunningPods:
                 column[slot] = 0
 
     def _write(self, job: Job) -> None:
-        booked = [(e, e.booking) for e in job.pods.values() if e.booking and not e.nominated]
+        booked = [(p, p.booking) for p in job.pods.values() if p.booking and not p.nominated]
         if not booked:
             return
         sizes = [worth(booking.charge) for _, booking in booked]

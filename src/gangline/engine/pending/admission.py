@@ -10,6 +10,8 @@ from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 
 class Admission:
+    """Admission checks a PodGroup's minResources against its queue, cluster and namespace."""
+
     def __init__(self, state: ClusterState) -> None:
         self._state = state
         # Admitted groups whose pods are still to come. Once the pods exist they compete for
@@ -34,8 +36,10 @@ class Admission:
         return sum(job.group.min_resources.get(resource, 0) for job in jobs if job.group)
 
     def _by_queue(self, job: Job, overdue: bool) -> Refusal | None:
-        """Only what the job could never evict counts against it. Once it is overdue nothing
-        does: it needs its pods in order to hold its turn.
+        """This checks the queue's capability, counting only pods that the job could never evict.
+
+        For an overdue job it counts no pods, because the job needs its own in order to reserve
+        nodes.
         """
         assert job.group
         queues = self._state.queues

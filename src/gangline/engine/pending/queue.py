@@ -1,7 +1,7 @@
 """Which job is tried next, and which jobs wait for what.
 
-A refused job is parked with the others that would get the same verdict, its cohort. A change
-that could help wakes only the cohort's first job; the next is tried when that one has left.
+A refused job is parked with the others that would get the same verdict, its equivalence class. A
+change that could help wakes only the first job of the class; the next is tried when that has left.
 """
 
 import math
@@ -22,6 +22,8 @@ URGENT = ""  # the line of the partly bound gangs, which go before every queue
 
 
 class EquivalenceClass(Struct, eq=False):
+    """An equivalence class holds the parked jobs that would all be refused for one reason."""
+
     signature: Hashable
     refusal: Refusal
     least: Least = Least()
@@ -32,11 +34,16 @@ class EquivalenceClass(Struct, eq=False):
 
 
 class PendingQueue:
+    """This class keeps the pending jobs: in line for their queue, or parked until an event.
+
+    These match kube-scheduler's active queue and its pool of unschedulable pods.
+    """
+
     def __init__(self) -> None:
         self.lines: dict[str, Line] = {}
         self.stale: dict[Job, None] = {}  # to be put in line afresh
         self.changed: dict[Job, None] = {}  # their status may be out of date
-        self.places: dict[Job, tuple[str, Order]] = {}  # of every job in a line or a cohort
+        self.places: dict[Job, tuple[str, Order]] = {}  # of every job in a line or parked
         self.parked: dict[Job, EquivalenceClass] = {}
         self.listeners: dict[Topic, dict[EquivalenceClass, None]] = {}
         self.wants = RoomIndex[EquivalenceClass]()  # of those that listen for room
@@ -66,13 +73,13 @@ class PendingQueue:
         if eq_class := self.parked.pop(job, None):
             _remove(eq_class.jobs, order)
             if not eq_class.jobs:
-                self._deafen(eq_class)
+                self._unsubscribe(eq_class)
                 del self._classes[eq_class.signature]
             elif not eq_class.topics:
                 self._line_up(eq_class.jobs[0][1])
 
     def asleep(self, signature: Hashable, now: float) -> EquivalenceClass | None:
-        """The cohort whose verdict still stands for jobs of this signature."""
+        """This returns the class whose refusal still stands for jobs of this signature."""
         eq_class = self._classes.get(signature)
         if eq_class and eq_class.topics and eq_class.until <= now:
             self.rouse(eq_class)
@@ -109,7 +116,7 @@ class PendingQueue:
                 self.rouse(eq_class)
 
     def rouse(self, eq_class: EquivalenceClass) -> None:
-        self._deafen(eq_class)
+        self._unsubscribe(eq_class)
         self._line_up(eq_class.jobs[0][1])
 
     def set_alarm(self, job: Job, when: float) -> None:
@@ -122,7 +129,7 @@ class PendingQueue:
         if index == len(line) or line[index][1] is not job:
             line.insert(index, (order, job))
 
-    def _deafen(self, eq_class: EquivalenceClass) -> None:
+    def _unsubscribe(self, eq_class: EquivalenceClass) -> None:
         if ClusterEvent.ROOM in eq_class.topics:
             self.wants.remove(eq_class)
         for topic in set(eq_class.topics):

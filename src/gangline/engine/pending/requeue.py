@@ -19,6 +19,8 @@ _VICTIMS_SECONDS_EACH = 0.01
 
 
 class Requeuer:
+    """The requeuer decides which parked jobs an event could help, as queueing hints do."""
+
     def __init__(self, state: ClusterState, pending: PendingQueue) -> None:
         self._state, self._ledger, self._pending = state, state.ledger, pending
         self._topics: dict[Topic, None] = {}
@@ -77,9 +79,9 @@ class Requeuer:
         if looks:
             self._victims_at = now + _VICTIMS_SECONDS + looks * _VICTIMS_SECONDS_EACH
         for topic in topics:
-            self._pending.wake(topic, self._may_get_its_way)
+            self._pending.wake(topic, self._may_preempt_or_reserve)
 
-    def _may_get_its_way(self, eq_class: EquivalenceClass) -> bool:
+    def _may_preempt_or_reserve(self, eq_class: EquivalenceClass) -> bool:
         state, job, least = self._state, eq_class.jobs[0][1], eq_class.least
         if job.reservation or least.planless:
             return True
@@ -89,9 +91,10 @@ class Requeuer:
         return any(outranks(state, job, h, least.charge, least.overdue) for h in holders)
 
     def _wake_for_room(self) -> None:
-        """A promise may give way to the job that is woken, so its room counts as free.
+        """This wakes the jobs that may fit on the nodes where room was freed.
 
-        But preemptors of one priority cannot take each other's, and there may be thousands.
+        A nominated pod may give way to the job that is woken, so its room counts as free. But
+        preemptors of one priority cannot take each other's room, and there may be thousands.
         """
         ledger, rows = self._ledger, self._freed
         self._freed = set()
@@ -140,7 +143,9 @@ class Requeuer:
         if any(leaving.get(name, 0) + free < 0 for name, free in short.items()):
             return set()
         nominated = self._pods_on(row, State.NOMINATED)
-        return {e.job for e in nominated if not short.keys().isdisjoint(e.pod.shape.requests)}
+        return {
+            info.job for info in nominated if not short.keys().isdisjoint(info.pod.shape.requests)
+        }
 
     def _pods_on(self, row: int, state: State) -> list[PodInfo]:
         residents = self._ledger.pods_on_node.get(row, ())

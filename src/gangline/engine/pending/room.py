@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 
 class RoomIndex(Generic[T]):
+    """This index finds the parked jobs for which some amount of free room may be enough."""
+
     def __init__(self) -> None:
         self._on_a_node, self._in_all = Columns(0), Columns(0)
         self._turn = np.zeros(0, np.int64)  # when each slot was filled, or 0 for an empty one
@@ -31,7 +33,7 @@ class RoomIndex(Generic[T]):
         self._turn[self._slots.release(owner)] = 0
 
     def met_by(self, on_a_node: Resources, in_all: Callable[[str], float]) -> list[T]:
-        """Those for whom this much room is not too little, in the order that they came."""
+        """This returns the owners that need no more than this room, oldest first."""
         met = self._turn > 0
         for name, column in self._on_a_node.items():
             met &= column <= on_a_node.get(name, 0)

@@ -15,7 +15,7 @@ from gangline.model.quantity import CPU, MEMORY, Resources, is_accelerator
 class BinpackPlugin(Checker):
     def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
         shape = info.pod.shape
-        # By default the card rule ranks the nodes with accelerators, and so can a pod's own policy.
+        # By default gpushare ranks the nodes with accelerators, and so can a pod's own policy.
         if self.ledger.policy.scores_for(shape.requests) is None:
             if shape.cards or any(map(is_accelerator, shape.requests)):
                 return None
@@ -25,6 +25,8 @@ class BinpackPlugin(Checker):
 
 
 class Packing(Score):
+    """This score ranks nodes by how full they would be, as MostAllocated and LeastAllocated do."""
+
     plain = True
 
     def __init__(self, ledger: Ledger, shape: Shape, charge: Resources) -> None:

@@ -38,7 +38,7 @@ class Obstacle(Struct, frozen=True):
 
 
 class Check:
-    """One plugin's view of some alike pods. Its flags tell the placer which shortcuts are safe."""
+    """A check is one plugin's view of some alike pods. Its flags say which shortcuts are safe."""
 
     # A booking on one node can change the answers on another, so pods go one at a time.
     coupled = False

@@ -55,6 +55,8 @@ class NodeAffinityPlugin(Checker):
 
 
 class Eligibility(Filter, Score):
+    """This check filters and scores nodes by selectors, node affinity, taints and node groups."""
+
     plain = True
 
     def __init__(self, ledger: Ledger, shape: Shape, queue: str) -> None:

@@ -16,6 +16,8 @@ from gangline.model.reasons import ClusterEvent, Reason
 
 
 class NodePortsPlugin(Checker, Index):
+    """This plugin keeps a pod off the nodes where one of its host ports is in use."""
+
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         # Holders by (number, protocol), then by (row, address).

@@ -41,6 +41,8 @@ class NodeResourcesPlugin(Checker, Capacity):
 
 
 class Fit(Filter):
+    """This filter counts how many times a pod's requests fit into each node's free resources."""
+
     plain = True
 
     def __init__(self, ledger: Ledger, requests: Resources) -> None:

@@ -7,6 +7,8 @@ from msgspec import Struct
 
 
 class Entitlement(Struct, frozen=True):
+    """An entitlement is what one queue is guaranteed, deserves and wants of a resource."""
+
     guarantee: int
     deserved: int | None  # None for a queue that goes by its weight
     want: int
@@ -22,11 +24,13 @@ def divide(amount: int, entitlements: Sequence[Entitlement], unit: int = 1) -> l
     if sum(entitlement.want for entitlement in entitlements) <= amount:
         return [entitlement.want for entitlement in entitlements]
     tops = [
-        c.want if c.deserved is None else max(min(c.deserved, c.want), c.guarantee)
-        for c in entitlements
+        each.want if each.deserved is None else max(min(each.deserved, each.want), each.guarantee)
+        for each in entitlements
     ]
     _pour(amount, shares, tops, [entitlement.deserved or 0 for entitlement in entitlements])
-    _pour(amount, shares, tops, [c.weight if c.deserved is None else 0 for c in entitlements])
+    _pour(
+        amount, shares, tops, [each.weight if each.deserved is None else 0 for each in entitlements]
+    )
 
     whole = [
         top if share >= top else max(int(share) // unit * unit, entitlement.guarantee)

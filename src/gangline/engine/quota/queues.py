@@ -53,7 +53,10 @@ class Limit(Struct, frozen=True):
 
 
 class Queues:
-    """Made anew when a queue changes. Call `forget` when nodes or demand do."""
+    """This class works out each queue's limits, usage and fair share from the ledger.
+
+    It is made anew when a queue changes. Call `forget` when nodes or demand do.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
@@ -109,7 +112,7 @@ class Queues:
     # Usage
 
     def accounts(self, name: str) -> Iterator[Account]:
-        """Those of a queue and of all below it."""
+        """This yields the accounts of a queue and of all queues below it."""
         for member in self._subtree.get(name, (name,)):
             yield from self._ledger.accounts.get(member, {}).values()
 
@@ -118,7 +121,7 @@ class Queues:
         return sum(_held(account, resource, settled) for account in self.accounts(name))
 
     def placed(self, name: str, resource: str) -> int:
-        """What evictions could take: neither pods that are leaving nor room that is promised."""
+        """This returns what evictions could free, so it leaves out leaving and nominated pods."""
         return sum(
             _held(account, resource, True) - account.nominated.get(resource, 0)
             for account in self.accounts(name)

@@ -78,6 +78,8 @@ Requests = list[list[DeviceNeed]]  # each is its alternatives
 
 
 class DeviceCheck(Filter, Score, Allocator):
+    """This check finds the nodes that can meet a pod's ResourceClaims, and picks the devices."""
+
     stepwise = precise = True
 
     def __init__(self, index: DeviceIndex, cycle: Cycle, sample: PodInfo) -> None:

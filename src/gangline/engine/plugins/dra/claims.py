@@ -25,7 +25,7 @@ from gangline.model.quantity import Resources, add
 
 
 class Record(Struct, eq=False, gc=False):
-    """It lasts while the claim exists, or any pod names it."""
+    """A record tracks one ResourceClaim. It lasts while the claim exists or any pod names it."""
 
     key: str
     claim: Claim | None = None
@@ -33,7 +33,7 @@ class Record(Struct, eq=False, gc=False):
     holders: dict[PodInfo, Booking] = {}  # the users that are booked
     # What one more user would get, or None if it needs devices. Read through `Claims.settle`.
     grant: ClaimGrant | None = None
-    nominated: bool = False  # those devices are only promised, and may still be another's
+    nominated: bool = False  # those devices are only nominated, and may still be another's
     counted: tuple[Allocation, ...] = ()
     # The oldest user, whose queue counts a shared claim in what it wants.
     eldest: PodInfo | None = None
@@ -57,7 +57,10 @@ class Record(Struct, eq=False, gc=False):
 
 
 class Claims:
-    """Usage follows from the stored claims and the bookings, and is worked out when it is read."""
+    """This index tracks every ResourceClaim, and the devices that the claims hold.
+
+    Device usage follows from the stored claims and the bookings, and is worked out when it is read.
+    """
 
     def __init__(self, ledger: Ledger) -> None:
         self.records: dict[str, Record] = {}
@@ -172,7 +175,7 @@ class Claims:
             del self.records[record.key]
 
     def _is_freed(self, record: Record, claim: Claim) -> bool:
-        """Whether a trial has lifted its every consumer, or foresees that they have all gone."""
+        """This says whether a trial has removed all its consumers, or looks ahead to their end."""
         if not (claim.freeable and claim.consumers):
             return False
         infos = [self._ledger.pods.get(uid) for uid in claim.consumers]

@@ -22,7 +22,7 @@ from gangline.model.selectors import NodeSelector, NodeTerm, Requirement, tolera
 
 
 class DeviceFilter(Struct, frozen=True, gc=False, cache_hash=True):
-    """Which devices suit a request, whatever their use. The class's selectors come first."""
+    """This says which devices suit a request, used or not. The class's selectors come first."""
 
     selectors: tuple[str, ...]
     capacity: Amounts = ()
@@ -67,7 +67,7 @@ Pick = tuple[Ask, Device, Amounts | None]
 
 
 class Demand:
-    """A claim's spec with its classes. Get one from `demand`, so that equal ones are the same."""
+    """A demand is a claim's spec with its DeviceClasses. `demand` returns equal ones as one."""
 
     def __init__(self, spec: ClaimSpec, classes: tuple[DeviceClass, ...]) -> None:
         self.spec = spec

@@ -13,8 +13,10 @@ from gangline.model.pods import Pod
 
 
 class Extended:
-    """Lends such nodes an allocatable amount, one for each device, so that the resource's own
-    fit, score and preemption need not know. Which devices are free is for the device check.
+    """This class serves extended resources from DRA devices, on nodes with no device plugin.
+
+    It adds one to such a node's allocatable for each device, so that the resource's own fit, score
+    and preemption need not know. The device check says which devices are free.
     """
 
     def __init__(self, ledger: Ledger, supply: Callable[[DeviceFilter], DeviceSupply]) -> None:

@@ -39,7 +39,7 @@ def offers(device_class: str) -> Topic:
 
 
 class DeviceIndex(Plugin, Index, Pricing, Capacity):
-    """Knows each claim's users and devices, how many devices are free, and what queues pay."""
+    """This index knows each claim's users and devices, the free devices, and what queues pay."""
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
@@ -180,7 +180,7 @@ class DeviceIndex(Plugin, Index, Pricing, Capacity):
 
     def shared_charge(self, infos: Sequence[PodInfo]) -> Resources:
         total: dict[str, int] = {}
-        queues = {record: e.job.queue for e in infos for record in self.records(e)}
+        queues = {record: info.job.queue for info in infos for record in self.records(info)}
         for record, queue in queues.items():
             if record.bill and record.bill[0].queue == queue:
                 add(total, record.bill[2])

@@ -19,6 +19,8 @@ from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 
 class DraPlugin(DeviceIndex, PreFilter, Checker):
+    """This plugin holds a pod back until its ResourceClaims are usable, and then checks them."""
+
     def prefilter(self, info: PodInfo) -> Refusal | Hashable:
         if not info.pod.claims:
             return None
@@ -36,7 +38,7 @@ class DraPlugin(DeviceIndex, PreFilter, Checker):
         return tuple(token)
 
     def _heir(self, record: Record, job: Job) -> Job | None:
-        """Another job that was promised this claim's devices, now that its pods are going.
+        """This returns another job nominated for this claim's devices, whose pods are going.
 
         A victim's replacement would otherwise take the claim up again, and be evicted in turn.
         """

@@ -23,7 +23,7 @@ from gangline.model.selectors import Labels, NodeTerm
 
 @dataclass(slots=True)
 class DeviceUsage:
-    """What is taken from one pool. It is keyed by name, so it outlives the pool's slices."""
+    """This counts what is taken from one pool. It goes by name, so it outlives the slices."""
 
     whole: dict[DeviceId, int] = field(default_factory=dict)
     shares: dict[DeviceId, int] = field(default_factory=dict)
@@ -64,7 +64,7 @@ class DeviceUsage:
 
 
 class Pool:
-    """A driver's pool, as its newest generation describes it. One with a flaw offers nothing."""
+    """A pool holds the devices of its newest ResourceSlices. One with a flaw offers nothing."""
 
     def __init__(self, pool: PoolId) -> None:
         self.id = pool
@@ -126,7 +126,7 @@ class Pool:
 
 
 class Pools:
-    """Every pool, indexed by reach, with a record of which reaches changed when."""
+    """This index holds every pool by the nodes that reach it, and records when each changed."""
 
     def __init__(self) -> None:
         self.version = 0

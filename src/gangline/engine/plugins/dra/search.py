@@ -40,10 +40,11 @@ class _Progress:
 
 
 class Search:
-    """Works on its own copy of usage. After it ends, `gave_up` tells "not found" from "none".
+    """A search allocates devices to some claims on one node, on its own copy of the usage.
 
-    Of solutions that neither these claims nor the `later` ones can tell apart, it gives the first.
-    With `empty`, it takes every device to be free.
+    After it ends, `gave_up` tells "not found" from "none". Of solutions that neither these claims
+    nor the `later` ones can tell apart, it gives the first. With `empty`, it takes every device to
+    be free.
     """
 
     def __init__(

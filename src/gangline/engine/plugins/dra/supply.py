@@ -57,7 +57,10 @@ class _Stock:
 
 
 class DeviceSupply:
-    """An upper bound: devices that share counters, or that several nodes reach, all count."""
+    """This counts, for each node, the devices that suit one request.
+
+    It is an upper bound: devices that share counters, or that several nodes reach, all count.
+    """
 
     def __init__(self, wanted: DeviceFilter, pools: Pools, nodes: Nodes) -> None:
         # Whether taking a device for one node can leave less for another.

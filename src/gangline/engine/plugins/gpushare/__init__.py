@@ -1,1 +1,1 @@
-"""Cards that pods share: who holds what, what fits, and which choice strands the least."""
+"""Cards that pods share: who holds what, what fits, and which choice fragments least."""

@@ -1,4 +1,4 @@
-"""The card rule, applied to some alike pods."""
+"""The GPU sharing plugin's checks for some alike pods."""
 
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator
@@ -37,7 +37,7 @@ _LASTING = {
 
 
 class Scored(Score):
-    """For pods that share no card: it only ranks the nodes."""
+    """This check ranks the nodes for pods that share no card."""
 
     plain = True
 
@@ -68,7 +68,7 @@ class Scored(Score):
 
 
 class Shared(Scored, Filter, Allocator):
-    """For pods that may get shares."""
+    """This check finds the nodes whose cards have room for a pod's shares, and picks the cards."""
 
     plain = False
     precise = True

@@ -30,8 +30,10 @@ _STEPS = 128
 
 
 class Choice:
-    """The ways to give one pod its cards. Without a policy, those with `aim` thousandths free go
-    first. Of cards that are alike only one is tried, unless their ids are among the `named`.
+    """This class lists the ways to give one pod its cards on one node.
+
+    Without a policy, cards with `aim` thousandths free go first. Of cards that are alike only one
+    is tried, unless their ids are among the `named`.
     """
 
     def __init__(
@@ -152,7 +154,7 @@ class Choice:
                 wishes = [_rank(wish, fill, policy) for wish in policy.cards]
                 return fill.card.id not in borrowed, *wishes, -fill.card.numa, -fill.card.index
             # The score sees only a card's scarcer resource. A request that fits though it seems too
-            # large wants the other one, which would else be stranded, so that card comes first.
+            # large wants the other one, which would else go to waste, so that card comes first.
             passed_over = fill.card.part(Load(1, *request.on(fill.card))) <= fill.free < self._aim
             return fill.card.id not in borrowed, passed_over, fill.free, fill.card.index
 

@@ -23,6 +23,8 @@ from gangline.model.pods import Held
 
 
 class Fill(Struct, frozen=True, gc=False):
+    """A fill is one card with the memory, cores and partitions that pods hold on it."""
+
     card: Card
     load: Load = NO_LOAD
     spans: tuple[Span, ...] = ()

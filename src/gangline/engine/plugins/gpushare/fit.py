@@ -47,7 +47,7 @@ class Misfit(Enum):
 
 
 class CardTypes:
-    """Numbers each distinct model and mode, so that a filter is judged once for all its cards."""
+    """This numbers each distinct model and mode, so that a filter is judged once for each."""
 
     def __init__(self) -> None:
         self._numbers: dict[tuple[str, str, str], int] = {}

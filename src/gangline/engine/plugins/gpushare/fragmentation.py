@@ -1,4 +1,4 @@
-"""Scores a placement by how much accelerator it strands: leaves free, but of no use to others.
+"""Scores a placement by the fragmentation it adds: accelerator left free, but of no use to others.
 
 The others are the commonest demands among the pods that hold room. For each, a node's free
 capacity is judged twice: what the next such pod could not use, and what would be left over if
@@ -29,7 +29,7 @@ _UNKNOWN = -(2**31)
 
 
 class CardDemand(Struct, frozen=True, cache_hash=True):
-    """A pod, as far as stranding goes. Without a request it takes whole cards."""
+    """This is what fragmentation needs of a pod. With no request it takes whole cards."""
 
     cpu: int
     memory: int
@@ -59,7 +59,7 @@ class NodeState(Struct, frozen=True, gc=False):
 
 
 class Fragmentation:
-    """For one kind of accelerator."""
+    """This class scores nodes by the fragmentation that a pod adds, for one kind of accelerator."""
 
     def __init__(self) -> None:
         self._counts: dict[CardDemand, int] = {}
@@ -120,7 +120,7 @@ class Fragmentation:
     # Verdicts
 
     def scores(self, demand: CardDemand, states: Vector) -> Vector:
-        """From -SCORE to SCORE, and higher where less is stranded."""
+        """This returns scores from -SCORE to SCORE, higher where less fragmentation is added."""
         verdicts = self._verdicts_of(demand)
         scores: Vector = verdicts[0].take(states)
         if len(scores) and scores.min() == _UNKNOWN:
@@ -155,13 +155,13 @@ class Fragmentation:
         node, first = np.nonzero(firsts)
         offset = np.arange(free.shape[1]) - first[:, None]
         taken = np.where((offset >= 0) & (offset < demand.count), part[node, None], np.float32(0))
-        stranded = judge.stranded(
+        fragmented = judge.fragmented(
             np.concatenate([kind, kind[node]]),
             np.concatenate([self._host[states], left[node]]),
             np.concatenate([free, free[node] - taken]),
         )
         added = np.full(free.shape, np.inf)
-        added[node, first] = stranded[len(states) :] - stranded[node]
+        added[node, first] = fragmented[len(states) :] - fragmented[node]
         least = added.min(axis=1) / judge.total_weight[kind]
         # The second term breaks near ties towards the fuller node, which keeps others whole.
         verdicts[0, states] = np.rint(
@@ -192,7 +192,7 @@ def _first_cards(
 
 
 class _Judge:
-    """The mix as arrays: one row per kind of card, one column per demand."""
+    """This holds the common demands as arrays: a row for each kind of card, a column for each."""
 
     def __init__(self, mix: list[tuple[int, CardDemand]], cards: list[Card | None]) -> None:
         demands = [demand for _, demand in mix]
@@ -216,7 +216,7 @@ class _Judge:
         )
         self.total_weight = np.maximum(3 * self._weight.sum(axis=1), 1)
 
-    def stranded(self, kind: NDArray[np.intp], host: Floats, free: NDArray[np.float32]) -> Floats:
+    def fragmented(self, kind: NDArray[np.intp], host: Floats, free: NDArray[np.float32]) -> Floats:
         """The thousandths that the mix cannot use in each state, times `total_weight`."""
         cards = np.ascontiguousarray(free.T)[:, :, None]
         pieces = np.floor(cards / self._part[kind])

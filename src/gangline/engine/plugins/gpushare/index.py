@@ -25,7 +25,7 @@ _CACHED_ESTIMATES = 4096
 
 
 class CardIndex(Plugin, Index, Pricing, Capacity):
-    """Knows who holds what on each shared card, and what queues and namespaces pay for it."""
+    """This index knows who holds what on each shared card, and what queues and namespaces pay."""
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
@@ -68,7 +68,7 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
         return next((card for card in cards if card not in fills or not fills[card].sound), "")
 
     def loads(self) -> Iterator[tuple[str, Card, Load]]:
-        """Every card with its node and what is really on it, which leaves out promises."""
+        """This yields every card with its node and its load, leaving out nominated pods."""
         names = self.ledger.nodes.names
         # The ledger may change while the caller pauses, and a row may then be another node's.
         for name in sorted(names[row] for row in self.occupancy.at):
@@ -188,7 +188,7 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
             self._tally(row, after, 1)
         if models != set(self._models):
             infos = ledger.pods.values()
-            with ledger.recounting(e for e in infos if (a := e.pod.shape.cards) and not a.plain):
+            with ledger.recounting(p for p in infos if (a := p.pod.shape.cards) and not a.plain):
                 self._estimates.clear()
 
     def _tally(self, row: int, cards: NodeCards, sign: int) -> None:

@@ -14,6 +14,8 @@ _NOTHING = Held()
 
 
 class SharedNode:
+    """This holds the cards that one node has registered for sharing, and each pod's shares."""
+
     def __init__(self, registered: NodeCards) -> None:
         self.registered = registered
         self.cards: dict[str, Card] = {card.id: card for card in registered.cards}
@@ -66,7 +68,7 @@ class SharedNode:
 
 
 class Occupancy:
-    """The shared nodes by row, and their cards as arrays, which are brought up to date on use."""
+    """This holds the sharing nodes by row, and their cards as arrays that are updated on use."""
 
     def __init__(self, nodes: Nodes) -> None:
         self.at: dict[int, SharedNode] = {}

@@ -14,7 +14,7 @@ from gangline.model.reasons import ClusterEvent, Reason
 
 
 class Quota:
-    """All of a namespace's quotas, as they bear on one kind of pod."""
+    """This applies a namespace's ResourceQuotas on card memory and cores to one kind of pod."""
 
     def __init__(self, index: CardIndex, namespace: str, ask: CardAsk) -> None:
         self._index, self._namespace, self._ask = index, namespace, ask

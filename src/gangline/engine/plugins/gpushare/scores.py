@@ -1,4 +1,4 @@
-"""Keeps the stranding scores in step with the ledger, for shared and unshared cards alike."""
+"""Keeps the fragmentation scores in step with the ledger, for shared and unshared cards alike."""
 
 from functools import lru_cache
 
@@ -20,6 +20,8 @@ _SPARE_STATES = 4096
 
 
 class Scores:
+    """This class keeps each node's free accelerators up to date for `Fragmentation` to score."""
+
     def __init__(self, ledger: Ledger, occupancy: Occupancy) -> None:
         self._ledger = ledger
         self._occupancy = occupancy
@@ -40,7 +42,7 @@ class Scores:
 
     def score(self, shape: Shape, rows: Rows) -> Vector | None:
         self._catch_up()
-        # A pod without accelerators strands them too, by taking the CPU that they need.
+        # A pod without accelerators fragments them too, by taking the CPU that they need.
         demands = _demands(shape) or dict.fromkeys(self._fragmentations, _host_demand(shape))
         total = None
         for resource, demand in demands.items():
@@ -50,7 +52,7 @@ class Scores:
         return total
 
     def aim(self, shape: Shape, resource: str, row: int) -> int:
-        """How much is free on the card where the pod strands least."""
+        """This returns how much is free on the card where the pod adds least fragmentation."""
         self._catch_up()
         state = self._states[resource].item(row)
         return self._fragmentations[resource].aim(_demands(shape)[resource], state)
@@ -80,7 +82,7 @@ class Scores:
         self.stale.clear()
 
     def _notice_lending(self) -> None:
-        """Another rule can add to a node's allocatable, and then only clears the nodes' cache."""
+        """The DRA plugin can add to a node's allocatable, which only `nodes.version` shows."""
         if self._nodes_version == self._ledger.nodes.version:
             return
         self._nodes_version = self._ledger.nodes.version

@@ -35,6 +35,8 @@ class AffinityPlugin(InterPodPlugin):
 
 
 class Affinity(Filter):
+    """This filter keeps a pod in the domains that its required pod affinity asks for."""
+
     coupled = precise = True
 
     def __init__(
@@ -98,13 +100,13 @@ class AntiAffinityPlugin(InterPodPlugin):
             return None
         terms = (pod.shape.inter_pod or _NO_TERMS).forbidden
         own = [index.term_match(term, pod) for term in terms]
-        theirs = [
-            term_match for term_match in index.terms_about(info) if not term_match.term.weight
-        ]
+        theirs = [match for match in index.terms_about(info) if not match.term.weight]
         return AntiAffinity(index, info, own, theirs) if own or theirs else None
 
 
 class AntiAffinity(Filter):
+    """This filter enforces required anti-affinity, both the pod's own and other pods' to it."""
+
     precise = True
 
     def __init__(
@@ -112,36 +114,29 @@ class AntiAffinity(Filter):
     ) -> None:
         self._index, self._info, self._own = index, info, own
         nodes = index.ledger.nodes
-        self._term_matches = [
-            (term_match, domains_of(nodes, term_match.term.key)) for term_match in own + theirs
-        ]
+        self._matches = [(match, domains_of(nodes, match.term.key)) for match in own + theirs]
         # Where each node is a domain to itself, the whole gang is placed in one step.
-        self.coupled = not all(domains.solitary for _, domains in self._term_matches)
-        self._exclusive = [
-            domains for term_match, domains in self._term_matches[: len(own)] if term_match.joins
-        ]
+        self.coupled = not all(domains.solitary for _, domains in self._matches)
+        self._exclusive = [domains for match, domains in self._matches[: len(own)] if match.joins]
         self._ceiling = np.full(nodes.size, UNLIMITED)
         for domains in self._exclusive:
             self._ceiling[domains.inside] = 1
             self.rationing = f"its anti-affinity allows one in each {domains.key}"
-        leavings = (term_match.matched.topic(ANY, -1) for term_match, _ in self._term_matches)
+        leavings = (match.matched.topic(ANY, -1) for match, _ in self._matches)
         self.wake = (*leavings, (Namespace, info.pod.namespace))
 
     def room(self, rows: Rows) -> Vector:
         room = self._ceiling[rows]
-        for term_match, domains in self._term_matches:
-            if term_match.matched.members:
+        for match, domains in self._matches:
+            if match.matched.members:
                 room = (
-                    room
-                    * (self._index.tally(term_match.matched, domains, ANY) == 0)[domains.ids[rows]]
+                    room * (self._index.tally(match.matched, domains, ANY) == 0)[domains.ids[rows]]
                 )
         return room
 
     def room_at(self, row: int) -> int:
         tally = self._index.tally
-        taken = any(
-            tally(term_match.matched, d, ANY)[d.ids[row]] for term_match, d in self._term_matches
-        )
+        taken = any(tally(match.matched, d, ANY)[d.ids[row]] for match, d in self._matches)
         return 0 if taken else self._ceiling.item(row)
 
     def ceiling(self) -> Vector:
@@ -156,19 +151,19 @@ class AntiAffinity(Filter):
 
     def why(self, info: PodInfo) -> Iterator[Obstacle]:
         wanted = capacity(self._index.ledger, info) > 0
-        for position, (term_match, domains) in enumerate(self._term_matches):
-            taken = self._index.tally(term_match.matched, domains, ANY) > 0
+        for position, (match, domains) in enumerate(self._matches):
+            taken = self._index.tally(match.matched, domains, ANY) > 0
             if not taken.any():
                 continue
             # The pod to name is one whose going would help.
             in_the_way = taken & (domains.total(wanted.astype(np.int64)) > 0)
-            pod, row = term_match.matched.example(
+            pod, row = match.matched.example(
                 (in_the_way if in_the_way.any() else taken)[domains.ids]
             )
             where = f"{pod} in {domains.name(domains.ids[row])}"
             own = position < len(self._own)
             whose = "that its anti-affinity avoids" if own else "whose anti-affinity avoids it"
-            text = f"near a pod {whose} ({term_match.term.pods}), like {where}"
+            text = f"near a pod {whose} ({match.term.pods}), like {where}"
             yield Obstacle(taken[domains.ids], Reason.POD_ANTI_AFFINITY, text)
 
 
@@ -177,28 +172,28 @@ class PreferencePlugin(InterPodPlugin):
         index, pod = self.index, info.pod
         if not (index.entries and self.ledger.policy.pod_affinity_weight):
             return None
-        term_matches = [
+        matches = [
             index.term_match(term, pod) for term in (pod.shape.inter_pod or _NO_TERMS).preferred
         ]
-        term_matches += [
-            term_match for term_match in index.terms_about(info) if term_match.term.weight
-        ]
-        return Preference(index, term_matches) if term_matches else None
+        matches += [match for match in index.terms_about(info) if match.term.weight]
+        return Preference(index, matches) if matches else None
 
 
 class Preference(Score):
+    """This score follows preferred affinity and anti-affinity, the pod's own and other pods'."""
+
     plain = precise = True
 
-    def __init__(self, index: AffinityIndex, term_matches: list[TermMatch]) -> None:
-        self._index, self._term_matches = index, term_matches
+    def __init__(self, index: AffinityIndex, matches: list[TermMatch]) -> None:
+        self._index, self._matches = index, matches
         self._domains = {
-            b.term.key: domains_of(index.ledger.nodes, b.term.key) for b in term_matches
+            term.key: domains_of(index.ledger.nodes, term.key) for term, _, _ in matches
         }
-        self.coupled = any(term_match.joins for term_match in term_matches)
+        self.coupled = any(match.joins for match in matches)
 
     def score(self, rows: Rows) -> Vector:
         sums = {key: np.zeros(len(d.values), np.int64) for key, d in self._domains.items()}
-        for term, matched, _ in self._term_matches:
+        for term, matched, _ in self._matches:
             counts = self._index.tally(matched, self._domains[term.key], ANY & ~NOMINATED)
             sums[term.key] += term.weight * counts
         span = max(sum(int(np.ptp(values)) for values in sums.values()), 1)

@@ -13,7 +13,7 @@ from gangline.model.reasons import Reason
 
 
 class Domains(Struct, eq=False):
-    """A vector by domain has one more item, the first, for the nodes that are in none."""
+    """This numbers the values of one topology key. Domain 0 holds the nodes that are in none."""
 
     key: str
     ids: Vector  # by row
@@ -27,8 +27,8 @@ class Domains(Struct, eq=False):
     def name(self, domain: int) -> str:
         return f"{self.key}={self.values[domain]}"
 
-    def unlabelled(self, nodes: Nodes, rule: str) -> Obstacle:
-        text = f"without the label {self.key}, which its {rule} needs"
+    def unlabelled(self, nodes: Nodes, constraint: str) -> Obstacle:
+        text = f"without the label {self.key}, which its {constraint} needs"
         return Obstacle(nodes.label(self.key)[0] == 0, Reason.NO_MATCHING_NODE, text)
 
 

@@ -1,8 +1,8 @@
 """Counts the pods that affinity and spread terms are about.
 
-Each distinct query has an `SelectorEntry`, kept for as long as some pod has a term with that query.
-Interests and booked pods are both filed by label, so a booking meets only the interests that
-may match it, and a new interest only the pods that may match it.
+Each distinct query has a `SelectorEntry`, kept for as long as some pod has a term with that query.
+Entries and booked pods are both filed by label, so a booking meets only the entries that
+may match it, and a new entry only the pods that may match it.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
@@ -38,7 +38,7 @@ Anchor = tuple[str, tuple[str | None, ...]]
 
 
 class MatchingPods:
-    """Some booked pods."""
+    """This set holds the booked pods that match a selector, or that have a term, by domain."""
 
     __slots__ = ("awaited", "members", "tallies")
 
@@ -58,6 +58,8 @@ class MatchingPods:
 
 
 class SelectorEntry:
+    """An entry holds one query, the pods that match it, and the pods whose terms use it."""
+
     __slots__ = ("anchor", "holders", "matching", "query", "shapes")
 
     def __init__(self, query: Query) -> None:
@@ -69,14 +71,20 @@ class SelectorEntry:
 
 
 class TermMatch(NamedTuple):
-    """A term of the pod, with the pods that match; or a term about it, with those who have it."""
+    """This pairs a term with the booked pods on its other side.
+
+    For the pod's own term, those are the pods that it selects. For a term that selects the pod,
+    they are the pods that have the term.
+    """
 
     term: PodTerm
     matched: MatchingPods
-    joins: bool  # whether the pod, once booked, is in the crowd
+    joins: bool  # whether the pod, once booked, is among `matched`
 
 
 class AffinityIndex(PreFilter, Index):
+    """This index counts, in each topology domain, the pods that inter-pod terms select."""
+
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         self.entries: dict[Query, SelectorEntry] = {}
@@ -87,13 +95,13 @@ class AffinityIndex(PreFilter, Index):
         self._moves: dict[tuple[MatchingPods, int], dict[int, int]] = {}  # by row, then by standing
         self._sweep_at = 0
 
-    # What the rules ask
+    # What the plugins ask
 
     def prefilter(self, info: PodInfo) -> Hashable:
         return frozenset(self.about(info.pod)) if self._filed else None
 
     def about(self, pod: Pod) -> list[SelectorEntry]:
-        """The interests that the pod matches."""
+        """This returns the entries whose query the pod matches."""
         found = []
         for key, value in ((_NAMESPACE, pod.namespace), *pod.labels.items()):
             if filed := self._filed.get(key):
@@ -180,13 +188,13 @@ class AffinityIndex(PreFilter, Index):
         if not self.entries:
             return
         pod = info.pod
-        all_matched = self._held[pod.shape] if pod.shape.inter_pod else []
-        if self._pods:  # else no interest is being counted
+        sets = self._held[pod.shape] if pod.shape.inter_pod else []
+        if self._pods:  # else no entry is being counted
             for key, value in ((_NAMESPACE, pod.namespace), *pod.labels.items()):
                 if key in self._pods:
                     enlist(self._pods[key], value, info, sign)
-            all_matched = all_matched + [each.matching for each in self.about(pod) if each.matching]
-        for matched in all_matched:
+            sets = sets + [each.matching for each in self.about(pod) if each.matching]
+        for matched in sets:
             self._move(matched, info, booking, sign)
 
     def _move(self, matched: MatchingPods, info: PodInfo, booking: Booking, sign: int) -> None:
@@ -242,7 +250,10 @@ class AffinityIndex(PreFilter, Index):
                     enlist(pods, value, info, 1)
 
     def _file(self, entry: SelectorEntry) -> None:
-        """Under its least used anchor: of app=trainer and job=x, only one job gets the first."""
+        """This files an entry under the least used of the labels that its query requires.
+
+        Of many queries for app=trainer and job=<name>, only one is filed under app=trainer.
+        """
 
         def load(anchor: Anchor) -> tuple[bool, bool, int]:
             key, values = anchor
@@ -251,9 +262,9 @@ class AffinityIndex(PreFilter, Index):
 
         entry.anchor = min(_anchors(entry.query), key=load)
         self.entries[entry.query] = entry
-        self._shelve(entry)
+        self._file_by_anchor(entry)
 
-    def _shelve(self, entry: SelectorEntry) -> None:
+    def _file_by_anchor(self, entry: SelectorEntry) -> None:
         key, values = entry.anchor
         for value in values:
             self._filed.setdefault(key, {}).setdefault(value, {})[entry] = None
@@ -262,17 +273,17 @@ class AffinityIndex(PreFilter, Index):
         """Forget what no pod asks about any more. Doubling the mark keeps this cheap."""
         self.entries = {query: each for query, each in self.entries.items() if each.shapes}
         self._sweep_at = 2 * len(self.entries) + 16
-        held = {matched for all_matched in self._held.values() for matched in all_matched}
+        held = {matched for sets in self._held.values() for matched in sets}
         self._filed = {}
         for entry in self.entries.values():
-            entry.holders = {term: c for term, c in entry.holders.items() if c in held}
-            self._shelve(entry)
+            entry.holders = {term: pods for term, pods in entry.holders.items() if pods in held}
+            self._file_by_anchor(entry)
         used = {each.anchor[0] for each in self.entries.values() if each.matching}
         self._pods = {key: pods for key, pods in self._pods.items() if key in used}
 
 
 class InterPodPlugin(Checker):
-    """A rule that reads the census."""
+    """This is the base of the plugins that read the `AffinityIndex`."""
 
     @cached_property
     def index(self) -> AffinityIndex:

@@ -25,7 +25,7 @@ from gangline.model.pods import Shape
 from gangline.model.reasons import Reason
 from gangline.model.wording import count
 
-# A promise fills its domain, but may never be kept, so it does not raise the minimum.
+# A nominated pod fills its domain, but may never be bound, so it does not raise the minimum.
 _PRESENT = PLACED | EVICTING
 _EXPECTED = _PRESENT | NOMINATED
 
@@ -76,6 +76,8 @@ class SpreadPlugin(InterPodPlugin):
 
 
 class Skew(Filter):
+    """This filter enforces the topology spread constraints that say DoNotSchedule."""
+
     coupled = precise = True
 
     def __init__(self, index: AffinityIndex, info: PodInfo, constraints: list[SpreadCount]) -> None:

@@ -30,7 +30,7 @@ class Gain(Enum):
 
 
 class VolumeNeeds:
-    """One pod's mounts. All of its claims exist, and are bound or wait for a pod."""
+    """This holds one pod's mounts. All of its claims exist, and are bound or wait for a pod."""
 
     def __init__(
         self, ledger: Ledger, supply: VolumeSupply, usage: VolumeUsage, info: PodInfo
@@ -166,6 +166,8 @@ def _left_out(pods: list[VolumeNeeds]) -> int:
 
 
 class Volumes(Filter, Allocator):
+    """This check keeps each pod on the nodes where it can have its volumes, and picks those."""
+
     personal = coupled = precise = True
 
     def __init__(self, ledger: Ledger, needs: dict[PodInfo, VolumeNeeds]) -> None:

@@ -27,6 +27,8 @@ from gangline.model.volumes import (
 
 
 class VolumesPlugin(PreFilter, Checker, Index):
+    """This plugin checks volume binding, zones, access modes and attach limits."""
+
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         self._supply, self._usage = VolumeSupply(ledger), VolumeUsage(ledger)
@@ -119,7 +121,7 @@ class VolumesPlugin(PreFilter, Checker, Index):
         if not any(map(self._constrains, info.pod.mounts)):
             return None
         shape = info.pod.shape
-        alike = (e for e in info.job.pods.values() if e.pod.shape is shape and not e.pod.node)
+        alike = (p for p in info.job.pods.values() if p.pod.shape is shape and not p.pod.node)
         needs = {
             each: VolumeNeeds(self.ledger, self._supply, self._usage, each)
             for each in alike

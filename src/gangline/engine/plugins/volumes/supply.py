@@ -57,6 +57,8 @@ def _left(pool: CSIStorageCapacity, pledged: dict[str, int]) -> int:
 
 
 class VolumeSupply:
+    """This index tracks each StorageClass's free volumes and capacity, less what is booked."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self._free: defaultdict[str, dict[str, Volume]] = defaultdict(dict)  # by class
@@ -65,7 +67,7 @@ class VolumeSupply:
         self._stocks: dict[str, Stock] = {}
         self._pools: dict[str, StoragePools] = {}
         self._nodes_version = -1
-        # What bookings hold. A claim has two grants only while a promise is overbooked.
+        # What bookings hold. A claim has two grants only while a nomination is overbooked.
         self._held: dict[str, dict[VolumeGrant, int]] = {}
         self._taken: dict[str, int] = {}
         self._pledged: dict[str, int] = {}

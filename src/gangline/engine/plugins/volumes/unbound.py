@@ -16,7 +16,7 @@ from gangline.model.volumes import CSIDriver, CSINode, StorageClass, Volume, Vol
 
 
 class Unbound:
-    """One claim of one pod, during one decision."""
+    """This finds a volume, or room to provision one, for a WaitForFirstConsumer claim."""
 
     def __init__(
         self, ledger: Ledger, supply: VolumeSupply, claim: VolumeClaim, rivals: list[VolumeClaim]

@@ -18,6 +18,8 @@ from gangline.model.volumes import (
 
 
 class VolumeUsage:
+    """This index tracks the volumes in use on each node, against its CSINode attach limits."""
+
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
         self.users: dict[str, dict[int, int]] = {}  # pods, by a mount's key and by row
