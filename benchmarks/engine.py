@@ -36,9 +36,9 @@ class Echoing(Scene):
         super().__init__(*manifests, policy=policy)
         self.echoes = Counter()
 
-    def update(self, info, **fields):
-        self.echoes["node" if "node" in fields else "terminating"] += 1
-        super().update(info, **fields)
+    def carry_out(self, decision):
+        self.echoes.update(node=len(decision.placed), terminating=len(decision.victims))
+        super().carry_out(decision)
 
 
 def cluster(count):

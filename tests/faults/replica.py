@@ -131,7 +131,7 @@ class Watch:
 class Replica:
     def __init__(self, world):
         self.world, self.log = world, Log()
-        self.core = Core(sources(SCHEDULER_NAMES), world.policy, self.log)
+        self.core = Core(sources(SCHEDULER_NAMES), world.policy, self.log, world.limits)
         if world.controllers:
             settings = Settings(lambda _: KeyPair("a", "b"), SCHEDULER_NAMES, world.gang_scheduling)
             self.core.runner = Runner(self.core, catalog.named(world.controllers), settings)

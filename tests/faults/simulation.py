@@ -14,6 +14,7 @@ from tests.faults.patches import merge
 from tests.faults.replica import Replica
 from tests.faults.world import START, World
 from tests.support import build
+from tests.support.scene import ALL_IN_SLICES
 
 # Each with the share of seeds that have it.
 FEATURES = {
@@ -55,6 +56,8 @@ class Simulation:
         world.policy = Policy(
             reservations=dice.choice((0, 2)), reserve_after_seconds=dice.choice((5, 30, 300))
         )
+        if seed % 4 == 3:
+            world.limits = ALL_IN_SLICES
         everything = dice.random() < 0.05
         self.features = [
             feature() for feature, share in shares.items() if dice.random() < share or everything

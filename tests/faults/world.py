@@ -9,6 +9,7 @@ import itertools
 import random
 from collections import Counter
 
+from gangline.engine import Limits
 from gangline.formats import kinds
 from gangline.model.api import WRITE_TIMEOUT
 from gangline.model.policy import Policy
@@ -30,6 +31,7 @@ class World:
         self.now = START
         self.random = random.Random(seed)
         self.policy = policy or Policy()
+        self.limits = Limits()
         self.controllers, self.gang_scheduling = (), ""
         self.server = ApiServer(lambda: self.now)
         self.server.observers.append(self._broadcast)

@@ -5,7 +5,9 @@ from collections import Counter
 import msgspec
 from msgspec.structs import replace
 
+from gangline.engine import Limits
 from gangline.engine.engine import Engine
+from gangline.engine.plugins.registry import BUILT_IN
 from gangline.formats import wire
 from gangline.formats.documents import Document
 from gangline.formats.sources import sources
@@ -15,6 +17,8 @@ from gangline.offline import plan as planner
 from tests.support.build import flatten
 
 START = 1_767_225_600.0
+# No decision fits its turn, so each is searched for on the copy, in many slices, and confirmed.
+ALL_IN_SLICES = Limits(turn=0, brief=0, per_pod=0, slice=300)
 
 
 def plan(*manifests, policy=None, now=START):
@@ -38,8 +42,8 @@ def evicted(result):
 class Scene:
     """A cluster over time. Binds land at once. Victims linger until `reap`."""
 
-    def __init__(self, *manifests, policy=None):
-        self.engine = Engine(policy)
+    def __init__(self, *manifests, policy=None, limits=None, plugins=()):
+        self.engine = Engine(policy, (*BUILT_IN, *plugins), limits)
         self.ledger = self.engine.ledger
         self.now = START
         self.evictions = []  # the name of each victim, and of the job that it was evicted for
@@ -87,11 +91,25 @@ class Scene:
     def run(self, after=0.0):
         """Move the clock on, then decide until nothing is left to try."""
         self.now += after
-        for decision in planner.carry_out(self.engine, self.now):
-            self.decisions += 1
-            for info in decision.victims:
-                self.evictions.append((info.pod.name, decision.job.name.partition("/")[2]))
+        while self.step() or self.engine.searching:
+            pass
         return self
+
+    def step(self):
+        """Makes one decision, if one is due. With limits, the clock moves on to the next slice."""
+        decision = self.engine.decide(self.now)
+        if decision is None:
+            if self.engine.searching:
+                self.now = max(self.now, self.engine.next_alarm())
+            return None
+        self.decisions += 1
+        self.carry_out(decision)
+        name = decision.job.name.partition("/")[2]
+        self.evictions += [(info.pod.name, name) for info in decision.victims]
+        return decision
+
+    def carry_out(self, decision):
+        planner.carry_out(self.engine, decision, self.now)
 
     def update(self, info, **fields):
         self.engine.put_pod(replace(info.pod, **fields))

@@ -6,6 +6,7 @@ from gangline.engine.inventory import accelerators_in
 from gangline.engine.ledger.members import counted, is_partial, lack, subgroup_of
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.views import LedgerView, Survey
+from gangline.engine.work import Limits
 
 __all__ = [
     "Booking",
@@ -13,6 +14,7 @@ __all__ = [
     "Engine",
     "Job",
     "LedgerView",
+    "Limits",
     "PodInfo",
     "State",
     "Survey",

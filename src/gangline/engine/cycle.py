@@ -6,35 +6,40 @@ from collections.abc import Hashable
 from msgspec.structs import replace
 
 from gangline.engine.actions import allocate, backfill, preempt, reserve
-from gangline.engine.actions.attempt import Action, Attempt, Decision, Kinds
+from gangline.engine.actions.attempt import Action, Decision, Kinds, Turn
 from gangline.engine.actions.backfill import ends_in_time, run_seconds
 from gangline.engine.actions.precedence import is_senior, patience
+from gangline.engine.background.dispatch import Dispatcher, searched
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.pending.admission import Admission
 from gangline.engine.pending.queue import URGENT, PendingQueue
 from gangline.engine.pending.requeue import Requeuer
 from gangline.engine.placement.prefilter import ready_pods
 from gangline.engine.state import ClusterState
-from gangline.engine.work import Cycle
 from gangline.model.groups import Queue
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 ACTIONS: tuple[Action, ...] = (allocate, backfill, preempt, reserve)
 
-# A promise that moves wakes its neighbours, whose best nodes or cards may then move it back. So a
-# job whose promise keeps moving listens to nothing for a moment.
+# A nomination that moves wakes its neighbours, whose best nodes or cards may then move it back. So
+# a job whose nomination keeps moving listens to nothing for a moment.
 _FREE_MOVES, _SETTLE_SECONDS = 3, 1.0
 
 
 class Turns:
-    def __init__(self, state: ClusterState, pending: PendingQueue, requeuer: Requeuer) -> None:
+    """Takes one job through its cheap checks and its actions, and parks it if it must wait."""
+
+    def __init__(
+        self, state: ClusterState, pending: PendingQueue, requeuer: Requeuer, dispatcher: Dispatcher
+    ) -> None:
+        self._dispatcher, self._searches = dispatcher, dispatcher.searches
         self._state, self._ledger = state, state.ledger
         self._pending, self._requeuer = pending, requeuer
         self.admission = Admission(state)
         self._heads: dict[str, Job] = {}  # by queue: the refused job that later ones may not pass
 
     def take(self, job: Job, now: float) -> Decision:
-        """The job has just been popped from the agenda."""
+        """The job has just been popped from the pending queue."""
         reserved, waiting = job.reservation, job.waiting()
         due = self._due(job, waiting)
         overdue = now >= due
@@ -52,6 +57,8 @@ class Turns:
             decision.retry_at = min(decision.retry_at, ready.retry_at)
             if decision.refusal and ready.wake:
                 decision.refusal = decision.refusal.awaiting(*ready.wake)
+        if not decision.waits:
+            self._cancel_search(job)
         job.moves += decision.moved
         if decision.refusal and decision.moved and job.moves > _FREE_MOVES:
             decision.refusal = replace(decision.refusal, wake=())
@@ -63,9 +70,8 @@ class Turns:
         if decision.refusal is None:
             self._proceed(decision, now)
         else:
-            if not (
-                overdue or (decision.unresolvable and kinds)
-            ):  # waiting may yet change the verdict
+            # Waiting may yet change the verdict.
+            if not (overdue or (decision.unresolvable and kinds)):
                 decision.retry_at = min(decision.retry_at, due)
             self._park(decision, signature, overdue, until)
         if reserved and not job.reservation:
@@ -81,7 +87,19 @@ class Turns:
         if job.reservation:
             self._requeuer.add(ClusterEvent.RESERVATION)
         job.refusal = job.reservation = None
-        job.moves = 0
+        job.moves = job.overruns = 0
+        job.not_before = 0.0
+        self._cancel_search(job)
+
+    def defer(self, job: Job) -> None:
+        """The job's namespace has had its part of the loop. A FIFO queue keeps its order."""
+        self._pending.defer(job)
+        if self._is_fifo(job) and not job.placed:
+            self._set_head(job, True)
+
+    def _cancel_search(self, job: Job) -> None:
+        if self._searches.cancel(job):
+            self._requeuer.add(searched(job))
 
     def _due(self, job: Job, waiting: list[PodInfo]) -> float:
         """When room starts to be held for it. A gang that has begun does not wait for that."""
@@ -137,19 +155,20 @@ class Turns:
     def _attempt(
         self, job: Job, kinds: Kinds, signature: Hashable, overdue: bool, now: float
     ) -> Decision:
-        if eq_class := self._pending.asleep(signature, now):
+        own = self._searches.knows(job)
+        if not own and (eq_class := self._pending.asleep(signature, now)):
             return Decision(
                 job,
                 refusal=eq_class.refusal,
                 unresolvable=eq_class.unresolvable,
                 retry_at=eq_class.until,
             )
-        if refusal := self._behind_head(job, kinds):
+        if not own and (refusal := self._behind_head(job, kinds)):
             return Decision(job, refusal=refusal, unresolvable=True)
         # Pods beyond the minimum take turns with other jobs, in strides that grow with the job.
         stride = 1 + job.placed // 16 if self._pending.lines else len(kinds)
-        others = self._pending.parked
-        return Attempt(self._state, Cycle(now), ACTIONS, job, kinds, overdue, others, stride).run()
+        turn = Turn(job, kinds, ACTIONS, overdue, self._pending.parked, stride)
+        return self._dispatcher.decide(turn, now)
 
     def _behind_head(self, job: Job, kinds: Kinds) -> Refusal | None:
         head, places = self._heads.get(job.queue, job), self._pending.places

@@ -6,13 +6,12 @@ from functools import cached_property
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.actions.replacement import Replacements
 from gangline.engine.actions.victims import budgets_of
-from gangline.engine.cycle import Turns
 from gangline.engine.inventory import Inventory
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import counted, is_partial, lack
 from gangline.engine.ledger.network import NetworkTree
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State
-from gangline.engine.pending import order
+from gangline.engine.loop import Loop
 from gangline.engine.pending.queue import PendingQueue
 from gangline.engine.pending.requeue import Requeuer
 from gangline.engine.placement.diagnosis import funnel
@@ -24,14 +23,13 @@ from gangline.engine.plugins.registry import BUILT_IN
 from gangline.engine.quota.queues import Queues
 from gangline.engine.state import ClusterState
 from gangline.engine.views import LedgerView, Survey
-from gangline.engine.work import Cycle
+from gangline.engine.work import Cycle, Limits
 from gangline.model.groups import DisruptionBudget, Group, PriorityClass, Queue, ResourceQuota
 from gangline.model.nodes import HyperNode, Node
 from gangline.model.pods import Pod
 from gangline.model.policy import Order, Policy
-from gangline.model.reasons import ClusterEvent, Reason, Refusal
+from gangline.model.reasons import ClusterEvent, Refusal
 
-_SET_ASIDE_SECONDS = 60.0
 _FIRST_RETRY, _LAST_RETRY = 1.0, 300.0  # after a refused bind
 
 
@@ -39,15 +37,20 @@ class Engine:
     """Owns the ledger and every change to it. Callers report what happened, and read the views."""
 
     def __init__(
-        self, policy: Policy | None = None, plugins: Iterable[type[Plugin]] = BUILT_IN
+        self,
+        policy: Policy | None = None,
+        plugins: Iterable[type[Plugin]] = BUILT_IN,
+        limits: Limits | None = None,
     ) -> None:
+        """With `limits` no call takes long, but the time that `decide` is told must move on."""
         self._ledger = Ledger(policy or Policy(), plugins)
         self._state = ClusterState(self._ledger)
         self._pending = PendingQueue()
         self.changed = self._pending.changed  # for the caller to empty
         self._requeuer = Requeuer(self._state, self._pending)
         self._wake = self._requeuer.add
-        self._turns = Turns(self._state, self._pending, self._requeuer)
+        self._loop = Loop(self._state, self._pending, self._requeuer, limits)
+        self._turns, self._searches = self._loop.turns, self._loop.searches
         self._replacements = Replacements(self._state, self, self.changed)
         self.ledger: LedgerView = self._ledger
 
@@ -79,6 +82,16 @@ class Engine:
         """These parked jobs share the job's verdict. They are in order, and include it."""
         eq_class = self._pending.parked.get(job)
         return eq_class.jobs if eq_class else ()
+
+    @property
+    def work(self) -> int:
+        """This is all the work counted so far, in units of about a microsecond."""
+        return self._ledger.meter.work + self._searches.work
+
+    @property
+    def searching(self) -> bool:
+        """This says whether jobs are held back, or are being searched for in the background."""
+        return bool(self._searches.next_job or self._pending.deferred)
 
     def survey(self, job: Job, now: float) -> list[Survey]:
         """This says how the nodes stand for each kind of the job's pods, most numerous first."""
@@ -128,6 +141,7 @@ class Engine:
 
     def configure(self, policy: Policy) -> None:
         self._ledger.policy = policy
+        self._searches.note_object(Policy, "")
         self._state.forget_tree()
         self.reconsider()
 
@@ -199,6 +213,7 @@ class Engine:
         topics = self._ledger.put(kind, key, new)
         if not topics:
             return
+        self._searches.note_object(kind, key)
         for topic in topics:
             if isinstance(topic, Job):
                 self._touch(topic)
@@ -268,6 +283,7 @@ class Engine:
             if topics := index.news():
                 self._wake(*topics)
         self._state.running.note(moved)
+        self._searches.note_pods([*moved, changed] if changed else moved)
         if changed is not None:
             self._state.running.note((changed,))
             job = changed.job
@@ -291,7 +307,8 @@ class Engine:
 
     def next_alarm(self) -> float:
         """When `decide` may have work again, if nothing changes meanwhile."""
-        return min(self.next_retry(), self._requeuer.next_alarm(), self._replacements.next_alarm())
+        parts = self._pending, self._requeuer, self._replacements, self._loop
+        return min([part.next_alarm() for part in parts])
 
     def next_retry(self) -> float:
         """This is the earliest time at which a job is due for another try of its own."""
@@ -309,57 +326,15 @@ class Engine:
         return eq_class.refusal if eq_class else pod_or_job.refusal
 
     def decide(self, now: float) -> Decision | None:
-        """Try the next job in line. None means that no job is worth trying."""
+        """This gives one job a turn, or one search a slice. None means that nothing is due."""
         self._replacements.review(now)
-        self._line_up(now)
-        if not self._pending.lines:
-            return None
-        job = None
         try:
-            job = self._pending.pop(order.next_line(self._state, self._pending.lines))
-            self.changed[job] = None
-            with self._ledger.trial() as trial:
-                decision = self._turns.take(job, now)
+            if decision := self._loop.step(now):
                 self._count_evictions(decision)
-                trial.keep()
-        except Exception as error:
-            # If not even a job could be picked, one must still leave, or this would never end.
-            self._set_aside(job or self._pending.pop(min(self._pending.lines)), error, now)
-            raise
         finally:
-            self._absorb()
-        return decision
-
-    def _set_aside(self, job: Job, error: Exception, now: float) -> None:
-        error.add_note(f"while deciding about {job.name}")
-        self._turns.retire(job)
-        for info in list(self._ledger.nominations.get(job, ())):
-            self._ledger.assign(info, None)
-        self._state.forget_queues()
-        text = f"deciding about this job failed ({type(error).__name__}); see the log"
-        job.refusal = Refusal(Reason.INTERNAL_ERROR, text)
-        self.changed[job] = None
-        self._pending.set_alarm(job, now + _SET_ASIDE_SECONDS)
-
-    def _line_up(self, now: float) -> None:
-        pending = self._pending
-        self._requeuer.deliver(now)
-        pending.stale.update(dict.fromkeys(pending.due(now)))
-        if not pending.stale:
-            return
-        stale, pending.stale = iter(pending.stale), {}
-        for job in stale:
-            try:
-                if job.waiting() or (job.group and not job.admitted):
-                    pending.enqueue(job, *order.place_in_line(self._state, job))
-                else:
-                    self._turns.retire(job)
-            except Exception as error:
-                pending.stale.update(dict.fromkeys(stale))  # those that were still to come
-                self._set_aside(job, error, now)
+            if self._ledger.journal:
                 self._absorb()
-                raise
-        self._requeuer.deliver(now)
+        return decision
 
     def _count_evictions(self, decision: Decision) -> None:
         if decision.victims:

@@ -1,7 +1,5 @@
 """Decides until nothing changes, taking binds as done and evicted pods as gone."""
 
-from collections.abc import Iterator
-
 from msgspec import Struct, field
 from msgspec.structs import replace
 
@@ -99,16 +97,14 @@ def _evict(engine: Engine, decision: Decision) -> list[Eviction]:
     return [Eviction(e.pod.key, decision.job.name, why) for e, why in decision.victims.items()]
 
 
-def carry_out(engine: Engine, now: float) -> Iterator[Decision]:
-    """Yields each decision, with its pods bound and its victims terminating until taken away."""
-    while decision := engine.decide(now):
-        for info in decision.placed:
-            assert info.booking
-            pod = replace(info.pod, node=engine.ledger.node_of(info), grants=info.booking.grants)
-            engine.put_pod(replace(pod, started=now, backfilled_until=decision.backfilled_until))
-        for info in decision.victims:
-            engine.put_pod(replace(info.pod, terminating=True))
-        yield decision
+def carry_out(engine: Engine, decision: Decision, now: float) -> None:
+    """Binds a decision's pods at once, and leaves its victims terminating until taken away."""
+    for info in decision.placed:
+        assert info.booking
+        pod = replace(info.pod, node=engine.ledger.node_of(info), grants=info.booking.grants)
+        engine.put_pod(replace(pod, started=now, backfilled_until=decision.backfilled_until))
+    for info in decision.victims:
+        engine.put_pod(replace(info.pod, terminating=True))
 
 
 def take_away(engine: Engine, info: PodInfo) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from msgspec import Raw, Struct
 
-from gangline.engine import Decision, Engine
+from gangline.engine import Decision, Engine, Limits
 from gangline.formats import kinds
 from gangline.formats.sources import Source
 from gangline.model.api import Change, Kind, Lane
@@ -23,6 +23,7 @@ from gangline.scheduler.status.writer import StatusWriter
 from gangline.scheduler.tasks import Task, Together
 
 _RECENT = 100
+_LIMITS = Limits()
 
 
 class RecentDecision(Struct, gc=False):
@@ -36,8 +37,10 @@ class RecentDecision(Struct, gc=False):
 class Core(Context):
     """The core asks the engine for decisions, and starts the tasks that carry them out."""
 
-    def __init__(self, sources: Iterable[Source], policy: Policy, log: Log) -> None:
-        super().__init__(Engine(policy), sources, log)
+    def __init__(
+        self, sources: Iterable[Source], policy: Policy, log: Log, limits: Limits = _LIMITS
+    ) -> None:
+        super().__init__(Engine(policy, limits=limits), sources, log)
         self.binder = Binder(self)
         self._evictor = Evictor(self)
         self._gang_timeout = GangTimeout(self)
@@ -95,7 +98,7 @@ class Core(Context):
         return min(alarm, self.runner.next_alarm()) if self.runner else alarm
 
     def _carry_out(self, decision: Decision, now: float) -> None:
-        self.counts["decisions"] += 1
+        self.counts["decisions"] += not decision.waits
         if decision.placed or decision.victims:
             self._remember(decision, now)
         if decision.placed:

@@ -59,7 +59,7 @@ class Shadow(Core):
         """An Event is a write."""
 
     def next_alarm(self) -> float:
-        return self._next_round
+        return self._next_round if self._began is None else self.engine.next_alarm()
 
     def step(self, now: float) -> bool:
         self.engine.changed.clear()
@@ -73,12 +73,14 @@ class Shadow(Core):
         except Exception as error:
             self.failed(error)
             return True
+        if decision is None and self.engine.searching:
+            return False
         if decision is None:
             pause = max(_PAUSE_SECONDS, _PAUSE_PER_SECOND_WORKED * (now - self._began))
             self._began, self._next_round = None, now + pause
             self._end_round(now)
             return False
-        self.counts["decisions"] += 1
+        self.counts["decisions"] += not decision.waits
         if decision.placed or decision.victims:
             self._decisions.append(decision)
         return True

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gangline.engine.actions import victim_search
+from gangline.engine.actions.removal import Removal
 from gangline.engine.ledger import running
 from gangline.model.policy import Policy
 from tests.support.build import GPU, budget, flatten, gang, node, nodes, pod, priority_class, queue
@@ -250,13 +250,15 @@ def test_a_class_that_is_replaced_with_a_higher_value_protects_its_jobs():
 def test_a_large_gang_with_ties_between_its_pods_opens_only_nodes_that_it_can_use(
     terms, monkeypatch
 ):
-    monkeypatch.setattr(victim_search, "_STEPS", 40)
+    taken, take = [], Removal.take
+    monkeypatch.setattr(Removal, "take", lambda self, info: taken.append(info) or take(self, info))
     cluster = zones(a=6, b=6, c=6)
     names = [each["metadata"]["name"] for each in cluster]
     running = [low(f"{n}-{i}", 1, n, priority=-1 - (i < 2)) for n in names for i in range(8)]
     result = plan(cluster, running, gang("g", 12, gpus=1, **app("g"), **terms))
     assert len(result.bindings) == len(result.evictions) == 12
     assert {name[-1] for name in evicted(result)} <= {"0", "1"}
+    assert len(taken) <= 40
 
 
 def test_a_subgroup_goes_whole_and_its_job_lives_on():
@@ -372,7 +374,7 @@ def test_a_preemptor_whose_victim_is_stuck_takes_other_room():
 
 def test_reading_the_running_pods_ahead_changes_no_victim(monkeypatch):
     monkeypatch.setattr(running, "_BACKLOG", 3)
-    monkeypatch.setattr(running, "_BATCH", 2)
+    monkeypatch.setattr(running, "_BATCH", 4)
     old = [low(f"old-{i}", 1, f"n{i // 8}", priority=int(i != 13)) for i in range(16)]
     scene = Scene(nodes(2), old, low("gone", 0))
     assert sum(1 for _ in iter(scene.engine.read_ahead, False)) == 7

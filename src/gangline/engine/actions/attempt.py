@@ -1,7 +1,7 @@
 """One try at starting a gang, and what the actions that take part in it share."""
 
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from typing import Protocol
@@ -11,17 +11,21 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gangline.engine.actions.precedence import outranks
-from gangline.engine.actions.victim_search import Plan, VictimSearch
+from gangline.engine.actions.removal import Plan
+from gangline.engine.actions.victim_search import VictimSearch
 from gangline.engine.actions.victims import Candidates
 from gangline.engine.ledger.network import Domain
 from gangline.engine.ledger.records import Booking, Job, Least, PodInfo, State
 from gangline.engine.placement import diagnosis
 from gangline.engine.placement.gang import Gang
+from gangline.engine.placement.rebook import proven, rebook
 from gangline.engine.state import ClusterState
-from gangline.engine.work import Cycle
+from gangline.engine.work import MILLISECOND, Cycle
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 REPLAN_SECONDS = 60.0  # a reservation stands this long before it is planned anew
+# A gang that has a plan spends this on looking for free room elsewhere.
+_GLANCE = 20 * MILLISECOND
 
 Kinds = Mapping[PodInfo, Hashable]  # the pods that may be placed; alike pods have equal values
 
@@ -37,6 +41,7 @@ class Decision(Struct):
     backfilled_until: float = 0.0
     refusal: Refusal | None = None
     unresolvable: bool = False  # no amount of waiting would help
+    waits: bool = False  # nothing was decided: the job waits for its search, or for its next try
     retry_at: float = math.inf
     least: Least = Least()  # less room than this is not worth another try
 
@@ -48,6 +53,17 @@ class Action(Protocol):
         """The action returns the decision, or None to leave the job to the next action."""
 
 
+class Turn(Struct, frozen=True):
+    """What a job asks for when its turn comes."""
+
+    job: Job
+    kinds: Kinds
+    actions: Sequence[Action]
+    overdue: bool = False  # it has waited long enough to reserve
+    waiting: Iterable[Job] = ()  # the other jobs that wait, in any queue
+    stride: int = 1  # how many pods beyond its minimum it may add
+
+
 class Attempt:
     """Runs the actions in order for one job, until one of them decides.
 
@@ -55,22 +71,13 @@ class Attempt:
     action that wants them kept must nominate again.
     """
 
-    def __init__(
-        self,
-        state: ClusterState,
-        cycle: Cycle,
-        actions: Sequence[Action],
-        job: Job,
-        kinds: Kinds,
-        overdue: bool = False,
-        waiting: Iterable[Job] = (),
-        stride: int = 1,
-    ) -> None:
-        self.state, self.ledger, self.cycle, self.actions = state, state.ledger, cycle, actions
-        self.job, self.kinds = job, kinds
-        self.overdue = overdue  # it has waited long enough to reserve
-        self.waiting = waiting  # the other jobs that wait, in any queue
-        self.stride = stride  # how many pods beyond its minimum it may add in this turn
+    weighed = False  # whether it is settled already that evicting is better than waiting
+
+    def __init__(self, state: ClusterState, cycle: Cycle, turn: Turn) -> None:
+        self.state, self.ledger, self.cycle, self.turn = state, state.ledger, cycle, turn
+        self.job, self.kinds, self.actions = job, kinds, _ = turn.job, turn.kinds, turn.actions
+        self.overdue = turn.overdue
+        self.cleared: list[PodInfo] = []  # the pods whose room it has been nominated for
         self.decision = Decision(job)
         self.reserving = False  # it wants a reservation, which any pod's end may change
         self.planless = False  # it found no plan for one
@@ -95,7 +102,7 @@ class Attempt:
     def _never(self) -> Refusal | None:
         return diagnosis.never(self.gang)
 
-    @property
+    @cached_property
     def unresolvable(self) -> bool:
         """This says whether the gang would not fit even if everything else left."""
         return self._never is not None
@@ -128,10 +135,27 @@ class Attempt:
     def place(self) -> bool:
         """This books the gang's minimum in the room that is free, or books nothing."""
         gang = self.gang
+        if self.held and not gang.simple:  # its nominations save it a search that may be long
+            return (rebook(gang, self.held) and self._placed()) or self._place_briefly()
         # Room that was cleared for the gang comes first, or the evictions were for nothing.
-        cleared = self.held and not (self.reservation or gang.topology or gang.subgroups)
-        if (cleared and gang.place(self._nominated_nodes())) or gang.place():
-            self.decision.placed = [info for info in gang.pods if info.booking]
+        cleared = self.held and not (self.reservation or gang.topology)
+        placed = (cleared and gang.place(self._nominated_nodes())) or gang.place()
+        return placed and self._placed()
+
+    def grow(self) -> bool:
+        """This books some pods beyond the minimum."""
+        with self.ledger.trial() as trial:
+            if grown := self.gang.grow(self.turn.stride):
+                trial.keep()
+        return grown and self._placed()
+
+    def _place_briefly(self) -> bool:
+        with self.cycle.budget.portion(_GLANCE):
+            return self.gang.place() and self._placed()
+        return False
+
+    def _placed(self) -> bool:
+        self.decision.placed = [info for info in self.gang.pods if info.booking]
         return bool(self.decision.placed)
 
     def _nominated_nodes(self) -> Domain:
@@ -187,7 +211,8 @@ class Attempt:
             self.ledger.assign(info, None)
         return held
 
-    def nominate(self, bookings: Mapping[PodInfo, Booking]) -> None:
+    def nominate(self, bookings: Mapping[PodInfo, Booking], cleared: list[PodInfo]) -> None:
+        self.cleared = cleared
         for info, booking in bookings.items():
             self.ledger.assign(info, replace(booking, state=State.NOMINATED))
 
@@ -195,32 +220,48 @@ class Attempt:
 
     def find_room(self, candidates: Candidates) -> Plan | None:
         """This finds the cheapest of the candidates whose going would let the gang fit."""
-        return VictimSearch(self._looking_ahead(), candidates).find()
+        return VictimSearch(self.looking_ahead, candidates).find()
 
     def still_clearing(self) -> Plan | None:
         """This returns the room nominated earlier, if it will do once its leaving pods are gone."""
         if not self.held:
             return None
-        ledger, gang = self.ledger, self._looking_ahead()
-        with ledger.trial() as trial:
-            nominated = self._nominated_nodes()
-            rows: Iterable[int] = nominated.members
-            if any(placer.coupled for placer in gang.placers):
-                rows = ledger.pods_on_node
-            leaving = [
-                info
-                for row in sorted(rows)
-                for info in ledger.pods_on_node.get(row, ())
-                if info.booking and info.booking.state is State.RELEASING
-            ]
-            for info in leaving:
-                ledger.assign(info, None)
+        if not self.gang.simple and (plan := self._clearing(self.held)):
+            return plan
+        gang, nominated = self.looking_ahead, self._nominated_nodes()
+        with self._without_leaving(nominated.members) as leaving:
             # A nomination that moves frees room, which would wake this very gang again.
-            kept = gang.place(nominated)
-            if not (kept or ((gang.topology or gang.subgroups) and gang.place())):
-                return None
-            bookings = {info: info.booking for info in trial.before() if info.booking}
-        return Plan((0.0, 0), leaving, bookings)
+            bookings = gang.prove(nominated)
+            if bookings is None and (gang.topology or gang.subgroups):
+                bookings = gang.prove(None)
+        return Plan((0.0, 0), leaving, bookings) if bookings else None
 
-    def _looking_ahead(self) -> Gang:
+    def _clearing(self, bookings: Mapping[PodInfo, Booking]) -> Plan | None:
+        if not bookings:
+            return None
+        with self._without_leaving({booking.row for booking in bookings.values()}) as leaving:
+            found = proven(self.looking_ahead, bookings)
+        return Plan((0.0, 0), leaving, found) if found else None
+
+    @contextmanager
+    def _without_leaving(self, rows: Collection[int]) -> Iterator[list[PodInfo]]:
+        ledger = self.ledger
+        if any(placer.coupled for placer in self.gang.placers):  # pods matter from afar
+            rows = ledger.pods_on_node
+            self.cycle.budget.spend(len(ledger.pods) // 10)
+        leaving = [
+            info
+            for row in sorted(rows)
+            for info in ledger.pods_on_node.get(row, ())
+            if info.booking and info.booking.state is State.RELEASING
+        ]
+        with ledger.trial():
+            for info in leaving:
+                self.cycle.budget.spend(0)
+                ledger.assign(info, None)
+            yield leaving
+
+    @cached_property
+    def looking_ahead(self) -> Gang:
+        """This is the gang, in a cluster where all that is on its way out has gone."""
         return Gang(self.state, replace(self.cycle, lookahead=True), self.job, self.kinds)

@@ -3,9 +3,9 @@
 import heapq
 import math
 
-from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Decision
+from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Decision, Turn
 from gangline.engine.actions.precedence import Standing, may_evict, outranked
-from gangline.engine.actions.victim_search import Plan
+from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victims import EndingPods, Victims
 from gangline.engine.ledger.records import State
 from gangline.engine.ledger.running import worth
@@ -25,7 +25,7 @@ def run(attempt: Attempt) -> Decision | None:
     plan = (None if attempt.reservation else attempt.still_clearing()) or _evict(attempt)
     if plan is None:
         return None
-    attempt.nominate(plan.bookings)
+    attempt.nominate(plan.bookings, plan.removed)
     if not decision.victims:
         decision.moved = any(info.booking != old for info, old in attempt.held.items())
     rows = {booking.row for booking in plan.bookings.values()}
@@ -50,15 +50,15 @@ def _evict(attempt: Attempt) -> Plan | None:
         attempt.refusal = attempt.refusal.awaiting(standing)
         return None
     attempt.refusal = attempt.refusal.awaiting(ClusterEvent.VICTIMS)
-    attempt.state.running.refresh()
+    attempt.state.running.refresh(attempt.cycle.budget)
     victims = Victims(gang, now, tiers, overruns)
     plan = attempt.find_room(victims)
-    if plan and _waiting_costs_less(attempt, plan, victims):
+    if plan and not attempt.weighed and _waiting_costs_less(attempt, plan, victims):
         text = "it could reclaim, but less work is lost if it waits for pods that end soon"
         attempt.refusal = attempt.refusal.noting(text)
         victims = Victims(gang, now, [tier for tier in tiers if tier[0][0] == job.queue], overruns)
         plan = attempt.find_room(victims)
-    if plan is None or _would_be_taken(attempt, plan):
+    if plan is None or (not attempt.weighed and _would_be_taken(attempt, plan)):
         attempt.decision.retry_at = min(attempt.decision.retry_at, victims.next_chance)
         return None
     attempt.decision.victims = {info: victims.why(info) for info in plan.removed if info.placed}
@@ -105,7 +105,7 @@ def _would_be_taken(attempt: Attempt, plan: Plan) -> bool:
         return False
     rivals = (
         rival
-        for rival in attempt.waiting
+        for rival in attempt.turn.waiting
         if rival.queue == job.queue and rival.priority > job.priority and not rival.placed
         if rival.refusal and ClusterEvent.ROOM in rival.refusal.wake
         if rival.refusal.reason is not Reason.PREEMPTING
@@ -119,7 +119,9 @@ def _would_be_taken(attempt: Attempt, plan: Plan) -> bool:
             with ledger.trial():
                 for info in plan.removed:
                     ledger.assign(info, None)
-                decision = Attempt(attempt.state, cycle, attempt.actions, rival, ready.kinds).run()
+                decision = Attempt(
+                    attempt.state, cycle, Turn(rival, ready.kinds, attempt.actions)
+                ).run()
         finally:
             rival.reservation = reservation
         if decision.placed or decision.victims:

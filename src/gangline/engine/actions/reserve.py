@@ -6,7 +6,7 @@ import numpy as np
 
 from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Decision
 from gangline.engine.actions.victims import UNKNOWN_END, EndingPods
-from gangline.engine.ledger.records import Reservation
+from gangline.engine.ledger.records import PodInfo, Reservation
 from gangline.engine.ledger.running import worth
 from gangline.model.reasons import ClusterEvent, Reason
 from gangline.model.wording import count
@@ -16,7 +16,7 @@ def run(attempt: Attempt) -> Decision | None:
     if not attempt.overdue or attempt.unresolvable or attempt.refusal.reason is Reason.QUEUE_QUOTA:
         return None
     job, now, ledger = attempt.job, attempt.cycle.now, attempt.ledger
-    reservation, bookings = attempt.reservation, attempt.held
+    reservation, bookings, cleared = attempt.reservation, attempt.held, list[PodInfo]()
     stale = (
         reservation is None
         or now >= reservation.made + REPLAN_SECONDS
@@ -29,7 +29,7 @@ def run(attempt: Attempt) -> Decision | None:
         return None
     attempt.reserving = True
     if stale:
-        attempt.state.running.refresh()
+        attempt.state.running.refresh(attempt.cycle.budget)
         # The last pod may have gone while its devices are still being freed.
         plan = attempt.find_room(EndingPods(attempt.gang, now)) or attempt.still_clearing()
         if plan is None:  # perhaps for lack of the nodes that another reservation holds
@@ -37,10 +37,10 @@ def run(attempt: Attempt) -> Decision | None:
             attempt.refusal = attempt.refusal.awaiting(ClusterEvent.RESERVATION)
             return None
         start = max(plan.cost[0], now) if plan.cost[0] < UNKNOWN_END else math.inf
-        reservation, bookings = Reservation(now, start), plan.bookings
+        reservation, bookings, cleared = Reservation(now, start), plan.bookings, plan.removed
     assert reservation
     job.reservation = reservation
-    attempt.nominate(bookings)
+    attempt.nominate(bookings, cleared)
     # A fresh plan stands until something changes, or until the room should have been free.
     again = max(reservation.made + REPLAN_SECONDS, reservation.start if stale else now)
     attempt.decision.retry_at = min(attempt.decision.retry_at, again)

@@ -105,6 +105,8 @@ class Victims(Candidates):
         if info.booking.state is State.RELEASING:
             return (info,)
         bundle = _lost_with(info)
+        counted_all = len(bundle) > 1 or (info.job.group and info.job.group.subgroups)
+        self._state.ledger.meter.add(8 + (2 * len(info.job.pods) if counted_all else 0))
         allowed = (
             (self._state.ledger.policy.evict_whole_gangs or len(bundle) < info.job.placed)
             and all(safe_until(member) <= self._now for member in bundle)
@@ -123,6 +125,7 @@ class Victims(Candidates):
         slots, releasing = self._state.running.slots, self._state.running.table["releasing"]
         for job in {info.job for info in returned if info.placed and info.job.group}:
             assert job.group
+            self._state.ledger.meter.add(len(job.pods))
             removed = (e for e in job.pods.values() if e.booking is None and e in slots)
             if gone := [info for info in removed if not releasing[slots[info]]]:
                 members = counted(job)

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from gangline.engine.ledger.index import Index, Pricing
 from gangline.engine.ledger.nodes import Nodes
 from gangline.engine.ledger.records import Account, Booking, Job, PodInfo, State
+from gangline.engine.work import Meter
 from gangline.model.containers import enlist, tally
 from gangline.model.groups import Group, PriorityClass
 from gangline.model.nodes import Node
@@ -25,6 +26,7 @@ from gangline.model.reasons import Topic
 T = TypeVar("T")
 
 _NOTHING: Resources = {}
+_ASSIGN_WORK = 6
 
 
 class Trial:
@@ -47,6 +49,11 @@ class Trial:
         """This returns each pod changed since a place in the journal, with its booking then."""
         return self._ledger.before(self._mark)
 
+    def booked(self) -> dict[PodInfo, Booking]:
+        """This returns the bookings made in the trial, in the order that they were made."""
+        changed = reversed(self.before().items())
+        return {e: e.booking for e, old in changed if e.booking and e.booking is not old}
+
     def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
         if self._kept and error is None:
             return
@@ -65,6 +72,7 @@ class Ledger:
 
     def __init__(self, policy: Policy, plugins: Iterable[Callable[["Ledger"], object]]) -> None:
         self.policy = policy
+        self.meter = Meter()
         self.nodes = Nodes()
         self.allocatable = self.nodes.columns()
         self.free = self.nodes.columns()
@@ -84,6 +92,10 @@ class Ledger:
 
     def all(self, kind: type[T]) -> dict[str, T]:
         return self._objects[kind]
+
+    def keys(self) -> list[tuple[type, str]]:
+        """This names every object but the pods."""
+        return [(kind, key) for kind, objects in self._objects.items() for key in objects]
 
     def plugin(self, kind: type[T]) -> T:
         return next(plugin for plugin in self.plugins if isinstance(plugin, kind))
@@ -134,6 +146,7 @@ class Ledger:
         info.booking = booking
         if booking is not None:
             self._count(info, booking, 1)
+        self.meter.add(_ASSIGN_WORK)
 
     def restate(self, info: PodInfo, state: State) -> None:
         assert info.booking

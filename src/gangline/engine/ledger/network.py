@@ -99,6 +99,7 @@ class NetworkTree:
         nodes, hypernodes = ledger.nodes, ledger.all(HyperNode)
         self.problems = _problems(hypernodes)
         self.named: dict[str, Domain] = {}
+        self._size, self._widest = nodes.size, dict[int, Vector]()
         for hypernode in _children_first(hypernodes):
             if hypernode.key not in self.problems:
                 self._add(hypernode, nodes)
@@ -123,6 +124,24 @@ class NetworkTree:
         children = [self.named[name] for name in sorted(hypernode.children) if name in self.named]
         key, tier = hypernode.key, hypernode.tier
         self.named[key] = Domain(key, tier, hypernode.tier_name, own, children)
+
+    def widest(self, limit: int) -> Vector:
+        """This numbers the widest domains up to a tier, and gives each row's, or 0 for none."""
+        if limit not in self._widest:
+            numbers = self._widest[limit] = np.zeros(self._size, np.int64)
+            domains = (
+                d for tier, level in self.root.levels if tier <= limit for d in level.domains
+            )
+            for number, domain in enumerate(domains, 1):
+                numbers[domain.rows] = number
+        return self._widest[limit]
+
+    def above(self, row: int) -> list[Domain]:
+        """These domains hold the node."""
+        found = [self.root]
+        for domain in found:
+            found += [child for child in domain.children if row in child.members]
+        return found
 
     def limit(self, topology: Topology | None) -> int:
         """The highest tier allowed. The root, which is no real domain, meets no hard limit."""

@@ -112,6 +112,8 @@ class Job(Struct, eq=False, gc=False):
     releases: int = 0  # how often it was given back as a partial gang
     moves: int = 0  # how often its nomination has moved while it waits
     held_until: float = 0.0
+    not_before: float = 0.0  # its last try was dear, so the next one waits
+    overruns: int = 0  # how many searches for it, in a row, have run out of work
 
     @property
     def name(self) -> str:

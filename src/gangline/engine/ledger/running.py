@@ -13,6 +13,7 @@ from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Columns
 from gangline.engine.ledger.pdb import DisruptionBudgets
 from gangline.engine.ledger.records import Job, PodInfo, State
+from gangline.engine.work import Budget
 from gangline.model.containers import Slots
 from gangline.model.groups import DisruptionBudget
 from gangline.model.quantity import CPU, MEMORY, PODS, Resources, is_accelerator
@@ -22,7 +23,8 @@ _WORTH = {CPU: 32.0, PODS: 32.0, MEMORY: 4 / 2**30}
 _ACCELERATOR_WORTH = 1024.0
 _MOST_WORTH = 2**40  # a million GPUs, so that sums fit the columns whatever a pod claims
 
-_BACKLOG, _BATCH = 4000, 200  # pods, at about 20 µs each
+_BACKLOG, _BATCH = 4000, 200  # pods
+_POD_WORK = 8
 
 _FIELDS = np.dtype(
     [
@@ -81,17 +83,17 @@ class RunningPods:
             if len(self._stale) > len(self._ledger.pods):
                 self._reset()
 
-    def refresh(self) -> None:
+    def refresh(self, budget: Budget) -> None:
         if self.budgets.all != self._ledger.all(DisruptionBudget):
             self.budgets = DisruptionBudgets(self._ledger.all(DisruptionBudget))
-        self._read(self._unread())
-        self._stale = {}
+        while stale := self._unread():
+            budget.invest(_POD_WORK * self._read_some(stale))
 
     def read_ahead(self) -> bool:
         """Do a little of the next `refresh`, if that has much to do. Returns whether it had."""
         if len(self._ledger.pods) <= _BACKLOG or len(stale := self._unread()) <= _BACKLOG:
             return False
-        self._read([stale.popitem()[0] for _ in range(_BATCH)])
+        self._read_some(stale)
         return True
 
     def _unread(self) -> dict[PodInfo, None]:
@@ -99,13 +101,17 @@ class RunningPods:
             self._stale = dict.fromkeys(self._ledger.pods.values())
         return self._stale
 
-    def _read(self, infos: Iterable[PodInfo]) -> None:
-        jobs: dict[Job, None] = {}
-        for info in infos:
-            self._vacate(info)
-            jobs[info.job] = None
-        for job in jobs:
-            self._write(job)
+    def _read_some(self, stale: dict[PodInfo, None]) -> int:
+        """This reads whole jobs, because a pod's loss depends on its gang. It counts their pods."""
+        read = 0
+        while stale and read < _BATCH:
+            self._vacate(first := stale.popitem()[0])
+            for info in first.job.pods.values():
+                if stale.pop(info, False) is None:
+                    self._vacate(info)
+            self._write(first.job)
+            read += 1 + len(first.job.pods)
+        return read
 
     def _vacate(self, info: PodInfo) -> None:
         if info in self.slots:

@@ -41,6 +41,7 @@ class PendingQueue:
 
     def __init__(self) -> None:
         self.lines: dict[str, Line] = {}
+        self.deferred: dict[str, Line] = {}  # by namespace: it has had its part of the loop for now
         self.stale: dict[Job, None] = {}  # to be put in line afresh
         self.changed: dict[Job, None] = {}  # their status may be out of date
         self.places: dict[Job, tuple[str, Order]] = {}  # of every job in a line or parked
@@ -63,6 +64,16 @@ class PendingQueue:
         self.places[job] = place
         return job
 
+    def defer(self, job: Job) -> None:
+        """A job that has just been popped waits until its namespace may go on."""
+        insort(self.deferred.setdefault(job.namespace, []), (self.places[job][1], job))
+
+    def pop_deferred(self, namespace: str) -> Job:
+        job = self.deferred[namespace].pop(0)[1]
+        if not self.deferred[namespace]:
+            del self.deferred[namespace]
+        return job
+
     def withdraw(self, job: Job) -> None:
         self._alarms.cancel(job)
         if job not in self.places:
@@ -70,6 +81,9 @@ class PendingQueue:
         line, order = self.places.pop(job)
         if _remove(self.lines.get(line, []), order) and not self.lines[line]:
             del self.lines[line]
+        later = self.deferred and self.deferred.get(job.namespace)
+        if later and _remove(later, order) and not later:
+            del self.deferred[job.namespace]
         if eq_class := self.parked.pop(job, None):
             _remove(eq_class.jobs, order)
             if not eq_class.jobs:
@@ -77,6 +91,8 @@ class PendingQueue:
                 del self._classes[eq_class.signature]
             elif not eq_class.topics:
                 self._line_up(eq_class.jobs[0][1])
+            else:  # the job that left may have been the only one with an alarm
+                self.set_alarm(eq_class.jobs[0][1], eq_class.until)
 
     def asleep(self, signature: Hashable, now: float) -> EquivalenceClass | None:
         """This returns the class whose refusal still stands for jobs of this signature."""

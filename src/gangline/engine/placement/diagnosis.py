@@ -27,6 +27,7 @@ _ONE_POD = NoFit(())
 def funnel(placer: Placer, info: PodInfo) -> list[tuple[Obstacle, int]]:
     """Each obstacle in turn, with how many of the remaining nodes it rules out."""
     obstacles = [obstacle for check in placer.filters for obstacle in check.why(info)]
+    placer.cycle.budget.spend(4 * placer.pass_work * len(obstacles))
     obstacles.sort(key=lambda o: _LASTING.index(o.reason) if o.reason in _LASTING else 3)
     left = placer.ledger.nodes.present.copy()
     steps = []

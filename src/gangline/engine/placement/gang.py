@@ -2,40 +2,25 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from functools import cached_property, partial
-from itertools import chain
 
 import numpy as np
-from msgspec import Struct
 
-from gangline.engine.ledger.members import SubgroupKey, counted, lack, need_of, subgroup_of
+from gangline.engine.ledger.members import counted, lack, need_of
 from gangline.engine.ledger.network import Domain
 from gangline.engine.ledger.nodes import ALL, Rows, Vector
-from gangline.engine.ledger.records import Job, Least, Need, PodInfo
+from gangline.engine.ledger.records import Booking, Job, Least, Need, PodInfo
 from gangline.engine.placement import search, topology
 from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.search import Effort, PodSet
+from gangline.engine.placement.subgroups import Subgroup, split
 from gangline.engine.quota.queues import Limit
 from gangline.engine.state import ClusterState
 from gangline.engine.work import Cycle
-from gangline.model.groups import SubgroupPolicy
 from gangline.model.quantity import Resources, in_thousandths, say
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
-_STEPS = 3000
+_STEPS, _STEPS_OF_A_PROOF = 3000, 64  # of backtracking
 _FEW_PODS = 32  # up to here, every way to give subgroups their domains is worth trying
-
-
-class Subgroup(Struct, eq=False):
-    """A subgroup."""
-
-    name: str
-    policy: SubgroupPolicy
-    members: list[PodInfo] = []  # placed or not
-    pod_sets: list[PodSet] = []
-
-    @property
-    def missing(self) -> int:
-        return self.policy.size - sum([info.counts for info in self.members])
 
 
 class Gang:
@@ -58,17 +43,25 @@ class Gang:
         self._kinds = kinds
         self._placers: dict[Hashable, Placer] = {}
         self.pod_sets = self._sort(self.pods)
-        self.subgroups: list[Subgroup] = []
-        self._loose = self.pod_sets
+        self.subgroups, self.loose = list[Subgroup](), self.pod_sets  # loose pods are in none
         if job.group and job.group.subgroups:
-            self._split(job.group.subgroups, members)
+            self.subgroups, self.loose = split(job.group.subgroups, members, self.pods, self._sort)
+        # Counting what fits on each node places such a gang, so a placement costs little.
+        self.simple = not self.subgroups and all(placer.exact for placer in self.placers)
 
     @property
     def placers(self) -> Collection[Placer]:
         return self._placers.values()
 
+    def places(self, info: PodInfo) -> bool:
+        return info in self._kinds
+
+    def placer_of(self, info: PodInfo) -> Placer:
+        return self._placers[self._kinds[info]]
+
     def _sort(self, infos: list[PodInfo]) -> list[PodSet]:
         pod_sets: dict[Hashable, PodSet] = {}
+        self.cycle.budget.spend(2 * len(infos))
         for info in infos:
             kind = self._kinds[info]
             key = kind, info.pod.task, info.pod.task_priority
@@ -78,28 +71,6 @@ class Gang:
                 pod_sets[key] = PodSet(self._placers[kind], info.pod.task, [])
             pod_sets[key].pods.append(info)
         return list(pod_sets.values())
-
-    def _split(self, policies: tuple[SubgroupPolicy, ...], members: list[PodInfo]) -> None:
-        grouped: dict[SubgroupKey | None, list[PodInfo]] = {}
-        for info in chain(members, self.pods):
-            grouped.setdefault(subgroup_of(info), []).append(info)
-        self._loose = self._sort([e for e in grouped.get(None, ()) if e in self._kinds])
-        for key in sorted(filter(None, grouped), key=_natural):
-            policy, infos = policies[key[0]], grouped[key]
-            pod_sets = self._sort([info for info in infos if info in self._kinds])
-            self.subgroups.append(
-                Subgroup("-".join((policy.name, *key[1])), policy, infos, pod_sets)
-            )
-        # A subgroup that has begun comes first, then one that is harder to fit.
-        self.subgroups.sort(
-            key=lambda subgroup: (
-                subgroup.members[0] in self._kinds,
-                -max(
-                    [pod_set.pods[0].pod.task_priority for pod_set in subgroup.pod_sets], default=0
-                ),
-                -subgroup.policy.size,
-            )
-        )
 
     @cached_property
     def least_charge(self) -> dict[str, int]:
@@ -130,24 +101,37 @@ class Gang:
 
     # Reaching the minimum
 
+    def could_fit(self, within: Domain | None) -> bool:
+        """This is a quick bound: False is certain, and True is not."""
+        return search.could_fit(self.pod_sets, self.need, within.rows if within else ALL)
+
+    def prove(self, within: Domain | None) -> dict[PodInfo, Booking] | None:
+        """This returns what `place` would book, and books nothing."""
+        # However many proofs have failed, this one may still try a few orders.
+        self.effort.steps = max(self.effort.steps, _STEPS_OF_A_PROOF)
+        with self.ledger.trial() as trial:
+            return trial.booked() if self.place(within) else None
+
     def place(self, within: Domain | None = None) -> bool:
         """Book what the gang needs to start, or nothing."""
         self.over_quota = None
         if self.topology is None and not self.subgroups:
             rows = ALL if within is None else within.rows
-            return self._attempt(
+            return self.within_quota(
                 lambda: search.place(self.ledger, self.pod_sets, self.need, rows, self.effort)
             )
         # A domain that fits only the minimum would strand the other pods, so try them all first.
         within = within or self.state.tree.root
         elastic = len(self.pods) > self.need.pods and not self.cycle.lookahead
         return any(
-            self._attempt(partial(self._place_in_tree, within, whole))
+            self.within_quota(partial(self._place_in_tree, within, whole))
             for whole in ((True, False) if elastic else (False,))
         )
 
-    def _attempt(self, book: Callable[[], object]) -> bool:
-        """Keep what `book` books if it succeeds and the queue can pay for it."""
+    def within_quota(self, book: Callable[[], object]) -> bool:
+        """This keeps what `book` books, if it succeeds and the queue can pay for it."""
+        self.over_quota = None
+        self.cycle.budget.spend(15)
         limits = self.state.queues.limits(self.job.queue, self.cycle.lookahead)
         if self._within(limits, book):
             return True
@@ -194,6 +178,7 @@ class Gang:
         return None
 
     def _place_in_tree(self, within: Domain, whole: bool) -> bool:
+        self.cycle.budget.spend(len(self.pods))
         need = Need(len(self.pods)) if whole else self.need
         limit = self.state.tree.limit(self.topology)
         for domain in topology.candidates(self.pod_sets, need.pods, within, limit, self.anchors):
@@ -230,18 +215,18 @@ class Gang:
                 )
                 domains = topology.candidates(subgroup.pod_sets, pods, within, limit, anchors)
                 wishes.append((subgroup.pod_sets, list(domains)))
-        wishes += [(self._loose, [within])] if self._loose else []
+        wishes += [(self.loose, [within])] if self.loose else []
         return all(domains for _, domains in wishes) and topology.share_out(wishes, self._ways)
 
     def _place_subgroups(self, domain: Domain, order: Vector | None, whole: bool) -> bool:
         job = self.job
         assert job.group
         if whole or len(self.pods) <= self.need.pods:
-            loose = Need(sum(len(pod_set.pods) for pod_set in self._loose))
+            loose = Need(sum(len(pod_set.pods) for pod_set in self.loose))
             return all(
                 self._place_subgroup(subgroup, domain, order, len(subgroup.members))
                 for subgroup in self.subgroups
-            ) and search.place(self.ledger, self._loose, loose, domain.rows, self.effort, order)
+            ) and search.place(self.ledger, self.loose, loose, domain.rows, self.effort, order)
         for policy in job.group.subgroups:
             subgroups = [subgroup for subgroup in self.subgroups if subgroup.policy is policy]
             missing = policy.minimum - sum(subgroup.missing <= 0 for subgroup in subgroups)
@@ -250,10 +235,11 @@ class Gang:
                     missing -= self._place_subgroup(subgroup, domain, order, 0) > 0
             if missing > 0:
                 return False
-        search.fill(self._loose, Need(0, need_of(job, counted(job)).tasks), domain.rows, order)
+        search.fill(self.loose, Need(0, need_of(job, counted(job)).tasks), domain.rows, order)
         need = need_of(job, counted(job))
         for step in self._steps(domain.rows, domain, order):
             if need.pods > 0 and step(need.pods):
+                self.cycle.budget.spend(len(job.pods))
                 need = need_of(job, counted(job))
         return not lack(job, counted(job))
 
@@ -267,6 +253,7 @@ class Gang:
             if (left := pod_set.unplaced())
         ]
         waiting = sum([len(pod_set.pods) for pod_set in pod_sets])
+        self.cycle.budget.spend(20 + len(subgroup.members))
         begun = waiting < len(subgroup.members)
         missing = subgroup.missing if begun else subgroup.policy.size
         need = Need(max(min(pods, waiting), missing))
@@ -299,7 +286,7 @@ class Gang:
             rows, order = domain.rows, topology.arrange(self.pod_sets, pods, domain, self.anchors)
         for step in self._steps(rows, domain, order):
             tried = pods
-            while tried and not self._attempt(partial(step, tried)):
+            while tried and not self.within_quota(partial(step, tried)):
                 tried = tried // 2 if self.over_quota else 0
             if tried:
                 return True
@@ -313,14 +300,14 @@ class Gang:
         def some(pod_set: PodSet, pods: int) -> int:
             return pod_set.placer.place(pod_set.unplaced(), pods, rows, order)
 
-        def of_subgroup(subgroup: Subgroup, pods: int) -> bool:
+        def one_subgroup(subgroup: Subgroup, pods: int) -> bool:
             assert domain
             waiting = sum(len(pod_set.unplaced()) for pod_set in subgroup.pod_sets)
             tries = range(min(pods, waiting), 0, -1)
             return any(self._place_subgroup(subgroup, domain, order, tried) for tried in tries)
 
-        yield from (partial(some, pod_set) for pod_set in self._loose)
-        yield from (partial(of_subgroup, subgroup) for subgroup in self.subgroups)
+        yield from (partial(some, pod_set) for pod_set in self.loose)
+        yield from (partial(one_subgroup, subgroup) for subgroup in self.subgroups)
 
 
 def _passed(limits: list[Limit], charge: Mapping[str, int]) -> Refusal | None:
@@ -332,7 +319,3 @@ def _passed(limits: list[Limit], charge: Mapping[str, int]) -> Refusal | None:
 
 def _rows(infos: list[PodInfo]) -> set[int]:
     return {info.booking.row for info in infos if info.booking}
-
-
-def _natural(of_subgroup: SubgroupKey) -> tuple[int, list[tuple[int, str]]]:
-    return of_subgroup[0], [(len(value), value) for value in of_subgroup[1]]

@@ -13,7 +13,8 @@ from gangline.engine.work import Cycle
 from gangline.model.pods import Grant
 
 _NOWHERE = np.iinfo(np.int64).min
-_THRIFTY_WAYS = 16
+_WAYS = 32  # of booking one pod on one node, tried to find a cheap one or an earlier one
+_SETUP_WORK = 50
 _FEW_ROWS = 4  # up to here, scalar arithmetic beats setting up vectors
 
 
@@ -22,6 +23,9 @@ class Placer:
 
     def __init__(self, ledger: Ledger, cycle: Cycle, sample: PodInfo) -> None:
         self.ledger, self.cycle, self.sample = ledger, cycle, sample
+        self._spend = cycle.budget.spend
+        self.pass_work = 4 + ledger.nodes.size // 400  # of one check's look at every node
+        self._spend(_SETUP_WORK)
         checkers = (plugin for plugin in ledger.plugins if isinstance(plugin, Checker))
         self.checks = [check for each in checkers if (check := each.check(cycle, sample))]
         self.filters = [check for check in self.checks if isinstance(check, Filter)]
@@ -29,6 +33,7 @@ class Placer:
         self._allocators = [check for check in self.checks if isinstance(check, Allocator)]
         self._coupled = [check for check in self.filters if check.coupled]
         self._counters = [check for check in self.filters if not check.coupled]
+        self._quickest_first = sorted(self.filters, key=lambda check: not check.plain)
         self._local = [check for check in self._scores if not check.coupled]
         self.coupled = any(check.coupled for check in self.checks)
         self.personal = any(check.personal for check in self._coupled)
@@ -36,49 +41,93 @@ class Placer:
         # With neither, `room` is exact: that many pods fit, and no more.
         self.exact = not (self.coupled or self._allocators)
         self._stepwise = not self.exact or any(check.stepwise for check in self.checks)
-        self._room = _least(self._counters, ALL)
-        self._seen = len(ledger.touched)
+        self._room: Vector | None = None  # by the filters that are not coupled
+        self._seen = 0
         # When set, how much more than its least charge each pod may cost.
         self.slack: dict[str, int] = {}
 
     def room(self) -> Vector:
         """At most how many more pods fit on each node. Do not modify or keep it."""
-        self._catch_up()
-        room = self._room
+        room = self._catch_up()
+        self._spend(1 + self.pass_work * len(self._coupled))
         for check in self._coupled:
             room = np.minimum(room, check.room(ALL))
         return room
 
     def most(self, rows: Rows = ALL) -> int:
         """At most how many more pods fit on these nodes in all."""
+        self._spend(self.pass_work * (1 + 8 * len(self._coupled)))
         most = int(self.room()[rows].sum())
         return min([most, *(check.limit() for check in self._coupled)])
 
+    def most_in(self, room: Vector) -> int:
+        """This returns at most how many pods would fit in all, if evictions made this room."""
+        self._spend(self.pass_work * (1 + 4 * len(self._coupled)))
+        return min([int(room.sum()), *(check.most_in(room) for check in self.filters)])
+
     def open(self, info: PodInfo) -> Mask:
-        """The nodes where this pod could go next, unless `book` is vetoed there."""
-        mask = self.room() > 0
+        """The pod could go to these nodes next, unless `book` is vetoed there."""
+        return self._gated(info, self.room() > 0)
+
+    def allowed(self, info: PodInfo) -> Mask:
+        """The pods on other nodes do not keep the pod from these."""
+        mask = self.ledger.nodes.present.copy()
+        for check in self._coupled:
+            mask &= check.room(ALL) > 0
+        return self._gated(info, mask)
+
+    def _gated(self, info: PodInfo, mask: Mask) -> Mask:
+        self._spend(self.pass_work * (1 + 3 * len(self._coupled)))
         for check in self._coupled:
             if (gate := check.gate(info)) is not None:
                 mask &= gate
         return mask
 
     def slots(self, row: int) -> int:
-        """The room on one node, or 0 if the next pod may not go there."""
-        admitted = all(check.admits(self.sample, row) for check in self._coupled)
-        return self.room().item(row) if admitted else 0
+        """This returns the room on one node, or 0 if the next pod may not go there."""
+        room = self._room_at(row)
+        return room if room and all(c.admits(self.sample, row) for c in self._coupled) else 0
+
+    def has_room(self, row: int) -> bool:
+        return self._room_at(row) > 0
+
+    def _room_at(self, row: int) -> int:
+        self._spend(3 + 8 * len(self._coupled))
+        room = UNLIMITED
+        for check in self._quickest_first:
+            if not (room := min(room, check.room_at(row))):
+                break
+        return room
+
+    def admits(self, info: PodInfo, row: int) -> bool:
+        """This says whether this very pod may go to the node next, if there is room."""
+        if self.personal:
+            return bool(self.allowed(info)[row])
+        return all(check.admits(info, row) for check in self._coupled)
+
+    def after_eviction(self) -> Vector:
+        """This returns at most how many pods each node would hold if any pods could be evicted."""
+        self._spend(4 * self.pass_work * len(self.filters))
+        return _smallest([check.after_eviction() for check in self.filters])
+
+    def colocation(self) -> Vector | None:
+        found = (check.colocation() for check in self._coupled)
+        return next((domains for domains in found if domains is not None), None)
+
+    def follows(self, info: PodInfo) -> bool:
+        return any(check.follows(info) for check in self._coupled)
 
     def ceiling(self, uncordoned: bool = False) -> Vector:
         """At most how many pods each node would hold if it were empty."""
-        ceiling = np.full(self.ledger.nodes.size, UNLIMITED)
-        for check in self.filters:
-            np.minimum(ceiling, check.uncordoned() if uncordoned else check.ceiling(), out=ceiling)
-        return ceiling
+        self._spend(3 * self.pass_work * len(self.filters))
+        return _smallest([c.uncordoned() if uncordoned else c.ceiling() for c in self.filters])
 
     def book(self, info: PodInfo, row: int) -> bool:
         """Book a pod on an open node, unless an allocator vetoes it."""
+        self._spend(4)
         if self.slack:
             most = [(name, info.charge.get(name, 0) + more) for name, more in self.slack.items()]
-            ways = islice(self.bookings(info, row), _THRIFTY_WAYS)
+            ways = islice(self.bookings(info, row), _WAYS)
             cheap = next((b for b in ways if all(b.charge.get(k, 0) <= n for k, n in most)), None)
             if cheap:
                 self.ledger.assign(info, cheap)
@@ -90,6 +139,21 @@ class Placer:
                 return False
             grants += chosen
         self.ledger.assign(info, self.ledger.booking(info, row, State.ASSUMED, grants))
+        return True
+
+    def book_like(self, info: PodInfo, earlier: Booking) -> bool:
+        """This books a pod on its earlier node, with the same devices if it can still have them.
+
+        A gang that had to backtrack may fit in no other way.
+        """
+        row = earlier.row
+        if not self.book(info, row):
+            return False
+        first = info.booking
+        if first and first.grants != earlier.grants and not self.slack:
+            self.ledger.assign(info, None)
+            ways = islice(self.bookings(info, row), _WAYS)
+            self.ledger.assign(info, next((b for b in ways if b.grants == earlier.grants), first))
         return True
 
     def bookings(self, info: PodInfo, row: int) -> Iterator[Booking]:
@@ -116,6 +180,7 @@ class Placer:
             return 0
         if self._stepwise:
             return self._place_stepwise(infos, count, rows, order)
+        self._spend(2 * self.pass_work)
         room = self.room()
         candidates = np.flatnonzero(room[rows])
         if not len(candidates):
@@ -152,6 +217,7 @@ class Placer:
             first = sorted(infos[:count], key=lambda e: min(c.freedom(e) for c in self._coupled))
             infos = [*first, *infos[count:]]
         for info in infos:
+            self._spend(15 + self.pass_work * (2 + 6 * len(scorers)))
             opened = self.open(info)[rows]
             if done and np.count_nonzero(stale & opened):
                 again = stale.nonzero()[0]
@@ -163,6 +229,7 @@ class Placer:
                     done += 1
                     break
                 merit[best] = _NOWHERE
+                self._spend(self.pass_work // 2)
             else:
                 if self.personal:
                     continue
@@ -179,24 +246,30 @@ class Placer:
         if order is not None:
             return -order[rows]
         nodes = self.ledger.nodes
+        self._spend(
+            len(checks) * (10 + (nodes.size if rows is ALL else len(nodes.name_rank[rows])) // 150)
+        )
         return _score(checks, rows) * nodes.size - nodes.name_rank[rows]
 
-    def _catch_up(self) -> None:
-        touched = self.ledger.touched
-        if self._seen == len(touched):
-            return
-        stale = set(touched[self._seen :])
+    def _catch_up(self) -> Vector:
+        touched, counters = self.ledger.touched, self._counters
+        if self._room is None:
+            self._spend(3 * self.pass_work * len(counters))
+            self._room = _smallest([check.room(ALL) for check in counters])
+        elif self._seen < len(touched):
+            stale = set(touched[self._seen :])
+            self._spend(5 * len(counters) + (len(touched) - self._seen) // 10)
+            if len(stale) <= _FEW_ROWS:
+                for row in stale:
+                    self._room[row] = min([check.room_at(row) for check in counters])
+            else:
+                rows = np.fromiter(stale, np.intp, len(stale))
+                self._room[rows] = _smallest([check.room(rows) for check in counters])
         self._seen = len(touched)
-        if len(stale) <= _FEW_ROWS:
-            for row in stale:
-                self._room[row] = min([check.room_at(row) for check in self._counters])
-        else:
-            rows = np.fromiter(stale, np.intp, len(stale))
-            self._room[rows] = _least(self._counters, rows)
+        return self._room
 
 
-def _least(checks: list[Filter], rows: Rows) -> Vector:
-    rooms = [check.room(rows) for check in checks]
+def _smallest(rooms: list[Vector]) -> Vector:
     least = rooms[0].copy()
     for room in rooms[1:]:
         np.minimum(least, room, out=least)

@@ -21,6 +21,7 @@ class Ready(NamedTuple):
 def ready_pods(ledger: Ledger, job: Job, waiting: list[PodInfo], now: float) -> Ready:
     """Also leaves on each of the other pods the reason why it may not be placed."""
     prefilters = [plugin.prefilter for plugin in ledger.plugins if isinstance(plugin, PreFilter)]
+    ledger.meter.add(4 * len(waiting))
     kinds: dict[PodInfo, Hashable] = {}
     held_up: list[PodInfo] = []
     retry_at = math.inf

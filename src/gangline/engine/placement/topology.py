@@ -42,10 +42,11 @@ def candidates(
     In a tier the tightest comes first, which keeps whole domains free for large jobs. Given an
     order of nodes, domains follow it instead.
     """
-    counts = pods_by_placer(pod_sets)
+    counts, budget = pods_by_placer(pod_sets), pod_sets[0].placer.cycle.budget
     for tier, level in within.levels:
         if tier > limit:
             return
+        budget.spend(len(counts) * (15 + len(within.rows) // 100))
         fit, room = holding(level, [(placer.room(), n) for placer, n in counts.items()])
         roomy = np.flatnonzero(fit >= pods)
         if len(roomy) > 1:
@@ -94,6 +95,7 @@ def arrange(
         return None
     placer = next(iter(pods_by_placer(pod_sets)))
     room = placer.room()
+    placer.cycle.budget.spend(60 + len(domain.rows) // 8)
     parts: list[Vector] = []
     later: list[Vector] = []
     while domain.children:

@@ -81,6 +81,25 @@ class Filter(Check, ABC):
         """This returns what `ceiling` would be if no node were cordoned."""
         return self.ceiling()
 
+    def after_eviction(self) -> Vector:
+        """This is `ceiling`, less the nodes where no eviction could help.
+
+        For example, evicting pods never creates the pod that an affinity term needs.
+        """
+        return self.ceiling()
+
+    def most_in(self, room: Vector) -> int:
+        """A coupled filter says how many pods it allows in all, if evictions made this room."""
+        return UNLIMITED
+
+    def colocation(self) -> Vector | None:
+        """If the pods must share a domain that is yet to be chosen, this gives each node's."""
+        return None
+
+    def follows(self, info: PodInfo) -> bool:
+        """This says whether the pods must be in the same domain as this other pod of their job."""
+        return False
+
     def limit(self) -> int:
         """A coupled filter says at most how many more pods fit in all, if less than its `room`."""
         return UNLIMITED

@@ -86,7 +86,8 @@ class Replay:
         changed = self._events[0][0] <= self._now
         while self._events and self._events[0][0] <= self._now:
             heapq.heappop(self._events)[2]()
-        for decision in carry_out(self._engine, self._now):
+        while decision := self._engine.decide(self._now):
+            carry_out(self._engine, decision, self._now)
             changed |= bool(decision.placed or decision.victims)
             self._act(decision)
         self._engine.changed.clear()

@@ -1,6 +1,7 @@
 """Inter-pod affinity and anti-affinity."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -62,6 +63,27 @@ class Affinity(Filter):
     def ceiling(self) -> Vector:
         return self._room
 
+    @cached_property
+    def _helped(self) -> bool:
+        return self._index.helped(self._query, self._info)
+
+    def after_eviction(self) -> Vector:
+        return self._room if self._joins or self._helped else self._room * self.gate(self._info)
+
+    def most_in(self, room: Vector) -> int:
+        if self._helped or not self._joins:
+            return UNLIMITED
+        alone = min(int(domains.total(room)[1:].max(initial=0)) for domains in self._domains)
+        return alone if self._is_first() else max(alone, int(room[self.gate(self._info)].sum()))
+
+    def colocation(self) -> Vector | None:
+        if any(counts.any() for counts in self._counts()):
+            return None
+        return max(self._domains, key=lambda domains: len(domains.values)).ids
+
+    def follows(self, info: PodInfo) -> bool:
+        return self._index.matches(self._query, info.pod)
+
     def _counts(self) -> list[Vector]:
         return [self._index.tally(self._matched, d, self._standings) for d in self._domains]
 
@@ -77,7 +99,7 @@ class Affinity(Filter):
         return mask
 
     def limit(self) -> int:
-        if self._index.helped(self._query, self._info):
+        if self._helped:
             return UNLIMITED
         room = capacity(self._ledger, self._info) * self.gate(self._info)
         if self._is_first():
@@ -145,9 +167,13 @@ class AntiAffinity(Filter):
     def limit(self) -> int:
         if not self._exclusive:
             return UNLIMITED
-        room = np.minimum(capacity(self._index.ledger, self._info), self.room(ALL))
+        return self.most_in(np.minimum(capacity(self._index.ledger, self._info), self.room(ALL)))
+
+    def most_in(self, room: Vector) -> int:
         totals = (domains.total(room) for domains in self._exclusive)
-        return min(int(total[0] + np.count_nonzero(total[1:])) for total in totals)
+        return min(
+            (int(total[0] + np.count_nonzero(total[1:])) for total in totals), default=UNLIMITED
+        )
 
     def why(self, info: PodInfo) -> Iterator[Obstacle]:
         wanted = capacity(self._index.ledger, info) > 0

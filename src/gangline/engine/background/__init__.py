@@ -1,0 +1,1 @@
+"""Searches that are too dear for one turn. They go on in slices, on a copy of the ledger."""

@@ -1,0 +1,114 @@
+"""A second ledger that follows the live one, so that a long search sees nothing change."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from msgspec.structs import replace
+
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.records import Booking, Job, PodInfo
+from gangline.engine.state import ClusterState
+
+_POD_WORK, _OBJECT_WORK = 15, 40
+
+
+class Copy:
+    """Objects are immutable and shared, so only the records and indexes are made twice.
+
+    The live ledger may change whenever the copy's meter pauses it.
+    """
+
+    def __init__(self, live: ClusterState) -> None:
+        self._live, source = live, live.ledger
+        self.state = ClusterState(Ledger(source.policy, [type(each) for each in source.plugins]))
+        self.ledger = self.state.ledger
+        # What has changed on the live ledger since it was copied.
+        self._pods = dict.fromkeys(source.pods)
+        self._objects = dict.fromkeys(source.keys())
+
+    @property
+    def behind(self) -> bool:
+        return bool(self._pods or self._objects)
+
+    def note_pods(self, infos: Iterable[PodInfo]) -> None:
+        self._pods.update({info.pod.uid: None for info in infos})
+
+    def note_object(self, kind: type, key: str) -> None:
+        self._objects[kind, key] = None
+
+    def catch_up(self) -> None:
+        """This returns at a moment when the copy is equal to the live ledger."""
+        source, ledger = self._live.ledger, self.ledger
+        while self.behind:
+            if self._objects:  # nodes come first, as a node's new cards recount its pods
+                kind, key = self._objects.popitem()[0]
+                self._put(kind, key, source.all(kind).get(key))
+            else:
+                uid = self._pods.popitem()[0]
+                self._put_pod(uid, source.pods.get(uid))
+        ledger.policy = source.policy
+        self.state.disrupted = {key: set(pods) for key, pods in self._live.disrupted.items()}
+        self.state.forget_queues()
+        self.state.forget_tree()
+        for job in ledger.nominations:
+            job.reservation = source.jobs[job.key].reservation
+
+    def clear(self) -> None:
+        """The garbage collector cannot see a ledger's records, so it would never free them."""
+        for uid in list(self.ledger.pods):
+            self._put_pod(uid, None)
+        for kind, key in list(self.ledger.keys()):
+            self._put(kind, key, None)
+
+    def twin(self, job: Job) -> Job | None:
+        if twin := self.ledger.jobs.get(job.key):
+            twin.refusal, twin.reservation = job.refusal, job.reservation
+        return twin
+
+    def twins(self, jobs: Iterable[Job]) -> Iterator[Job]:
+        """As a generator, it reads the live jobs only when it is itself read."""
+        yield from filter(None, map(self.twin, list(jobs)))
+
+    def originals(self, infos: Iterable[PodInfo]) -> list[PodInfo]:
+        pods = self._live.ledger.pods
+        return [pods[info.pod.uid] for info in infos if info.pod.uid in pods]
+
+    def translate(self, bookings: Mapping[PodInfo, Booking]) -> dict[PodInfo, Booking]:
+        """This gives the same bookings in the live ledger's terms, less any that lost their pod."""
+        pods, rows, names = (
+            self._live.ledger.pods,
+            self._live.ledger.nodes.rows,
+            self.ledger.nodes.names,
+        )
+        return {
+            pods[info.pod.uid]: replace(booking, row=rows[names[booking.row]])
+            for info, booking in bookings.items()
+            if info.pod.uid in pods and names[booking.row] in rows
+        }
+
+    def _put(self, kind: type, key: str, value: object | None) -> None:
+        for job in [*self.ledger.put(kind, key, value), self.ledger.jobs.get(key)]:
+            if isinstance(job, Job):
+                self.state.running.note(job.pods.values())
+        self._commit(_OBJECT_WORK)
+
+    def _put_pod(self, uid: str, info: PodInfo | None) -> None:
+        ledger = self.ledger
+        if info is None:
+            twin = ledger.remove_pod(uid)
+        else:
+            booking, node = info.booking, self._live.ledger.node_of(info)
+            kept = info.since, info.refusal, info.retry_at
+            twin = ledger.put_pod(info.pod)
+            twin.since, twin.refusal, twin.retry_at = kept
+            booking = booking and replace(booking, row=ledger.nodes.row(node))
+            if twin.booking != booking:
+                ledger.assign(twin, booking)
+        self.state.running.note([twin] if twin else [])
+        self._commit(_POD_WORK)
+
+    def _commit(self, work: int) -> None:
+        self.state.running.note(self.ledger.before())
+        self.ledger.commit()
+        for index in self.ledger.indexes:
+            list(index.news())  # nobody waits on the copy, but unread news would pile up
+        self.ledger.meter.add(work)

@@ -1,0 +1,83 @@
+"""What a search on the copy found, and the attempt that confirms it on the live ledger."""
+
+import math
+from functools import cached_property
+
+from msgspec import Struct
+
+from gangline.engine.actions import allocate, backfill, reserve
+from gangline.engine.actions.attempt import Attempt, Decision, Turn
+from gangline.engine.actions.removal import Plan
+from gangline.engine.actions.victim_search import confirm
+from gangline.engine.actions.victims import Candidates, EndingPods
+from gangline.engine.placement.rebook import rebook
+from gangline.engine.state import ClusterState
+from gangline.engine.work import Cycle
+from gangline.model.reasons import ClusterEvent, Reason, Refusal
+
+_OVERTAKEN = Refusal(
+    Reason.NOT_FOUND, "the cluster changed while a placement was being sought", (ClusterEvent.ROOM,)
+)
+
+
+class Finding(Struct, kw_only=True):
+    """Its pods and rows are those of the live ledger."""
+
+    work: int
+    ran_out: bool = False
+    outdated: bool = False  # the cluster changed during the search
+    plan: Plan | None = None
+    evicts: bool = False  # the plan is a preemption, not a placement or a reservation
+    refusal: Refusal = _OVERTAKEN  # why the gang does not fit as things are
+    unresolvable: bool = False
+    planless: bool = False
+    retry_at: float = math.inf
+
+
+class Confirmation(Attempt):
+    """Runs the same actions, with the finding in place of each search.
+
+    So every veto, quota and filter is checked against the cluster as it is now.
+    """
+
+    weighed = True
+
+    def __init__(self, state: ClusterState, cycle: Cycle, turn: Turn, finding: Finding) -> None:
+        super().__init__(state, cycle, turn)
+        self._finding = finding
+        self.refusal = finding.refusal
+        self.planless, self.decision.retry_at = finding.planless, finding.retry_at
+        if not finding.evicts:  # evicting on these nodes was never weighed against other nodes
+            self.actions = allocate, backfill, reserve
+
+    @cached_property
+    def unresolvable(self) -> bool:
+        return self._finding.unresolvable
+
+    def run(self) -> Decision:
+        decision, finding = super().run(), self._finding
+        lost = finding.plan and self.job not in self.ledger.nominations
+        refused = decision.refusal and decision.refusal.reason is not Reason.PREEMPTING
+        if refused and (lost or finding.outdated):  # it was deaf to what happened meanwhile
+            decision.retry_at = self.cycle.now
+        return decision
+
+    def place(self) -> bool:
+        plan = self._finding.plan
+        for bookings in (plan and plan.bookings, self.held):
+            if bookings and rebook(self.gang, bookings):
+                return self._placed()
+        # Room that was freed during the search may save every eviction.
+        return plan is not None and self._place_briefly()
+
+    def grow(self) -> bool:
+        plan = self._finding.plan
+        return plan is not None and rebook(self.gang, plan.bookings) and self._placed()
+
+    def find_room(self, candidates: Candidates) -> Plan | None:
+        plan, waits = self._finding.plan, isinstance(candidates, EndingPods)
+        return plan and confirm(self.looking_ahead, candidates, plan, newcomers=waits)
+
+    def still_clearing(self) -> Plan | None:
+        plan = self._finding.plan
+        return self._clearing(self.held) or (plan and self._clearing(plan.bookings))

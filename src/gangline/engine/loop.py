@@ -1,0 +1,128 @@
+"""Chooses what the engine does next: a job's turn, or a slice of a long search."""
+
+import math
+
+from gangline.engine.actions.attempt import Decision
+from gangline.engine.background.dispatch import Dispatcher, searched
+from gangline.engine.cycle import Turns
+from gangline.engine.ledger.records import Job
+from gangline.engine.pending import order
+from gangline.engine.pending.pacing import Pacing
+from gangline.engine.pending.queue import PendingQueue
+from gangline.engine.pending.requeue import Requeuer
+from gangline.engine.state import ClusterState
+from gangline.engine.work import MILLISECOND, Limits
+from gangline.model.reasons import Reason, Refusal
+
+_SET_ASIDE_SECONDS = 60.0
+# Ordinary work is not charged to a namespace: this much of a turn, and this much for each pod
+# that it starts or evicts.
+_FREE_WORK, _FREE_FOR_A_POD = 2 * MILLISECOND, 300
+
+
+class Loop:
+    """A bug met for one job sets that job aside, and is raised for the caller to log."""
+
+    def __init__(
+        self, state: ClusterState, pending: PendingQueue, requeuer: Requeuer, limits: Limits | None
+    ) -> None:
+        self._state, self._ledger, self._limits = state, state.ledger, limits
+        self._pending, self._requeuer = pending, requeuer
+        dispatcher = Dispatcher(state, limits)
+        self.searches = dispatcher.searches
+        self.turns = Turns(state, pending, requeuer, dispatcher)
+        self._pacing = Pacing()
+        self._sliced_at = 0  # the ledger's work when the last slice ran
+
+    def next_alarm(self) -> float:
+        """This is when work that is held back may go on."""
+        namespaces = [*self._pending.deferred]
+        if job := self.searches.next_job:
+            namespaces.append(job.namespace)
+        free_at = min(map(self._pacing.free_at, namespaces), default=math.inf)
+        return min(free_at, self.searches.chores_at())
+
+    def step(self, now: float) -> Decision | None:
+        self._line_up(now)
+        pending, free_at, searching = self._pending, self._pacing.free_at, self.searches.next_job
+        namespace = next((name for name in pending.deferred if free_at(name) <= now), None)
+        busy = namespace is not None or pending.lines
+        # Under a backlog of turns, the searches still get half of the work.
+        if self._limits and not (busy and self._since_slice < self._limits.slice):
+            if searching and free_at(searching.namespace) <= now:
+                return self._slice(searching, now)
+            if self.searches.chores_at() <= now:
+                self._sliced_at = self._ledger.meter.work
+                self.searches.step(now)
+        return self._turn(namespace, now) if busy else None
+
+    @property
+    def _since_slice(self) -> int:
+        return self._ledger.meter.work - self._sliced_at
+
+    def _slice(self, job: Job, now: float) -> Decision:
+        before, self._sliced_at = self.searches.work, self._ledger.meter.work
+        try:
+            if self.searches.step(now):
+                self._pending.stale[job] = None
+                self._requeuer.add(searched(job))
+        except Exception as error:
+            self._requeuer.add(searched(job))
+            self._set_aside(job, error, now)
+            raise
+        self._pacing.charge(job.namespace, self.searches.work - before, now)
+        return Decision(job, waits=True)
+
+    def _turn(self, namespace: str | None, now: float) -> Decision:
+        pending, meter, job = self._pending, self._ledger.meter, None
+        before = meter.work
+        try:
+            if namespace is not None:
+                job = pending.pop_deferred(namespace)
+            else:
+                job = pending.pop(order.next_line(self._state, pending.lines))
+                if self._pacing.free_at(job.namespace) > now:
+                    self.turns.defer(job)
+                    return Decision(job, waits=True)
+            pending.changed[job] = None
+            with self._ledger.trial() as trial:
+                decision = self.turns.take(job, now)
+                trial.keep()
+        except Exception as error:
+            # If not even a job could be picked, one must still leave, or this would never end.
+            self._set_aside(job or pending.pop(min(pending.lines)), error, now)
+            raise
+        free = _FREE_WORK + _FREE_FOR_A_POD * (len(decision.placed) + len(decision.victims))
+        if self._limits and meter.work - before > free:
+            self._pacing.charge(job.namespace, meter.work - before - free, now)
+        return decision
+
+    def _set_aside(self, job: Job, error: Exception, now: float) -> None:
+        error.add_note(f"while deciding about {job.name}")
+        self.turns.retire(job)
+        for info in list(self._ledger.nominations.get(job, ())):
+            self._ledger.assign(info, None)
+        self._state.forget_queues()
+        text = f"deciding about this job failed ({type(error).__name__}); see the log"
+        job.refusal = Refusal(Reason.INTERNAL_ERROR, text)
+        self._pending.changed[job] = None
+        self._pending.set_alarm(job, now + _SET_ASIDE_SECONDS)
+
+    def _line_up(self, now: float) -> None:
+        pending = self._pending
+        self._requeuer.deliver(now)
+        pending.stale.update(dict.fromkeys(pending.due(now)))
+        if not pending.stale:
+            return
+        stale, pending.stale = iter(pending.stale), {}
+        for job in stale:
+            try:
+                if job.waiting() or (job.group and not job.admitted):
+                    pending.enqueue(job, *order.place_in_line(self._state, job))
+                else:
+                    self.turns.retire(job)
+            except Exception as error:
+                pending.stale.update(dict.fromkeys(stale))  # those that were still to come
+                self._set_aside(job, error, now)
+                raise
+        self._requeuer.deliver(now)

@@ -1,0 +1,167 @@
+"""Decisions that are too dear for one turn. These tests count work, and never look at a clock."""
+
+import pytest
+from msgspec.structs import replace
+
+from gangline.engine import Limits
+from gangline.engine.actions.attempt import Attempt
+from gangline.engine.plugins.interface import Checker
+from gangline.engine.work import MILLISECOND, SECOND
+from gangline.model.policy import Policy
+from tests.support import hard_jobs
+from tests.support.build import budget, gang, node, nodes, pod, priority_class, queue
+from tests.support.interpod import HOST, near, term
+from tests.support.scene import ALL_IN_SLICES, Scene
+
+URGENT = {"spec": {"priorityClassName": "high"}}
+HIGH = priority_class("high", 10)
+
+
+def full(count, **options):
+    return [pod(f"old-{i}", gpus=8, on=f"n{i}", **options) for i in range(count)]
+
+
+def searching(scene):
+    """Steps until the search has its copy and is under way."""
+    began = []
+    with pytest.MonkeyPatch.context() as patch:
+        run = Attempt.run
+        patch.setattr(Attempt, "run", lambda attempt: began.append(attempt.ledger) or run(attempt))
+        while all(ledger is scene.ledger for ledger in began):
+            scene.step()
+    assert scene.engine.searching
+    return scene
+
+
+def costs(scene):
+    """The work of each step, until nothing is left to do."""
+    found = []
+    while True:
+        before = scene.engine.work
+        if not (scene.step() or scene.engine.searching):
+            return found
+        found.append(scene.engine.work - before)
+
+
+@pytest.mark.parametrize("seed", [34, 41, 54, 26, 17], ids=lambda seed: hard_jobs.job(seed).kind)
+def test_a_hard_job_starts_and_no_step_passes_its_budget(seed):
+    hard = hard_jobs.job(seed)
+    limits = Limits(turn=5 * MILLISECOND, slice=5 * MILLISECOND)
+    policy = Policy(topology_labels=hard_jobs.TIERS)
+    scene = Scene(hard_jobs.cluster(hard.nodes), hard.manifests, policy=policy, limits=limits)
+    *searched, confirmed = [work for work in costs(scene) if work > MILLISECOND]
+    assert len(searched) > 1
+    assert max(searched) <= 3 * limits.turn + limits.per_pod * hard.pods
+    assert confirmed <= Limits().turn
+    assert scene.why(f"{hard.name}-0").startswith("WaitingForVictims")
+
+
+def test_another_job_starts_while_a_search_goes_on():
+    limits = replace(ALL_IN_SLICES, turn=2 * MILLISECOND, brief=2 * MILLISECOND)
+    scene = Scene(nodes(40), full(40), HIGH, limits=limits).run()
+    searching(scene.apply(gang("g", 30, gpus=8, **URGENT))).apply(pod("bystander"))
+    while "bystander" not in scene.bound:
+        scene.step()
+    assert not scene.victims
+    assert scene.why("g-0").startswith("PlacementNotFound: the search for a placement goes on")
+    assert len(scene.run().victims) == 30
+
+
+@pytest.mark.parametrize(
+    ("change", "victims"),
+    [
+        pytest.param(lambda s: s, ["old-2"], id="nothing changes"),
+        pytest.param(lambda s: s.apply(node("new")), [], id="a node comes"),
+        pytest.param(lambda s: s.delete_pods("old-0"), [], id="a pod ends elsewhere"),
+        pytest.param(lambda s: s.delete(pod("g-0")), [], id="the job is deleted"),
+        pytest.param(lambda s: s.apply(node("n2", unschedulable=True)), ["old-1"], id="cordon"),
+        pytest.param(
+            lambda s: s.update(s.info("old-2"), evictable=False), ["old-1"], id="a veto comes"
+        ),
+        pytest.param(
+            lambda s: s.apply(budget("b", {"i": "2"}, maxUnavailable=0)), ["old-1"], id="a budget"
+        ),
+        pytest.param(
+            lambda s: s.apply(queue("default", capability={"nvidia.com/gpu": 4})), [], id="a cap"
+        ),
+    ],
+)
+def test_a_finding_is_checked_against_the_cluster_as_it_is_now(change, victims):
+    old = [pod(f"old-{i}", gpus=8, on=f"n{i}", priority=-i, labels={"i": str(i)}) for i in range(3)]
+    scene = Scene(nodes(3), old, HIGH, limits=replace(ALL_IN_SLICES, slice=50)).run()
+    change(searching(scene.apply(gang("g", 1, gpus=8, **URGENT))))
+    assert scene.run().run(5).victims == victims
+
+
+def test_a_search_that_runs_out_is_tried_again_later_with_more():
+    limits = replace(ALL_IN_SLICES, search=2 * MILLISECOND)
+    scene = Scene(nodes(40), full(40), HIGH, limits=limits).run()
+    scene.apply(gang("g", 30, gpus=8, **URGENT)).run()
+    assert scene.why("g-0") == "PlacementNotFound: no placement was found in the time allowed"
+    assert scene.engine.next_alarm() >= scene.now + 10 * limits.search / SECOND - 0.001
+    for _ in range(4):
+        scene.run(2)
+    assert len(scene.victims) == 30
+
+
+def test_retries_are_spaced_by_what_they_cost():
+    limits = Limits(brief=0, per_pod=0)
+    scene = Scene(nodes(4), full(4), limits=limits).run()
+    before = scene.engine.work
+    scene.apply(gang("g", 2, gpus=8)).run()
+    pause = 10 * (scene.engine.work - before) / SECOND
+    assert "g-0" not in scene.delete_pods("old-0", "old-1").run(pause / 2).bound
+    assert "g-0" in scene.run(pause).bound
+
+
+def test_reserved_room_is_taken_at_once_even_while_the_job_backs_off():
+    scene = Scene(nodes(2), full(2), gang("g", 2, gpus=8), limits=Limits(brief=0, per_pod=0))
+    assert "room is reserved" in scene.run().run(301).why("g-0")
+    assert scene.delete_pods("old-0", "old-1").run().running == {"g": 2}
+
+
+@pytest.mark.parametrize("cost", [50 * MILLISECOND, 500 * MILLISECOND], ids=["dear", "too dear"])
+@pytest.mark.parametrize("hogs", [1, 2])
+def test_a_namespace_gets_its_part_of_the_time_however_many_hard_jobs_it_has(cost, hogs):
+    class Dear(Checker):
+        def check(self, cycle, info):
+            for _ in range(cost // MILLISECOND * info.pod.namespace.startswith("hog")):
+                cycle.budget.spend(MILLISECOND)
+
+    hard = [pod(f"h{i}", gpus=9, cpu=i + 1, namespace=f"hog{i % hogs}") for i in range(120)]
+    scene = Scene(nodes(1), hard, pod("late", namespace="other"), limits=Limits(), plugins=[Dear])
+    began = scene.now
+    while "late" not in scene.bound:
+        scene.step()
+    assert scene.engine.work < 1.3 * SECOND
+    seconds = scene.run().engine.work / SECOND
+    assert seconds > 120 * cost / SECOND
+    assert seconds / (scene.now - began + 1) <= 1.1 * hogs / (hogs + 1)
+
+
+def test_an_idle_copy_is_freed():
+    scene = Scene(nodes(1), pod("a"), limits=ALL_IN_SLICES).run()
+    copy = scene.engine._searches._copy.ledger
+    assert copy.pods
+    scene.run(121).run().run()
+    assert not copy.pods
+    assert scene.engine._searches._copy is None
+
+
+def test_a_bug_in_a_search_sets_only_its_job_aside(monkeypatch):
+    scene, run = Scene(nodes(1), pod("bad"), pod("good", gpus=1), limits=ALL_IN_SLICES), Attempt.run
+    monkeypatch.setattr(Attempt, "run", lambda a: 1 / 0 if a.job.name == "default/bad" else run(a))
+    with pytest.raises(ZeroDivisionError):
+        scene.run()
+    assert scene.run().bound == {"good": "n0"}
+    assert scene.why("bad").startswith("InternalError")
+
+
+def test_no_pod_is_removed_for_an_affinity_that_no_eviction_can_meet():
+    old = [pod(f"old-{i}", gpus=1, on=f"n{i // 8}") for i in range(800)]
+    scene = Scene(nodes(100), old).run()
+    scene.apply(pod("follower", gpus=1, priority=10, **near(term("absent", HOST))))
+    assigned, assign = [], scene.ledger.assign
+    scene.ledger.assign = lambda info, booking: assigned.append(info) or assign(info, booking)
+    assert "reserved" not in scene.run().run(400).why("follower")
+    assert assigned == []
