@@ -3,7 +3,7 @@
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.engine import Engine
 from gangline.engine.inventory import accelerators_in
-from gangline.engine.ledger.members import counted, is_partial, lack, subgroup_of
+from gangline.engine.ledger.members import counted, is_partial, lack, lack_now, subgroup_of
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.views import LedgerView, Survey
 from gangline.engine.work import Limits
@@ -22,5 +22,6 @@ __all__ = [
     "counted",
     "is_partial",
     "lack",
+    "lack_now",
     "subgroup_of",
 ]

@@ -10,11 +10,11 @@ from gangline.engine.actions.attempt import Action, Decision, Kinds, Turn
 from gangline.engine.actions.backfill import ends_in_time, run_seconds
 from gangline.engine.actions.precedence import is_senior, patience
 from gangline.engine.background.dispatch import Dispatcher, searched
-from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine.ledger.records import Job
 from gangline.engine.pending.admission import Admission
 from gangline.engine.pending.queue import URGENT, PendingQueue
 from gangline.engine.pending.requeue import Requeuer
-from gangline.engine.placement.prefilter import ready_pods
+from gangline.engine.placement.prefilter import ready_pods, standing_refusal
 from gangline.engine.state import ClusterState
 from gangline.model.groups import Queue
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
@@ -40,14 +40,15 @@ class Turns:
 
     def take(self, job: Job, now: float) -> Decision:
         """The job has just been popped from the pending queue."""
-        reserved, waiting = job.reservation, job.waiting()
-        due = self._due(job, waiting)
+        reserved, due = job.reservation, self._due(job)
         overdue = now >= due
         signature: Hashable = job
         kinds: Kinds = {}
         until = math.inf
         decision = self._barred(job, overdue, now)
-        if decision.refusal is None and waiting:
+        if decision.refusal is None and (refusal := standing_refusal(job, now)):
+            decision.refusal, decision.retry_at = refusal, job.next_look
+        elif decision.refusal is None and (waiting := job.waiting()):
             ready = ready_pods(self._ledger, job, waiting, now)
             kinds, decision.refusal = ready.kinds, ready.refusal
             if ready.refusal is None:
@@ -101,12 +102,14 @@ class Turns:
         if self._searches.cancel(job):
             self._requeuer.add(searched(job))
 
-    def _due(self, job: Job, waiting: list[PodInfo]) -> float:
+    def _due(self, job: Job) -> float:
         """When room starts to be held for it. A gang that has begun does not wait for that."""
         if not self._ledger.policy.reservations:
             return math.inf
-        since = max(job.created, min((info.pod.created for info in waiting), default=0.0))
-        return -math.inf if job.placed else since + patience(self._state, job)
+        if job.placed:
+            return -math.inf
+        since = max(job.created, job.members.waiting_since.value if job.grouped else 0.0)
+        return since + patience(self._state, job)
 
     def _barred(self, job: Job, overdue: bool, now: float) -> Decision:
         """What stops the job whatever its pods are. Admits its group if nothing does."""

@@ -8,7 +8,7 @@ from gangline.engine.actions.replacement import Replacements
 from gangline.engine.actions.victims import budgets_of
 from gangline.engine.inventory import Inventory
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.members import counted, is_partial, lack
+from gangline.engine.ledger.members import is_partial, lack_in
 from gangline.engine.ledger.network import NetworkTree
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.loop import Loop
@@ -288,7 +288,7 @@ class Engine:
             self._state.running.note((changed,))
             job = changed.job
             if job.grouped and not job.started and changed.pod.node and job.placed >= job.minimum:
-                job.started = _has_started(job) or job.started
+                job.started = not lack_in(job, job.members.started) or job.started
             if job.grouped or changed.waiting or job in self.changed or job in self._pending.places:
                 self._touch(job)
 
@@ -343,7 +343,3 @@ class Engine:
             for budget in budgets_of(self._state, info):
                 self._state.disrupted.setdefault(budget.key, set()).add(info.pod.key)
             self._touch(info.job)
-
-
-def _has_started(job: Job) -> bool:
-    return not lack(job, [info for info in counted(job) if info.pod.node])

@@ -117,7 +117,7 @@ class Loop:
         stale, pending.stale = iter(pending.stale), {}
         for job in stale:
             try:
-                if job.waiting() or (job.group and not job.admitted):
+                if job.waiting_count or (job.group and not job.admitted):
                     pending.enqueue(job, *order.place_in_line(self._state, job))
                 else:
                     self.turns.retire(job)

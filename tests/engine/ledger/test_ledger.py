@@ -1,11 +1,14 @@
 import random
+from collections import Counter
 
 import pytest
 
 from gangline.engine.engine import Engine
+from gangline.engine.ledger.members import lack_in, lack_now
 from gangline.engine.plugins.node_ports import NodePortsPlugin
 from gangline.model.groups import Group, PriorityClass, Queue
 from gangline.model.nodes import Node
+from gangline.model.quantity import add
 from tests.support.build import GPU, container, gang, group, node, pod, priority_class, queue
 from tests.support.scene import Scene
 
@@ -52,6 +55,40 @@ def contents(ledger):
     }
 
 
+def check_counts(job):
+    """A job's running counts equal what a pass over its pods finds."""
+    members, infos = job.members, list(job.pods.values())
+    waiting, counted = [e for e in infos if e.waiting], [e for e in infos if e.counts]
+    assert job.waiting() == members.waiting_in_order() == waiting
+    assert job.waiting_count == len(waiting)
+    for headcount, pods in (
+        (members.counted, counted),
+        (members.started, [e for e in counted if e.pod.node]),
+        (members.present, counted + waiting),
+        (members.ungated, counted + [e for e in waiting if not e.pod.gates]),
+    ):
+        sizes = Counter(e.subgroup for e in pods if e.subgroup)
+        whole = [sum(n >= each.size for n in sizes.values()) for each in members.policies]
+        assert (headcount.total, headcount.sizes, headcount.whole) == (len(pods), sizes, whole)
+        assert headcount.tasks == Counter(e.pod.task for e in pods)
+    assert lack_now(job, waiting) == lack_in(job, members.present)
+    bound, placed = [e.pod for e in infos if e.pod.node], [e.booking for e in infos if e.placed]
+    assert (members.bound, members.unfinished) == (len(bound), sum(not p.finished for p in bound))
+    assert members.rows == Counter(booking.row for booking in placed)
+    assert members.leaving == sum(bool(e.booking and not (e.placed or e.nominated)) for e in infos)
+    phases = Counter(
+        e.pod.phase if e.pod.finished or not e.pod.terminating else None for e in infos
+    )
+    assert members.phases == phases
+    used = {}
+    for booking in placed:
+        add(used, booking.charge)
+    assert members.used == used
+    assert members.created.value == min((e.pod.created for e in infos), default=0)
+    assert members.waiting_since.value == min((e.pod.created for e in waiting), default=0)
+    assert -members.negated_priority.value == max((e.pod.priority for e in infos), default=0)
+
+
 def rebuilt(ledger):
     fresh = Engine().ledger
     for kind in (Node, PriorityClass, Queue, Group):
@@ -71,6 +108,8 @@ def random_object(rng):
     ports = [{"containerPort": 1, "hostPort": 80}] if rng.random() < 0.1 else []
     wants = {"containers": [container(gpus=name([0, 1, 4, 8]), cpu=name([1, 8]), ports=ports)]}
     member = {"group": name([None, None, "g0", "g1", "g2"]), "priority": name([0, 5])}
+    member |= {"task": name([None, "t"]), "labels": {"part": name("xy")}}
+    parts = {"name": "p", "matchLabelKeys": ["part"], "subGroupSize": name([1, 2])}
     return name(
         [
             node(f"n{rng.randrange(4)}", gpus=name([0, 4, 8, 8]), unschedulable=rng.random() < 0.1),
@@ -79,10 +118,15 @@ def random_object(rng):
                 rng.randint(1, 3),
                 queue=name(["a", "b", ""]),
                 priorityClassName=name(["", "high"]),
+                minTaskMember=name([{}, {}, {"t": 1}]),
+                subGroupPolicy=name([[], [], [parts | {"minSubGroups": 1}]]),
             ),
             queue(name("ab"), **name([{}, {"capability": {GPU: 8}}, {"parent": "b"}])),
             priority_class("high", name([1, 9])),
             pod(f"p{rng.randrange(24)}", **wants, **member),
+            pod(f"p{rng.randrange(24)}", **wants, **member, schedulingGates=[{"name": "g"}]),
+            pod(f"p{rng.randrange(24)}", **wants, **member, on="n0")
+            | {"status": {"phase": name(["Running", "Succeeded", "Failed"])}},
             pod(f"p{rng.randrange(24)}", **wants, **member),
             pod(
                 f"p{rng.randrange(24)}",
@@ -110,6 +154,9 @@ def test_after_every_event_the_ledger_equals_one_rebuilt(seed):
         if rng.random() < 0.2:
             scene.reap()
         assert contents(scene.ledger) == contents(rebuilt(scene.ledger))
+        for job in scene.ledger.jobs.values():
+            if job.grouped and rng.random() < 0.5:
+                check_counts(job)
 
 
 def test_a_dropped_trial_leaves_no_trace():

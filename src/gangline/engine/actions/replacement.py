@@ -9,7 +9,7 @@ from collections.abc import Container
 from typing import Protocol
 
 from gangline.engine.actions.precedence import outranks
-from gangline.engine.ledger.members import counted, is_partial, lack
+from gangline.engine.ledger.members import is_partial, lack_in
 from gangline.engine.ledger.records import Job, PodInfo, State
 from gangline.engine.state import ClusterState
 from gangline.model.pods import Phase, Pod
@@ -89,7 +89,7 @@ class Replacements:
 
 
 def _awaits_pods(job: Job) -> bool:
-    return is_partial(job) and bool(lack(job, counted(job) + job.waiting()))
+    return is_partial(job) and bool(lack_in(job, job.members.present))
 
 
 def _placeholder(pod: Pod, job: Job) -> Pod:

@@ -157,6 +157,8 @@ class Ledger:
         free = self.free
         for resource, units in info.pod.shape.requests.items():
             free[resource][row] -= sign * units
+        if job.uncounted is not None:
+            job.uncounted[info] = None
         self.touched.append(row)
         enlist(self.pods_on_node, row, info, sign)
         job.account.pay(state, booking.charge, sign)
@@ -253,6 +255,8 @@ class Ledger:
 
     def _demand(self, info: PodInfo, sign: int) -> None:
         pod = info.pod
+        if info.job.uncounted is not None:
+            info.job.uncounted[info] = None
         if not (pod.terminating or pod.finished or pod.gates):
             add(info.job.account.demand, info.charge, sign)
         if pod.group and not pod.ours:
@@ -271,7 +275,7 @@ class Ledger:
 
     def _leave(self, info: PodInfo) -> None:
         job = info.job
-        del job.pods[info.pod.uid]
+        job.remove(info)
         if job.group and job.group.priority_class is None:
             self._rehome(job)
         self._drop_job_if_unused(job)
@@ -288,7 +292,7 @@ class Ledger:
         if group is None:
             return "", 0
         if group.priority_class is None:
-            priority = max((info.pod.priority for info in job.pods.values()), default=0)
+            priority = -int(job.members.negated_priority.value)
         else:
             classes = self.all(PriorityClass)
             named = classes.get(group.priority_class)

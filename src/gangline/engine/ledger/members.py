@@ -1,14 +1,12 @@
 """Counts a job's pods against its minimums: in all, by task and by subgroup."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec import Struct
 
+from gangline.engine.ledger.headcount import Headcount, SubgroupKey
 from gangline.engine.ledger.records import Job, Need, PodInfo
-from gangline.model.selectors import matches
-
-SubgroupKey = tuple[int, tuple[str, ...]]  # the policy's index, and the values of its keys
 
 
 class Lack(Struct, frozen=True, gc=False):
@@ -23,15 +21,7 @@ class Lack(Struct, frozen=True, gc=False):
 
 
 def subgroup_of(info: PodInfo) -> SubgroupKey | None:
-    group, labels = info.job.group, info.pod.labels
-    if group:
-        for index, policy in enumerate(group.subgroups):
-            values = tuple([labels[key] for key in policy.keys if key in labels])
-            if len(values) == len(policy.keys) and (
-                not policy.selector or matches(policy.selector, labels)
-            ):
-                return index, values
-    return None
+    return info.subgroup
 
 
 def need_of(job: Job, members: Iterable[PodInfo]) -> Need:
@@ -40,25 +30,62 @@ def need_of(job: Job, members: Iterable[PodInfo]) -> Need:
     if not wanted:
         return Need(max(job.minimum - sum(1 for _ in members), 0))
     have = Counter(info.pod.task for info in members)
-    tasks = {task: n - have[task] for task, n in wanted.items() if n > have[task]}
-    return Need(max(job.minimum - have.total(), sum(tasks.values())), tasks)
+    return _need(job, have.total(), have)
+
+
+def still_needed(job: Job) -> Need:
+    """This is what the job lacks with the pods that count now."""
+    if not job.grouped:
+        return need_of(job, counted(job))
+    have = job.members.counted
+    return _need(job, have.total, have.tasks)
+
+
+def _need(job: Job, total: int, have: Mapping[str, int]) -> Need:
+    wanted = job.group.task_minimums if job.group else {}
+    tasks = {task: n - has for task, n in wanted.items() if n > (has := have.get(task, 0))}
+    return Need(max(job.minimum - total, sum(tasks.values())), tasks)
 
 
 def lack(job: Job, members: list[PodInfo]) -> Lack | None:
     """This returns what these members lack to be a whole gang, or None."""
-    if len(members) < job.minimum:
-        return Lack(job.minimum, len(members))
+    return _lack_with(job, Headcount(job.group.subgroups if job.group else ()), members)
+
+
+def lack_now(job: Job, more: Collection[PodInfo] = ()) -> Lack | None:
+    """This returns what the job lacks with the pods that count now, and these others."""
+    if not job.grouped:
+        return None if more or counted(job) else Lack(1, 0)
+    return _lack_with(job, job.members.counted, more)
+
+
+def _lack_with(job: Job, have: Headcount, more: Collection[PodInfo]) -> Lack | None:
+    group, total = job.group, have.total + len(more)
+    if total < job.minimum:
+        return Lack(job.minimum, total)
+    if not (group and (group.task_minimums or any(each.minimum for each in group.subgroups))):
+        return None
+    places = [(info.pod.task, info.subgroup) for info in more]
+    for task, subgroup in places:
+        have.add(task, subgroup, 1)
+    lacking = lack_in(job, have)
+    for task, subgroup in places:
+        have.add(task, subgroup, -1)
+    return lacking
+
+
+def lack_in(job: Job, have: Headcount) -> Lack | None:
+    """This returns what the pods of one of the job's counts lack to be a whole gang."""
+    if have.total < job.minimum:
+        return Lack(job.minimum, have.total)
     if job.group is None:
         return None
-    for task, missing in need_of(job, members).tasks.items():
-        wanted = job.group.task_minimums[task]
-        return Lack(wanted, wanted - missing, f"pods of task {task}")
-    if any(policy.minimum for policy in job.group.subgroups):
-        sizes = Counter(filter(None, map(subgroup_of, members)))
-        for index, policy in enumerate(job.group.subgroups):
-            whole = sum(i == index and n >= policy.size for (i, _), n in sizes.items())
-            if whole < policy.minimum:
-                return Lack(policy.minimum, whole, f"whole subgroups of {policy.name}")
+    for task, wanted in job.group.task_minimums.items():
+        if (has := have.tasks.get(task, 0)) < wanted:
+            return Lack(wanted, has, f"pods of task {task}")
+    for policy, whole in zip(job.group.subgroups, have.whole, strict=True):
+        if whole < policy.minimum:
+            return Lack(policy.minimum, whole, f"whole subgroups of {policy.name}")
     return None
 
 
@@ -68,4 +95,4 @@ def counted(job: Job) -> list[PodInfo]:
 
 def is_partial(job: Job) -> bool:
     """Whether some of its pods hold room although too few do for the gang to work."""
-    return job.placed > 0 and job.grouped and bool(lack(job, counted(job)))
+    return job.placed > 0 and job.grouped and bool(lack_now(job))

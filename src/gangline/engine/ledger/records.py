@@ -10,10 +10,12 @@ from enum import Enum, auto
 
 from msgspec import Struct
 
+from gangline.engine.ledger.headcount import Member, Members, SubgroupKey
 from gangline.model.groups import Group
 from gangline.model.pods import Grant, Phase, Pod
 from gangline.model.quantity import Resources, add
 from gangline.model.reasons import Refusal
+from gangline.model.selectors import matches
 
 
 class State(Enum):
@@ -95,6 +97,34 @@ class PodInfo(Struct, eq=False, gc=False):
     def started(self) -> float:
         return self.pod.started or self.since or self.pod.created
 
+    @property
+    def subgroup(self) -> SubgroupKey | None:
+        group, labels = self.job.group, self.pod.labels
+        if group:
+            for index, policy in enumerate(group.subgroups):
+                values = tuple([labels[key] for key in policy.keys if key in labels])
+                if len(values) == len(policy.keys) and (
+                    not policy.selector or matches(policy.selector, labels)
+                ):
+                    return index, values
+        return None
+
+    def as_member(self, has_subgroups: bool) -> Member:
+        pod, booking = self.pod, self.booking
+        placed, finished = booking if self.placed else None, pod.finished
+        return Member(
+            (pod.task, self.subgroup if has_subgroups else None, pod.priority, pod.created),
+            placed is not None or self.counts,
+            placed is None and self.waiting,
+            bool(pod.gates),
+            bool(pod.node),
+            finished,
+            booking is not None and booking.state is State.RELEASING,
+            pod.phase if finished or not pod.terminating else None,
+            placed.row if placed else None,
+            placed.charge if placed else {},
+        )
+
 
 class Job(Struct, eq=False, gc=False):
     """A job is what is scheduled as one: the pods of a PodGroup, or one pod with no group."""
@@ -114,6 +144,11 @@ class Job(Struct, eq=False, gc=False):
     held_until: float = 0.0
     not_before: float = 0.0  # its last try was dear, so the next one waits
     overruns: int = 0  # how many searches for it, in a row, have run out of work
+    next_look: float = 0.0  # it has many waiting pods, which need not be checked again before this
+    looked_at: int = 0  # how many pods waited at its last turn
+    # The counts are made when first read. After that only the pods that changed are read again.
+    _members: Members[PodInfo] | None = None
+    uncounted: dict[PodInfo, None] | None = None
 
     @property
     def name(self) -> str:
@@ -139,11 +174,41 @@ class Job(Struct, eq=False, gc=False):
     def created(self) -> float:
         if self.group:
             return self.group.created
+        if self.grouped:
+            return self.members.created.value
         return min((info.pod.created for info in self.pods.values()), default=0.0)
+
+    @property
+    def members(self) -> Members[PodInfo]:
+        """These are the counts of its pods. Do not keep them across a change to the ledger."""
+        members, policies = self._members, self.group.subgroups if self.group else ()
+        if members is None or (members.policies is not policies and members.policies != policies):
+            members = self._members = Members(policies)
+            self.uncounted = dict.fromkeys(self.pods.values())
+        if self.uncounted:
+            for info in self.uncounted:
+                members.put(info, info.as_member(bool(policies)))
+            self.uncounted = {}
+        return members
+
+    def remove(self, info: PodInfo) -> None:
+        del self.pods[info.pod.uid]
+        if self._members and self.uncounted is not None:
+            self.uncounted.pop(info, None)
+            self._members.remove(info)
+
+    @property
+    def waiting_count(self) -> int:
+        if self.placed == len(self.pods):
+            return 0
+        return len(self.members.waiting if self.grouped else self.waiting())
 
     def waiting(self) -> list[PodInfo]:
         if self.placed == len(self.pods):
             return []
+        # During a search many bookings change, and a plain pass is cheaper than counting them.
+        if self.uncounted is not None and 8 * len(self.uncounted) < len(self.pods):
+            return self.members.waiting_in_order()
         return [info for info in self.pods.values() if info.waiting]
 
 

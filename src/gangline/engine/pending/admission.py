@@ -85,13 +85,18 @@ class Admission:
 
     def _by_namespace(self, job: Job) -> Refusal | None:
         assert job.group
+        quotas = {
+            key: quota
+            for key, quota in self._state.ledger.all(ResourceQuota).items()
+            if not quota.scoped and key.startswith(f"{job.namespace}/")
+        }
+        if not quotas:
+            return None
         wanted = dict(job.group.min_resources)
         for info in job.pods.values():  # pods that exist have passed the quota already
             add(wanted, info.pod.shape.charge, -1)
         expected = [other for other in self._expected if other.namespace == job.namespace]
-        for key, quota in self._state.ledger.all(ResourceQuota).items():
-            if quota.scoped or not key.startswith(f"{job.namespace}/"):
-                continue
+        for key, quota in quotas.items():
             for name, hard in quota.hard.items():
                 resource = name.removeprefix("requests.").removeprefix("count/")
                 left = hard - quota.used.get(name, 0) - self._held(resource, expected)

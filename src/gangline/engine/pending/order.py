@@ -8,7 +8,6 @@ from gangline.engine.ledger.records import Job
 from gangline.engine.pending.queue import URGENT
 from gangline.engine.state import ClusterState
 from gangline.model.policy import Order
-from gangline.model.quantity import add
 
 
 def place_in_line(state: ClusterState, job: Job) -> tuple[str, Order]:
@@ -18,10 +17,7 @@ def place_in_line(state: ClusterState, job: Job) -> tuple[str, Order]:
 
 
 def _dominant_share(state: ClusterState, job: Job) -> float:
-    used: dict[str, int] = {}
-    for info in job.pods.values():
-        if info.booking and info.placed:
-            add(used, info.booking.charge)
+    used = job.members.used
     capacity = state.queues.capacity
     return max((n / capacity[name] for name, n in used.items() if name in capacity), default=0)
 

@@ -5,7 +5,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from gangline.engine.ledger.members import counted, lack, need_of
+from gangline.engine.ledger.members import counted, lack, lack_now, need_of, still_needed
 from gangline.engine.ledger.network import Domain
 from gangline.engine.ledger.nodes import ALL, Rows, Vector
 from gangline.engine.ledger.records import Booking, Job, Least, Need, PodInfo
@@ -33,10 +33,9 @@ class Gang:
         self.state, self.ledger, self.job = state, state.ledger, job
         self.cycle, self.pods = cycle, list(kinds)
         self.topology = job.group.topology if job.group else self.pods[0].pod.topology
-        members = counted(job)
-        self.need = need_of(job, members)
-        self.satisfied = not lack(job, members)
-        self.anchors = _rows(members)
+        self.need = still_needed(job)
+        self.satisfied = not lack_now(job)
+        self.anchors = set(job.members.rows) if job.placed else set[int]()
         self.effort = Effort(_STEPS)
         self._ways = Effort(_STEPS)  # apart, so that one hard domain does not cost the others
         self.over_quota: Refusal | None = None  # set when only quota undid the last placement
@@ -45,6 +44,7 @@ class Gang:
         self.pod_sets = self._sort(self.pods)
         self.subgroups, self.loose = list[Subgroup](), self.pod_sets  # loose pods are in none
         if job.group and job.group.subgroups:
+            members = counted(job)
             self.subgroups, self.loose = split(job.group.subgroups, members, self.pods, self._sort)
         # Counting what fits on each node places such a gang, so a placement costs little.
         self.simple = not self.subgroups and all(placer.exact for placer in self.placers)

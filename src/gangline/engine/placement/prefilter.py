@@ -1,14 +1,18 @@
 """The cheap checks on a job's pods, made before any node is looked at."""
 
 import math
+from collections import Counter
 from collections.abc import Hashable
 from typing import NamedTuple
 
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.members import counted, lack, subgroup_of
+from gangline.engine.ledger.members import lack_in, lack_now
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.plugins.interface import PreFilter
 from gangline.model.reasons import Reason, Refusal, Topic
+
+# A job with more waiting pods than this has them all checked only so often, unless it may start.
+_FEW_PODS, _SECONDS_PER_POD = 64, 0.005
 
 
 class Ready(NamedTuple):
@@ -16,6 +20,28 @@ class Ready(NamedTuple):
     refusal: Refusal | None  # set when they are too few
     wake: tuple[Topic, ...]  # what the other pods wait for
     retry_at: float
+
+
+def standing_refusal(job: Job, now: float) -> Refusal | None:
+    """This says why a large gang waits without a look at its pods, where its counts suffice.
+
+    Pods are created and ungated one at a time, and each gives the job a turn.
+    """
+    waiting, last = job.waiting_count, job.refusal
+    grew, job.looked_at = waiting > job.looked_at, waiting
+    if waiting <= _FEW_PODS:
+        return None
+    if last and now < job.next_look:
+        members = job.members
+        lacking = lack_in(job, members.ungated)
+        if lacking and lack_in(job, members.present):
+            return Refusal(Reason.GANG_INCOMPLETE, f"the gang needs {lacking}")
+        if lacking and last.reason is Reason.GATED:
+            return last
+        if grew and last.reason is not Reason.GANG_INCOMPLETE and not lack_now(job):
+            return last  # it is one more pod beyond the minimum, behind many that were refused
+    job.next_look = now + _SECONDS_PER_POD * waiting
+    return None
 
 
 def ready_pods(ledger: Ledger, job: Job, waiting: list[PodInfo], now: float) -> Ready:
@@ -50,25 +76,22 @@ def ready_pods(ledger: Ledger, job: Job, waiting: list[PodInfo], now: float) -> 
 
 
 def _too_few(job: Job, kinds: dict[PodInfo, Hashable], held_up: list[PodInfo]) -> Refusal | None:
-    members = counted(job) + list(kinds)
-    lacking = lack(job, members)
+    lacking = lack_now(job, kinds)
     first = held_up[0] if held_up else None
-    if first and first.refusal and not lack(job, members + held_up) and (lacking or not kinds):
+    if first and first.refusal and (lacking or not kinds) and not lack_now(job, [*kinds, *held_up]):
         text = f"waits for pod {first.pod.name}: {first.refusal.message}"
         return Refusal(first.refusal.reason, text)
     if lacking:
         return Refusal(Reason.GANG_INCOMPLETE, f"the gang needs {lacking}")
     if job.group and job.group.subgroups:
-        sizes: dict[object, int] = {}
-        for member in members:
-            subgroup = subgroup_of(member)
-            sizes[subgroup] = sizes.get(subgroup, 0) + 1
-        for info in list(kinds):
-            subgroup = subgroup_of(info)
-            if subgroup and sizes[subgroup] < (size := job.group.subgroups[subgroup[0]].size):
-                text = f"its subgroup needs {size} pods and has {sizes[subgroup]}"
+        subgroups = {info: subgroup for info in kinds if (subgroup := info.subgroup)}
+        ready, counted = Counter(subgroups.values()), job.members.counted.sizes
+        for info, subgroup in subgroups.items():
+            has = ready[subgroup] + counted.get(subgroup, 0)
+            if has < (size := job.group.subgroups[subgroup[0]].size):
+                text = f"its subgroup needs {size} pods and has {has}"
                 info.refusal = Refusal(Reason.GANG_INCOMPLETE, text)
                 del kinds[info]
-        if (lacking := lack(job, counted(job) + list(kinds))) or not kinds:
+        if (lacking := lack_now(job, kinds)) or not kinds:
             return Refusal(Reason.GANG_INCOMPLETE, f"the gang needs {lacking or 'whole subgroups'}")
     return None

@@ -5,7 +5,8 @@ from itertools import chain
 
 from msgspec import Struct
 
-from gangline.engine.ledger.members import SubgroupKey, subgroup_of
+from gangline.engine.ledger.headcount import SubgroupKey
+from gangline.engine.ledger.members import subgroup_of
 from gangline.engine.ledger.records import PodInfo
 from gangline.engine.placement.search import PodSet
 from gangline.model.groups import SubgroupPolicy

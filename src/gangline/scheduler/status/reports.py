@@ -1,11 +1,10 @@
 """What each object's status should say, worked out from the ledger."""
 
 import math
-from collections import Counter
 
 from msgspec.structs import replace
 
-from gangline.engine import Engine, Job, PodInfo, State, counted, lack
+from gangline.engine import Engine, Job, PodInfo, lack_now
 from gangline.formats import pods, volcano, wire
 from gangline.model.groups import GroupCondition, GroupStatus
 from gangline.model.pods import Phase
@@ -54,21 +53,12 @@ def pod_report(engine: Engine, info: PodInfo) -> pods.Observed | None:
     return pods.Observed(reason, refusal.reason, message, nominated)
 
 
-def _phases(job: Job) -> tuple[int, int, int]:
-    """How many pods are running, have succeeded and have failed."""
-    phases = Counter(
-        pod.phase for e in job.pods.values() if (pod := e.pod).finished or not pod.terminating
-    )
-    return phases[Phase.RUNNING], phases[Phase.SUCCEEDED], phases[Phase.FAILED]
-
-
 def group_report(engine: Engine, job: Job, place: int | None) -> GroupStatus:
     """Returns the status in Volcano's terms, from which each API's row derives its own."""
-    running, succeeded, failed = _phases(job)
-    bound = [info.pod for info in job.pods.values() if info.pod.node]
-    over = len(bound) >= job.minimum and all(pod.finished for pod in bound) and not job.waiting()
-    lacking = "" if over else lack(job, counted(job))
-    leaving = any(e.booking and e.booking.state is State.RELEASING for e in job.pods.values())
+    members, phases = job.members, (Phase.RUNNING, Phase.SUCCEEDED, Phase.FAILED)
+    running, succeeded, failed = (members.phases.get(phase, 0) for phase in phases)
+    over = members.bound >= job.minimum and not (members.unfinished or members.waiting)
+    lacking = "" if over else lack_now(job)
     refusal = engine.refusal(job)
     conditions: tuple[GroupCondition, ...] = ()
     if not lacking:
@@ -78,13 +68,13 @@ def group_report(engine: Engine, job: Job, place: int | None) -> GroupStatus:
         if place is not None:
             text += f"; it is {'about ' * (place > 10)}number {place} in queue {job.queue}"
         conditions = (_unschedulable(refusal.reason, text),)
-    elif job.placed and not (leaving or job.waiting()):
+    elif job.placed and not (members.leaving or members.waiting):
         conditions = (_unschedulable(Reason.GANG_INCOMPLETE, f"the gang needs {lacking}"),)
     if over:
         phase = "Completed"
     elif running and job.placed and conditions and lacking:
         phase = "Unknown"
-    elif len(bound) >= job.minimum:
+    elif members.bound >= job.minimum:
         phase = "Running"
     else:
         phase = "Inqueue" if job.admitted else "Pending"
@@ -99,7 +89,7 @@ def _unschedulable(reason: Reason, text: str) -> GroupCondition:
 
 def domain_report(engine: Engine, job: Job) -> str:
     """The tightest network domain that holds all of a topology job's placed pods."""
-    rows = {info.booking.row for info in job.pods.values() if info.booking and info.placed}
+    rows = job.members.rows
     if not (rows and job.group and (job.group.topology or job.group.subgroups)):
         return ""
     root = engine.tree.root

@@ -21,6 +21,7 @@ _SETTLE_SECONDS = 0.5
 _GAP_SECONDS = 1.0  # between two writes to one object
 _GAP_SECONDS_PER_POD = 0.01
 _PLACES_SECONDS = 5.0
+_BATCH, _BATCH_SECONDS = 2000, 0.001  # pods, and the pause that lets other work in
 
 Sync = Callable[[], Task[bool]]  # returns False to be run again later
 
@@ -40,8 +41,7 @@ class StatusWriter:
         if job.group:
             self._mark(job, partial(self._sync_group, job))
         if job in self._engine.places or job.refusal:
-            gap = _GAP_SECONDS + _GAP_SECONDS_PER_POD * len(job.pods)
-            self._mark((job, "pods"), partial(self._sync_pods, job), _SETTLE_SECONDS, gap)
+            self._mark((job, "pods"), partial(self._sync_pods, job), _SETTLE_SECONDS)
         if job in self._places or (job.group and job.refusal):
             self._mark("places", self._sync_places, _SETTLE_SECONDS / 2, _PLACES_SECONDS)
 
@@ -111,11 +111,14 @@ class StatusWriter:
     # Pods
 
     def _sync_pods(self, job: Job) -> Task[bool]:
-        yield from ()
-        for info in job.waiting():
+        waiting = job.waiting()
+        for index, info in enumerate(waiting, 1):
+            if index % _BATCH == 0:
+                yield self._tasks.sleep(_BATCH_SECONDS)
             cached = self._store.cached(kinds.POD, info.pod.key)
             if cached and reports.pod_report(self._engine, info) not in (None, cached.observed):
                 self._mark(info, partial(self._sync_pod, info))
+        yield self._tasks.sleep(_GAP_SECONDS_PER_POD * len(waiting))
         return True
 
     def _sync_pod(self, info: PodInfo) -> Task[bool]:
