@@ -142,7 +142,7 @@ class Engine:
     def configure(self, policy: Policy) -> None:
         self._ledger.policy = policy
         self._searches.note_object(Policy, "")
-        self._state.forget_tree()
+        self._state.changed(Policy)
         self.reconsider()
 
     def reconsider(self) -> None:
@@ -214,6 +214,7 @@ class Engine:
         if not topics:
             return
         self._searches.note_object(kind, key)
+        self._state.changed(kind)
         for topic in topics:
             if isinstance(topic, Job):
                 self._touch(topic)
@@ -224,10 +225,8 @@ class Engine:
         if kind is Node:
             self._requeuer.node_changed(self._ledger.all(Node).get(key))
         if kind is Node or kind is HyperNode:
-            self._state.forget_tree()
             self._wake(HyperNode)
         elif kind is Queue:
-            self._state.forget_queues()
             self._wake(ClusterEvent.ALL)
         elif kind is Group:
             job = job or self._ledger.jobs[key]

@@ -1,6 +1,7 @@
 """Chooses what the engine does next: a job's turn, or a slice of a long search."""
 
 import math
+from itertools import islice
 
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.background.dispatch import Dispatcher, searched
@@ -15,6 +16,7 @@ from gangline.engine.work import MILLISECOND, Limits
 from gangline.model.reasons import Reason, Refusal
 
 _SET_ASIDE_SECONDS = 60.0
+_LINE_UP_BATCH = 4000  # jobs
 # Ordinary work is not charged to a namespace: this much of a turn, and this much for each pod
 # that it starts or evicts.
 _FREE_WORK, _FREE_FOR_A_POD = 2 * MILLISECOND, 300
@@ -32,6 +34,7 @@ class Loop:
         self.searches = dispatcher.searches
         self.turns = Turns(state, pending, requeuer, dispatcher)
         self._pacing = Pacing()
+        self._lining_up: Job | None = None  # the next of the jobs that one batch left over
         self._sliced_at = 0  # the ledger's work when the last slice ran
 
     def next_alarm(self) -> float:
@@ -44,6 +47,8 @@ class Loop:
 
     def step(self, now: float) -> Decision | None:
         self._line_up(now)
+        if self._lining_up:  # no turn yet, as a more urgent job may be to come
+            return Decision(self._lining_up, waits=True)
         pending, free_at, searching = self._pending, self._pacing.free_at, self.searches.next_job
         namespace = next((name for name in pending.deferred if free_at(name) <= now), None)
         busy = namespace is not None or pending.lines
@@ -112,10 +117,11 @@ class Loop:
         pending = self._pending
         self._requeuer.deliver(now)
         pending.stale.update(dict.fromkeys(pending.due(now)))
+        self._lining_up = None
         if not pending.stale:
             return
         stale, pending.stale = iter(pending.stale), {}
-        for job in stale:
+        for job in islice(stale, _LINE_UP_BATCH if self._limits else None):
             try:
                 if job.waiting_count or (job.group and not job.admitted):
                     pending.enqueue(job, *order.place_in_line(self._state, job))
@@ -125,4 +131,6 @@ class Loop:
                 pending.stale.update(dict.fromkeys(stale))  # those that were still to come
                 self._set_aside(job, error, now)
                 raise
+        if rest := dict.fromkeys(stale):
+            self._lining_up, pending.stale = next(iter(rest)), rest | pending.stale
         self._requeuer.deliver(now)

@@ -5,6 +5,9 @@ from functools import cached_property
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.network import NetworkTree
 from gangline.engine.ledger.running import RunningPods
+from gangline.model.groups import Queue
+from gangline.model.nodes import HyperNode
+from gangline.model.policy import Policy
 from gangline.engine.quota.queues import Queues
 
 
@@ -16,17 +19,25 @@ class ClusterState:
         self.running = RunningPods(ledger)
         # By budget: the pods that we evicted and that its status may not reflect yet.
         self.disrupted: dict[str, set[str]] = {}
+        self._tree: NetworkTree | None = None
+        self._layout = 0  # of the nodes, when the tree was built
 
     @cached_property
     def queues(self) -> Queues:
         return Queues(self.ledger)
 
-    @cached_property
+    @property
     def tree(self) -> NetworkTree:
-        return NetworkTree(self.ledger)
+        if self._tree is None or self._layout != self.ledger.nodes.layout:
+            self._tree, self._layout = NetworkTree(self.ledger), self.ledger.nodes.layout
+        return self._tree
+
+    def changed(self, kind: type) -> None:
+        """This drops what is derived from objects of a kind. The nodes track their own changes."""
+        if kind is HyperNode or kind is Policy:
+            self._tree = None
+        if kind is Queue or kind is Policy:
+            self.forget_queues()
 
     def forget_queues(self) -> None:
         self.__dict__.pop("queues", None)
-
-    def forget_tree(self) -> None:
-        self.__dict__.pop("tree", None)

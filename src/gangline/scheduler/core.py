@@ -6,6 +6,7 @@ and comes back by `next_alarm()`.
 
 from collections import deque
 from collections.abc import Iterable
+from itertools import islice
 
 from msgspec import Raw, Struct
 
@@ -23,6 +24,7 @@ from gangline.scheduler.status.writer import StatusWriter
 from gangline.scheduler.tasks import Task, Together
 
 _RECENT = 100
+_CHANGED_BATCH = 4000  # jobs
 _LIMITS = Limits()
 
 
@@ -86,12 +88,12 @@ class Core(Context):
         except Exception as error:
             self.failed(error)
             return True
-        changed = list(self.engine.changed)
-        self.engine.changed.clear()
+        changed = list(islice(self.engine.changed, _CHANGED_BATCH))
         for job in changed:
+            del self.engine.changed[job]
             self._status_writer.job_changed(job)
             self._gang_timeout.note(job)
-        return decision is not None
+        return decision is not None or bool(self.engine.changed)
 
     def next_alarm(self) -> float:
         alarm = min(self.tasks.next_alarm(), self.engine.next_alarm())

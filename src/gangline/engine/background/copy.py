@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Booking, Job, PodInfo
 from gangline.engine.state import ClusterState
+from gangline.model.policy import Policy
 
 _POD_WORK, _OBJECT_WORK = 15, 40
 
@@ -45,10 +46,11 @@ class Copy:
             else:
                 uid = self._pods.popitem()[0]
                 self._put_pod(uid, source.pods.get(uid))
-        ledger.policy = source.policy
+        if ledger.policy is not source.policy:
+            ledger.policy = source.policy
+            self.state.changed(Policy)
         self.state.disrupted = {key: set(pods) for key, pods in self._live.disrupted.items()}
-        self.state.forget_queues()
-        self.state.forget_tree()
+        self.state.queues.forget()
         for job in ledger.nominations:
             job.reservation = source.jobs[job.key].reservation
 
@@ -89,6 +91,7 @@ class Copy:
         for job in [*self.ledger.put(kind, key, value), self.ledger.jobs.get(key)]:
             if isinstance(job, Job):
                 self.state.running.note(job.pods.values())
+        self.state.changed(kind)
         self._commit(_OBJECT_WORK)
 
     def _put_pod(self, uid: str, info: PodInfo | None) -> None:

@@ -12,7 +12,7 @@ from typing import Any, TypeVar, cast
 from msgspec.structs import replace
 
 from gangline.engine.ledger.index import Index, Pricing
-from gangline.engine.ledger.nodes import Nodes
+from gangline.engine.ledger.nodes import Nodes, Vector
 from gangline.engine.ledger.records import Account, Booking, Job, PodInfo, State
 from gangline.engine.work import Meter
 from gangline.model.containers import enlist, tally
@@ -85,6 +85,7 @@ class Ledger:
         self.foreign: dict[str, int] = {}  # by group: how many of its pods are another scheduler's
         self.journal: list[tuple[PodInfo, Booking | None]] = []
         self.touched: list[int] = []  # the rows of every change, rollbacks included
+        self._fading: set[str] = set()  # resources that nothing may have or ask for any more
         self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
         self.plugins = [plugin(self) for plugin in plugins]
         self.indexes = [plugin for plugin in self.plugins if isinstance(plugin, Index)]
@@ -156,7 +157,11 @@ class Ledger:
         row, job, state = booking.row, info.job, booking.state
         free = self.free
         for resource, units in info.pod.shape.requests.items():
-            free[resource][row] -= sign * units
+            if resource in self.allocatable:
+                free[resource][row] -= sign * units
+            else:
+                free.open(resource)[row] -= sign * units
+                self._fading.add(resource)
         if job.uncounted is not None:
             job.uncounted[info] = None
         self.touched.append(row)
@@ -165,7 +170,7 @@ class Ledger:
         if state is State.NOMINATED:
             enlist(self.nominations, job, info, sign)
             for resource, units in info.pod.shape.requests.items():
-                self.nominated[resource][row] += sign * units
+                self.nominated.open(resource)[row] += sign * units
         elif state is not State.RELEASING:
             job.placed += sign
         for index in self.indexes:
@@ -183,6 +188,19 @@ class Ledger:
             if at[row] is None and row not in self.pods_on_node:
                 self.nodes.free(row)
         self.touched.clear()
+        while self._fading:
+            resource = self._fading.pop()
+            self.allocatable.prune(resource)
+            if resource not in self.allocatable:
+                self.free.prune(resource)
+                self.nominated.prune(resource)
+
+    def lend(self, resource: str, change: Vector) -> None:
+        """A plugin adds to each node's allocatable, or takes back what it added."""
+        for columns in (self.allocatable, self.free):
+            columns.open(resource)[:] += change
+        self._fading.add(resource)
+        self.nodes.forget()
 
     # Pods
 
@@ -353,8 +371,11 @@ class Ledger:
         for node, sign in ((old, -1), (new, 1)):
             if node:
                 for resource, units in node.allocatable.items():
-                    self.allocatable[resource][row] += sign * units
-                    self.free[resource][row] += sign * units
+                    self.allocatable.open(resource)[row] += sign * units
+                    self.free.open(resource)[row] += sign * units
+        kept = new.allocatable if new else _NOTHING
+        if old:
+            self._fading.update(old.allocatable.keys() - kept.keys())
         self.nodes.put(row, new)
         self.touched.append(row)
 

@@ -11,6 +11,7 @@ from gangline.engine.ledger.nodes import Nodes, Vector
 from gangline.model.nodes import HyperNode, Topology
 
 _NO_ROWS = np.empty(0, np.int64)
+_DOMAIN_WORK = 30
 
 
 class Level:
@@ -112,6 +113,8 @@ class NetworkTree:
         self.tiers |= {key: tier for tier, key in enumerate(labels, 1)}
         top = max((domain.tier for top in tops for domain in top.walk()), default=0)
         self.root = Domain("", top + 1, "", everything, tops)
+        domains = sum(1 for _ in self.root.walk())
+        ledger.meter.add(_DOMAIN_WORK * domains + nodes.size * (1 + len(labels)) // 3)
 
     def _add(self, hypernode: HyperNode, nodes: Nodes) -> None:
         mask = np.zeros(nodes.size, bool)
@@ -157,7 +160,7 @@ def _searched(nodes: Nodes, pattern: str) -> list[int]:
         names = [name.encode() for name in nodes.names]
         return b"\n".join(names), np.cumsum([len(name) + 1 for name in names])
 
-    text, ends = nodes.cached("names as lines", index)
+    text, ends = nodes.cached_by_layout("names as lines", index)
     options = re2.Options()
     options.never_nl = True
     if not text or any(mark in pattern for mark in ("\\A", "\\z", "\\C", "\\Q", "(?")):

@@ -1,13 +1,15 @@
 """The node table: one row per node name, so that plugins work on all nodes at once."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from gangline.model.containers import Cache, Slots
+from gangline.model.containers import Cache, Slots, tally
 from gangline.model.nodes import Node
+from gangline.model.quantity import Resources
 from gangline.model.selectors import NodeSelector, NodeTerm, Requirement, Selector
 
 Vector = NDArray[np.int64]
@@ -16,22 +18,58 @@ Rows = slice | NDArray[np.intp]
 ALL = slice(None)
 
 _CACHE_SIZE = 1024
+_MOST_LABELS = 1024  # keys that are remembered as read; beyond that, every label counts as read
 
 
 class Columns(dict[Any, Vector]):
-    """Integer vectors over the rows, by any key. A missing one starts as zeros."""
+    """Integer vectors over the rows, by any key. A missing one reads as zeros, and is read-only."""
 
     def __init__(self, size: int) -> None:
         self.size = size
 
     def __missing__(self, key: Hashable) -> Vector:
-        column = self[key] = np.zeros(self.size, np.int64)
+        zeros = np.zeros(self.size, np.int64)
+        zeros.flags.writeable = False
+        return zeros
+
+    def open(self, key: Hashable) -> Vector:
+        """This returns a column to write to, which it adds if need be."""
+        column = self.get(key)
+        if column is None:
+            column = self[key] = np.zeros(self.size, np.int64)
         return column
+
+    def prune(self, key: Hashable) -> None:
+        """This drops a column if it holds only zeros."""
+        if key in self and not self[key].any():
+            del self[key]
 
     def grow(self, size: int) -> None:
         for key, column in self.items():
             self[key] = np.pad(column, (0, size - self.size))
         self.size = size
+
+
+class Amounts(Columns):
+    """These columns hold some resources for each slot. A column lasts while a slot uses it."""
+
+    def __init__(self) -> None:
+        super().__init__(0)
+        self._names: dict[int, Iterable[str]] = {}  # by slot
+        self._users: dict[str, int] = {}
+
+    def fill(self, slot: int, amounts: Resources) -> None:
+        self._names[slot] = amounts
+        for name, units in amounts.items():
+            self.open(name)[slot] = units
+            tally(self._users, name, 1)
+
+    def vacate(self, slot: int) -> None:
+        for name in self._names.pop(slot):
+            if tally(self._users, name, -1):
+                self[name][slot] = 0
+            else:
+                del self[name]
 
 
 class Nodes:
@@ -45,10 +83,15 @@ class Nodes:
         self.rows, self.names = self._slots.of, self._slots.keys
         self.at: list[Node | None] = []
         self.version = 0  # it rises whenever what is derived from the nodes goes out of date
+        self.layout = 0  # it rises only when the names do, or a label that has been read
+        self._labels_read: set[str] = set()
         self._columns: list[Columns] = []
         self._cache = Cache(_CACHE_SIZE)
         # `cached(key, make)` keeps a value until a node changes. Callers must not modify it.
         self.cached = self._cache.fetch
+        self._layout_cache = Cache(_CACHE_SIZE)
+        # The same, for a value that depends on nothing but names and what `label` returns.
+        self.cached_by_layout = self._layout_cache.fetch
 
     @property
     def size(self) -> int:
@@ -63,11 +106,29 @@ class Nodes:
         row = self.rows.get(name)
         if row is None:
             row = self._slots.take(name)
-            self.forget()
+            self._forget_layout()
         return row
 
     def put(self, row: int, node: Node | None) -> None:
-        self.at[row] = node
+        old, self.at[row] = self.at[row], node
+        if old is None or node is None or self._relabelled(old, node):
+            self._forget_layout()
+        elif replace(old, labels=node.labels) != node:
+            self.forget()
+
+    def _relabelled(self, old: Node, new: Node) -> bool:
+        keys, read = {key for key, _ in old.labels.items() ^ new.labels.items()}, self._labels_read
+        return bool(keys) and (len(read) >= _MOST_LABELS or not read.isdisjoint(keys))
+
+    def reading(self, *keys: str) -> None:
+        """Whatever is cached from these labels without a call to `label` must declare them."""
+        if len(self._labels_read) < _MOST_LABELS:
+            self._labels_read.update(keys)
+
+    def _forget_layout(self) -> None:
+        self.layout += 1
+        self._layout_cache.clear()
+        self._labels_read.clear()
         self.forget()
 
     def forget(self) -> None:
@@ -88,7 +149,7 @@ class Nodes:
 
     @property
     def present(self) -> Mask:
-        return self.where("present", lambda node: True)
+        return self.cached_by_layout("present", lambda: np.array([n is not None for n in self.at], bool))
 
     @property
     def usable(self) -> Mask:
@@ -100,12 +161,14 @@ class Nodes:
         def rank() -> Vector:
             return np.argsort(sorted(range(self.size), key=self.names.__getitem__))
 
-        return self.cached("name rank", rank)
+        return self.cached_by_layout("name rank", rank)
 
     def label(self, key: str | None) -> tuple[Vector, dict[str | None, int]]:
         """Each row's value of a label (None for its name) as an id, and the ids. Absent is 0."""
 
         def number() -> tuple[Vector, dict[str | None, int]]:
+            if key is not None:
+                self.reading(key)
             ids: dict[str | None, int] = {None: 0}
             values = (
                 None if node is None else node.key if key is None else node.labels.get(key)
@@ -113,15 +176,15 @@ class Nodes:
             )
             return np.array([ids.setdefault(value, len(ids)) for value in values], np.int64), ids
 
-        return self.cached(("label", key), number)
+        return self.cached_by_layout(("label", key), number)
 
     def matching(self, selector: Selector) -> Mask:
-        return self.cached(selector, lambda: self._meeting(selector, ()))
+        return self.cached_by_layout(selector, lambda: self._meeting(selector, ()))
 
     def matching_term(self, term: NodeTerm) -> Mask:
         if not (term.labels or term.names):
             return np.zeros(self.size, bool)
-        return self.cached(term, lambda: self._meeting(term.labels, term.names))
+        return self.cached_by_layout(term, lambda: self._meeting(term.labels, term.names))
 
     def matching_any(self, terms: NodeSelector) -> Mask:
         mask = np.zeros(self.size, bool)

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.nodes import Columns
+from gangline.engine.ledger.nodes import Amounts
 from gangline.engine.ledger.pdb import DisruptionBudgets
 from gangline.engine.ledger.records import Job, PodInfo, State
 from gangline.engine.work import Budget
@@ -70,7 +70,7 @@ class RunningPods:
 
     def _reset(self) -> None:
         self.table = np.zeros(0, _FIELDS)
-        self.requests = Columns(0)
+        self.requests = Amounts()
         self._slots = Slots[PodInfo | None](None, 1 / 4, self._resize)
         self.slots, self.pods = self._slots.of, self._slots.keys
         self.accounts: dict[tuple[str, int], int] = {}  # (queue, priority) to index, from 1
@@ -117,8 +117,7 @@ class RunningPods:
         if info in self.slots:
             slot = self._slots.release(info)
             self.table["account"][slot] = 0
-            for column in self.requests.values():
-                column[slot] = 0
+            self.requests.vacate(slot)
 
     def _write(self, job: Job) -> None:
         booked = [(p, p.booking) for p in job.pods.values() if p.booking and not p.nominated]
@@ -146,8 +145,7 @@ class RunningPods:
 
     def _take(self, info: PodInfo) -> int:
         slot = self._slots.take(info)
-        for resource, units in info.pod.shape.requests.items():
-            self.requests[resource][slot] = units
+        self.requests.fill(slot, info.pod.shape.requests)
         return slot
 
     def _resize(self, size: int) -> None:

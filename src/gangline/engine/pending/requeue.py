@@ -103,7 +103,7 @@ class Requeuer:
         most: dict[str, int] = {}
         most_for_preemptors: dict[str, int] = {}
         for row in rows:
-            free = {name: column.item(row) for name, column in ledger.free.items()}
+            free = {name: ledger.free[name].item(row) for name in ledger.allocatable}
             firm = []
             if ledger.nominations:
                 for info in self._pods_on(row, State.NOMINATED):
@@ -115,7 +115,7 @@ class Requeuer:
             for info in firm:
                 add(free, info.pod.shape.requests)
             most = _larger(most, free)
-        for eq_class in self._pending.wants.met_by(most, self._room_in_all):
+        for eq_class in self._pending.wants.met_by(most, ledger.allocatable, self._room_in_all):
             if eq_class.refusal.reason is not Reason.PREEMPTING or _fits(
                 eq_class, most_for_preemptors
             ):
@@ -123,8 +123,6 @@ class Requeuer:
 
     def _room_in_all(self, resource: str) -> float:
         ledger = self._ledger
-        if resource not in ledger.free:
-            return 0.0
         room = ledger.free[resource] + ledger.nominated.get(resource, 0)
         return float(np.maximum(room, 0).sum(dtype=float))
 
@@ -134,9 +132,9 @@ class Requeuer:
 
     def _still_clearing(self, row: int) -> set[Job]:
         """The jobs whose room on a node is not free yet, but will be once its victims have gone."""
-        short = {
-            name: n for name, column in self._ledger.free.items() if (n := column.item(row)) < 0
-        }
+        ledger = self._ledger
+        names = {name for e in ledger.pods_on_node.get(row, ()) for name in e.pod.shape.requests}
+        short = {name: n for name in names if (n := ledger.free[name].item(row)) < 0}
         leaving: dict[str, int] = {}
         for info in self._pods_on(row, State.RELEASING):
             add(leaving, info.pod.shape.requests)

@@ -53,7 +53,6 @@ class Extended:
     def _set(self, resource: str, amounts: Vector) -> None:
         change = amounts - self._lent[resource]
         if change.any():
-            ledger = self._ledger
-            for columns in (self._lent, ledger.allocatable, ledger.free):
-                columns[resource] += change
-            ledger.nodes.forget()
+            self._lent.open(resource)[:] = amounts
+            self._lent.prune(resource)
+            self._ledger.lend(resource, change)

@@ -70,6 +70,10 @@ class Fragmentation:
 
     # The mix
 
+    @property
+    def in_demand(self) -> bool:
+        return bool(self._counts)
+
     def count(self, demand: CardDemand, pods: int) -> None:
         rough = replace(demand, cpu=_rough(demand.cpu), memory=_rough(demand.memory))
         after = tally(self._counts, rough, pods)

@@ -53,7 +53,7 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
             return
         if ask:
             for resource, total in ask.totals:
-                self.spare[resource][row] -= sign * total
+                self.spare.open(resource)[row] -= sign * total
         used = self.used.setdefault(shape.namespace, {})
         add(used, booking.charge, sign)
         if not used:
@@ -197,5 +197,5 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
         for card in cards.cards:
             tally(self._models, card.anonymous(), sign)
         for resource, amount in cards.limits.items():
-            self.advertised[resource][row] += sign
-            self.spare[resource][row] += sign * amount
+            self.advertised.open(resource)[row] += sign
+            self.spare.open(resource)[row] += sign * amount

@@ -68,6 +68,7 @@ class Scores:
                 self._fragmentation(resource).count(demand, pods)
         self.arrivals.clear()
         self._notice_lending()
+        self._forget_unused()
         size = self._ledger.nodes.size
         for resource, fragmentation in self._fragmentations.items():
             rows = self.stale
@@ -75,11 +76,22 @@ class Scores:
                 fragmentation.forget_states(size + _SPARE_STATES)
                 fragmentation.number(_NOTHING_FREE)  # 0, which is also what new rows start with
                 rows = rows | set(np.flatnonzero(self._ledger.allocatable[resource]).tolist())
-                self._states[resource][:] = 0
-            states = self._states[resource]
+                self._states.pop(resource, None)
+            states = self._states.open(resource)
             for row in rows:
                 states[row] = fragmentation.number(self._state(resource, row))
         self.stale.clear()
+
+    def _forget_unused(self) -> None:
+        for resource in self._fragmentations.keys() - self._ledger.allocatable.keys():
+            nodes = self._occupancy.at.values()
+            if not (
+                self._fragmentations[resource].in_demand
+                or any(resource in node.registered.shared for node in nodes)
+            ):
+                del self._fragmentations[resource]
+                self._states.pop(resource, None)
+                self._allocatable.pop(resource, None)
 
     def _notice_lending(self) -> None:
         """The DRA plugin can add to a node's allocatable, which only `nodes.version` shows."""
@@ -90,7 +102,7 @@ class Scores:
             allocatable = self._ledger.allocatable[resource]
             self._fragmentation(resource)
             self.stale.update(np.flatnonzero(allocatable != self._allocatable[resource]).tolist())
-            self._allocatable[resource][:] = allocatable
+            self._allocatable.open(resource)[:] = allocatable
 
     def _state(self, resource: str, row: int) -> NodeState:
         free = self._ledger.free

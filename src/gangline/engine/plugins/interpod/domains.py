@@ -43,7 +43,7 @@ def divide(nodes: Nodes, key: str, among: Mask) -> Domains:
 
 
 def domains_of(nodes: Nodes, key: str) -> Domains:
-    return nodes.cached(("domains", key), lambda: divide(nodes, key, nodes.present))
+    return nodes.cached_by_layout(("domains", key), lambda: divide(nodes, key, nodes.present))
 
 
 def capacity(ledger: Ledger, info: PodInfo) -> Vector:

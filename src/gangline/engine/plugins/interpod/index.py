@@ -93,7 +93,7 @@ class AffinityIndex(PreFilter, Index):
         self._held: WeakKeyDictionary[Shape, list[MatchingPods]] = WeakKeyDictionary()
         self._tallies: dict[tuple[MatchingPods, Domains, int], None] = {}  # oldest first
         self._moves: dict[tuple[MatchingPods, int], dict[int, int]] = {}  # by row, then by standing
-        self._sweep_at = 0
+        self._sweep_at = self._nodes_version = 0
 
     # What the plugins ask
 
@@ -218,8 +218,10 @@ class AffinityIndex(PreFilter, Index):
 
     def changed(self, old: object | None, new: object | None) -> Iterable[Topic]:
         if isinstance(old or new, Node):
-            for key in list(self._tallies):
-                self._drop_tally(*key)
+            if self._nodes_version != self.ledger.nodes.version:  # the domains may be made anew
+                self._nodes_version = self.ledger.nodes.version
+                for key in list(self._tallies):
+                    self._drop_tally(*key)
         elif isinstance(old or new, Namespace):
             for entry in self.entries.values():
                 if entry.matching and any(pods.namespace_labels for pods in entry.query):

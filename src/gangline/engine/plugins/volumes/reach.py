@@ -27,7 +27,7 @@ def _rows_by_value(nodes: Nodes, key: str) -> dict[str | None, Vector]:
         ends = np.bincount(column, minlength=len(ids)).cumsum()
         return dict(zip(ids, np.split(np.argsort(column), ends[:-1]), strict=True))
 
-    return nodes.cached(("rows by value", key), index)
+    return nodes.cached_by_layout(("rows by value", key), index)
 
 
 def within(nodes: Nodes, reach: Reach) -> Mask:
@@ -45,6 +45,7 @@ def in_zones(nodes: Nodes, zones: Selector) -> Mask:
             zone.holds(labels.get(zone.key, labels.get(ZONE_LABELS[zone.key]))) for zone in zones
         )
 
+    nodes.reading(*ZONE_LABELS, *ZONE_LABELS.values())
     return nodes.where(("zones", zones), located)
 
 

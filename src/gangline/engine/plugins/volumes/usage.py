@@ -109,5 +109,5 @@ class VolumeUsage:
             if name and name not in volumes:
                 self._awaited.setdefault(name, set()).add(row)
         for driver, limit in drivers.limits.items():
-            self._has_limit[driver][row] = 1
-            self._slots[driver][row] = limit - taken.count(driver)
+            self._has_limit.open(driver)[row] = 1
+            self._slots.open(driver)[row] = limit - taken.count(driver)
