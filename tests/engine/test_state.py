@@ -118,7 +118,8 @@ def test_resources_that_nothing_has_or_asks_for_are_forgotten():
     ]
     scene = Scene(node("n"), pod("low", gpus=8, on="n"), passing).run().run(400)
     assert len(columns()) == 7
-    scene.delete(passing).apply(pod("urgent", gpus=8, priority=1)).run().reap().run()
+    scene.delete(passing).apply(pod("urgent", gpus=8, priority=1)).run().reap()
+    scene.run()
     assert not scene.ledger.free["example.com/passing-read"].any()
     assert columns() == set()
 

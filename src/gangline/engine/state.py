@@ -5,10 +5,10 @@ from functools import cached_property
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.network import NetworkTree
 from gangline.engine.ledger.running import RunningPods
+from gangline.engine.quota.queues import Queues
 from gangline.model.groups import Queue
 from gangline.model.nodes import HyperNode
 from gangline.model.policy import Policy
-from gangline.engine.quota.queues import Queues
 
 
 class ClusterState:

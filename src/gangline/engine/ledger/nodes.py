@@ -149,7 +149,9 @@ class Nodes:
 
     @property
     def present(self) -> Mask:
-        return self.cached_by_layout("present", lambda: np.array([n is not None for n in self.at], bool))
+        return self.cached_by_layout(
+            "present", lambda: np.array([n is not None for n in self.at], bool)
+        )
 
     @property
     def usable(self) -> Mask:

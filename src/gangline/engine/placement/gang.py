@@ -153,11 +153,11 @@ class Gang:
 
     def _within(self, limits: list[Limit], book: Callable[[], object]) -> bool:
         used = self.job.account.used
-        before = dict(used)
+        before = {limit.resource: used.get(limit.resource, 0) for limit in limits}
         with self.ledger.trial() as trial:
             if not book():
                 return False
-            paid = {name: units - before.get(name, 0) for name, units in used.items()}
+            paid = {name: used.get(name, 0) - units for name, units in before.items()}
             self.over_quota = _passed(limits, paid) or self._too_little_free()
             if self.over_quota:
                 return False
