@@ -127,7 +127,7 @@ def test_resources_that_nothing_has_or_asks_for_are_forgotten():
 def test_unused_resource_names_do_not_slow_other_events():
     def calls(names):
         stray = pod("stray", resources=odd("r", names), on="other")
-        scene = Scene(node("n"), node("other", gpus=0), stray, pod("a", gpus=8, on="n"))
+        scene = Scene(node("n"), node("other", gpus=0), stray, pod("a", gpus=8)).run()
         scene.apply(pod("b", gpus=8)).run()
         with cProfile.Profile() as profile:
             scene.delete(pod("a")).run()
