@@ -63,6 +63,7 @@ def measure(cluster, job, cap):
     except Exception as error:
         traceback.print_exc()
         result |= {"outcome": "failed", "reason": repr(error)}
+    result["per unit"] = cluster.microseconds_per_unit(least=15_000)
     holds = cluster.take_holds()
     result["cpu"] = sum(map(sum, holds.values()))
     result["steps"] = len(holds["step"])
@@ -124,6 +125,9 @@ def figures(results):
     rows["CPU s in the core"] = f"{sum(result['cpu'] for result in results):.1f}"
     for name in ("step", "receive", "reply"):
         rows[f"longest {name}, ms"] = f"{1000 * max(r['longest'][name] for r in results):,.0f}"
+    ratios = [ratio for result in results for ratio in result.get("per unit", ())]
+    spread = f"{np.median(ratios):.1f} / {max(ratios):.1f}" if ratios else "-"
+    rows["CPU µs for a unit of work: p50 / max"] = spread
     over = sum(result["hold"] > AIM_SECONDS for result in results)
     rows[f"jobs with a hold over {1000 * AIM_SECONDS:.0f} ms (aim: 0)"] = over
     rows["a job's longest hold, ms: p50 / p99 / max"] = holds(results)

@@ -50,6 +50,11 @@ class FullCluster:
         self._loop.load()
         self._server.observers.append(self._observe)
 
+    def microseconds_per_unit(self, least):
+        """This gives the CPU time for a unit of counted work, in each step of at least so many."""
+        steps = zip(self._loop.holds["step"], self._loop.work, strict=False)
+        return [1e6 * seconds / work for seconds, work in steps if work >= least]
+
     def take_holds(self):
         return self._loop.take_holds()
 

@@ -57,6 +57,7 @@ class Loop:
             self.server.restore(manifest)
         self.core = Core(sources({"gangline"}), policy, _Log())
         self.holds = {"step": [], "receive": [], "reply": []}  # CPU seconds of each call
+        self.work = []  # what the engine counted in each step, in a revision that counts
         self._changes = deque()
         self._calls = deque()
         self._busy = True
@@ -80,6 +81,7 @@ class Loop:
 
     def take_holds(self):
         holds, self.holds = self.holds, {name: [] for name in self.holds}
+        self.work = []
         return holds
 
     @property
@@ -95,7 +97,9 @@ class Loop:
             kind, old, new = self._changes.popleft()
             change, body = Change.PUT if new else Change.DELETED, msgspec.json.encode(new or old)
             self._timed("receive", self.core.receive, kind, change, body)
+        before = getattr(self.core.engine, "work", 0)
         self._timed("step", self._step)
+        self.work.append(getattr(self.core.engine, "work", 0) - before)
         for _ in range(len(self._calls)):
             call = self._calls.popleft()
             self._timed("reply", self._answer, call, self.server.send(call.request))

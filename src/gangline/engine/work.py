@@ -10,6 +10,8 @@ from contextlib import contextmanager
 
 from msgspec import Struct, field
 
+from gangline.model.containers import Cache
+
 MILLISECOND = 1000
 SECOND = 1_000_000
 MOST_WORK = 32 * SECOND  # no decision gets more
@@ -103,3 +105,5 @@ class Cycle(Struct, frozen=True):
     budget: Budget = field(default_factory=Budget)
     # The decision is planning for later, so whatever is already on its way out counts as gone.
     lookahead: bool = False
+    # What the checks for different kinds of pod would each work out anew, such as a job's shapes.
+    shared: Cache = field(default_factory=lambda: Cache(8))

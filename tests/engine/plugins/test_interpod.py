@@ -9,7 +9,7 @@ from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.prefilter import ready_pods
 from gangline.engine.plugins.interpod.domains import domains_of
 from gangline.engine.plugins.interpod.index import ANY, AffinityIndex
-from gangline.engine.work import Cycle
+from gangline.engine.work import Budget, Cycle
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
 from tests.support.build import gang, group, node, pod, priority_class
@@ -352,11 +352,11 @@ def test_counts_and_anti_affinity_survive_churn(seed):
         if rng.random() < 0.1:
             scene.apply(node(f"d{step}", labels={ZONE: "d"}))
         booked = [info for info in scene.ledger.pods.values() if info.booking]
-        domains = domains_of(scene.ledger.nodes, ZONE)
+        domains = domains_of(scene.ledger.nodes, ZONE, Budget())
         for query, entry in index.entries.items():
             if entry.matching:
                 rows = [e.booking.row for e in booked if index.matches(query, e.pod)]
-                tally = index.tally(entry.matching, domains, ANY)
+                tally = index.tally(entry.matching, domains, ANY, Budget())
                 assert Counter(dict(enumerate(tally))) == Counter(domains.ids[rows])
         running = [info for info in booked if not info.nominated]
         for info in running:

@@ -48,6 +48,7 @@ class PodByPod:
         left = (offer.room * (1.001 - self._taken)).astype(np.int64)
         self._budget.spend(100 + len(left) // 8)
         # The other kinds of pod count by how many of them a node holds.
+        self._budget.spend(len(counts) * placer.pass_work)
         sizes = {each: 1 / max(self._offers[each].room.max(), 1) for each in counts}
         in_all = int(sum(n * sizes[each] for each, n in counts.items()) / sizes[placer] + 0.001)
         rank = partial(cheapest_domains, domains, placer.room(), replace(offer, room=left))
@@ -70,13 +71,14 @@ class PodByPod:
     def _place_pod(self, placer: Placer, info: PodInfo, nodes: Mask, untried: Mask) -> bool:
         """`untried` loses the nodes on which no eviction makes room."""
         offer, removal, looks = self._offers[placer], self._removal, SECOND_LOOKS
+        self._budget.spend(20 + 2 * placer.pass_work)
         allowed = nodes & placer.allowed(info)
         opened = np.flatnonzero(allowed & (placer.room() > 0))
         # The fullest node goes first, which keeps larger gaps for larger pods.
         if any(self._book(placer, info, row) for row in self._fullest_first(opened)):
             return True
         while len(rows := np.flatnonzero(allowed & untried)):
-            self._budget.spend(20 + len(rows) // 50)
+            self._budget.spend(70 + len(rows) // 50)
             for column in (offer.rank, offer.loss):
                 rows = rows[column[rows] == column[rows].min()]
             row, mark = int(rows[offer.youngest[rows].argmax()]), len(removal.bundles)

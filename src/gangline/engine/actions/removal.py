@@ -10,6 +10,7 @@ from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.placer import Placer
 
 SECOND_LOOKS = 64  # at nodes that cost more than they seemed to
+_MOVE_WORK = 8  # of taking a pod off its node or putting it back, beyond what the ledger counts
 
 Bundle = Sequence[PodInfo]  # pods that go together, such as a gang that can spare none
 Cost = tuple[float, int]  # the highest rank taken, and the worth of all that is taken
@@ -58,11 +59,13 @@ class Removal:
             self.removed[info] = info.booking
             self._ledger.assign(info, None)
         self.candidates.count(bundle, 1)
+        self._ledger.meter.add(_MOVE_WORK * len(bundle))
 
     def put_back(self, bundle: Bundle) -> None:
         for info in bundle:
             self._ledger.assign(info, self.removed.pop(info))
         self.candidates.count(bundle, -1)
+        self._ledger.meter.add(_MOVE_WORK * len(bundle))
 
     def put_back_from(self, mark: int) -> None:
         """This returns the bundles that went since there were `mark` of them."""

@@ -27,7 +27,7 @@ _ONE_POD = NoFit(())
 def funnel(placer: Placer, info: PodInfo) -> list[tuple[Obstacle, int]]:
     """Each obstacle in turn, with how many of the remaining nodes it rules out."""
     obstacles = [obstacle for check in placer.filters for obstacle in check.why(info)]
-    placer.cycle.budget.spend(4 * placer.pass_work * len(obstacles))
+    placer.cycle.budget.spend((20 + 4 * placer.pass_work) * len(obstacles))
     obstacles.sort(key=lambda o: _LASTING.index(o.reason) if o.reason in _LASTING else 3)
     left = placer.ledger.nodes.present.copy()
     steps = []
@@ -121,10 +121,12 @@ def _shortfall(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Cause 
     pods = [len(pod_set.pods) for pod_set in gang.pod_sets]
     names = {name for ask in asks for name in ask if name in gang.ledger.allocatable}
     for name in sorted(names, key=lambda name: ("/" not in name, name)):
+        gang.cycle.budget.spend(20 + len(gang.pods) // 4)
         sizes = np.sort(np.repeat([ask.get(name, 0) for ask in asks], pods))[: need.pods]
         held = gang.ledger.allocatable[name][useful]
         # Counted in pieces of one pod's size, what a node has left over is of no use.
         for piece in {1, *sizes.tolist()} - {0}:
+            gang.cycle.budget.spend(10 + (len(sizes) + len(held)) // 100)
             if (sizes // piece).sum(dtype=float) > (held // piece).sum(dtype=float):
                 wanted, has = int(sizes.sum(dtype=float)), int(held.sum(dtype=float))
                 words = (say(name, in_thousandths({name: n})[name]) for n in (has, wanted))
@@ -215,6 +217,7 @@ def _too_few_domains(gang: Gang, rooms: dict[Placer, Vector]) -> str:
     for domain in tree.root.around(gang.anchors, tree.limit(gang.topology)):
         stack, held = [domain], 0
         for inner in stack:
+            gang.cycle.budget.spend(4)
             if inner.tier <= limit:
                 held += int(room[inner.rows].sum()) // policy.size
             else:
@@ -241,6 +244,9 @@ def _short_of(
         return ""
     counts = topology.pods_by_placer(pod_sets)
     rows = set(anchors)
+    pod_sets[0].placer.cycle.budget.spend(
+        sum([20 * len(counts) + len(level.domains) for _, level in tree.root.levels])
+    )
     best = [
         (-fit, tier, domain.name)
         for tier, level in tree.root.levels

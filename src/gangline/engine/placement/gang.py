@@ -86,6 +86,7 @@ class Gang:
         """Of each resource, the least that any so many of the pods add up to."""
         least, sizes = {}, [len(pod_set.pods) for pod_set in self.pod_sets]
         for resource in dict.fromkeys(name for one in by_pod_set for name in one):
+            self.ledger.meter.add(len(by_pod_set))
             left, total = max(pods, 1), 0
             amounts = (one.get(resource, 0) for one in by_pod_set)
             for units, size in sorted(zip(amounts, sizes, strict=True)):
@@ -302,6 +303,7 @@ class Gang:
 
         def one_subgroup(subgroup: Subgroup, pods: int) -> bool:
             assert domain
+            self.cycle.budget.spend(3 + len(subgroup.members) // 8)
             waiting = sum(len(pod_set.unplaced()) for pod_set in subgroup.pod_sets)
             tries = range(min(pods, waiting), 0, -1)
             return any(self._place_subgroup(subgroup, domain, order, tried) for tried in tries)

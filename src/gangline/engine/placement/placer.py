@@ -8,13 +8,13 @@ import numpy as np
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import ALL, Mask, Rows, Vector
 from gangline.engine.ledger.records import Booking, PodInfo, State
-from gangline.engine.plugins.interface import UNLIMITED, Allocator, Checker, Filter, Score
+from gangline.engine.plugins.interface import UNLIMITED, Allocator, Check, Checker, Filter, Score
 from gangline.engine.work import Cycle
 from gangline.model.pods import Grant
 
 _NOWHERE = np.iinfo(np.int64).min
 _WAYS = 32  # of booking one pod on one node, tried to find a cheap one or an earlier one
-_SETUP_WORK = 50
+_SETUP_WORK = 120
 _FEW_ROWS = 4  # up to here, scalar arithmetic beats setting up vectors
 
 
@@ -35,6 +35,8 @@ class Placer:
         self._counters = [check for check in self.filters if not check.coupled]
         self._quickest_first = sorted(self.filters, key=lambda check: not check.plain)
         self._local = [check for check in self._scores if not check.coupled]
+        self._coupled_passes, self._counter_passes = map(_passes, (self._coupled, self._counters))
+        self._filter_passes = self._coupled_passes + self._counter_passes
         self.coupled = any(check.coupled for check in self.checks)
         self.personal = any(check.personal for check in self._coupled)
         self.plain = all(check.plain for check in self.checks)
@@ -49,20 +51,20 @@ class Placer:
     def room(self) -> Vector:
         """At most how many more pods fit on each node. Do not modify or keep it."""
         room = self._catch_up()
-        self._spend(1 + self.pass_work * len(self._coupled))
+        self._spend(3 + self.pass_work * self._coupled_passes)
         for check in self._coupled:
             room = np.minimum(room, check.room(ALL))
         return room
 
     def most(self, rows: Rows = ALL) -> int:
         """At most how many more pods fit on these nodes in all."""
-        self._spend(self.pass_work * (1 + 8 * len(self._coupled)))
+        self._spend(self.pass_work * (1 + 8 * self._coupled_passes))
         most = int(self.room()[rows].sum())
         return min([most, *(check.limit() for check in self._coupled)])
 
     def most_in(self, room: Vector) -> int:
         """This returns at most how many pods would fit in all, if evictions made this room."""
-        self._spend(self.pass_work * (1 + 4 * len(self._coupled)))
+        self._spend(self.pass_work * (1 + 4 * self._coupled_passes))
         return min([int(room.sum()), *(check.most_in(room) for check in self.filters)])
 
     def open(self, info: PodInfo) -> Mask:
@@ -77,7 +79,7 @@ class Placer:
         return self._gated(info, mask)
 
     def _gated(self, info: PodInfo, mask: Mask) -> Mask:
-        self._spend(self.pass_work * (1 + 3 * len(self._coupled)))
+        self._spend(self.pass_work * (2 + 4 * self._coupled_passes))
         for check in self._coupled:
             if (gate := check.gate(info)) is not None:
                 mask &= gate
@@ -92,7 +94,7 @@ class Placer:
         return self._room_at(row) > 0
 
     def _room_at(self, row: int) -> int:
-        self._spend(3 + 8 * len(self._coupled))
+        self._spend(5 + self._filter_passes + 3 * self._coupled_passes)
         room = UNLIMITED
         for check in self._quickest_first:
             if not (room := min(room, check.room_at(row))):
@@ -103,11 +105,12 @@ class Placer:
         """This says whether this very pod may go to the node next, if there is room."""
         if self.personal:
             return bool(self.allowed(info)[row])
+        self._spend(3 * self._coupled_passes)
         return all(check.admits(info, row) for check in self._coupled)
 
     def after_eviction(self) -> Vector:
         """This returns at most how many pods each node would hold if any pods could be evicted."""
-        self._spend(4 * self.pass_work * len(self.filters))
+        self._spend(4 * self.pass_work * self._filter_passes)
         return _smallest([check.after_eviction() for check in self.filters])
 
     def colocation(self) -> Vector | None:
@@ -119,12 +122,12 @@ class Placer:
 
     def ceiling(self, uncordoned: bool = False) -> Vector:
         """At most how many pods each node would hold if it were empty."""
-        self._spend(3 * self.pass_work * len(self.filters))
+        self._spend(3 * self.pass_work * self._filter_passes)
         return _smallest([c.uncordoned() if uncordoned else c.ceiling() for c in self.filters])
 
     def book(self, info: PodInfo, row: int) -> bool:
         """Book a pod on an open node, unless an allocator vetoes it."""
-        self._spend(4)
+        self._spend(12)
         if self.slack:
             most = [(name, info.charge.get(name, 0) + more) for name, more in self.slack.items()]
             ways = islice(self.bookings(info, row), _WAYS)
@@ -217,7 +220,7 @@ class Placer:
             first = sorted(infos[:count], key=lambda e: min(c.freedom(e) for c in self._coupled))
             infos = [*first, *infos[count:]]
         for info in infos:
-            self._spend(15 + self.pass_work * (2 + 6 * len(scorers)))
+            self._spend(15 + self.pass_work * (2 + 6 * _passes(scorers)))
             opened = self.open(info)[rows]
             if done and np.count_nonzero(stale & opened):
                 again = stale.nonzero()[0]
@@ -247,18 +250,19 @@ class Placer:
             return -order[rows]
         nodes = self.ledger.nodes
         self._spend(
-            len(checks) * (10 + (nodes.size if rows is ALL else len(nodes.name_rank[rows])) // 150)
+            _passes(checks)
+            * (10 + (nodes.size if rows is ALL else len(nodes.name_rank[rows])) // 150)
         )
         return _score(checks, rows) * nodes.size - nodes.name_rank[rows]
 
     def _catch_up(self) -> Vector:
         touched, counters = self.ledger.touched, self._counters
         if self._room is None:
-            self._spend(3 * self.pass_work * len(counters))
+            self._spend(3 * self.pass_work * self._counter_passes)
             self._room = _smallest([check.room(ALL) for check in counters])
         elif self._seen < len(touched):
             stale = set(touched[self._seen :])
-            self._spend(5 * len(counters) + (len(touched) - self._seen) // 10)
+            self._spend(10 + 8 * self._counter_passes + (len(touched) - self._seen) // 10)
             if len(stale) <= _FEW_ROWS:
                 for row in stale:
                     self._room[row] = min([check.room_at(row) for check in counters])
@@ -267,6 +271,10 @@ class Placer:
                 self._room[rows] = _smallest([check.room(rows) for check in counters])
         self._seen = len(touched)
         return self._room
+
+
+def _passes(checks: Sequence[Check]) -> int:
+    return sum([check.passes for check in checks])
 
 
 def _smallest(rooms: list[Vector]) -> Vector:

@@ -46,15 +46,17 @@ class Effort:
 def enough(pod_sets: Sequence[PodSet], need: Need, most: Mapping[Placer, int]) -> bool:
     """Whether the need could be met if each placer had room for `most` pods."""
 
-    def at_most(some: Iterator[PodSet]) -> int:
+    def at_most(some: Sequence[PodSet]) -> int:
         pods: dict[Placer, int] = {}
         for pod_set in some:
             pods[pod_set.placer] = pods.get(pod_set.placer, 0) + len(pod_set.pods)
         return sum(min(count, most[placer]) for placer, count in pods.items())
 
-    return at_most(iter(pod_sets)) >= need.pods and all(
-        at_most(pod_set for pod_set in pod_sets if pod_set.task == task) >= pods
-        for task, pods in need.tasks.items()
+    by_task: dict[str, list[PodSet]] = {task: [] for task in need.tasks}
+    for pod_set in pod_sets if by_task else ():
+        by_task.get(pod_set.task, []).append(pod_set)
+    return at_most(pod_sets) >= need.pods and all(
+        at_most(by_task[task]) >= pods for task, pods in need.tasks.items()
     )
 
 
@@ -117,7 +119,8 @@ def leaders_first(ledger: Ledger, pod_sets: Sequence[PodSet], rows: Rows) -> lis
                 break
             for pod_set in leaders:
                 pod_set.placer.place(pod_set.pods, 1, rows)
-                left.remove(pod_set)
+            gone = set(leaders)
+            left = [pod_set for pod_set in left if pod_set not in gone]
             ordered += leaders
     return ordered + left
 
@@ -148,10 +151,9 @@ def _short_in_sum(ledger: Ledger, pod_sets: Sequence[PodSet], need: Need, rows: 
     for pod_set in pod_sets:
         add(wanted, pod_set.pods[0].pod.shape.requests, len(pod_set.pods))
         useful |= pod_set.placer.room() > 0
-    return any(
+    return all(pod_set.placer.plain for pod_set in pod_sets) and any(
         np.maximum(ledger.free[name] * useful, 0)[rows].sum(dtype=float) < units
         for name, units in wanted.items()
-        if all(pod_set.placer.plain for pod_set in pod_sets)
     )
 
 
@@ -209,6 +211,7 @@ def _backtrack(
     def options(pod_set: PodSet, first: int) -> Iterator[tuple[int, int]]:
         """The open nodes from `first` on, but only one of any that are interchangeable."""
         opened = pod_set.placer.open(pod_set.pods[0])[nodes]
+        pod_set.placer.cycle.budget.spend(20 + len(nodes) * (1 + plain * len(placers) // 8))
         states: list[object] = nodes.tolist()
         if plain:
             columns = [ledger.free[name][nodes] for name in resources if name in ledger.free]

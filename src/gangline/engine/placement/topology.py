@@ -77,6 +77,7 @@ def share_out(wishes: Sequence[tuple[list[PodSet], list[Domain]]], effort: Effor
             return found
         pod_sets, domains = wishes[done]
         for domain in domains:
+            pod_sets[0].placer.cycle.budget.spend(10)
             together = chosen.get(domain, []) + pod_sets
             with ledger.trial():
                 fits = book(domain, together)

@@ -14,9 +14,9 @@ from msgspec import Struct
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Rows, Vector
-from gangline.engine.ledger.records import PodInfo
+from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.work import Cycle
-from gangline.model.pods import Grant
+from gangline.model.pods import Grant, Shape
 from gangline.model.reasons import Reason, Refusal, Topic
 
 UNLIMITED = 2**31
@@ -26,6 +26,19 @@ SCORE = 10_000  # the range of a score of weight 1
 def offered(resource: str) -> Topic:
     """The topic is woken when something other than a node's allocatable may offer the resource."""
     return "resource", resource
+
+
+def pods_by_shape(cycle: Cycle, job: Job) -> dict[Shape, list[PodInfo]]:
+    """All the checks of a decision share this, or a job of many shapes would cost their square."""
+
+    def sort() -> dict[Shape, list[PodInfo]]:
+        cycle.budget.spend(len(job.pods) // 4)
+        pods: dict[Shape, list[PodInfo]] = {}
+        for info in job.pods.values():
+            pods.setdefault(info.pod.shape, []).append(info)
+        return pods
+
+    return cycle.shared.fetch((pods_by_shape, job), sort)
 
 
 class Obstacle(Struct, frozen=True):
@@ -51,6 +64,8 @@ class Check:
     wake: tuple[Topic, ...] = ()
     # `wake` is complete, so although the check is coupled its pods need not wake at every booking.
     precise = False
+    # One answer for all nodes costs about this many simple passes over them, as for several terms.
+    passes = 1
 
 
 class Filter(Check, ABC):

@@ -17,7 +17,7 @@ from gangline.engine.plugins.interface import (
     Score,
 )
 from gangline.engine.quota.queues import lineage
-from gangline.engine.work import Cycle
+from gangline.engine.work import Budget, Cycle
 from gangline.model.pods import Shape
 from gangline.model.reasons import Reason
 from gangline.model.selectors import NodeTerm, Taint, describe, tolerated
@@ -25,13 +25,38 @@ from gangline.model.selectors import NodeTerm, Taint, describe, tolerated
 _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 
 
-def selected(nodes: Nodes, shape: Shape) -> Mask:
+def selected(nodes: Nodes, shape: Shape, budget: Budget | None = None) -> Mask:
     """The nodes that match a shape's node selector and required node affinity."""
-    mask = nodes.matching(shape.node_selector)
-    return mask if shape.node_affinity is None else mask & nodes.matching_any(shape.node_affinity)
+    budget = budget or Budget()
+    mask = _meeting(nodes, NodeTerm(shape.node_selector), budget)
+    if shape.node_affinity is None:
+        return mask
+    any_term = np.zeros(nodes.size, bool)
+    for term in shape.node_affinity:
+        if term.labels or term.names:
+            any_term |= _meeting(nodes, term, budget)
+    return mask & any_term
 
 
-def untolerated(nodes: Nodes, shape: Shape, *effects: str) -> Iterator[tuple[Taint, Mask]]:
+def _meeting(nodes: Nodes, term: NodeTerm, budget: Budget) -> Mask:
+    """This goes by one requirement at a time, as a term may have thousands."""
+    mask = nodes.present
+    for key, part, requirement in (
+        *((each.key, NodeTerm((each,)), each) for each in term.labels),
+        *((None, NodeTerm(names=(each,)), each) for each in term.names),
+    ):
+        values = len(nodes.label(key)[1])
+        asked = len(requirement.values)
+        # Numbering the values of a label that no node has takes a pass over the nodes too.
+        work = asked // 8 if requirement.operator == "In" else values * (16 + asked) // 64
+        budget.spend(10 + work + nodes.size // (8 if values == 1 else 300))
+        mask = mask & nodes.matching_term(part)
+    return mask
+
+
+def untolerated(
+    nodes: Nodes, shape: Shape, budget: Budget, *effects: str
+) -> Iterator[tuple[Taint, Mask]]:
     """Each taint with one of these effects that the shape does not tolerate, and its nodes."""
 
     def index() -> dict[Taint, list[int]]:
@@ -43,6 +68,7 @@ def untolerated(nodes: Nodes, shape: Shape, *effects: str) -> Iterator[tuple[Tai
         return dict(sorted(rows.items(), key=lambda item: str(item[0])))
 
     for taint, rows in nodes.cached("taints", index).items():
+        budget.spend(2 + len(shape.tolerations) // 4)
         if taint.effect in effects and not tolerated(taint, shape.tolerations):
             mask = np.zeros(nodes.size, bool)
             mask[rows] = True
@@ -51,7 +77,7 @@ def untolerated(nodes: Nodes, shape: Shape, *effects: str) -> Iterator[tuple[Tai
 
 class NodeAffinityPlugin(Checker):
     def check(self, cycle: Cycle, info: PodInfo) -> Check:
-        return Eligibility(self.ledger, info.pod.shape, info.job.queue)
+        return Eligibility(self.ledger, info.pod.shape, info.job.queue, cycle.budget)
 
 
 class Eligibility(Filter, Score):
@@ -59,7 +85,8 @@ class Eligibility(Filter, Score):
 
     plain = True
 
-    def __init__(self, ledger: Ledger, shape: Shape, queue: str) -> None:
+    def __init__(self, ledger: Ledger, shape: Shape, queue: str, budget: Budget) -> None:
+        self._budget = budget
         self._nodes, self._shape, self._policy = ledger.nodes, shape, ledger.policy
         owner = next((q for q in lineage(ledger, queue) if q.nodes or q.node_preferences), None)
         self._queue = queue
@@ -90,14 +117,18 @@ class Eligibility(Filter, Score):
     def why(self, info: PodInfo | None = None) -> Iterator[Obstacle]:
         nodes, shape, mismatch = self._nodes, self._shape, Reason.NO_MATCHING_NODE
         text = f"not matching the node selector ({describe(shape.node_selector)})"
-        yield Obstacle(~nodes.matching(shape.node_selector), mismatch, text)
-        yield Obstacle(~selected(nodes, shape), mismatch, "not matching the node affinity")
+        yield Obstacle(
+            ~_meeting(nodes, NodeTerm(shape.node_selector), self._budget), mismatch, text
+        )
+        yield Obstacle(
+            ~selected(nodes, shape, self._budget), mismatch, "not matching the node affinity"
+        )
         text = f"outside the node groups of queue {self._queue}"
         yield Obstacle(~nodes.matching(self._queue_nodes), mismatch, text)
         draining = np.zeros(nodes.size, bool)
         if not tolerated(_CORDON, shape.tolerations):
             draining |= nodes.where("cordoned", lambda node: node.cordoned)
-        for taint, mask in untolerated(nodes, shape, "NoSchedule", "NoExecute"):
+        for taint, mask in untolerated(nodes, shape, self._budget, "NoSchedule", "NoExecute"):
             if taint == _CORDON:
                 draining |= mask
             else:
@@ -114,7 +145,7 @@ class Eligibility(Filter, Score):
     def _preferred(self) -> Vector | None:
         liked = self._weigh(self._preferences)
         disliked = np.zeros(self._nodes.size, np.int64)
-        for _, mask in untolerated(self._nodes, self._shape, "PreferNoSchedule"):
+        for _, mask in untolerated(self._nodes, self._shape, self._budget, "PreferNoSchedule"):
             disliked += mask
         score = _scale(liked, self._policy.node_affinity_weight)
         score -= _scale(disliked, self._policy.taint_weight)
@@ -123,7 +154,8 @@ class Eligibility(Filter, Score):
     def _weigh(self, terms: tuple[tuple[int, NodeTerm], ...]) -> Vector:
         total = np.zeros(self._nodes.size, np.int64)
         for weight, term in terms:
-            total += weight * self._nodes.matching_term(term)
+            if term.labels or term.names:
+                total += weight * _meeting(self._nodes, term, self._budget)
         return total
 
 

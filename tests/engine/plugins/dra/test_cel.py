@@ -53,6 +53,9 @@ def gpu(**more):
         "semver('1.10.0').isGreaterThan(semver('1.9.0'))",
         "semver('v1.02', true) == semver('1.2.0') && !isSemver('v1.2') && isSemver('v1', true)",
         f"{attribute('model')}.find('[0-9]+') == '100' && 'a1b2'.findAll('[0-9]') == ['1', '2']",
+        "'a1'.matches('^a[0-9]$') && !matches('a', 'b') && {'matches': 1}.matches == 1",
+        "[1, 2].map(a, a > 1, [a, a].map(b, b + 1)) == [[3, 3]] && [2, 1].sortBy(a, a + 0)[0] == 1",
+        "[1].transformList(i, v, v > 0, v + 1) == [2] && [1].all(i, v, v>i ? true : false)",
         "[1, 2].sum() == 3 && [1, 2].max() == 2 && [1, 2].isSorted() && sets.contains([1, 2], [2])",
     ],
 )
@@ -74,6 +77,10 @@ def test_an_expression_holds_and_its_negation_does_not(expression):
         ("device.driver ==", "Syntax error"),
         ("url('http://a').getHost() == 'a'", "url"),
         ("lists.range(200).all(a, lists.range(200).all(b, true))", "budget"),
+        ("lists.range(1000000).size() > 0", "cost limit"),
+        ("lists.range(900).all(a, 'a'.matches('a{1,900}' + string(a)) || true)", "cost limit"),
+        (f"lists.range(9000).all(a, {' && '.join(['a >= 0'] * 300)}) || true", "cost limit"),
+        ("'a'.matches('(')", "no regular expression"),
         pytest.param("true" + " " * 20_000, "longer than", id="too long"),
     ],
 )

@@ -8,6 +8,7 @@ import pytest
 from gangline.engine.plugins.dra.demand import demand
 from gangline.engine.plugins.dra.pools import Pools
 from gangline.engine.plugins.dra.search import Search, SelectorError
+from gangline.engine.work import Budget
 from gangline.formats.dra import allocation_json
 from tests.support.dra import (
     DRIVER,
@@ -45,6 +46,7 @@ def search(*objects, node="n", labels=None, **options):
             case _:
                 claims.append(value)
     demands = [demand(each.spec, classes) for each in claims]
+    options |= {"budget": Budget(), "judge": lambda wanted, _, device: wanted.selects(device)}
     return Search(pools, node, labels or {}, demands, **options)
 
 

@@ -3,10 +3,18 @@
 import re
 from collections.abc import Callable
 from functools import lru_cache, partial
+from itertools import pairwise, zip_longest
 
+from gangline.engine.work import MILLISECOND
 from gangline.model.devices import Attribute, Device, qualified
 
 _LONGEST = 10 * 1024
+# Neither compiling nor evaluating can be paused, so each has a limit.
+MOST_TO_COMPILE = 100 * MILLISECOND  # for the selectors of one claim
+MOST_PER_DEVICE = 20 * MILLISECOND  # for the selectors of one request
+TOO_COSTLY = f"the request's selectors pass the cost limit of {MOST_PER_DEVICE:,} for one device"
+TOO_LARGE = "the claim's selectors are too large together"
+_TOKEN_WORK = 8
 
 _STRING = r"""
     [bB]?[rR] (?: '''.*?''' | \"\"\".*?\"\"\" | '[^'\n]*' | "[^"\n]*" )
@@ -16,9 +24,14 @@ _STRING = r"""
 _TOKEN = re.compile(rf"//[^\n]* | {_STRING} | \w+ | \S", re.VERBOSE | re.DOTALL)
 _PLAIN_STRING = re.compile(r"""(['"])([\w.-]+)\1""")
 _MAPS = ("attributes", "capacity")
+_LOOPS = {
+    *("all", "exists", "exists_one", "existsOne", "filter", "map", "sortBy"),
+    *("transformList", "transformMap", "transformMapEntry"),
+}
 
 # What an expression can see of a device: driver, attributes, capacities, whether it is shareable.
 _Content = tuple[str, tuple[tuple[str, Attribute], ...], tuple[tuple[str, int], ...], bool]
+_Run = Callable[..., tuple[bool | str, int]]
 
 
 class Selector:
@@ -28,27 +41,38 @@ class Selector:
         # The library is tens of megabytes of native code, which a cluster without DRA never loads.
         from gangline.engine.plugins.dra import cel_library
 
-        self.problem = ""
-        self._run: Callable[..., bool | str] | None = None
+        self.problem, self.work_to_compile = "", 0
+        self._run: _Run | None = None
         self._names: tuple[str, ...] | None = None
         if len(expression) > _LONGEST:
             self.problem = f"it is longer than {_LONGEST} characters"
             return
-        tokens = list(_TOKEN.finditer(expression))
-        tokens = [token for token in tokens if not token[0].startswith("//")]
+        tokens = _tokens(expression)
         self._names = _names_read([token[0] for token in tokens])
+        counted = _counted(_defaulted(expression, tokens))
+        self.work_to_compile = _TOKEN_WORK * len(_tokens(counted))
+        if self.work_to_compile > MOST_TO_COMPILE:
+            self.problem = TOO_LARGE
+            return
         try:
-            program = cel_library.compile_test(_defaulted(expression, tokens))
-            self._run = partial(cel_library.run, program)
+            self._run = partial(cel_library.run, cel_library.compile_test(counted), MOST_PER_DEVICE)
         except ValueError as error:
             self.problem = str(error)
 
     def test(self, device: Device) -> bool | str:
         """Whether the device matches, or the error that it gives."""
-        return _evaluate(self._run, self._content(device)) if self._run else self.problem
+        return self.evaluate(self.content(device))[0]
 
-    def _content(self, device: Device) -> _Content:
-        # Real devices all differ, if only by UUID. They are alike in what one expression reads.
+    def evaluate(self, content: _Content) -> tuple[bool | str, int]:
+        """This also returns the work, which is the same whether or not the verdict was cached."""
+        if self._run is None:
+            return self.problem, 0
+        verdict, work = _evaluate(self._run, content)
+        work += self.work_to_compile // 200
+        return TOO_COSTLY if work > MOST_PER_DEVICE else verdict, work
+
+    def content(self, device: Device) -> _Content:
+        """Real devices all differ, if only by UUID. They are alike in what one expression reads."""
         driver, attributes, names = device.id[0], device.attributes, self._names
         if names == ():
             return driver, (), (), device.shareable
@@ -69,8 +93,38 @@ def selector(expression: str) -> Selector:
 
 
 @lru_cache(maxsize=32768)
-def _evaluate(run: Callable[..., bool | str], content: _Content) -> bool | str:
+def _evaluate(run: _Run, content: _Content) -> tuple[bool | str, int]:
     return run(*content)
+
+
+def _tokens(expression: str) -> list[re.Match[str]]:
+    return [token for token in _TOKEN.finditer(expression) if not token[0].startswith("//")]
+
+
+def _counted(expression: str) -> str:
+    """This makes loops, ranges and patterns report their work, and stop when there is too much."""
+    tokens = _tokens(expression)
+    words = [token[0] for token in tokens]
+    before, after = [""] * len(words), [""] * len(words)
+    # For each open bracket: the function that it calls, and where its present argument starts.
+    calls: list[tuple[str, int]] = []
+    for i, word in enumerate(words):
+        if word in ("(", "[", "{"):
+            is_method = word == "(" and i >= 2 and words[i - 2] == "."
+            calls.append((words[i - 1] if is_method else "", i + 1))
+            if word == "(" and i and words[i - 1] == "matches":
+                before[i - 1] += "_"
+        elif word in (",", ")", "]", "}") and calls:
+            function, start = calls.pop()
+            if function == "range" and i > start:
+                before[start], after[i - 1] = f"_size({before[start]}", f"{after[i - 1]})"
+            elif function in _LOOPS and i > start + 1:  # a lone word may be the loop's variable
+                before[start] = f"_step({i - start})?({before[start]}"
+                after[i - 1] += "):dyn(false)"
+            if word == ",":
+                calls.append((function, i + 1))
+    gaps = (expression[a.end() : b.start()] for a, b in pairwise(tokens))
+    return "".join(map("".join, zip_longest(before, words, after, gaps, fillvalue="")))
 
 
 def _names_read(tokens: list[str]) -> tuple[str, ...] | None:

@@ -5,7 +5,7 @@ whose value is canonical, so that `==` compares by value and `<` is an error, as
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import Any
 
@@ -15,6 +15,10 @@ from cel_expr_python import cel
 from gangline.model.devices import NANO, Attribute, nanos
 
 _Opaque = dict[str, bytes]
+
+# The work of one evaluation, of one call back into Python, and of one step of a comprehension.
+_RUN_WORK, _CALL_WORK, _STEP_WORK = 20, 5, 2
+_PATTERN_BYTES = 2**18
 
 _EXTENSIONS = ("optional", "bindings", "strings", "lists", "sets", "two-var-comprehensions")
 _NUMBER = r"(?:0|[1-9]\d{0,18})"
@@ -28,6 +32,28 @@ _LOOSE_SEMVER = re.compile(r"v?(\d{1,19})(?:\.(\d{1,19})(?:\.(\d{1,19})([-+].*)?
 _STATUS = re.compile(
     r"\b[A-Z_]{7,}: |ERROR: <input>:-?\d+:-?\d+: | \[[A-Z_]+\]| \(in container ''\)"
 )
+
+
+class _Allowance:
+    """Counts down the work that the running evaluation may still do. The runtime has no count."""
+
+    left = 0
+
+    def take(self, work: int) -> bool:
+        self.left -= work
+        return self.left >= 0
+
+    def counting(self, function: Callable[..., object]) -> Callable[..., object]:
+        def call(*arguments: object) -> object:
+            sizes = (len(each) for each in arguments if isinstance(each, str | list))
+            if not self.take(_CALL_WORK + sum(sizes) // 4):
+                raise ValueError("it costs too much")
+            return function(*arguments)
+
+        return call
+
+
+_allowance = _Allowance()
 
 
 def _quantity(amount: int) -> _Opaque:
@@ -86,10 +112,27 @@ def _parses(parse: Callable[..., object]) -> Callable[..., bool]:
     return test
 
 
-def _find_all(text: str, pattern: str, limit: int = -1) -> list[str]:
+def _search(text: str, pattern: str) -> Iterator[str]:
     options = re2.Options()
-    options.log_errors = False
-    found = [match.group(0) for match in re2.compile(pattern, options).finditer(text)]
+    options.log_errors, options.max_mem = False, _PATTERN_BYTES
+    try:
+        compiled = re2.compile(pattern, options)
+    except re2.error:
+        _allowance.take(_PATTERN_BYTES // 64)  # it may have been found too large only at the end
+        raise ValueError(f"{pattern[:80]!r} is too large, or is no regular expression") from None
+    if _allowance.take(20 + compiled.programsize * (3 + len(text) // 64)):
+        for match in compiled.finditer(text):
+            if not _allowance.take(_CALL_WORK):
+                return
+            yield match.group(0)
+
+
+def _matches(text: str, pattern: str) -> bool:
+    return next(_search(text, pattern), None) is not None
+
+
+def _find_all(text: str, pattern: str, limit: int = -1) -> list[str]:
+    found = list(_search(text, pattern))
     return found if limit < 0 else found[:limit]
 
 
@@ -114,6 +157,8 @@ def _functions() -> list[cel.FunctionDecl]:
         (".find", [text, text], text, lambda *pair: "".join(_find_all(*pair)[:1])),
         (".findAll", [text, text], cel.Type.List(text), _find_all),
         (".findAll", [text, text, whole], cel.Type.List(text), _find_all),
+        ("_matches", [text, text], truth, _matches),
+        ("._matches", [text, text], truth, _matches),
         (".isSorted", [any_list], truth, lambda items: sorted(items) == items),
         (".sum", [any_list], cel.Type.DYN, sum),
         (".min", [any_list], cel.Type.DYN, min),
@@ -125,6 +170,11 @@ def _functions() -> list[cel.FunctionDecl]:
     for parameters in ([text], [text, truth]):
         table.append(("semver", parameters, opaque, _semver))
         table.append(("isSemver", parameters, truth, _parses(_semver)))
+    table = [(name, given, result, _allowance.counting(f)) for name, given, result, f in table]
+    table.append(
+        ("_step", [whole], truth, lambda tokens: _allowance.take(_STEP_WORK + tokens // 8))
+    )
+    table.append(("_size", [whole], whole, lambda size: size * _allowance.take(abs(size))))
     overloads: dict[str, list[cel.Overload]] = {}
     for i, (name, parameters, result, function) in enumerate(table):
         overload = cel.Overload(f"k8s_{i}", result, parameters, name[0] == ".", function)
@@ -166,7 +216,13 @@ def _by_domain(values: Iterable[tuple[str, object]]) -> dict[str, dict[str, obje
     return domains
 
 
-def run(
+def run(program: cel.Expression, most: int, *device: Any) -> tuple[bool | str, int]:
+    """This returns the verdict and its work. Past `most`, it stops, and the verdict is void."""
+    _allowance.left = most - _RUN_WORK
+    return _verdict(program, *device), most - _allowance.left
+
+
+def _verdict(
     program: cel.Expression,
     driver: str,
     attributes: Iterable[tuple[str, Attribute]],

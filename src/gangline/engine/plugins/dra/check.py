@@ -9,9 +9,9 @@ import numpy as np
 from gangline.engine.ledger.nodes import ALL, Mask, Rows, Vector
 from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.dra.claims import Record
-from gangline.engine.plugins.dra.demand import Demand
+from gangline.engine.plugins.dra.demand import Demand, DeviceFilter
 from gangline.engine.plugins.dra.index import FLAWS, DeviceIndex, offers
-from gangline.engine.plugins.dra.pools import Pools
+from gangline.engine.plugins.dra.pools import Pool, Pools
 from gangline.engine.plugins.dra.search import STEPS, Search, SelectorError
 from gangline.engine.plugins.dra.supply import (
     DEVICES,
@@ -33,7 +33,14 @@ from gangline.engine.plugins.interface import (
     Score,
 )
 from gangline.engine.work import Cycle
-from gangline.model.devices import MOST_CONSUMERS, MOST_DEVICES, Allocation, Ask, extended_claim
+from gangline.model.devices import (
+    MOST_CONSUMERS,
+    MOST_DEVICES,
+    Allocation,
+    Ask,
+    Device,
+    extended_claim,
+)
 from gangline.model.pods import ClaimGrant, Grant
 from gangline.model.reasons import Reason
 from gangline.model.wording import count
@@ -85,6 +92,8 @@ class DeviceCheck(Filter, Score, Allocator):
     def __init__(self, index: DeviceIndex, cycle: Cycle, sample: PodInfo) -> None:
         self._index, self._nodes, self._sample = index, index.ledger.nodes, sample
         self._cycle = cycle
+        self._supplies: dict[DeviceFilter, DeviceSupply] = {}
+        self._settle()
         records = index.records(sample)
         self._common = {r: self._requests([index.demand(r)]) for r in records if index.is_common(r)}
         self._own = self._requests([index.demand(r) for r in records if r not in self._common])
@@ -94,12 +103,12 @@ class DeviceCheck(Filter, Score, Allocator):
         self._constrained = any(spec.constraints for spec in specs) and not admin
         self._extended = index.extended.asks(sample.pod)
         for resource, ask in self._extended.items():
-            supply = index.supply(index.extended.demand((ask,)).filters[ask])
+            supply = self._supply(index.extended.demand((ask,)).filters[ask])
             self._own.append(
                 [DeviceNeed(ask, supply, ask.count or 1, index.extended.plugged(resource))]
             )
         self._needs = [n for each in (self._own, *self._common.values()) for r in each for n in r]
-        self._settle()
+        self.passes = 1 + 2 * len(self._needs)
         self._failing: Mask = np.zeros(self._nodes.size, bool)
         for need in self._needs:
             self._failing |= need.supply.counts[FAILING] > 0
@@ -116,14 +125,22 @@ class DeviceCheck(Filter, Score, Allocator):
     def _settle(self) -> Pools:
         return self._index.claims.settle(self._cycle.lookahead)
 
+    def _supply(self, wanted: DeviceFilter) -> DeviceSupply:
+        if (supply := self._supplies.get(wanted)) is None:
+            supply = self._supplies[wanted] = self._index.supply(wanted)
+            self._cycle.budget.spend(20)
+            supply.prepare(self._cycle.budget)
+        return supply
+
+    def _judge(self, wanted: DeviceFilter, pool: Pool, device: Device) -> bool | str:
+        return self._supply(wanted).selects(pool, device)
+
     def _requests(self, demands: Sequence[Demand | None]) -> Requests:
         requests: Requests = []
         alike: dict[DeviceSupply, list[DeviceNeed]] = {}
         for demand in filter(None, demands):
             for asks in demand.spec.requests:
-                needs = [
-                    DeviceNeed(a, self._index.supply(demand.filters[a]), a.count or 1) for a in asks
-                ]
+                needs = [DeviceNeed(a, self._supply(demand.filters[a]), a.count or 1) for a in asks]
                 first = needs[0]
                 if len(asks) > 1 or first.ask.admin:
                     requests.append(needs)
@@ -149,6 +166,10 @@ class DeviceCheck(Filter, Score, Allocator):
                 short = (n for n in tries if self._fails(numbers.item(i), self._demands * (n + 1)))
                 room[i] = next(short, room[i])
         return room
+
+    def room_at(self, row: int) -> int:
+        self._cycle.budget.spend(10 * self.passes)
+        return super().room_at(row)
 
     def ceiling(self) -> Vector:
         return self._most(TOTAL, ALL)
@@ -205,7 +226,8 @@ class DeviceCheck(Filter, Score, Allocator):
         return next(self._choices(info, row, lambda: ()), None)
 
     def choices(self, info: PodInfo, row: int) -> Iterator[tuple[Grant, ...]]:
-        return self._choices(info, row, lambda: self._index.still_wanted(info.job))
+        budget = self._cycle.budget
+        return self._choices(info, row, lambda: self._index.still_wanted(info.job, budget))
 
     def _choices(
         self, info: PodInfo, row: int, later: Callable[[], Sequence[Demand]]
@@ -247,8 +269,18 @@ class DeviceCheck(Filter, Score, Allocator):
         node = self._nodes.at[row]
         assert node
         steps = min(max(self._steps, _FEW_STEPS), STEPS)
-        pools = self._settle()
-        return Search(pools, node.key, node.labels, demands, later, steps, empty)
+        pools, budget = self._settle(), self._cycle.budget
+        return Search(
+            pools,
+            node.key,
+            node.labels,
+            demands,
+            later,
+            steps,
+            empty,
+            budget=budget,
+            judge=self._judge,
+        )
 
     def _spend(self, search: Search) -> None:
         self._steps -= max(search.spent - _FEW_STEPS, 0)

@@ -1,11 +1,17 @@
 """What a claim needs once its classes are known, and the allocation that meets it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import lru_cache
 
 from msgspec import Struct
 
-from gangline.engine.plugins.dra.cel import selector
+from gangline.engine.plugins.dra.cel import (
+    MOST_PER_DEVICE,
+    MOST_TO_COMPILE,
+    TOO_COSTLY,
+    TOO_LARGE,
+    selector,
+)
 from gangline.model.devices import (
     Allocation,
     Amounts,
@@ -32,16 +38,30 @@ class DeviceFilter(Struct, frozen=True, gc=False, cache_hash=True):
 
     def selects(self, device: Device) -> bool | str:
         """Whether a device is of the right kind and size, or a selector's error."""
+        return self.judge(device, set())[0]
+
+    def judge(self, device: Device, paid: set[Hashable]) -> tuple[bool | str, int]:
+        """This is `selects` with its work, less that of evaluations in `paid`, which it adds to."""
+        work, cost = 2 + len(device.taints) * len(self.tolerations) // 2, 0
         if device.unsupported:
-            return False
+            return False, work
         for expression in self.selectors:
-            verdict = selector(expression).test(device)
+            compiled = selector(expression)
+            content = compiled.content(device)
+            verdict, own = compiled.evaluate(content)
+            work += 3 if (expression, content) in paid else own
+            paid.add((expression, content))
+            if (cost := cost + own) > MOST_PER_DEVICE:
+                verdict = TOO_COSTLY
             if isinstance(verdict, str):
                 text = " ".join(expression.split())
                 text = text if len(text) <= 120 else f"{text[:120]}..."
-                return f"selector `{text}` fails on device {'/'.join(device.id)}: {verdict}"
+                return f"selector `{text}` fails on device {'/'.join(device.id)}: {verdict}", work
             if not verdict:
-                return False
+                return False, work
+        return self._is_large_enough(device), work
+
+    def _is_large_enough(self, device: Device) -> bool:
         for name, asked in self.capacity:
             capacity = device.capacity.get(name)
             taken = capacity.portion(asked) if capacity and device.shareable else asked
@@ -82,14 +102,7 @@ class Demand:
             for ask in spec.asks
         }
         expressions = (text for each in self.filters.values() for text in each.selectors)
-        self.problem = next(
-            (
-                f"selector `{' '.join(text.split())[:120]}` does not compile: {problem}"
-                for text in expressions
-                if (problem := selector(text).problem)
-            ),
-            "",
-        )
+        self.problem = _compile(dict.fromkeys(expressions))
 
     def allocation(self, picks: Sequence[Pick], node: str) -> Allocation:
         results = tuple(
@@ -131,6 +144,17 @@ def demand(spec: ClaimSpec, classes: Mapping[str, DeviceClass]) -> Demand:
 
 
 _demand = lru_cache(maxsize=1024)(Demand)
+
+
+def _compile(expressions: Iterable[str]) -> str:
+    """This returns the first problem, if there is one."""
+    work = 0
+    for text in expressions:
+        compiled = selector(text)
+        work += compiled.work_to_compile
+        if problem := compiled.problem or (work > MOST_TO_COMPILE and TOO_LARGE):
+            return f"selector `{' '.join(text.split())[:120]}` does not compile: {problem}"
+    return ""
 
 
 def _together(spec: ClaimSpec, ask: Ask) -> tuple[str, int] | None:

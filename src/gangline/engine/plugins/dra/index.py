@@ -13,6 +13,7 @@ from gangline.engine.plugins.interface import (
     Plugin,
     offered,
 )
+from gangline.engine.work import Budget
 from gangline.model.containers import Cache
 from gangline.model.devices import (
     Claim,
@@ -46,12 +47,18 @@ class DeviceIndex(Plugin, Index, Pricing, Capacity):
         self.claims = Claims(ledger)
         self.extended = Extended(ledger, self.supply)
         self._supplies = Cache(_SUPPLIES)
+        self._made = Cache(8 * _SUPPLIES)  # the filters that have had a supply
         # The classes that a pod has asked for. Nobody waits for the devices of any other.
         self._asked: set[str] = set()
 
     def supply(self, wanted: DeviceFilter) -> DeviceSupply:
-        pools, nodes = self.claims.pools, self.ledger.nodes
-        return self._supplies.fetch(wanted, lambda: DeviceSupply(wanted, pools, nodes))
+        return self._supplies.fetch(wanted, lambda: self._new_supply(wanted))
+
+    def _new_supply(self, wanted: DeviceFilter) -> DeviceSupply:
+        supply = DeviceSupply(wanted, self.claims.pools, self.ledger.nodes, self.ledger.meter)
+        supply.lasting = wanted not in self._made
+        self._made.fetch(wanted, lambda: True)
+        return supply
 
     def records(self, info: PodInfo) -> list[Record]:
         return [self.claims.records[key] for key in _keys(info.pod)]
@@ -72,8 +79,9 @@ class DeviceIndex(Plugin, Index, Pricing, Capacity):
         """Whether it matters which claim this is, and not only what it asks for."""
         return record.shared or bool(record.claim and record.claim.allocation)
 
-    def still_wanted(self, job: Job) -> list[Demand]:
+    def still_wanted(self, job: Job, budget: Budget) -> list[Demand]:
         """What the job's unplaced pods ask for."""
+        budget.spend(5 * len(job.pods))
         infos = [info for info in job.waiting() if not info.refusal]
         demands = [self.demand(record) for info in infos for record in self.records(info)]
         asks = (ask for info in infos for ask in self.extended.asks(info.pod).values())

@@ -95,6 +95,8 @@ class DraPlugin(DeviceIndex, PreFilter, Checker):
         self._asked.update(ask.device_class for ask in asks.values())
         for wanted in filter(None, map(self.demand, self.records(info))):
             self._asked.update(wanted.classes)
+        for ask in asks.values():
+            self.supply(self.extended.demand((ask,)).filters[ask]).prepare(cycle.budget)
         lent = [resource for resource in asks if self.extended.lend(resource).any()]
         # While only device plugins offer its resources, it is placed at their speed.
         return DeviceCheck(self, cycle, info) if pod.claims or lent else None

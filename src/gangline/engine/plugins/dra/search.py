@@ -5,11 +5,12 @@ the first solution is the one that kube-scheduler would choose. Each level is a 
 takes devices, yields, and gives them back.
 """
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from gangline.engine.plugins.dra.demand import Demand, DeviceFilter, Pick
 from gangline.engine.plugins.dra.pools import DeviceUsage, Pool, Pools
+from gangline.engine.work import Budget
 from gangline.model.devices import (
     MOST_DEVICES,
     Allocation,
@@ -22,6 +23,9 @@ from gangline.model.devices import (
 from gangline.model.selectors import Labels
 
 STEPS = 20_000
+
+# This gives a filter's verdict on a device of a pool.
+Judge = Callable[[DeviceFilter, Pool, Device], bool | str]
 
 
 class SelectorError(Exception):
@@ -56,8 +60,12 @@ class Search:
         later: Iterable[Demand] = (),
         steps: int = STEPS,
         empty: bool = False,
+        *,
+        budget: Budget,
+        judge: Judge,
     ) -> None:
         reached = pools.reached(node, labels)
+        self._spend, self._judge = budget.spend, judge
         self.spent, self._steps = 0, steps
         self.flaw = next((pool.flaw for pool, _ in reached if pool.flaw), "")
         self._node = node
@@ -67,6 +75,7 @@ class Search:
         self._demands = list(dict.fromkeys([*demands, *later]))
         self._likeness: dict[DeviceId, Hashable] = {}
         self._all: dict[DeviceFilter, list[int]] = {}
+        self._spend(25 + 2 * len(pools.wide) + 4 * len(demands) + len(self._devices) // 4)
 
     @property
     def gave_up(self) -> bool:
@@ -85,6 +94,7 @@ class Search:
             elif len(levels) <= len(requests):
                 levels.append(self._request(*requests[len(levels) - 1]))
             else:
+                self._spend(sum([15 + 2 * len(each.picks) for each in self._claims]))
                 yield tuple(each.demand.allocation(each.picks, self._node) for each in self._claims)
 
     def _list_all(self) -> bool:
@@ -94,10 +104,11 @@ class Search:
                 if ask.count is None and wanted not in self._all:
                     if self.flaw:
                         return False
+                    self._spend(2 * len(self._devices))
                     self._all[wanted] = [
                         at
                         for at, (pool, device) in enumerate(self._devices)
-                        if self._selects(claim, wanted, device)
+                        if self._selects(claim, wanted, pool, device)
                         and self._usage[pool].fits(device, wanted.share(device))
                     ]
         return True
@@ -121,6 +132,8 @@ class Search:
             return
         wanted = claim.demand.filters[ask]
         tried: set[Hashable] = set()
+        self._spend(6 + len(candidates))
+        step_work = 4 + len(claim.demand.spec.constraints) * (2 + len(claim.picks) // 2)
         for position, at in enumerate(candidates):
             if self.gave_up or (ask.count is None and position):
                 return
@@ -128,9 +141,10 @@ class Search:
             usage = self._usage[pool]
             if self._taken(claim, device) if ask.admin else usage.busy(device):
                 continue
-            if not (self._selects(claim, wanted, device) and wanted.tolerates(device)):
+            if not (self._selects(claim, wanted, pool, device) and wanted.tolerates(device)):
                 continue
             self.spent += 1
+            self._spend(step_work + len(device.counters))
             share = wanted.share(device)
             if not (pool.affords(usage, device) and usage.fits(device, share)):
                 continue
@@ -149,9 +163,8 @@ class Search:
     def _taken(claim: _Progress, device: Device) -> bool:
         return not device.shareable and any(pick[1] is device for pick in claim.picks)
 
-    @staticmethod
-    def _selects(claim: _Progress, wanted: DeviceFilter, device: Device) -> bool:
-        verdict = wanted.selects(device)
+    def _selects(self, claim: _Progress, wanted: DeviceFilter, pool: Pool, device: Device) -> bool:
+        verdict = self._judge(wanted, pool, device)
         if isinstance(verdict, str):
             raise SelectorError(claim.index, verdict)
         return verdict
@@ -162,13 +175,14 @@ class Search:
         Without this, nine claims on eight like devices would try every permutation.
         """
         if device.id not in self._likeness:
+            self._spend(12 + sum([4 * len(each.filters) for each in self._demands]))
             self._likeness[device.id] = (
                 device.reach,
                 device.binds_to_node,
                 device.counters and (pool.id, device.counters),
                 device.shareable and tuple(device.capacity.items()),
                 *(
-                    (wanted.selects(device), wanted.tolerates(device))
+                    (self._judge(wanted, pool, device), wanted.tolerates(device))
                     for each in self._demands
                     for wanted in each.filters.values()
                 ),

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Container, Hashable, Iterable, Iterator
+from functools import reduce
 
 import numpy as np
 
@@ -12,6 +13,7 @@ from gangline.engine.plugins.gpushare.choose import Choice
 from gangline.engine.plugins.gpushare.fill import Fill
 from gangline.engine.plugins.gpushare.fit import Cards, Misfit
 from gangline.engine.plugins.gpushare.index import CardIndex
+from gangline.engine.plugins.gpushare.occupancy import SharedNode
 from gangline.engine.plugins.gpushare.quota import Quota
 from gangline.engine.plugins.interface import (
     SCORE,
@@ -20,10 +22,11 @@ from gangline.engine.plugins.interface import (
     Filter,
     Obstacle,
     Score,
+    pods_by_shape,
 )
 from gangline.engine.plugins.node_resources import how_many
 from gangline.engine.work import Cycle
-from gangline.model.cards import CardAsk, Prefer
+from gangline.model.cards import CardAsk, CardRequest, Prefer
 from gangline.model.pods import Grant, Held, Shape
 from gangline.model.reasons import ClusterEvent, Reason
 
@@ -80,6 +83,45 @@ class Shared(Scored, Filter, Allocator):
         self._quota = Quota(index, shape.namespace, ask)
         self.coupled = bool(self._quota.limits)
         self.wake = (ClusterEvent.QUOTA,) if self.coupled else ()
+        # A search takes the same pods off a node and puts them back many times.
+        self._rooms: dict[Hashable, int] = {}
+
+    def room_at(self, row: int) -> int:
+        index, node = self._index, self._index.occupancy.at.get(row)
+        if node is None or not self._sharing.item(row):
+            room = UNLIMITED if self._ask.plain else 0
+        else:
+            room = self._room_on(row, node)
+        for resource, total in self._ask.totals:
+            if resource in index.advertised and index.advertised[resource].item(row):
+                room = min(room, max(index.spare[resource].item(row), 0) // total)
+        return min(room, self._quota.room().item(row)) if self.coupled and room else room
+
+    def _room_on(self, row: int, node: SharedNode) -> int:
+        self._cycle.budget.spend(15 + 2 * len(node.cards))
+        key = row, tuple([(f.load, f.spans, f.groups, f.unmapped) for f in node.fills.values()])
+        if (room := self._rooms.get(key)) is None:
+            occupancy, room = self._index.occupancy, UNLIMITED
+            cards = occupancy.cards()[:, :, row : row + 1]
+            for request in self._each(cards):
+                if not (
+                    room := min(room, fit.room(occupancy.types, cards, self._ask, request).item())
+                ):
+                    break
+            if room and self._must_choose():
+                room *= self._can_choose(row)
+            self._rooms[key] = room
+        return room
+
+    def _must_choose(self) -> bool:
+        """Victims are chosen by the room that they make, so it must not be an illusion."""
+        return self._cycle.lookahead and not (self.coupled or self._room_is_exact())
+
+    def _can_choose(self, row: int) -> bool:
+        if not self._sharing[row]:
+            return True
+        occupancy, budget = self._index.occupancy, self._cycle.budget
+        return any(Choice(occupancy.types, occupancy.at[row].fills, {}, self._ask, budget).ways())
 
     def room(self, rows: Rows) -> Vector:
         room = self._room(self._index.occupancy.cards(), rows)
@@ -88,11 +130,10 @@ class Shared(Scored, Filter, Allocator):
                 room = np.minimum(room, self._advertised_room(resource, total)[rows])
         if self.coupled:
             return np.minimum(room, self._quota.room()[rows])
-        # Victims are chosen by the room that they make, so it must not be an illusion.
-        if self._cycle.lookahead and not self._room_is_exact():
+        if self._must_choose():
             numbers = np.arange(len(self._sharing))[rows]
             for i in np.flatnonzero(self._hosts(rows) & (room > 0)).tolist():
-                room[i] *= next(self._grants(numbers.item(i)), None) is not None
+                room[i] *= self._can_choose(numbers.item(i))
         return room
 
     def ceiling(self) -> Vector:
@@ -111,7 +152,7 @@ class Shared(Scored, Filter, Allocator):
                 alike[row if ask.filter.ids else occupancy.at[row].layout].append(row)
         for rows in alike.values():
             fills = {name: Fill(card) for name, card in occupancy.at[rows[0]].cards.items()}
-            choice = Choice(occupancy.types, fills, {}, ask)
+            choice = Choice(occupancy.types, fills, {}, ask, self._cycle.budget)
             if not any(choice.ways()) and choice.misfit:
                 room[rows] = 0
                 misfits.append((choice.misfit, self._only(rows)))
@@ -126,8 +167,16 @@ class Shared(Scored, Filter, Allocator):
 
     def _room(self, cards: Cards, rows: Rows) -> Vector:
         ask, types, cards = self._ask, self._index.occupancy.types, cards[:, :, rows]
-        room = np.minimum.reduce([fit.room(types, cards, ask, one) for one in ask.requests])
+        room = reduce(np.minimum, (fit.room(types, cards, ask, one) for one in self._each(cards)))
         return np.where(self._sharing[rows], room, UNLIMITED if ask.plain else 0)
+
+    def _each(self, cards: Cards) -> Iterator[CardRequest]:
+        """This yields each container's request, and charges for testing it on these cards."""
+        ask = self._ask
+        ids = len(ask.filter.ids.allow) + len(ask.filter.ids.deny)
+        for request in ask.requests:
+            self._cycle.budget.spend(100 + len(ask.requests) // 2 + ids + cards[0].size // 25)
+            yield request
 
     def _likely(self, cards: Cards, among: Mask | bool = True) -> list[int]:
         """The rows with cards for each container by itself."""
@@ -146,9 +195,11 @@ class Shared(Scored, Filter, Allocator):
         return next(self._grants(row), None)
 
     def choices(self, info: PodInfo, row: int) -> Iterator[tuple[Grant, ...]]:
-        asks = filter(None, (other.pod.shape.cards for other in info.job.waiting()))
-        named = {name for ask in asks for name in (*ask.filter.ids.allow, *ask.filter.ids.deny)}
-        return self._grants(row, named)
+        def named() -> set[str]:
+            asks = filter(None, (shape.cards for shape in pods_by_shape(self._cycle, info.job)))
+            return {name for ask in asks for name in (*ask.filter.ids.allow, *ask.filter.ids.deny)}
+
+        return self._grants(row, self._cycle.shared.fetch((Shared, info.job), named))
 
     def _grants(self, row: int, named: Container[str] = ()) -> Iterator[tuple[Grant, ...]]:
         if not self._sharing[row]:
@@ -160,7 +211,15 @@ class Shared(Scored, Filter, Allocator):
         index, ask = self._index, self._ask
         node = index.occupancy.at[row]
         aim = 0 if ask.policy.cards else index.scores.aim(self._shape, ask.units.count, row)
-        return Choice(index.occupancy.types, node.fills, node.registered.links, ask, aim, named)
+        return Choice(
+            index.occupancy.types,
+            node.fills,
+            node.registered.links,
+            ask,
+            self._cycle.budget,
+            aim,
+            named,
+        )
 
     def _over_quota(self, row: int, held: Held) -> Obstacle | None:
         if not self.coupled:
@@ -184,7 +243,7 @@ class Shared(Scored, Filter, Allocator):
         yield from self._vetoes()
 
     def _misfits(self, cards: Cards) -> Iterator[tuple[Misfit, Mask]]:
-        for request in self._ask.requests:
+        for request in self._each(cards):
             for misfit, nodes in fit.misfits(
                 self._index.occupancy.types, cards, self._ask, request
             ):

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from gangline.engine.plugins.gpushare import fit
 from gangline.engine.plugins.gpushare.fill import Fill, Holding, add
 from gangline.engine.plugins.gpushare.fit import CardTypes, Misfit
+from gangline.engine.work import Budget
 from gangline.model.cards import (
     CardAsk,
     CardPolicy,
@@ -42,6 +43,7 @@ class Choice:
         fills: Mapping[str, Fill],
         links: Links,
         ask: CardAsk,
+        budget: Budget,
         aim: int = 0,
         named: Container[str] = (),
     ) -> None:
@@ -49,6 +51,7 @@ class Choice:
         self.misfit: Misfit | None = None
         self._types, self._fills, self._links = types, fills, links
         self._ask, self._aim, self._named = ask, aim, named
+        self._spend = budget.spend
         self._shares: list[Share] = []
         self._steps = _STEPS + len(ask.requests)
 
@@ -71,6 +74,7 @@ class Choice:
             return
         for picked in self._picks(requests[0]):
             self._steps -= 1
+            self._spend(20 + len(requests) // 8)
             self._shares += picked
             yield from self._extend(requests[1:])
             del self._shares[-len(picked) :]
@@ -94,6 +98,7 @@ class Choice:
         return list(fills.values())
 
     def _fitting(self, fills: list[Fill], request: CardRequest) -> list[Fill]:
+        self._spend(70 + 8 * len(fills) + 4 * len(self._shares))
         most = fit.capacity(self._types, self._types.encode(fills), self._ask, request)
         return [fill for fill, fits in zip(fills, most.tolist(), strict=True) if fits]
 
@@ -138,6 +143,7 @@ class Choice:
         own, tried = {share.card for share in self._shares}, set()
         for i, fill in enumerate(fills[: len(fills) - count + 1]):
             card = fill.card
+            self._spend(5)
             unique = card.id in own or card.id in self._named
             like = card.id if unique else (replace(fill, card=card.anonymous()), card.numa)
             if like not in tried:
@@ -163,6 +169,8 @@ class Choice:
     def _take(self, fills: list[Fill], request: CardRequest) -> list[Share]:
         """Up to the count, from cards that all fit and are in order of preference."""
         if self._ask.policy.best_linked and len(fills) > request.count:
+            sets = min(math.comb(len(fills), request.count), _MOST_SETS)
+            self._spend(sets * (2 + request.count**2 // 16) + len(fills) ** 2)
             fills = _best_linked(fills, request.count, self._links)
         shares: list[Share] = []
         for fill in fills:

@@ -114,15 +114,21 @@ def holding(ask: CardAsk | None, held: Held, cards: Mapping[str, Card]) -> Holdi
 
 
 def fill_cards(
-    cards: Iterable[Card], holdings: Mapping[str, Holding]
+    cards: Iterable[Card], holdings: Mapping[str, Holding], unchanged: Mapping[str, Fill]
 ) -> tuple[dict[str, Fill], dict[str, Holding]]:
-    """Each card's fill, and the holdings with a guess made for every unplaced request."""
-    fills = {card.id: Fill(card) for card in cards}
+    """Each card's fill, and the holdings with a guess made for every unplaced request.
+
+    The `unchanged` fills are taken as they are, unless a guess could move to or from them.
+    """
+    guessed = sorted([uid for uid, known in holdings.items() if known.unplaced])
+    unchanged = {} if guessed else unchanged
+    fills = {card.id: unchanged.get(card.id) or Fill(card) for card in cards}
     settled = dict(holdings)
     for known in holdings.values():
-        if not known.unplaced:
+        if not (known.unplaced or known.loads.keys() <= unchanged.keys()):
             add(fills, known)
-    for uid in sorted(uid for uid, known in holdings.items() if known.unplaced):
+    fills.update(unchanged)
+    for uid in guessed:
         settled[uid] = _guess(fills, holdings[uid])
         add(fills, settled[uid])
     return fills, settled

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from gangline.engine.ledger.nodes import Vector
 from gangline.engine.plugins.interface import SCORE
+from gangline.engine.work import Meter
 from gangline.model.cards import WHOLE, Card, CardFilter, CardRequest, Load
 from gangline.model.containers import Cache, tally
 
@@ -61,7 +62,8 @@ class NodeState(Struct, frozen=True, gc=False):
 class Fragmentation:
     """This class scores nodes by the fragmentation that a pod adds, for one kind of accelerator."""
 
-    def __init__(self) -> None:
+    def __init__(self, meter: Meter) -> None:
+        self._meter = meter
         self._counts: dict[CardDemand, int] = {}
         self._mix: list[tuple[int, CardDemand]] = []
         self._mix_is_stale = False
@@ -82,6 +84,7 @@ class Fragmentation:
 
     def _learn(self) -> None:
         self._mix_is_stale = False
+        self._meter.add(10 + 2 * len(self._counts))
         weighted = [(1 << pods.bit_length(), demand) for demand, pods in self._counts.items()]
         weighted.sort(key=lambda pair: (-pair[0], msgspec.json.encode(pair[1])))
         if weighted[:_MIX_SIZE] != self._mix:
@@ -143,8 +146,11 @@ class Fragmentation:
         return self._verdicts.fetch(demand, lambda: np.full((2, self._capacity), _UNKNOWN))
 
     def _weigh(self, demand: CardDemand, states: NDArray[np.intp], verdicts: Vector) -> None:
+        if self._judge is None:
+            self._meter.add(80 + 4 * len(self._mix) * len(self._cards))
         judge = self._judge = self._judge or _Judge(self._mix, list(self._cards))
         verdicts[:, states] = 0
+        self._meter.add(130 + 3 * len(self._cards) + len(states) // 2)
         parts = [demand.part_of(card) if demand.suits(card) else np.inf for card in self._cards]
         part = np.array(parts, np.float32)[self._kind[states]]
         left = self._host[states] - (demand.cpu, demand.memory)
@@ -157,6 +163,7 @@ class Fragmentation:
         kind, free = self._kind[states], self._free[states]
 
         node, first = np.nonzero(firsts)
+        self._meter.add(280 + (len(states) + len(node)) * free.shape[1] * len(self._mix) // 100)
         offset = np.arange(free.shape[1]) - first[:, None]
         taken = np.where((offset >= 0) & (offset < demand.count), part[node, None], np.float32(0))
         fragmented = judge.fragmented(

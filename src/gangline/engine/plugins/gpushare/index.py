@@ -29,7 +29,7 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
 
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
-        self.occupancy = Occupancy(ledger.nodes)
+        self.occupancy = Occupancy(ledger.nodes, ledger.meter)
         self.scores = Scores(ledger, self.occupancy)
         # By namespace: its quotas by key, and what its shares are charged.
         self.quotas: dict[str, dict[str, ResourceQuota]] = {}
@@ -49,6 +49,7 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
         if node and (ask or booking.grants):
             held = node.holding(ask, booking.grants) if sign > 0 else None
             self.occupancy.put(row, info.pod.uid, held)
+            self.ledger.meter.add(10 + 10 * len(ask.requests if ask else ()))
         elif not (ask and ask.totals):
             return
         if ask:
@@ -81,7 +82,7 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
             return {}
         uids = (info.pod.uid for info in self.ledger.pods_on_node.get(row, ()) if counts(info))
         holdings = {uid: node.holdings[uid] for uid in uids if uid in node.holdings}
-        return fill_cards(node.registered.cards, holdings)[0]
+        return fill_cards(node.registered.cards, holdings, {})[0]
 
     # What queues pay
 

@@ -9,6 +9,7 @@ from gangline.engine.work import Cycle
 
 class GpuSharePlugin(CardIndex, Checker):
     def check(self, cycle: Cycle, info: PodInfo) -> Check:
+        self.occupancy.prepare(cycle.budget)
         shape = info.pod.shape
         ask = shape.cards
         if ask and (self.sharers[ask.units.count] or not ask.plain):

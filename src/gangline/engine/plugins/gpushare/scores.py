@@ -59,13 +59,14 @@ class Scores:
 
     def _fragmentation(self, resource: str) -> Fragmentation:
         if resource not in self._fragmentations:
-            self._fragmentations[resource] = Fragmentation()
+            self._fragmentations[resource] = Fragmentation(self._ledger.meter)
         return self._fragmentations[resource]
 
     def _catch_up(self) -> None:
         for shape, pods in self.arrivals.items():
             for resource, demand in _demands(shape).items():
                 self._fragmentation(resource).count(demand, pods)
+        work = 4 * len(self.arrivals)
         self.arrivals.clear()
         self._notice_lending()
         self._forget_unused()
@@ -80,7 +81,9 @@ class Scores:
             states = self._states.open(resource)
             for row in rows:
                 states[row] = fragmentation.number(self._state(resource, row))
+            work += 5 * len(rows)
         self.stale.clear()
+        self._ledger.meter.add(work)
 
     def _forget_unused(self) -> None:
         for resource in self._fragmentations.keys() - self._ledger.allocatable.keys():

@@ -1,13 +1,21 @@
 """Inter-pod affinity and anti-affinity."""
 
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 
 import numpy as np
 
 from gangline.engine.ledger.nodes import ALL, Mask, Rows, Vector
-from gangline.engine.ledger.records import PodInfo
-from gangline.engine.plugins.interface import SCORE, UNLIMITED, Check, Filter, Obstacle, Score
+from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine.plugins.interface import (
+    SCORE,
+    UNLIMITED,
+    Check,
+    Filter,
+    Obstacle,
+    Score,
+    pods_by_shape,
+)
 from gangline.engine.plugins.interpod.domains import capacity, domains_of
 from gangline.engine.plugins.interpod.index import (
     ANY,
@@ -15,12 +23,12 @@ from gangline.engine.plugins.interpod.index import (
     PLACED,
     AffinityIndex,
     InterPodPlugin,
+    Query,
     TermMatch,
     required_query,
 )
 from gangline.engine.work import Cycle
 from gangline.model.affinity import InterPodTerms, Namespace
-from gangline.model.pods import Shape
 from gangline.model.reasons import Reason
 
 _NO_TERMS = InterPodTerms()
@@ -44,10 +52,13 @@ class Affinity(Filter):
         self, index: AffinityIndex, cycle: Cycle, info: PodInfo, inter_pod: InterPodTerms
     ) -> None:
         self._index, self._info, self._ledger = index, info, index.ledger
+        self._cycle, self._tally = cycle, partial(index.tally, budget=cycle.budget)
         self._query = required_query(inter_pod)
-        self._matched = index.matching(self._query)
+        self._matched = index.matching(self._query, cycle.budget)
         self._joins = index.matches(self._query, info.pod)
-        self._domains = [domains_of(self._ledger.nodes, term.key) for term in inter_pod.required]
+        keys = dict.fromkeys(term.key for term in inter_pod.required)
+        self._domains = [domains_of(self._ledger.nodes, key, cycle.budget) for key in keys]
+        self.passes = len(keys)
         self._labelled: Mask = np.logical_and.reduce([d.inside for d in self._domains])
         self._room: Vector = self._labelled * UNLIMITED
         # Nobody is evicted, and no room held, to be near a pod that is on its way out.
@@ -60,12 +71,24 @@ class Affinity(Filter):
     def room(self, rows: Rows) -> Vector:
         return self._room[rows]
 
+    def room_at(self, row: int) -> int:
+        return self._room.item(row)
+
+    def admits(self, sample: PodInfo, row: int) -> bool:
+        pairs = zip(self._domains, self._counts(), strict=True)
+        near = all(counts.item(domains.ids.item(row)) for domains, counts in pairs)
+        return near or (self._labelled.item(row) and self._is_first())
+
     def ceiling(self) -> Vector:
         return self._room
 
     @cached_property
     def _helped(self) -> bool:
-        return self._index.helped(self._query, self._info)
+        return self._index.helped(self._query, self._cycle, self._info)
+
+    @cached_property
+    def _capacity(self) -> Callable[[], Vector]:
+        return capacity(self._ledger, self._cycle, self._info)
 
     def after_eviction(self) -> Vector:
         return self._room if self._joins or self._helped else self._room * self.gate(self._info)
@@ -85,11 +108,11 @@ class Affinity(Filter):
         return self._index.matches(self._query, info.pod)
 
     def _counts(self) -> list[Vector]:
-        return [self._index.tally(self._matched, d, self._standings) for d in self._domains]
+        return [self._tally(self._matched, d, self._standings) for d in self._domains]
 
     def _is_first(self) -> bool:
         """The first of some pods that need each other may go anywhere."""
-        return self._joins and not any(counts.any() for counts in self._counts())
+        return self._joins and not any(map(np.count_nonzero, self._counts()))
 
     def gate(self, info: PodInfo) -> Mask:
         mask = self._labelled
@@ -101,7 +124,7 @@ class Affinity(Filter):
     def limit(self) -> int:
         if self._helped:
             return UNLIMITED
-        room = capacity(self._ledger, self._info) * self.gate(self._info)
+        room = self._capacity() * self.gate(self._info)
         if self._is_first():
             return min(int(domains.total(room).max()) for domains in self._domains)
         return int(room.sum())
@@ -121,9 +144,9 @@ class AntiAffinityPlugin(InterPodPlugin):
         if not index.entries:
             return None
         terms = (pod.shape.inter_pod or _NO_TERMS).forbidden
-        own = [index.term_match(term, pod) for term in terms]
-        theirs = [match for match in index.terms_about(info) if not match.term.weight]
-        return AntiAffinity(index, info, own, theirs) if own or theirs else None
+        own = [index.term_match(term, pod, cycle.budget) for term in terms]
+        theirs = [match for match in index.terms_about(cycle, info) if not match.term.weight]
+        return AntiAffinity(index, cycle, info, own, theirs) if own or theirs else None
 
 
 class AntiAffinity(Filter):
@@ -132,14 +155,21 @@ class AntiAffinity(Filter):
     precise = True
 
     def __init__(
-        self, index: AffinityIndex, info: PodInfo, own: list[TermMatch], theirs: list[TermMatch]
+        self,
+        index: AffinityIndex,
+        cycle: Cycle,
+        info: PodInfo,
+        own: list[TermMatch],
+        theirs: list[TermMatch],
     ) -> None:
         self._index, self._info, self._own = index, info, own
         nodes = index.ledger.nodes
-        self._matches = [(match, domains_of(nodes, match.term.key)) for match in own + theirs]
+        self._cycle, self._tally = cycle, partial(index.tally, budget=cycle.budget)
+        self._matches = [(m, domains_of(nodes, m.term.key, cycle.budget)) for m in own + theirs]
+        self.passes = len(self._matches)
         # Where each node is a domain to itself, the whole gang is placed in one step.
         self.coupled = not all(domains.solitary for _, domains in self._matches)
-        self._exclusive = [domains for match, domains in self._matches[: len(own)] if match.joins]
+        self._exclusive = [*{d: None for match, d in self._matches[: len(own)] if match.joins}]
         self._ceiling = np.full(nodes.size, UNLIMITED)
         for domains in self._exclusive:
             self._ceiling[domains.inside] = 1
@@ -151,15 +181,18 @@ class AntiAffinity(Filter):
         room = self._ceiling[rows]
         for match, domains in self._matches:
             if match.matched.members:
-                room = (
-                    room * (self._index.tally(match.matched, domains, ANY) == 0)[domains.ids[rows]]
-                )
+                room = room * (self._tally(match.matched, domains, ANY) == 0)[domains.ids[rows]]
         return room
 
     def room_at(self, row: int) -> int:
-        tally = self._index.tally
-        taken = any(tally(match.matched, d, ANY)[d.ids[row]] for match, d in self._matches)
-        return 0 if taken else self._ceiling.item(row)
+        for (_, matched, _), domains in self._matches:
+            if matched.members and self._tally(matched, domains, ANY).item(domains.ids.item(row)):
+                return 0
+        return int(self._ceiling.item(row))
+
+    @cached_property
+    def _capacity(self) -> Callable[[], Vector]:
+        return capacity(self._index.ledger, self._cycle, self._info)
 
     def ceiling(self) -> Vector:
         return self._ceiling
@@ -167,7 +200,7 @@ class AntiAffinity(Filter):
     def limit(self) -> int:
         if not self._exclusive:
             return UNLIMITED
-        return self.most_in(np.minimum(capacity(self._index.ledger, self._info), self.room(ALL)))
+        return self.most_in(np.minimum(self._capacity(), self.room(ALL)))
 
     def most_in(self, room: Vector) -> int:
         totals = (domains.total(room) for domains in self._exclusive)
@@ -176,11 +209,12 @@ class AntiAffinity(Filter):
         )
 
     def why(self, info: PodInfo) -> Iterator[Obstacle]:
-        wanted = capacity(self._index.ledger, info) > 0
+        wanted = self._capacity() > 0
         for position, (match, domains) in enumerate(self._matches):
-            taken = self._index.tally(match.matched, domains, ANY) > 0
+            taken = self._tally(match.matched, domains, ANY) > 0
             if not taken.any():
                 continue
+            self._cycle.budget.spend(30 + len(wanted) // 50 + len(match.matched.members) // 3)
             # The pod to name is one whose going would help.
             in_the_way = taken & (domains.total(wanted.astype(np.int64)) > 0)
             pod, row = match.matched.example(
@@ -199,10 +233,11 @@ class PreferencePlugin(InterPodPlugin):
         if not (index.entries and self.ledger.policy.pod_affinity_weight):
             return None
         matches = [
-            index.term_match(term, pod) for term in (pod.shape.inter_pod or _NO_TERMS).preferred
+            index.term_match(term, pod, cycle.budget)
+            for term in (pod.shape.inter_pod or _NO_TERMS).preferred
         ]
-        matches += [match for match in index.terms_about(info) if match.term.weight]
-        return Preference(index, matches) if matches else None
+        matches += [match for match in index.terms_about(cycle, info) if match.term.weight]
+        return Preference(index, cycle, matches) if matches else None
 
 
 class Preference(Score):
@@ -210,17 +245,19 @@ class Preference(Score):
 
     plain = precise = True
 
-    def __init__(self, index: AffinityIndex, matches: list[TermMatch]) -> None:
-        self._index, self._matches = index, matches
+    def __init__(self, index: AffinityIndex, cycle: Cycle, matches: list[TermMatch]) -> None:
+        self._index, self._matches, self.passes = index, matches, 1 + len(matches)
+        self._tally = partial(index.tally, budget=cycle.budget)
         self._domains = {
-            term.key: domains_of(index.ledger.nodes, term.key) for term, _, _ in matches
+            term.key: domains_of(index.ledger.nodes, term.key, cycle.budget)
+            for term, _, _ in matches
         }
         self.coupled = any(match.joins for match in matches)
 
     def score(self, rows: Rows) -> Vector:
         sums = {key: np.zeros(len(d.values), np.int64) for key, d in self._domains.items()}
         for term, matched, _ in self._matches:
-            counts = self._index.tally(matched, self._domains[term.key], ANY & ~NOMINATED)
+            counts = self._tally(matched, self._domains[term.key], ANY & ~NOMINATED)
             sums[term.key] += term.weight * counts
         span = max(sum(int(np.ptp(values)) for values in sums.values()), 1)
         scale = self._index.ledger.policy.pod_affinity_weight * SCORE / span
@@ -238,20 +275,38 @@ class LeadPlugin(InterPodPlugin):
         index = self.index
         if len(info.job.pods) == 1 or not (index.entries and index.about(info.pod)):
             return None
-        followers: dict[Shape, list[PodInfo]] = {}
-        for other in info.job.waiting():
-            followers.setdefault(other.pod.shape, []).append(other)
-        scores = []
-        for shape, infos in followers.items():
-            inter_pod = shape.inter_pod or _NO_TERMS
-            query = required_query(inter_pod)
-            if query and index.matches(query, info.pod) and not index.matching(query).members:
-                room, pods = capacity(self.ledger, infos[0]), len(infos)
-                for term in inter_pod.required:
-                    domains = domains_of(self.ledger.nodes, term.key)
-                    held = np.minimum(domains.total(room * domains.inside), pods)
-                    scores.append((held * (_LEAD_WEIGHT * SCORE) // pods)[domains.ids])
-        return Lead(np.sum(scores, axis=0)) if scores else None
+        followers = cycle.shared.fetch((self, info.job), lambda: _followers(cycle, info.job))
+        total = None
+        for entry in index.about(info.pod):
+            if entry.query in followers and not index.matching(entry.query, cycle.budget).members:
+                for infos in followers[entry.query]:
+                    score = self._holding(cycle, infos)
+                    total = score if total is None else total + score
+        return None if total is None else Lead(total)
+
+    def _holding(self, cycle: Cycle, infos: list[PodInfo]) -> Vector:
+        """This scores each node by how many of these alike followers its domains would hold."""
+        nodes, total = self.ledger.nodes, np.zeros(self.ledger.nodes.size, np.int64)
+        waiting = [info for info in infos if info.waiting]
+        cycle.budget.spend(len(infos) // 4)
+        if waiting:
+            room, pods = capacity(self.ledger, cycle, waiting[0])(), len(waiting)
+            for term in (waiting[0].pod.shape.inter_pod or _NO_TERMS).required:
+                cycle.budget.spend(40 + nodes.size // 50)
+                domains = domains_of(nodes, term.key, cycle.budget)
+                held = np.minimum(domains.total(room * domains.inside), pods)
+                total += (held * (_LEAD_WEIGHT * SCORE) // pods)[domains.ids]
+        return total
+
+
+def _followers(cycle: Cycle, job: Job) -> dict[Query, list[list[PodInfo]]]:
+    """This lists the job's pods, shape by shape, under what their required affinity selects."""
+    followers: dict[Query, list[list[PodInfo]]] = {}
+    for shape, infos in pods_by_shape(cycle, job).items():
+        if shape.inter_pod and shape.inter_pod.required:
+            cycle.budget.spend(3 * len(shape.inter_pod.required))
+            followers.setdefault(required_query(shape.inter_pod), []).append(infos)
+    return followers
 
 
 class Lead(Score):

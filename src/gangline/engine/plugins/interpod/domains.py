@@ -1,5 +1,7 @@
 """Topology domains: the nodes that share the value of a label."""
 
+from collections.abc import Callable
+
 import numpy as np
 from msgspec import Struct
 
@@ -9,6 +11,7 @@ from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.interface import Obstacle
 from gangline.engine.plugins.node_affinity import Eligibility
 from gangline.engine.plugins.node_resources import Fit
+from gangline.engine.work import Budget, Cycle
 from gangline.model.reasons import Reason
 
 
@@ -32,7 +35,8 @@ class Domains(Struct, eq=False):
         return Obstacle(nodes.label(self.key)[0] == 0, Reason.NO_MATCHING_NODE, text)
 
 
-def divide(nodes: Nodes, key: str, among: Mask) -> Domains:
+def divide(nodes: Nodes, key: str, among: Mask, budget: Budget) -> Domains:
+    budget.spend(30 + nodes.size // 4)
     column, numbers = nodes.label(key)
     column, names = column * among, [value or "" for value in numbers]
     sizes = np.bincount(column, minlength=1)
@@ -42,12 +46,13 @@ def divide(nodes: Nodes, key: str, among: Mask) -> Domains:
     return Domains(key, ids, values, ids > 0, bool(sizes.max() == 1))
 
 
-def domains_of(nodes: Nodes, key: str) -> Domains:
-    return nodes.cached_by_layout(("domains", key), lambda: divide(nodes, key, nodes.present))
+def domains_of(nodes: Nodes, key: str, budget: Budget) -> Domains:
+    return nodes.cached_by_layout(("domains", key), lambda: divide(nodes, key, nodes.present, budget))
 
 
-def capacity(ledger: Ledger, info: PodInfo) -> Vector:
-    """At most how many such pods each node takes, whatever pods ask of each other."""
+def capacity(ledger: Ledger, cycle: Cycle, info: PodInfo) -> Callable[[], Vector]:
+    """The result says at most how many such pods each node takes, inter-pod terms aside."""
     shape = info.pod.shape
-    eligible = Eligibility(ledger, shape, info.job.queue).room(ALL)
-    return np.minimum(Fit(ledger, shape.requests).room(ALL), eligible)
+    fit = Fit(ledger, shape.requests)
+    eligible = Eligibility(ledger, shape, info.job.queue, cycle.budget).room(ALL)
+    return lambda: np.minimum(fit.room(ALL), eligible)

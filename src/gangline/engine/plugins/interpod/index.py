@@ -7,6 +7,7 @@ may match it, and a new entry only the pods that may match it.
 
 from collections.abc import Hashable, Iterable, Iterator
 from functools import cached_property
+from itertools import chain
 from typing import NamedTuple
 from weakref import WeakKeyDictionary, WeakSet
 
@@ -16,8 +17,9 @@ from gangline.engine.ledger.index import Index
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Vector
 from gangline.engine.ledger.records import Booking, PodInfo, State
-from gangline.engine.plugins.interface import Checker, PreFilter
+from gangline.engine.plugins.interface import Checker, PreFilter, pods_by_shape
 from gangline.engine.plugins.interpod.domains import Domains
+from gangline.engine.work import Budget, Cycle
 from gangline.model.affinity import InterPodTerms, Namespace, PodSelector, PodTerm
 from gangline.model.containers import enlist
 from gangline.model.nodes import Node
@@ -30,6 +32,7 @@ NOMINATED, PLACED, EVICTING, TERMINATING = 1, 2, 4, 8
 ANY = NOMINATED | PLACED | EVICTING | TERMINATING
 
 _TALLIES = 512
+_BATCH = 256  # pods that are matched between two looks at the budget
 _NAMESPACE = ""  # a pod's namespace is filed like a label, under a key that no label has
 
 Query = tuple[PodSelector, ...]  # a pod must match them all
@@ -60,13 +63,15 @@ class MatchingPods:
 class SelectorEntry:
     """An entry holds one query, the pods that match it, and the pods whose terms use it."""
 
-    __slots__ = ("anchor", "holders", "matching", "query", "shapes")
+    __slots__ = ("anchor", "holders", "matching", "query", "shapes", "uncounted", "work")
 
     def __init__(self, query: Query) -> None:
         self.query = query
         self.anchor: Anchor = (_NAMESPACE, ())
         self.shapes: WeakSet[Shape] = WeakSet()
         self.matching: MatchingPods | None = None  # counted once somebody asks
+        self.uncounted: list[PodInfo] = []  # where a first count that was cut short goes on
+        self.work = 1 + sum(_work_of(pods) for pods in query)  # of matching one pod
         self.holders: dict[PodTerm, MatchingPods] = {}  # the pods that have each term
 
 
@@ -102,12 +107,15 @@ class AffinityIndex(PreFilter, Index):
 
     def about(self, pod: Pod) -> list[SelectorEntry]:
         """This returns the entries whose query the pod matches."""
-        found = []
+        found, work = [], 0
         for key, value in ((_NAMESPACE, pod.namespace), *pod.labels.items()):
             if filed := self._filed.get(key):
                 for entry in (*filed.get(value, ()), *filed.get(None, ())):
+                    work += entry.work
                     if self.matches(entry.query, pod):
                         found.append(entry)
+        if work:
+            self.ledger.meter.add(work)
         return found
 
     def matches(self, query: Query, pod: Pod) -> bool:
@@ -123,45 +131,64 @@ class AffinityIndex(PreFilter, Index):
         selector, namespace = pods.namespace_labels, self.ledger.all(Namespace).get(name)
         return selector is not None and matches(selector, namespace.labels if namespace else {})
 
-    def matching(self, query: Query) -> MatchingPods:
+    def matching(self, query: Query, budget: Budget) -> MatchingPods:
         """The booked pods that match a query of a pod in the ledger."""
         entry = self.entries[query]
+        budget.spend(2 * entry.work)
         if entry.matching is None:
-            entry.matching = MatchingPods()
-            self._recount(entry)
+            key, values = entry.anchor
+            indexed = 0 if key in self._pods else self._index_label(key)
+            pods = self._pods[key]
+            groups = pods.values() if None in values else [pods.get(v or "", {}) for v in values]
+            entry.matching, entry.uncounted = MatchingPods(), list(chain.from_iterable(groups))
+            budget.invest(indexed + len(entry.uncounted) // 30)
+        while entry.uncounted:
+            batch = entry.uncounted[-_BATCH:]
+            del entry.uncounted[-_BATCH:]
+            self._recount(entry, batch)
+            budget.invest(len(batch) * entry.work)
         return entry.matching
 
-    def term_match(self, term: PodTerm, pod: Pod) -> TermMatch:
-        return TermMatch(term, self.matching((term.pods,)), self.matches((term.pods,), pod))
+    def term_match(self, term: PodTerm, pod: Pod, budget: Budget) -> TermMatch:
+        query = (term.pods,)
+        return TermMatch(term, self.matching(query, budget), self.matches(query, pod))
 
-    def terms_about(self, info: PodInfo) -> Iterator[TermMatch]:
+    def terms_about(self, cycle: Cycle, info: PodInfo) -> Iterator[TermMatch]:
         """The terms that select this pod, of pods that are booked or in its job."""
+        held = set(self._held.get(info.pod.shape, ()))
         for entry in self.about(info.pod):
+            shapes = pods_by_shape(cycle, info.job)
+            cycle.budget.spend(2 + len(entry.holders) + min(len(shapes), len(entry.shapes)) // 4)
+            fewer, more = sorted((shapes, entry.shapes), key=len)
+            in_job = any(shape in more for shape in fewer)
             for term, matched in entry.holders.items():
-                joins = matched in self._held.get(info.pod.shape, ())
-                shapes = (other.pod.shape for other in info.job.pods.values())
-                if joins or matched.members or any(shape in entry.shapes for shape in shapes):
-                    yield TermMatch(term, matched, joins)
+                if in_job or matched.members:
+                    yield TermMatch(term, matched, matched in held)
 
-    def helped(self, query: Query, info: PodInfo) -> bool:
+    def helped(self, query: Query, cycle: Cycle, info: PodInfo) -> bool:
         """Whether pods of another shape in its job may yet come to match the query."""
-        return any(
-            other.pod.shape is not info.pod.shape and self.matches(query, other.pod)
-            for other in info.job.pods.values()
-            if not other.pod.node
-        )
+        work = self.entries[query].work
+        for shape, infos in pods_by_shape(cycle, info.job).items():
+            for other in () if shape is info.pod.shape else infos:
+                cycle.budget.spend(work)
+                if not other.pod.node and self.matches(query, other.pod):
+                    return True
+        return False
 
-    def tally(self, matched: MatchingPods, domains: Domains, standings: int) -> Vector:
+    def tally(
+        self, matched: MatchingPods, domains: Domains, standings: int, budget: Budget
+    ) -> Vector:
         """How many are in each domain. Do not modify or keep it."""
         counts = matched.tallies.get((domains, standings))
         if counts is None:
-            if len(self._tallies) >= _TALLIES:
+            if crowded := len(self._tallies) >= _TALLIES:
                 self._drop_tally(*next(iter(self._tallies)))
             rows = [row for row, standing in matched.members.values() if standing & standings]
             counts = np.bincount(domains.ids[rows], minlength=len(domains.values))
             counts[0] = 0
             matched.tallies[domains, standings] = counts
             self._tallies[matched, domains, standings] = None
+            (budget.spend if crowded else budget.invest)(8 + len(matched.members) // 6)
         return counts
 
     def _drop_tally(self, matched: MatchingPods, domains: Domains, standings: int) -> None:
@@ -196,12 +223,15 @@ class AffinityIndex(PreFilter, Index):
             sets = sets + [each.matching for each in self.about(pod) if each.matching]
         for matched in sets:
             self._move(matched, info, booking, sign)
+        self.ledger.meter.add(3 + 3 * len(sets))
 
     def _move(self, matched: MatchingPods, info: PodInfo, booking: Booking, sign: int) -> None:
         if sign > 0:
             matched.members[info] = row, standing = booking.row, _standing(info, booking)
-        else:
+        elif info in matched.members:
             row, standing = matched.members.pop(info)
+        else:  # the first count has not come to it yet
+            return
         for (domains, standings), counts in matched.tallies.items():
             if standing & standings and row < len(domains.ids) and (at := domains.ids.item(row)):
                 counts[at] += sign
@@ -222,34 +252,34 @@ class AffinityIndex(PreFilter, Index):
                 self._nodes_version = self.ledger.nodes.version
                 for key in list(self._tallies):
                     self._drop_tally(*key)
-        elif isinstance(old or new, Namespace):
+        elif isinstance(namespace := old or new, Namespace):
             for entry in self.entries.values():
                 if entry.matching and any(pods.namespace_labels for pods in entry.query):
-                    self._recount(entry)
+                    if _NAMESPACE not in self._pods:
+                        self._index_label(_NAMESPACE)
+                    self._recount(entry, self._pods[_NAMESPACE].get(namespace.key, ()))
         return ()
 
-    def _recount(self, entry: SelectorEntry) -> None:
-        matched, (key, values) = entry.matching, entry.anchor
+    def _recount(self, entry: SelectorEntry, infos: Iterable[PodInfo]) -> None:
+        matched = entry.matching
         assert matched
-        if key not in self._pods:
-            self._index_label(key)
-        pods = self._pods[key]
-        groups = pods.values() if None in values else [pods.get(v or "", {}) for v in values]
-        for info in (info for group in groups for info in group):
-            assert info.booking
-            if sign := self.matches(entry.query, info.pod) - (info in matched.members):
+        for info in infos:
+            if info.booking and (
+                sign := self.matches(entry.query, info.pod) - (info in matched.members)
+            ):
                 self._move(matched, info, info.booking, sign)
 
     # The indexes
 
-    def _index_label(self, key: str) -> None:
-        """The only pass over all pods, made when a label key is first used."""
+    def _index_label(self, key: str) -> int:
+        """This pass over all pods is made when a key is first used. It returns its work."""
         pods = self._pods[key] = {}
         for residents in self.ledger.pods_on_node.values():
             for info in residents:
                 value = info.pod.namespace if key == _NAMESPACE else info.pod.labels.get(key)
                 if value is not None:
                     enlist(pods, value, info, 1)
+        return len(self.ledger.pods) // 2
 
     def _file(self, entry: SelectorEntry) -> None:
         """This files an entry under the least used of the labels that its query requires.
@@ -294,6 +324,12 @@ class InterPodPlugin(Checker):
 
 def required_query(inter_pod: InterPodTerms) -> Query:
     return tuple(dict.fromkeys(term.pods for term in inter_pod.required))
+
+
+def _work_of(pods: PodSelector) -> int:
+    requirements = (*pods.labels, *(pods.namespace_labels or ()))
+    values = len(pods.namespaces) + sum(len(each.values) for each in requirements)
+    return 1 + len(requirements) // 2 + values // 50
 
 
 def _queries(inter_pod: InterPodTerms) -> Iterator[Query]:

@@ -1,7 +1,8 @@
 """Topology spread constraints."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,7 +20,7 @@ from gangline.engine.plugins.interpod.index import (
     MatchingPods,
 )
 from gangline.engine.plugins.node_affinity import selected, untolerated
-from gangline.engine.work import Cycle
+from gangline.engine.work import Budget, Cycle
 from gangline.model.affinity import Spread
 from gangline.model.pods import Shape
 from gangline.model.reasons import Reason
@@ -37,32 +38,39 @@ class SpreadCount(NamedTuple):
     joins: bool  # whether the pod itself is counted
 
 
-def _constraints(index: AffinityIndex, info: PodInfo, hard: bool) -> list[SpreadCount]:
+def _constraints(
+    index: AffinityIndex, budget: Budget, info: PodInfo, hard: bool
+) -> list[SpreadCount]:
     shape = info.pod.shape
     spreads = [s for s in shape.inter_pod.spread if s.hard is hard] if shape.inter_pod else []
     keys = tuple(spread.key for spread in spreads)
     return [
         SpreadCount(
             spread,
-            _domains(index.ledger.nodes, shape, spread, keys),
-            index.matching((spread.pods,)),
+            _domains(index.ledger.nodes, shape, spread, keys, budget),
+            index.matching((spread.pods,), budget),
             index.matches((spread.pods,), info.pod),
         )
         for spread in spreads
     ]
 
 
-def _domains(nodes: Nodes, shape: Shape, spread: Spread, keys: tuple[str, ...]) -> Domains:
+def _domains(
+    nodes: Nodes, shape: Shape, spread: Spread, keys: tuple[str, ...], budget: Budget
+) -> Domains:
     """Only nodes with the keys of all the constraints count, and only those the policies admit."""
 
     def make() -> Domains:
-        among = (selected(nodes, shape) if spread.honours_node_affinity else nodes.present).copy()
+        budget.spend(len(keys) * (3 + nodes.size // 500))
+        among = (
+            selected(nodes, shape, budget) if spread.honours_node_affinity else nodes.present
+        ).copy()
         for key in keys:
             among &= nodes.label(key)[0] > 0
         if spread.honours_taints:
-            for _, mask in untolerated(nodes, shape, "NoSchedule", "NoExecute"):
+            for _, mask in untolerated(nodes, shape, budget, "NoSchedule", "NoExecute"):
                 among &= ~mask
-        return divide(nodes, spread.key, among)
+        return divide(nodes, spread.key, among, budget)
 
     affinity = spread.honours_node_affinity and (shape.node_selector, shape.node_affinity)
     tolerations = spread.honours_taints and shape.tolerations
@@ -71,8 +79,10 @@ def _domains(nodes: Nodes, shape: Shape, spread: Spread, keys: tuple[str, ...]) 
 
 class SpreadPlugin(InterPodPlugin):
     def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
-        constraints = info.pod.shape.inter_pod and _constraints(self.index, info, hard=True)
-        return Skew(self.index, info, constraints) if constraints else None
+        constraints = info.pod.shape.inter_pod and _constraints(
+            self.index, cycle.budget, info, hard=True
+        )
+        return Skew(self.index, cycle, info, constraints) if constraints else None
 
 
 class Skew(Filter):
@@ -80,8 +90,12 @@ class Skew(Filter):
 
     coupled = precise = True
 
-    def __init__(self, index: AffinityIndex, info: PodInfo, constraints: list[SpreadCount]) -> None:
+    def __init__(
+        self, index: AffinityIndex, cycle: Cycle, info: PodInfo, constraints: list[SpreadCount]
+    ) -> None:
         self._index, self._info, self._constraints = index, info, constraints
+        self._cycle, self._tally = cycle, partial(index.tally, budget=cycle.budget)
+        self.passes = len(constraints)
         inside: Mask = np.logical_and.reduce([c.domains.inside for c in constraints])
         self._room: Vector = inside * UNLIMITED
         for matched in (constraint.matched for constraint in constraints):
@@ -90,19 +104,31 @@ class Skew(Filter):
     def room(self, rows: Rows) -> Vector:
         return self._room[rows]
 
+    def room_at(self, row: int) -> int:
+        return self._room.item(row)
+
+    def admits(self, sample: PodInfo, row: int) -> bool:
+        for constraint in self._constraints:
+            spread, domains, matched, joins = constraint
+            domain = domains.ids.item(row)
+            over = self._tally(matched, domains, _EXPECTED).item(domain) + joins - spread.max_skew
+            if not domain or (over > 0 and over > self._minimum(constraint)):
+                return False
+        return True
+
     def ceiling(self) -> Vector:
         return self._room
 
     def _minimum(self, constraint: SpreadCount) -> int:
         if _too_few(constraint):
             return 0
-        return int(self._index.tally(constraint.matched, constraint.domains, _PRESENT)[1:].min())
+        return int(self._tally(constraint.matched, constraint.domains, _PRESENT)[1:].min())
 
     def _allowed(self, constraint: SpreadCount) -> Mask:
         """By domain."""
         spread, domains, matched, joins = constraint
         most = self._minimum(constraint) + spread.max_skew - joins
-        allowed = self._index.tally(matched, domains, _EXPECTED) <= most
+        allowed = self._tally(matched, domains, _EXPECTED) <= most
         allowed[0] = False
         return allowed
 
@@ -112,20 +138,28 @@ class Skew(Filter):
             first &= other
         return first
 
+    @cached_property
+    def _capping(self) -> list[SpreadCount]:
+        """Only these pods can raise the minimum of these constraints."""
+        helped = partial(self._index.helped, cycle=self._cycle, info=self._info)
+        return [c for c in self._constraints if c.joins and not helped((c.spread.pods,))]
+
+    @cached_property
+    def _capacity(self) -> Callable[[], Vector]:
+        return capacity(self._index.ledger, self._cycle, self._info)
+
     def limit(self) -> int:
         """The domain that can hold the fewest caps all the others."""
-        index, info, most = self._index, self._info, UNLIMITED
-        if len(info.job.pods) == 1:
-            return most  # the gate says it all
-        room = capacity(index.ledger, info)
-        for constraint in self._constraints:
-            spread, domains, matched, joins = constraint
-            if joins and not index.helped((spread.pods,), info):
-                free = domains.total(room)[1:]
-                reach = index.tally(matched, domains, _PRESENT)[1:] + free
-                top = spread.max_skew + (0 if _too_few(constraint) else int(reach.min()))
-                below = top - index.tally(matched, domains, _EXPECTED)[1:]
-                most = min(most, int(np.clip(below, 0, free).sum()))
+        if len(self._info.job.pods) == 1 or not self._capping:
+            return UNLIMITED  # the gate says it all
+        room, most = self._capacity(), UNLIMITED
+        for constraint in self._capping:
+            spread, domains, matched, _ = constraint
+            free = domains.total(room)[1:]
+            reach = self._tally(matched, domains, _PRESENT)[1:] + free
+            top = spread.max_skew + (0 if _too_few(constraint) else int(reach.min()))
+            below = top - self._tally(matched, domains, _EXPECTED)[1:]
+            most = min(most, int(np.minimum(np.maximum(below, 0), free).sum()))
         return most
 
     def why(self, info: PodInfo) -> Iterator[Obstacle]:
@@ -133,11 +167,12 @@ class Skew(Filter):
             yield constraint.domains.unlabelled(self._index.ledger.nodes, "topology spread")
         for constraint in self._constraints:
             spread, domains, matched, _ = constraint
+            self._cycle.budget.spend(30 + len(domains.values) // 3)
             if _too_few(constraint):
                 found = count(len(domains.values) - 1, "domain")
                 cause = f"minDomains is {spread.min_domains}, and {domains.key} has {found}"
             else:
-                counts = self._index.tally(matched, domains, _PRESENT)
+                counts = self._tally(matched, domains, _PRESENT)
                 lowest = np.flatnonzero(counts[1:] == counts[1:].min()) + 1
                 name = min(map(domains.name, lowest.tolist()))
                 cause = f"{name} has {count(self._minimum(constraint), 'such pod')}"
@@ -154,8 +189,8 @@ def _too_few(constraint: SpreadCount) -> bool:
 class EvennessPlugin(InterPodPlugin):
     def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
         wanted = info.pod.shape.inter_pod and self.ledger.policy.spread_weight
-        constraints = wanted and _constraints(self.index, info, hard=False)
-        return Evenness(self.index, constraints) if constraints else None
+        constraints = wanted and _constraints(self.index, cycle.budget, info, hard=False)
+        return Evenness(self.index, cycle, constraints) if constraints else None
 
 
 class Evenness(Score):
@@ -163,14 +198,15 @@ class Evenness(Score):
 
     plain = precise = True
 
-    def __init__(self, index: AffinityIndex, constraints: list[SpreadCount]) -> None:
-        self._index, self._constraints = index, constraints
+    def __init__(self, index: AffinityIndex, cycle: Cycle, constraints: list[SpreadCount]) -> None:
+        self._index, self._constraints, self.passes = index, constraints, 2 * len(constraints)
+        self._tally = partial(index.tally, budget=cycle.budget)
         self.coupled = any(constraint.joins for constraint in constraints)
 
     def score(self, rows: Rows) -> Vector:
         costs, span = [], 0.0
         for spread, domains, matched, _ in self._constraints:
-            counts = self._index.tally(matched, domains, _EXPECTED)
+            counts = self._tally(matched, domains, _EXPECTED)
             # A pod counts for more among many domains, since each holds fewer.
             cost = (counts - counts[1:].min(initial=counts.max())) * math.log(len(counts) + 1)
             cost[0] = cost.max() + 1

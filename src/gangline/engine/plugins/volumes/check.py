@@ -14,6 +14,7 @@ from gangline.engine.plugins.volumes.reach import in_zones, within
 from gangline.engine.plugins.volumes.supply import VolumeSupply
 from gangline.engine.plugins.volumes.unbound import Unbound
 from gangline.engine.plugins.volumes.usage import VolumeUsage
+from gangline.engine.work import Budget
 from gangline.model.pods import Grant, VolumeGrant
 from gangline.model.reasons import Reason, Topic
 from gangline.model.selectors import describe
@@ -117,12 +118,14 @@ class VolumeNeeds:
             grants.append(grant)
         return tuple(grants)
 
-    def vetoes(self, opened: Mask) -> Iterator[Obstacle]:
+    def vetoes(self, opened: Mask, budget: Budget) -> Iterator[Obstacle]:
         """Counting settles claims that differ only in size. Others of a class may still clash."""
         traits = {unbound.claim.traits for unbound in self.unbound}
         if len(traits) > len({each.storage_class for each in traits}):
             mask = np.zeros(len(opened), bool)
-            mask[[row for row in np.flatnonzero(opened).tolist() if not self.choose(row)]] = True
+            for row in np.flatnonzero(opened).tolist():
+                budget.spend(15 * len(self.unbound))
+                mask[row] = not self.choose(row)
             claims = ", ".join(unbound.claim.key for unbound in self.unbound)
             yield Obstacle(mask, Reason.NO_VOLUME, f"with too few free volumes for claims {claims}")
 
@@ -170,11 +173,13 @@ class Volumes(Filter, Allocator):
 
     personal = coupled = precise = True
 
-    def __init__(self, ledger: Ledger, needs: dict[PodInfo, VolumeNeeds]) -> None:
+    def __init__(self, ledger: Ledger, budget: Budget, needs: dict[PodInfo, VolumeNeeds]) -> None:
+        self._budget = budget
         self._nodes, self._needs = ledger.nodes, needs
         self._room = np.zeros(ledger.nodes.size, np.int64)
         self._freedom: dict[PodInfo, int] = {}
         for info, own in needs.items():
+            self._spend_on(info)
             self._room += (possible := own.possible())
             self._freedom[info] = int(np.count_nonzero(possible))
         tied = min(needs, key=lambda info: (self._freedom[info], info.pod.name), default=None)
@@ -186,6 +191,10 @@ class Volumes(Filter, Allocator):
             )
         self._limit = len(needs) - _left_out(list(needs.values())) if len(needs) > 1 else UNLIMITED
         self.wake = tuple({topic: None for own in needs.values() for topic in own.topics})
+
+    def _spend_on(self, info: PodInfo) -> None:
+        unbound = len(self._needs[info].unbound)
+        self._budget.spend((len(info.pod.mounts) + 3 * unbound) * (4 + self._nodes.size // 500))
 
     def room(self, rows: Rows) -> Vector:
         return self._room[rows]
@@ -200,6 +209,7 @@ class Volumes(Filter, Allocator):
         return self._freedom[info]
 
     def gate(self, info: PodInfo) -> Mask:
+        self._spend_on(info)
         return _clear_of(self._needs[info].obstacles(), self._nodes.present)
 
     def admits(self, sample: PodInfo, row: int) -> bool:
@@ -207,8 +217,9 @@ class Volumes(Filter, Allocator):
         return super().admits(sample, row) or not self._needs[sample].possible()[row]
 
     def choose(self, info: PodInfo, row: int) -> tuple[Grant, ...] | None:
+        self._spend_on(info)
         return self._needs[info].choose(row)
 
     def why(self, info: PodInfo) -> Iterator[Obstacle]:
         yield from self._needs[info].obstacles()
-        yield from self._needs[info].vetoes(self.gate(info))
+        yield from self._needs[info].vetoes(self.gate(info), self._budget)

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from gangline.engine.ledger.index import Index
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Booking, PodInfo
-from gangline.engine.plugins.interface import Check, Checker, PreFilter
+from gangline.engine.plugins.interface import Check, Checker, PreFilter, pods_by_shape
 from gangline.engine.plugins.volumes.check import Gain, VolumeNeeds, Volumes
 from gangline.engine.plugins.volumes.supply import VolumeSupply
 from gangline.engine.plugins.volumes.usage import VolumeUsage
@@ -120,14 +120,15 @@ class VolumesPlugin(PreFilter, Checker, Index):
     def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
         if not any(map(self._constrains, info.pod.mounts)):
             return None
-        shape = info.pod.shape
-        alike = (p for p in info.job.pods.values() if p.pod.shape is shape and not p.pod.node)
-        needs = {
-            each: VolumeNeeds(self.ledger, self._supply, self._usage, each)
-            for each in alike
-            if not each.placed and not isinstance(self.prefilter(each), Refusal | None)
-        }
-        return Volumes(self.ledger, needs)
+        needs = {}
+        for each in pods_by_shape(cycle, info.job)[info.pod.shape]:
+            mounts = len(each.pod.mounts)
+            cycle.budget.spend(2 + mounts * (20 + mounts // 4))
+            if not (
+                each.pod.node or each.placed or isinstance(self.prefilter(each), Refusal | None)
+            ):
+                needs[each] = VolumeNeeds(self.ledger, self._supply, self._usage, each)
+        return Volumes(self.ledger, cycle.budget, needs)
 
     def _constrains(self, mount: Mount) -> bool:
         """A file system that every node can mount leaves its pods as cheap to place as any."""
