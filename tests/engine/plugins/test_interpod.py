@@ -361,7 +361,7 @@ def test_counts_and_anti_affinity_survive_churn(seed):
         running = [info for info in booked if not info.nominated]
         for info in running:
             for avoided in info.pod.shape.inter_pod.forbidden if info.pod.shape.inter_pod else ():
-                ids = domains_of(scene.ledger.nodes, avoided.key).ids
+                ids = domains_of(scene.ledger.nodes, avoided.key, Budget()).ids
                 close = (e for e in running if ids[e.booking.row] == ids[info.booking.row])
                 assert not any(
                     index.matches((avoided.pods,), e.pod) for e in close if e is not info
