@@ -33,14 +33,15 @@ def searching(scene):
     return scene
 
 
-def costs(scene):
+def costs(scene, until=lambda: False):
     """The work of each step, until nothing is left to do."""
     found = []
-    while True:
+    while not until():
         before = scene.engine.work
         if not (scene.step() or scene.engine.searching):
-            return found
+            break
         found.append(scene.engine.work - before)
+    return found
 
 
 @pytest.mark.parametrize("seed", [34, 41, 54, 26, 17], ids=lambda seed: hard_jobs.job(seed).kind)
@@ -49,7 +50,8 @@ def test_a_hard_job_starts_and_no_step_passes_its_budget(seed):
     limits = Limits(turn=5 * MILLISECOND, slice=5 * MILLISECOND)
     policy = Policy(topology_labels=hard_jobs.TIERS)
     scene = Scene(hard_jobs.cluster(hard.nodes), hard.manifests, policy=policy, limits=limits)
-    *searched, confirmed = [work for work in costs(scene) if work > MILLISECOND]
+    steps = costs(scene, until=lambda: scene.victims)
+    *searched, confirmed = [work for work in steps if work > MILLISECOND]
     assert len(searched) > 1
     assert max(searched) <= 3 * limits.turn + limits.per_pod * hard.pods
     assert confirmed <= Limits().turn

@@ -204,9 +204,10 @@ class Nodes:
 
     def _holding(self, key: str | None, requirement: Requirement) -> Mask:
         column, ids = self.label(key)
-        if requirement.operator == "In":  # a host name label has as many values as there are nodes
+        if requirement.operator in ("In", "NotIn"):  # a host name label has a value for each node
             holds = np.zeros(len(ids), bool)
             holds[[ids[value] for value in requirement.values if value in ids]] = True
+            holds ^= requirement.operator == "NotIn"
         else:
             holds = np.array([requirement.holds(value) for value in ids])
         return holds[column]

@@ -48,7 +48,9 @@ def _meeting(nodes: Nodes, term: NodeTerm, budget: Budget) -> Mask:
         values = len(nodes.label(key)[1])
         asked = len(requirement.values)
         # Numbering the values of a label that no node has takes a pass over the nodes too.
-        work = asked // 8 if requirement.operator == "In" else values * (16 + asked) // 64
+        work = (
+            asked // 8 if requirement.operator in ("In", "NotIn") else values * (16 + asked) // 64
+        )
         budget.spend(10 + work + nodes.size // (8 if values == 1 else 300))
         mask = mask & nodes.matching_term(part)
     return mask

@@ -47,7 +47,9 @@ def divide(nodes: Nodes, key: str, among: Mask, budget: Budget) -> Domains:
 
 
 def domains_of(nodes: Nodes, key: str, budget: Budget) -> Domains:
-    return nodes.cached_by_layout(("domains", key), lambda: divide(nodes, key, nodes.present, budget))
+    return nodes.cached_by_layout(
+        ("domains", key), lambda: divide(nodes, key, nodes.present, budget)
+    )
 
 
 def capacity(ledger: Ledger, cycle: Cycle, info: PodInfo) -> Callable[[], Vector]:
