@@ -6,11 +6,14 @@ import pytest
 
 from benchmarks.harness.modelled import Loop
 from gangline.engine.placement import prefilter
-from gangline.formats.kinds import POD
+from gangline.formats.kinds import POD, VOLCANO_JOB
 from gangline.model.policy import Policy
+from gangline.scheduler.reconcile import runner
+from tests.controllers.driver import Driver
 from tests.faults.api_server import kind_of
 from tests.faults.objects import key_of, node_of
 from tests.support.build import coscheduled, gang, nodes
+from tests.support.jobs import task, vcjob
 from tests.support.scene import START
 
 OWNER = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "j", "controller": True}
@@ -91,3 +94,23 @@ def test_ten_times_the_gang_takes_about_ten_times_the_calls(kind, monkeypatch):
     small, large = life(kind, 12), life(kind, 120)
     ratios = {phase: round(large[phase] / small[phase], 1) for phase in small}
     assert max(ratios.values()) < 11, ratios
+
+
+def test_a_controller_does_not_read_a_large_job_again_for_each_pod(monkeypatch):
+    def calls(size):
+        driver = Driver(vcjob(task(replicas=size)))
+        for _ in range(5):
+            driver.now += 1
+            driver.settle()
+        with cProfile.Profile() as profile:
+            for name in driver.pods():
+                driver.now += 0.001
+                driver.run(name)
+            driver.now += 1
+            driver.settle()
+        assert driver.get(VOLCANO_JOB, "train")["status"]["running"] == size
+        stats = (each for each in profile.getstats() if "gangline/controllers" in str(each.code))
+        return sum(each.callcount for each in stats)
+
+    monkeypatch.setattr(runner, "_FEW_OBJECTS", 4)
+    assert calls(120) < 11 * calls(12)

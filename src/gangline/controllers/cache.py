@@ -128,11 +128,13 @@ class View:
         self._cache = cache
         self.settings = settings
         self.topics: set[Topic] = set()
+        self.read = 0  # how many objects
 
     def find(self, kind: Kind, index: Index, value: str, _: type[T]) -> list[T]:
         """The objects under a topic, in order of key."""
         self.topics.add((kind, index, value))
         found = self._cache.under((kind, index, value))
+        self.read += len(found)
         return [found[key] for key in sorted(found)]
 
     def get(self, kind: Kind, key: str, as_type: type[T]) -> T | None:

@@ -42,6 +42,9 @@ _FIRST_RETRY, _LAST_RETRY = 0.25, 30.0
 _ECHO_PATIENCE = 10.0
 _PASSES_PER_STEP = 16
 _BATCH = 32
+# A pass reads all of a job's pods, and each of them asks for a pass whenever it changes. So the
+# passes over a large job are spaced by its size.
+_FEW_OBJECTS, _SECONDS_PER_OBJECT = 200, 0.001
 
 
 @dataclass(slots=True)
@@ -52,6 +55,7 @@ class _Item:
     unseen: dict[Kind, int] = field(default_factory=dict)
     unseen_until: float = 0.0
     alarm: float | None = None
+    rests_until: float = 0.0
     pause: float = 0.0
     complaint: Note | None = None
 
@@ -141,6 +145,9 @@ class Runner:
             return
         if self._awaits_echo(id_, item, now):
             return
+        if now < item.rests_until:
+            self._set_alarm(id_, item, item.rests_until)
+            return
         view, stored = View(self.cache, self._settings), self.cache.all(kind).get(key)
         alarm, item.alarm = item.alarm, None
         if stored is not None:
@@ -150,6 +157,8 @@ class Runner:
                 error.add_note(f"while reconciling {kind.name} {key}")
                 self._context.failed(error)
                 outcome = Outcome(again_at=now + _LAST_RETRY)
+            if view.read > _FEW_OBJECTS:
+                item.rests_until = now + _SECONDS_PER_OBJECT * view.read
             if outcome.again_at == alarm:
                 item.alarm = alarm
             self._set_alarm(id_, item, outcome.again_at)
