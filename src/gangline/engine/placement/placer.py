@@ -91,7 +91,9 @@ class Placer:
         return room if room and all(c.admits(self.sample, row) for c in self._coupled) else 0
 
     def has_room(self, row: int) -> bool:
-        return self._room_at(row) > 0
+        """This says whether a booking on the node is worth trying."""
+        self._spend(5 + self._filter_passes + 3 * self._coupled_passes)
+        return all(check.has_room(row) for check in self._quickest_first)
 
     def _room_at(self, row: int) -> int:
         self._spend(5 + self._filter_passes + 3 * self._coupled_passes)

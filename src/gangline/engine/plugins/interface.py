@@ -92,6 +92,10 @@ class Filter(Check, ABC):
         """This is `room` for one node. A filter overrides it where it can do without vectors."""
         return int(self.room(np.array([row]))[0])
 
+    def has_room(self, row: int) -> bool:
+        """An allocator may answer more cheaply than `room_at`, and leave the rest to `choose`."""
+        return self.room_at(row) > 0
+
     def uncordoned(self) -> Vector:
         """This returns what `ceiling` would be if no node were cordoned."""
         return self.ceiling()

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -171,6 +172,10 @@ class DeviceCheck(Filter, Score, Allocator):
         self._cycle.budget.spend(10 * self.passes)
         return super().room_at(row)
 
+    def has_room(self, row: int) -> bool:
+        self._cycle.budget.spend(8 * self.passes)
+        return bool(self._most(FREE, slice(row, row + 1)).item())
+
     def ceiling(self) -> Vector:
         return self._most(TOTAL, ALL)
 
@@ -226,8 +231,9 @@ class DeviceCheck(Filter, Score, Allocator):
         return next(self._choices(info, row, lambda: ()), None)
 
     def choices(self, info: PodInfo, row: int) -> Iterator[tuple[Grant, ...]]:
-        budget = self._cycle.budget
-        return self._choices(info, row, lambda: self._index.still_wanted(info.job, budget))
+        cycle = self._cycle
+        wanted = partial(self._index.wanted_by, info.job, cycle.budget)
+        return self._choices(info, row, lambda: cycle.shared.fetch((Demand, info.job), wanted))
 
     def _choices(
         self, info: PodInfo, row: int, later: Callable[[], Sequence[Demand]]

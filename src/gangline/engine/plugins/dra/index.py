@@ -79,13 +79,15 @@ class DeviceIndex(Plugin, Index, Pricing, Capacity):
         """Whether it matters which claim this is, and not only what it asks for."""
         return record.shared or bool(record.claim and record.claim.allocation)
 
-    def still_wanted(self, job: Job, budget: Budget) -> list[Demand]:
-        """What the job's unplaced pods ask for."""
-        budget.spend(5 * len(job.pods))
-        infos = [info for info in job.waiting() if not info.refusal]
+    def wanted_by(self, job: Job, budget: Budget) -> list[Demand]:
+        """This lists what the job's unbound pods ask for, each demand once."""
+        budget.spend(10 * len(job.pods))
+        pods = job.pods.values()
+        infos = [e for e in pods if not (e.pod.node or e.pod.finished or e.refusal)]
         demands = [self.demand(record) for info in infos for record in self.records(info)]
         asks = (ask for info in infos for ask in self.extended.asks(info.pod).values())
-        return [*filter(None, demands), *(self.extended.demand((ask,)) for ask in asks)]
+        demands += (self.extended.demand((ask,)) for ask in asks)
+        return list(dict.fromkeys(filter(None, demands)))
 
     # Changes
 

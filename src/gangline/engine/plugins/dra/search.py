@@ -75,7 +75,9 @@ class Search:
         self._demands = list(dict.fromkeys([*demands, *later]))
         self._likeness: dict[DeviceId, Hashable] = {}
         self._all: dict[DeviceFilter, list[int]] = {}
-        self._spend(25 + 2 * len(pools.wide) + 4 * len(demands) + len(self._devices) // 4)
+        self._spend(
+            40 + len(pools.wide) + len(self._demands) + 4 * len(demands) + len(self._devices)
+        )
 
     @property
     def gave_up(self) -> bool:

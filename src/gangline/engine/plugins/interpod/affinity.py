@@ -1,7 +1,7 @@
 """Inter-pod affinity and anti-affinity."""
 
 from collections.abc import Callable, Iterator
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -276,12 +276,14 @@ class LeadPlugin(InterPodPlugin):
         if len(info.job.pods) == 1 or not (index.entries and index.about(info.pod)):
             return None
         followers = cycle.shared.fetch((self, info.job), lambda: _followers(cycle, info.job))
+        scores: dict[Query, Vector] = cycle.shared.fetch((Lead, info.job, cycle.lookahead), dict)
         total = None
-        for entry in index.about(info.pod):
-            if entry.query in followers and not index.matching(entry.query, cycle.budget).members:
-                for infos in followers[entry.query]:
-                    score = self._holding(cycle, infos)
-                    total = score if total is None else total + score
+        for query in (entry.query for entry in index.about(info.pod)):
+            if query in followers and not index.matching(query, cycle.budget).members:
+                if query not in scores:
+                    each = (self._holding(cycle, infos) for infos in followers[query])
+                    scores[query] = reduce(np.add, each)
+                total = scores[query] if total is None else total + scores[query]
         return None if total is None else Lead(total)
 
     def _holding(self, cycle: Cycle, infos: list[PodInfo]) -> Vector:
