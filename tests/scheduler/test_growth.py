@@ -5,6 +5,7 @@ import cProfile
 import pytest
 
 from benchmarks.harness.modelled import Loop
+from gangline.engine.ledger import running
 from gangline.engine.placement import prefilter
 from gangline.formats.kinds import POD, VOLCANO_JOB
 from gangline.model.policy import Policy
@@ -114,3 +115,15 @@ def test_a_controller_does_not_read_a_large_job_again_for_each_pod(monkeypatch):
 
     monkeypatch.setattr(runner, "_FEW_OBJECTS", 4)
     assert calls(120) < 11 * calls(12)
+
+
+def test_reading_ahead_does_not_read_a_gang_again_for_each_deleted_pod(monkeypatch):
+    def calls(size):
+        monkeypatch.setattr(running, "_BACKLOG", size // 4)
+        loop, pods = Counting(size).load(), gang("g", size, gpus=1)
+        loop.calls(loop.server.create, pods)
+        keys = [key_of(pod) for pod in pods[1:]]
+        return loop.calls(lambda key: loop.server.delete(POD, key, grace=0), keys)
+
+    monkeypatch.setattr(running, "_BATCH", 1)
+    assert calls(160) < 11 * calls(16)

@@ -75,6 +75,7 @@ class RunningPods:
         self.slots, self.pods = self._slots.of, self._slots.keys
         self.accounts: dict[tuple[str, int], int] = {}  # (queue, priority) to index, from 1
         self._stale: dict[PodInfo, None] | None = None  # None when all must be read
+        self._shrunk: dict[Job, None] = {}  # they lost pods, so the losses of the rest are stale
 
     def note(self, infos: Iterable[PodInfo]) -> None:
         """This marks pods to be read again, because they or their jobs have changed."""
@@ -88,6 +89,9 @@ class RunningPods:
             self.budgets = DisruptionBudgets(self._ledger.all(DisruptionBudget))
         while stale := self._unread():
             budget.invest(_POD_WORK * self._read_some(stale))
+        while self._shrunk:
+            self._write(job := self._shrunk.popitem()[0])
+            budget.invest(_POD_WORK * len(job.pods))
 
     def read_ahead(self) -> bool:
         """Do a little of the next `refresh`, if that has much to do. Returns whether it had."""
@@ -106,6 +110,11 @@ class RunningPods:
         read = 0
         while stale and read < _BATCH:
             self._vacate(first := stale.popitem()[0])
+            self._shrunk.pop(first.job, None)
+            if first.job.pods and first.job.pods.get(first.pod.uid) is not first:
+                self._shrunk[first.job] = None  # it is read once, however many of its pods go
+                read += 1
+                continue
             for info in first.job.pods.values():
                 if stale.pop(info, False) is None:
                     self._vacate(info)
