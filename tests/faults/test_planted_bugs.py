@@ -63,7 +63,7 @@ def keep_what_a_relist_lacks(patch):
 
 
 def evict_part_of_a_gang(patch):
-    patch(victims, "_lost_with", lambda info: (info,))
+    patch(victims, "lost_with", lambda _, info: (info,))
 
 
 def wake_nobody_when_room_is_freed(patch):

@@ -1,7 +1,7 @@
 """A job's turn: whether it is worth a search, and where it stands afterwards."""
 
 import math
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from msgspec.structs import replace
 
@@ -10,13 +10,16 @@ from gangline.engine.actions.attempt import Action, Decision, Kinds, Turn
 from gangline.engine.actions.backfill import ends_in_time, run_seconds
 from gangline.engine.actions.precedence import is_senior, patience
 from gangline.engine.background.dispatch import Dispatcher, searched
-from gangline.engine.ledger.records import Job
+from gangline.engine.ledger.pools import in_pool
+from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.pending.admission import Admission
 from gangline.engine.pending.queue import URGENT, PendingQueue
 from gangline.engine.pending.requeue import Requeuer
 from gangline.engine.placement.prefilter import ready_pods, standing_refusal
+from gangline.engine.plugins.node_affinity import selected
 from gangline.engine.state import ClusterState
 from gangline.model.groups import Queue
+from gangline.model.quantity import base_of, pool_of
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 ACTIONS: tuple[Action, ...] = (allocate, backfill, preempt, reserve)
@@ -44,7 +47,7 @@ class Turns:
         overdue = now >= due
         signature: Hashable = job
         kinds: Kinds = {}
-        until = math.inf
+        until, tried = math.inf, False
         decision = self._barred(job, overdue, now)
         if decision.refusal is None and (refusal := standing_refusal(job, now)):
             decision.refusal, decision.retry_at = refusal, job.next_look
@@ -54,7 +57,7 @@ class Turns:
             if ready.refusal is None:
                 signature = self._signature(job, kinds, overdue, now)
                 decision = self._attempt(job, kinds, signature, overdue, now)
-                until = decision.retry_at
+                until, tried = decision.retry_at, True
             decision.retry_at = min(decision.retry_at, ready.retry_at)
             if decision.refusal and ready.wake:
                 decision.refusal = decision.refusal.awaiting(*ready.wake)
@@ -74,7 +77,7 @@ class Turns:
             # Waiting may yet change the verdict.
             if not (overdue or (decision.unresolvable and kinds)):
                 decision.retry_at = min(decision.retry_at, due)
-            self._park(decision, signature, overdue, until)
+            self._park(decision, signature, overdue, until, tried)
         if reserved and not job.reservation:
             self._requeuer.add(ClusterEvent.RESERVATION)
         if job.reservation and job.reservation.start != (reserved.start if reserved else math.inf):
@@ -90,6 +93,7 @@ class Turns:
         job.refusal = job.reservation = None
         job.moves = job.overruns = 0
         job.not_before = 0.0
+        self._set_unfit(job, False)
         self._cancel_search(job)
 
     def defer(self, job: Job) -> None:
@@ -181,14 +185,24 @@ class Turns:
         if not self._is_fifo(job):
             # The head waits for quota, so only work that would use up the same quota stays back.
             limits = self._state.queues.limits(job.queue)
-            wanted = {name for info in head.waiting() for name in info.charge}
-            contested = wanted.intersection(limit.resource for limit in limits)
-            if all(contested.isdisjoint(info.charge) for info in kinds):
+            contested = [
+                limit.resource for limit in limits if self._uses(head.waiting(), limit.resource)
+            ]
+            if not any(self._uses(kinds, resource) for resource in contested):
                 return None
         text = f"{head.name} is ahead of it in queue {job.queue}, and waits"
         if head.refusal and head.refusal.reason is Reason.QUEUE_QUOTA:
             text += " for quota"
         return Refusal(Reason.QUEUE_ORDER, text, (("head", job.queue),))
+
+    def _uses(self, infos: Iterable[PodInfo], resource: str) -> bool:
+        """This says whether the pods could be charged for a resource, which may be a pool's."""
+        shapes = {info.pod.shape for info in infos if base_of(resource) in info.charge}
+        if not (shapes and pool_of(resource)):
+            return bool(shapes)
+        nodes = self._ledger.nodes
+        pool = in_pool(nodes, self._ledger.policy, pool_of(resource))
+        return any((selected(nodes, shape) & pool).any() for shape in shapes)
 
     def _is_fifo(self, job: Job) -> bool:
         queue = self._ledger.all(Queue).get(job.queue)
@@ -209,11 +223,19 @@ class Turns:
         if job.placed < len(job.pods) and decision.placed:
             self._pending.stale[job] = None
 
-    def _park(self, decision: Decision, signature: Hashable, overdue: bool, until: float) -> None:
+    def _park(
+        self, decision: Decision, signature: Hashable, overdue: bool, until: float, tried: bool
+    ) -> None:
         job, refusal = decision.job, decision.refusal
         assert refusal
         job.refusal = refusal
         signature = job if job in self._ledger.nominations else signature
+        unfit = decision.unresolvable and tried and refusal.reason is not Reason.QUEUE_ORDER
+        if not decision.waits:
+            self._set_unfit(job, unfit)
+        if not unfit:  # those that share its verdict are not tried again to learn this
+            for other in self._pending.unresolvable_like(signature):
+                self._set_unfit(other, False)
         self._pending.park(job, signature, refusal, decision.least, decision.unresolvable, until)
         self._pending.set_alarm(job, decision.retry_at)
         # Quota cannot be reserved without idling nodes, so an overdue job holds its turn instead.
@@ -221,6 +243,13 @@ class Turns:
         self._set_head(
             job, not (decision.unresolvable or job.placed) and (starved or self._is_fifo(job))
         )
+
+    def _set_unfit(self, job: Job, unfit: bool) -> None:
+        if unfit or job.unfit:
+            before = job.unfit
+            self._ledger.set_unfit(job, unfit)
+            if job.unfit != before:  # the other queues' shares have changed
+                self._requeuer.add(ClusterEvent.VICTIMS)
 
     def _set_head(self, job: Job, blocks: bool) -> None:
         for queue, head in list(self._heads.items()):

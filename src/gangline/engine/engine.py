@@ -140,7 +140,8 @@ class Engine:
             self._absorb(info)
 
     def configure(self, policy: Policy) -> None:
-        self._ledger.policy = policy
+        self._ledger.configure(policy)
+        self._absorb()
         self._searches.note_object(Policy, "")
         self._state.changed(Policy)
         self.reconsider()
@@ -236,6 +237,8 @@ class Engine:
             self.reconsider()
         elif kind is DisruptionBudget:
             self._settle_budget(key)
+        if kind is Node or ClusterEvent.QUOTA in topics:
+            self._state.forget_capacity()
         if kind in (Node, Group, ResourceQuota) or ClusterEvent.QUOTA in topics:
             self._demand_changed()
         if kind is ResourceQuota:
@@ -253,7 +256,6 @@ class Engine:
             self._state.disrupted[key] = (unseen - budget.disrupted) & running
 
     def _demand_changed(self) -> None:
-        self._state.queues.forget()
         self._wake(ClusterEvent.VICTIMS)
 
     def _touch(self, job: Job) -> None:
@@ -274,7 +276,7 @@ class Engine:
         for info, old in ledger.before().items():
             if old != info.booking:
                 moved.append(info)
-                self._state.queues.forget_usage(info.job.queue)
+                ledger.changed_queues[info.job.queue] = None
                 if self._pending.listeners:  # none while the first lists load
                     self._wake_for_move(info, old)
         ledger.commit()

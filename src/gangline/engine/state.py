@@ -39,5 +39,9 @@ class ClusterState:
         if kind is Queue or kind is Policy:
             self.forget_queues()
 
+    def forget_capacity(self) -> None:
+        if "queues" in self.__dict__:
+            self.queues.forget()
+
     def forget_queues(self) -> None:
         self.__dict__.pop("queues", None)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Container as Names
+from collections.abc import Mapping
 from contextlib import suppress
 from sys import intern
 from typing import Any, NamedTuple
@@ -38,6 +39,16 @@ _OPTIONS = frozenset(
         keys.BACKFILLED_UNTIL,
     )
 )
+# How Spark, Ray and Kubeflow label the pod that the rest of a job cannot do without.
+_ROLE_LABELS = frozenset(
+    (
+        "spark-role",
+        "ray.io/node-type",
+        "training.kubeflow.org/job-role",
+        "training.kubeflow.org/replica-type",
+    )
+)
+_LEADERS = frozenset(("driver", "head", "master", "chief", "launcher", "mpimaster"))
 _INTEGER = re.compile(r"[+-]?\d{1,18}", re.ASCII)
 
 
@@ -80,6 +91,7 @@ class Pods:
         scheduled = status.condition("PodScheduled") if spec.node_name else None
         started = status.start_time or (scheduled.last_transition_time if scheduled else None)
         index = labels.get(keys.COMPLETION_INDEX) or meta.name.rpartition("-")[2]
+        task = annotations.get(keys.TASK) or labels.get(keys.TASK, "")
         shape = self._shapes.read(source)
         has_claims = spec.resource_claims or status.extended_resource_claim_status
         pod = Pod(
@@ -92,7 +104,7 @@ class Pods:
             ours=ours,
             incumbent=incumbent,
             group=intern(group),
-            task=annotations.get(keys.TASK) or labels.get(keys.TASK, ""),
+            task=task,
             rank=int(index) if index.isdecimal() and len(index) < 10 else 0,
             priority=spec.priority,
             task_priority=spec.priority,
@@ -111,6 +123,8 @@ class Pods:
             evictable=not critical and owner_kind not in _FIXED_OWNERS,
             run_seconds=max(spec.active_deadline_seconds, 0),
             endless=owner_kind in _SERVICE_OWNERS,
+            leads=_leads(labels, task),
+            owner=owner.uid if owner and owner_kind == "Pod" else "",
             replaceable=owner is not None,
         )
         if _OPTIONS.isdisjoint(annotations) and _OPTIONS.isdisjoint(labels):
@@ -142,6 +156,11 @@ def observed(source: PodObject) -> Observed | None:
         return None
     said = source.status.condition("PodScheduled") or Condition()
     return Observed(said.reason, said.cause, said.message, source.status.nominated_node_name)
+
+
+def _leads(labels: Mapping[str, str], task: str) -> bool:
+    roles = (labels[key] for key in _ROLE_LABELS.intersection(labels))
+    return task in _LEADERS or any(role.lower() in _LEADERS for role in roles)
 
 
 def _invalid(pod: Pod, error: InvalidError) -> Pod:

@@ -5,7 +5,7 @@ from typing import Literal
 import re2
 from msgspec import Raw
 
-from gangline.formats import keys, wire
+from gangline.formats import keys, pool_quotas, wire
 from gangline.formats.coscheduling import started
 from gangline.formats.limits import charge
 from gangline.formats.pod_wire import Condition
@@ -205,7 +205,7 @@ def read_queue(source: QueueObject) -> Queue:
     barred = shunned.required_during_scheduling_ignored_during_execution
     disliked = shunned.preferred_during_scheduling_ignored_during_execution
     allowed = (*required, *preferred, *disliked) if required or preferred else ()
-    limited = keys.NODE_GROUP_LIMITS in source.metadata.annotations
+    pools = pool_quotas.read(source.metadata.annotations)
     return Queue(
         key=source.metadata.name,
         parent=spec.parent,
@@ -215,9 +215,10 @@ def read_queue(source: QueueObject) -> Queue:
             name: units
             for name, units in charge(spec.capability, "spec.capability").items()
             if units or name not in (CPU, MEMORY)
-        },
-        deserved=charge(spec.deserved, "spec.deserved"),
-        guarantee=charge(spec.guarantee.resource, "spec.guarantee.resource"),
+        }
+        | pools["capability"],
+        deserved=charge(spec.deserved, "spec.deserved") | pools["deserved"],
+        guarantee=charge(spec.guarantee.resource, "spec.guarantee.resource") | pools["guarantee"],
         reclaimable=spec.reclaimable,
         open=source.status.state in ("", "Open"),
         fifo=spec.dequeue_strategy == "fifo",
@@ -231,7 +232,6 @@ def read_queue(source: QueueObject) -> Queue:
             for weight, names in ((100, required), (50, preferred), (-50, disliked))
             if names
         ),
-        problem=f"the annotation {keys.NODE_GROUP_LIMITS} is not supported" if limited else "",
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from gangline.model.nodes import Topology
-from gangline.model.quantity import Resources
+from gangline.model.quantity import Resources, base_of
 from gangline.model.selectors import NodeTerm, Selector
 
 
@@ -62,7 +62,7 @@ class GroupStatus(NamedTuple):
 
 
 class Queue(Struct, frozen=True, kw_only=True, gc=False):
-    """Amounts are in thousandths."""
+    """Amounts are in thousandths. One for a pool is under the name that `pooled` gives."""
 
     key: str
     parent: str = ""
@@ -77,6 +77,17 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
     nodes: Selector = ()
     node_preferences: tuple[tuple[int, NodeTerm], ...] = ()
     problem: str = ""
+
+    @property
+    def stated(self) -> dict[str, int]:
+        """This is the quota that the queue is owed whatever the weights say."""
+        stated = dict(self.deserved)
+        return stated | {r: max(n, stated.get(r, 0)) for r, n in self.guarantee.items()}
+
+    def deserves(self, resource: str) -> int | None:
+        """If it names only pools of the resource, it deserves their sum. None goes by weight."""
+        parts = [n for r, n in self.deserved.items() if base_of(r) == resource]
+        return self.deserved.get(resource, sum(parts) if parts else None)
 
 
 class PriorityClass(Struct, frozen=True, gc=False):

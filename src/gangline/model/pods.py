@@ -142,6 +142,8 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     run_seconds: float = 0.0  # 0 when unknown
     backfilled_until: float = 0.0
     endless: bool = False  # a service, which nobody should wait for
+    leads: bool = False  # a driver, master or launcher, without which its job ends
+    owner: str = ""  # the UID of the pod that owns it, and takes it along when it goes
     replaceable: bool = False  # a controller recreates it
 
     @property

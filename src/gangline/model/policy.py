@@ -26,6 +26,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     preempt: bool = True
     reclaim: bool = True
     evict_whole_gangs: bool = True  # else only pods beyond a gang's minimum
+    elastic_pods_evict: bool = True  # pods beyond a gang's minimum, within their queue's share
     domains_tried: int = 8  # cleared in earnest for one gang, of those that look cheapest
     reservations: int = 1  # how many gangs of about one size may hold room on the same nodes
     reserve_after_seconds: float = 300.0
@@ -44,6 +45,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     spread_weight: int = 3
 
     default_nodes: Selector = ()  # for a queue that names none
+    # The values of these node labels name pools. The first label names the GPU model.
+    pool_labels: tuple[str, ...] = ("nvidia.com/gpu.product", "volcano.sh/nodegroup-name")
+    one_gpu_model: bool = True  # for the alike pods of a gang
     topology_labels: tuple[str, ...] = ()  # node label keys, tightest tier first
 
     def job_order(self, priority: int, share: float | None, due: float, key: str) -> Order:

@@ -80,21 +80,49 @@ def in_thousandths(resources: Resources) -> dict[str, int]:
     return {name: units if name == CPU else units * 1000 for name, units in resources.items()}
 
 
+# Queues are also charged for parts of a resource: `nvidia.com/gpu@H100` is what they hold of it in
+# one pool, and `nvidia.com/gpu!` what they hold in pods that cannot be evicted. Kubernetes allows
+# neither sign in a resource's name.
+
+
+def pooled(resource: str, pool: str) -> str:
+    return f"{resource}@{pool}"
+
+
+def unevictable(resource: str) -> str:
+    return f"{resource}!"
+
+
+@lru_cache(maxsize=4096)
+def base_of(name: str) -> str:
+    return name.removesuffix("!").partition("@")[0]
+
+
+@lru_cache(maxsize=4096)
+def pool_of(name: str) -> str:
+    return name.removesuffix("!").partition("@")[2]
+
+
 @lru_cache(maxsize=1024)
 def is_accelerator(resource: str) -> bool:
-    return _ACCELERATOR.search(resource) is not None
+    return base_of(resource) == resource and _ACCELERATOR.search(resource) is not None
 
 
 def figure(resource: str, thousandths: float) -> str:
     """An amount for people, such as "2.5" or "64Gi"."""
     units = thousandths / 1000
-    sizes = reversed(_BINARY.items()) if in_bytes(resource) else ()
+    sizes = reversed(_BINARY.items()) if in_bytes(base_of(resource)) else ()
     suffix = next((suffix for suffix, size in sizes if units >= size), "")
     return f"{units / _BINARY.get(suffix, 1):.3f}".rstrip("0").rstrip(".") + suffix
 
 
 def say(resource: str, thousandths: float) -> str:
     """An amount in words, such as "2.5 CPUs" or "64Gi of memory"."""
+    if (base := base_of(resource)) != resource:
+        where = f" in pool {pool_of(resource)}" if pool_of(resource) else ""
+        return (
+            say(base, thousandths) + where + " for pods that cannot be evicted" * ("!" in resource)
+        )
     number = figure(resource, thousandths)
     if noun := {CPU: "CPU", PODS: "pod"}.get(resource):
         return f"{number} {noun}{'' if number == '1' else 's'}"

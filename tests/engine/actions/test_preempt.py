@@ -7,7 +7,7 @@ from gangline.engine.ledger import running
 from gangline.model.policy import Policy
 from tests.support.build import GPU, budget, flatten, gang, node, nodes, pod, priority_class, queue
 from tests.support.interpod import app, near, spread, term, zones
-from tests.support.scene import START, Scene, evicted, nodes_of, plan, reasons_of
+from tests.support.scene import START, Scene, evicted, nodes_of, plan
 
 HIGH = {"priority": 10}
 CLASSES = [priority_class(f"p{value}", value) for value in (0, 1, 2, 10)]
@@ -173,12 +173,6 @@ def test_nothing_is_evicted_for_part_of_a_gang():
     running = low("a", 8), low("b", 8, "n1", **HIGH)
     urgent = gang("g", 2, gpus=8, spec={"priorityClassName": "p10"})
     assert not plan(nodes(2), CLASSES, running, urgent).evictions
-
-
-def test_pods_beyond_the_minimum_evict_nobody():
-    urgent = gang("g", 2, gpus=8, minimum=1, spec={"priorityClassName": "p10"})
-    result = plan(nodes(2), CLASSES, low("a", 8), urgent)
-    assert (evicted(result), reasons_of(result)) == ([], {"g-1": "InsufficientResources"})
 
 
 def test_a_full_queue_does_not_stop_higher_priority_work():

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from gangline.engine.quota.fair_share import Entitlement, divide
+from gangline.engine.quota.fair_share import ShareRequest, divide
 from gangline.model.policy import Policy
 from tests.support.build import GPU, gang, group, node, nodes, pod, priority_class, queue
 from tests.support.scene import Scene, nodes_of, plan, reasons_of
@@ -133,11 +133,6 @@ def test_a_parent_caps_its_children_and_they_share_its_part():
             id="under a closed one",
         ),
         pytest.param([queue("q", capability=gpus(0))], "QueueQuota", id="with no GPUs"),
-        pytest.param(
-            [queue("q", annotations={"volcano.sh/nodegroup-resource-limits": "{}"})],
-            "QueueBroken",
-            id="with a limit that we do not enforce",
-        ),
     ],
 )
 def test_a_queue_stops_only_its_own_jobs(queues, reason):
@@ -238,7 +233,7 @@ def test_shares_use_all_there_is_and_respect_every_bound():
             guarantee = rng.choice([0, 0, rng.randint(0, 4)]) * 1000
             deserved = rng.choice([None, None, rng.randint(0, 12) * 1000])
             claims.append(
-                Entitlement(
+                ShareRequest(
                     guarantee, deserved, guarantee + rng.randint(0, 20) * 1000, rng.randint(1, 4)
                 )
             )

@@ -4,9 +4,16 @@ from gangline.engine.actions.attempt import Attempt, Decision
 
 
 def run(attempt: Attempt) -> Decision | None:
-    if attempt.gang.satisfied:
-        # Pods beyond the minimum never evict, and nothing is held for them.
-        return attempt.decision if attempt.grow() else attempt.refuse(attempt.refusal)
-    if attempt.place() or (attempt.displace() and attempt.place()):
-        return attempt.decision
-    return None
+    if not attempt.gang.satisfied:
+        return _place(attempt)
+    if attempt.held and not attempt.reservation:  # the spare pods that it evicted for go together
+        attempt.want(min(len(attempt.held), len(attempt.gang.pods)))
+        if (decision := _place(attempt)) or attempt.still_clearing():
+            return decision
+        attempt.want(0)
+    return attempt.decision if attempt.grow() else None
+
+
+def _place(attempt: Attempt) -> Decision | None:
+    placed = attempt.place() or (attempt.displace() and attempt.place())
+    return attempt.decision if placed else None

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Protocol
 
 import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gangline.engine.actions.idle import entitlement_of
 from gangline.engine.actions.precedence import outranks
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victim_search import VictimSearch
@@ -18,7 +19,9 @@ from gangline.engine.ledger.network import Domain
 from gangline.engine.ledger.records import Booking, Job, Least, PodInfo, State
 from gangline.engine.placement import diagnosis
 from gangline.engine.placement.gang import Gang
+from gangline.engine.placement.pools import Choice
 from gangline.engine.placement.rebook import proven, rebook
+from gangline.engine.quota.queues import Limit
 from gangline.engine.state import ClusterState
 from gangline.engine.work import MILLISECOND, Cycle
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
@@ -26,6 +29,8 @@ from gangline.model.reasons import ClusterEvent, Reason, Refusal
 REPLAN_SECONDS = 60.0  # a reservation stands this long before it is planned anew
 # A gang that has a plan spends this on looking for free room elsewhere.
 _GLANCE = 20 * MILLISECOND
+WAITS_BY_CHOICE = "it could reclaim, but less work is lost if it waits for pods that end soon"
+_MOST_IN_A_BATCH = 256
 
 Kinds = Mapping[PodInfo, Hashable]  # the pods that may be placed; alike pods have equal values
 
@@ -85,6 +90,7 @@ class Attempt:
         self.held = self._withdraw(job)
         self.gang = Gang(state, cycle, job, kinds)
         self._behind: tuple[Job, ...] = ()
+        self._passed: dict[Job, None] | None = None
         self._undo = ExitStack()
 
     def run(self) -> Decision:
@@ -114,12 +120,13 @@ class Attempt:
 
     def refuse(self, refusal: Refusal, unresolvable: bool = False) -> Decision:
         """The job is to wait, for the refusal's topics and those of the gang's checks."""
+        self.want(0)
         least, placers = self.gang.least(), self.gang.placers
         if refusal.reason is Reason.NOT_FOUND:  # a search cut short may succeed after any change
             least = Least(charge=least.charge)
         if self.reserving:
             least = replace(least, in_all={})
-        if not (unresolvable or self.gang.satisfied):
+        if not unresolvable:
             least = replace(least, behind=self._behind, overdue=self.overdue)
             least = replace(least, planless=self.planless)
         # Both change with what runs and what is asked for, even if too little room is freed.
@@ -129,6 +136,45 @@ class Attempt:
         self.decision.refusal = refusal.awaiting(*topics)
         self.decision.unresolvable, self.decision.least = unresolvable, least
         return self.decision
+
+    # Pods beyond the minimum
+
+    def want(self, pods: int) -> None:
+        """If the gang has its minimum, it is to place this many more pods together."""
+        if self.gang.satisfied:
+            self.gang.want(pods)
+            if "looking_ahead" in self.__dict__:
+                self.looking_ahead.want(pods)
+
+    def batch_sizes(self) -> list[int]:
+        """It evicts for as many spare pods as it can, since each round waits for its victims."""
+        gang = self.gang
+        if not gang.satisfied:
+            return [0]
+        if gang.subgroups and not gang.loose:
+            return [min(max(each.missing, 1) for each in gang.subgroups if each.pod_sets)]
+        most = 1 if gang.subgroups else min(len(gang.pods), _MOST_IN_A_BATCH)
+        return [most >> halvings for halvings in range(most.bit_length())]
+
+    # Quota
+
+    def pool_choices(self) -> Iterator[None]:
+        """Each step confines the gang to other pools. With no choice to make, there is one step."""
+        choices: Sequence[Choice | None] = self.gang.choices
+        for choice in choices or [None]:
+            ahead = [self.looking_ahead] if choice else []
+            with ExitStack() as stack:
+                for gang in (self.gang, *ahead):
+                    stack.enter_context(gang.confined(choice))
+                yield
+
+    @contextmanager
+    def limited(self, limits: list[Limit]) -> Iterator[None]:
+        self.looking_ahead.extra_limits = limits
+        try:
+            yield
+        finally:
+            self.looking_ahead.extra_limits = []
 
     # Free room
 
@@ -177,10 +223,15 @@ class Attempt:
 
         This returns whether there are any.
         """
-        job, charge = self.job, self.gang.least_charge
-        passed = dict.fromkeys(
-            h for h in self.holders if outranks(self.state, job, h, charge, self.overdue)
+        if self._passed is not None:
+            return bool(self._passed)
+        job, own = self.job, {booking.row for booking in self.held.values()}
+        entitlements = cache(lambda: [entitlement_of(self.gang) for _ in self.pool_choices()])
+        passed = self._passed = dict.fromkeys(
+            h for h in self.holders if outranks(self.state, job, h, self.overdue, entitlements)
         )
+        if own and not self.reservation:  # it has reclaimed nodes that its queue had reserved
+            passed |= {h: None for h in self.reserved_in_its_queue() if own & self._rows_of(h)}
         self._behind = tuple(
             h for h in self.holders if h.reservation and h.queue != job.queue and h not in passed
         )
@@ -188,12 +239,23 @@ class Attempt:
         self._undo.enter_context(self.without(passed))
         return bool(passed)
 
+    def reserved_in_its_queue(self) -> list[Job]:
+        """These holders cannot reclaim themselves, so they must not keep the job from it."""
+        return [
+            holder
+            for holder in self.holders
+            if holder.reservation and holder.queue == self.job.queue
+            if not (holder.refusal and WAITS_BY_CHOICE in holder.refusal.notes)
+        ]
+
+    def _rows_of(self, holder: Job) -> set[int]:
+        return {e.booking.row for e in self.ledger.nominations.get(holder, ()) if e.booking}
+
     def _note_displaced(self, holders: Iterable[Job]) -> None:
         reserved = {h: h.reservation for h in holders if h.reservation}
         taken = {e.booking.row for e in self.kinds if e.booking} if reserved else set()
         for holder, reservation in reserved.items():
-            nominated = self.ledger.nominations.get(holder, ())
-            if any(info.booking and info.booking.row in taken for info in nominated):
+            if taken & self._rows_of(holder):
                 self.decision.displaced[holder] = reservation.made + REPLAN_SECONDS
 
     @contextmanager
@@ -212,15 +274,19 @@ class Attempt:
         return held
 
     def nominate(self, bookings: Mapping[PodInfo, Booking], cleared: list[PodInfo]) -> None:
-        self.cleared = cleared
+        self.cleared, reserved = cleared, self.job.reservation is not None
         for info, booking in bookings.items():
-            self.ledger.assign(info, replace(booking, state=State.NOMINATED))
+            self.ledger.assign(info, replace(booking, state=State.NOMINATED, reserved=reserved))
 
     # Room that is still in use
 
     def find_room(self, candidates: Candidates) -> Plan | None:
         """This finds the cheapest of the candidates whose going would let the gang fit."""
         return VictimSearch(self.looking_ahead, candidates).find()
+
+    def find_room_in_any_pool(self, candidates: Candidates) -> Plan | None:
+        plans = [self.find_room(candidates) for _ in self.pool_choices()]
+        return min(filter(None, plans), key=lambda plan: plan.cost, default=None)
 
     def still_clearing(self) -> Plan | None:
         """This returns the room nominated earlier, if it will do once its leaving pods are gone."""
@@ -264,4 +330,6 @@ class Attempt:
     @cached_property
     def looking_ahead(self) -> Gang:
         """This is the gang, in a cluster where all that is on its way out has gone."""
-        return Gang(self.state, replace(self.cycle, lookahead=True), self.job, self.kinds)
+        gang = Gang(self.state, replace(self.cycle, lookahead=True), self.job, self.kinds)
+        gang.need = self.gang.need
+        return gang

@@ -8,6 +8,8 @@ from gangline.engine.ledger.records import Job, PodInfo
 
 
 def run(attempt: Attempt) -> Decision | None:
+    if attempt.gang.satisfied:
+        return None
     now, seconds = attempt.cycle.now, run_seconds(attempt.kinds)
     patient = [holder for holder in attempt.holders if ends_in_time(holder, seconds, now)]
     with attempt.without(patient):

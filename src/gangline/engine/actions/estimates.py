@@ -42,9 +42,7 @@ class Estimates:
         if not self._suffice(self.ceilings):
             return []
         self._budget.spend(10 * self._pass)
-        rank = self._candidates.rank
-        levels: list[float] = np.unique(rank[rank < np.inf]).tolist()
-        return levels
+        return self._candidates.levels()
 
     def _suffice(self, rooms: dict[Placer, Vector]) -> bool:
         most = {placer: placer.most_in(room) for placer, room in rooms.items()}

@@ -1,15 +1,17 @@
 """Which job comes before which: who may evict whom, and who may take room that is held."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cache
 
 from msgspec import Struct
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Job
 from gangline.engine.placement.gang import Gang
+from gangline.engine.quota.entitlement import Entitlement
 from gangline.engine.state import ClusterState
 from gangline.model.groups import PriorityClass
-from gangline.model.quantity import Resources
+from gangline.model.quantity import Resources, base_of
 
 Tier = list[tuple[str, int]]  # queues and priorities that give way equally
 
@@ -30,8 +32,17 @@ def is_senior(state: ClusterState, job: Job, holder: Job) -> bool:
     return equals and seniority(state, job) < seniority(state, holder)
 
 
-def outranks(state: ClusterState, job: Job, holder: Job, charge: Resources, overdue: bool) -> bool:
-    """Whether the job, which would pay `charge`, may take the room that is held for another."""
+def outranks(
+    state: ClusterState,
+    job: Job,
+    holder: Job,
+    overdue: bool,
+    entitlements: Callable[[], list[Entitlement]] | None,
+) -> bool:
+    """This says whether the job may take the room that is held for another.
+
+    `entitlements` gives the job's in each pool that it may use. None stands for having none.
+    """
     queues, senior = state.queues, overdue and is_senior(state, job, holder)
     if holder.queue in (job.queue, "") or holder.queue not in queues.paths:
         return holder.priority < job.priority or senior
@@ -39,10 +50,17 @@ def outranks(state: ClusterState, job: Job, holder: Job, charge: Resources, over
         return False
     if holder.priority < job.priority:
         return True
-    entitled = queues.entitled(job.queue, charge)
-    borrows = queues.borrows(holder.queue, job.queue, charge, nominated=True)
+    if entitlements is None:
+        return senior
+    booking = next(iter(state.ledger.nominations[holder])).booking
+    charge = booking.charge if booking else {}
+    entitled = [each for each in entitlements() if each.against(holder.queue)]
+    borrows = any(
+        each.borrowed(holder.queue, charge, lambda: charge, nominated=True)
+        for each in entitled or entitlements()[:1]
+    )
     # Age decides unless just one of the two would stay within its queue's share.
-    return entitled if entitled == borrows else senior
+    return bool(entitled) if bool(entitled) == borrows else senior
 
 
 def may_evict(gang: Gang) -> bool:
@@ -51,35 +69,77 @@ def may_evict(gang: Gang) -> bool:
     return (named is None or named.may_evict) and all(e.pod.may_evict for e in gang.pods)
 
 
-def outranked(gang: Gang) -> list[Tier]:
-    """The queues and priorities whose pods the gang may evict, in the order that they go."""
+def borrowers(gang: Gang, entitlement: Entitlement) -> list[Tier]:
+    """This returns the other queues whose pods the gang may evict, in the order that they go."""
     ledger, queues, job = gang.ledger, gang.state.queues, gang.job
-    others: dict[tuple[int, ...], Tier] = {}
-    contested = ledger.policy.reclaim and any(q not in ("", job.queue) for q in ledger.accounts)
-    if contested and queues.entitled(job.queue, gang.least_charge):
-        for name, accounts in ledger.accounts.items():
-            apart = queues.yields(name, job.queue) and queues.apart(name, job.queue)
-            if apart and queues.borrows(name, job.queue, gang.least_charge):
-                # Equal queues share a tier, so that the cheapest pods of any of them go.
-                key = apart[0].priority, len(queues.apart(job.queue, name))
-                for priority in (p for p, account in accounts.items() if account.used):
-                    others.setdefault((*key, priority), []).append((name, priority))
-    preempts = ledger.policy.preempt and has_known_priority(job, ledger)
-    own = ledger.accounts[job.queue] if preempts else {}
+    tiers: dict[tuple[int, ...], Tier] = {}
+    scarce = cache(lambda: _scarce(gang))
+    for name, accounts in ledger.accounts.items():
+        holding = [priority for priority, account in accounts.items() if account.used]
+        if not holding or name in ("", job.queue) or not queues.yields(name, job.queue):
+            continue
+        gang.cycle.budget.spend(40)
+        if entitlement.against(name) and entitlement.may_borrow(name, scarce):
+            # Equal queues share a tier, so that the cheapest pods of any of them go.
+            apart, kin = queues.apart(name, job.queue), len(queues.apart(job.queue, name))
+            key = not entitlement.is_plain_borrower(name), apart[0].priority, kin
+            for priority in holding:
+                tiers.setdefault((*key, priority), []).append((name, priority))
+    return [tiers[key] for key in sorted(tiers)]
+
+
+def _scarce(gang: Gang) -> set[str]:
+    """The gang could lack these on some node, however many of its pods went there."""
+    scarce, free = gang.short_of_quota(), gang.ledger.free
+    for placer in gang.placers:
+        ceiling, requests = placer.ceiling(), placer.sample.pod.shape.requests
+        if not placer.exact:  # cards, devices and affinity are not counted in the columns
+            scarce.update(placer.sample.charge)
+        scarce.update(
+            name
+            for name, units in requests.items()
+            if name in free and ((free[name] // units < ceiling) & (ceiling > 0)).any()
+        )
+    return scarce or set(gang.least_charge)
+
+
+def lower_priorities(gang: Gang) -> list[Tier]:
+    """This returns the priorities in its own queue that the gang may evict, lowest first."""
+    ledger, queues, job = gang.ledger, gang.state.queues, gang.job
+    if not (ledger.policy.preempt and has_known_priority(job, ledger)):
+        return []
+    own = ledger.accounts[job.queue]
     lower = sorted(priority for priority in own if priority < job.priority and own[priority].used)
-    return [others[key] for key in sorted(others)] + [[(job.queue, p)] for p in lower]
+    if lower and gang.satisfied:  # spare pods evict only to keep their queue's share for themselves
+        staying = [account for priority, account in own.items() if priority >= job.priority]
+        for name in queues.counted(job.queue, gang.least_charge):
+            held = sum(account.claims(name) for account in staying)
+            if held + gang.least_charge[name] > queues.shares(name).get(job.queue, 0):
+                return []
+    return [[(job.queue, priority)] for priority in lower]
+
+
+def possible_entitlements(state: ClusterState, queue: str, charge: Resources) -> list[Entitlement]:
+    """The pool that a job would go to is not known, so there is one for each that could apply."""
+    queues = state.queues
+    charges = [charge]
+    charges += [{**charge, r: charge[base_of(r)]} for r in queues.pooled if base_of(r) in charge]
+    return [each for one in charges if (each := Entitlement(queues, queue, one)).possible]
 
 
 def may_outrank(state: ClusterState, queue: str, priority: int, charge: Resources) -> bool:
-    """False only if `outranked` names nobody."""
+    """False is certain: such a job may evict nobody."""
     accounts, queues, policy = state.ledger.accounts, state.queues, state.ledger.policy
     if queue not in queues.paths:
         return True
-    lower = any(p < priority and own.used for p, own in accounts.get(queue, {}).items())
-    return (policy.preempt and lower) or (
-        policy.reclaim
-        and queues.entitled(queue, charge)
-        and any(queues.borrows(name, queue, charge) for name in accounts if name != queue)
+    if policy.preempt and any(p < priority and a.used for p, a in accounts.get(queue, {}).items()):
+        return True
+    holding = (name for name in accounts if any(a.used for a in accounts[name].values()))
+    others = [name for name in holding if name not in ("", queue)] if policy.reclaim else []
+    return bool(others) and any(
+        queues.yields(name, queue) and each.against(name) and each.may_borrow(name, lambda: charge)
+        for each in possible_entitlements(state, queue, charge)
+        for name in others
     )
 
 
@@ -92,7 +152,7 @@ class Standing(Struct, frozen=True):
 
 
 def outranking(state: ClusterState, standings: list[Standing]) -> Iterator[Standing]:
-    """Those in which a job that asked for next to nothing may outrank somebody."""
+    """This yields those in which a job, if it were small enough, could evict somebody."""
     lost = set()
     for each in sorted(standings, key=lambda each: -each.priority):
         if (each.queue, each.resources) not in lost:

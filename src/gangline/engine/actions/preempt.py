@@ -2,20 +2,32 @@
 
 import heapq
 import math
+from collections.abc import Iterator
 
-from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Decision, Turn
-from gangline.engine.actions.precedence import Standing, may_evict, outranked
+from gangline.engine.actions.attempt import REPLAN_SECONDS, WAITS_BY_CHOICE, Attempt, Decision, Turn
+from gangline.engine.actions.idle import entitlement_of
+from gangline.engine.actions.precedence import (
+    Standing,
+    Tier,
+    borrowers,
+    lower_priorities,
+    may_evict,
+    may_outrank,
+)
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victims import EndingPods, Victims
 from gangline.engine.ledger.records import State
 from gangline.engine.ledger.running import worth
 from gangline.engine.placement.prefilter import ready_pods
+from gangline.engine.quota.entitlement import Entitlement
 from gangline.model.nodes import Node
 from gangline.model.reasons import ClusterEvent, Reason, Refusal, Topic
 from gangline.model.wording import count
 
 _RIVALS = 4
 _OVERSTATED = 2  # a stated run time is a limit, and most jobs end well before it
+
+Found = tuple[Plan, Victims]
 
 
 def run(attempt: Attempt) -> Decision | None:
@@ -39,32 +51,80 @@ def run(attempt: Attempt) -> Decision | None:
 
 def _evict(attempt: Attempt) -> Plan | None:
     """This chooses the victims, and marks them as leaving."""
-    job, gang, policy, now = attempt.job, attempt.gang, attempt.ledger.policy, attempt.cycle.now
-    if not ((policy.preempt or policy.reclaim) and may_evict(gang)):
+    job, gang, policy = attempt.job, attempt.gang, attempt.ledger.policy
+    allowed = policy.elastic_pods_evict or not gang.satisfied
+    if not (allowed and (policy.preempt or policy.reclaim) and may_evict(gang)):
         return None
-    tiers = outranked(gang)
+    # Lesser work may yet start, bit by bit, in room that is too small for the gang.
+    standing = Standing(job.queue, job.priority, tuple(gang.least_charge))
+    attempt.refusal = attempt.refusal.awaiting(standing)
+    if not (
+        attempt.reservation
+        or may_outrank(attempt.state, job.queue, job.priority, gang.least_charge)
+    ):
+        return None
+    attempt.displace()
+    for pods in attempt.batch_sizes():
+        attempt.want(pods)
+        if found := min(_in_each_pool(attempt), key=_cost, default=None):
+            plan, victims = found
+            attempt.decision.victims = {e: victims.why(e) for e in plan.removed if e.placed}
+            for info in attempt.decision.victims:
+                attempt.ledger.restate(info, State.RELEASING)
+            return plan
+    return None
+
+
+def _cost(found: Found) -> tuple[bool, int]:
+    """Ranks mean something only within one search. Borrowers go before the job's own queue."""
+    plan, victims = found
+    return any(victims.preempts(info) for info in plan.removed), plan.cost[1]
+
+
+def _in_each_pool(attempt: Attempt) -> Iterator[Found]:
+    for _ in attempt.pool_choices():
+        if found := _reclaim(attempt) or _search(attempt, None, []):
+            yield found
+
+
+def _reclaim(attempt: Attempt) -> Found | None:
+    """This searches among the borrowers and, after them, the job's own lower priorities."""
+    job, entitlement = attempt.job, entitlement_of(attempt.gang)
+    if not (attempt.ledger.policy.reclaim and entitlement.possible):
+        return None
+    if not (tiers := borrowers(attempt.gang, entitlement)):
+        return None
+    queues = {queue for tier in tiers for queue, _ in tier}
+    with (
+        attempt.without(attempt.reserved_in_its_queue()),
+        attempt.limited(entitlement.limits(queues)),
+    ):
+        found = _search(attempt, entitlement, tiers)
+        if found is None or attempt.weighed:
+            return found
+        plan, victims = found
+        if not entitlement.guaranteed and _waiting_costs_less(attempt, plan, victims):
+            if WAITS_BY_CHOICE not in attempt.refusal.notes:
+                attempt.refusal = attempt.refusal.noting(WAITS_BY_CHOICE)
+            return None
+    others = {info.job.queue for info in plan.removed if info.placed} - {job.queue}
+    if not all(map(entitlement.is_stated, others)) and _would_be_taken(attempt, plan):
+        return None
+    return found
+
+
+def _search(attempt: Attempt, entitlement: Entitlement | None, tiers: list[Tier]) -> Found | None:
+    own = lower_priorities(attempt.gang)
     overruns = attempt.overdue and attempt.reservation is not None
-    if not (tiers or overruns):
-        # Lesser work may yet start, bit by bit, in room that is too small for the gang.
-        standing = Standing(job.queue, job.priority, tuple(gang.least_charge))
-        attempt.refusal = attempt.refusal.awaiting(standing)
+    if not (tiers or own or overruns):
         return None
     attempt.refusal = attempt.refusal.awaiting(ClusterEvent.VICTIMS)
     attempt.state.running.refresh(attempt.cycle.budget)
-    victims = Victims(gang, now, tiers, overruns)
-    plan = attempt.find_room(victims)
-    if plan and not attempt.weighed and _waiting_costs_less(attempt, plan, victims):
-        text = "it could reclaim, but less work is lost if it waits for pods that end soon"
-        attempt.refusal = attempt.refusal.noting(text)
-        victims = Victims(gang, now, [tier for tier in tiers if tier[0][0] == job.queue], overruns)
-        plan = attempt.find_room(victims)
-    if plan is None or (not attempt.weighed and _would_be_taken(attempt, plan)):
-        attempt.decision.retry_at = min(attempt.decision.retry_at, victims.next_chance)
-        return None
-    attempt.decision.victims = {info: victims.why(info) for info in plan.removed if info.placed}
-    for info in attempt.decision.victims:
-        attempt.ledger.restate(info, State.RELEASING)
-    return plan
+    victims = Victims(attempt.looking_ahead, entitlement, tiers + own, overruns)
+    if plan := attempt.find_room(victims):
+        return plan, victims
+    attempt.decision.retry_at = min(attempt.decision.retry_at, victims.next_chance)
+    return None
 
 
 def _waiting_costs_less(attempt: Attempt, plan: Plan, victims: Victims) -> bool:

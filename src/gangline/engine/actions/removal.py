@@ -1,6 +1,7 @@
 """The running pods that a search for room has taken off the ledger, inside its trial."""
 
 from collections.abc import Iterable, Sequence
+from itertools import starmap
 
 from msgspec import Struct
 
@@ -48,7 +49,7 @@ class Removal:
         if info.booking is None:
             return False
         self._budget.spend(8)
-        if bundle := self.candidates.bundle(info):
+        if bundle := self.candidates.bundle(info, self.level):
             self.remove(bundle)
             self.bundles.append(bundle)
         return bool(bundle)
@@ -107,17 +108,26 @@ class Removal:
     def cheapest_first(self, slots: list[int]) -> list[PodInfo]:
         self._budget.spend(10 + 3 * len(slots))
         rank, loss, infos = self.candidates.rank, self.candidates.loss, self._running.pods
+        owners = self._running.owned  # they take other pods along, so they go last
         keyed = [
-            (rank.item(slot), loss.item(slot), -info.started, -info.pod.rank, info.pod.key, slot)
+            (
+                rank.item(slot),
+                info.pod.uid in owners,
+                loss.item(slot),
+                -info.started,
+                -info.pod.rank,
+                info.pod.key,
+                slot,
+            )
             for slot in slots
             if (info := infos[slot]) and info.booking
         ]
         return [info for *_, slot in sorted(keyed) if (info := infos[slot])]
 
     def cost(self, infos: Iterable[PodInfo]) -> Cost:
-        slots = [self._running.slots[info] for info in infos]
-        sizes, rank = self._running.table["size"], self.candidates.rank
-        return max(map(rank.item, slots), default=0.0), sum(map(sizes.item, slots))
+        slots = {info: self._running.slots[info] for info in infos}
+        rank = max(starmap(self.candidates.rank_of, slots.items()), default=0.0)
+        return rank, sum(map(self._running.table["size"].item, slots.values()))
 
     def _cost_from(self, mark: int) -> Cost:
         return self.cost(info for bundle in self.bundles[mark:] for info in bundle)

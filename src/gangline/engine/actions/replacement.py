@@ -70,7 +70,7 @@ class Replacements:
         residents = ledger.pods_on_node.get(ledger.nodes.rows.get(pod.node, -1), ())
         holders = (e.job for e in residents if e.nominated and e.job in self._preemptors)
         return any(
-            not (holder.reservation or outranks(state, job, holder, pod.shape.charge, False))
+            not (holder.reservation or outranks(state, job, holder, False, None))
             for holder in holders
             if holder is not job
         )

@@ -13,7 +13,9 @@ from gangline.model.wording import count
 
 
 def run(attempt: Attempt) -> Decision | None:
-    if not attempt.overdue or attempt.unresolvable or attempt.refusal.reason is Reason.QUEUE_QUOTA:
+    if attempt.gang.satisfied or not attempt.overdue:  # nothing is reserved for spare pods
+        return None
+    if attempt.unresolvable or attempt.refusal.reason is Reason.QUEUE_QUOTA:
         return None
     job, now, ledger = attempt.job, attempt.cycle.now, attempt.ledger
     reservation, bookings, cleared = attempt.reservation, attempt.held, list[PodInfo]()
@@ -31,7 +33,9 @@ def run(attempt: Attempt) -> Decision | None:
     if stale:
         attempt.state.running.refresh(attempt.cycle.budget)
         # The last pod may have gone while its devices are still being freed.
-        plan = attempt.find_room(EndingPods(attempt.gang, now)) or attempt.still_clearing()
+        plan = (
+            attempt.find_room_in_any_pool(EndingPods(attempt.gang, now)) or attempt.still_clearing()
+        )
         if plan is None:  # perhaps for lack of the nodes that another reservation holds
             attempt.planless = True
             attempt.refusal = attempt.refusal.awaiting(ClusterEvent.RESERVATION)

@@ -166,7 +166,10 @@ def confirm(gang: Gang, candidates: Candidates, plan: Plan, newcomers: bool) -> 
     ledger, slots = gang.ledger, gang.state.running.slots
     ranks = {info: candidates.rank.item(slots[info]) for info in plan.removed if info in slots}
     victims = [info for info, rank in ranks.items() if rank < math.inf]
-    level = np.finfo(float).max if newcomers else max(map(ranks.__getitem__, victims), default=0)
+    highest = max(map(ranks.__getitem__, victims), default=0)
+    # The level after its victims' own lets their jobs end.
+    above = [at for at in candidates.levels() if at < int(highest) + 1]
+    level = np.finfo(float).max if newcomers else max(above, default=0)
     removal = Removal(gang, candidates, float(level))
     with ledger.trial(), removal:
         for info in victims:

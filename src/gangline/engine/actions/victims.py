@@ -2,40 +2,53 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import cache, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gangline.engine.actions.bundles import is_torn, lost_with
 from gangline.engine.actions.precedence import Tier, has_known_priority
-from gangline.engine.ledger.members import counted, lack, subgroup_of
+from gangline.engine.ledger.nodes import Mask, Vector
 from gangline.engine.ledger.records import PodInfo, State
 from gangline.engine.ledger.running import safe_until
 from gangline.engine.placement.gang import Gang
+from gangline.engine.quota.entitlement import Entitlement
 from gangline.engine.state import ClusterState
 from gangline.model.groups import DisruptionBudget
-from gangline.model.quantity import add
+from gangline.model.quantity import add, is_accelerator
 
 UNKNOWN_END = 1e18
 _RELEASING, _OVERRUN, _FIRST_TIER = 0, 1, 2
+_WHOLE = 0.5  # added to a rank where a job would end, so that spare pods of that rank go first
 _LATE_SECONDS = 300.0  # past its stated end by this much, a pod may run for any time
 
 
 class Candidates:
-    """Ranks the slots of the tenant table: lower gives way first, and infinity never does."""
+    """Ranks the slots of the running pods: lower gives way first, and infinity never does."""
 
     rank: NDArray[np.float64]
     loss: NDArray[np.int64]
 
-    def bundle(self, info: PodInfo) -> Sequence[PodInfo]:
-        """The pods that go if this one does, given those already lifted. Empty for a veto."""
+    def levels(self) -> list[float]:
+        """These are the ranks that there are, lowest first."""
+        levels: list[float] = np.unique(self.rank[self.rank < np.inf]).tolist()
+        return levels
+
+    def rank_of(self, info: PodInfo, slot: int) -> float:
+        """This is the rank of a pod that has been removed, given the others that have."""
+        return self.rank.item(slot)
+
+    def bundle(self, info: PodInfo, level: float) -> Sequence[PodInfo]:
+        """These pods go if this one does, given those already removed. None go for a veto."""
         return (info,)
 
     def count(self, infos: Sequence[PodInfo], sign: int) -> None:
-        """These were lifted (1) or put back (-1)."""
+        """These pods were removed (1) or put back (-1)."""
 
     def tears(self, returned: Sequence[PodInfo]) -> bool:
-        """Whether putting these back has left a gang or a subgroup in pieces."""
+        """This says whether putting these back has left a gang or a subgroup in pieces."""
         return False
 
 
@@ -55,22 +68,26 @@ class EndingPods(Candidates):
 
 
 def budgets_of(state: ClusterState, info: PodInfo) -> list[DisruptionBudget]:
-    """As of the last search for victims."""
+    """These budgets covered the pod at the last search for victims."""
     return state.running.budgets.of(info.pod)
 
 
 class Victims(Candidates):
     """Pods that are leaving anyway, then those that overran a backfill, then the outranked."""
 
-    def __init__(self, gang: Gang, now: float, tiers: list[Tier], overruns: bool) -> None:
-        self._state, self._job, self._now = gang.state, gang.job, now
-        self._needed = gang.least_charge
+    def __init__(
+        self, gang: Gang, entitlement: Entitlement | None, tiers: list[Tier], overruns: bool
+    ) -> None:
+        self._state, self._job, self._now = gang.state, gang.job, (now := gang.cycle.now)
+        self._gang, self._entitlement = gang, entitlement
         running = gang.state.running
         table = running.table
         ranks = np.full(len(running.accounts) + 1, math.inf)
         for rank, tier in enumerate(tiers, _FIRST_TIER):
             ranks[[running.accounts[a] for a in tier if a in running.accounts]] = rank
-        self.rank = ranks[table["account"]]
+        self.rank = ranks[table["account"]] + _WHOLE * ~table["spare"]
+        if entitlement:
+            self.rank[self._within_stated_quota(entitlement, tiers)] = math.inf
         live = table["account"] > 0
         if overruns:
             exposed = [
@@ -89,6 +106,38 @@ class Victims(Candidates):
         self._spent: Counter[str] = Counter()
         self._budgets: dict[PodInfo, list[DisruptionBudget]] = {}
 
+    def _within_stated_quota(self, entitlement: Entitlement, tiers: list[Tier]) -> Mask:
+        """Each of these pods would get a veto. Knowing it now keeps the estimates tight."""
+        running = self._state.running
+        measured: dict[str, Vector] = {}  # by resource, then by account: 1 if within, 2 if over
+        excess = cache(entitlement.stated_excess)
+        for account in (each for tier in tiers for each in tier if each[0] != self._job.queue):
+            for resource, over in excess(account[0]).items():
+                if account in running.accounts and resource in running.charges:
+                    marks = measured.setdefault(
+                        resource, np.zeros(len(running.accounts) + 1, np.int64)
+                    )
+                    marks[running.accounts[account]] = 1 + over
+        worst = np.zeros(len(running.table), np.int64)
+        for resource, marks in measured.items():
+            np.maximum(
+                worst, marks[running.table["account"]] * (running.charges[resource] > 0), out=worst
+            )
+        within: Mask = worst == 1
+        return within
+
+    def levels(self) -> list[float]:
+        """A job of spare pods alone still ends with its last ones."""
+        levels = super().levels()
+        return sorted({*levels, *(int(at) + _WHOLE for at in levels if at >= _FIRST_TIER)})
+
+    def rank_of(self, info: PodInfo, slot: int) -> float:
+        rank: float = self.rank.item(slot)
+        return rank if rank < _FIRST_TIER or info.job.placed else int(rank) + _WHOLE
+
+    def preempts(self, info: PodInfo) -> bool:
+        return info.placed and info.job.queue == self._job.queue
+
     def reclaims(self, info: PodInfo) -> bool:
         rank = self.rank.item(self._state.running.slots[info])
         return rank >= _FIRST_TIER and info.job.queue != self._job.queue
@@ -100,16 +149,21 @@ class Victims(Candidates):
             return f"its priority {info.job.priority} is below {self._job.priority}"
         return f"queue {self._job.queue} reclaims its share from queue {info.job.queue}"
 
-    def bundle(self, info: PodInfo) -> Sequence[PodInfo]:
+    def bundle(self, info: PodInfo, level: float) -> Sequence[PodInfo]:
         assert info.booking
         if info.booking.state is State.RELEASING:
             return (info,)
-        bundle = _lost_with(info)
-        counted_all = len(bundle) > 1 or (info.job.group and info.job.group.subgroups)
-        self._state.ledger.meter.add(8 + (2 * len(info.job.pods) if counted_all else 0))
+        job, running = info.job, self._state.running
+        bundle, rank = lost_with(running, info), self.rank.item(running.slots[info])
+        counted_all = len(bundle) > 1 or (job.group and job.group.subgroups)
+        self._state.ledger.meter.add(8 + (2 * len(job.pods) if counted_all else 0))
+        others = [other for other in bundle if other.job is not job]
+        whole = len(bundle) - len(others) == job.placed
         allowed = (
-            (self._state.ledger.policy.evict_whole_gangs or len(bundle) < info.job.placed)
+            (not whole or self._state.ledger.policy.evict_whole_gangs)
+            and (not whole or rank < _FIRST_TIER or level >= int(rank) + _WHOLE)
             and all(safe_until(member) <= self._now for member in bundle)
+            and all(self.rank.item(running.slots[other]) <= level for other in others)
             and self._ranks_below(info, bundle)
             and self._within_budgets(bundle)
             and self._queue_can_give(info, bundle)
@@ -117,25 +171,14 @@ class Victims(Candidates):
         return bundle if allowed else ()
 
     def count(self, infos: Sequence[PodInfo], sign: int) -> None:
-        for info in infos if self._budgets else ():
-            for budget in self._budgets.get(info, ()):
+        if self._budgets:
+            for budget in (each for info in infos for each in self._budgets.get(info, ())):
                 self._spent[budget.key] += sign
 
     def tears(self, returned: Sequence[PodInfo]) -> bool:
-        slots, releasing = self._state.running.slots, self._state.running.table["releasing"]
-        for job in {info.job for info in returned if info.placed and info.job.group}:
-            assert job.group
-            self._state.ledger.meter.add(len(job.pods))
-            removed = (e for e in job.pods.values() if e.booking is None and e in slots)
-            if gone := [info for info in removed if not releasing[slots[info]]]:
-                members = counted(job)
-                sizes = Counter(map(subgroup_of, members))
-                if lack(job, members) or any(
-                    0 < sizes[subgroup] < job.group.subgroups[subgroup[0]].size
-                    for subgroup in filter(None, map(subgroup_of, gone))
-                ):
-                    return True
-        return False
+        jobs = {e.job for e in returned if e.placed and (e.job.group or e.pod.owner)}
+        self._state.ledger.meter.add(sum(len(job.pods) for job in jobs))
+        return any(is_torn(self._state.running, job) for job in jobs)
 
     def _ranks_below(self, info: PodInfo, bundle: Sequence[PodInfo]) -> bool:
         """A group with no class has the default priority, which its pods' own may contradict."""
@@ -176,28 +219,26 @@ class Victims(Candidates):
         for plugin in self._state.ledger.pricing:
             add(charge, plugin.shared_charge(bundle))
         overran = self.rank[self._state.running.slots[info]] == _OVERRUN
-        contested = {resource: n for resource, n in charge.items() if resource in self._needed}
-        return (overran or queues.borrows(name, own, contested)) and all(
+        assert info.booking
+        lacking = partial(self._lacking, info.booking.row)
+        borrowed = overran or (
+            self._entitlement and self._entitlement.borrowed(name, charge, lacking)
+        )
+        return bool(borrowed) and all(
             queues.placed(queue.key, resource) - charge[resource] >= guarantee
             for queue in queues.apart(name, own)
             for resource, guarantee in queue.guarantee.items()
             if resource in charge
         )
 
-
-def _lost_with(info: PodInfo) -> Sequence[PodInfo]:
-    """The pod alone, its subgroup, or its whole gang: the least that leaves none in pieces."""
-    job, group = info.job, info.job.group
-    if group is None or job.placed == 1:
-        return (info,)
-    if job.placed > job.minimum and not (group.task_minimums or group.subgroups):
-        return (info,)
-    members = counted(job)
-    going = [info]
-    if subgroup := subgroup_of(info):
-        peers = [member for member in members if subgroup_of(member) == subgroup]
-        if len(peers) <= group.subgroups[subgroup[0]].size:
-            going = [peer for peer in peers if peer.placed]
-    if lack(job, [member for member in members if member not in going]):
-        return [member for member in members if member.placed]
-    return going
+    def _lacking(self, row: int) -> Collection[str]:
+        """These resources keep the gang's next pod off a node."""
+        gang, free = self._gang, self._state.ledger.free
+        lacking = gang.short_of_quota()
+        for placer in gang.placers:
+            room, charge = placer.slots(row), placer.sample.charge
+            requests = placer.sample.pod.shape.requests.items()
+            short = [r for r, n in requests if r in free and free[r].item(row) // n <= room]
+            # Else it lacks cards or devices, or it is kept off by the pods themselves.
+            lacking.update(short or [r for r in charge if is_accelerator(r)] or charge)
+        return lacking

@@ -40,19 +40,22 @@ class Copy:
         """This returns at a moment when the copy is equal to the live ledger."""
         source, ledger = self._live.ledger, self.ledger
         while self.behind:
-            if self._objects:  # nodes come first, as a node's new cards recount its pods
+            if ledger.policy is not source.policy:
+                ledger.configure(source.policy)
+                self.state.changed(Policy)
+            elif self._objects:  # nodes come first, as a node's new cards recount its pods
                 kind, key = self._objects.popitem()[0]
                 self._put(kind, key, source.all(kind).get(key))
             else:
                 uid = self._pods.popitem()[0]
                 self._put_pod(uid, source.pods.get(uid))
-        if ledger.policy is not source.policy:
-            ledger.policy = source.policy
-            self.state.changed(Policy)
         self.state.disrupted = {key: set(pods) for key, pods in self._live.disrupted.items()}
         self.state.queues.forget()
         for job in ledger.nominations:
             job.reservation = source.jobs[job.key].reservation
+        for name, accounts in ledger.accounts.items():
+            for priority, account in accounts.items():
+                account.unfit = dict(source.accounts[name][priority].unfit)
 
     def clear(self) -> None:
         """The garbage collector cannot see a ledger's records, so it would never free them."""

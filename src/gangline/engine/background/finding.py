@@ -74,6 +74,9 @@ class Confirmation(Attempt):
         plan = self._finding.plan
         return plan is not None and rebook(self.gang, plan.bookings) and self._placed()
 
+    def batch_sizes(self) -> list[int]:
+        return [len(self._finding.plan.bookings)] if self._finding.plan else []
+
     def find_room(self, candidates: Candidates) -> Plan | None:
         plan, waits = self._finding.plan, isinstance(candidates, EndingPods)
         return plan and confirm(self.looking_ahead, candidates, plan, newcomers=waits)

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 
+from gangline.engine.ledger.nodes import Thousandths
 from gangline.engine.ledger.records import Booking, PodInfo
 from gangline.model.pods import Grant, Pod
 from gangline.model.quantity import Resources
@@ -62,3 +63,7 @@ class Capacity(ABC):
     @abstractmethod
     def capacity(self, total: dict[str, int]) -> None:
         """The plugin adds to, or corrects, the cluster's total of each resource, in thousandths."""
+
+    @abstractmethod
+    def by_node(self, resource: str, amounts: Thousandths) -> None:
+        """The plugin adds to, or corrects, how much of one resource each node has."""

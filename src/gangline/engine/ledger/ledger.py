@@ -82,6 +82,8 @@ class Ledger:
         self.pods_on_node: dict[int, dict[PodInfo, None]] = {}  # by row
         self.nominations: dict[Job, dict[PodInfo, None]] = {}
         self.accounts: dict[str, dict[int, Account]] = {}  # by queue and priority
+        self.accounts_version = 0  # rises when an account opens or closes
+        self.changed_queues: dict[str, None] = {}  # in demand or in use; for their reader to empty
         self.foreign: dict[str, int] = {}  # by group: how many of its pods are another scheduler's
         self.journal: list[tuple[PodInfo, Booking | None]] = []
         self.touched: list[int] = []  # the rows of every change, rollbacks included
@@ -137,7 +139,7 @@ class Ledger:
             if old is None or old.state is State.ASSUMED:
                 self._enter(info, old)
             else:
-                self._enter(info, self.booking(info, old.row, old.state, old.grants))
+                self._enter(info, replace(old, charge=self._price(info, old.row, old.grants)))
 
     def assign(self, info: PodInfo, booking: Booking | None) -> None:
         old = info.booking
@@ -166,7 +168,7 @@ class Ledger:
             job.uncounted[info] = None
         self.touched.append(row)
         enlist(self.pods_on_node, row, info, sign)
-        job.account.pay(state, booking.charge, sign)
+        job.account.pay(booking, booking.charge, sign)
         if state is State.NOMINATED:
             enlist(self.nominations, job, info, sign)
             for resource, units in info.pod.shape.requests.items():
@@ -277,10 +279,24 @@ class Ledger:
             info.job.uncounted[info] = None
         if not (pod.terminating or pod.finished or pod.gates):
             add(info.job.account.demand, info.charge, sign)
+        self.changed_queues[info.job.queue] = None
         if pod.group and not pod.ours:
             tally(self.foreign, pod.group, sign)
 
     # Jobs
+
+    def set_unfit(self, job: Job, unfit: bool) -> None:
+        """The waiting pods of a job that can never fit do not count in its queue's demand."""
+        if job.unfit:
+            account, demand = job.unfit
+            add(account.unfit, demand, -1)
+            job.unfit, self.changed_queues[account.queue] = None, None
+        if unfit:
+            total: dict[str, int] = {}
+            for info in job.waiting():
+                add(total, info.charge, not info.pod.gates)
+            add(job.account.unfit, total)
+            job.unfit, self.changed_queues[job.queue] = (job.account, total), None
 
     def _job_for(self, pod: Pod) -> Job:
         key = _job_key(pod)
@@ -331,12 +347,14 @@ class Ledger:
     def _open_account(self, queue: str, priority: int) -> Account:
         accounts = self.accounts.setdefault(queue, {})
         account = accounts.get(priority) or accounts.setdefault(priority, Account(queue, priority))
+        self.accounts_version += not account.jobs
         account.jobs += 1
         return account
 
     def _close_account(self, account: Account) -> None:
         account.jobs -= 1
         if not account.jobs:
+            self.accounts_version += 1
             del self.accounts[account.queue][account.priority]
             if not self.accounts[account.queue]:
                 del self.accounts[account.queue]
@@ -365,6 +383,12 @@ class Ledger:
         for index in self.indexes:
             topics += index.changed(old, new)
         return topics
+
+    def configure(self, policy: Policy) -> None:
+        old, self.policy = self.policy, policy
+        if old != policy:
+            for index in self.indexes:
+                list(index.changed(old, policy))
 
     def _put_node(self, name: str, old: Node | None, new: Node | None) -> None:
         row = self.nodes.row(name)

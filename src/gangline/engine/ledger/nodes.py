@@ -13,6 +13,7 @@ from gangline.model.quantity import Resources
 from gangline.model.selectors import NodeSelector, NodeTerm, Requirement, Selector
 
 Vector = NDArray[np.int64]
+Thousandths = NDArray[np.float64]  # whose sums would overflow an integer
 Mask = NDArray[np.bool_]
 Rows = slice | NDArray[np.intp]
 ALL = slice(None)
@@ -61,7 +62,7 @@ class Amounts(Columns):
     def fill(self, slot: int, amounts: Resources) -> None:
         self._names[slot] = amounts
         for name, units in amounts.items():
-            self.open(name)[slot] = units
+            self.open(name)[slot] = min(units, 2**62)
             tally(self._users, name, 1)
 
     def vacate(self, slot: int) -> None:

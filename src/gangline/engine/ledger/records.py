@@ -32,6 +32,7 @@ class Booking(Struct, frozen=True, gc=False):
     state: State
     charge: Resources
     grants: tuple[Grant, ...] = ()
+    reserved: bool = False  # it is nominated for a reservation, and nobody was evicted for it
 
 
 class Account(Struct, eq=False, gc=False):
@@ -42,15 +43,26 @@ class Account(Struct, eq=False, gc=False):
     used: dict[str, int] = {}
     leaving: dict[str, int] = {}  # the part of `used` that is releasing
     nominated: dict[str, int] = {}  # the part of `used` that is only nominated
+    reserved: dict[str, int] = {}  # the part of `nominated` that is only reserved
     demand: dict[str, int] = {}  # of every live pod, placed or not
+    unfit: dict[str, int] = {}  # the part of `demand` that can never fit
     jobs: int = 0
 
-    def pay(self, state: State, charge: Resources, sign: int) -> None:
+    def pay(self, booking: Booking, charge: Resources, sign: int) -> None:
         add(self.used, charge, sign)
-        if state is State.RELEASING:
+        if booking.state is State.RELEASING:
             add(self.leaving, charge, sign)
-        elif state is State.NOMINATED:
+        elif booking.state is State.NOMINATED:
             add(self.nominated, charge, sign)
+            if booking.reserved:
+                add(self.reserved, charge, sign)
+
+    def holds(self, resource: str, settled: bool) -> int:
+        used = self.used.get(resource, 0)
+        return used - self.leaving.get(resource, 0) if settled else used
+
+    def claims(self, resource: str) -> int:
+        return self.holds(resource, True) - self.reserved.get(resource, 0)
 
 
 class Reservation(Struct, frozen=True, gc=False):
@@ -92,6 +104,12 @@ class PodInfo(Struct, eq=False, gc=False):
     def counts(self) -> bool:
         """Whether it counts towards its gang's minimum."""
         return self.placed or (self.pod.phase is Phase.SUCCEEDED and not self.pod.terminating)
+
+    @property
+    def evictable(self) -> bool:
+        """Neither the pod nor its group refuses eviction for good."""
+        group = self.job.group
+        return self.pod.evictable and (group is None or group.evictable)
 
     @property
     def started(self) -> float:
@@ -142,6 +160,7 @@ class Job(Struct, eq=False, gc=False):
     releases: int = 0  # how often it was given back as a partial gang
     moves: int = 0  # how often its nomination has moved while it waits
     held_until: float = 0.0
+    unfit: tuple[Account, Resources] | None = None  # its demand, if it can never fit
     not_before: float = 0.0  # its last try was dear, so the next one waits
     overruns: int = 0  # how many searches for it, in a row, have run out of work
     next_look: float = 0.0  # it has many waiting pods, which need not be checked again before this

@@ -12,9 +12,9 @@ import numpy as np
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Amounts
 from gangline.engine.ledger.pdb import DisruptionBudgets
-from gangline.engine.ledger.records import Job, PodInfo, State
+from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.work import Budget
-from gangline.model.containers import Slots
+from gangline.model.containers import Slots, enlist
 from gangline.model.groups import DisruptionBudget
 from gangline.model.quantity import CPU, MEMORY, PODS, Resources, is_accelerator
 
@@ -32,6 +32,8 @@ _FIELDS = np.dtype(
         ("account", np.int64),  # an index into `accounts`, or 0 for an empty slot
         ("size", np.int64),
         ("loss", np.int64),  # its size, or its whole gang's if that cannot spare it
+        ("spare", np.bool_),  # its job goes on without it
+        ("leads", np.bool_),  # other pods of its job go if it does
         ("releasing", np.bool_),
         ("started", np.float64),
         ("ends", np.float64),  # infinite when unknown
@@ -71,6 +73,9 @@ class RunningPods:
     def _reset(self) -> None:
         self.table = np.zeros(0, _FIELDS)
         self.requests = Amounts()
+        self.charges = Amounts()  # what its queue pays, unless it is leaving
+        self.owned: dict[str, dict[PodInfo, None]] = {}  # by the UID of the pod that owns them
+        self._owners: dict[PodInfo, str] = {}
         self._slots = Slots[PodInfo | None](None, 1 / 4, self._resize)
         self.slots, self.pods = self._slots.of, self._slots.keys
         self.accounts: dict[tuple[str, int], int] = {}  # (queue, priority) to index, from 1
@@ -100,6 +105,13 @@ class RunningPods:
         self._read_some(stale)
         return True
 
+    def leads(self, info: PodInfo) -> bool:
+        return bool(self.table["leads"][self.slots[info]])
+
+    def owner_of(self, info: PodInfo) -> PodInfo | None:
+        owner = self._ledger.pods.get(info.pod.owner)
+        return owner if owner in self.slots else None
+
     def _unread(self) -> dict[PodInfo, None]:
         if self._stale is None:
             self._stale = dict.fromkeys(self._ledger.pods.values())
@@ -127,6 +139,9 @@ class RunningPods:
             slot = self._slots.release(info)
             self.table["account"][slot] = 0
             self.requests.vacate(slot)
+            self.charges.vacate(slot)
+            if owner := self._owners.pop(info, ""):
+                enlist(self.owned, owner, info, -1)
 
     def _write(self, job: Job) -> None:
         booked = [(p, p.booking) for p in job.pods.values() if p.booking and not p.nominated]
@@ -135,15 +150,20 @@ class RunningPods:
         sizes = [worth(booking.charge) for _, booking in booked]
         whole = sum(size for size, (info, _) in zip(sizes, booked, strict=True) if info.placed)
         can_spare = sum(info.counts for info in job.pods.values()) > job.minimum
+        lowest = min(info.pod.task_priority for info, _ in booked)
+        owners = {info.pod.owner for info, _ in booked}
         account = self.accounts.setdefault((job.queue, job.priority), len(self.accounts) + 1)
         for size, (info, booking) in zip(sizes, booked, strict=True):
             pod, releasing = info.pod, booking.state is State.RELEASING
-            slot = self.slots[info] if info in self.slots else self._take(info)
+            slot = self.slots[info] if info in self.slots else self._take(info, booking)
+            leads = pod.leads or pod.task_priority > lowest or pod.uid in owners
             self.table[slot] = (
                 booking.row,
                 account,
                 0 if releasing else size,
-                0 if releasing else size if can_spare else whole,
+                0 if releasing else size if can_spare and not leads else whole,
+                can_spare and not leads,
+                leads,
                 releasing,
                 info.started,
                 info.started + pod.run_seconds if pod.run_seconds else math.inf,
@@ -152,11 +172,16 @@ class RunningPods:
                 pod.backfilled_until or math.inf,
             )
 
-    def _take(self, info: PodInfo) -> int:
+    def _take(self, info: PodInfo, booking: Booking) -> int:
         slot = self._slots.take(info)
         self.requests.fill(slot, info.pod.shape.requests)
+        self.charges.fill(slot, {} if booking.state is State.RELEASING else booking.charge)
+        if info.pod.owner:
+            self._owners[info] = info.pod.owner
+            enlist(self.owned, info.pod.owner, info, 1)
         return slot
 
     def _resize(self, size: int) -> None:
         self.table = np.concatenate([self.table, np.zeros(size - len(self.table), _FIELDS)])
         self.requests.grow(size)
+        self.charges.grow(size)

@@ -25,4 +25,4 @@ def _dominant_share(state: ClusterState, job: Job) -> float:
 def next_line(state: ClusterState, lines: Collection[str]) -> str:
     if URGENT in lines:
         return URGENT
-    return next(iter(lines)) if len(lines) == 1 else min(lines, key=state.queues.order)
+    return next(iter(lines)) if len(lines) == 1 else state.queues.first(lines)

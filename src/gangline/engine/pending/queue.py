@@ -101,6 +101,11 @@ class PendingQueue:
             self.rouse(eq_class)
         return eq_class if eq_class and eq_class.topics else None
 
+    def unresolvable_like(self, signature: Hashable) -> list[Job]:
+        """These parked jobs have this signature, and were last told that no waiting would help."""
+        eq_class = self._classes.get(signature)
+        return [job for _, job in eq_class.jobs] if eq_class and eq_class.unresolvable else []
+
     def park(
         self,
         job: Job,

@@ -4,7 +4,13 @@ import math
 
 import numpy as np
 
-from gangline.engine.actions.precedence import Standing, may_outrank, outranking, outranks
+from gangline.engine.actions.precedence import (
+    Standing,
+    may_outrank,
+    outranking,
+    outranks,
+    possible_entitlements,
+)
 from gangline.engine.ledger.records import Job, PodInfo, State
 from gangline.engine.pending.queue import EquivalenceClass, PendingQueue
 from gangline.engine.state import ClusterState
@@ -87,8 +93,10 @@ class Requeuer:
             return True
         if may_outrank(state, job.queue, job.priority, least.charge):
             return True
-        holders = (holder for holder in least.behind if holder.reservation)
-        return any(outranks(state, job, h, least.charge, least.overdue) for h in holders)
+        holders = [holder for holder in least.behind if holder.reservation]
+        if holders and possible_entitlements(state, job.queue, least.charge):
+            return True
+        return any(outranks(state, job, holder, least.overdue, None) for holder in holders)
 
     def _wake_for_room(self) -> None:
         """This wakes the jobs that may fit on the nodes where room was freed.

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gangline.engine.ledger.network import NetworkTree
 from gangline.engine.ledger.nodes import ALL, Vector
 from gangline.engine.ledger.records import Need, PodInfo
-from gangline.engine.placement import search, topology
+from gangline.engine.placement import pools, search, topology
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.search import PodSet
@@ -65,12 +65,23 @@ def unknown_tier(gang: Gang) -> Refusal | None:
 
 
 def never(gang: Gang) -> Refusal | None:
-    """Why the gang would not fit even if everything else left."""
+    """This says why the gang would not fit even if everything else left."""
+    if (refusal := _never(gang)) or not gang.choices:
+        return refusal
+    for choice in gang.choices:
+        with gang.confined(choice):
+            if (here := _never(gang)) is None:
+                return None
+        refusal = refusal or here
+    return refusal
+
+
+def _never(gang: Gang) -> Refusal | None:
     need = _needed(gang)
     ceilings = {pod_set.placer: pod_set.placer.ceiling() for pod_set in gang.pod_sets}
     if refusal := _too_large(gang, need, ceilings):
         return refusal
-    for limit in gang.state.queues.limits(gang.job.queue):
+    for limit in gang.limits():
         needed = gang.least_charge.get(limit.resource, 0)
         if limit.total is not None and needed > limit.total:
             return limit.refusal(needed)
@@ -137,12 +148,32 @@ def _shortfall(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Cause 
 
 
 def not_now(gang: Gang) -> Refusal:
-    """Why a gang that has just failed to fit does not fit at present."""
-    limits = [
-        limit for limit in gang.state.queues.limits(gang.job.queue) if limit.total is not None
-    ]
-    if refusal := gang.over_quota or gang.beyond(limits):
-        return refusal
+    """This says why a gang that has just failed to fit does not fit at present."""
+    if not gang.choices:
+        return _beyond_quota(gang) or _short_of_room(gang)
+    refusals, allowed = [], []
+    for choice in gang.choices:
+        with gang.confined(choice):
+            if not _never(gang):
+                gang.over_quota = gang.quota_failures.get(choice)
+                if refusal := _beyond_quota(gang):
+                    refusals.append(refusal)
+                else:
+                    allowed.append(choice)
+    if not allowed:
+        return refusals[0]
+    with gang.confined(pools.merged(allowed)):
+        refusal = _short_of_room(gang)
+    # Quota may come free in a pool that has room.
+    return refusal.awaiting(ClusterEvent.QUOTA) if refusals else refusal
+
+
+def _beyond_quota(gang: Gang) -> Refusal | None:
+    capabilities = [limit for limit in gang.limits() if limit.total is not None]
+    return gang.over_quota or gang.beyond(capabilities)
+
+
+def _short_of_room(gang: Gang) -> Refusal:
     need = _needed(gang)
     wake: list[Topic] = [ClusterEvent.ROOM]
     checks = (check for pod_set in gang.pod_sets for check in pod_set.placer.checks)

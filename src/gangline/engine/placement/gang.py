@@ -1,6 +1,7 @@
 """One job's waiting pods, and how to book them whole: in their domains, within their quota."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cached_property, partial
 
 import numpy as np
@@ -9,17 +10,20 @@ from gangline.engine.ledger.members import counted, lack, lack_now, need_of, sti
 from gangline.engine.ledger.network import Domain
 from gangline.engine.ledger.nodes import ALL, Rows, Vector
 from gangline.engine.ledger.records import Booking, Job, Least, Need, PodInfo
-from gangline.engine.placement import search, topology
+from gangline.engine.placement import pools, search, topology
+from gangline.engine.placement.charges import least_of, passed
 from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.search import Effort, PodSet
 from gangline.engine.placement.subgroups import Subgroup, split
+from gangline.engine.plugins.quota import QuotaPlugin
 from gangline.engine.quota.queues import Limit
 from gangline.engine.state import ClusterState
 from gangline.engine.work import Cycle
-from gangline.model.quantity import Resources, in_thousandths, say
+from gangline.model.quantity import Resources, base_of, in_thousandths, say
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 _STEPS, _STEPS_OF_A_PROOF = 3000, 64  # of backtracking
+_CHEAPER_SETS = 3  # tried, each without the dearest pods of the last
 _FEW_PODS = 32  # up to here, every way to give subgroups their domains is worth trying
 
 
@@ -39,6 +43,10 @@ class Gang:
         self.effort = Effort(_STEPS)
         self._ways = Effort(_STEPS)  # apart, so that one hard domain does not cost the others
         self.over_quota: Refusal | None = None  # set when only quota undid the last placement
+        self._passed: Limit | None = None  # the limit that did
+        self.quota_failures: dict[pools.Choice, Refusal | None] = {}  # the same, for each choice
+        self.extra_limits: list[Limit] = []
+        self.choice: pools.Choice | None = None  # the pools that it is confined to
         self._kinds = kinds
         self._placers: dict[Hashable, Placer] = {}
         self.pod_sets = self._sort(self.pods)
@@ -72,33 +80,79 @@ class Gang:
             pod_sets[key].pods.append(info)
         return list(pod_sets.values())
 
+    def want(self, pods: int) -> None:
+        """A gang that has its minimum is to place this many more pods together."""
+        self.need = Need(pods)
+        self.__dict__.pop("least_charge", None)
+
+    # Quota
+
+    @cached_property
+    def choices(self) -> list[pools.Choice]:
+        counts = topology.pods_by_placer(self.pod_sets)
+        return pools.choices(self.job, counts, self.state.queues, self.cycle.lookahead)
+
+    @contextmanager
+    def confined(self, choice: pools.Choice | None) -> Iterator[None]:
+        before = self.choice
+        self._confine(choice)
+        try:
+            yield
+        finally:
+            self._confine(before)
+
+    def _confine(self, choice: pools.Choice | None) -> None:
+        if choice is not self.choice:
+            self.choice = choice
+            self.__dict__.pop("least_charge", None)
+            for placer in self.placers:
+                placer.confine(choice.filters.get(placer.sample) if choice else None)
+
+    def _in_some_pools(self, book: Callable[[], bool]) -> bool:
+        if self.choice or not self.choices:
+            return book()
+        for choice in self.choices:
+            with self.confined(choice):
+                if book():
+                    return True
+                self.quota_failures[choice] = self.over_quota
+        return False
+
     @cached_property
     def least_charge(self) -> dict[str, int]:
-        """The least that the queue pays for the pods that the gang needs."""
-        return self._least_of([pod_set.pods[0].charge for pod_set in self.pod_sets], self.need.pods)
+        """The queue pays at least this for the pods that the gang needs."""
+        charges = [(self._charge_of(each), len(each.pods)) for each in self.pod_sets]
+        self.ledger.meter.add(4 * len(charges))
+        return least_of(charges, self.need.pods)
+
+    def _charge_of(self, pod_set: PodSet) -> Resources:
+        info = pod_set.pods[0]
+        inside = self.choice and self.choice.filters.get(pod_set.placer.sample)
+        if inside or not info.evictable:
+            names = inside.pools if inside else ()
+            return self.ledger.plugin(QuotaPlugin).itemised(info, names, info.charge)
+        return info.charge
 
     def least(self) -> Least:
-        requests = [pod_set.pods[0].pod.shape.requests for pod_set in self.pod_sets]
-        on_a_node, in_all = (self._least_of(requests, pods) for pods in (1, self.need.pods))
-        return Least(on_a_node, in_all, self.least_charge)
+        requests = [(each.pods[0].pod.shape.requests, len(each.pods)) for each in self.pod_sets]
+        return Least(least_of(requests, 1), least_of(requests, self.need.pods), self.least_charge)
 
-    def _least_of(self, by_pod_set: list[Resources], pods: int) -> dict[str, int]:
-        """Of each resource, the least that any so many of the pods add up to."""
-        least, sizes = {}, [len(pod_set.pods) for pod_set in self.pod_sets]
-        for resource in dict.fromkeys(name for one in by_pod_set for name in one):
-            self.ledger.meter.add(len(by_pod_set))
-            left, total = max(pods, 1), 0
-            amounts = (one.get(resource, 0) for one in by_pod_set)
-            for units, size in sorted(zip(amounts, sizes, strict=True)):
-                total += units * min(size, left)
-                left -= min(size, left)
-            if total:
-                least[resource] = total
-        return least
+    def limits(self) -> list[Limit]:
+        queues, name, settled = self.state.queues, self.job.queue, self.cycle.lookahead
+        limits = queues.limits(name, settled) + self.extra_limits
+        if not all(placer.sample.evictable for placer in self.placers):
+            limits += queues.unevictable_limits(name, settled)
+        return limits
 
     def beyond(self, limits: list[Limit]) -> Refusal | None:
-        """The first limit that even the least charge would pass."""
-        return _passed(limits, self.least_charge) if limits else None
+        """This gives the refusal for the first limit that even the least charge would pass."""
+        limit = passed(limits, self.least_charge) if limits else None
+        return limit.refusal(self.least_charge[limit.resource]) if limit else None
+
+    def short_of_quota(self) -> set[str]:
+        return {
+            base_of(each.resource) for each in self.limits() if passed([each], self.least_charge)
+        }
 
     # Reaching the minimum
 
@@ -115,7 +169,31 @@ class Gang:
 
     def place(self, within: Domain | None = None) -> bool:
         """Book what the gang needs to start, or nothing."""
+        return self._in_some_pools(lambda: self._place(within) or self._place_cheaper(within))
+
+    def _place_cheaper(self, within: Domain | None) -> bool:
+        """Where the gang may start in part, its cheaper members may fit the quota."""
+        limit, refusal, every = self._passed, self.over_quota, self.pod_sets
+        if not (refusal and limit and len(self.pods) > self.need.pods and not self.subgroups):
+            return False
+        costs = {each: self._charge_of(each).get(limit.resource, 0) for each in every}
+        try:
+            for most in sorted(set(costs.values()), reverse=True)[1 : 1 + _CHEAPER_SETS]:
+                self.pod_sets = [each for each in every if costs[each] <= most]
+                if self._place(within):
+                    return True
+            self.pod_sets = _cheapest(sorted(every, key=costs.__getitem__), self.need.pods)
+            if self._place(within):
+                return True
+        finally:
+            self.pod_sets = every
+        self.over_quota = refusal
+        return False
+
+    def _place(self, within: Domain | None) -> bool:
         self.over_quota = None
+        if self.satisfied and self.subgroups:
+            return self._grow(self.need.pods)
         if self.topology is None and not self.subgroups:
             rows = ALL if within is None else within.rows
             return self.within_quota(
@@ -123,7 +201,7 @@ class Gang:
             )
         # A domain that fits only the minimum would strand the other pods, so try them all first.
         within = within or self.state.tree.root
-        elastic = len(self.pods) > self.need.pods and not self.cycle.lookahead
+        elastic = len(self.pods) > self.need.pods and not (self.cycle.lookahead or self.satisfied)
         return any(
             self.within_quota(partial(self._place_in_tree, within, whole))
             for whole in ((True, False) if elastic else (False,))
@@ -133,7 +211,7 @@ class Gang:
         """This keeps what `book` books, if it succeeds and the queue can pay for it."""
         self.over_quota = None
         self.cycle.budget.spend(15)
-        limits = self.state.queues.limits(self.job.queue, self.cycle.lookahead)
+        limits = self.limits()
         if self._within(limits, book):
             return True
         placers = [placer for placer in self.placers if not placer.exact]
@@ -159,7 +237,10 @@ class Gang:
             if not book():
                 return False
             paid = {name: used.get(name, 0) - units for name, units in before.items()}
-            self.over_quota = _passed(limits, paid) or self._too_little_free()
+            limit = self._passed = passed(limits, paid)
+            self.over_quota = (
+                limit.refusal(paid[limit.resource]) if limit else self._too_little_free()
+            )
             if self.over_quota:
                 return False
             trial.keep()
@@ -271,6 +352,9 @@ class Gang:
 
     def grow(self, pods: int) -> bool:
         """Book up to so many more pods, or one more subgroup. Returns whether it booked any."""
+        return self._in_some_pools(partial(self._grow, pods))
+
+    def _grow(self, pods: int) -> bool:
         self.over_quota = None
         if self.topology is None and not self.subgroups:
             return self._grow_in(None, pods)
@@ -312,11 +396,14 @@ class Gang:
         yield from (partial(one_subgroup, subgroup) for subgroup in self.subgroups)
 
 
-def _passed(limits: list[Limit], charge: Mapping[str, int]) -> Refusal | None:
-    for limit in limits:
-        if (needed := charge.get(limit.resource, 0)) > max(limit.left, 0):
-            return limit.refusal(needed)
-    return None
+def _cheapest(pod_sets: list[PodSet], pods: int) -> list[PodSet]:
+    """This returns the first so many pods."""
+    kept = []
+    for each in pod_sets:
+        if some := each.pods[: max(pods, 0)]:
+            kept.append(PodSet(each.placer, each.task, some))
+        pods -= len(some)
+    return kept
 
 
 def _rows(infos: list[PodInfo]) -> set[int]:

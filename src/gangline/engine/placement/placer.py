@@ -45,8 +45,18 @@ class Placer:
         self._stepwise = not self.exact or any(check.stepwise for check in self.checks)
         self._room: Vector | None = None  # by the filters that are not coupled
         self._seen = 0
+        self._extra: Filter | None = None
         # When set, how much more than its least charge each pod may cost.
         self.slack: dict[str, int] = {}
+
+    def confine(self, extra: Filter | None) -> None:
+        """This adds a filter that is not coupled, in place of the one that it added before."""
+        for filters in (self.filters, self._counters, self._quickest_first):
+            if self._extra:
+                filters.remove(self._extra)
+            if extra:
+                filters.insert(0, extra)
+        self._extra, self._room = extra, None
 
     def room(self) -> Vector:
         """At most how many more pods fit on each node. Do not modify or keep it."""
@@ -243,6 +253,9 @@ class Placer:
                 break
             stale[best] = True
         return done
+
+    def best_merit(self, rows: Vector) -> int:
+        return int(self._merit(self._scores, rows, None).max()) if len(rows) else int(_NOWHERE + 1)
 
     def best_first(self, rows: Vector) -> Vector:
         return rows[np.argsort(-self._merit(self._scores, rows, None))]

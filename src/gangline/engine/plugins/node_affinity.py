@@ -16,7 +16,7 @@ from gangline.engine.plugins.interface import (
     Obstacle,
     Score,
 )
-from gangline.engine.quota.queues import lineage
+from gangline.engine.quota.hierarchy import lineage
 from gangline.engine.work import Budget, Cycle
 from gangline.model.pods import Shape
 from gangline.model.reasons import Reason

@@ -6,7 +6,7 @@ import numpy as np
 
 from gangline.engine.ledger.index import Capacity
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.nodes import ALL, Rows, Vector
+from gangline.engine.ledger.nodes import ALL, Rows, Thousandths, Vector
 from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.interface import UNLIMITED, Check, Checker, Filter, Obstacle, offered
 from gangline.engine.work import Cycle
@@ -35,6 +35,12 @@ class NodeResourcesPlugin(Checker, Capacity):
             unoffered = np.maximum(ledger.free[resource][~usable], 0)
             units = int(allocatable.sum(dtype=float) - unoffered.sum(dtype=float))
             add(total, in_thousandths({resource: units}))
+
+    def by_node(self, resource: str, amounts: Thousandths) -> None:
+        if resource in self.ledger.allocatable:
+            amounts += self.ledger.allocatable[resource] * float(
+                in_thousandths({resource: 1})[resource]
+            )
 
     def check(self, cycle: Cycle, info: PodInfo) -> Check:
         return Fit(self.ledger, info.pod.shape.requests)

@@ -15,6 +15,7 @@ from gangline.engine.plugins.interpod.spread import EvennessPlugin, SpreadPlugin
 from gangline.engine.plugins.node_affinity import NodeAffinityPlugin
 from gangline.engine.plugins.node_ports import NodePortsPlugin
 from gangline.engine.plugins.node_resources import NodeResourcesPlugin
+from gangline.engine.plugins.quota import QuotaPlugin
 from gangline.engine.plugins.volumes.plugin import VolumesPlugin
 
 BUILT_IN: tuple[type[Plugin], ...] = (
@@ -32,4 +33,5 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     PreferencePlugin,
     EvennessPlugin,
     LeadPlugin,
+    QuotaPlugin,  # last, as it itemises what the others charge
 )

@@ -6,8 +6,8 @@ from fractions import Fraction
 from msgspec import Struct
 
 
-class Entitlement(Struct, frozen=True):
-    """An entitlement is what one queue is guaranteed, deserves and wants of a resource."""
+class ShareRequest(Struct, frozen=True):
+    """An request is what one queue is guaranteed, deserves and wants of a resource."""
 
     guarantee: int
     deserved: int | None  # None for a queue that goes by its weight
@@ -15,29 +15,27 @@ class Entitlement(Struct, frozen=True):
     weight: int
 
 
-def divide(amount: int, entitlements: Sequence[Entitlement], unit: int = 1) -> list[int]:
+def divide(amount: int, requests: Sequence[ShareRequest], unit: int = 1) -> list[int]:
     """Guarantees first, then stated shares, then the rest by weight. Nobody gets more than
     it wants or, where there is too little for all, than its stated share. The result is in whole
     units where it can be, with none lost to rounding.
     """
-    shares = [Fraction(entitlement.guarantee) for entitlement in entitlements]
-    if sum(entitlement.want for entitlement in entitlements) <= amount:
-        return [entitlement.want for entitlement in entitlements]
+    shares = [Fraction(request.guarantee) for request in requests]
+    if sum(request.want for request in requests) <= amount:
+        return [request.want for request in requests]
     tops = [
         each.want if each.deserved is None else max(min(each.deserved, each.want), each.guarantee)
-        for each in entitlements
+        for each in requests
     ]
-    _pour(amount, shares, tops, [entitlement.deserved or 0 for entitlement in entitlements])
-    _pour(
-        amount, shares, tops, [each.weight if each.deserved is None else 0 for each in entitlements]
-    )
+    _pour(amount, shares, tops, [request.deserved or 0 for request in requests])
+    _pour(amount, shares, tops, [each.weight if each.deserved is None else 0 for each in requests])
 
     whole = [
-        top if share >= top else max(int(share) // unit * unit, entitlement.guarantee)
-        for share, top, entitlement in zip(shares, tops, entitlements, strict=True)
+        top if share >= top else max(int(share) // unit * unit, request.guarantee)
+        for share, top, request in zip(shares, tops, requests, strict=True)
     ]
     spare = amount - sum(whole)
-    for i in sorted(range(len(entitlements)), key=lambda i: whole[i] - shares[i]):
+    for i in sorted(range(len(requests)), key=lambda i: whole[i] - shares[i]):
         more = max(min(unit, spare, tops[i] - whole[i]), 0)
         whole[i] += more
         spare -= more

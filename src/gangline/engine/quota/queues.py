@@ -1,35 +1,39 @@
-"""The queue tree: what each queue may use, and what it deserves.
+"""What each queue may use, and what it deserves.
 
 Capability and other queues' guarantees are hard limits. All else is lent to whoever can use
-it: the deserved share only orders the queues and says who may reclaim from whom.
+it: the fair share only orders the queues and says who may reclaim from whom.
 """
 
-from collections.abc import Iterator
+from collections.abc import Collection
 from functools import cached_property
+from itertools import pairwise
 
+import numpy as np
 from msgspec import Struct
 
 from gangline.engine.ledger.index import Capacity
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.records import Account
-from gangline.engine.quota.fair_share import Entitlement, divide
+from gangline.engine.ledger.nodes import Thousandths
+from gangline.engine.ledger.pools import in_pool
+from gangline.engine.quota.fair_share import ShareRequest, divide
+from gangline.engine.quota.usage import Usage
+from gangline.model.containers import Cache
 from gangline.model.groups import Queue
-from gangline.model.policy import DEFAULT_QUEUE, ROOT, Order
-from gangline.model.quantity import PODS, Resources, add, figure, is_accelerator, say
+from gangline.model.policy import ROOT, Order
+from gangline.model.quantity import (
+    PODS,
+    Resources,
+    add,
+    base_of,
+    figure,
+    is_accelerator,
+    pool_of,
+    say,
+    unevictable,
+)
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
-_IMPLICIT = {name: Queue(key=name) for name in (ROOT, DEFAULT_QUEUE)}
-
-
-def lineage(ledger: Ledger, name: str) -> list[Queue]:
-    """A queue and its ancestors. It ends at the root, unless the chain is broken."""
-    queues, path = ledger.all(Queue), list[Queue]()
-    while (queue := queues.get(name) or _IMPLICIT.get(name)) and queue not in path:
-        path.append(queue)
-        if name == ROOT:
-            break
-        name = queue.parent or ROOT
-    return path
+_DIVISIONS = 64
 
 
 class Limit(Struct, frozen=True):
@@ -52,112 +56,107 @@ class Limit(Struct, frozen=True):
         return Refusal(Reason.QUEUE_QUOTA, text, (ClusterEvent.QUOTA,))
 
 
-class Queues:
-    """This class works out each queue's limits, usage and fair share from the ledger.
+class Queues(Usage):
+    """Works out each queue's limits and fair share.
 
-    It is made anew when a queue changes. Call `forget` when nodes or demand do.
+    It is made anew when a queue changes. Shares are kept until capacity or demand changes. The
+    ledger says whose demand has, and the caller calls `forget` when the nodes have.
     """
 
     def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
-        names = sorted({*_IMPLICIT, *ledger.all(Queue)})
-        paths = {name: lineage(ledger, name) for name in names}
-        self.paths = {name: path for name, path in paths.items() if path[-1].key == ROOT}
-        self._broken = {name: path[-1] for name, path in paths.items() if path[-1].key != ROOT}
-        self.children: dict[str, list[Queue]] = {name: [] for name in self.paths}
-        self._subtree: dict[str, list[str]] = {name: [] for name in names}
-        for name, path in self.paths.items():
-            if name != ROOT:
-                self.children[path[1].key].append(path[0])
-        for name, path in paths.items():
-            for queue in path:
-                self._subtree[queue.key].append(name)
-        self._shares: dict[str, float] = {}
-        self._guaranteed = {
-            name for path in self.paths.values() for name, n in path[0].guarantee.items() if n
+        super().__init__(ledger)
+        self._wants: dict[str, dict[str, int]] = {}  # of each queue's own jobs
+        self._noted = ledger.changed_queues
+        self._noted.update(dict.fromkeys(ledger.accounts))
+        self._divisions = Cache(_DIVISIONS)
+        self._orders: dict[str, Order] = {}
+        self._guarantors = {
+            queue.key for path in self.paths.values() if path[0].guarantee for queue in path
         }
 
     def forget(self) -> None:
-        self.__dict__.pop("capacity", None)
-        self.__dict__.pop("deserved", None)
-        self._shares.clear()
+        self.__dict__.pop("_capacity", None)
+        self._forget_shares()
 
-    def forget_usage(self, name: str) -> None:
-        if self._shares:
-            for queue in self.paths.get(name, ()):
-                self._shares.pop(queue.key, None)
+    def _forget_shares(self) -> None:
+        self._divisions.clear()
+        self._orders.clear()
 
-    def refusal(self, name: str) -> Refusal | None:
-        """Why nothing can start in this queue."""
+    def _catch_up(self) -> None:
+        while self._noted:
+            name = self._noted.popitem()[0]
+            old, new = self._wants.pop(name, {}), self._own_wants(name)
+            if new:
+                self._wants[name] = new
+            # Other schedulers' pods take from capacity, and devices count only once asked for.
+            if old != new and not (name and new.keys() <= old.keys() | self._known):
+                self.forget()
+            elif old != new:
+                self._forget_shares()
+            elif self._orders and len(path := self.paths.get(name, [])) > 1:
+                self._forget_orders(path[-2].key)
 
-        def refuse(reason: Reason, text: str) -> Refusal:
-            return Refusal(reason, text, (ClusterEvent.QUOTA,))
+    @property
+    def _known(self) -> set[str]:
+        return set(self.__dict__.get("_capacity", ()))
 
-        if last := self._broken.get(name):
-            fault = "is missing" if last.parent not in self._broken else "closes a loop"
-            text = f"queue {name} is cut off: {last.key}'s parent {last.parent} {fault}"
-            return refuse(Reason.QUEUE_BROKEN, text)
-        if name not in self.paths:
-            return refuse(Reason.QUEUE_MISSING, f"queue {name} does not exist")
-        if self.children[name]:
-            text = f"queue {name} has child queues, and only a leaf takes jobs"
-            return refuse(Reason.QUEUE_BROKEN, text)
-        for queue in self.paths[name]:
-            if queue.problem:
-                return refuse(Reason.QUEUE_BROKEN, f"queue {queue.key}: {queue.problem}")
-            if not queue.open:
-                return refuse(Reason.QUEUE_CLOSED, f"queue {queue.key} is closed")
-        return None
+    def _forget_orders(self, name: str) -> None:
+        self._orders.pop(name, None)
+        for child in self.children[name]:
+            self._forget_orders(child.key)
 
-    # Usage
+    def _own_wants(self, name: str) -> dict[str, int]:
+        """A bind changes nothing here, unless the pod costs more on its node than at the least."""
+        path, wants = self.paths.get(name), dict[str, int]()
+        for account in self._ledger.accounts.get(name, {}).values():
+            demand = dict(account.demand) if path and path[0].open else {}
+            if demand:
+                add(demand, account.unfit, -1)
+            for resource in account.used:
+                demand[resource] = max(demand.get(resource, 0), account.claims(resource))
+            add(wants, {r: n for r, n in demand.items() if base_of(r) == r or not name})
+        return wants
 
-    def accounts(self, name: str) -> Iterator[Account]:
-        """This yields the accounts of a queue and of all queues below it."""
-        for member in self._subtree.get(name, (name,)):
-            yield from self._ledger.accounts.get(member, {}).values()
+    # Capacity
 
-    def used(self, name: str, resource: str, settled: bool = False) -> int:
-        """With `settled`, as it will be once the pods that are leaving have gone."""
-        return sum(_held(account, resource, settled) for account in self.accounts(name))
-
-    def placed(self, name: str, resource: str) -> int:
-        """This returns what evictions could free, so it leaves out leaving and nominated pods."""
-        return sum(
-            _held(account, resource, True) - account.nominated.get(resource, 0)
-            for account in self.accounts(name)
-        )
-
-    def allocated(self, name: str) -> dict[str, int]:
-        """What the queue's placed pods hold."""
-        total: dict[str, int] = {}
-        for account in self.accounts(name):
-            add(total, account.used)
-            add(total, account.leaving, -1)
-            add(total, account.nominated, -1)
-        return total
+    @property
+    def capacity(self) -> dict[str, int]:
+        """The usable nodes offer this, less what other schedulers' pods hold."""
+        self._catch_up()
+        return self._capacity
 
     @cached_property
-    def capacity(self) -> dict[str, int]:
-        """What the usable nodes offer, less what other schedulers' pods hold."""
-        total: dict[str, int] = {}
-        for plugin in self._ledger.plugins:
+    def _capacity(self) -> dict[str, int]:
+        ledger, total = self._ledger, dict[str, int]()
+        for plugin in ledger.plugins:
             if isinstance(plugin, Capacity):
                 plugin.capacity(total)
+        for name in self.pooled:
+            rows = in_pool(ledger.nodes, ledger.policy, pool_of(name)) & ledger.nodes.usable
+            total[name] = int(self.by_node(base_of(name))[rows].sum())
         for account in self.accounts(""):
             add(total, account.used, -1)
         return {name: units for name, units in total.items() if units > 0}
 
+    def by_node(self, resource: str) -> Thousandths:
+        """This returns how much of a resource each node has for the queues, in thousandths."""
+        amounts: Thousandths = np.zeros(self._ledger.nodes.size)
+        for plugin in self._ledger.plugins:
+            if isinstance(plugin, Capacity):
+                plugin.by_node(resource, amounts)
+        return amounts
+
     # Hard limits
 
     def limits(self, name: str, settled: bool = False) -> list[Limit]:
-        """Every limit on what the queue may book next: capabilities first, leaf upward."""
+        """These limit what the queue may book next: capabilities first, leaf upward."""
         path = self.paths[name]
         limits = [
             Limit(resource, total - self.used(queue.key, resource, settled), queue.key, total)
             for queue in path
             for resource, total in queue.capability.items()
         ]
-        for resource in sorted(self._guaranteed):
+        for resource in self.guaranteed:
             left = self.capacity.get(resource, 0)
             for queue in reversed(path):
                 committed = self._committed(queue, resource, settled)
@@ -170,116 +169,124 @@ class Queues:
             limits.append(Limit(resource, left, name, None))
         return limits
 
+    def unevictable_limits(self, name: str, settled: bool = False) -> list[Limit]:
+        """Work that cannot be evicted may not borrow, as the loan could never be called back."""
+        limits = []
+        for queue in self.paths[name][:-1]:
+            stated = queue.stated
+            # A queue with quota in some pools has none in the others.
+            pooled = {base_of(resource) for resource in stated if pool_of(resource)} - stated.keys()
+            stated |= {r: stated.get(r, 0) for r in self.pooled if base_of(r) in pooled}
+            stated |= {
+                base: sum(n for r, n in stated.items() if base_of(r) == base) for base in pooled
+            }
+            for resource, total in stated.items():
+                used = self.used(queue.key, unevictable(resource), settled)
+                limits.append(Limit(unevictable(resource), total - used, queue.key, total))
+        return limits
+
     def _committed(self, queue: Queue, resource: str, settled: bool) -> int:
-        """What a queue uses, plus the idle guarantees below it."""
+        """This returns what a queue uses, plus the idle guarantees below it."""
         own = self._ledger.accounts.get(queue.key, {}).values()
-        return sum(_held(account, resource, settled) for account in own) + sum(
-            max(self._committed(child, resource, settled), child.guarantee.get(resource, 0))
-            for child in self.children[queue.key]
-        )
+        total = sum([account.holds(resource, settled) for account in own])
+        if not self.children[queue.key]:
+            return total
+        total += self.guaranteed_below[queue.key][resource]
+        children = self.busy_children(queue.key)
+        # An idle parent may guarantee less than its children do.
+        for child in (*children.values(), *self._idle_parents(queue.key, children)):
+            committed = self._committed(child, resource, settled)
+            total += max(committed - child.guarantee.get(resource, 0), 0)
+        return total
+
+    def _idle_parents(self, name: str, busy: dict[str, Queue]) -> list[Queue]:
+        return [child for child in self._overpromising.get(name, ()) if child.key not in busy]
+
+    @cached_property
+    def _overpromising(self) -> dict[str, list[Queue]]:
+        """By parent, these are the queues with more guaranteed somewhere below than to them."""
+        found: dict[str, dict[str, Queue]] = {}
+        for name, path in self.paths.items():
+            if any(n > path[0].guarantee.get(r, 0) for r, n in self.guaranteed_below[name].items()):
+                for child, parent in pairwise(path):
+                    found.setdefault(parent.key, {})[child.key] = child
+        return {name: list(children.values()) for name, children in found.items()}
 
     # Fair shares
 
-    @cached_property
+    def shares(self, resource: str, total: int | None = None) -> dict[str, int]:
+        """This divides a total, by default the cluster's. A queue that is left out gets none."""
+        capacity = self.capacity.get(resource, 0)
+        amount = capacity if total is None else min(total, capacity)
+        return self._divisions.fetch((resource, amount), lambda: self._divide(resource, amount))
+
+    def _divide(self, resource: str, total: int) -> dict[str, int]:
+        # A pod that names no pool may go to any, so all its queue's demand counts in each.
+        base, contenders = base_of(resource), dict[str, dict[str, Queue]]()
+        wanting = (name for name, wants in self._wants.items() if base in wants)
+        guaranteed = self._guarantors if resource in self.guaranteed else ()
+        for name in sorted({*wanting, *guaranteed} & self.paths.keys()):
+            path = self.paths[name]
+            for child, parent in pairwise(path):
+                contenders.setdefault(parent.key, {})[child.key] = child
+        wants: dict[str, int] = {}
+        shares: dict[str, int] = {}
+
+        def want(queue: Queue) -> int:
+            demand = self._wants.get(queue.key, {}).get(base, 0)
+            demand += sum(map(want, contenders.get(queue.key, {}).values()))
+            capped = min(demand, queue.capability.get(resource, demand))
+            wants[queue.key] = max(capped, queue.guarantee.get(resource, 0))
+            return wants[queue.key]
+
+        def hand_down(queue: Queue, amount: int) -> None:
+            shares[queue.key] = amount = min(amount, queue.capability.get(resource, amount))
+            if children := sorted(contenders.get(queue.key, {}).values(), key=lambda c: c.key):
+                requests = [
+                    ShareRequest(
+                        c.guarantee.get(resource, 0), c.deserves(resource), wants[c.key], c.weight
+                    )
+                    for c in children
+                ]
+                parts = divide(amount, requests, unit=1000 if is_accelerator(base) else 1)
+                for child, part in zip(children, parts, strict=True):
+                    hand_down(child, part)
+
+        want(self.paths[ROOT][0])
+        hand_down(self.paths[ROOT][0], total)
+        self._ledger.meter.add(10 + 15 * len(wants))
+        return shares
+
+    @property
     def deserved(self) -> dict[str, dict[str, int]]:
-        """Each queue's fair share of each resource, given what all of them ask for."""
-        deserved: dict[str, dict[str, int]] = {name: {} for name in self.paths}
-        for resource, total in self.capacity.items():
-            if resource != PODS:
-                wants: dict[str, int] = {}
-                self._want(self.paths[ROOT][0], resource, wants)
-                self._hand_down(self.paths[ROOT][0], resource, total, wants, deserved)
-        return deserved
-
-    def _want(self, queue: Queue, resource: str, wants: dict[str, int]) -> int:
-        own = self._ledger.accounts.get(queue.key, {}).values()
-        demand = sum(
-            max(
-                account.demand.get(resource, 0) if queue.open else 0, _held(account, resource, True)
-            )
-            for account in own
-        )
-        demand += sum(self._want(child, resource, wants) for child in self.children[queue.key])
-        capped = min(demand, queue.capability.get(resource, demand))
-        wants[queue.key] = max(capped, queue.guarantee.get(resource, 0))
-        return wants[queue.key]
-
-    def _hand_down(
-        self,
-        queue: Queue,
-        resource: str,
-        amount: int,
-        wants: dict[str, int],
-        deserved: dict[str, dict[str, int]],
-    ) -> None:
-        amount = min(amount, queue.capability.get(resource, amount))
-        deserved[queue.key][resource] = amount
-        children = self.children[queue.key]
-        entitlements = [
-            Entitlement(
-                c.guarantee.get(resource, 0), c.deserved.get(resource), wants[c.key], c.weight
-            )
-            for c in children
-        ]
-        shares = divide(amount, entitlements, unit=1000 if is_accelerator(resource) else 1)
-        for child, share in zip(children, shares, strict=True):
-            self._hand_down(child, resource, share, wants, deserved)
+        """This gives each queue's fair share of each resource, given what all of them ask for."""
+        shares = {resource: self.shares(resource) for resource in self.capacity if resource != PODS}
+        return {name: {r: each.get(name, 0) for r, each in shares.items()} for name in self.paths}
 
     def counted(self, name: str, resources: Resources) -> list[str]:
-        """Which of these resources the queue's share is measured in."""
-        named = self.paths[name][0].deserved
-        return [r for r in resources if (r in named if named else r in self.deserved[name])]
+        """The queue's share is measured in these of the resources."""
+        if named := self.paths[name][0].deserved:
+            return [r for r in resources if r in named]
+        return [r for r in resources if r != PODS and r in self.capacity and not pool_of(r)]
 
     def share(self, name: str) -> float:
-        """Usage over deserved, in the resource where that is highest."""
-        deserved = self.deserved[name]
+        """This is use over fair share, in the resource where that is highest."""
         return max(
-            (self.used(name, r, True) / max(deserved[r], 1) for r in self.counted(name, deserved)),
+            (
+                used / max(self.shares(resource).get(name, 0), 1)
+                for resource in self.counted(name, self.capacity)
+                if (used := self.used(name, resource, True))
+            ),
             default=0.0,
         )
 
-    def order(self, name: str) -> Order:
-        path = self.paths.get(name, [])
-        for queue in path[:-1]:
-            if queue.key not in self._shares:
-                self._shares[queue.key] = self.share(queue.key)
-        branches = [(self._shares[queue.key], queue.key) for queue in reversed(path[:-1])]
-        priority = path[0].priority if path else 0
-        return self._ledger.policy.queue_order(priority, branches or [(0.0, name)])
-
-    def entitled(self, name: str, more: Resources) -> bool:
-        """Whether the queue would still be within its share with this much more."""
-        deserved, counted = self.deserved[name], self.counted(name, more)
-        return bool(counted) and all(
-            self.used(name, r, True) + more[r] <= deserved.get(r, 0) for r in counted
-        )
-
-    def apart(self, name: str, other: str) -> list[Queue]:
-        """The queue and those of its ancestors that the other does not share."""
-        shared = {queue.key for queue in self.paths[other]}
-        return [queue for queue in self.paths[name] if queue.key not in shared]
-
-    def yields(self, name: str, other: str) -> bool:
-        """Whether the queue's pods may be evicted for the other's at all."""
-        return name in self.paths and all(queue.reclaimable for queue in self.apart(name, other))
-
-    def borrows(self, name: str, lender: str, charge: Resources, nominated: bool = False) -> bool:
-        """Whether a pod with this charge runs on a share that `lender` could ask back.
-
-        With `nominated`, whether it would once the queue has the room that is held for it.
-        """
-
-        def over(queue: str) -> bool:
-            counted, deserved = self.counted(queue, charge), self.deserved[queue]
-            return not counted or any(
-                (self.used(queue, r, True) if nominated else self.placed(queue, r))
-                > deserved.get(r, 0)
-                for r in counted
-            )
-
-        return name in self.paths and all(over(queue.key) for queue in self.apart(name, lender))
-
-
-def _held(account: Account, resource: str, settled: bool) -> int:
-    used = account.used.get(resource, 0)
-    return used - account.leaving.get(resource, 0) if settled else used
+    def first(self, names: Collection[str]) -> str:
+        """This picks the queue whose turn it is."""
+        self._catch_up()
+        orders = self._orders
+        for name in [name for name in names if name not in orders]:
+            path = self.paths.get(name, [])
+            branches = [(self.share(queue.key), queue.key) for queue in reversed(path[:-1])]
+            priority = path[0].priority if path else 0
+            orders[name] = self._ledger.policy.queue_order(priority, branches or [(0.0, name)])
+        return min(names, key=orders.__getitem__)

@@ -8,6 +8,7 @@ from msgspec import Struct
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Account, Booking, PodInfo, State
 from gangline.engine.plugins.dra.pools import Pools
+from gangline.engine.plugins.quota import QuotaPlugin
 from gangline.model.containers import tally
 from gangline.model.devices import (
     NANO,
@@ -37,7 +38,7 @@ class Record(Struct, eq=False, gc=False):
     counted: tuple[Allocation, ...] = ()
     # The oldest user, whose queue counts a shared claim in what it wants.
     eldest: PodInfo | None = None
-    bill: tuple[Account, State, Resources] | None = None
+    bill: tuple[Account, Booking, Resources] | None = None
 
     @property
     def shared(self) -> bool:
@@ -149,7 +150,10 @@ class Claims:
         if record.shared and record.holders:
             info, booking = min(record.holders.items(), key=_seniority)
             grant = record.granted(booking.grants)
-            record.bill = info.job.account, booking.state, record.cost(grant)
+            cost = self._ledger.plugin(QuotaPlugin).charge(
+                info, booking.row, (), record.cost(grant)
+            )
+            record.bill = info.job.account, booking, cost
             Account.pay(*record.bill, 1)
 
     def _update(self, record: Record) -> None:

@@ -4,11 +4,12 @@ from collections.abc import Collection, Iterable, Sequence
 
 from gangline.engine.ledger.index import Capacity, Index, Pricing
 from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.nodes import Thousandths
 from gangline.engine.ledger.records import Booking, Job, PodInfo
 from gangline.engine.plugins.dra.claims import Claims, Record, cost
 from gangline.engine.plugins.dra.demand import Demand, DeviceFilter, demand
 from gangline.engine.plugins.dra.extended import Extended
-from gangline.engine.plugins.dra.supply import DeviceSupply
+from gangline.engine.plugins.dra.supply import DEVICES, DeviceSupply
 from gangline.engine.plugins.interface import (
     Plugin,
     offered,
@@ -207,6 +208,15 @@ class DeviceIndex(Plugin, Index, Pricing, Capacity):
                 add(total, self.supply(DeviceFilter(each.selectors)).capacity(name))
         for resource in in_play & self.extended.classes.keys():
             self.extended.lend(resource)
+
+    def by_node(self, resource: str, amounts: Thousandths) -> None:
+        """A class's capacities, such as memory, are taken to be alike on all its devices."""
+        for name, each in self.ledger.all(DeviceClass).items():
+            if resource.startswith(class_resource(name)):
+                supply = self.supply(DeviceFilter(each.selectors))
+                totals = supply.capacity(name)
+                if resource in totals and (devices := totals[class_resource(name)]):
+                    amounts += supply.counts[DEVICES] * (1000 * totals[resource] / devices)
 
 
 def _keys(pod: Pod) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from gangline.engine.ledger.index import Capacity, Index, Pricing
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.nodes import Mask, Vector
+from gangline.engine.ledger.nodes import Mask, Thousandths, Vector
 from gangline.engine.ledger.records import Booking, PodInfo
 from gangline.engine.plugins.gpushare.fill import Fill, fill_cards
 from gangline.engine.plugins.gpushare.occupancy import Occupancy
@@ -124,6 +124,20 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
         for row, card in withheld:
             if (load := self.occupancy.at[row].fills[card.id].load) != NO_LOAD:
                 add(total, {card.units.count: min(card.part(load), WHOLE)})
+
+    def by_node(self, resource: str, amounts: Thousandths) -> None:
+        def on_cards() -> tuple[list[int], list[int]]:
+            found: Counter[int] = Counter()
+            for row, node in self.occupancy.at.items():
+                for card in node.registered.cards:
+                    whole = card.units.charge(WHOLE, Load(1, card.memory_mib, card.cores))
+                    if resource in whole:
+                        found[row] += whole[resource] * (card.healthy and not card.cordoned)
+            return list(found), list(found.values())
+
+        if self.occupancy.at:
+            rows, units = self.ledger.nodes.cached(("cards by node", resource), on_cards)
+            amounts[rows] = units
 
     def _offered(self) -> tuple[Resources, list[tuple[int, Card]]]:
         """The cards that take pods, in all, and each that does not but may still hold some."""

@@ -1,0 +1,42 @@
+"""The idle room that a gang could use, which is all that counts towards its queue's share."""
+
+import math
+
+import numpy as np
+
+from gangline.engine.ledger.nodes import Mask
+from gangline.engine.placement.gang import Gang
+from gangline.engine.quota.entitlement import Entitlement
+from gangline.model.quantity import Resources, base_of
+
+
+def entitlement_of(gang: Gang) -> Entitlement:
+    """This is for the pools that the gang is confined to just now."""
+    charge, rows = gang.least_charge, _usable(gang) if gang.choice else None
+    return Entitlement(gang.state.queues, gang.job.queue, charge, lambda: _idle(gang, charge, rows))
+
+
+def _usable(gang: Gang) -> Mask:
+    usable: Mask = np.any([placer.ceiling() for placer in gang.placers], axis=0)
+    return usable
+
+
+def _idle(gang: Gang, charge: Resources, rows: Mask | None) -> Resources:
+    """This adds up what is idle on the nodes where a pod fits, or might after evictions."""
+    running, size, budget = gang.state.running, gang.ledger.nodes.size, gang.cycle.budget
+    running.refresh(budget)
+    table = running.table
+    budget.spend(len(charge) * (20 + len(table) // 100))
+    may_go = (table["account"] > 0) & ((table["safe_until"] < math.inf) | table["releasing"])
+    hopeful = np.bincount(table["row"][may_go], minlength=size) > 0
+    for placer in gang.placers:
+        hopeful |= placer.room() > 0
+    hopeful &= _usable(gang) if rows is None else rows
+    idle = {}
+    for name in charge:
+        if base_of(name) == name:
+            left = gang.state.queues.by_node(name)
+            if name in running.charges:
+                left -= np.bincount(table["row"], running.charges[name], size)
+            idle[name] = int(np.maximum(left, 0)[hopeful].sum())
+    return idle

@@ -1,0 +1,185 @@
+"""Chooses the pools that each kind of a gang's pods may use.
+
+A queue's quota may differ by pool, and alike pods of a gang should have one GPU model. So the gang
+is confined to one choice after another, and each is an ordinary placement.
+"""
+
+from collections.abc import Iterator
+from itertools import islice, product
+
+import numpy as np
+from msgspec import Struct
+
+from gangline.engine.ledger.nodes import Rows, Vector
+from gangline.engine.ledger.pools import PoolClass, pool_classes
+from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine.placement.placer import Placer
+from gangline.engine.plugins.interface import UNLIMITED, Filter, Obstacle
+from gangline.engine.quota.queues import Limit, Queues
+from gangline.model.quantity import base_of, is_accelerator, pool_of, pooled
+from gangline.model.reasons import Reason
+
+_MIXTURES = 8  # choices in which the kinds of pod differ in their pools
+
+
+class InPools(Filter):
+    """Keeps alike pods to some classes of node."""
+
+    plain = True
+
+    def __init__(self, classes: list[PoolClass], room: Vector, together: bool) -> None:
+        self.classes, self._room, self.together = classes, room, together
+        # The pods are certain to be charged in these pools.
+        self.pools = tuple(p for p in classes[0].pools if all(p in c.pools for c in classes))
+        self.name = " or ".join(dict.fromkeys(c.model or "unlabelled nodes" for c in classes))
+
+    def room(self, rows: Rows) -> Vector:
+        return self._room[rows]
+
+    def room_at(self, row: int) -> int:
+        return self._room.item(row)
+
+    def ceiling(self) -> Vector:
+        return self._room
+
+    def why(self, info: PodInfo) -> Iterator[Obstacle]:
+        cause = "its pods stay on one GPU model" if self.together else "its queue has quota there"
+        yield Obstacle(self._room == 0, Reason.NO_MATCHING_NODE, f"outside {self.name} ({cause})")
+
+
+class Choice(Struct, eq=False):
+    """A filter for each kind of pod that needs one, by the first pod of that kind."""
+
+    filters: dict[PodInfo, InPools]
+
+
+def merged(some: list[Choice]) -> Choice:
+    """This is the choice to explain a refusal by: all of these, unless pods must stay together."""
+    filters = {}
+    for sample, first in some[0].filters.items():
+        each = [first] if first.together else [choice.filters[sample] for choice in some]
+        classes = list(dict.fromkeys(c for one in each for c in one.classes))
+        room = np.max([one.ceiling() for one in each], axis=0)
+        filters[sample] = InPools(classes, room, first.together)
+    return Choice(filters)
+
+
+def choices(job: Job, pods: dict[Placer, int], queues: Queues, settled: bool) -> list[Choice]:
+    """The best comes first. There are none if the pods may go anywhere at one price."""
+    ledger = next(iter(pods)).ledger
+    policy, gang = ledger.policy, ledger.policy.one_gpu_model and job.minimum > 1
+    if not (policy.pool_labels and (queues.pooled or gang)):
+        return []
+    named = tuple(sorted({pool_of(name) for name in queues.pooled}))
+    classes = pool_classes(ledger.nodes, policy, named)
+    if len(classes) < 2 and not named:
+        return []
+    limits = [limit for limit in queues.limits(job.queue, settled) if pool_of(limit.resource)]
+    options: dict[PodInfo, list[InPools]] = {}
+    for placer, count in pods.items():
+        charge = placer.sample.charge
+        together = gang and any(map(is_accelerator, charge))
+        if together or any(base_of(name) in charge for name in queues.pooled):
+            found = _Options(job, placer, count, queues, limits).of(classes, together)
+            options |= {placer.sample: found} if found else {}
+    if not options:
+        return []
+    # First all kinds try the same pools, as far as they may use them.
+    main = next(iter(options.values()))
+    alike = [
+        [next((o for o in own if o.classes == option.classes), own[0]) for own in options.values()]
+        for option in main
+    ]
+    mixed = [list(each) for each in islice(product(*options.values()), _MIXTURES)]
+    ways = alike + [each for each in mixed if each not in alike]
+    return [Choice(dict(zip(options, way, strict=True))) for way in ways]
+
+
+class _Options:
+    """The ways to confine one kind of pod."""
+
+    def __init__(
+        self, job: Job, placer: Placer, pods: int, queues: Queues, limits: list[Limit]
+    ) -> None:
+        self._job, self._placer, self._queues, self._limits = job, placer, queues, limits
+        self._pods = min(pods, max(job.minimum - job.placed, 1))
+        self._ceiling, self._charge = placer.ceiling(), placer.sample.charge
+
+    def of(self, classes: list[PoolClass], together: bool) -> list[InPools]:
+        self._placer.cycle.budget.spend(6 * self._placer.pass_work * len(classes))
+        usable = [each for each in classes if self._ceiling[each.nodes].any()]
+        begun = self._models_in_use(classes) if together else set()
+        usable = [each for each in usable if each.model in begun] or usable
+        if not any(each.pools for each in usable) and (len(usable) < 2 and not begun):
+            return []
+        usable.sort(key=self._preference)
+        by_model: dict[str, list[PoolClass]] = {}
+        for each in usable:
+            by_model.setdefault(each.model, []).append(each)
+        sets = [[each] for each in usable]
+        if self._pods > 1:
+            sets += [same for same in by_model.values() if len(same) > 1]
+            # A gang that is too large for any one model mixes them, rather than never start.
+            if len(by_model) > 1 and not (
+                together and any(map(self._could_hold, by_model.values()))
+            ):
+                sets.append(usable)
+        return [InPools(each, self._room_in(each), together) for each in sets]
+
+    def _models_in_use(self, classes: list[PoolClass]) -> set[str]:
+        if not self._job.placed:
+            return set()
+        shape, pods = self._placer.sample.pod.shape, self._job.pods.values()
+        self._placer.cycle.budget.spend(len(pods) // 4)
+        rows = [e.booking.row for e in pods if e.pod.shape is shape and e.booking and e.placed]
+        return {each.model for each in classes if each.nodes[rows].any()}
+
+    def _preference(self, each: PoolClass) -> tuple[bool, int]:
+        """Pools where its queue has quota to spare come first, and then that of the best node."""
+        queues, fits = self._queues, False
+        for queue in queues.paths[self._job.queue]:
+            stated = {
+                name: n
+                for r, n in self._charge.items()
+                for pool in each.pools
+                if (name := pooled(r, pool)) in queue.stated
+            }
+            if stated:
+                left = (
+                    (queue.stated[r] - queues.claimed(queue.key, r), n) for r, n in stated.items()
+                )
+                fits = all(room >= n * self._pods for room, n in left)
+                break
+        return not fits, -self._placer.best_merit(
+            np.flatnonzero(each.nodes & (self._placer.room() > 0))
+        )
+
+    def _most_under(self, limit: Limit, amount: int) -> int:
+        each = self._charge.get(base_of(limit.resource), 0)
+        return max(amount, 0) // each if each else UNLIMITED
+
+    def _could_hold(self, classes: list[PoolClass]) -> bool:
+        def most(each: PoolClass) -> int:
+            own = (limit for limit in self._limits if pool_of(limit.resource) in each.pools)
+            caps = (
+                self._most_under(limit, limit.total) for limit in own if limit.total is not None
+            )
+            return min([int(self._ceiling[each.nodes].sum()), *caps])
+
+        return sum(map(most, classes)) >= self._pods
+
+    def _room_in(self, classes: list[PoolClass]) -> Vector:
+        """Across several classes, each pool offers only as many of its nodes as quota allows."""
+        room: Vector = np.any([each.nodes for each in classes], axis=0) * UNLIMITED
+        if len(classes) == 1:
+            return room
+        now = self._placer.room()
+        holds = np.where(now > 0, now, self._ceiling)
+        for limit in self._limits:
+            inside = [each.nodes for each in classes if pool_of(limit.resource) in each.pools]
+            if inside and (left := self._most_under(limit, limit.left)) < UNLIMITED:
+                rows = np.flatnonzero(np.any(inside, axis=0))
+                rows = rows[np.lexsort((self._placer.ledger.nodes.name_rank[rows], -now[rows]))]
+                before = np.cumsum(holds[rows]) - holds[rows]
+                room[rows] = np.minimum(room[rows], np.clip(left - before, 0, holds[rows]))
+        return room

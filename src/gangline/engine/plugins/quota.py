@@ -1,0 +1,70 @@
+"""Itemises what a queue pays: by the pools of a pod's node, and for work that cannot be evicted."""
+
+from collections.abc import Hashable, Iterable
+
+from gangline.engine.ledger.index import Index, Pricing
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.pools import pools_of
+from gangline.engine.ledger.records import Booking, PodInfo
+from gangline.engine.plugins.interface import PreFilter
+from gangline.model.groups import Group, Queue
+from gangline.model.nodes import Node
+from gangline.model.pods import Grant
+from gangline.model.policy import Policy
+from gangline.model.quantity import Resources, base_of, is_accelerator, pool_of, pooled, unevictable
+from gangline.model.reasons import ClusterEvent, Topic
+
+
+class QuotaPlugin(PreFilter, Index, Pricing):
+    """8 `nvidia.com/gpu` on an H100 node are also 8 `nvidia.com/gpu@H100`, and so on.
+
+    Limits and shares then treat a pool's GPUs like any other resource.
+    """
+
+    def __init__(self, ledger: Ledger) -> None:
+        super().__init__(ledger)
+        # Accelerators are always charged by pool. Other resources are once a queue names them.
+        self._others: set[str] = set()
+
+    def prefilter(self, info: PodInfo) -> Hashable:
+        return info.evictable
+
+    def charge(
+        self, info: PodInfo, row: int | None, grants: tuple[Grant, ...], charge: Resources
+    ) -> Resources:
+        if row is None:
+            return charge
+        return self.itemised(info, pools_of(self.ledger.nodes.at[row], self.ledger.policy), charge)
+
+    def itemised(self, info: PodInfo, pools: Iterable[str], charge: Resources) -> Resources:
+        if pools:
+            wanted = [(r, n) for r, n in charge.items() if is_accelerator(r) or r in self._others]
+            charge = {**charge, **{pooled(r, pool): n for pool in pools for r, n in wanted}}
+        if info.pod.ours and not info.evictable:
+            charge = {**charge, **{unevictable(r): n for r, n in charge.items()}}
+        return charge
+
+    def count(self, info: PodInfo, booking: Booking, sign: int) -> None:
+        """The accounts do the counting."""
+
+    def changed(self, old: object | None, new: object | None) -> Iterable[Topic]:
+        ledger, infos = self.ledger, list[PodInfo]()
+        if isinstance(old, Node | None) and isinstance(new, Node | None):
+            if (node := new or old) and pools_of(old, ledger.policy) != pools_of(
+                new, ledger.policy
+            ):
+                infos += ledger.pods_on_node.get(ledger.nodes.rows[node.key], ())
+        elif isinstance(old, Group | None) and isinstance(new, Group | None):
+            job = ledger.jobs.get(new.key if new else old.key if old else "")
+            if job and (not old or old.evictable) != (not new or new.evictable):
+                infos += job.pods.values()
+        elif isinstance(new, Queue):
+            named = (*new.capability, *new.deserved, *new.guarantee)
+            more = {base_of(r) for r in named if pool_of(r) and not is_accelerator(base_of(r))}
+            if not more <= self._others:
+                self._others |= more
+                infos += ledger.pods.values()
+        elif isinstance(old, Policy) and isinstance(new, Policy):
+            infos += ledger.pods.values() if old.pool_labels != new.pool_labels else ()
+        with ledger.recounting(info for info in infos if info.booking):
+            return (ClusterEvent.QUOTA,) if infos else ()

@@ -1,0 +1,158 @@
+"""Quota for each GPU model, and gangs that stay on one."""
+
+import json
+from collections import Counter
+
+import pytest
+
+from gangline.model.errors import InvalidError
+from gangline.model.policy import Policy
+from tests.support import cards, dra
+from tests.support.build import GPU, gang, node, pod, queue
+from tests.support.scene import ALL_IN_SLICES, Scene, plan
+
+PRODUCT, GROUP = "nvidia.com/gpu.product", "volcano.sh/nodegroup-name"
+ON_H100 = {"nodeSelector": {PRODUCT: "h100"}}
+
+
+def cluster(label=PRODUCT, **counts):
+    return [node(f"{m}-{i}", labels={label: m}) for m, n in counts.items() for i in range(n)]
+
+
+def team(name, resource=GPU, spec=None, **pools):
+    """Each pool is given as {field: amount}."""
+    quotas = {pool: {k: {resource: n} for k, n in given.items()} for pool, given in pools.items()}
+    return queue(name, annotations={"gangline.io/pool-quotas": json.dumps(quotas)}, **spec or {})
+
+
+def jobs(name, count, gpus=8, **options):
+    return [pod(f"{name}-{i}", gpus=gpus, queue=name, **options) for i in range(count)]
+
+
+def models(scene, prefix=""):
+    return dict(Counter(on[:4] for name, on in scene.bound.items() if name.startswith(prefix)))
+
+
+def settle(scene):
+    while scene.run(5).reap():
+        pass
+    return scene
+
+
+def test_a_cap_holds_in_each_pool_and_the_rest_is_open():
+    scene = Scene(cluster(a100=2, h100=3), team("a", h100={"capability": 8}), jobs("a", 5)).run()
+    assert models(scene) == {"a100": 2, "h100": 1}
+    assert scene.engine.queues.allocated("a")[f"{GPU}@h100"] == 8000
+    assert "outside a100 (its queue has quota there)" in scene.why("a-4")
+    first = next(name for name, on in scene.bound.items() if on.startswith("h100"))
+    assert models(scene.delete_pods(first).run()) == {"a100": 2, "h100": 1}
+
+
+def test_volcanos_node_group_limits_are_caps():
+    limits = {"volcano.sh/nodegroup-resource-limits": '{"h100": {"nvidia.com/gpu": "8", "cpu": 5}}'}
+    work = jobs("a", 2), pod("cpu", cpu=6, queue="a")
+    scene = Scene(cluster(GROUP, h100=2), queue("a", annotations=limits), work).run()
+    assert models(scene) == {"h100": 1}
+    assert "has 0 of its 8 nvidia.com/gpu in pool h100 left" in scene.why("a-1")
+    assert "capped at 5 CPUs in pool h100" in scene.why("cpu")
+
+
+@pytest.mark.parametrize("pool", ["a100", "h100"])
+def test_a_pod_that_names_no_model_goes_where_its_queue_has_quota(pool):
+    scene = Scene(cluster(a100=2, h100=2), team("a", **{pool: {"deserved": 16}}), jobs("a", 2))
+    assert models(scene.run()) == {pool: 2}
+
+
+@pytest.mark.parametrize("limits", [None, ALL_IN_SLICES], ids=["at once", "in slices"])
+@pytest.mark.parametrize("field", ["deserved", "guarantee"])
+@pytest.mark.parametrize("pinned", [{}, ON_H100], ids=["any model", "h100"])
+def test_a_queue_reclaims_in_the_pool_where_it_has_quota(field, pinned, limits):
+    a = team("a", a100={"deserved": 8}, h100={"deserved": 8})
+    scene = Scene(cluster(a100=2, h100=2), a, jobs("a", 4), limits=limits).run()
+    settle(scene.apply(team("b", h100={field: 8}), jobs("b", 1, **pinned)))
+    assert (models(scene, "a"), models(scene, "b")) == ({"a100": 2, "h100": 1}, {"h100": 1})
+
+
+def test_an_idle_guarantee_is_withheld_in_its_pool_alone():
+    scene = Scene(
+        cluster(a100=2, h100=2), team("b", h100={"guarantee": 8}), queue("a"), jobs("a", 4)
+    )
+    assert models(scene.run()) == {"a100": 2, "h100": 1}
+
+
+def test_a_parents_pool_cap_holds_for_all_its_children():
+    children = [queue(name, parent="t") for name in "ab"]
+    work = jobs("a", 2, **ON_H100), jobs("b", 2, **ON_H100)
+    scene = Scene(cluster(h100=4), team("t", h100={"capability": 16}), children, work)
+    assert scene.run().running == {"a": 1, "b": 1}
+
+
+def test_a_node_that_changes_its_pool_takes_its_pods_charge_along():
+    scene = Scene(cluster(h100=2), team("a", h100={"capability": 8}), jobs("a", 2)).run()
+    scene.apply(node(scene.bound["a-0"], labels={PRODUCT: "a100"}))
+    assert len(scene.run().bound) == 2
+
+
+def test_shares_and_claims_are_charged_to_their_pool():
+    shared = [cards.node(f"{m}-0", 1, labels={PRODUCT: m}) for m in ("a100", "h100")]
+    halves = [cards.pod(f"a-{i}", memory=8192, queue="a") for i in range(4)]
+    scene = Scene(shared, team("a", h100={"capability": "500m"}), halves)
+    assert models(scene.run()) == {"a100": 2, "h100": 1}
+    hosts = [node(f"{m}-0", gpus=0, labels={PRODUCT: m}) for m in ("a100", "h100")]
+    slices = [
+        dra.device_slice(f"{m}-0", [dra.device(f"d{i}") for i in range(2)])
+        for m in ("a100", "h100")
+    ]
+    users = [(dra.claim(f"c{i}"), pod(f"a-{i}", queue="a", **dra.using(f"c{i}"))) for i in range(4)]
+    capped = team("a", "deviceclass/gpu", h100={"capability": 1})
+    assert models(Scene(hosts, slices, dra.device_class(), capped, users).run()) == {
+        "a100": 2,
+        "h100": 1,
+    }
+
+
+@pytest.mark.parametrize(
+    ("size", "busy", "policy", "expected"),
+    [
+        pytest.param(3, [], Policy(), {"h100": 3}, id="the model that holds it"),
+        pytest.param(3, ["h100-0"], Policy(), {}, id="it waits rather than mix"),
+        pytest.param(5, [], Policy(), {"a100": 2, "h100": 3}, id="too large for any one"),
+        pytest.param(4, ["h100-0"], Policy(one_gpu_model=False), {"a100": 2, "h100": 2}, id="off"),
+    ],
+)
+def test_a_gangs_alike_pods_stay_on_one_model(size, busy, policy, expected):
+    held = [pod(f"x{on}", gpus=8, on=on) for on in busy]
+    scene = Scene(cluster(a100=2, h100=3), held, gang("g", size, gpus=8), policy=policy).run()
+    assert models(scene, "g") == expected
+    assert expected or "its pods stay on one GPU model" in scene.why("g-0")
+
+
+def test_a_gang_grows_and_is_mended_on_the_model_that_it_has():
+    scene = Scene(cluster(a100=3, h100=2), gang("g", 4, minimum=2, gpus=8, on=["h100-0"])).run()
+    assert models(scene) == {"h100": 2}
+
+
+def test_the_roles_of_a_gang_may_use_different_models():
+    learners = gang("g", 2, minimum=4, gpus=8, **ON_H100)
+    actors = [pod(f"g-actor{i}", gpus=4, cpu=40, group="g") for i in range(2)]
+    assert models(Scene(cluster(a100=2, h100=2), learners, actors).run()) == {"a100": 2, "h100": 2}
+
+
+def test_a_gang_spans_pools_up_to_the_cap_of_each():
+    capped = team("a", a100={"capability": 8}, h100={"capability": 16})
+    scene = Scene(cluster(a100=4, h100=4), capped, gang("g", 3, gpus=8, spec={"queue": "a"}))
+    assert models(scene.run()) == {"a100": 1, "h100": 2}
+
+
+@pytest.mark.parametrize(
+    ("text", "problem"),
+    [
+        ("{", "truncated"),
+        ('{"h100": {"limit": {}}}', "unknown field `limit`"),
+        ('{"h100": {"deserved": {"nvidia.com/gpu": "many"}}}', "h100.deserved"),
+        ('{"": {}}', "not the value of a node label"),
+    ],
+)
+def test_quotas_that_cannot_be_read_are_refused_by_name(text, problem):
+    with pytest.raises(InvalidError, match=f"Queue q: .*pool-quotas.*{problem}"):
+        plan(queue("q", annotations={"gangline.io/pool-quotas": text}))

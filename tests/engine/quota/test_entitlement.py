@@ -1,0 +1,144 @@
+"""A queue gets what it is owed on a mixed cluster, whatever stands idle there."""
+
+import pytest
+
+from gangline.model.policy import Policy
+from tests.support.build import GPU, gang, node, nodes, pod, queue
+from tests.support.scene import Scene, evicted, nodes_of, plan
+
+FAST = {"nodeSelector": {"model": "fast"}}
+TAINT = [{"key": "dedicated", "effect": "NoSchedule"}]
+
+IDLE = {
+    "nothing": [],
+    "another model": [node("idle", gpus=64, labels={"model": "slow"})],
+    "a tainted node": [node("idle", gpus=64, labels={"model": "fast"}, taints=TAINT)],
+    "scattered cards": [node(f"idle{i}", gpus=1, labels={"model": "fast"}) for i in range(30)],
+    "cards beside another scheduler's pod": [
+        node("idle", labels={"model": "fast"}),
+        pod("foreign", gpus=7, on="idle", schedulerName="other"),
+    ],
+}
+QUOTAS = {
+    "deserved": ({"deserved": {GPU: 4}}, {"deserved": {GPU: 4}}),
+    "deserved against weight": ({}, {"deserved": {GPU: 4}}),
+    "weight against deserved": ({"deserved": {GPU: 4}}, {}),
+    "weights": ({}, {}),
+}
+
+
+@pytest.mark.parametrize("idle", IDLE)
+@pytest.mark.parametrize("quotas", QUOTAS)
+def test_idle_room_that_the_jobs_cannot_use_changes_nothing(idle, quotas):
+    def job(name, **more):
+        return pod(name, gpus=2, cpu=1, queue=name[0], **FAST, **more)
+
+    queues = [queue(name, **spec) for name, spec in zip("ab", QUOTAS[quotas], strict=True)]
+    borrowers = [job(f"a-{i}", on="n") for i in range(4)]
+    scene = Scene(node("n", labels={"model": "fast"}), IDLE[idle], queues, borrowers).run()
+    scene.apply(job(f"b-{i}") for i in range(4))
+    for _ in range(10):
+        scene.apply(job(name) for name in scene.run(5).reap())
+    assert (scene.running["a"], scene.running["b"], len(scene.victims)) == (2, 2, 2)
+
+
+def test_scattered_free_cards_are_no_room_for_a_whole_node_job():
+    held = [pod(f"a{i}", gpus=6, on=f"n{i}", queue="a") for i in range(4)]
+    result = plan(nodes(4), queue("a"), queue("b"), held, pod("b", gpus=8, queue="b"))
+    assert len(result.evictions) == len(result.bindings) == 1
+
+
+def test_the_victims_queue_is_over_in_what_the_job_lacks():
+    cluster = node("gpu", gpus=6, cpu=12), node("cpu", gpus=0)
+    a = (
+        pod("a-train", gpus=1, cpu=1, on="gpu", queue="a"),
+        pod("a-etl", cpu=64, on="cpu", queue="a"),
+    )
+    c = [pod(f"c{i}", gpus=1, cpu=2, on="gpu", queue="c") for i in range(5)]
+    waiting = pod("c-etl", cpu=64, queue="c"), pod("b", gpus=1, cpu=1, queue="b")
+    assert evicted(plan(cluster, map(queue, "abc"), a, c, waiting))[0][0] == "c"
+
+
+def test_work_within_its_own_quota_is_not_taken_for_another_resource():
+    queues = queue("a", deserved={GPU: 8}), queue("b", deserved={"cpu": 64})
+    training = pod("a", gpus=8, cpu=60, on="n", queue="a")
+    assert evicted(plan(node("n"), queues, training, pod("b", cpu=8, queue="b"))) == []
+
+
+def test_a_large_jobs_reservation_leaves_its_queue_the_right_to_reclaim():
+    held = [pod(f"a{i}", gpus=2, on="n", queue="a") for i in range(4)]
+    scene = Scene(node("n"), queue("a"), queue("b"), held, pod("big", gpus=6, queue="b"))
+    assert "room is reserved" in scene.run().run(301).why("big")
+    assert len(scene.apply(pod("small", gpus=1, queue="b")).run().reap()) == 1
+    assert "small" in scene.run().bound
+
+
+def test_a_job_that_can_never_fit_is_no_demand():
+    held = [pod(f"a{i}", gpus=1, on="n", queue="a") for i in range(8)]
+    scene = Scene(node("n"), map(queue, "abc"), held, pod("never", gpus=9, queue="c")).run()
+    scene.apply(pod(f"b-{i}", gpus=1, queue="b") for i in range(8))
+    while scene.run(5).reap():
+        pass
+    assert scene.running["b"] == 4
+    assert (
+        scene.apply(node("large", gpus=9, taints=TAINT)).run().engine.queues.deserved["c"][GPU] == 0
+    )
+
+
+@pytest.mark.parametrize(
+    ("quota", "waits"),
+    [({"deserved": {GPU: 4}}, True), ({"guarantee": {"resource": {GPU: 4}}}, False)],
+)
+def test_a_guarantee_never_waits_for_a_borrower_to_end(quota, waits):
+    borrower = pod("a", gpus=8, on="n", queue="a", annotations={"gangline.io/run-time": "1h"})
+    scene = Scene(node("n"), queue("a"), borrower).run(3000)
+    scene.apply(queue("b", **quota), pod("b", gpus=4, queue="b"))
+    assert scene.run().victims == ([] if waits else ["a"])
+
+
+def test_a_teams_quota_serves_its_children_against_other_teams():
+    queues = queue("team", deserved={GPU: 4}), queue("b", parent="team"), queue("a")
+    held = [pod(f"a{i}", gpus=1, on="n", queue="a") for i in range(8)]
+    waiting = [pod(f"b{i}", gpus=1, queue="b") for i in range(8)]
+    idle = node("idle", taints=TAINT)
+    assert len(plan(node("n"), idle, queues, held, waiting).bindings) == 4
+
+
+def test_a_reclaim_books_no_dearer_member_than_the_quota_allows():
+    held = [pod(f"a{i}", gpus=1, on="n", queue="a") for i in range(8)]
+    job = (
+        gang("j", 0, minimum=1, spec={"queue": "b"}),
+        [pod(f"j{n}", gpus=n, group="j") for n in (6, 2)],
+    )
+    result = plan(node("n"), queue("a"), queue("b", deserved={GPU: 3}), held, job)
+    assert (list(nodes_of(result)), len(result.evictions)) == (["j2"], 2)
+
+
+@pytest.mark.parametrize(
+    "refuses",
+    [
+        pytest.param({"annotations": {"volcano.sh/preemptable": "false"}}, id="by annotation"),
+        pytest.param({"priorityClassName": "system-node-critical"}, id="by a system class"),
+    ],
+)
+@pytest.mark.parametrize("quota", [{"deserved": {GPU: 8}}, {"guarantee": {"resource": {GPU: 8}}}])
+def test_work_that_cannot_be_evicted_does_not_borrow(refuses, quota):
+    fixed = [pod(f"fixed-{i}", gpus=8, queue="a", **refuses) for i in range(2)]
+    scene = Scene(nodes(3), queue("a", **quota), fixed, pod("loose", gpus=8, queue="a")).run()
+    assert scene.running == {"fixed": 1, "loose": 1}
+    assert "for pods that cannot be evicted" in scene.why("fixed-1")
+    assert "fixed-1" in scene.delete_pods("fixed-0").run().bound
+
+
+@pytest.mark.parametrize("queues", [1, 30])
+def test_a_bind_divides_nothing_anew_and_idle_queues_cost_nothing(queues):
+    def work(idle):
+        pods = [pod(f"p{i}", gpus=1, cpu=1, queue=f"q{i % queues}") for i in range(60)]
+        idle = [queue(f"idle{i}", capability={GPU: 1}) for i in range(idle)]
+        scene = Scene(
+            nodes(8), [queue(f"q{i}") for i in range(queues)], idle, pods, policy=Policy()
+        )
+        assert len(scene.run().bound) == 60
+        return scene.engine.work
+
+    assert work(0) == work(300)
