@@ -50,8 +50,12 @@ class StatusWriter:
         # A write that got no answer may land when what it says is no longer true.
         if cached and cached.observed and cached.observed.reason:
             info = self._ledger.pods[cached.uid]
-            if reports.pod_report(self._engine, info) not in (None, cached.observed):
+            report = reports.pod_report(self._engine, info)
+            if report and report.cause != cached.observed.cause:
                 self._mark(info, partial(self._sync_pod, info), _SETTLE_SECONDS)
+            elif report not in (None, cached.observed):
+                # A growing gang's message changes with each pod, so it goes at the job's pace.
+                self._mark((info.job, "pods"), partial(self._sync_pods, info.job), _SETTLE_SECONDS)
         if (kind is kinds.POD or kind is kinds.QUEUE) and self._ledger.all(Queue):
             self._mark(Queue, partial(self._sync_all, Queue, self._sync_queue))
         elif (kind is kinds.NODE or kind is kinds.HYPERNODE) and self._ledger.all(HyperNode):
