@@ -7,6 +7,8 @@ import pytest
 
 from gangline.engine import Limits
 from gangline.engine.actions.attempt import Attempt, Decision
+from gangline.engine.actions.removal import Removal
+from gangline.engine.actions.victim_search import VictimSearch
 from gangline.engine.background.dispatch import Dispatcher
 from gangline.engine.placement.placer import Placer
 from gangline.engine.plugins.dra.cel import selector
@@ -16,8 +18,8 @@ from gangline.engine.work import MILLISECOND, Budget, Cycle, OutOfWorkError
 from gangline.model.policy import Policy
 from gangline.model.reasons import Reason, Refusal
 from tests.support import cards, dra, hard_jobs
-from tests.support.build import node, nodes, pod
-from tests.support.interpod import HOST, apart, app, term
+from tests.support.build import gang, group, node, nodes, pod
+from tests.support.interpod import HOST, ZONE, apart, app, near, spread, term
 from tests.support.scene import Scene
 
 SHORT = Limits(turn=2 * MILLISECOND, brief=2 * MILLISECOND, slice=2 * MILLISECOND)
@@ -165,3 +167,31 @@ def test_other_pods_selectors_show_in_the_work_of_a_booking():
         return scene.engine.work - before
 
     assert work(300) > work(1) + 3000
+
+
+def test_the_first_subgroup_picks_a_domain_that_holds_those_that_follow_it(monkeypatch):
+    def open_nodes(*_):
+        raise AssertionError("going pod by pod should have been enough")
+
+    monkeypatch.setattr(VictimSearch, "_remove_more", open_nodes)
+    zones = "aabbbbbb"
+    cluster = [node(f"n{i}", labels={ZONE: zone}) for i, zone in enumerate(zones)]
+    old = [pod(f"old-{i}", gpus=8, on=f"n{i}", priority=-1 - (i < 2)) for i in range(8)]
+    policy = {"name": "part", "matchLabelKeys": ["part"], "subGroupSize": 1}
+    pods = [
+        pod(f"g-{i}", group="g", gpus=4, **app("g", part=str(i)), **near(term("g")))
+        for i in range(10)
+    ]
+    scene = Scene(cluster, old, group("g", 10, subGroupPolicy=[policy]), pods).run()
+    assert len(scene.victims) == 5
+    assert not {"old-0", "old-1"} & set(scene.victims)
+
+
+@pytest.mark.parametrize(("pods", "searched"), [(4, True), (5, False)])
+def test_no_victim_is_tried_where_spread_cannot_allow_enough_pods(pods, searched, monkeypatch):
+    taken, take = [], Removal.take
+    monkeypatch.setattr(Removal, "take", lambda *given: taken.append(1) or take(*given))
+    cluster = [node(f"n{i}", gpus=8 * (i > 0), labels={HOST: f"n{i}"}) for i in range(5)]
+    old = [pod(f"old-{i}", gpus=8, on=f"n{i}", priority=-1) for i in range(1, 5)]
+    scene = Scene(cluster, old, gang("g", pods, gpus=1, **app("g"), **spread("g", HOST))).run()
+    assert (bool(taken), len(scene.victims)) == (searched, 4 * searched)

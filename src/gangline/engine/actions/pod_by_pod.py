@@ -33,10 +33,23 @@ class PodByPod:
         """This returns where each pod would go, with the victims removed and no pod booked."""
         inside = np.zeros(self._ledger.nodes.size, bool)
         inside[rows] = True
-        placed = all(self._place(part, inside) for part in parts)
+        in_all = pods_by_placer([pod_set for part in parts for pod_set in part.pod_sets])
+        placed = all(self._place(part, self._with_room_for(in_all, part, inside)) for part in parts)
         bookings = {info: info.booking for info in self._booked if info.booking}
         self._unbook_from(0)
         return bookings if placed else None
+
+    def _with_room_for(self, in_all: dict[Placer, int], part: Colocated, inside: Mask) -> Mask:
+        """Under affinity the first subgroup picks the domain of the others, which must fit too."""
+        for placer, pods in pods_by_placer(part.pod_sets).items():
+            if pods < in_all[placer] and placer.follows(placer.sample):
+                domains, offer = placer.colocation(), self._offers[placer]
+                if domains is not None:
+                    self._budget.spend(100 + len(domains) // 8)
+                    room = placer.room()
+                    if ranked := cheapest_domains(domains * inside, room, offer, in_all[placer]):
+                        inside = inside & (domains == ranked[0])
+        return inside
 
     def _place(self, part: Colocated, inside: Mask) -> bool:
         if part.domains is None:

@@ -148,17 +148,29 @@ class Skew(Filter):
     def _capacity(self) -> Callable[[], Vector]:
         return capacity(self._index.ledger, self._cycle, self._info)
 
+    def most_in(self, room: Vector) -> int:
+        """Evictions may empty every domain, but cannot raise the one that can hold the fewest."""
+        most = UNLIMITED
+        for constraint in self._capping:
+            free = constraint.domains.total(room)[1:]
+            most = min(most, int(np.minimum(free, self._top(constraint, free)).sum()))
+        return most
+
+    def _top(self, constraint: SpreadCount, free: Vector) -> int:
+        """No domain can come to have more pods than this, if each has room for `free` more."""
+        spread, domains, matched, _ = constraint
+        reach = self._tally(matched, domains, _PRESENT)[1:] + free
+        return spread.max_skew + (0 if _too_few(constraint) else int(reach.min()))
+
     def limit(self) -> int:
         """The domain that can hold the fewest caps all the others."""
         if len(self._info.job.pods) == 1 or not self._capping:
             return UNLIMITED  # the gate says it all
         room, most = self._capacity(), UNLIMITED
         for constraint in self._capping:
-            spread, domains, matched, _ = constraint
+            _, domains, matched, _ = constraint
             free = domains.total(room)[1:]
-            reach = self._tally(matched, domains, _PRESENT)[1:] + free
-            top = spread.max_skew + (0 if _too_few(constraint) else int(reach.min()))
-            below = top - self._tally(matched, domains, _EXPECTED)[1:]
+            below = self._top(constraint, free) - self._tally(matched, domains, _EXPECTED)[1:]
             most = min(most, int(np.minimum(np.maximum(below, 0), free).sum()))
         return most
 
