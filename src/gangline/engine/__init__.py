@@ -4,11 +4,13 @@ from gangline.engine.actions.attempt import Decision
 from gangline.engine.engine import Engine
 from gangline.engine.inventory import accelerators_in
 from gangline.engine.ledger.members import counted, is_partial, lack, lack_now, subgroup_of
+from gangline.engine.ledger.network import CLIQUE_LABEL
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.views import LedgerView, Survey
 from gangline.engine.work import Limits
 
 __all__ = [
+    "CLIQUE_LABEL",
     "Booking",
     "Decision",
     "Engine",

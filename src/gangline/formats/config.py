@@ -17,7 +17,14 @@ from gangline.model.policy import Policy
 MAX_BYTES = 2**20  # what a ConfigMap can hold
 
 _MAP_KEYS = ("volcano-scheduler.conf", "volcano-controller.conf")
-_KEYS = ("actions", "tiers", "configurations", "networkTopologyDiscovery", "topologyLabels")
+_KEYS = (
+    "actions",
+    "tiers",
+    "configurations",
+    "networkTopologyDiscovery",
+    "topologyLabels",
+    "topologyByDefault",
+)
 _ALWAYS = ("enqueue", "allocate", "backfill")
 _ACTIONS = (*_ALWAYS, "preempt", "reclaim", "gangpreempt", "gangreclaim", "reserve")
 # These tune how Volcano searches, and no answer depends on them.
@@ -63,6 +70,7 @@ class _File(Wire):
     configurations: tuple[_Named, ...] = ()
     network_topology_discovery: tuple[_Discovery, ...] = ()
     topology_labels: Annotated[tuple[_Label, ...], Meta(max_length=_MOST_TIERS)] = ()
+    topology_by_default: bool = True
 
 
 def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
@@ -83,6 +91,7 @@ def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
         _configure_action(settings, action)
     with whole.blamed():
         settings.set(topology_labels=_topology_labels(file, settings))
+    settings.set(topology_by_default=file.topology_by_default)
     warnings = [printable(f"{source}: {warning}") for warning in settings.warnings]
     return settings.policy, warnings
 

@@ -49,6 +49,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     pool_labels: tuple[str, ...] = ("nvidia.com/gpu.product", "volcano.sh/nodegroup-name")
     one_gpu_model: bool = True  # for the alike pods of a gang
     topology_labels: tuple[str, ...] = ()  # node label keys, tightest tier first
+    topology_by_default: bool = True  # a gang that states no topology prefers a tight domain
 
     def job_order(self, priority: int, share: float | None, due: float, key: str) -> Order:
         """This is a job's place in its queue. `share` is None until some of its pods are placed."""

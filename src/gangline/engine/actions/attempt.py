@@ -15,7 +15,7 @@ from gangline.engine.actions.precedence import outranks
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victim_search import VictimSearch
 from gangline.engine.actions.victims import Candidates
-from gangline.engine.ledger.network import Domain
+from gangline.engine.ledger.domains import Domain
 from gangline.engine.ledger.records import Booking, Job, Least, PodInfo, State
 from gangline.engine.placement import diagnosis
 from gangline.engine.placement.gang import Gang
@@ -207,7 +207,7 @@ class Attempt:
     def _nominated_nodes(self) -> Domain:
         rows, gang = {booking.row for booking in self.held.values()}, self.gang
         if gang.topology or gang.subgroups:
-            return self.state.tree.root.only(rows | gang.anchors)
+            return gang.tree.root.only(rows | gang.anchors)
         return Domain("", 0, "", np.array(sorted(rows)))
 
     # Nominations

@@ -7,7 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from gangline.engine.actions.victims import Candidates
-from gangline.engine.ledger.network import Domain
+from gangline.engine.ledger.domains import Domain
 from gangline.engine.ledger.nodes import Vector
 from gangline.engine.placement import search
 from gangline.engine.placement.gang import Gang
@@ -73,7 +73,7 @@ class Estimates:
         gang, rooms = self._gang, self._rooms(level)
         if not self._suffice(rooms):
             return
-        tree = gang.state.tree if gang.topology else None
+        tree = gang.tree if gang.topology else None
         if tree is None or (limit := tree.limit(gang.topology)) == tree.root.tier:
             yield None
             return

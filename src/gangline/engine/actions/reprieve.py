@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from gangline.engine.actions.removal import Bundle, Removal
-from gangline.engine.ledger.network import Domain
+from gangline.engine.ledger.domains import Domain
 from gangline.engine.ledger.records import Booking, PodInfo
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.rebook import proven

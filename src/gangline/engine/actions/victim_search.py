@@ -18,7 +18,7 @@ from gangline.engine.actions.pod_by_pod import PodByPod
 from gangline.engine.actions.removal import SECOND_LOOKS, Cost, Plan, Removal
 from gangline.engine.actions.reprieve import Reprieve
 from gangline.engine.actions.victims import Candidates
-from gangline.engine.ledger.network import Domain
+from gangline.engine.ledger.domains import Domain
 from gangline.engine.ledger.nodes import ALL, Mask
 from gangline.engine.placement.colocation import colocated
 from gangline.engine.placement.gang import Gang

@@ -1,93 +1,21 @@
 """The network as a tree of domains, built from HyperNodes and from node labels."""
 
-from collections.abc import Iterable, Iterator, Sequence, Set
-from functools import cached_property
+from collections.abc import Iterable, Sequence
+from copy import copy
 
 import numpy as np
 import re2
 
+from gangline.engine.ledger.domains import Domain, Tier, split
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Nodes, Vector
+from gangline.model.containers import Cache
 from gangline.model.nodes import HyperNode, Topology
 
-_NO_ROWS = np.empty(0, np.int64)
+CLIQUE_LABEL = "nvidia.com/gpu.clique"  # names an NVLink domain
+
 _DOMAIN_WORK = 30
-
-
-class Level:
-    """Some domains, laid out so that one call reduces a node column for each of them."""
-
-    def __init__(self, domains: Sequence["Domain"]) -> None:
-        self.domains = domains
-        self._rows = np.concatenate([domain.rows for domain in domains])
-        self._starts = np.cumsum([0, *(len(domain.rows) for domain in domains[:-1])])
-
-    def sums(self, column: Vector) -> Vector:
-        return np.add.reduceat(column[self._rows], self._starts)
-
-    def minima(self, column: Vector) -> Vector:
-        return np.minimum.reduceat(column[self._rows], self._starts)
-
-
-class Domain:
-    """A domain is a set of nodes that are close on the network, such as a rack.
-
-    Its rows keep each child's nodes together, so neighbours in the list are neighbours on the wire.
-    """
-
-    def __init__(
-        self, name: str, tier: int, tier_name: str, own: Vector, children: Iterable["Domain"] = ()
-    ) -> None:
-        self.name, self.tier, self.tier_name = name, tier, tier_name
-        self.children = [child for child in children if len(child.rows)]
-        below = _distinct([child.rows for child in self.children])
-        self._own = own[~np.isin(own, below)] if len(below) else own
-        self.rows: Vector = np.concatenate([below, self._own])
-
-    @cached_property
-    def members(self) -> frozenset[int]:
-        return frozenset(self.rows.tolist())
-
-    def holds(self, rows: Set[int]) -> bool:
-        """The whole cluster, which has no name, also holds pods whose node has been deleted."""
-        return not (rows and (self.name or self.tier_name)) or rows <= self.members
-
-    @cached_property
-    def branches(self) -> Level:
-        """Its children, and its other nodes as one more."""
-        loose = [Domain("", 0, "", self._own)] if len(self._own) else []
-        return Level([*self.children, *loose])
-
-    @cached_property
-    def levels(self) -> list[tuple[int, Level]]:
-        """This domain and all below it, by rising tier and then by name."""
-        tiers: dict[int, list[Domain]] = {}
-        for domain in sorted(self.walk(), key=lambda domain: (domain.tier, domain.name)):
-            tiers.setdefault(domain.tier, []).append(domain)
-        return [(tier, Level(domains)) for tier, domains in tiers.items() if len(self.rows)]
-
-    def walk(self) -> Iterator["Domain"]:
-        stack = [self]
-        while stack:
-            domain = stack.pop()
-            yield domain
-            stack += domain.children
-
-    def only(self, rows: Set[int]) -> "Domain":
-        """The same domain, as if it had no other nodes."""
-        own = np.array([row for row in self._own.tolist() if row in rows], np.int64)
-        below = [child.only(rows) for child in self.children if not child.members.isdisjoint(rows)]
-        return Domain(self.name, self.tier, self.tier_name, own, below)
-
-    def around(self, rows: Iterable[int], limit: int) -> list["Domain"]:
-        """The domains in this one that hold all these rows, up to a tier, tightest first."""
-        wanted = set(rows)
-        return [
-            domain
-            for tier, level in self.levels
-            for domain in level.domains
-            if tier <= limit and domain.holds(wanted)
-        ]
+_LABEL_TREES = 16
 
 
 class NetworkTree:
@@ -100,7 +28,9 @@ class NetworkTree:
         nodes, hypernodes = ledger.nodes, ledger.all(HyperNode)
         self.problems = _problems(hypernodes)
         self.named: dict[str, Domain] = {}
-        self._size, self._widest = nodes.size, dict[int, Vector]()
+        self._ledger, self._widest = ledger, dict[int, Vector]()
+        self._label_trees = Cache(_LABEL_TREES)
+        self._cliques = _cliques(nodes, ledger.policy.topology_labels)
         for hypernode in _children_first(hypernodes):
             if hypernode.key not in self.problems:
                 self._add(hypernode, nodes)
@@ -108,13 +38,55 @@ class NetworkTree:
         tops = [domain for name, domain in sorted(self.named.items()) if name not in below]
         everything = _by_name(nodes, np.flatnonzero(nodes.present))
         labels = ledger.policy.topology_labels
-        tops += _from_labels(nodes, labels, everything)
+        tiers = [_label_tier(nodes, key, tier) for tier, key in enumerate(labels, 1)]
+        tops += split(everything, self._cliques + tiers) if tiers else []
+        tops += self._cliques_in(everything, tops)
         self.tiers = {h.tier_name: h.tier for _, h in sorted(hypernodes.items()) if h.tier_name}
         self.tiers |= {key: tier for tier, key in enumerate(labels, 1)}
         top = max((domain.tier for top in tops for domain in top.walk()), default=0)
-        self.root = Domain("", top + 1, "", everything, tops)
-        domains = sum(1 for _ in self.root.walk())
-        ledger.meter.add(_DOMAIN_WORK * domains + nodes.size * (1 + len(labels)) // 3)
+        self._set_root(Domain("", top + 1, "", everything, tops), len(labels))
+
+    def _set_root(self, root: Domain, columns: int) -> None:
+        self.root = root
+        domains = sum(1 for _ in root.walk())
+        self._ledger.meter.add(_DOMAIN_WORK * domains + len(root.rows) * (1 + columns) // 3)
+
+    def _cliques_in(self, rows: Vector, taken: Sequence[Domain]) -> list[Domain]:
+        if self._cliques and taken:
+            rows = rows[~np.isin(rows, np.concatenate([domain.rows for domain in taken]))]
+        return split(rows, self._cliques)
+
+    def for_job(self, whole: Topology | None, parts: Iterable[Topology | None]) -> "NetworkTree":
+        """A job may name any node label as its tier, as native PodGroups and Kueue's users do.
+
+        Such a job gets a tree whose widest domains are that label's values. Where no node has the
+        label, or it cannot be set under the job's own numbered tier, the name stays unknown.
+        """
+        outer = whole.tier_name if whole else ""
+        inner = {part.tier_name for part in parts if part} - {"", outer}
+        if {outer, *inner} <= {"", *self.tiers}:
+            return self
+        nodes, known = self._ledger.nodes, self._ledger.policy.topology_labels
+        labels = {key for key in (outer, *inner) if key and (key in known or key not in self.tiers)}
+        self._ledger.meter.add(len(labels) * (5 + nodes.size // 3))
+        values = {key: len(nodes.label(key)[1]) - 1 for key in labels}
+        limited = whole is not None and whole.hard and (outer or whole.tier is not None)
+        if not all(values.values()) or (limited and outer not in labels):
+            return self
+        keys = tuple(sorted(labels, key=lambda key: (key == outer, -values[key], key)))
+        tree: NetworkTree = self._label_trees.fetch(keys, lambda: self._under_labels(keys))
+        return tree
+
+    def _under_labels(self, keys: Sequence[str]) -> "NetworkTree":
+        """The known domains stay inside the labels' domains, so that ranks are still neighbours."""
+        nodes, tree, rows = self._ledger.nodes, copy(self), self.root.rows
+        added = [_label_tier(nodes, key, tier) for tier, key in enumerate(keys, self.root.tier)]
+        kept = [level.as_tier(nodes.size) for _, level in self.root.levels[:-1]]
+        labelled = rows[np.all([tier.column[rows] > 0 for tier in added], axis=0)]
+        tree.tiers, tree._widest = self.tiers | {tier.name: tier.number for tier in added}, {}
+        tops = split(labelled, kept + added)
+        tree._set_root(Domain("", self.root.tier + len(keys), "", rows, tops), len(kept + added))
+        return tree
 
     def _add(self, hypernode: HyperNode, nodes: Nodes) -> None:
         mask = np.zeros(nodes.size, bool)
@@ -125,13 +97,14 @@ class NetworkTree:
             mask[_searched(nodes, pattern)] = True
         own = _by_name(nodes, np.flatnonzero(mask & nodes.present))
         children = [self.named[name] for name in sorted(hypernode.children) if name in self.named]
+        children += self._cliques_in(own, children) if hypernode.tier else []
         key, tier = hypernode.key, hypernode.tier
         self.named[key] = Domain(key, tier, hypernode.tier_name, own, children)
 
     def widest(self, limit: int) -> Vector:
         """This numbers the widest domains up to a tier, and gives each row's, or 0 for none."""
         if limit not in self._widest:
-            numbers = self._widest[limit] = np.zeros(self._size, np.int64)
+            numbers = self._widest[limit] = np.zeros(self._ledger.nodes.size, np.int64)
             domains = (
                 d for tier, level in self.root.levels if tier <= limit for d in level.domains
             )
@@ -169,11 +142,6 @@ def _searched(nodes: Nodes, pattern: str) -> list[int]:
     # A match takes the rest of its line, or "." would match once for every character.
     found = re2.compile(f"(?m)(?:{pattern}).*".encode(), options).finditer(text)
     return list(np.searchsorted(ends, [match.start() for match in found], side="right"))
-
-
-def _distinct(parts: list[Vector]) -> Vector:
-    rows = np.concatenate([_NO_ROWS, *parts])
-    return rows[np.sort(np.unique(rows, return_index=True)[1])] if len(parts) > 1 else rows
 
 
 def _by_name(nodes: Nodes, rows: Vector) -> Vector:
@@ -218,16 +186,14 @@ def _problems(hypernodes: dict[str, HyperNode]) -> dict[str, str]:
     return problems
 
 
-def _from_labels(nodes: Nodes, keys: Sequence[str], rows: Vector) -> list[Domain]:
-    """A node that lacks a tier's label is in no domain of that tier, but stays in the others."""
-    if not keys:
-        return []
-    column, ids = nodes.label(keys[-1])
-    values = list(ids)
-    domains = []
-    for number in np.unique(column[rows]).tolist():
-        own = rows[column[rows] == number]
-        children = _from_labels(nodes, keys[:-1], own)
-        name = values[number]
-        domains += children if name is None else [Domain(name, len(keys), keys[-1], own, children)]
-    return sorted(domains, key=lambda domain: domain.name)
+def _label_tier(nodes: Nodes, key: str, number: int) -> Tier:
+    column, ids = nodes.label(key)
+    return Tier(number, key, column, [value or "" for value in ids])
+
+
+def _cliques(nodes: Nodes, listed: Sequence[str]) -> list[Tier]:
+    """Unless the configuration places them, cliques are tier 0, so no other tier's number moves."""
+    tier = _label_tier(nodes, CLIQUE_LABEL, 0)
+    # A server that is linked to no other is a clique of its own, which says nothing.
+    tier.column = np.where(np.bincount(tier.column)[tier.column] > 1, tier.column, 0)
+    return [tier] if CLIQUE_LABEL not in listed and tier.column.any() else []

@@ -65,7 +65,7 @@ def _needed(gang: Gang) -> set[PodInfo]:
 
 
 def _domains_of(gang: Gang, subgroup: Subgroup) -> Vector | None:
-    tree = gang.state.tree
+    tree = gang.tree
     if (limit := tree.limit(subgroup.policy.topology)) == tree.root.tier:
         return None
     domains = tree.widest(limit)

@@ -57,8 +57,8 @@ def _needed(gang: Gang) -> Need:
 
 def unknown_tier(gang: Gang) -> Refusal | None:
     for wish in (gang.topology, *(subgroup.policy.topology for subgroup in gang.subgroups)):
-        if wish and wish.tier_name and wish.tier_name not in gang.state.tree.tiers:
-            known = ", ".join(sorted(gang.state.tree.tiers)) or "none"
+        if wish and wish.tier_name and wish.tier_name not in gang.tree.tiers:
+            known = ", ".join(sorted(gang.tree.tiers)) or "none"
             text = f"no network tier is named {wish.tier_name} (known: {known})"
             return Refusal(Reason.TOPOLOGY, text, (_TREE,))
     return None
@@ -86,7 +86,7 @@ def _never(gang: Gang) -> Refusal | None:
         if limit.total is not None and needed > limit.total:
             return limit.refusal(needed)
     if text := _nearest_domain(gang, ceilings):
-        text += ", even when empty" if _has_domains(gang.state.tree) else ""
+        text += ", even when empty" if _has_domains(gang.tree) else ""
         return Refusal(Reason.TOPOLOGY, text, (_TREE,))
     return None
 
@@ -211,7 +211,7 @@ def _nearest_domain(gang: Gang, rooms: dict[Placer, Vector]) -> str:
     """How near the best domain comes, for the job or its first subgroup that none can hold."""
     if gang.topology is None and not gang.subgroups:
         return ""
-    tree = gang.state.tree
+    tree = gang.tree
     text = _short_of(tree, gang.topology, gang.pod_sets, _needed(gang).pods, gang.anchors, rooms)
     if text:
         return f"the gang {text}"
@@ -231,7 +231,7 @@ def _nearest_domain(gang: Gang, rooms: dict[Placer, Vector]) -> str:
 def _too_few_domains(gang: Gang, rooms: dict[Placer, Vector]) -> str:
     """For alike subgroups: each fits alone, but the job's best domain holds too few of them."""
     tree, subgroups = (
-        gang.state.tree,
+        gang.tree,
         [subgroup for subgroup in gang.subgroups if subgroup.pod_sets],
     )
     policy = subgroups[0].policy

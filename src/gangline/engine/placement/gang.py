@@ -6,11 +6,12 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from gangline.engine.ledger.domains import Domain
 from gangline.engine.ledger.members import counted, lack, lack_now, need_of, still_needed
-from gangline.engine.ledger.network import Domain
+from gangline.engine.ledger.network import NetworkTree
 from gangline.engine.ledger.nodes import ALL, Rows, Vector
 from gangline.engine.ledger.records import Booking, Job, Least, Need, PodInfo
-from gangline.engine.placement import pools, search, topology
+from gangline.engine.placement import closeness, pools, search, topology
 from gangline.engine.placement.charges import least_of, passed
 from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.search import Effort, PodSet
@@ -60,6 +61,11 @@ class Gang:
     @property
     def placers(self) -> Collection[Placer]:
         return self._placers.values()
+
+    @cached_property
+    def tree(self) -> NetworkTree:
+        policies = self.job.group.subgroups if self.job.group else ()
+        return self.state.tree.for_job(self.topology, (policy.topology for policy in policies))
 
     def places(self, info: PodInfo) -> bool:
         return info in self._kinds
@@ -196,16 +202,24 @@ class Gang:
             return self._grow(self.need.pods)
         if self.topology is None and not self.subgroups:
             rows = ALL if within is None else within.rows
+            if within is None:
+                self._prefer_closeness(len(self.pods))
             return self.within_quota(
                 lambda: search.place(self.ledger, self.pod_sets, self.need, rows, self.effort)
             )
         # A domain that fits only the minimum would strand the other pods, so try them all first.
-        within = within or self.state.tree.root
+        within = within or self.tree.root
         elastic = len(self.pods) > self.need.pods and not (self.cycle.lookahead or self.satisfied)
         return any(
             self.within_quota(partial(self._place_in_tree, within, whole))
             for whole in ((True, False) if elastic else (False,))
         )
+
+    def _prefer_closeness(self, pods: int) -> None:
+        """A gang that states no topology still leans to the tightest domain that has room."""
+        wanted = self.ledger.policy.topology_by_default and not self.cycle.lookahead
+        if wanted and self.job.minimum > 1 and self.tree.root.children:
+            closeness.prefer(self.pod_sets, pods, self.tree.root, self.anchors)
 
     def within_quota(self, book: Callable[[], object]) -> bool:
         """This keeps what `book` books, if it succeeds and the queue can pay for it."""
@@ -262,7 +276,7 @@ class Gang:
     def _place_in_tree(self, within: Domain, whole: bool) -> bool:
         self.cycle.budget.spend(len(self.pods))
         need = Need(len(self.pods)) if whole else self.need
-        limit = self.state.tree.limit(self.topology)
+        limit = self.tree.limit(self.topology)
         for domain in topology.candidates(self.pod_sets, need.pods, within, limit, self.anchors):
             order = topology.arrange(self.pod_sets, need.pods, domain, self.anchors)
             if not self.subgroups:
@@ -292,7 +306,7 @@ class Gang:
         for subgroup in self.subgroups:
             if pods := sum(len(pod_set.pods) for pod_set in subgroup.pod_sets):
                 limit, anchors = (
-                    self.state.tree.limit(subgroup.policy.topology),
+                    self.tree.limit(subgroup.policy.topology),
                     _rows(subgroup.members),
                 )
                 domains = topology.candidates(subgroup.pod_sets, pods, within, limit, anchors)
@@ -341,7 +355,7 @@ class Gang:
         need = Need(max(min(pods, waiting), missing))
         if need.pods <= 0 or need.pods > waiting:
             return need.pods <= 0
-        limit = self.state.tree.limit(subgroup.policy.topology)
+        limit = self.tree.limit(subgroup.policy.topology)
         anchors = _rows(subgroup.members) if begun else set()
         return any(
             search.place(self.ledger, pod_sets, need, domain.rows, self.effort, order)
@@ -357,8 +371,9 @@ class Gang:
     def _grow(self, pods: int) -> bool:
         self.over_quota = None
         if self.topology is None and not self.subgroups:
+            self._prefer_closeness(pods)
             return self._grow_in(None, pods)
-        root, limit = self.state.tree.root, self.state.tree.limit(self.topology)
+        root, limit = self.tree.root, self.tree.limit(self.topology)
         allowed = root.around(self.anchors, limit)[-1:]
         if not (self.anchors or root in allowed):  # all its members have finished, so any will do
             allowed = [*topology.candidates(self.pod_sets, 1, root, limit, set())][::-1]

@@ -15,6 +15,7 @@ from gangline.model.pods import Grant
 _NOWHERE = np.iinfo(np.int64).min
 _WAYS = 32  # of booking one pod on one node, tried to find a cheap one or an earlier one
 _SETUP_WORK = 120
+_ORDER_SPAN = 4  # places in a preferred order stay below this many times the number of nodes
 _FEW_ROWS = 4  # up to here, scalar arithmetic beats setting up vectors
 
 
@@ -48,6 +49,8 @@ class Placer:
         self._extra: Filter | None = None
         # When set, how much more than its least charge each pod may cost.
         self.slack: dict[str, int] = {}
+        # When set, it replaces every score but those that the pod asked for. Lowest goes first.
+        self.preferred_order: Vector | None = None
 
     def confine(self, extra: Filter | None) -> None:
         """This adds a filter that is not coupled, in place of the one that it added before."""
@@ -56,7 +59,7 @@ class Placer:
                 filters.remove(self._extra)
             if extra:
                 filters.insert(0, extra)
-        self._extra, self._room = extra, None
+        self._extra, self._room, self.preferred_order = extra, None, None
 
     def room(self) -> Vector:
         """At most how many more pods fit on each node. Do not modify or keep it."""
@@ -76,6 +79,16 @@ class Placer:
         """This returns at most how many pods would fit in all, if evictions made this room."""
         self._spend(self.pass_work * (1 + 4 * self._coupled_passes))
         return min([int(room.sum()), *(check.most_in(room) for check in self.filters)])
+
+    def favoured_room(self, pods: int) -> Vector:
+        """This is the room on the fewest of the pod's preferred nodes that hold so many pods."""
+        room, wishes = self.room(), _preference(self._local, ALL)
+        self._spend(self.pass_work * (1 + _passes(self._local)))
+        if isinstance(wishes, int):
+            return room
+        best_first = np.argsort(-wishes)
+        last = min(int(np.searchsorted(room[best_first].cumsum(), pods)), len(room) - 1)
+        return np.where(wishes >= wishes[best_first[last]], room, 0)
 
     def open(self, info: PodInfo) -> Mask:
         """The pod could go to these nodes next, unless `book` is vetoed there."""
@@ -223,6 +236,7 @@ class Placer:
     ) -> int:
         size = self.ledger.nodes.size
         numbers = np.arange(size)[rows]
+        scale = size if self.preferred_order is None else size * _ORDER_SPAN
         local = self._merit(self._local, rows, order)
         scorers = [check for check in self._scores if check.coupled and order is None]
         # A node just booked is scored again only once it is open, which spread can put off.
@@ -237,7 +251,7 @@ class Placer:
             if done and np.count_nonzero(stale & opened):
                 again = stale.nonzero()[0]
                 local[again], stale[again] = self._merit(self._local, numbers[again], order), False
-            merit = local + size * _score(scorers, rows) if scorers else local
+            merit = local + scale * _score(scorers, rows) if scorers else local
             merit = np.where(opened, merit, _NOWHERE)
             while len(merit) and merit[best := int(merit.argmax())] != _NOWHERE:
                 if self.book(info, int(numbers[best])):
@@ -268,6 +282,8 @@ class Placer:
             _passes(checks)
             * (10 + (nodes.size if rows is ALL else len(nodes.name_rank[rows])) // 150)
         )
+        if self.preferred_order is not None:
+            return _preference(checks, rows) * _ORDER_SPAN * nodes.size - self.preferred_order[rows]
         return _score(checks, rows) * nodes.size - nodes.name_rank[rows]
 
     def _catch_up(self) -> Vector:
@@ -305,3 +321,7 @@ def _score(checks: list[Score], rows: Rows) -> Vector | int:
         if (score := check.score(rows)) is not None:
             total = total + score
     return total
+
+
+def _preference(checks: list[Score], rows: Rows) -> Vector | int:
+    return sum(wish for check in checks if (wish := check.preference(rows)) is not None)

@@ -55,7 +55,7 @@ def _is_whole(gang: Gang, bookings: Mapping[PodInfo, Booking]) -> bool:
 def _in_one_domain(gang: Gang, wish: Topology | None, pods: Iterable[PodInfo]) -> bool:
     if wish is None:
         return True
-    tree = gang.state.tree
+    tree = gang.tree
     rows = {info.booking.row for info in pods if info.booking and info.placed}
     gang.cycle.budget.spend(5 + len(rows))
     return (limit := tree.limit(wish)) == tree.root.tier or any(

@@ -4,12 +4,13 @@ from collections.abc import Iterator, Sequence, Set
 
 import numpy as np
 
-from gangline.engine.ledger.network import Domain, Level
+from gangline.engine.ledger.domains import Domain, Level
 from gangline.engine.ledger.nodes import Vector
 from gangline.engine.ledger.records import Need
 from gangline.engine.placement import search
 from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.search import Effort, PodSet
+from gangline.model.quantity import CPU, is_accelerator
 
 
 def pods_by_placer(pod_sets: Sequence[PodSet]) -> dict[Placer, int]:
@@ -42,20 +43,40 @@ def candidates(
     In a tier the tightest comes first, which keeps whole domains free for large jobs. Given an
     order of nodes, domains follow it instead.
     """
-    counts, budget = pods_by_placer(pod_sets), pod_sets[0].placer.cycle.budget
+    counts = pods_by_placer(pod_sets)
+    rooms = [(placer.room(), n) for placer, n in counts.items()]
+    return tightest(next(iter(counts)), rooms, pods, within, limit, anchors, order)
+
+
+def tightest(
+    main: Placer,
+    rooms: Sequence[tuple[Vector, int]],
+    pods: int,
+    within: Domain,
+    limit: int,
+    anchors: Set[int],
+    order: Vector | None = None,
+) -> Iterator[Domain]:
+    """Of domains that hold as many pods of the main kind, the one with least left comes first."""
     for tier, level in within.levels:
         if tier > limit:
             return
-        budget.spend(len(counts) * (15 + len(within.rows) // 100))
-        fit, room = holding(level, [(placer.room(), n) for placer, n in counts.items()])
+        main.cycle.budget.spend((1 + len(rooms)) * (15 + len(within.rows) // 100))
+        fit, room = holding(level, rooms)
         roomy = np.flatnonzero(fit >= pods)
         if len(roomy) > 1:
-            key = room if order is None else level.minima(order)
-            roomy = roomy[np.argsort(key[roomy], kind="stable")]
+            keys = (level.sums(_unused(main)), room) if order is None else (level.minima(order),)
+            roomy = roomy[np.lexsort([key[roomy] for key in keys])]
         for index in roomy.tolist():
             domain = level.domains[index]
             if domain.holds(anchors):
                 yield domain
+
+
+def _unused(placer: Placer) -> Vector:
+    """What each node has free of the pod's accelerator, or else of CPU."""
+    name = min(filter(is_accelerator, placer.sample.pod.shape.requests), default=CPU)
+    return np.maximum(placer.ledger.free[name], 0)
 
 
 def share_out(wishes: Sequence[tuple[list[PodSet], list[Domain]]], effort: Effort) -> bool:
@@ -95,7 +116,11 @@ def arrange(
     if not domain.children:
         return None
     placer = next(iter(pods_by_placer(pod_sets)))
-    room = placer.room()
+    return line_up(placer, placer.room(), pods, domain, anchors)
+
+
+def line_up(placer: Placer, room: Vector, pods: int, domain: Domain, anchors: Set[int]) -> Vector:
+    """This gives each node its place in that order. Nodes outside the domain come last."""
     placer.cycle.budget.spend(60 + len(domain.rows) // 8)
     parts: list[Vector] = []
     later: list[Vector] = []
@@ -113,6 +138,6 @@ def arrange(
         later[:0] = [branches.domains[i].rows for i in left if i != last]
         domain = branches.domains[last]
     rows = np.concatenate([*parts, placer.best_first(domain.rows), *later])
-    order = np.full(len(room), len(rows))
+    order = len(rows) + placer.ledger.nodes.name_rank
     order[rows[::-1]] = np.arange(len(rows))[::-1]  # a node in two domains keeps its first place
     return order

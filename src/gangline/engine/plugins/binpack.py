@@ -52,15 +52,20 @@ class Packing(Score):
             if name in ledger.allocatable:
                 left = ledger.free[name][rows] - self._requests[name]
                 total -= weight * (left * self._per_unit(name)[rows])
-        if self._avoids_accelerators:
-            has = nodes.where(
-                "accelerated",
-                lambda node: any(
-                    units and is_accelerator(name) for name, units in node.allocatable.items()
-                ),
-            )
-            total[has[rows]] = -3 * SCORE
+        if (avoided := self.preference(rows)) is not None:
+            total = np.where(avoided, avoided, total)
         return total.astype(np.int64)
+
+    def preference(self, rows: Rows) -> Vector | None:
+        if not self._avoids_accelerators:
+            return None
+        has = self._ledger.nodes.where(
+            "accelerated",
+            lambda node: any(
+                units and is_accelerator(name) for name, units in node.allocatable.items()
+            ),
+        )
+        return has[rows] * (-3 * SCORE)
 
     def _per_unit(self, name: str) -> np.ndarray:
         allocatable = self._ledger.allocatable[name]

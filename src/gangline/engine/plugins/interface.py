@@ -144,6 +144,10 @@ class Score(Check, ABC):
     def score(self, rows: Rows) -> Vector | None:
         """This returns a score for each node, higher being better, or None if all are equal."""
 
+    def preference(self, rows: Rows) -> Vector | None:
+        """This is the part of the score that says where the pod belongs, not how well it packs."""
+        return self.score(rows) if self.coupled else None
+
 
 class Allocator(Check, ABC):
     """A check that gives each pod something with its node, such as a device or a volume."""

@@ -116,6 +116,9 @@ class Eligibility(Filter, Score):
     def score(self, rows: Rows) -> Vector | None:
         return None if self._score is None else self._score[rows]
 
+    def preference(self, rows: Rows) -> Vector | None:
+        return self.score(rows)
+
     def why(self, info: PodInfo | None = None) -> Iterator[Obstacle]:
         nodes, shape, mismatch = self._nodes, self._shape, Reason.NO_MATCHING_NODE
         text = f"not matching the node selector ({describe(shape.node_selector)})"

@@ -31,7 +31,7 @@ def built_in(labels: tuple[str, ...]) -> dict[str, Variant]:
         "default": Variant(default),
         "no-reservations": Variant(replace(default, reservations=0)),
         "no-preemption": Variant(replace(default, preempt=False, reclaim=False)),
-        "no-topology": Variant(default, "off"),
+        "no-topology": Variant(replace(default, topology_by_default=False), "off"),
         "one-rack": Variant(default, "one rack"),
     }
 

@@ -4,7 +4,7 @@ import math
 
 from msgspec.structs import replace
 
-from gangline.engine import Engine, Job, PodInfo, lack_now
+from gangline.engine import CLIQUE_LABEL, Engine, Job, PodInfo, lack_now
 from gangline.formats import pods, volcano, wire
 from gangline.model.groups import GroupCondition, GroupStatus
 from gangline.model.pods import Phase
@@ -93,7 +93,9 @@ def domain_report(engine: Engine, job: Job) -> str:
     if not (rows and job.group and (job.group.topology or job.group.subgroups)):
         return ""
     root = engine.tree.root
-    return next((domain.name for domain in root.around(rows, root.tier)), "")
+    # Readers of the annotation look the name up, and a clique is no HyperNode.
+    around = root.around(rows, root.tier)
+    return next((each.name for each in around if each.tier or each.tier_name != CLIQUE_LABEL), "")
 
 
 def queue_report(engine: Engine, name: str) -> dict[str, str]:

@@ -212,6 +212,12 @@ class DeviceCheck(Filter, Score, Allocator):
 
     def score(self, rows: Rows) -> Vector:
         """Better alternatives first, and then fuller nodes, so that whole ones stay whole."""
+        return self._rated(rows, SCORE)
+
+    def preference(self, rows: Rows) -> Vector:
+        return self._rated(rows, 0)
+
+    def _rated(self, rows: Rows, packing: int) -> Vector:
         self._settle()
         score = self._failing[rows] * (_FAILING_WEIGHT * SCORE)
         unmet = [each for record, each in self._common.items() if record.grant is None]
@@ -219,7 +225,7 @@ class DeviceCheck(Filter, Score, Allocator):
             worth: Vector | int = 0
             for rank, need in reversed(list(enumerate(needs))):
                 counts = need.supply.counts
-                idle = counts[FREE][rows] * SCORE // np.maximum(counts[TOTAL][rows], 1)
+                idle = counts[FREE][rows] * packing // np.maximum(counts[TOTAL][rows], 1)
                 own = -idle - rank * _PREFERENCE_WEIGHT * SCORE
                 worth = own if need is needs[-1] else np.where(need.fit(FREE, rows), own, worth)
             score = score + worth

@@ -51,6 +51,9 @@ class Scored(Score):
             self._wish = self._wish or Prefer.EMPTIEST
         self.stepwise = self._wish is Prefer.EMPTIEST
 
+    def preference(self, rows: Rows) -> Vector | None:
+        return self.score(rows) if self._wish is Prefer.EMPTIEST else None
+
     def score(self, rows: Rows) -> Vector | None:
         ask = self._shape.cards
         if ask and self._wish:
