@@ -11,6 +11,7 @@ from gangline.engine.ledger.nodes import Columns
 from gangline.engine.plugins.interpod.domains import domains_of
 from gangline.engine.plugins.node_affinity import Eligibility
 from gangline.engine.plugins.volumes.reach import in_zones
+from gangline.engine.work import Budget
 from gangline.model.policy import Policy
 from gangline.model.selectors import Requirement
 from tests.support.build import hypernode, node, nodes, pod
@@ -26,7 +27,7 @@ def names_in(scene, mask):
 
 
 def racks(scene):
-    domains, table = domains_of(scene.ledger.nodes, "rack"), scene.ledger.nodes
+    domains, table = domains_of(scene.ledger.nodes, "rack", Budget()), scene.ledger.nodes
     return {name: domains.values[domains.ids[row]] for name, row in table.rows.items()}
 
 
@@ -37,7 +38,7 @@ def tree(scene):
 
 def eligible(scene):
     shape = scene.info("probe").pod.shape
-    return names_in(scene, Eligibility(scene.ledger, shape, "default").ceiling())
+    return names_in(scene, Eligibility(scene.ledger, shape, "default", Budget()).ceiling())
 
 
 def zoned(scene):
