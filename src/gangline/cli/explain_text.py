@@ -50,6 +50,10 @@ def show(result: Explanation, now: float) -> None:
     places = [(p.pod, p.node, ", ".join(map(_device, p.devices))) for p in result.places[:_PLACES]]
     within = f", within {result.domain}" if result.domain else ""
     section(f"Where{within}", [*places, *_more(len(result.places) - _PLACES)])
+    if hold := result.hold:
+        amounts = ", ".join(say(name, units * 1000) for name, units in hold.resources.items())
+        where = f" on {count(len(hold.nodes), 'node')}, until {hold.until}" if hold.nodes else ""
+        section(f"{'Held' if hold.nodes else 'Also needed'} for pods to come", [[amounts + where]])
     evicted = [(each.pod, each.why) for each in result.evictions[:_PLACES]]
     section("Evicted for it", [*evicted, *_more(len(result.evictions) - _PLACES)])
     for funnel in result.funnels:

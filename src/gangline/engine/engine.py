@@ -6,6 +6,7 @@ from functools import cached_property
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.actions.replacement import Replacements
 from gangline.engine.actions.victims import budgets_of
+from gangline.engine.expected import Holds
 from gangline.engine.inventory import Inventory
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import is_partial, lack_in
@@ -52,6 +53,7 @@ class Engine:
         self._loop = Loop(self._state, self._pending, self._requeuer, limits)
         self._turns, self._searches = self._loop.turns, self._loop.searches
         self._replacements = Replacements(self._state, self, self.changed)
+        self._holds = Holds(self._ledger, self)
         self.ledger: LedgerView = self._ledger
 
     # Views
@@ -82,6 +84,16 @@ class Engine:
         """These parked jobs share the job's verdict. They are in order, and include it."""
         eq_class = self._pending.parked.get(job)
         return eq_class.jobs if eq_class else ()
+
+    @property
+    def pod_count(self) -> int:
+        """This counts the real pods, and not the placeholders that hold room for pods to come."""
+        return len(self._ledger.pods) - self._ledger.placeholders
+
+    @property
+    def holds(self) -> Mapping[Job, float]:
+        """Room is held for pods that these jobs have yet to create, until these times."""
+        return self._holds.ends
 
     @property
     def work(self) -> int:
@@ -131,6 +143,7 @@ class Engine:
             self._wake(ClusterEvent.VICTIMS)
         if job is not None and job is not info.job:
             self._touch(job)
+            self._holds.note(job, info)
         self._absorb(info)
         return info
 
@@ -183,6 +196,7 @@ class Engine:
         for info in (info for decision in decisions for info in decision.victims):
             self.reprieve(info, 0.0)
         self._state.disrupted.clear()
+        self._holds.forget()
 
     def release(self, info: PodInfo, refusal: Refusal | None = None, until: float = 0.0) -> None:
         """Give back the room of a pod that will certainly not be bound there."""
@@ -231,6 +245,7 @@ class Engine:
             self._wake(ClusterEvent.ALL)
         elif kind is Group:
             job = job or self._ledger.jobs[key]
+            self._holds.note(job)
             self._touch(job)
             self._state.running.note(job.pods.values())
         elif kind is PriorityClass:
@@ -288,6 +303,7 @@ class Engine:
         if changed is not None:
             self._state.running.note((changed,))
             job = changed.job
+            self._holds.note(job, changed)
             if job.grouped and not job.started and changed.pod.node and job.placed >= job.minimum:
                 job.started = not lack_in(job, job.members.started) or job.started
             if job.grouped or changed.waiting or job in self.changed or job in self._pending.places:
@@ -308,7 +324,7 @@ class Engine:
 
     def next_alarm(self) -> float:
         """When `decide` may have work again, if nothing changes meanwhile."""
-        parts = self._pending, self._requeuer, self._replacements, self._loop
+        parts = self._pending, self._requeuer, self._replacements, self._holds, self._loop
         return min([part.next_alarm() for part in parts])
 
     def next_retry(self) -> float:
@@ -328,9 +344,13 @@ class Engine:
 
     def decide(self, now: float) -> Decision | None:
         """This gives one job a turn, or one search a slice. None means that nothing is due."""
+        self._holds.review(now)
+        if self._ledger.journal:
+            self._absorb()
         self._replacements.review(now)
         try:
             if decision := self._loop.step(now):
+                self._holds.settle(decision, now)
                 self._count_evictions(decision)
         finally:
             if self._ledger.journal:

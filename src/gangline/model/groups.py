@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from gangline.model.nodes import Topology
+from gangline.model.pods import Shape
 from gangline.model.quantity import Resources, base_of
-from gangline.model.selectors import NodeTerm, Selector
+from gangline.model.selectors import Labels, NodeTerm, Selector
 
 
 class SubgroupPolicy(Struct, frozen=True, gc=False):
@@ -21,6 +22,15 @@ class SubgroupPolicy(Struct, frozen=True, gc=False):
     topology: Topology | None = None
 
 
+class ExpectedPods(Struct, frozen=True, gc=False):
+    """A group will have this many pods of one template. Those with its task and labels are them."""
+
+    shape: Shape
+    count: int = 1
+    task: str = ""
+    labels: Labels = {}
+
+
 class Group(Struct, frozen=True, kw_only=True, gc=False):
     """The key is namespace/name, with a third part where two APIs could share a name."""
 
@@ -30,6 +40,7 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     minimum: int = 0
     task_minimums: Mapping[str, int] = {}
     min_resources: Resources = {}  # in thousandths, admitted against the queue
+    expected: tuple[ExpectedPods, ...] = ()  # `minimum` includes them
     min_free: Resources = {}  # must be free in the cluster for the gang to start
     queue: str = ""
     priority_class: str | None = ""  # None takes the priority of its pods

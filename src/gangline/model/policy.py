@@ -31,6 +31,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     reservations: int = 1  # how many gangs of about one size may hold room on the same nodes
     reserve_after_seconds: float = 300.0
     reclaim_within_seconds: float = 12 * 3600.0  # the most that a gang waits rather than reclaim
+    hold_seconds: float = 300.0  # room is kept this long for pods that a group has yet to create
     overcommit: float | None = None  # admit groups up to this multiple of the cluster
 
     order_by_priority: bool = True

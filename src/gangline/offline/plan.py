@@ -83,7 +83,7 @@ def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
     ]
     pending = []
     for info in engine.ledger.pods.values():
-        if info.waiting and (refusal := engine.refusal(info)):
+        if info.waiting and not info.pod.placeholder and (refusal := engine.refusal(info)):
             message = describe(refusal, info.job)
             pending.append(Pending(info.pod.key, refusal.reason, message, info.job.name))
     return Plan(

@@ -114,7 +114,8 @@ class Core(Context):
         """A job whose pods could not be bound before must not evict again and again for nothing."""
 
         def after_a_dry_run() -> Task[None]:
-            nominated = self.ledger.nominations.get(decision.job, ())
+            held = self.ledger.nominations.get(decision.job, ())
+            nominated = [info for info in held if not info.pod.placeholder]
             results = yield Together([self.binder.dry_run(info) for info in nominated])
             if all(result is True for result in results):  # one that raised gives its exception
                 self._evictor.start(decision)

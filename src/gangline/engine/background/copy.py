@@ -66,7 +66,7 @@ class Copy:
 
     def twin(self, job: Job) -> Job | None:
         if twin := self.ledger.jobs.get(job.key):
-            twin.refusal, twin.reservation = job.refusal, job.reservation
+            twin.refusal, twin.reservation, twin.extra = job.refusal, job.reservation, job.extra
         return twin
 
     def twins(self, jobs: Iterable[Job]) -> Iterator[Job]:
@@ -106,6 +106,7 @@ class Copy:
             kept = info.since, info.refusal, info.retry_at
             twin = ledger.put_pod(info.pod)
             twin.since, twin.refusal, twin.retry_at = kept
+            twin.job.extra = info.job.extra
             booking = booking and replace(booking, row=ledger.nodes.row(node))
             if twin.booking != booking:
                 ledger.assign(twin, booking)

@@ -78,6 +78,7 @@ class Ledger:
         self.free = self.nodes.columns()
         self.nominated = self.nodes.columns()  # the part of what is booked that is only nominated
         self.pods: dict[str, PodInfo] = {}  # by pod UID
+        self.placeholders = 0  # how many of them are no real pods
         self.jobs: dict[str, Job] = {}
         self.pods_on_node: dict[int, dict[PodInfo, None]] = {}  # by row
         self.nominations: dict[Job, dict[PodInfo, None]] = {}
@@ -210,6 +211,7 @@ class Ledger:
         info = self.pods.get(pod.uid)
         if info is None:
             held, old = None, None
+            self.placeholders += pod.placeholder
             info = self.pods[pod.uid] = PodInfo(pod, self._job_for(pod))
         else:
             held, old = info.booking, info.pod
@@ -232,6 +234,7 @@ class Ledger:
     def remove_pod(self, uid: str) -> PodInfo | None:
         info = self.pods.pop(uid, None)
         if info is not None:
+            self.placeholders -= info.pod.placeholder
             self._withdraw(info)
             if info.pod.claims:
                 self._note(info, info.pod, None)

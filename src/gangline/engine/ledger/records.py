@@ -153,6 +153,7 @@ class Job(Struct, eq=False, gc=False):
     group: Group | None = None
     pods: dict[str, PodInfo] = {}
     placed: int = 0
+    extra: int = 0  # it needs this many pods beyond its group's minimum, to hold minResources
     admitted: bool = False
     started: bool | None = None  # whether it ever had its minimum bound; None when unknown
     refusal: Refusal | None = None
@@ -187,7 +188,7 @@ class Job(Struct, eq=False, gc=False):
 
     @property
     def minimum(self) -> int:
-        return max(self.group.minimum, 1) if self.group else 1
+        return max(self.group.minimum, 1) + self.extra if self.group else 1
 
     @property
     def created(self) -> float:

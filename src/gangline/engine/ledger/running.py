@@ -56,7 +56,7 @@ def worth(charge: Resources) -> int:
 def safe_until(info: PodInfo) -> float:
     pod, job = info.pod, info.job
     shielded = job.grouped and not (job.group and job.group.evictable)
-    if shielded or not (pod.ours and pod.evictable and pod.node):
+    if shielded or not (pod.ours and pod.evictable and (pod.node or pod.placeholder)):
         return math.inf
     cooled = info.started + pod.cooldown_seconds if pod.cooldown_seconds else 0.0
     return max(cooled, info.retry_at)

@@ -20,9 +20,11 @@ from gangline.engine.quota.hierarchy import lineage
 from gangline.engine.work import Budget, Cycle
 from gangline.model.pods import Shape
 from gangline.model.reasons import Reason
-from gangline.model.selectors import NodeTerm, Taint, describe, tolerated
+from gangline.model.selectors import NodeTerm, Taint, Toleration, describe, tolerated
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
+# No real pod can have this. It tolerates every taint but those that say a node is out of service.
+ADMINS_TAINTS = Toleration("*")
 
 
 def selected(nodes: Nodes, shape: Shape, budget: Budget | None = None) -> Mask:
@@ -71,6 +73,8 @@ def untolerated(
 
     for taint, rows in nodes.cached("taints", index).items():
         budget.spend(2 + len(shape.tolerations) // 4)
+        if ADMINS_TAINTS in shape.tolerations and not taint.key.startswith("node.kubernetes.io/"):
+            continue
         if taint.effect in effects and not tolerated(taint, shape.tolerations):
             mask = np.zeros(nodes.size, bool)
             mask[rows] = True

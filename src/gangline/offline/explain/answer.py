@@ -14,7 +14,7 @@ from gangline.formats.group_apis import GROUP_APIS
 from gangline.formats.pod_wire import PodObject
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
-from gangline.model.quantity import PODS
+from gangline.model.quantity import PODS, add
 from gangline.model.reasons import Reason
 from gangline.model.wording import count
 from gangline.offline.explain import remedies
@@ -81,6 +81,14 @@ class Rival(Struct):
     reserved: bool  # room is held for it
 
 
+class Hold(Struct):
+    """The room for pods that a group has yet to create, in CPUs, bytes and counts."""
+
+    resources: dict[str, float]
+    nodes: list[str]  # none while the group waits
+    until: str | None
+
+
 class Explanation(Struct, rename="camel", kw_only=True):
     job: str
     state: State
@@ -93,6 +101,7 @@ class Explanation(Struct, rename="camel", kw_only=True):
     message: str = ""
     domain: str = ""
     places: list[Place] = []
+    hold: Hold | None = None
     evictions: list[Eviction] = []
     funnels: list[Funnel] = []
     quota: list[Quota] = []
@@ -202,8 +211,9 @@ def _owns(name: str, document: Document) -> bool:
 
 
 def _describe(what_if: WhatIf, job: Job, plan: Plan, notes: list[str]) -> Explanation:
-    engine, waiting = what_if.engine, job.waiting()
-    held = [e for e in job.pods.values() if e.booking and not e.nominated]
+    engine, real = what_if.engine, [e for e in job.pods.values() if not e.pod.placeholder]
+    waiting = [info for info in real if info.waiting]
+    held = [e for e in real if e.booking and not e.nominated]
     held.sort(key=lambda info: (info.pod.task, info.pod.rank, info.pod.name))
     refusal = engine.refusal(job) or next(filter(None, map(engine.refusal, waiting)), None)
     state = _state(job)
@@ -218,8 +228,9 @@ def _describe(what_if: WhatIf, job: Job, plan: Plan, notes: list[str]) -> Explan
         state=state,
         queue=job.queue,
         priority=job.priority,
-        minimum=job.minimum,
-        pods=len(job.pods),
+        minimum=job.minimum - job.extra,
+        pods=len(real),
+        hold=_hold(what_if, job),
         waiting=len(waiting),
         reason=refusal.reason if refusal else None,
         message=reports.describe(refusal, job) if refusal else "",
@@ -233,10 +244,24 @@ def _describe(what_if: WhatIf, job: Job, plan: Plan, notes: list[str]) -> Explan
     )
 
 
+def _hold(what_if: WhatIf, job: Job) -> Hold | None:
+    expected, total = [e for e in job.pods.values() if e.pod.placeholder], dict[str, int]()
+    if not expected:
+        return None
+    for info in expected:
+        add(total, info.charge)
+    until = what_if.engine.holds.get(job)
+    return Hold(
+        {resource: units / 1000 for resource, units in total.items() if resource != PODS},
+        sorted({what_if.ledger.node_of(info) for info in expected if info.placed}),
+        wire.timestamp(until) if until else None,
+    )
+
+
 def _state(job: Job) -> State:
     infos = job.pods.values()
     if job.placed and not (job.waiting() and lack(job, counted(job))):
-        starts = any(info.placed and not info.pod.node for info in infos)
+        starts = any(info.placed and not (info.pod.node or info.pod.placeholder) for info in infos)
         return State.STARTING if starts else State.RUNNING
     if job.waiting() or (job.group and not job.admitted):
         return State.WAITING
@@ -312,20 +337,25 @@ def _quota(what_if: WhatIf, job: Job) -> list[Quota]:
     ]
 
 
+def _real_pods(job: Job) -> int:
+    return sum(not info.pod.placeholder for info in job.pods.values())
+
+
 def _ahead(what_if: WhatIf, job: Job) -> list[Rival]:
     """Those that start first, those for which room is held, and those before it in its queue."""
     ledger, order = what_if.ledger, what_if.engine.places
     before = [o for o in order if o.queue == job.queue and job in order and order[o] < order[job]]
     undecided = filter(None, map(ledger.jobs.get, what_if.waiting))
+    holding = {*ledger.nominations, *what_if.engine.holds}
     rivals = dict.fromkeys(
         (
             *(other for other in undecided if _state(other) is State.STARTING),
-            *sorted(ledger.nominations, key=lambda other: other.key),
+            *sorted(holding, key=lambda other: other.key),
             *sorted(before, key=order.__getitem__),
         )
     )
     return [
-        Rival(o.name, o.queue, o.priority, len(o.pods), _state(o), o in ledger.nominations)
+        Rival(o.name, o.queue, o.priority, _real_pods(o), _state(o), o in holding)
         for o in rivals
         if o is not job
     ]

@@ -89,6 +89,8 @@ def _daemons(what_if: WhatIf, row: int) -> dict[str, int]:
     """What the pods that a new node would also run ask for."""
     total: dict[str, int] = {}
     for info in what_if.ledger.pods_on_node.get(row, ()):
+        if info.pod.placeholder:
+            continue
         owner = what_if.pod_documents[info.pod.uid].read(wire.Object).metadata.controller
         if owner and owner.kind in ("DaemonSet", "Node"):
             add(total, info.pod.shape.requests)

@@ -68,7 +68,8 @@ def _replicas(case: Case) -> Iterator[Remedy]:
         return
     alike: dict[tuple[str, Shape], list[Pod]] = {}
     for pod in (info.pod for survey in case.surveys for info in survey.pods):
-        alike.setdefault((pod.task, pod.shape), []).append(pod)
+        if not pod.placeholder:
+            alike.setdefault((pod.task, pod.shape), []).append(pod)
     tasks = Counter(task for task, _ in alike)
     for pods in sorted(alike.values(), key=len, reverse=True)[:_POD_KINDS]:
         pods.sort(key=lambda pod: (pod.rank, pod.name))

@@ -53,7 +53,8 @@ class Case(NamedTuple):
     @property
     def specs(self) -> list[Json]:
         documents = self.what_if.pod_documents
-        return [documents[info.pod.uid].body["spec"] for info in self.job.waiting()]
+        real = (info.pod.uid for info in self.job.waiting() if not info.pod.placeholder)
+        return [documents[uid].body["spec"] for uid in real]
 
     @property
     def wishes(self) -> dict[str, Topology]:

@@ -132,7 +132,7 @@ class WhatIf:
         """
         self.trial()
         ends: list[tuple[float, str]] = []
-        now, started = self.now, list(self.ledger.pods.values())
+        now, started = self.now, [e for e in self.ledger.pods.values() if not e.pod.placeholder]
         for info in (info for info in started if info.pod.terminating):
             meta = self.pod_documents[info.pod.uid].read(wire.Object).metadata
             if (gone := wire.seconds(meta.deletion_timestamp)) > now:

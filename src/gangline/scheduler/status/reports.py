@@ -57,7 +57,8 @@ def group_report(engine: Engine, job: Job, place: int | None) -> GroupStatus:
     """Returns the status in Volcano's terms, from which each API's row derives its own."""
     members, phases = job.members, (Phase.RUNNING, Phase.SUCCEEDED, Phase.FAILED)
     running, succeeded, failed = (members.phases.get(phase, 0) for phase in phases)
-    over = members.bound >= job.minimum and not (members.unfinished or members.waiting)
+    bound = members.bound >= job.minimum - job.extra
+    over = bound and not (members.unfinished or members.waiting)
     lacking = "" if over else lack_now(job)
     refusal = engine.refusal(job)
     conditions: tuple[GroupCondition, ...] = ()
@@ -74,7 +75,7 @@ def group_report(engine: Engine, job: Job, place: int | None) -> GroupStatus:
         phase = "Completed"
     elif running and job.placed and conditions and lacking:
         phase = "Unknown"
-    elif members.bound >= job.minimum:
+    elif bound:
         phase = "Running"
     else:
         phase = "Inqueue" if job.admitted else "Pending"

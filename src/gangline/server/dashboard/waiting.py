@@ -60,7 +60,7 @@ async def waiting(engine: Engine, pace: Pace, find: str = "") -> Waiting:
 
 
 def _row(engine: Engine, job: Job, place: int, alike: int) -> Json:
-    refusal, infos = engine.refusal(job), job.waiting()
+    refusal, infos = engine.refusal(job), [e for e in job.waiting() if not e.pod.placeholder]
     assert refusal
     start = job.reservation.start if job.reservation else math.inf
     return {

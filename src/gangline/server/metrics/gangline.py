@@ -109,7 +109,7 @@ class Metrics(Collector):
         yield GaugeMetricFamily("gangline_leading", "1 while it schedules.", self._leading())
         nodes = int(core.ledger.nodes.present.sum())
         yield GaugeMetricFamily("gangline_nodes", "Nodes in the ledger.", nodes)
-        yield GaugeMetricFamily("gangline_pods", "Pods in the ledger.", len(core.ledger.pods))
+        yield GaugeMetricFamily("gangline_pods", "Pods in the ledger.", core.engine.pod_count)
         queued = GaugeMetricFamily(
             "gangline_queued_writes", "Writes not yet sent.", labels=["lane"]
         )
@@ -130,6 +130,7 @@ class Metrics(Collector):
                 (job.queue, refusal.reason.value)
                 for job in jobs[start : start + _JOBS_AT_ONCE]
                 for info in job.waiting()
+                if not info.pod.placeholder
                 if (refusal := engine.refusal(info))
             )
             yield family  # still empty

@@ -1,0 +1,229 @@
+"""Holds room for the pods that a group has yet to create.
+
+A placeholder pod stands for each. It is a member of its gang, so the first real pods start only if
+it fits too. It is booked and never bound, and it gives its room to the real pod when that arrives.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import count
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.replacement import Pods
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.members import lack_in
+from gangline.engine.ledger.records import Job, PodInfo, State
+from gangline.engine.placement import pieces
+from gangline.model.groups import ExpectedPods, Group
+from gangline.model.pods import Pod, Shape
+
+
+class Hold(Struct, eq=False):
+    """A group's placeholders. With none left, it records that the group needs no more."""
+
+    group: Group
+    sample: Pod  # a real pod, whose priority and vetoes the placeholders share
+    arrived: dict[PodInfo, None]  # the real pods that have been counted
+    # By the index of their template. The pieces of minResources are all under 0.
+    placeholders: dict[int, dict[PodInfo, None]] = {}
+    until: float = math.inf  # it is finite once the gang has begun
+
+    def __iter__(self) -> Iterator[PodInfo]:
+        return (info for alike in self.placeholders.values() for info in alike)
+
+
+class Holds:
+    """Makes, hands over and ends the placeholders of every group."""
+
+    def __init__(self, ledger: Ledger, pods: Pods) -> None:
+        self._ledger, self._pods = ledger, pods
+        self._holds: dict[Job, Hold] = {}
+        self._changed: dict[Job, dict[PodInfo, None]] = {}
+        self.ends: dict[Job, float] = {}  # of the holds that have room
+        self._next_end = math.inf
+        self._serial = count()
+
+    def note(self, job: Job, info: PodInfo | None = None) -> None:
+        """The job's group has changed, or one of its pods has."""
+        group = job.group
+        if job in self._holds or (group and (group.expected or group.min_resources)):
+            if info is None:
+                self._changed.setdefault(job, {})
+            elif not info.pod.placeholder:
+                self._changed.setdefault(job, {})[info] = None
+
+    def next_alarm(self) -> float:
+        return self._next_end
+
+    def review(self, now: float) -> None:
+        """Call this before each decision."""
+        if self._next_end <= now:
+            for job in [job for job, until in self.ends.items() if until <= now]:
+                self._release(job)
+            self._next_end = min(self.ends.values(), default=math.inf)
+        while self._changed:
+            job, infos = self._changed.popitem()
+            hold = self._holds.get(job)
+            if hold and not self._follow(job, hold, infos):
+                self._release(job)
+                del self._holds[job]
+            if job not in self._holds:
+                self._open(job, now)
+
+    def settle(self, decision: Decision, now: float) -> None:
+        """This takes the placeholders out of a decision, so that nobody binds or evicts them."""
+        job = decision.job
+        for info in [info for info in decision.victims if info.pod.placeholder]:
+            del decision.victims[info]
+            self._release(info.job)
+        if not (hold := self._holds.get(job)):
+            return
+        if decision.placed:
+            decision.placed = [info for info in decision.placed if not info.pod.placeholder]
+            if hold.until == math.inf:
+                self._begin(job, hold, now)
+        elif decision.refusal and job in self.ends and any(info.waiting for info in hold):
+            self._release(job)  # the room went while we were down, and real pods must not wait
+
+    def forget(self) -> None:
+        """Every hold is given up, and worked out again from the pods at the next review."""
+        for job in list(self._holds):
+            self._release(job)
+            del self._holds[job]
+            self.note(job)
+
+    def _open(self, job: Job, now: float) -> None:
+        group = job.group
+        if not (group and job.pods and self._ledger.policy.hold_seconds):
+            return
+        if not (group.expected or (group.min_resources and not lack_in(job, job.members.ungated))):
+            return
+        if not (real := [info for info in job.pods.values() if self._has_arrived(info, job)]):
+            return
+        hold = self._holds[job] = Hold(group, real[0].pod, dict.fromkeys(real))
+        if begun := [info.started for info in real if info.counts]:
+            self._begin(job, hold, min(begun))
+            if hold.until <= now or not _is_at_work(hold):
+                return
+        present = Counter(_template_of(group, info.pod) for info in real)
+        for index, template in enumerate(group.expected):
+            for _ in range(template.count - present[index]):
+                self._add(job, hold, index, template)
+        if not group.expected:
+            for shape in pieces.split(self._ledger, group.min_resources, real):
+                self._add(job, hold, 0, ExpectedPods(shape))
+        self._recount(job, hold)
+
+    def _begin(self, job: Job, hold: Hold, at: float) -> None:
+        hold.until = at + self._ledger.policy.hold_seconds
+        self._recount(job, hold)
+
+    def _follow(self, job: Job, hold: Hold, infos: dict[PodInfo, None]) -> bool:
+        """This brings a hold up to date, or returns False if it must be made anew."""
+        group, begun = job.group, hold.until < math.inf
+        if group is None or _terms(group) != _terms(hold.group):
+            return False
+        for info in infos:
+            if not self._has_arrived(info, job):
+                was_counted = hold.arrived.pop(info, False) is None
+                if was_counted and not begun:
+                    if not (group.expected and hold.arrived):
+                        return False
+                    if (index := _template_of(group, info.pod)) is not None:
+                        self._add(job, hold, index, group.expected[index])
+            elif info not in hold.arrived:
+                hold.arrived[info] = None
+                self._hand_over(job, hold, info)
+            if info.counts and not begun:  # another leader has started the gang
+                return False
+        self._recount(job, hold)
+        if begun and not _is_at_work(hold):
+            self._release(job)
+            return not job.waiting_count and bool(job.pods)
+        return True
+
+    def _has_arrived(self, info: PodInfo, job: Job) -> bool:
+        present = job.pods.get(info.pod.uid) is info
+        return present and (info.counts or (info.waiting and not info.pod.gates))
+
+    def _hand_over(self, job: Job, hold: Hold, info: PodInfo) -> None:
+        index = _template_of(hold.group, info.pod) if hold.group.expected else 0
+        if index is None or not (alike := hold.placeholders.get(index)):
+            return
+        changes: dict[PodInfo, Shape | None] = {next(iter(alike)): None}
+        if not hold.group.expected:
+            changes = pieces.give_up(self._ledger, alike, info)
+        ledger = self._ledger
+        booking = next((old.booking for old in changes if old.placed), None)
+        for old, smaller in changes.items():
+            held = old.booking
+            if smaller:
+                new = self._add(job, hold, index, ExpectedPods(smaller))
+                if held:
+                    ledger.assign(new, ledger.booking(new, held.row, held.state))
+            del alike[old]
+            self._pods.remove_pod(old.pod.uid)
+        if booking and not info.booking:
+            # As a nominee it keeps the room until its turn, which checks that it fits there.
+            ledger.assign(info, ledger.booking(info, booking.row, State.NOMINATED))
+
+    def _add(self, job: Job, hold: Hold, index: int, template: ExpectedPods) -> PodInfo:
+        sample, serial = hold.sample, next(self._serial)
+        pod = Pod(
+            uid=f"expected-{serial}",
+            namespace=sample.namespace,
+            name=f"{template.task or 'pod'} to come",
+            shape=template.shape,
+            labels=template.labels,
+            task=template.task,
+            refusal=template.shape.refusal,
+            placeholder=True,
+            group=job.key,
+            rank=2**31 + serial,  # after the real pods
+            created=sample.created,
+            priority=sample.priority,
+            may_evict=sample.may_evict and hold.until == math.inf,
+            evictable=sample.evictable,
+            run_seconds=sample.run_seconds,
+        )
+        info = self._pods.put_pod(pod)
+        hold.placeholders.setdefault(index, {})[info] = None
+        return info
+
+    def _recount(self, job: Job, hold: Hold) -> None:
+        """The pieces of minResources come on top of minMember, as do the pods that it counts."""
+        left = sum(map(len, hold.placeholders.values()))
+        job.extra = 0 if hold.group.expected else left
+        if job.extra and hold.until == math.inf:
+            job.extra += max(len(hold.arrived) - max(hold.group.minimum, 1), 0)
+        if left and hold.until < math.inf:
+            self.ends[job], self._next_end = hold.until, min(self._next_end, hold.until)
+        else:
+            self.ends.pop(job, None)
+
+    def _release(self, job: Job) -> None:
+        hold = self._holds[job]
+        infos, hold.placeholders = list(hold), {}
+        self._recount(job, hold)
+        for info in infos:
+            self._pods.remove_pod(info.pod.uid)
+
+
+def _terms(group: Group) -> object:
+    return replace(group, admitted=False, started=None, domain="")
+
+
+def _is_at_work(hold: Hold) -> bool:
+    """A stage that has succeeded may lead to the next, but only a template says that one comes."""
+    return any(info.counts if hold.group.expected else info.placed for info in hold.arrived)
+
+
+def _template_of(group: Group, pod: Pod) -> int | None:
+    for index, template in enumerate(group.expected):
+        if template.task == pod.task and template.labels.items() <= pod.labels.items():
+            return index
+    return None
