@@ -10,6 +10,8 @@ from gangline.engine.actions.attempt import Action, Decision, Kinds, Turn
 from gangline.engine.actions.backfill import ends_in_time, run_seconds
 from gangline.engine.actions.precedence import is_senior, patience
 from gangline.engine.background.dispatch import Dispatcher, searched
+from gangline.engine.ledger.homes import barring
+from gangline.engine.ledger.members import has_begun
 from gangline.engine.ledger.pools import in_pool
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.pending.admission import Admission
@@ -110,7 +112,7 @@ class Turns:
         """When room starts to be held for it. A gang that has begun does not wait for that."""
         if not self._ledger.policy.reservations:
             return math.inf
-        if job.placed:
+        if has_begun(job):
             return -math.inf
         since = max(job.created, job.members.waiting_since.value if job.grouped else 0.0)
         return since + patience(self._state, job)
@@ -126,12 +128,24 @@ class Turns:
             text = "the gang was given back after it was only partly placed, and backs off"
             decision.refusal, decision.retry_at = Refusal(Reason.BIND_FAILED, text), job.held_until
         else:
-            decision.refusal = self._state.queues.refusal(job.queue)
+            decision.refusal = self._outside_queue(job) or self._state.queues.refusal(job.queue)
         if group and not (decision.refusal or job.admitted):
             decision.refusal = self.admission.refusal(job, overdue)
             job.admitted = decision.refusal is None
             self.admission.note(job)
         return decision
+
+    def _outside_queue(self, job: Job) -> Refusal | None:
+        """A job with placed pods goes on in their queue. Any other needs the one that it names."""
+        name = job.queue if job.bound_in and job.placed else job.named_queue
+        if closed := barring(self._ledger, name, job.namespace):
+            text = f"namespace {job.namespace} may not use queue {name}"
+            text += f", which is below queue {closed}" * (closed != name)
+            return Refusal(Reason.QUEUE_FORBIDDEN, text)
+        if name != job.queue:
+            text = f"it moves to queue {name} once its pods in queue {job.queue} have ended"
+            return Refusal(Reason.QUEUE_ORDER, text)
+        return None
 
     def _signature(self, job: Job, kinds: Kinds, overdue: bool, now: float) -> Hashable:
         """Equal for jobs that would get the same verdict."""

@@ -3,11 +3,14 @@
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.actions.replacement import Replacements
 from gangline.engine.actions.victims import budgets_of
 from gangline.engine.expected import Holds
 from gangline.engine.inventory import Inventory
+from gangline.engine.ledger import homes, terms
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import is_partial, lack_in
 from gangline.engine.ledger.network import NetworkTree
@@ -131,6 +134,7 @@ class Engine:
 
     def put_pod(self, pod: Pod) -> PodInfo:
         info = self._ledger.pods.get(pod.uid)
+        pod = terms.with_terms(self._ledger, info, pod)
         old, job = (info.pod, info.job) if info else (None, None)
         if info and old == pod:
             return info
@@ -203,6 +207,8 @@ class Engine:
         if info.booking and info.booking.state in (State.ASSUMED, State.NOMINATED):
             info.refusal, info.retry_at = refusal, until
             self._ledger.assign(info, None)
+            if info.pod.terms:
+                self.put_pod(replace(info.pod, terms=None))
             self._absorb(info)
 
     def reprieve(self, info: PodInfo, until: float) -> None:
@@ -225,6 +231,9 @@ class Engine:
 
     def _store(self, kind: type, key: str, new: object | None) -> None:
         job = self._ledger.jobs.get(key) if kind is Group else None
+        old: object = self._ledger.all(kind).get(key)
+        if old != new:
+            self._searches.note_pods(terms.before_change(self._ledger, old, new))
         topics = self._ledger.put(kind, key, new)
         if not topics:
             return
@@ -294,6 +303,11 @@ class Engine:
                 ledger.changed_queues[info.job.queue] = None
                 if self._pending.listeners:  # none while the first lists load
                     self._wake_for_move(info, old)
+        for job, left in ledger.rehomed.items():
+            self._state.running.note(job.pods.values())
+            self._touch(job)
+            if left not in ("", job.queue):
+                self._wake(ClusterEvent.QUOTA)
         ledger.commit()
         for index in ledger.indexes:
             if topics := index.news():
@@ -352,6 +366,8 @@ class Engine:
             if decision := self._loop.step(now):
                 self._holds.settle(decision, now)
                 self._count_evictions(decision)
+                for info in decision.placed:
+                    self._ledger.fix_terms(info, homes.terms_of(info, decision.backfilled_until))
         finally:
             if self._ledger.journal:
                 self._absorb()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
+from gangline.formats import keys
 from gangline.formats.wire import LabelSelector, Meta, Object, Wire
 from gangline.model.affinity import NO_PODS, InterPodTerms, Namespace, PodSelector, PodTerm, Spread
 from gangline.model.errors import InvalidError
@@ -118,4 +119,8 @@ def read_inter_pod(
 
 
 def read_namespace(source: Object) -> Namespace:
-    return Namespace(source.metadata.name, source.metadata.labels)
+    return Namespace(
+        source.metadata.name,
+        source.metadata.labels,
+        source.metadata.annotations.get(keys.QUEUE_NAME, ""),
+    )

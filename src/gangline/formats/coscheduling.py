@@ -40,7 +40,6 @@ def read(source: GroupObject) -> Group:
         minimum=spec.min_member,
         min_free={name: units for name, units in min_free.items() if name != PODS},
         queue=meta.annotations.get(keys.QUEUE_NAME, ""),
-        priority_class=None,
         started=started(meta, source.status.phase in ("Running", "Finished", "Failed")),
     )
 

@@ -26,5 +26,7 @@ BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 
 RUN_TIME = "gangline.io/run-time"
 BACKFILLED_UNTIL = "gangline.io/backfilled-until"
+BOUND_AS = "gangline.io/bound-as"
+QUEUE_NAMESPACES = "gangline.io/namespaces"
 STARTED = "gangline.io/gang-started"
 POOL_QUOTAS = "gangline.io/pool-quotas"

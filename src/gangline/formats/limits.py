@@ -1,13 +1,14 @@
 """Kubernetes' own objects that rank and limit work: priority classes, budgets and quotas."""
 
 import math
-from typing import Any
+from typing import Any, Literal
 
 from gangline.formats import wire
 from gangline.formats.wire import LabelSelector, Meta, Object, Wire
 from gangline.model.errors import InvalidError
-from gangline.model.groups import DisruptionBudget, PriorityClass, ResourceQuota
+from gangline.model.groups import CLASS_SCOPE, DisruptionBudget, PriorityClass, ResourceQuota
 from gangline.model.quantity import LARGEST, Quantity, parse
+from gangline.model.selectors import Requirement
 
 
 class PriorityClassObject(Object):
@@ -59,10 +60,20 @@ def closed_budget(meta: Meta, _: InvalidError) -> DisruptionBudget:
     return DisruptionBudget(meta.key, (), 0)
 
 
+class _Scope(Wire):
+    scope_name: str = ""
+    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = "Exists"
+    values: tuple[str, ...] = ()
+
+
+class _ScopeSelector(Wire):
+    match_expressions: tuple[_Scope, ...] = ()
+
+
 class _QuotaSpec(Wire):
     hard: dict[str, Quantity] = {}
     scopes: tuple[str, ...] = ()
-    scope_selector: Any = None
+    scope_selector: _ScopeSelector | None = None
 
 
 class _QuotaStatus(Wire):
@@ -76,11 +87,19 @@ class QuotaObject(Object):
 
 def read_quota(source: QuotaObject) -> ResourceQuota:
     spec = source.spec
+    scopes = [_Scope(name) for name in spec.scopes]
+    scopes += spec.scope_selector.match_expressions if spec.scope_selector else ()
+    classes = [
+        Requirement(CLASS_SCOPE, scope.operator, scope.values)
+        for scope in scopes
+        if scope.scope_name == CLASS_SCOPE
+    ]
     return ResourceQuota(
         source.metadata.key,
         charge(spec.hard, "spec.hard"),
         charge(source.status.used, "status.used"),
         bool(spec.scopes or spec.scope_selector),
+        tuple(classes) or None,
     )
 
 

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from gangline.formats import keys, mounts, wire
+from gangline.formats import keys, mounts, terms, wire
 from gangline.formats.dra import pod_claims
 from gangline.formats.group_apis import GROUP_APIS
 from gangline.formats.hami.pods import PodCards
@@ -20,12 +20,12 @@ from gangline.formats.pod_wire import Condition, Container, PodObject, PodSpec, 
 from gangline.formats.shapes import Shapes
 from gangline.model import quantity
 from gangline.model.errors import InvalidError
+from gangline.model.groups import SYSTEM_CLASSES
 from gangline.model.nodes import Topology
 from gangline.model.pods import Pod
 from gangline.model.reasons import Reason, Refusal
 
 _CRITICAL_PRIORITY = 2_000_000_000
-_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 _FIXED_OWNERS = ("DaemonSet", "Node")  # their pods come straight back to the same node
 _SERVICE_OWNERS = (*_FIXED_OWNERS, "ReplicaSet", "StatefulSet", "ReplicationController")
 _OPTIONS = frozenset(
@@ -85,7 +85,7 @@ class Pods:
         owner_kind = owner.kind if owner else ""
         critical = (
             spec.priority >= _CRITICAL_PRIORITY
-            or spec.priority_class_name in _CRITICAL_CLASSES
+            or spec.priority_class_name in SYSTEM_CLASSES
             or namespace == "kube-system"
         )
         scheduled = status.condition("PodScheduled") if spec.node_name else None
@@ -113,6 +113,7 @@ class Pods:
             gates=tuple([gate.name for gate in spec.scheduling_gates]),
             claims=pod_claims(source) if has_claims else (),
             refusal=shape.refusal,
+            terms=terms.read(namespace, annotations) if ours and spec.node_name else None,
             node=intern(spec.node_name),
             nominated=status.nominated_node_name,
             grants=self._cards.held(source),
@@ -122,6 +123,7 @@ class Pods:
             may_evict=spec.preemption_policy != "Never",
             evictable=not critical and owner_kind not in _FIXED_OWNERS,
             run_seconds=max(spec.active_deadline_seconds, 0),
+            deadline_seconds=max(spec.active_deadline_seconds, 0),
             endless=owner_kind in _SERVICE_OWNERS,
             leads=_leads(labels, task),
             owner=owner.uid if owner and owner_kind == "Pod" else "",

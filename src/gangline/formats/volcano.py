@@ -221,6 +221,7 @@ def read_queue(source: QueueObject) -> Queue:
         guarantee=charge(spec.guarantee.resource, "spec.guarantee.resource") | pools["guarantee"],
         reclaimable=spec.reclaimable,
         open=source.status.state in ("", "Open"),
+        namespaces=namespaces_of(source.metadata),
         fifo=spec.dequeue_strategy == "fifo",
         nodes=tuple(
             Requirement(keys.NODE_GROUP, operator, names)
@@ -235,9 +236,18 @@ def read_queue(source: QueueObject) -> Queue:
     )
 
 
+def namespaces_of(queue: Meta) -> tuple[str, ...] | None:
+    """This returns the patterns of the namespaces that may use a queue, or None if all may."""
+    text = queue.annotations.get(keys.QUEUE_NAMESPACES)
+    return None if text is None else tuple(text.replace(",", " ").split())
+
+
 def broken_queue(body: Raw | bytes, error: InvalidError) -> Queue:
-    name, parent = wire.identify(body).name, _place(body).parent
-    return Queue(key=name, parent=parent, reclaimable=False, problem=str(error))
+    meta, parent = wire.identify(body), _place(body).parent
+    users = namespaces_of(meta)
+    return Queue(
+        key=meta.name, parent=parent, reclaimable=False, namespaces=users, problem=str(error)
+    )
 
 
 def queue_observed(source: QueueObject) -> dict[str, Quantity]:

@@ -8,6 +8,7 @@ from gangline.model.selectors import Labels, Selector, describe
 class Namespace(Struct, frozen=True, gc=False):
     key: str
     labels: Labels = {}
+    queue: str = ""  # for its work that names none
 
 
 class PodSelector(Struct, frozen=True, gc=False):

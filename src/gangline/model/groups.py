@@ -1,6 +1,7 @@
 """Pod groups, and the objects that say what a group may have."""
 
 from collections.abc import Mapping
+from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -8,7 +9,15 @@ from msgspec import Struct
 from gangline.model.nodes import Topology
 from gangline.model.pods import Shape
 from gangline.model.quantity import Resources, base_of
-from gangline.model.selectors import Labels, NodeTerm, Selector
+from gangline.model.selectors import Labels, NodeTerm, Selector, matches
+
+SYSTEM_CLASSES = ("system-cluster-critical", "system-node-critical")
+CLASS_SCOPE = "PriorityClass"
+
+
+def admits(patterns: tuple[str, ...] | None, namespace: str) -> bool:
+    """This says whether a queue's list of namespaces, if it has one, includes this one."""
+    return patterns is None or any(fnmatchcase(namespace, each) for each in patterns)
 
 
 class SubgroupPolicy(Struct, frozen=True, gc=False):
@@ -43,7 +52,7 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     expected: tuple[ExpectedPods, ...] = ()  # `minimum` includes them
     min_free: Resources = {}  # must be free in the cluster for the gang to start
     queue: str = ""
-    priority_class: str | None = ""  # None takes the priority of its pods
+    priority_class: str = ""  # with none, it has the highest priority of its pods
     topology: Topology | None = None
     subgroups: tuple[SubgroupPolicy, ...] = ()
     evictable: bool = True
@@ -85,6 +94,7 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
     reclaimable: bool = True
     open: bool = True
     fifo: bool = False
+    namespaces: tuple[str, ...] | None = None  # patterns of those that may use it; None for all
     nodes: Selector = ()
     node_preferences: tuple[tuple[int, NodeTerm], ...] = ()
     problem: str = ""
@@ -125,3 +135,7 @@ class ResourceQuota(Struct, frozen=True, gc=False):
     hard: Resources
     used: Resources = {}
     scoped: bool = False
+    classes: Selector | None = None  # its requirements on CLASS_SCOPE, if it has any
+
+    def covers(self, priority_class: str) -> bool:
+        return self.classes is not None and matches(self.classes, {CLASS_SCOPE: priority_class})

@@ -104,6 +104,19 @@ class Phase(StrEnum):
     UNKNOWN = "Unknown"
 
 
+class Terms(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True, rename="camel"):
+    """A pod keeps the terms that it was bound on until it ends, whatever is edited meanwhile."""
+
+    queue: str
+    group: str = ""
+    priority: int = 0  # of its job
+    priority_class: str = ""  # of its group
+    evictable: bool = True
+    cooldown_seconds: float = 0.0
+    backfilled_until: float = 0.0
+    assumed: bool = False  # it came with no record, so these are what it had when we first saw it
+
+
 class Pod(Struct, frozen=True, kw_only=True, gc=False):
     """The scheduler keeps this much of a pod. What alike pods have in common is in `shape`."""
 
@@ -129,6 +142,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     claims: tuple[ClaimRef, ...] = ()
     refusal: Refusal | None = None  # set when it is invalid or unsupported
 
+    terms: Terms | None = None  # from the decision to bind it
     node: str = ""
     nominated: str = ""
     grants: tuple[Grant, ...] = ()  # what it holds, once bound
@@ -140,6 +154,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     evictable: bool = True
     cooldown_seconds: float = 0.0
     run_seconds: float = 0.0  # 0 when unknown
+    deadline_seconds: float = 0.0  # the run time that its kubelet enforces, or 0
     backfilled_until: float = 0.0
     endless: bool = False  # a service, which nobody should wait for
     leads: bool = False  # a driver, master or launcher, without which its job ends

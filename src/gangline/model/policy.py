@@ -14,6 +14,11 @@ DEFAULT_QUEUE = "default"
 Order = tuple[Any, ...]  # lower goes first; it ends with a name, so that no two are equal
 
 
+def queue_for(named: str, of_namespace: str) -> str:
+    """Volcano's CRDs write `default` where no queue is named, so that name counts as none."""
+    return (of_namespace or DEFAULT_QUEUE) if named in ("", DEFAULT_QUEUE) else named
+
+
 class ResourceScore(Struct, frozen=True):
     """Scores a node by the weighted mean of how full, or how empty, its resources would be."""
 

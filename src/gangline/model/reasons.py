@@ -25,6 +25,7 @@ class Reason(StrEnum):
     QUEUE_MISSING = "QueueMissing"
     QUEUE_BROKEN = "QueueBroken"
     QUEUE_CLOSED = "QueueClosed"
+    QUEUE_FORBIDDEN = "QueueForbidden"
     QUEUE_QUOTA = "QueueQuota"
     QUEUE_ORDER = "QueueOrder"
     NAMESPACE_QUOTA = "NamespaceQuota"

@@ -65,7 +65,7 @@ def allowing(count, name="budget", labels=None):
             [with_meta(low("a", 8), ownerReferences=OWNED_BY_DAEMON_SET)], [], id="daemons"
         ),
         pytest.param([low("a", 8, schedulerName="other")], [], id="another scheduler's pods"),
-        pytest.param([low("a", 8, group="gone")], [], id="pods whose group is gone"),
+        pytest.param([low("a", 8, group="gone")], ["a"], id="pods whose group is gone"),
         pytest.param(
             [
                 *gang("g", 1, gpus=4, minimum=2, on=["n0"]),

@@ -16,7 +16,9 @@ def lost_with(running: RunningPods, info: PodInfo) -> Sequence[PodInfo]:
     todo = [info]
     for each in todo:
         lost = [*_keeping_the_gang_whole(_followers(running, each, going))]
-        lost += [owned for owned in running.owned.get(each.pod.uid, ()) if owned.placed]
+        # A reference across namespaces is void, and anyone who can create a pod can write one.
+        owned = running.owned.get(each.pod.uid, ())
+        lost += [e for e in owned if e.placed and e.pod.namespace == each.pod.namespace]
         # Members of its own job are all accounted for, unless they own pods elsewhere.
         news = [other for other in lost if other not in going]
         going.update(dict.fromkeys(news))
@@ -42,8 +44,10 @@ def _followers(running: RunningPods, info: PodInfo, going: dict[PodInfo, None]) 
 def _keeping_the_gang_whole(going: list[PodInfo]) -> Sequence[PodInfo]:
     """This adds their subgroups, or their whole gang, if those could not do without them."""
     job, group = going[0].job, going[0].job.group
-    if group is None or job.placed == len(going):
+    if job.placed == len(going):
         return going
+    if group is None:  # its minimum went with its group
+        return [member for member in job.pods.values() if member.placed]
     if job.placed - len(going) >= job.minimum and not (group.task_minimums or group.subgroups):
         return going
     members, gone = counted(job), dict.fromkeys(going)
@@ -68,7 +72,7 @@ def is_torn(running: RunningPods, job: Job) -> bool:
     removed = (info for info in job.pods.values() if info.booking is None and info in slots)
     gone = [info for info in removed if not releasing[slots[info]]]
     if not (gone and job.group):
-        return False
+        return bool(gone)
     lowest = min(info.pod.task_priority for info in members)
     if any(info.pod.leads or info.pod.task_priority > lowest for info in gone):
         return True

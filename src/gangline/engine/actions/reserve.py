@@ -6,6 +6,7 @@ import numpy as np
 
 from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Decision
 from gangline.engine.actions.victims import UNKNOWN_END, EndingPods
+from gangline.engine.ledger.members import has_begun
 from gangline.engine.ledger.records import PodInfo, Reservation
 from gangline.engine.ledger.running import worth
 from gangline.model.reasons import ClusterEvent, Reason
@@ -26,7 +27,7 @@ def run(attempt: Attempt) -> Decision | None:
         or not all(ledger.nodes.usable[booking.row] for booking in bookings.values())
     )
     # A fresh reservation is never given up, so gangs cannot take turns at this without end.
-    if stale and not job.placed and _reserved_ahead(attempt) >= ledger.policy.reservations:
+    if stale and not has_begun(job) and _reserved_ahead(attempt) >= ledger.policy.reservations:
         attempt.refusal = attempt.refusal.awaiting(ClusterEvent.RESERVATION)
         return None
     attempt.reserving = True

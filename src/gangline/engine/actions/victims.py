@@ -164,7 +164,7 @@ class Victims(Candidates):
             and (not whole or rank < _FIRST_TIER or level >= int(rank) + _WHOLE)
             and all(safe_until(member) <= self._now for member in bundle)
             and all(self.rank.item(running.slots[other]) <= level for other in others)
-            and self._ranks_below(info, bundle)
+            and self._ranks_below(info)
             and self._within_budgets(bundle)
             and self._queue_can_give(info, bundle)
         )
@@ -176,21 +176,19 @@ class Victims(Candidates):
                 self._spent[budget.key] += sign
 
     def tears(self, returned: Sequence[PodInfo]) -> bool:
-        jobs = {e.job for e in returned if e.placed and (e.job.group or e.pod.owner)}
+        jobs = {e.job for e in returned if e.placed and (e.job.grouped or e.pod.owner)}
         self._state.ledger.meter.add(sum(len(job.pods) for job in jobs))
         return any(is_torn(self._state.running, job) for job in jobs)
 
-    def _ranks_below(self, info: PodInfo, bundle: Sequence[PodInfo]) -> bool:
-        """A group with no class has the default priority, which its pods' own may contradict."""
-        job = info.job
-        if job.group is None or job.queue != self._job.queue:
+    def _ranks_below(self, info: PodInfo) -> bool:
+        """A class that is being replaced protects the pods that were bound under it, and no others."""
+        job, terms = info.job, info.pod.terms
+        if job.queue != self._job.queue or has_known_priority(job, self._state.ledger):
             return True
-        if job.group.priority_class:
-            return has_known_priority(job, self._state.ledger)
-        return all(
-            member.pod.priority <= job.priority or member.pod.priority < self._job.priority
-            for member in bundle
-        )
+        assert job.group
+        if terms is None or terms.priority_class == job.group.priority_class:
+            return False
+        return terms.priority < self._job.priority
 
     def _within_budgets(self, bundle: Sequence[PodInfo]) -> bool:
         if not self._state.ledger.all(DisruptionBudget):

@@ -57,7 +57,8 @@ class Lowest:
 class Member(Struct, frozen=True, gc=False):
     """This is how one pod stood when it was last counted."""
 
-    identity: tuple[str, SubgroupKey | None, int, float]  # task, subgroup, priority and creation
+    # Its task, its subgroup, its priority, its creation, and the priority that it was bound at.
+    identity: tuple[str, SubgroupKey | None, int, float, int]
     counts: bool  # towards the minimum
     waiting: bool
     gated: bool
@@ -84,6 +85,7 @@ class Members(Generic[K]):
         self.used: dict[str, int] = {}  # by the placed pods
         self.waiting: dict[K, None] = {}
         self.created, self.waiting_since, self.negated_priority = Lowest(), Lowest(), Lowest()
+        self.negated_bound_priority = Lowest()
         self._members: dict[K, Member] = {}
         self._arrival: dict[K, int] = {}
         self._arrivals = 0
@@ -113,12 +115,13 @@ class Members(Generic[K]):
             self._count_identity(old, -1)
 
     def _count_identity(self, member: Member, sign: int) -> None:
-        _, _, priority, created = member.identity
+        _, _, priority, created, bound_at = member.identity
+        self.negated_bound_priority.add(-bound_at, sign)
         self.negated_priority.add(-priority, sign)
         self.created.add(created, sign)
 
     def _count(self, key: K, member: Member, sign: int) -> None:
-        task, subgroup, _, created = member.identity
+        task, subgroup, _, created, _ = member.identity
         if member.counts:
             self.counted.add(task, subgroup, sign)
             if member.bound:

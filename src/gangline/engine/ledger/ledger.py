@@ -11,21 +11,23 @@ from typing import Any, TypeVar, cast
 
 from msgspec.structs import replace
 
+from gangline.engine.ledger import homes
 from gangline.engine.ledger.index import Index, Pricing
 from gangline.engine.ledger.nodes import Nodes, Vector
 from gangline.engine.ledger.records import Account, Booking, Job, PodInfo, State
 from gangline.engine.work import Meter
 from gangline.model.containers import enlist, tally
-from gangline.model.groups import Group, PriorityClass
+from gangline.model.groups import Group, ResourceQuota
 from gangline.model.nodes import Node
-from gangline.model.pods import Grant, Pod
-from gangline.model.policy import DEFAULT_QUEUE, Policy
+from gangline.model.pods import Grant, Pod, Terms
+from gangline.model.policy import Policy
 from gangline.model.quantity import Resources, add
 from gangline.model.reasons import Topic
 
 T = TypeVar("T")
 
 _NOTHING: Resources = {}
+_NO_ACCOUNT = Account("", 0)
 _ASSIGN_WORK = 6
 
 
@@ -86,6 +88,8 @@ class Ledger:
         self.accounts_version = 0  # rises when an account opens or closes
         self.changed_queues: dict[str, None] = {}  # in demand or in use; for their reader to empty
         self.foreign: dict[str, int] = {}  # by group: how many of its pods are another scheduler's
+        self.class_quotas: dict[str, dict[str, ResourceQuota]] = {}  # by namespace and key
+        self.rehomed: dict[Job, str] = {}  # since the last commit, with the queues that they left
         self.journal: list[tuple[PodInfo, Booking | None]] = []
         self.touched: list[int] = []  # the rows of every change, rollbacks included
         self._fading: set[str] = set()  # resources that nothing may have or ask for any more
@@ -186,6 +190,7 @@ class Ledger:
     def commit(self) -> None:
         """Make the journal final. No trial may be open."""
         self.journal.clear()
+        self.rehomed.clear()
         at = self.nodes.at
         for row in set(self.touched):
             if at[row] is None and row not in self.pods_on_node:
@@ -216,7 +221,7 @@ class Ledger:
         else:
             held, old = info.booking, info.pod
             self._withdraw(info)
-            if info.job.key != _job_key(pod):
+            if info.job.key != homes.job_key(pod):
                 self._leave(info)
                 info.job = self._job_for(pod)
             info.pod = pod
@@ -225,11 +230,27 @@ class Ledger:
         if pod.shape.inter_pod or pod.claims or (old and old.claims):
             self._note(info, old, pod)
         self._enter(info, self._booking_for(info, held, old.nominated if old else ""))
-        # A group that takes its pods' priority has the highest of them.
-        takes_priority = job.group and job.group.priority_class is None
-        if (old and not job.grouped) or (takes_priority and pod.priority != job.priority):
+        if (
+            (job.group is None and (job.grouped or (old and not (old.terms and pod.terms))))
+            or (job.follows_pods and (pod.priority != job.priority or len(job.pods) == 1))
+            or (min(job.bound_in) if job.bound_in else job.named_queue or job.queue) != job.queue
+        ):
             self._rehome(job)
         return info
+
+    def fix_terms(self, info: PodInfo, terms: Terms) -> None:
+        """The terms must be those that the pod has now, as nothing is counted again."""
+        self._count_terms(info, -1)
+        info.pod = replace(info.pod, terms=terms)
+        self._count_terms(info, 1)
+        if info.job.uncounted is not None:
+            info.job.uncounted[info] = None
+
+    def _count_terms(self, info: PodInfo, sign: int) -> None:
+        pod, job = info.pod, info.job
+        if pod.terms and pod.ours and not pod.finished:
+            tally(job.bound_in, pod.terms.queue, sign)
+            job.scheduled += sign * (not pod.terms.assumed)
 
     def remove_pod(self, uid: str) -> PodInfo | None:
         info = self.pods.pop(uid, None)
@@ -283,6 +304,7 @@ class Ledger:
         if not (pod.terminating or pod.finished or pod.gates):
             add(info.job.account.demand, info.charge, sign)
         self.changed_queues[info.job.queue] = None
+        self._count_terms(info, sign)
         if pod.group and not pod.ours:
             tally(self.foreign, pod.group, sign)
 
@@ -302,18 +324,18 @@ class Ledger:
             job.unfit, self.changed_queues[job.queue] = (job.account, total), None
 
     def _job_for(self, pod: Pod) -> Job:
-        key = _job_key(pod)
+        key = homes.job_key(pod)
         if job := self.jobs.get(key):
             return job
-        grouped = key == pod.group
-        account = self._open_account(*(("", 0) if grouped else _lone_home(pod)))
-        job = self.jobs[key] = Job(key, account, grouped)
+        grouped = bool(homes.group_of(pod))
+        job = self.jobs[key] = Job(key, _NO_ACCOUNT, grouped)
+        job.account = self._open_account(*homes.settle(self, job, None if grouped else pod))
         return job
 
     def _leave(self, info: PodInfo) -> None:
         job = info.job
         job.remove(info)
-        if job.group and job.group.priority_class is None:
+        if (job.pods or job.group) and (job.follows_pods or job.named_queue != job.queue):
             self._rehome(job)
         self._drop_job_if_unused(job)
 
@@ -322,26 +344,12 @@ class Ledger:
             del self.jobs[job.key]
             self._close_account(job.account)
 
-    def _home(self, job: Job) -> tuple[str, int]:
-        group = job.group
-        if not job.grouped:
-            return _lone_home(next(iter(job.pods.values())).pod)
-        if group is None:
-            return "", 0
-        if group.priority_class is None:
-            priority = -int(job.members.negated_priority.value)
-        else:
-            classes = self.all(PriorityClass)
-            named = classes.get(group.priority_class)
-            defaults = (c.value for c in classes.values() if c.default)
-            priority = named.value if named else min(defaults, default=0)
-        return group.queue or DEFAULT_QUEUE, priority
-
     def _rehome(self, job: Job) -> bool:
         """Move a job to the account of its present queue and priority, if that is another."""
-        home = self._home(job)
+        home = homes.settle(self, job, None if job.grouped else next(iter(job.pods.values())).pod)
         if home == (job.queue, job.priority):
             return False
+        self.rehomed.setdefault(job, job.queue)
         with self.recounting(job.pods.values()):
             self._close_account(job.account)
             job.account = self._open_account(*home)
@@ -379,10 +387,12 @@ class Ledger:
             self._put_node(key, old, cast(Node | None, new))
         elif kind is Group:
             self._put_group(key, cast(Group | None, new))
-        elif kind is PriorityClass:
-            topics += [
-                job for job in map(self.jobs.__getitem__, self.all(Group)) if self._rehome(job)
-            ]
+        elif kind is ResourceQuota:
+            self._put_quota(key, cast(ResourceQuota | None, new))
+        for job in homes.concerned(self, self.jobs.values(), old, new):
+            asked = job.named_queue
+            if self._rehome(job) or job.named_queue != asked:
+                topics.append(job)
         for index in self.indexes:
             topics += index.changed(old, new)
         return topics
@@ -406,6 +416,15 @@ class Ledger:
         self.nodes.put(row, new)
         self.touched.append(row)
 
+    def _put_quota(self, key: str, quota: ResourceQuota | None) -> None:
+        namespace = key.partition("/")[0]
+        quotas = self.class_quotas.pop(namespace, {})
+        quotas.pop(key, None)
+        if quota and quota.classes:
+            quotas[key] = quota
+        if quotas:
+            self.class_quotas[namespace] = quotas
+
     def _put_group(self, key: str, group: Group | None) -> None:
         job = self.jobs.get(key)
         if job is None:
@@ -419,11 +438,3 @@ class Ledger:
         job.group = group
         self._rehome(job)
         self._drop_job_if_unused(job)
-
-
-def _job_key(pod: Pod) -> str:
-    return pod.group if pod.group and pod.ours else f"{pod.namespace}/{pod.name}/{pod.uid}"
-
-
-def _lone_home(pod: Pod) -> tuple[str, int]:
-    return (pod.queue or DEFAULT_QUEUE) if pod.ours or pod.placeholder else "", pod.priority

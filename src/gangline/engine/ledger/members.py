@@ -93,6 +93,11 @@ def counted(job: Job) -> list[PodInfo]:
     return [info for info in job.pods.values() if info.counts]
 
 
+def has_begun(job: Job) -> bool:
+    """This says whether a job has placed pods that it did not just pin to nodes itself."""
+    return job.placed > 0 and bool(job.scheduled or job.started)
+
+
 def is_partial(job: Job) -> bool:
     """Whether some of its pods hold room although too few do for the gang to work."""
     return job.placed > 0 and job.grouped and bool(lack_now(job))

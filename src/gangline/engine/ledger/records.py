@@ -17,6 +17,9 @@ from gangline.model.quantity import Resources, add
 from gangline.model.reasons import Refusal
 from gangline.model.selectors import matches
 
+# A pod with a longer cooldown counts as work that cannot be evicted.
+LONGEST_COOLDOWN_SECONDS = 3600.0
+
 
 class State(Enum):
     NOMINATED = auto()  # room is held for a pod that cannot start yet
@@ -107,9 +110,12 @@ class PodInfo(Struct, eq=False, gc=False):
 
     @property
     def evictable(self) -> bool:
-        """Neither the pod nor its group refuses eviction for good."""
-        group = self.job.group
-        return self.pod.evictable and (group is None or group.evictable)
+        """This says whether its queue pays for it as work that can be evicted."""
+        pod, group = self.pod, self.job.group
+        if pod.terms:
+            return pod.terms.evictable
+        patient = pod.cooldown_seconds <= LONGEST_COOLDOWN_SECONDS
+        return pod.evictable and patient and (group is None or group.evictable)
 
     @property
     def started(self) -> float:
@@ -130,8 +136,10 @@ class PodInfo(Struct, eq=False, gc=False):
     def as_member(self, has_subgroups: bool) -> Member:
         pod, booking = self.pod, self.booking
         placed, finished = booking if self.placed else None, pod.finished
+        subgroup = self.subgroup if has_subgroups else None
+        bound_at = pod.terms.priority if pod.terms else pod.priority
         return Member(
-            (pod.task, self.subgroup if has_subgroups else None, pod.priority, pod.created),
+            (pod.task, subgroup, pod.priority, pod.created, bound_at),
             placed is not None or self.counts,
             placed is None and self.waiting,
             bool(pod.gates),
@@ -154,6 +162,10 @@ class Job(Struct, eq=False, gc=False):
     pods: dict[str, PodInfo] = {}
     placed: int = 0
     extra: int = 0  # it needs this many pods beyond its group's minimum, to hold minResources
+    named_queue: str = ""  # the queue that it asks for, which it may not be in
+    bound_in: dict[str, int] = {}  # by queue: its unfinished pods that have terms
+    scheduled: int = 0  # those of them that we bound
+    follows_pods: bool = False  # its priority depends on its pods'
     admitted: bool = False
     started: bool | None = None  # whether it ever had its minimum bound; None when unknown
     refusal: Refusal | None = None

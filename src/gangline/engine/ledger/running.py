@@ -54,12 +54,17 @@ def worth(charge: Resources) -> int:
 
 
 def safe_until(info: PodInfo) -> float:
-    pod, job = info.pod, info.job
-    shielded = job.grouped and not (job.group and job.group.evictable)
-    if shielded or not (pod.ours and pod.evictable and (pod.node or pod.placeholder)):
+    """A bound pod may give up a protection that it was bound with, but it gains none."""
+    pod, job, terms = info.pod, info.job, info.pod.terms
+    if job.group:
+        willing = pod.evictable and job.group.evictable
+    else:  # the protection may have been that of a group that is gone
+        willing = pod.evictable and not (job.grouped and terms)
+    placed = pod.ours and (pod.node or pod.placeholder)
+    if not (placed and (willing or (terms and terms.evictable))):
         return math.inf
-    cooled = info.started + pod.cooldown_seconds if pod.cooldown_seconds else 0.0
-    return max(cooled, info.retry_at)
+    cooldown = min(pod.cooldown_seconds, terms.cooldown_seconds if terms else math.inf)
+    return max(info.started + cooldown if cooldown else 0.0, info.retry_at)
 
 
 class RunningPods:
@@ -149,7 +154,7 @@ class RunningPods:
             return
         sizes = [worth(booking.charge) for _, booking in booked]
         whole = sum(size for size, (info, _) in zip(sizes, booked, strict=True) if info.placed)
-        can_spare = sum(info.counts for info in job.pods.values()) > job.minimum
+        can_spare = bool(job.group) and sum(e.counts for e in job.pods.values()) > job.minimum
         lowest = min(info.pod.task_priority for info, _ in booked)
         owners = {info.pod.owner for info, _ in booked}
         account = self.accounts.setdefault((job.queue, job.priority), len(self.accounts) + 1)
@@ -169,7 +174,7 @@ class RunningPods:
                 info.started + pod.run_seconds if pod.run_seconds else math.inf,
                 pod.endless,
                 safe_until(info),
-                pod.backfilled_until or math.inf,
+                (pod.terms and pod.terms.backfilled_until) or pod.backfilled_until or math.inf,
             )
 
     def _take(self, info: PodInfo, booking: Booking) -> int:

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from gangline.engine.actions.precedence import seniority
-from gangline.engine.ledger.members import is_partial
+from gangline.engine.ledger.members import has_begun, is_partial
 from gangline.engine.ledger.records import Job
 from gangline.engine.pending.queue import URGENT
 from gangline.engine.state import ClusterState
@@ -13,7 +13,7 @@ from gangline.model.policy import Order
 def place_in_line(state: ClusterState, job: Job) -> tuple[str, Order]:
     share = _dominant_share(state, job) if job.placed else None
     order = state.ledger.policy.job_order(job.priority, share, *seniority(state, job))
-    return URGENT if is_partial(job) else job.queue, order
+    return URGENT if has_begun(job) and is_partial(job) else job.queue, order
 
 
 def _dominant_share(state: ClusterState, job: Job) -> float:

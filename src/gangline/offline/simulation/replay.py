@@ -117,7 +117,6 @@ class Replay:
             created=job.submit,
             minimum=job.pods,
             queue=job.queue,
-            priority_class=None,
             topology=self._wish(job) if job.pods > 1 or job.topology != SOFT else None,
         )
         self._engine.put(group, group.key)

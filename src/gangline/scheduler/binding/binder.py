@@ -1,7 +1,7 @@
 """Turns bookings into Bindings, and gives back the room of those that fail."""
 
 from gangline.engine import Decision, Job, PodInfo
-from gangline.formats import keys, kinds, wire
+from gangline.formats import kinds, terms, wire
 from gangline.model import api
 from gangline.model.api import Lane, Reply
 from gangline.model.reasons import Reason, Refusal
@@ -26,10 +26,7 @@ class Binder:
         self.waits: list[float] = []  # from creation to bind, for the caller to empty
 
     def start(self, decision: Decision) -> None:
-        until = decision.backfilled_until
-        batch = BindBatch(
-            decision.placed, {keys.BACKFILLED_UNTIL: str(int(until) + 1)} if until else {}
-        )
+        batch = BindBatch(decision.placed)
         steps = {e: [step for step in self._steps if step.applies(e)] for e in decision.placed}
         if any(steps.values()):
             self._tasks.start(self._prepare_all(batch, steps), Lane.BIND)
@@ -94,7 +91,7 @@ class Binder:
         if not batch.sending:  # until the first Binding goes, the gang can still be called off
             batch.sending = True
             batch.abandoned = not all(self._wanted(member, batch) for member in batch.bookings)
-        annotations = dict(batch.annotations)
+        annotations = terms.annotations(info.pod.terms) if info.pod.terms else {}
         refusal, bound = None, False
         for step in steps:
             if self._wanted(info, batch) and not (refusal or batch.abandoned):

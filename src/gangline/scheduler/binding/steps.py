@@ -11,9 +11,8 @@ from gangline.scheduler.tasks import Task
 class BindBatch:
     """Pods that were booked together. It is signalled, as a topic, when it is abandoned."""
 
-    def __init__(self, infos: list[PodInfo], annotations: dict[str, str]) -> None:
+    def __init__(self, infos: list[PodInfo]) -> None:
         self.bookings: dict[PodInfo, Booking] = {e: e.booking for e in infos if e.booking}
-        self.annotations = annotations
         self.abandoned = False
         self.sending = False
         self.bound = 0

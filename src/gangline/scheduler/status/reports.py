@@ -22,6 +22,7 @@ _NOT_FOR_LACK_OF_NODES = (
     Reason.QUEUE_MISSING,
     Reason.QUEUE_BROKEN,
     Reason.QUEUE_CLOSED,
+    Reason.QUEUE_FORBIDDEN,
     Reason.QUEUE_QUOTA,
     Reason.QUEUE_ORDER,
     Reason.NAMESPACE_QUOTA,

@@ -1,0 +1,33 @@
+"""The annotation in which a Binding records the terms that a pod was bound on."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+import msgspec
+
+from gangline.formats import keys
+from gangline.model.pods import Terms
+
+
+def annotations(terms: Terms) -> dict[str, str]:
+    written = {keys.BOUND_AS: msgspec.json.encode(terms).decode()}
+    if terms.backfilled_until:
+        written[keys.BACKFILLED_UNTIL] = str(int(terms.backfilled_until) + 1)
+    return written
+
+
+def read(namespace: str, given: Mapping[str, str]) -> Terms | None:
+    """A pod whose record cannot be ours is treated like one that has none."""
+    text = given.get(keys.BOUND_AS, "")
+    terms = _decode(text) if 0 < len(text) < 2048 else None
+    if terms and terms.queue and (not terms.group or terms.group.startswith(f"{namespace}/")):
+        return terms
+    return None
+
+
+@lru_cache(maxsize=256)  # so that the pods of a gang share one object
+def _decode(text: str) -> Terms | None:
+    try:
+        return msgspec.json.decode(text, type=Terms)
+    except msgspec.DecodeError:
+        return None
