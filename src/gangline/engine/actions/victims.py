@@ -181,7 +181,7 @@ class Victims(Candidates):
         return any(is_torn(self._state.running, job) for job in jobs)
 
     def _ranks_below(self, info: PodInfo) -> bool:
-        """A class that is being replaced protects the pods that were bound under it, and no others."""
+        """A missing class protects the pods that were bound under it, and no others."""
         job, terms = info.job, info.pod.terms
         if job.queue != self._job.queue or has_known_priority(job, self._state.ledger):
             return True
