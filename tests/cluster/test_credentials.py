@@ -8,6 +8,8 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 import yaml
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
 
 from gangline.kube import credentials
 from gangline.kube.client import Client
@@ -24,7 +26,7 @@ NOWHERE = {"server": "https://127.0.0.1:1"}
 
 @pytest.fixture(autouse=True)
 def no_ambient_cluster(monkeypatch, tmp_path):
-    for name in ("KUBECONFIG", "KUBERNETES_SERVICE_HOST"):
+    for name in ("KUBECONFIG", "KUBERNETES_SERVICE_HOST", "NO_PROXY", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("HOME", str(tmp_path))
     monkeypatch.setattr(credentials, "SERVICE_ACCOUNT", tmp_path / "account")
@@ -146,9 +148,52 @@ async def test_the_server_is_verified(cluster, tmp_path, change, answer):
         assert await who(client) == answer
 
 
+def certify(folder, name, issuer=None, authority=True):
+    """Writes name.crt and name.key, and returns what it takes to be an issuer."""
+    key, now = certificates.write_key(folder / f"{name}.key"), datetime.now(UTC)
+    subject = x509.Name.from_rfc4514_string(f"CN={name}")
+    signer, signing_key = issuer or (subject, key)
+    validity = now - timedelta(hours=1), now + timedelta(hours=1)
+    certificate = (
+        x509.CertificateBuilder(signer, subject, key.public_key(), 1, *validity)
+        .add_extension(x509.BasicConstraints(authority, None), critical=True)
+        .add_extension(x509.SubjectAlternativeName([x509.DNSName(name)]), critical=False)
+        .sign(signing_key, hashes.SHA256())
+    )
+    (folder / f"{name}.crt").write_bytes(certificate.public_bytes(serialization.Encoding.PEM))
+    return subject, key
+
+
+@asynchronous
+async def test_an_intermediate_authority_is_trusted_but_not_its_sibling(private_cluster, tmp_path):
+    company = certify(tmp_path, "company")
+    certify(tmp_path, "sibling", company)
+    certify(tmp_path, "api.test", certify(tmp_path, "cluster", company), authority=False)
+    flag = f"--tls-sni-cert-key={tmp_path}/api.test.crt,{tmp_path}/api.test.key"
+    cluster = private_cluster(crds=False, flags={API_SERVER: [flag]})
+    server = {"server": server_of(cluster)["server"], "tls-server-name": "api.test"}
+    user = {"token": token_of(cluster, "me")}
+    for authority, answer in (("cluster.crt", "me"), ("sibling.crt", 0)):
+        path = kubeconfig(tmp_path / "config", server | {"certificate-authority": authority}, user)
+        async with connect(path) as client:
+            assert await who(client) == answer
+
+
+def test_proxy_url_beats_the_environment_whose_bad_value_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", "socks5://127.0.0.1:1")
+    server = {"server": "https://api.test"}
+    own = kubeconfig(tmp_path / "own", server | {"proxy-url": "http://127.0.0.1:2"})
+    assert credentials.load(own).proxy == "http://127.0.0.1:2"
+    with pytest.raises(InvalidError, match="HTTPS_PROXY"):
+        credentials.load(kubeconfig(tmp_path / "config", server))
+
+
+@pytest.mark.parametrize("source", ["proxy-url", "HTTPS_PROXY"])
 @pytest.mark.parametrize(("password", "answer"), [("p%40ss", "me"), ("wrong", 0)])
 @asynchronous
-async def test_a_proxy_is_asked_for_a_tunnel(cluster, tmp_path, password, answer):
+async def test_a_proxy_is_asked_for_a_tunnel(
+    cluster, tmp_path, monkeypatch, source, password, answer
+):
     relay, asked = Relay(cluster.plane.api.port), []
 
     async def tunnel(reader, writer):
@@ -163,11 +208,18 @@ async def test_a_proxy_is_asked_for_a_tunnel(cluster, tmp_path, password, answer
 
     async with await asyncio.start_server(tunnel, "127.0.0.1", 0) as proxy:
         url = f"http://user:{password}@127.0.0.1:{proxy.sockets[0].getsockname()[1]}"
-        server, user = server_of(cluster) | {"proxy-url": url}, {"token": token_of(cluster, "me")}
-        async with connect(kubeconfig(tmp_path / "config", server, user)) as client:
+        # Only the proxy knows this name. A loopback address would be exempt from the variable.
+        server = server_of(cluster) | {"server": "https://api.test", "tls-server-name": "localhost"}
+        if source == "proxy-url":
+            server[source] = url
+        else:
+            monkeypatch.setenv(source, url)
+        path = kubeconfig(tmp_path / "config", server, {"token": token_of(cluster, "me")})
+        assert credentials.load(path).proxy == url
+        async with connect(path) as client:
             assert [await who(client), await who(client)] == [answer, answer]
         relay.cut()
-    assert asked[0] == ["CONNECT", f"127.0.0.1:{cluster.plane.api.port}"]
+    assert asked[0] == ["CONNECT", "api.test:443"]
 
 
 @asynchronous

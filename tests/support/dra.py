@@ -128,3 +128,25 @@ def read(manifest):
     """A DRA manifest as the scheduler reads it."""
     source = next(s for s in sources(()) if s.kind.name == manifest["kind"])
     return source.read(decode(json.dumps(manifest).encode(), source.wire))
+
+
+def taint_rule(name, effect="NoSchedule", **selector):
+    taint = {"key": "example.com/broken", "effect": effect}
+    return _object("DeviceTaintRule", name, {"deviceSelector": selector, "taint": taint})
+
+
+def in_version(version, manifest):
+    """A v1 manifest in the layout of another version."""
+    old = json.loads(json.dumps(manifest)) | {"apiVersion": f"resource.k8s.io/{version}"}
+    devices = old["spec"].get("spec", old["spec"]).get("devices")
+    if version in ("v1", "v1beta2") or not devices:
+        return old
+    if old["kind"] != "ResourceSlice":
+        for request in devices["requests"]:
+            request |= request.pop("exactly", {})
+        return old
+    for each in devices:
+        each["basic"] = basic = {key: each.pop(key) for key in list(each) if key != "name"}
+        if version == "v1alpha3":
+            basic["capacity"] = {k: v["value"] for k, v in basic.get("capacity", {}).items()}
+    return old

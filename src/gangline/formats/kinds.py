@@ -21,15 +21,17 @@ VOLUME_ATTACHMENT = Kind(
     "VolumeAttachment", "storage.k8s.io/v1", "volumeattachments", namespaced=False
 )
 
-_DRA = "resource.k8s.io/v1"
-RESOURCE_CLAIM = Kind("ResourceClaim", _DRA, "resourceclaims", optional=True)
-CLAIM_TEMPLATE = Kind("ResourceClaimTemplate", _DRA, "resourceclaimtemplates", optional=True)
-RESOURCE_SLICE = Kind("ResourceSlice", _DRA, "resourceslices", namespaced=False, optional=True)
-DEVICE_CLASS = Kind("DeviceClass", _DRA, "deviceclasses", namespaced=False, optional=True)
-TAINT_RULE_ALPHA, TAINT_RULE_BETA = (
-    Kind("DeviceTaintRule", version, "devicetaintrules", namespaced=False, optional=True)
-    for version in ("resource.k8s.io/v1alpha3", "resource.k8s.io/v1beta2")
-)
+
+def _dra(name: str, plural: str, namespaced: bool) -> Kind:
+    versions = ("v1", "v1beta2", "v1beta1", "v1alpha3")
+    return Kind(name, "resource.k8s.io/v1", plural, namespaced, optional=True, versions=versions)
+
+
+RESOURCE_CLAIM = _dra("ResourceClaim", "resourceclaims", namespaced=True)
+CLAIM_TEMPLATE = _dra("ResourceClaimTemplate", "resourceclaimtemplates", namespaced=True)
+RESOURCE_SLICE = _dra("ResourceSlice", "resourceslices", namespaced=False)
+DEVICE_CLASS = _dra("DeviceClass", "deviceclasses", namespaced=False)
+TAINT_RULE = _dra("DeviceTaintRule", "devicetaintrules", namespaced=False)
 
 _VOLCANO = "scheduling.volcano.sh/v1beta1"
 VOLCANO_GROUP = Kind("PodGroup", _VOLCANO, "podgroups", optional=True)

@@ -113,10 +113,7 @@ def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS)
         ),
         Source(kinds.DEVICE_CLASS, dra.ClassObject, DeviceClass, dra.read_class),
         Source(kinds.RESOURCE_SLICE, slices.SliceObject, Slice, slices.read_slice),
-        *(
-            Source(kind, slices.TaintRuleObject, TaintRule, slices.read_taint_rule, suffix=suffix)
-            for kind, suffix in ((kinds.TAINT_RULE_BETA, ""), (kinds.TAINT_RULE_ALPHA, "/alpha"))
-        ),
+        Source(kinds.TAINT_RULE, slices.TaintRuleObject, TaintRule, slices.read_taint_rule),
         Source(
             kinds.RESOURCE_CLAIM,
             dra.ClaimObject,

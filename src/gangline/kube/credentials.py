@@ -21,6 +21,7 @@ from kubernetes.config.config_exception import ConfigException
 from kubernetes.config.incluster_config import InClusterConfigLoader
 from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 
+from gangline.kube.proxy import proxy_for
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
 
@@ -134,8 +135,11 @@ def _credentials(
     from_plugin: bool = False,
 ) -> Credentials:
     check_url(settings.host or "", "cluster.server")
-    if settings.proxy:
-        check_url(settings.proxy, "cluster.proxy-url")
+    proxy, source = settings.proxy, "cluster.proxy-url"
+    if not proxy:
+        proxy, source = proxy_for(settings.host, os.environ)
+    if proxy:
+        check_url(proxy, source)
     authorization = next(iter(settings.api_key.values()), "").strip()
     if not authorization.isprintable():
         raise InvalidError("user.token", "holds a line break or a control character")
@@ -146,7 +150,7 @@ def _credentials(
         namespace=namespace,
         tls=_tls(authority, certificate + b"\n" + key, settings.verify_ssl),
         tls_server_name=settings.tls_server_name,
-        proxy=settings.proxy,
+        proxy=proxy or None,
         authorization=authorization,
         expires=expires,
         from_plugin=from_plugin,
@@ -168,6 +172,8 @@ def check_url(text: str, name: str) -> None:
 
 def _tls(authority: bytes, identity: bytes, verify: bool) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    # As with kubectl, a trusted certificate ends the chain even if it is an intermediate.
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
     if not verify:
         context.check_hostname = False
         context.verify_mode = ssl.CERT_NONE

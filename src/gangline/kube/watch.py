@@ -12,7 +12,8 @@ import structlog
 from msgspec import Raw, Struct
 
 from gangline.kube.client import Client, ReplyError
-from gangline.model.api import Change, Kind, Reply, Sink, get
+from gangline.kube.discovery import newest_served
+from gangline.model.api import Change, Kind, Listing, Reply, Sink, get
 
 log = structlog.get_logger()
 
@@ -85,11 +86,12 @@ class Reflector:
         self.trouble = ""
         self._client = client
         self._sink = sink
-        self._path = kind.path(namespace)
+        self._namespace, self._path = namespace, kind.path(namespace)
         self._selector = field_selector
         # What the sink has seen everything up to. Empty when a list is due.
         self._version = ""
         self._served: bool | None = None
+        self._forbidden = False
         self._waiters: list[asyncio.Event] = []
         self._idle: asyncio.Timeout | None = None
         self._pause = _FIRST_PAUSE
@@ -160,14 +162,21 @@ class Reflector:
 
     async def list_once(self) -> None:
         """Tell the sink of every object. Raises ReplyError."""
+        api_version = ""
         try:
+            if self.kind.versions:
+                api_version = await newest_served(self._client, self.kind)
+                self._path = self.kind.at(api_version).path(self._namespace)
             page = await self._page(limit=FIRST_PAGE)
         except ReplyError as error:
+            if error.reply.status == 403 and self.kind.deniable and not self._served:
+                return self._denied(error)
             if error.reply.status != 404 or not self.kind.optional:
                 raise
             return self._absent(error)
-        self._served = True
-        self._tell(Change.LIST_STARTED, Raw(msgspec.json.encode(_Versioned(page.metadata))))
+        self._served, self._forbidden = True, False
+        listing = Listing({"resourceVersion": page.metadata.version}, api_version)
+        self._tell(Change.LIST_STARTED, Raw(msgspec.json.encode(listing)))
         while token := page.metadata.next_page:
             # After a failure, as a page of unexpectedly large objects may be what failed.
             limit = FIRST_PAGE if self.trouble else _next_size(page)
@@ -181,6 +190,14 @@ class Reflector:
         self._tell(Change.LIST_FINISHED)
         self._version = page.metadata.version
         return None
+
+    def _denied(self, error: ReplyError) -> None:
+        if not self._forbidden:
+            self._tell(Change.LIST_STARTED, Raw(msgspec.json.encode(Listing(forbidden=True))))
+            self._tell(Change.LIST_FINISHED)
+            self._served, self._forbidden = False, True
+            event = "may not list and watch; treated as empty until the role allows it"
+            self._log(event, "warning", error=str(error))
 
     def _absent(self, error: ReplyError) -> None:
         if self._served:

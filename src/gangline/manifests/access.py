@@ -43,7 +43,7 @@ _CLUSTER_RULES: list[tuple[Kind, str, str]] = [
     (kinds.QUEUE, "status", "patch"),
     (kinds.DEVICE_CLASS, "", "list watch"),
     (kinds.RESOURCE_SLICE, "", "list watch"),
-    (kinds.TAINT_RULE_BETA, "", "list watch"),
+    (kinds.TAINT_RULE, "", "list watch"),
     (kinds.RESOURCE_CLAIM, "", "get list watch create patch delete"),
     (kinds.RESOURCE_CLAIM, "status", "patch"),
     # Not a URL: from Kubernetes 1.36, the right to write a claim's allocation.

@@ -25,6 +25,18 @@ class Kind(Struct, frozen=True, cache_hash=True):
     plural: str
     namespaced: bool = True
     optional: bool = False
+    # Every version that we read, newest first, if there are several. Discovery picks one.
+    versions: tuple[str, ...] = ()
+    # An earlier release's role lacks it, so a list that is forbidden also counts as empty.
+    deniable: bool = False
+
+    @property
+    def api_versions(self) -> list[str]:
+        return [f"{self.group}/{version}" for version in self.versions] or [self.api_version]
+
+    def at(self, api_version: str) -> "Kind":
+        """This returns the kind in another version, to build paths with."""
+        return msgspec.structs.replace(self, api_version=api_version)
 
     @property
     def group(self) -> str:
@@ -58,8 +70,19 @@ class Change(Enum):
     LIST_FINISHED = auto()
 
 
-# Receives each change with the object's JSON. LIST_STARTED comes with the list's own metadata,
-# or with nothing if the kind is not served, and LIST_FINISHED with nothing.
+class Listing(Struct, rename="camel", frozen=True, omit_defaults=True):
+    """LIST_STARTED comes with this, or with nothing if the kind is not served."""
+
+    metadata: dict[str, str] = {}  # the list's own
+    api_version: str = ""  # of the objects that follow, if the kind has several
+    forbidden: bool = False
+
+    @staticmethod
+    def of(body: Raw | bytes) -> "Listing":
+        return msgspec.json.decode(body, type=Listing) if body else Listing()
+
+
+# Receives each change with the object's JSON. LIST_FINISHED comes with nothing.
 # The JSON may point into a large buffer, so a sink copies what it keeps.
 Sink = Callable[[Kind, Change, Raw], None]
 

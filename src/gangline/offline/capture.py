@@ -1,6 +1,7 @@
 """Takes a snapshot of a cluster."""
 
 import asyncio
+import sys
 import time
 from pathlib import Path
 
@@ -10,10 +11,11 @@ from msgspec import Raw
 from gangline.formats import snapshot
 from gangline.formats.documents import printable
 from gangline.formats.sources import Source, sources
+from gangline.formats.versions import upgraded_json
 from gangline.kube import credentials
 from gangline.kube.client import Client, ReplyError
 from gangline.kube.watch import Reflector
-from gangline.model.api import Change, Kind
+from gangline.model.api import Change, Kind, Listing
 from gangline.model.errors import InvalidError
 
 _TRIES = 5
@@ -35,12 +37,17 @@ async def _capture(access: credentials.Credentials) -> bytes:
 
 async def _list(client: Client, source: Source) -> list[bytes]:
     items: list[bytes] = []
+    listing = Listing()
 
     def keep(_: Kind, change: Change, body: Raw) -> None:
+        nonlocal listing
         if change is Change.LIST_STARTED:
+            listing = Listing.of(body)
             items.clear()
         elif change is Change.PUT:
-            items.append(snapshot.item(source, body))
+            items.append(
+                snapshot.item(source, upgraded_json(source.kind, listing.api_version, body))
+            )
 
     for tries_left in reversed(range(_TRIES)):
         try:
@@ -50,4 +57,6 @@ async def _list(client: Client, source: Source) -> list[bytes]:
             if not (tries_left and error.reply.status in (410, 429)):
                 raise InvalidError(f"cannot list {source.kind}", printable(str(error))) from None
             await asyncio.sleep(1)
+    if listing.forbidden:
+        print(f"warning: {source.kind} are left out, as listing them is forbidden", file=sys.stderr)
     return items

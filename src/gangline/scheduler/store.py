@@ -9,7 +9,8 @@ from msgspec import Raw, Struct
 from gangline.engine import Engine, PodInfo
 from gangline.formats import wire
 from gangline.formats.sources import Source
-from gangline.model.api import Change, Kind, Reply, get
+from gangline.formats.versions import upgraded_json
+from gangline.model.api import Change, Kind, Listing, Reply, Request, get
 from gangline.model.errors import InvalidError
 from gangline.model.pods import Pod
 from gangline.scheduler.tasks import Task
@@ -27,6 +28,8 @@ class KindCache:
 
     def __init__(self, source: Source) -> None:
         self.source = source
+        self.served = source.kind  # in the version that the server gives
+        self.forbidden = False
         self.cached: dict[str, Cached] = {}  # by namespace/name
         self.set_aside: set[str] = set()  # the keys of those that are malformed
         self.listing = 0
@@ -59,6 +62,17 @@ class Store:
     def cached(self, kind: Kind, key: str) -> Cached | None:
         return self.caches[kind].cached.get(key)
 
+    def served(self, kind: Kind) -> Kind:
+        return self.caches[kind].served
+
+    def routed(self, kind: Kind, request: Request) -> Request:
+        """This sends a request about this kind to the version that is served."""
+        served = self.served(kind)
+        if served is kind:
+            return request
+        path = request.path.replace(f"/{kind.api_version}/", f"/{served.api_version}/", 1)
+        return msgspec.structs.replace(request, path=path)
+
     def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
         cache = self.caches[kind]
         if change is Change.PUT:
@@ -68,7 +82,10 @@ class Store:
             cache.version = max(cache.version, _number(meta))
             self.forget(kind, meta.key, meta.uid)
         elif change is Change.LIST_STARTED:
-            self._start_list(cache, _number(wire.identify(body)) if body else 0)
+            listing = Listing.of(body)
+            cache.served = kind.at(listing.api_version) if listing.api_version else kind
+            cache.forbidden = listing.forbidden
+            self._start_list(cache, _number(wire.identify(body)) if listing.metadata else 0)
         else:
             self._finish_list(cache)
 
@@ -97,7 +114,7 @@ class Store:
     def reread(self, kind: Kind, key: str) -> Task[Reply]:
         """Take the API server's word ahead of the watch, also that the object is gone."""
         cached = self.cached(kind, key)  # a namesake may come while we ask
-        reply: Reply = yield get(kind.path_of(key))
+        reply: Reply = yield get(self.served(kind).path_of(key))
         if reply.ok:
             self.observe(kind, reply.body)
         elif reply.status == 404 and cached:
@@ -119,6 +136,8 @@ class Store:
 
     def _put(self, cache: KindCache, body: Raw | bytes, watched: bool) -> None:
         source, error = cache.source, None
+        if cache.served is not source.kind:
+            body = upgraded_json(source.kind, cache.served.api_version, body)
         try:
             decoded: Any = wire.decode(body, source.wire)
             meta: wire.Meta = decoded.metadata

@@ -16,6 +16,7 @@ from gangline.offline.loading.identity import (
     child,
     from_template,
     identified,
+    in_our_version,
     kind_of,
     merged,
     owned_by,
@@ -99,6 +100,7 @@ class Admission:
             if not (kind := kind_of(document)):
                 self.unknown.append(document)
                 continue
+            document = in_our_version(document, kind)
             key, is_prefix = wanted_key(document, kind)
             if is_prefix:
                 nameless.append((key, document))

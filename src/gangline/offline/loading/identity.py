@@ -7,13 +7,19 @@ from typing import Any
 from gangline.controllers.parts import reference
 from gangline.formats import kinds
 from gangline.formats.documents import Document
+from gangline.formats.versions import upgraded
 from gangline.formats.wire import Meta, Wire, timestamp
 from gangline.model.api import Json, Kind
 
 # Kind, namespace and name.
 Key = tuple[Kind, str, str]
 
-_KINDS = {(k.api_version, k.name): k for k in vars(kinds).values() if isinstance(k, Kind)}
+_KINDS = {
+    (version, kind.name): kind
+    for kind in vars(kinds).values()
+    if isinstance(kind, Kind)
+    for version in kind.api_versions
+}
 
 
 class _Typed(Wire):
@@ -37,6 +43,13 @@ def kind_of(document: Document) -> Kind | None:
     if not (typed.api_version and typed.kind):
         raise document.error("kind" if typed.api_version else "apiVersion", "is required")
     return _KINDS.get((typed.api_version, typed.kind))
+
+
+def in_our_version(document: Document, kind: Kind) -> Document:
+    version = document.body["apiVersion"]
+    if version == kind.api_version:
+        return document
+    return changed(document, **upgraded(kind, version, document.body))
 
 
 def wanted_key(document: Document, kind: Kind) -> tuple[Key, bool]:

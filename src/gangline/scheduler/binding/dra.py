@@ -253,6 +253,7 @@ class ClaimStep(Step):
     def _send(self, request: Request) -> Task[tuple[Reply, float]]:
         """The first firm answer, and until when an earlier try may land, or 0."""
         tasks, pauses, in_doubt_until = self.context.tasks, backoff(0.1, 5.0), 0.0
+        request = self.context.store.routed(kinds.RESOURCE_CLAIM, request)
         while (reply := (yield request)).transient:
             if api.may_yet_land(request, reply):
                 in_doubt_until = tasks.now + api.WRITE_TIMEOUT

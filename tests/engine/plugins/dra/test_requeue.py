@@ -13,7 +13,7 @@ HELD_NIC = allocated(claim("held-nic", ask(of="nic")), "n0", "gpu-0", driver=NIC
 SPARE = device_slice("n0", [device("spare")], pool="spare", of=2)
 TAINT = {"key": "sick", "effect": "NoSchedule"}
 RULE = {
-    "apiVersion": "resource.k8s.io/v1beta2",
+    "apiVersion": "resource.k8s.io/v1",
     "kind": "DeviceTaintRule",
     "metadata": {"name": "rule"},
     "spec": {"deviceSelector": {"pool": "sick"}, "taint": TAINT},
