@@ -7,6 +7,7 @@ from gangline.controllers.cache import Settings
 from gangline.formats.hami.vendors import DEFAULT_VENDORS
 from gangline.model.errors import InvalidError
 from gangline.server.keys import make_keys
+from tests.engine.placement.test_pools import team
 from tests.support.build import group, pod, queue
 from tests.support.cards import CORES, MEMORY
 from tests.support.jobs import mpijob, task, template, vcjob
@@ -157,3 +158,19 @@ def test_deleting_a_queue(name, complaint):
 def test_routing(scheduler, resources, edits):
     patch = ADMISSION.route(pod("p", resources=resources, schedulerName=scheduler))
     assert [edit["value"] for edit in patch] == edits
+
+
+@pytest.mark.parametrize(
+    ("quota", "complaint"),
+    [
+        ({"deserved": 8}, ""),
+        ({"deserved": 9}, "queue top: pool h100: deserved[nvidia.com/gpu]: 8"),
+        ({"capability": 17}, "pool h100: capability[nvidia.com/gpu]: 17"),
+        ({"deserved": 8, "capability": 4}, "is above its capability"),
+        ({"deserved": "many"}, "gangline.io/pool-quotas"),
+    ],
+)
+def test_an_edit_of_only_a_pools_quota_is_checked_along_the_tree(quota, complaint):
+    top = team("top", h100={"deserved": 8, "capability": 16})
+    old, new = (team("a", spec={"parent": "top"}, h100=each) for each in ({}, quota))
+    expect(verdict(new, old, [top, old]), complaint)

@@ -394,3 +394,13 @@ def test_a_job_that_began_outside_any_gang_stays_outside():
     driver.remove(POD, "pi-worker-0")
     assert "schedulerName" not in driver.get(POD, "pi-worker-0")["spec"]
     assert not driver.get(VOLCANO_GROUP, "pi")
+
+
+def test_no_pod_is_created_until_the_whole_gang_is_admitted():
+    driver = Driver(mpijob(), admit=False)
+    driver.settle()
+    assert not driver.pods()
+    assert not driver.all(BATCH_JOB)
+    driver.edit(VOLCANO_GROUP, "pi", status={"phase": "Inqueue"})
+    driver.settle()
+    assert workers(driver)

@@ -118,3 +118,16 @@ def test_expected_pods_keep_their_room_in_the_gangs_domain(limits):
         assert scene.running["a"] == 2 + i
     assert {on for name, on in scene.bound.items() if name[0] == "a"} == {"n2", "n3", "n4"}
     assert not scene.engine.holds
+
+
+@pytest.mark.parametrize(
+    ("hard", "admitted"),
+    [({"limits.cpu": "16"}, 2), ({"limits.cpu": "15"}, 1), ({"pods": "7"}, 1), ({"pods": "3"}, 0)],
+)
+def test_whole_gangs_are_admitted_against_quotas_on_pods_and_limits(hard, admitted):
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "spec": {"hard": hard}}
+    quota |= {"metadata": {"name": "q", "namespace": "default"}, "status": {"hard": hard}}
+    limits = {"gangline.io/min-limits": '{"cpu": "8"}'}
+    groups = [group(name, 4, annotations=limits, minResources={"cpu": "4"}) for name in "ab"]
+    scene = Scene(node("n"), quota, groups).run()
+    assert sum(job.admitted for job in scene.ledger.jobs.values()) == admitted

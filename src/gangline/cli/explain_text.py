@@ -11,7 +11,7 @@ from rich.text import Text
 from gangline.formats import wire
 from gangline.formats.documents import printable
 from gangline.model.api import Json
-from gangline.model.quantity import in_bytes, say
+from gangline.model.quantity import base_of, in_bytes, say
 from gangline.model.reasons import Reason
 from gangline.model.wording import count
 from gangline.offline.explain.answer import Explanation, Funnel, Quota, State
@@ -60,8 +60,9 @@ def show(result: Explanation, now: float) -> None:
         section(f"Nodes, for {count(funnel.pods, 'pod')} like {funnel.pod}", _steps(funnel))
     headings = "queue", "resource", "needs", "used", "fair share", "cap", ""
     scarcest = result.quota[0].resource if result.quota else ""
-    quota = (q for q in result.quota if q.resource == scarcest or q.capability is not None)
+    quota = (q for q in result.quota if base_of(q.resource) == scarcest or q.capability is not None)
     section("Quota", map(_quota, quota), *headings)
+    section("Reclaim", ([line] for line in result.reclaim))
     ahead = [
         (
             rival.job,
@@ -116,10 +117,12 @@ def _steps(funnel: Funnel) -> list[tuple[str, str]]:
 
 
 def _quota(quota: Quota) -> list[str]:
+    base = base_of(quota.resource)
+
     def amount(units: float | None) -> str:
         if units is None:
             return "-"
-        words = say(quota.resource if in_bytes(quota.resource) else "", units * 1000)
+        words = say(base if in_bytes(base) else "", units * 1000)
         return words.split()[0]
 
     amounts = quota.needed, quota.used, quota.deserved, quota.capability

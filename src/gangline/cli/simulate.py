@@ -73,7 +73,7 @@ def simulate(
             raise InvalidError("--html", f"there is no folder {str(html.parent)!r}")
         labels, variants, notes = _variants(policy, scheduler_conf or [], rack_label)
         cluster = trace.read_cluster(filename) if filename else site.synthetic(nodes or _NODES)
-        where = site.survey(cluster, labels)
+        where = site.survey(cluster, labels, next(iter(variants.values())).policy)
         if table:
             timed = _read_jobs(table, where, notes)
         else:
@@ -109,7 +109,8 @@ def _variants(
     loaded = {printable(str(path)): config.load(path) for path in paths}
     tiers = (policy.topology_labels for policy, _ in loaded.values())
     labels = (rack_label,) if rack_label else next(filter(None, tiers), ())
-    known, variants = built_in(labels), {}
+    first = next((policy for policy, _ in loaded.values()), None)
+    known, variants = built_in(labels, first), {}
     for name in names or (_USUAL[:1] if paths else _USUAL):
         if name not in known:
             raise InvalidError("--policy", f"{name!r} is not one of {', '.join(known)}")

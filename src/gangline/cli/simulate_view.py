@@ -31,9 +31,15 @@ def show(report: Report) -> None:
     table = Table("", box=box.SIMPLE_HEAD, show_edge=False)
     for result in report.results:
         table.add_column(Text(result.policy), justify="right", overflow="fold")
-    for part in (figures.overall, figures.median_waits, figures.waits, figures.racks):
+    for part in (
+        figures.overall,
+        figures.median_waits,
+        figures.waits,
+        figures.racks,
+        figures.pools,
+    ):
         for figure in part(report):
-            table.add_row(figure.title, *figure.texts)
+            table.add_row(Text(printable(figure.title)), *figure.texts)
         table.add_section()
     console.print(figures.headline(report), "", table, sep="\n")
     for note in figures.notes(report):

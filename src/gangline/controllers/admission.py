@@ -9,7 +9,7 @@ from msgspec import Struct
 from gangline.controllers import mpi_objects, queue_rules
 from gangline.controllers.cache import ControllerCache, Settings, View
 from gangline.controllers.queue import check_accepts_jobs
-from gangline.formats import controlled, kinds, mpijob, volcano, volcano_job, wire
+from gangline.formats import controlled, kinds, mpijob, pool_quotas, volcano, volcano_job, wire
 from gangline.formats.hami.pods import PodCards
 from gangline.formats.hami.vendors import Vendors
 from gangline.formats.pod_wire import PodObject
@@ -58,7 +58,7 @@ class Admission:
                 queue_rules.check_delete(old["metadata"]["name"], queues)
             return []
         # However bad an object is, its labels and finalizers must stay editable.
-        if old and old.get("spec") == new.get("spec"):
+        if old and _terms(change.kind, old) == _terms(change.kind, new):
             return []
         return self._checks[change.kind](new, old, queues)
 
@@ -145,6 +145,13 @@ class Admission:
             queue = convert(manifest, controlled.Queue, "")
             cache.set(kinds.QUEUE, queue.metadata.key, queue)
         check_accepts_jobs(name, View(cache, self._settings))
+
+
+def _terms(kind: Kind, manifest: Json) -> object:
+    """A queue's quota for pools is in annotations."""
+    annotations = manifest["metadata"].get("annotations") or {}
+    quotas = pool_quotas.ANNOTATIONS if kind == kinds.QUEUE else ()
+    return manifest.get("spec"), [annotations.get(key) for key in quotas]
 
 
 def _set(path: str, value: object) -> Json:

@@ -1,5 +1,6 @@
 """The objects that an MPIJob is made of."""
 
+import json
 from collections.abc import Iterable
 
 from msgspec import Struct
@@ -7,10 +8,9 @@ from msgspec import Struct
 from gangline.controllers import parts
 from gangline.controllers.cache import Settings, View
 from gangline.controllers.writes import Create, Ensure
-from gangline.formats import keys, kinds, wire
+from gangline.formats import keys, kinds
 from gangline.formats.mpijob import Job
-from gangline.formats.templates import PodSpec, Role
-from gangline.model import quantity
+from gangline.formats.templates import PodSpec, Role, is_extended
 from gangline.model.api import Json, Kind
 
 _LABEL = "training.kubeflow.org/"
@@ -124,11 +124,11 @@ def secret(job: Job, view: View) -> Ensure:
 
 
 def _cost(pod: PodSpec) -> dict[str, int]:
-    total: dict[str, int] = {}
-    for container in pod.containers:
-        wanted = container.resources.limits | container.resources.requests
-        quantity.add(total, wire.resources(wanted, "resources"))
-    return total
+    return pod.total("requests")
+
+
+def _limits(pod: PodSpec) -> dict[str, int]:
+    return {name: n for name, n in pod.total("limits").items() if not is_extended(name)}
 
 
 def group(job: Job, gang: Gang, view: View) -> Json:
@@ -147,6 +147,8 @@ def group(job: Job, gang: Gang, view: View) -> Json:
         spec["priorityClassName"] = next(filter(None, classes), None)
         if job.queue:
             spec["queue"] = job.queue
+        if limits := parts.gang_resources(job.roles, job.minimum, _limits, view):
+            body["metadata"]["annotations"] = {keys.MIN_LIMITS: json.dumps(limits)}
     return body | {"spec": spec}
 
 

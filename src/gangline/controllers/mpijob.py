@@ -14,7 +14,7 @@ from gangline.controllers.writes import (
     set_status,
 )
 from gangline.formats import keys, kinds, mpijob
-from gangline.formats.controlled import BatchJob, Child, Pod
+from gangline.formats.controlled import BatchJob, Child, Group, Pod
 from gangline.formats.mpijob import Job, MPIJob, Status
 from gangline.model.api import Json, Kind
 from gangline.model.errors import InvalidError
@@ -74,8 +74,21 @@ class _Pass:
         else:
             if gang:
                 writes += self._keep(gang.kind, mpi_objects.group(self.job, gang, self.view))
+                if self._awaits_admission(gang):
+                    return writes
             writes += self._shed() + self._run_launcher(gang)
         return writes + self._create_missing(gang)
+
+    def _awaits_admission(self, gang: Gang) -> bool:
+        """Two jobs that each created some pods could use up a ResourceQuota, and neither start.
+
+        Only Volcano's groups are admitted, and another scheduler may never do it.
+        """
+        ours = gang.scheduler_name in self.view.settings.scheduler_names
+        if gang.kind != kinds.VOLCANO_GROUP or not ours or self.pods or self.members.launcher_pods:
+            return False
+        group = self.view.owned(gang.kind, self.job.meta, Group).get(self.job.meta.name)
+        return group is None or group.status.phase in ("", "Pending")
 
     def _gang(self) -> Gang | None:
         """A job stays as it began: new pods could not fill a gang that the rest are not in."""

@@ -11,7 +11,7 @@ from gangline.model.api import Json
 from gangline.model.errors import InvalidError
 from gangline.model.groups import Queue
 from gangline.model.policy import DEFAULT_QUEUE, ROOT
-from gangline.model.quantity import say
+from gangline.model.quantity import base_of, pool_of, say
 
 _MAX_DEPTH = 5
 _AMOUNTS = ("guarantee", "deserved", "capability")
@@ -84,15 +84,26 @@ def _faults(tree: QueueTree) -> Iterator[Fault]:
             yield from _family_faults(tree[name], children)
 
 
+def _field(name: str, resource: str) -> str:
+    if pool := pool_of(resource):
+        return f"pool {pool}: {name}[{base_of(resource)}]"
+    return f"spec.{name}[{resource}]"
+
+
 def _own_faults(queue: Queue) -> Iterator[Fault]:
+    # Pools may overlap, so each is compared with the queue's whole capability on its own.
+    for resource, amount in queue.stated.items():
+        if pool_of(resource) and amount > (most := queue.capability.get(base_of(resource), amount)):
+            problem = f"is above the queue's capability, {say(base_of(resource), most)}"
+            yield (queue.key, _field("deserved", resource)), f"{say(resource, amount)} {problem}"
     for resource in queue.guarantee:
         if resource not in queue.deserved:
-            yield (queue.key, f"spec.deserved[{resource}]"), "is required beside a guarantee"
+            yield (queue.key, _field("deserved", resource)), "is required beside a guarantee"
     for lower, upper in pairwise(_AMOUNTS):
         for resource, amount in getattr(queue, lower).items():
             if amount > (most := getattr(queue, upper).get(resource, amount)):
                 problem = f"{say(resource, amount)} is above its {upper}, {say(resource, most)}"
-                yield (queue.key, f"spec.{lower}[{resource}]"), problem
+                yield (queue.key, _field(lower, resource)), problem
 
 
 def _ancestral_faults(queue: Queue, tree: QueueTree) -> Iterator[Fault]:
@@ -114,7 +125,7 @@ def _ancestral_faults(queue: Queue, tree: QueueTree) -> Iterator[Fault]:
         capped = next((each for each in path[1:] if resource in each.capability), queue)
         if amount > (most := capped.capability[resource]):
             problem = f"{say(resource, amount)} is above {capped.key}'s {say(resource, most)}"
-            yield (queue.key, f"spec.capability[{resource}]"), problem
+            yield (queue.key, _field("capability", resource)), problem
 
 
 def _family_faults(parent: Queue, children: list[Queue]) -> Iterator[Fault]:
@@ -125,4 +136,4 @@ def _family_faults(parent: Queue, children: list[Queue]) -> Iterator[Fault]:
         for resource, amount in total.items():
             if amount > (own := getattr(parent, field).get(resource, 0)):
                 problem = f"{say(resource, own)} is below its children's {say(resource, amount)}"
-                yield (parent.key, f"spec.{field}[{resource}]"), problem
+                yield (parent.key, _field(field, resource)), problem

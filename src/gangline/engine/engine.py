@@ -1,11 +1,12 @@
 """Takes changes to the cluster, and decides about one job at a time."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
 
 from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.outlook import outlook
 from gangline.engine.actions.replacement import Replacements
 from gangline.engine.actions.victims import budgets_of
 from gangline.engine.expected import Holds
@@ -14,8 +15,10 @@ from gangline.engine.ledger import homes, terms
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import is_partial, lack_in
 from gangline.engine.ledger.network import NetworkTree
+from gangline.engine.ledger.pools import in_pool
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.loop import Loop
+from gangline.engine.pending.backlog import Backlog, Verdicts
 from gangline.engine.pending.queue import PendingQueue
 from gangline.engine.pending.requeue import Requeuer
 from gangline.engine.placement.diagnosis import funnel
@@ -30,7 +33,7 @@ from gangline.engine.views import LedgerView, Survey
 from gangline.engine.work import Cycle, Limits
 from gangline.model.groups import DisruptionBudget, Group, PriorityClass, Queue, ResourceQuota
 from gangline.model.nodes import HyperNode, Node
-from gangline.model.pods import Pod
+from gangline.model.pods import Pod, Shape
 from gangline.model.policy import Order, Policy
 from gangline.model.reasons import ClusterEvent, Refusal
 
@@ -91,7 +94,7 @@ class Engine:
     @property
     def pod_count(self) -> int:
         """This counts the real pods, and not the placeholders that hold room for pods to come."""
-        return len(self._ledger.pods) - self._ledger.placeholders
+        return len(self._ledger.pods) - len(self._ledger.placeholders)
 
     @property
     def holds(self) -> Mapping[Job, float]:
@@ -123,6 +126,19 @@ class Engine:
                 room, ceiling = placer.room().copy(), placer.ceiling()
                 surveys.append(Survey(pods, steps, nodes, room, ceiling, placer.most()))
         return surveys
+
+    def reclaim_outlook(self, job: Job, now: float) -> list[str]:
+        """This says on what grounds a waiting job may reclaim, and what the vetoes are."""
+        return outlook(self._state, job, now)
+
+    def may_use_pool(self, shapes: Iterable[Shape], pool: str) -> bool:
+        nodes = self._ledger.nodes
+        inside = in_pool(nodes, self._ledger.policy, pool)
+        return any((selected(nodes, shape) & inside).any() for shape in shapes)
+
+    def backlog(self, jobs: Iterable[Job]) -> Iterator[Verdicts]:
+        """This says which pods of these jobs, in this order, quota would hold back on any nodes."""
+        return Backlog(self._state).count(jobs)
 
     # Changes to the cluster
 
@@ -157,6 +173,9 @@ class Engine:
             self._absorb(info)
 
     def configure(self, policy: Policy) -> None:
+        if policy.accelerators != self._ledger.policy.accelerators:  # pods' worth has changed
+            self._state.running.note(self._ledger.pods.values())
+            self._ledger.nodes.forget()
         self._ledger.configure(policy)
         self._absorb()
         self._searches.note_object(Policy, "")

@@ -14,7 +14,8 @@ from gangline.model.cards import MOST_CARDS, WHOLE, Card, Load, thousandths
 from gangline.model.devices import Claim, Device, Result
 from gangline.model.nodes import Node
 from gangline.model.pods import ClaimGrant
-from gangline.model.quantity import Resources, is_accelerator
+from gangline.model.policy import Policy
+from gangline.model.quantity import Resources
 
 
 class Accelerator(Struct, gc=False):
@@ -28,8 +29,8 @@ class Accelerator(Struct, gc=False):
         return min(sum([part for _, part in self.holders]), WHOLE)
 
 
-def accelerators_in(charge: Resources) -> float:
-    return sum(units for name, units in charge.items() if is_accelerator(name)) / 1000
+def accelerators_in(policy: Policy, charge: Resources) -> float:
+    return sum(units for name, units in charge.items() if policy.is_accelerator(name)) / 1000
 
 
 def _allocated(ledger: Ledger, info: PodInfo) -> Iterator[ClaimGrant]:
@@ -66,7 +67,7 @@ class Inventory:
         if node is None:
             return []
         # A node that runs both a device plugin and a DRA driver lists its cards twice.
-        advertised = [*self._shared(row, residents), *_whole(node, residents)]
+        advertised = [*self._shared(row, residents), *_whole(self._ledger.policy, node, residents)]
         return advertised or self._claimed(node, residents)
 
     def _shared(self, row: int, residents: list[PodInfo]) -> list[Accelerator]:
@@ -87,7 +88,7 @@ class Inventory:
         pools = self._devices.claims.settle().by_reach.get(node.key, {})
         cards: dict[str, Accelerator] = {}
         for (driver, _), pool in sorted(pools.items()):
-            if is_accelerator(f"/{driver.partition('.')[0]}"):
+            if self._ledger.policy.is_accelerator(f"/{driver.partition('.')[0]}"):
                 for name in map(_card_of, pool.offered[node.key]):
                     cards[name] = Accelerator(name, driver, not pool.flaw)
         grants = {g.key: (info, g) for info in residents for g in _allocated(self._ledger, info)}
@@ -100,9 +101,9 @@ class Inventory:
         return list(cards.values())
 
 
-def _whole(node: Node, residents: list[PodInfo]) -> Iterator[Accelerator]:
+def _whole(policy: Policy, node: Node, residents: list[PodInfo]) -> Iterator[Accelerator]:
     for resource, total in node.allocatable.items():
-        if is_accelerator(resource) and resource not in node.cards.shared:
+        if policy.is_accelerator(resource) and resource not in node.cards.shared:
             shown = min(total, MOST_CARDS)
             asked = (
                 (info, min(info.pod.shape.requests.get(resource, 0), shown)) for info in residents

@@ -8,6 +8,7 @@ from msgspec import Struct
 from gangline.engine.ledger.nodes import Mask, Nodes, Vector
 from gangline.engine.ledger.records import Account, Job, PodInfo
 from gangline.engine.plugins.interface import Obstacle
+from gangline.model.policy import Policy
 
 T = TypeVar("T")
 
@@ -15,6 +16,8 @@ T = TypeVar("T")
 class LedgerView(Protocol):
     """The ledger without the methods that change it. `Ledger` describes the fields."""
 
+    @property
+    def policy(self) -> Policy: ...
     @property
     def nodes(self) -> Nodes: ...
     @property

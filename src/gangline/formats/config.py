@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from gangline.formats import documents
+from gangline.formats import documents, wire
 from gangline.formats.config_plugins import Arguments, Settings, read_plugins
 from gangline.formats.documents import Document, printable
 from gangline.formats.wire import Wire
@@ -24,6 +24,11 @@ _KEYS = (
     "networkTopologyDiscovery",
     "topologyLabels",
     "topologyByDefault",
+    "poolLabels",
+    "oneGpuModel",
+    "elasticPodsEvict",
+    "holdTime",
+    "accelerators",
 )
 _ALWAYS = ("enqueue", "allocate", "backfill")
 _ACTIONS = (*_ALWAYS, "preempt", "reclaim", "gangpreempt", "gangreclaim", "reserve")
@@ -37,8 +42,10 @@ _SEARCH_ARGUMENTS = (
     "maxCandidateNodesAbsolute",
 )
 _MOST_TIERS = 16
+_DEFAULT = Policy()
 
 _Label = Annotated[str, Meta(pattern=r"^([a-z0-9][-a-z0-9.]*/)?[A-Za-z0-9][-A-Za-z0-9_.]*$")]
+_Resource = Annotated[str, Meta(pattern=r"^[a-z0-9][-a-z0-9.]*/[A-Za-z0-9][-A-Za-z0-9_.]*$")]
 
 
 class _Named(Wire):
@@ -71,6 +78,11 @@ class _File(Wire):
     network_topology_discovery: tuple[_Discovery, ...] = ()
     topology_labels: Annotated[tuple[_Label, ...], Meta(max_length=_MOST_TIERS)] = ()
     topology_by_default: bool = True
+    pool_labels: Annotated[tuple[_Label, ...], Meta(max_length=_MOST_TIERS)] = _DEFAULT.pool_labels
+    one_gpu_model: bool = _DEFAULT.one_gpu_model
+    elastic_pods_evict: bool = _DEFAULT.elastic_pods_evict
+    hold_time: str = f"{_DEFAULT.hold_seconds:g}s"
+    accelerators: frozenset[_Resource] = frozenset()
 
 
 def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
@@ -90,10 +102,23 @@ def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
     for action in file.configurations:
         _configure_action(settings, action)
     with whole.blamed():
-        settings.set(topology_labels=_topology_labels(file, settings))
+        settings.set(
+            topology_labels=_topology_labels(file, settings),
+            pool_labels=file.pool_labels,
+            one_gpu_model=file.one_gpu_model,
+            elastic_pods_evict=file.elastic_pods_evict,
+            hold_seconds=_hold_seconds(file.hold_time),
+            accelerators=file.accelerators,
+        )
     settings.set(topology_by_default=file.topology_by_default)
     warnings = [printable(f"{source}: {warning}") for warning in settings.warnings]
     return settings.policy, warnings
+
+
+def _hold_seconds(text: str) -> float:
+    if (seconds := wire.duration(text, "holdTime")) < 0:
+        raise InvalidError("holdTime", f"{text} is negative")
+    return seconds
 
 
 def _merged(data: bytes, source: str) -> Json:

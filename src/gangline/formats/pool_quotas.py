@@ -1,18 +1,16 @@
 """A Queue's quota for each pool of nodes. It is in annotations, which upstream's CRD accepts."""
 
-from typing import TypeVar
-
-import msgspec
 from msgspec import Struct
 
-from gangline.formats import keys
+from gangline.formats import keys, wire
 from gangline.formats.limits import charge
 from gangline.model.errors import InvalidError
 from gangline.model.quantity import Quantity, pooled
 from gangline.model.selectors import Labels
 
-T = TypeVar("T")
 Amounts = dict[str, Quantity]
+
+ANNOTATIONS = keys.POOL_QUOTAS, keys.NODE_GROUP_LIMITS
 
 
 class _Quota(Struct, forbid_unknown_fields=True):
@@ -32,20 +30,23 @@ def read(annotations: Labels) -> dict[str, dict[str, int]]:
             name = pooled(resource, pool)
             found[field][name] = min(units, found[field].get(name, units))
 
-    for pool, amounts in _decode(annotations, keys.NODE_GROUP_LIMITS, dict[str, Amounts]).items():
+    for pool, amounts in wire.json_annotation(
+        annotations, keys.NODE_GROUP_LIMITS, dict[str, Amounts]
+    ).items():
         note("capability", pool, amounts, f"{_field(keys.NODE_GROUP_LIMITS)}.{pool}")
-    for pool, quota in _decode(annotations, keys.POOL_QUOTAS, dict[str, _Quota]).items():
+    for pool, quota in wire.json_annotation(
+        annotations, keys.POOL_QUOTAS, dict[str, _Quota]
+    ).items():
         for field in found:
             note(field, pool, getattr(quota, field), f"{_field(keys.POOL_QUOTAS)}.{pool}.{field}")
     return found
 
 
+def capping(annotations: Labels, resource: str, below: int) -> list[str]:
+    """This names the annotations that cap a pooled resource at less than an amount."""
+    caps = {key: read({key: annotations.get(key, "")})["capability"] for key in ANNOTATIONS}
+    return [key for key in ANNOTATIONS if caps[key].get(resource, below) < below]
+
+
 def _field(key: str) -> str:
     return f"metadata.annotations[{key}]"
-
-
-def _decode(annotations: Labels, key: str, shape: type[T]) -> T:
-    try:
-        return msgspec.json.decode(annotations.get(key, "").strip() or "{}", type=shape)
-    except msgspec.DecodeError as error:
-        raise InvalidError(_field(key), str(error)) from None

@@ -81,6 +81,11 @@ def read_group(source: GroupObject) -> Group:
         raise InvalidError("spec.minMember", f"{spec.min_member} is negative")
     tasks = {task: pods for task, pods in spec.min_task_member.items() if pods > 0}
     # Volcano's job controller repeats each amount under the keys of a ResourceQuota.
+    limits = {
+        name.removeprefix("limits."): amount
+        for name, amount in spec.min_resources.items()
+        if name.startswith("limits.")
+    } | wire.json_annotation(meta.annotations, keys.MIN_LIMITS, dict[str, Quantity])
     minimums = {
         name: units
         for name, units in charge(spec.min_resources, "spec.minResources").items()
@@ -95,6 +100,7 @@ def read_group(source: GroupObject) -> Group:
         minimum=spec.min_member,
         task_minimums=tasks if sum(tasks.values()) <= spec.min_member else {},
         min_resources=minimums,
+        min_limits=charge(limits, "spec.minResources"),
         queue=spec.queue,
         priority_class=spec.priority_class_name,
         topology=topology.read("spec.networkTopology") if topology else None,

@@ -202,3 +202,11 @@ def identify(body: Raw | bytes) -> Meta:
         return decode(body, Object).metadata
     except InvalidError:
         return Meta(*msgspec.structs.astuple(decode(body, _Identified).metadata))
+
+
+def json_annotation(annotations: Mapping[str, str], key: str, shape: type[T]) -> T:
+    """An absent annotation reads as an empty object. Raises InvalidError."""
+    try:
+        return msgspec.json.decode(annotations.get(key, "").strip() or "{}", type=shape)
+    except msgspec.DecodeError as error:
+        raise InvalidError(f"metadata.annotations[{key}]", str(error)) from None

@@ -50,6 +50,7 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     task_minimums: Mapping[str, int] = {}
     min_resources: Resources = {}  # in thousandths, admitted against the queue
     expected: tuple[ExpectedPods, ...] = ()  # `minimum` includes them
+    min_limits: Resources = {}  # the same for its pods' limits, which a ResourceQuota may cap
     min_free: Resources = {}  # must be free in the cluster for the gang to start
     queue: str = ""
     priority_class: str = ""  # with none, it has the highest priority of its pods

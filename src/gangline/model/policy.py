@@ -5,7 +5,8 @@ from typing import Any
 
 from msgspec import Struct
 
-from gangline.model.quantity import Resources, is_accelerator
+from gangline.model.accelerators import is_accelerator
+from gangline.model.quantity import Resources
 from gangline.model.selectors import Selector
 
 ROOT = "root"
@@ -54,8 +55,12 @@ class Policy(Struct, frozen=True, kw_only=True):
     # The values of these node labels name pools. The first label names the GPU model.
     pool_labels: tuple[str, ...] = ("nvidia.com/gpu.product", "volcano.sh/nodegroup-name")
     one_gpu_model: bool = True  # for the alike pods of a gang
+    accelerators: frozenset[str] = frozenset()  # resources that count cards, beside the known ones
     topology_labels: tuple[str, ...] = ()  # node label keys, tightest tier first
     topology_by_default: bool = True  # a gang that states no topology prefers a tight domain
+
+    def is_accelerator(self, resource: str) -> bool:
+        return is_accelerator(resource, self.accelerators)
 
     def job_order(self, priority: int, share: float | None, due: float, key: str) -> Order:
         """This is a job's place in its queue. `share` is None until some of its pods are placed."""
@@ -69,7 +74,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     def scores_for(self, requests: Resources) -> tuple[ResourceScore, ...] | None:
         """None also for a pod whose accelerators no score names: they are packed as ever."""
         scores = self.resource_scores
-        wanted = [name for name in requests if is_accelerator(name)] if scores else ()
+        wanted = [name for name in requests if self.is_accelerator(name)] if scores else ()
         if scores and wanted:
             named = any(name in s.packed or name in s.spread for s in scores for name in wanted)
             return scores if named else None

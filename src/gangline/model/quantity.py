@@ -22,10 +22,6 @@ _SPELLING = re.compile(
     re.ASCII,
 )
 _SIZED = ("hugepages-", "memory.deviceclass/")
-_ACCELERATOR = re.compile(
-    r"^deviceclass/|(?<!\.deviceclass)/([a-z]*[gntx]pu|mig-.*|neuron|gaudi|v?mlu|dcunum|gcu|ascend\w+)$",
-    re.IGNORECASE,
-)
 _BINARY = {f"{prefix}i": 1024**power for power, prefix in enumerate("KMGTPE", 1)}
 _SUFFIXES = _BINARY | {
     prefix: Fraction(1000) ** power for power, prefix in enumerate("num kMGTPE", -3)
@@ -101,11 +97,6 @@ def base_of(name: str) -> str:
 @lru_cache(maxsize=4096)
 def pool_of(name: str) -> str:
     return name.removesuffix("!").partition("@")[2]
-
-
-@lru_cache(maxsize=1024)
-def is_accelerator(resource: str) -> bool:
-    return base_of(resource) == resource and _ACCELERATOR.search(resource) is not None
 
 
 def figure(resource: str, thousandths: float) -> str:

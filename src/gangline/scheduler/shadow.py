@@ -114,11 +114,15 @@ class Shadow(Core):
                 nodes = sorted({self.ledger.node_of(info) for info in unbound})
                 where = nodes[0] if len(nodes) == 1 else count(len(nodes), "node")
                 text = f"{count(len(unbound), 'pod')} could start now, on {where}"
-                yield Finding(Difference.WOULD_START, job.name, _gpus(unbound), text)
+                yield Finding(
+                    Difference.WOULD_START, job.name, _gpus(self.ledger.policy, unbound), text
+                )
         for job, victims in evicted.items():
             names = ", ".join(sorted({victim.job.name for victim in victims})[:5])
             text = f"it could start by evicting {count(len(victims), 'pod')} of {names}"
-            yield Finding(Difference.WOULD_PREEMPT, job.name, _gpus(job.waiting()), text)
+            yield Finding(
+                Difference.WOULD_PREEMPT, job.name, _gpus(self.ledger.policy, job.waiting()), text
+            )
 
     def _take_back_admissions(self) -> list[Finding]:
         """An operator creates no pods until its group is admitted, so only this shows its wait."""
@@ -129,7 +133,7 @@ class Shadow(Core):
                 podless = not (job.pods or key in self.ledger.foreign)
                 if job.admitted and podless and api_of(key).admits:
                     text = f"queue {job.queue} could admit it now, so that its pods are created"
-                    gpus = accelerators_in(group.min_resources)
+                    gpus = accelerators_in(self.ledger.policy, group.min_resources)
                     findings.append(Finding(Difference.WOULD_ADMIT, job.name, gpus, text))
                 self.engine.remove(Group, key)
                 self.engine.put(group, key)
@@ -140,13 +144,17 @@ class Shadow(Core):
             if is_partial(job):
                 held = [info for info in job.pods.values() if info.placed]
                 text = f"it holds room, but needs {lack(job, counted(job))}"
-                yield Finding(Difference.PARTIAL, job.name, _gpus(held), text)
+                yield Finding(Difference.PARTIAL, job.name, _gpus(self.ledger.policy, held), text)
 
     def _stranded(self) -> float:
         ledger = self.ledger
         live = (info for info in ledger.pods.values() if not info.pod.finished)
         shapes = {info.pod.shape: info.charge for info in live}
-        asks = [shape.requests for shape, charge in shapes.items() if accelerators_in(charge)]
+        asks = [
+            shape.requests
+            for shape, charge in shapes.items()
+            if accelerators_in(self.ledger.policy, charge)
+        ]
         starved = np.zeros(ledger.nodes.size, bool)
         if asks:
             for name in (CPU, MEMORY, PODS):
@@ -157,6 +165,6 @@ class Shadow(Core):
         return sum(WHOLE - card.used for card in cards) / WHOLE
 
 
-def _gpus(infos: list[PodInfo]) -> float:
+def _gpus(policy: Policy, infos: list[PodInfo]) -> float:
     charges = (info.booking.charge if info.booking else info.charge for info in infos)
-    return round(sum(map(accelerators_in, charges)), 3)
+    return round(sum(accelerators_in(policy, charge) for charge in charges), 3)

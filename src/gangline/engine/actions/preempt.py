@@ -135,9 +135,9 @@ def _waiting_costs_less(attempt: Attempt, plan: Plan, victims: Victims) -> bool:
     policy, now = attempt.ledger.policy, attempt.cycle.now
     if not policy.reservations or attempt.job.placed:
         return False
-    size = worth(attempt.gang.least_charge)
+    size = worth(policy, attempt.gang.least_charge)
     work = sum(
-        worth(info.booking.charge) * (now - info.started)
+        worth(policy, info.booking.charge) * (now - info.started)
         for info in plan.removed
         if info.booking and victims.reclaims(info)
     )

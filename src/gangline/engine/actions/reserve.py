@@ -60,8 +60,10 @@ def _reserved_ahead(attempt: Attempt) -> int:
     200 to start, but not for one of 64, nor for one on nodes that it cannot use.
     """
     usable = np.any([placer.ceiling() for placer in attempt.gang.placers], axis=0)
-    size, ahead = worth(attempt.gang.least_charge), 0
+    size, ahead = worth(attempt.ledger.policy, attempt.gang.least_charge), 0
     for holder, infos in attempt.ledger.nominations.items():
         held = [info.booking for info in infos if info.booking] if holder.reservation else []
-        ahead += 2 * sum(worth(b.charge) for b in held if usable[b.row]) > size
+        ahead += (
+            2 * sum(worth(attempt.ledger.policy, b.charge) for b in held if usable[b.row]) > size
+        )
     return ahead

@@ -17,7 +17,7 @@ from gangline.engine.placement.gang import Gang
 from gangline.engine.quota.entitlement import Entitlement
 from gangline.engine.state import ClusterState
 from gangline.model.groups import DisruptionBudget
-from gangline.model.quantity import add, is_accelerator
+from gangline.model.quantity import add
 
 UNKNOWN_END = 1e18
 _RELEASING, _OVERRUN, _FIRST_TIER = 0, 1, 2
@@ -238,5 +238,9 @@ class Victims(Candidates):
             requests = placer.sample.pod.shape.requests.items()
             short = [r for r, n in requests if r in free and free[r].item(row) // n <= room]
             # Else it lacks cards or devices, or it is kept off by the pods themselves.
-            lacking.update(short or [r for r in charge if is_accelerator(r)] or charge)
+            lacking.update(
+                short
+                or [r for r in charge if self._state.ledger.policy.is_accelerator(r)]
+                or charge
+            )
         return lacking

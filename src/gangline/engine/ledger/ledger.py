@@ -80,7 +80,7 @@ class Ledger:
         self.free = self.nodes.columns()
         self.nominated = self.nodes.columns()  # the part of what is booked that is only nominated
         self.pods: dict[str, PodInfo] = {}  # by pod UID
-        self.placeholders = 0  # how many of them are no real pods
+        self.placeholders: dict[str, PodInfo] = {}  # those of them that are no real pods
         self.jobs: dict[str, Job] = {}
         self.pods_on_node: dict[int, dict[PodInfo, None]] = {}  # by row
         self.nominations: dict[Job, dict[PodInfo, None]] = {}
@@ -216,7 +216,6 @@ class Ledger:
         info = self.pods.get(pod.uid)
         if info is None:
             held, old = None, None
-            self.placeholders += pod.placeholder
             info = self.pods[pod.uid] = PodInfo(pod, self._job_for(pod))
         else:
             held, old = info.booking, info.pod
@@ -227,6 +226,8 @@ class Ledger:
             info.pod = pod
         job = info.job
         job.pods[pod.uid] = info
+        if pod.placeholder:
+            self.placeholders[pod.uid] = info
         if pod.shape.inter_pod or pod.claims or (old and old.claims):
             self._note(info, old, pod)
         self._enter(info, self._booking_for(info, held, old.nominated if old else ""))
@@ -255,7 +256,7 @@ class Ledger:
     def remove_pod(self, uid: str) -> PodInfo | None:
         info = self.pods.pop(uid, None)
         if info is not None:
-            self.placeholders -= info.pod.placeholder
+            self.placeholders.pop(uid, None)
             self._withdraw(info)
             if info.pod.claims:
                 self._note(info, info.pod, None)

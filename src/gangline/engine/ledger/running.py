@@ -16,7 +16,8 @@ from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.work import Budget
 from gangline.model.containers import Slots, enlist
 from gangline.model.groups import DisruptionBudget
-from gangline.model.quantity import CPU, MEMORY, PODS, Resources, is_accelerator
+from gangline.model.policy import Policy
+from gangline.model.quantity import CPU, MEMORY, PODS, Resources
 
 # What it costs to lose a thousandth of each: a GPU is worth 32 CPUs or 256 GiB, a pod one CPU.
 _WORTH = {CPU: 32.0, PODS: 32.0, MEMORY: 4 / 2**30}
@@ -45,9 +46,9 @@ _FIELDS = np.dtype(
 )
 
 
-def worth(charge: Resources) -> int:
+def worth(policy: Policy, charge: Resources) -> int:
     total = sum(
-        units * (_WORTH.get(name) or _ACCELERATOR_WORTH * is_accelerator(name))
+        units * (_WORTH.get(name) or _ACCELERATOR_WORTH * policy.is_accelerator(name))
         for name, units in charge.items()
     )
     return int(min(total, _MOST_WORTH))
@@ -152,7 +153,7 @@ class RunningPods:
         booked = [(p, p.booking) for p in job.pods.values() if p.booking and not p.nominated]
         if not booked:
             return
-        sizes = [worth(booking.charge) for _, booking in booked]
+        sizes = [worth(self._ledger.policy, booking.charge) for _, booking in booked]
         whole = sum(size for size, (info, _) in zip(sizes, booked, strict=True) if info.placed)
         can_spare = bool(job.group) and sum(e.counts for e in job.pods.values()) > job.minimum
         lowest = min(info.pod.task_priority for info, _ in booked)

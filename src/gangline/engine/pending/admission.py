@@ -92,18 +92,36 @@ class Admission:
         }
         if not quotas:
             return None
-        wanted = dict(job.group.min_resources)
-        for info in job.pods.values():  # pods that exist have passed the quota already
-            add(wanted, info.pod.shape.charge, -1)
-        expected = [other for other in self._expected if other.namespace == job.namespace]
+        wanted, held = _yet_to_create(job), dict[str, int]()
+        for other in self._expected:
+            if other.namespace == job.namespace:
+                add(held, _yet_to_create(other))
+        for info in self._state.ledger.placeholders.values():
+            if info.pod.namespace == job.namespace and info.job.grouped and info.placed:
+                add(held, info.pod.shape.charge)
         for key, quota in quotas.items():
             for name, hard in quota.hard.items():
                 resource = name.removeprefix("requests.").removeprefix("count/")
-                left = hard - quota.used.get(name, 0) - self._held(resource, expected)
+                left = hard - quota.used.get(name, 0) - held.get(resource, 0)
                 if (needed := wanted.get(resource, 0)) > max(left, 0):
+                    unit = resource.removeprefix("limits.")
                     text = (
-                        f"ResourceQuota {key} has {say(resource, max(left, 0))} left; "
-                        f"this gang needs {say(resource, needed)}"
+                        f"ResourceQuota {key} has {say(unit, max(left, 0))} left"
+                        f"{' for limits' * (unit != resource)}; this gang needs {say(unit, needed)}"
                     )
                     return Refusal(Reason.NAMESPACE_QUOTA, text, (ClusterEvent.QUOTA,))
         return None
+
+
+def _yet_to_create(job: Job) -> dict[str, int]:
+    """Pods that exist have passed the ResourceQuota already, and count in its status."""
+    if job.group is None:
+        return {}
+    real = [info for info in job.pods.values() if not info.pod.placeholder]
+    wanted = dict(job.group.min_resources)
+    wanted[PODS] = max(wanted.get(PODS, 0), 1000 * job.group.minimum)
+    for info in real:
+        add(wanted, {**info.pod.shape.charge, PODS: 1000}, -1)
+    if not real:  # we do not keep the limits of pods
+        wanted |= {f"limits.{name}": units for name, units in job.group.min_limits.items()}
+    return {name: units for name, units in wanted.items() if units > 0}

@@ -6,7 +6,6 @@ from collections.abc import Sequence, Set
 from gangline.engine.ledger.domains import Domain
 from gangline.engine.placement import topology
 from gangline.engine.placement.search import PodSet
-from gangline.model.quantity import is_accelerator
 
 
 def prefer(pod_sets: Sequence[PodSet], pods: int, root: Domain, anchors: Set[int]) -> None:
@@ -19,7 +18,11 @@ def prefer(pod_sets: Sequence[PodSet], pods: int, root: Domain, anchors: Set[int
     for placer in counts:
         placer.preferred_order = None
     weights = {
-        placer: sum(n for name, n in placer.sample.charge.items() if is_accelerator(name))
+        placer: sum(
+            n
+            for name, n in placer.sample.charge.items()
+            if placer.ledger.policy.is_accelerator(name)
+        )
         for placer in counts
     }
     weights = {p: n for p, n in weights.items() if n} or dict.fromkeys(counts, 1)

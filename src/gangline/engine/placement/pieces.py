@@ -7,7 +7,7 @@ from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.node_affinity import ADMINS_TAINTS, selected
 from gangline.model.pods import Shape
-from gangline.model.quantity import CPU, PODS, Resources, add, in_thousandths, is_accelerator
+from gangline.model.quantity import CPU, PODS, Resources, add, in_thousandths
 
 _MOST_PIECES = 4096
 _PIECES_ON_A_NODE = 16
@@ -20,7 +20,11 @@ def split(ledger: Ledger, minimum: Resources, pods: list[PodInfo]) -> Iterator[S
     # minResources counts a share of a card as a whole one, so the two cannot be compared.
     shares = any(shape.cards and not shape.cards.plain for shape in shapes)
     for name, thousandths in minimum.items():
-        if name == PODS or name not in ledger.allocatable or (shares and is_accelerator(name)):
+        if (
+            name == PODS
+            or name not in ledger.allocatable
+            or (shares and ledger.policy.is_accelerator(name))
+        ):
             continue
         unit = 1 if name == CPU else 1000
         asked = [_asked(shape, name) for shape in shapes]

@@ -16,7 +16,7 @@ from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.placement.placer import Placer
 from gangline.engine.plugins.interface import UNLIMITED, Filter, Obstacle
 from gangline.engine.quota.queues import Limit, Queues
-from gangline.model.quantity import base_of, is_accelerator, pool_of, pooled
+from gangline.model.quantity import base_of, pool_of, pooled
 from gangline.model.reasons import Reason
 
 _MIXTURES = 8  # choices in which the kinds of pod differ in their pools
@@ -78,7 +78,7 @@ def choices(job: Job, pods: dict[Placer, int], queues: Queues, settled: bool) ->
     options: dict[PodInfo, list[InPools]] = {}
     for placer, count in pods.items():
         charge = placer.sample.charge
-        together = gang and any(map(is_accelerator, charge))
+        together = gang and any(map(policy.is_accelerator, charge))
         if together or any(base_of(name) in charge for name in queues.pooled):
             found = _Options(job, placer, count, queues, limits).of(classes, together)
             options |= {placer.sample: found} if found else {}

@@ -10,7 +10,7 @@ from gangline.engine.ledger.records import Need
 from gangline.engine.placement import search
 from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.search import Effort, PodSet
-from gangline.model.quantity import CPU, is_accelerator
+from gangline.model.quantity import CPU
 
 
 def pods_by_placer(pod_sets: Sequence[PodSet]) -> dict[Placer, int]:
@@ -75,7 +75,9 @@ def tightest(
 
 def _unused(placer: Placer) -> Vector:
     """What each node has free of the pod's accelerator, or else of CPU."""
-    name = min(filter(is_accelerator, placer.sample.pod.shape.requests), default=CPU)
+    name = min(
+        filter(placer.ledger.policy.is_accelerator, placer.sample.pod.shape.requests), default=CPU
+    )
     return np.maximum(placer.ledger.free[name], 0)
 
 

@@ -9,15 +9,15 @@ from gangline.engine.plugins.interface import SCORE, Check, Checker, Score
 from gangline.engine.work import Cycle
 from gangline.model.pods import Shape
 from gangline.model.policy import ResourceScore
-from gangline.model.quantity import CPU, MEMORY, Resources, is_accelerator
+from gangline.model.quantity import CPU, MEMORY, Resources
 
 
 class BinpackPlugin(Checker):
     def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
-        shape = info.pod.shape
+        shape, policy = info.pod.shape, self.ledger.policy
         # By default gpushare ranks the nodes with accelerators, and so can a pod's own policy.
-        if self.ledger.policy.scores_for(shape.requests) is None:
-            if shape.cards or any(map(is_accelerator, shape.requests)):
+        if policy.scores_for(shape.requests) is None:
+            if shape.cards or any(map(policy.is_accelerator, shape.requests)):
                 return None
         elif shape.cards and shape.cards.policy.node:
             return None
@@ -31,8 +31,9 @@ class Packing(Score):
 
     def __init__(self, ledger: Ledger, shape: Shape, charge: Resources) -> None:
         self._ledger, self._requests = ledger, shape.requests
-        scores = ledger.policy.scores_for(shape.requests)
-        self._avoids_accelerators = scores is None and not any(map(is_accelerator, charge))
+        policy = ledger.policy
+        scores = policy.scores_for(shape.requests)
+        self._avoids_accelerators = scores is None and not any(map(policy.is_accelerator, charge))
         if scores is None:
             scores = (ResourceScore(1, {CPU: 1, MEMORY: 1}),)
         # Emptiness is one minus fullness, so all scores fold into one weight per resource.
@@ -60,9 +61,10 @@ class Packing(Score):
         if not self._avoids_accelerators:
             return None
         has = self._ledger.nodes.where(
-            "accelerated",
+            f"accelerated {sorted(self._ledger.policy.accelerators)}",
             lambda node: any(
-                units and is_accelerator(name) for name, units in node.allocatable.items()
+                units and self._ledger.policy.is_accelerator(name)
+                for name, units in node.allocatable.items()
             ),
         )
         return has[rows] * (-3 * SCORE)

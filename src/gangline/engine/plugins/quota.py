@@ -7,11 +7,12 @@ from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.pools import pools_of
 from gangline.engine.ledger.records import Booking, PodInfo
 from gangline.engine.plugins.interface import PreFilter
+from gangline.model.accelerators import is_accelerator
 from gangline.model.groups import Group, Queue
 from gangline.model.nodes import Node
 from gangline.model.pods import Grant
 from gangline.model.policy import Policy
-from gangline.model.quantity import Resources, base_of, is_accelerator, pool_of, pooled, unevictable
+from gangline.model.quantity import Resources, base_of, pool_of, pooled, unevictable
 from gangline.model.reasons import ClusterEvent, Topic
 
 
@@ -38,7 +39,10 @@ class QuotaPlugin(PreFilter, Index, Pricing):
 
     def itemised(self, info: PodInfo, pools: Iterable[str], charge: Resources) -> Resources:
         if pools:
-            wanted = [(r, n) for r, n in charge.items() if is_accelerator(r) or r in self._others]
+            policy = self.ledger.policy
+            wanted = [
+                (r, n) for r, n in charge.items() if policy.is_accelerator(r) or r in self._others
+            ]
             charge = {**charge, **{pooled(r, pool): n for pool in pools for r, n in wanted}}
         if info.pod.ours and not info.evictable:
             charge = {**charge, **{unevictable(r): n for r, n in charge.items()}}
@@ -65,6 +69,7 @@ class QuotaPlugin(PreFilter, Index, Pricing):
                 self._others |= more
                 infos += ledger.pods.values()
         elif isinstance(old, Policy) and isinstance(new, Policy):
-            infos += ledger.pods.values() if old.pool_labels != new.pool_labels else ()
+            same = (old.pool_labels, old.accelerators) == (new.pool_labels, new.accelerators)
+            infos += () if same else ledger.pods.values()
         with ledger.recounting(info for info in infos if info.booking):
             return (ClusterEvent.QUOTA,) if infos else ()

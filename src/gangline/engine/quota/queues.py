@@ -26,7 +26,6 @@ from gangline.model.quantity import (
     add,
     base_of,
     figure,
-    is_accelerator,
     pool_of,
     say,
     unevictable,
@@ -248,7 +247,9 @@ class Queues(Usage):
                     )
                     for c in children
                 ]
-                parts = divide(amount, requests, unit=1000 if is_accelerator(base) else 1)
+                parts = divide(
+                    amount, requests, unit=1000 if self._ledger.policy.is_accelerator(base) else 1
+                )
                 for child, part in zip(children, parts, strict=True):
                     hand_down(child, part)
 

@@ -105,6 +105,7 @@ class Explanation(Struct, rename="camel", kw_only=True):
     evictions: list[Eviction] = []
     funnels: list[Funnel] = []
     quota: list[Quota] = []
+    reclaim: list[str] = []  # its grounds, and what stands in the way
     ahead: list[Rival] = []
     ahead_count: int = 0
     expected_start: str | None = None
@@ -168,6 +169,8 @@ def _explain(what_if: WhatIf, name: str, keys: list[str], notes: list[str]) -> E
     surveys = engine.survey(job, what_if.now)
     result.funnels = [_funnel(what_if, survey) for survey in surveys[:_FUNNELS]]
     result.quota = _quota(what_if, job)
+    if result.reason is not Reason.PREEMPTING and (job.admitted or not job.grouped):
+        result.reclaim = engine.reclaim_outlook(job, what_if.now)
     rivals = _ahead(what_if, job)
     result.ahead, result.ahead_count = rivals[:_AHEAD], len(rivals)
     start = job.reservation.start if job.reservation else math.inf
@@ -317,7 +320,7 @@ def _funnel(what_if: WhatIf, survey: Survey) -> Funnel:
 
 
 def _quota(what_if: WhatIf, job: Job) -> list[Quota]:
-    queues, needed = what_if.engine.queues, remedies.needed(job)
+    queues, needed = what_if.engine.queues, remedies.needed_in_pools(what_if, job)
 
     def units(thousandths: int | None) -> float | None:
         return None if thousandths is None else thousandths / 1000

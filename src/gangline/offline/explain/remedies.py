@@ -10,18 +10,18 @@ import numpy as np
 from msgspec.structs import replace
 
 from gangline.engine import Job, subgroup_of
-from gangline.formats import keys
+from gangline.formats import keys, kinds, pool_quotas, wire
 from gangline.model import quantity
 from gangline.model.api import Json
 from gangline.model.groups import Queue, ResourceQuota
 from gangline.model.nodes import Topology
 from gangline.model.pods import Pod, Shape
-from gangline.model.quantity import CPU, add, in_thousandths, say, spell
+from gangline.model.quantity import CPU, add, base_of, in_thousandths, pool_of, say, spell
 from gangline.model.selectors import Taint, tolerated
 from gangline.model.wording import count
 from gangline.offline.explain.node_remedies import cordons, more_nodes
 from gangline.offline.explain.suggestions import Case, Change, Remedy, Verb
-from gangline.offline.explain.whatif import Draft
+from gangline.offline.explain.whatif import Draft, WhatIf
 from gangline.offline.loading.identity import changed
 
 _TAINT_SETS = 3
@@ -233,6 +233,16 @@ def needed(job: Job) -> dict[str, int]:
     return total
 
 
+def needed_in_pools(what_if: WhatIf, job: Job) -> dict[str, int]:
+    """This adds the same amounts in each pool that has a quota, and that the job could use."""
+    total = needed(job)
+    shapes = {info.pod.shape for info in job.waiting()}
+    for name in sorted(what_if.engine.queues.pooled):
+        if base_of(name) in total and what_if.engine.may_use_pool(shapes, pool_of(name)):
+            total[name] = total[base_of(name)]
+    return total
+
+
 class _Cap(NamedTuple):
     model: type
     key: str
@@ -243,7 +253,7 @@ class _Cap(NamedTuple):
 
 def _quotas(case: Case) -> Iterator[Remedy]:
     job, ledger, queues = case.job, case.what_if.ledger, case.what_if.engine.queues
-    wanted = needed(job)
+    wanted = needed_in_pools(case.what_if, job)
     limits = queues.limits(job.queue) if job.queue in queues.paths else []
     rooms = {
         _Cap(Queue, limit.queue, limit.resource, limit.resource, limit.total): limit.left
@@ -258,6 +268,14 @@ def _quotas(case: Case) -> Iterator[Remedy]:
                 rooms[cap] = hard - quota.used.get(name, 0)
     caps = [cap for cap in rooms if cap.resource in wanted]
     caps = [cap for cap in caps if rooms[cap] < wanted[cap.resource]] or caps
+    # More quota in any one pool may be enough.
+    for pool in sorted({pool_of(cap.resource) for cap in caps} - {""}) or [""]:
+        some = {cap: rooms[cap] for cap in caps if pool_of(cap.resource) in ("", pool)}
+        yield _more_quota(case, some, wanted)
+
+
+def _more_quota(case: Case, rooms: dict[_Cap, int], wanted: dict[str, int]) -> Remedy:
+    job, caps = case.job, list(rooms)
     # Jobs that are ahead may take the new quota first, so the last step has room for them too.
     rivals = sum(map(len, case.what_if.waiting.values())) + len(case.what_if.waiting)
     pods = max(len(job.waiting()), 1)
@@ -265,13 +283,13 @@ def _quotas(case: Case) -> Iterator[Remedy]:
     firsts = {cap: max(strides[cap] - rooms[cap], 1) for cap in caps}
 
     def apply(draft: Draft, step: int) -> list[Change]:
-        return [_raise(draft, cap, firsts[cap] + step * strides[cap]) for cap in caps]
+        return [_raise(case.what_if, draft, cap, firsts[cap] + step * strides[cap]) for cap in caps]
 
-    yield Remedy(apply, 8 * rivals if caps else 0)
+    return Remedy(apply, 8 * rivals if caps else 0)
 
 
-def _raise(draft: Draft, cap: _Cap, more: float) -> Change:
-    unit = 1000 * 2**30 if quantity.in_bytes(cap.resource) else 1000
+def _raise(what_if: WhatIf, draft: Draft, cap: _Cap, more: float) -> Change:
+    unit = 1000 * 2**30 if quantity.in_bytes(base_of(cap.resource)) else 1000
     total, old = math.ceil((cap.total + more) / unit) * unit, draft.get(cap.model, cap.key)
     if cap.model is Queue:
         verb, whose = Verb.QUEUE_QUOTA, f"the capability of queue {cap.key}"
@@ -279,5 +297,12 @@ def _raise(draft: Draft, cap: _Cap, more: float) -> Change:
     else:
         verb, whose = Verb.NAMESPACE_QUOTA, f"ResourceQuota {cap.key}"
         draft.put(replace(old, hard={**old.hard, cap.name: total}))
-    value = spell(cap.resource, total if cap.resource == CPU else total // 1000)
-    return Change(verb, f"raise {whose} to {say(cap.resource, total)}", cap.key, cap.name, value)
+    resource = base_of(cap.resource)
+    value = spell(resource, total if resource == CPU else total // 1000)
+    text = f"raise {whose} to {say(cap.resource, total)}"
+    if pool_of(cap.resource):
+        metas = (each.read(wire.Object).metadata for each in what_if.documents[kinds.QUEUE])
+        annotations = next(meta.annotations for meta in metas if meta.name == cap.key)
+        named = pool_quotas.capping(annotations, cap.name, total)
+        text += f", in its annotation{'s' * (len(named) > 1)} {' and '.join(named)}"
+    return Change(verb, text, cap.key, cap.name, value)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from gangline.model.wording import count
-from gangline.offline.simulation.report import Report, Result, Size
+from gangline.offline.simulation.report import PoolUse, Report, Result, Size
 
 _NAMED = 3
 
@@ -69,6 +69,18 @@ def shares(report: Report) -> list[Figure]:
     had = [{q.name: q.fair_share_received for q in result.queues} for result in report.results]
     names = sorted({name for queues in had for name in queues})
     return [Figure(name, [queues.get(name) for queues in had], percent) for name in names]
+
+
+def pools(report: Report) -> list[Figure]:
+    peaks = [{_title(use): use.peak_gpus for use in result.pools} for result in report.results]
+    titles = sorted({title for each in peaks for title in each})
+    return [Figure(title, [each.get(title) for each in peaks], "{:g}".format) for title in titles]
+
+
+def _title(use: PoolUse) -> str:
+    quota = {"deserved": use.deserved, "cap": use.capability}
+    stated = ", ".join(f"{name} {gpus:g}" for name, gpus in quota.items() if gpus is not None)
+    return f"Most GPUs, {use.queue} in {use.pool}" + f" ({stated})" * bool(stated)
 
 
 def _by_size(

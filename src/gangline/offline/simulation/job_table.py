@@ -19,7 +19,7 @@ from gangline.offline.simulation.tables import Row
 from gangline.offline.simulation.workload import MOST_JOBS, SOFT, TimedJob, fewest_pods, pod_asking
 
 REQUIRED = ("submit", "run_time", "gpus")
-_OPTIONAL = ("name", "pods", "stated_time", "queue", "priority", "topology", CPU, MEMORY)
+_OPTIONAL = ("name", "pods", "stated_time", "queue", "priority", "topology", "model", CPU, MEMORY)
 _MOST_PODS = 10_000
 _MOST_GPUS = 100_000
 _MOST_SECONDS = 10**10  # room for a Unix time
@@ -48,7 +48,8 @@ def read(data: bytes, source: str, site: Site) -> tuple[list[TimedJob], list[str
     jobs = [_job(row, i, site, month_first) for i, row in enumerate(rows, 1)]
     jobs.sort(key=lambda job: job.submit)
     header = tables.columns(data, source, REQUIRED) or ()
-    unknown = [name for name in header if name and name not in (*REQUIRED, *_OPTIONAL)]
+    known = {*REQUIRED, *_OPTIONAL} - (set() if site.pools else {"model"})
+    unknown = [name for name in header if name and name not in known]
     notes = [f"{source}: ignored the columns {', '.join(unknown)}"] if unknown else []
     return [replace(job, submit=job.submit - jobs[0].submit) for job in jobs], notes
 
@@ -73,11 +74,21 @@ def _job(row: Row, number: int, site: Site, month_first: bool) -> TimedJob:
         stated_time=_seconds(row, "stated_time") if row.text("stated_time") else 0.0,
         gpus=gpus,
         pods=pods,
-        pod=pod_asking(requests),
+        pod=pod_asking(requests, _selector(row, site)),
         queue=row.text("queue").lower() or DEFAULT_QUEUE,
         priority=_priority(row),
         topology=_topology(row.text("topology")),
     )
+
+
+def _selector(row: Row, site: Site) -> dict[str, str]:
+    model = row.text("model")
+    if not (model and site.pools):
+        return {}
+    if model not in site.pools:
+        known = ", ".join(sorted(site.pools)[:10])
+        raise row.error("model", f"{model[:80]!r} is not one of the cluster's pools: {known}")
+    return {site.pools[model]: model}
 
 
 def _dated(row: Row) -> bool:

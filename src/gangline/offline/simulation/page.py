@@ -72,7 +72,7 @@ def render(report: Report) -> str:
             [_timeline(report, result, i, top) for i, result in enumerate(report.results)],
             "cards wide",
         ),
-        _table(names, [*overall, *waits, *medians, *racks]),
+        _table(names, [*overall, *waits, *medians, *racks, *figures.pools(report)]),
     ]
     notes = "".join(f"<li>{_text(note)}</li>" for note in figures.notes(report))
     return (

@@ -18,6 +18,7 @@ from gangline.model.groups import Group, Queue
 from gangline.model.nodes import Topology
 from gangline.model.pods import Pod
 from gangline.model.policy import Policy
+from gangline.model.quantity import base_of, pool_of, pooled
 from gangline.offline.plan import carry_out
 from gangline.offline.simulation.site import Site
 from gangline.offline.simulation.workload import SOFT, TimedJob
@@ -52,6 +53,8 @@ class Replay:
         # By queue, in GPU-seconds: its fair share, and how much of that it had.
         self.due: dict[str, float] = {}
         self.had: dict[str, float] = {}
+        # By queue and pool with a quota: the GPU-seconds that it used, and the most GPUs at once.
+        self.in_pools: dict[str, dict[str, tuple[float, float]]] = {}
         self._site, self._wish = site, wish
         self._engine = site.engine(policy)
         self._source = next(s for s in sources({"gangline"}) if s.kind is kinds.POD)
@@ -104,7 +107,23 @@ class Replay:
             share = min(share, self._demand(queue))
             self.due[queue] += seconds * share / 1000
             self.had[queue] += seconds * min(self._held[queue], share) / 1000
+            if seconds and self._engine.queues.pooled:
+                self._count_pools(queue, seconds)
         self._now = max(until, self._now)
+
+    def _count_pools(self, queue: str, seconds: float) -> None:
+        pools = self.in_pools.setdefault(queue, {})
+        for name, units in self._engine.queues.allocated(queue).items():
+            if (pool := pool_of(name)) and base_of(name) == self._site.resource:
+                used, most = pools.get(pool, (0.0, 0.0))
+                pools[pool] = used + seconds * units / 1000, max(most, units / 1000)
+
+    def quota(self, queue: str, pool: str) -> tuple[float | None, ...]:
+        """This returns the GPUs that a queue deserves in a pool, and its capability there."""
+        stated, name = self._engine.ledger.all(Queue)[queue], pooled(self._site.resource, pool)
+        return tuple(
+            t[name] / 1000 if name in t else None for t in (stated.stated, stated.capability)
+        )
 
     def _demand(self, queue: str) -> int:
         accounts = self._engine.queues.accounts(queue)

@@ -25,8 +25,12 @@ class Variant(Struct, frozen=True):
     topology: Literal["as asked", "off", "one rack"] = "as asked"
 
 
-def built_in(labels: tuple[str, ...]) -> dict[str, Variant]:
-    default = Policy(topology_labels=labels)
+def built_in(labels: tuple[str, ...], configured: Policy | None = None) -> dict[str, Variant]:
+    """A configuration's pools and accelerators describe the cluster, so all policies share them."""
+    site = configured or Policy()
+    default = Policy(
+        topology_labels=labels, pool_labels=site.pool_labels, accelerators=site.accelerators
+    )
     return {
         "default": Variant(default),
         "no-reservations": Variant(replace(default, reservations=0)),
@@ -50,6 +54,17 @@ class QueueShare(Struct, rename="camel"):
     fair_share_received: float
 
 
+class PoolUse(Struct, rename="camel"):
+    """What one queue used of a pool in which some queue has quota."""
+
+    queue: str
+    pool: str
+    gpu_hours: float
+    peak_gpus: float
+    deserved: float | None
+    capability: float | None
+
+
 class Unfinished(Struct):
     name: str
     why: str
@@ -64,6 +79,7 @@ class Result(Struct, rename="camel"):
     makespan_seconds: float
     sizes: list[Size]
     queues: list[QueueShare]
+    pools: list[PoolUse]
     unfinished: list[Unfinished]
     # Means over equal steps from the start to the report's `timeline_seconds`.
     busy_gpus: list[float]
@@ -134,6 +150,11 @@ def _result(name: str, replay: Replay, site: Site, stream: float | None, timelin
         makespan_seconds=makespan,
         sizes=_sizes(done, bool(site.racks)),
         queues=queues,
+        pools=[
+            PoolUse(queue, pool, round(seconds / _HOUR, 1), most, *replay.quota(queue, pool))
+            for queue, pools in replay.in_pools.items()
+            for pool, (seconds, most) in sorted(pools.items())
+        ],
         unfinished=[Unfinished(h.job.name, h.problem) for h in everything if h.problem],
         busy_gpus=_means([(gpus, run.start, run.end) for gpus, run in runs], timeline, _MOMENTS),
         waiting_gpus=_means(waits, timeline, _MOMENTS),

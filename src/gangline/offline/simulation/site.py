@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gangline.engine import Engine
 from gangline.formats import kinds
@@ -11,8 +12,8 @@ from gangline.formats.documents import Document
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
 from gangline.model.groups import Group
+from gangline.model.nodes import Node
 from gangline.model.policy import Policy
-from gangline.model.quantity import is_accelerator
 from gangline.model.wording import count
 from gangline.offline.loading.load import load
 from gangline.offline.plan import take_away
@@ -33,17 +34,25 @@ class Site(Struct, frozen=True):
     racks: dict[str, str]  # by node; a rack is a domain of the lowest tier
     rack_tier: int
     rack_gpus: int  # in its largest rack
+    pools: dict[str, str]  # the label that names each
     notes: list[str]
 
     def engine(self, policy: Policy) -> Engine:
         return _emptied(self.documents, policy)[0]
 
 
-def survey(documents: list[Document], labels: tuple[str, ...] = ()) -> Site:
-    """Raises InvalidError."""
-    engine, notes = _emptied(documents, Policy(topology_labels=labels))
+def survey(
+    documents: list[Document], labels: tuple[str, ...] = (), configured: Policy | None = None
+) -> Site:
+    """The configured policy names the pools and the accelerators. Raises InvalidError."""
+    policy = replace(configured or Policy(), topology_labels=labels)
+    engine, notes = _emptied(documents, policy)
     ledger, capacity = engine.ledger, engine.queues.capacity
-    offered = [name for name in capacity if is_accelerator(name) and name in ledger.allocatable]
+    offered = [
+        name
+        for name in capacity
+        if engine.ledger.policy.is_accelerator(name) and name in ledger.allocatable
+    ]
     if not offered:
         raise InvalidError("--filename", "no usable node offers a GPU or another accelerator")
     resource = max(sorted(offered), key=capacity.__getitem__)
@@ -64,8 +73,13 @@ def survey(documents: list[Document], labels: tuple[str, ...] = ()) -> Site:
         {ledger.nodes.names[row]: f"{i}" for i, rack in enumerate(domains) for row in rack.rows},
         tier,
         int(level.sums(per_node).max()) if domains else 0,
+        {pool: key for key in policy.pool_labels[::-1] for pool in _values(engine, key)},
         notes,
     )
+
+
+def _values(engine: Engine, label: str) -> set[str]:
+    return {node.labels[label] for node in engine.ledger.all(Node).values() if label in node.labels}
 
 
 def _emptied(documents: list[Document], policy: Policy) -> tuple[Engine, list[str]]:
@@ -74,7 +88,11 @@ def _emptied(documents: list[Document], policy: Policy) -> tuple[Engine, list[st
     pods: Counter[bool] = Counter()
     for info in list(engine.ledger.pods.values()):
         booking = info.booking
-        stays = bool(booking and not info.pod.ours and not any(map(is_accelerator, booking.charge)))
+        stays = bool(
+            booking
+            and not info.pod.ours
+            and not any(map(engine.ledger.policy.is_accelerator, booking.charge))
+        )
         pods[stays] += 1
         if not stays:
             take_away(engine, info)

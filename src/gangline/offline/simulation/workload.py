@@ -41,9 +41,10 @@ class TimedJob(Struct, frozen=True, kw_only=True, eq=False):
     topology: Topology | None = SOFT
 
 
-def pod_asking(requests: dict[str, str]) -> Json:
+def pod_asking(requests: dict[str, str], selector: dict[str, str] | None = None) -> Json:
     container = {"name": "main", "resources": {"requests": requests, "limits": requests}}
-    return {"metadata": {"namespace": "default"}, "spec": {"containers": [container]}}
+    spec = {"containers": [container], "nodeSelector": selector or {}}
+    return {"metadata": {"namespace": "default"}, "spec": spec}
 
 
 def fewest_pods(gpus: int, site: Site) -> int:

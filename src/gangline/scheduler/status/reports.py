@@ -1,6 +1,7 @@
 """What each object's status should say, worked out from the ledger."""
 
 import math
+from collections.abc import Mapping
 
 from msgspec.structs import replace
 
@@ -40,7 +41,22 @@ def describe(refusal: Refusal, job: Job) -> str:
     return refusal.message
 
 
-def pod_report(engine: Engine, info: PodInfo) -> pods.Observed | None:
+def is_limited(engine: Engine, job: Job) -> bool:
+    """This says whether any quota could hold the job back, however many nodes there were."""
+    return any(
+        q.capability or q.deserved or q.guarantee for q in engine.queues.paths.get(job.queue, ())
+    )
+
+
+def lacks_nodes(refusal: Refusal | None) -> bool:
+    """A job that has yet to be tried may turn out to."""
+    return refusal is None or refusal.reason not in _NOT_FOR_LACK_OF_NODES
+
+
+def pod_report(
+    engine: Engine, info: PodInfo, backlog: Mapping[PodInfo, Refusal | None]
+) -> pods.Observed | None:
+    """`backlog` has the last count of the waiting pods against their queues' limits."""
     refusal = engine.refusal(info)
     if refusal is None or not info.waiting or info.pod.gates:
         return None
@@ -49,6 +65,11 @@ def pod_report(engine: Engine, info: PodInfo) -> pods.Observed | None:
         reason = "SchedulerError"
     elif refusal.reason in _NOT_FOR_LACK_OF_NODES:
         reason = refusal.reason.value
+    elif not info.booking and is_limited(engine, info.job):
+        if info not in backlog:  # one write of Unschedulable is enough to buy a node
+            return None
+        if beyond := backlog[info]:
+            refusal, reason = beyond, beyond.reason.value
     nominated = "" if info.job.reservation else engine.ledger.node_of(info)
     message = f"{refusal.reason}: {describe(refusal, info.job)}"
     return pods.Observed(reason, refusal.reason, message, nominated)

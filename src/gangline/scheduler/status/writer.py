@@ -5,12 +5,13 @@ from collections.abc import Callable, Hashable
 from functools import partial
 
 from gangline.engine import Job, PodInfo
-from gangline.formats import keys, kinds, wire
+from gangline.formats import keys, kinds, pods, wire
 from gangline.formats.group_apis import BY_KIND, api_of
 from gangline.model import api, quantity
 from gangline.model.api import Json, Kind, Lane, Reply, Request
 from gangline.model.groups import GroupStatus, Queue
 from gangline.model.nodes import HyperNode
+from gangline.model.reasons import Refusal
 from gangline.scheduler.context import Context
 from gangline.scheduler.status import reports
 from gangline.scheduler.store import Cached
@@ -21,6 +22,7 @@ _SETTLE_SECONDS = 0.5
 _GAP_SECONDS = 1.0  # between two writes to one object
 _GAP_SECONDS_PER_POD = 0.01
 _PLACES_SECONDS = 5.0
+_BACKLOG_SECONDS_PER_POD = 0.0005  # so that counting takes a few percent of the time at most
 _BATCH, _BATCH_SECONDS = 2000, 0.001  # pods, and the pause that lets other work in
 
 Sync = Callable[[], Task[bool]]  # returns False to be run again later
@@ -34,6 +36,7 @@ class StatusWriter:
         self._store, self._ledger = context.store, context.ledger
         self._again: dict[Hashable, bool] = {}  # for each subject with a task
         self._places: dict[Job, int] = {}
+        self._backlog: dict[PodInfo, Refusal | None] = {}
         self._deferred = self._busy = False
         self._looked_at = -math.inf
 
@@ -42,6 +45,8 @@ class StatusWriter:
             self._mark(job, partial(self._sync_group, job))
         if job in self._engine.places or job.refusal:
             self._mark((job, "pods"), partial(self._sync_pods, job), _SETTLE_SECONDS)
+        if self._backlog or (job in self._engine.places and reports.is_limited(self._engine, job)):
+            self._mark("backlog", self._sync_backlog, _SETTLE_SECONDS / 2)
         if job in self._places or (job.group and job.refusal):
             self._mark("places", self._sync_places, _SETTLE_SECONDS / 2, _PLACES_SECONDS)
 
@@ -50,12 +55,14 @@ class StatusWriter:
         # A write that got no answer may land when what it says is no longer true.
         if cached and cached.observed and cached.observed.reason:
             info = self._ledger.pods[cached.uid]
-            report = reports.pod_report(self._engine, info)
+            report = self._report(info)
             if report and report.cause != cached.observed.cause:
                 self._mark(info, partial(self._sync_pod, info), _SETTLE_SECONDS)
             elif report not in (None, cached.observed):
                 # A growing gang's message changes with each pod, so it goes at the job's pace.
                 self._mark((info.job, "pods"), partial(self._sync_pods, info.job), _SETTLE_SECONDS)
+        if kind is kinds.QUEUE or (self._backlog and kind is kinds.POD):
+            self._mark("backlog", self._sync_backlog, _SETTLE_SECONDS / 2)
         if (kind is kinds.POD or kind is kinds.QUEUE) and self._ledger.all(Queue):
             self._mark(Queue, partial(self._sync_all, Queue, self._sync_queue))
         elif (kind is kinds.NODE or kind is kinds.HYPERNODE) and self._ledger.all(HyperNode):
@@ -100,9 +107,9 @@ class StatusWriter:
         """Whether a Volcano shares the cluster, as its pods show. Queues, HyperNodes and groups
         with no pods name no scheduler, so their status is then left to it.
         """
-        pods = (info.pod for info in self._ledger.pods.values())
+        every = (info.pod for info in self._ledger.pods.values())
         found = bool(self._ledger.foreign) and any(
-            pod.incumbent and not (busy and pod.finished) for pod in pods
+            pod.incumbent and not (busy and pod.finished) for pod in every
         )
         if found and not self._deferred:
             self._deferred = True
@@ -114,19 +121,41 @@ class StatusWriter:
 
     # Pods
 
+    def _report(self, info: PodInfo) -> pods.Observed | None:
+        return reports.pod_report(self._engine, info, self._backlog)
+
+    def _sync_backlog(self) -> Task[bool]:
+        """This finds the pods that would wait for quota even if they had nodes."""
+        engine, old, new = self._engine, self._backlog, dict[PodInfo, Refusal | None]()
+        order = sorted(engine.places, key=lambda job: engine.places[job][1])
+        jobs = (job for job in order if reports.is_limited(engine, job))
+        counted = (job for job in jobs if reports.lacks_nodes(engine.refusal(job)))
+        pause_at = _BATCH
+        for verdicts in engine.backlog(counted):
+            new |= verdicts
+            if len(new) >= pause_at:
+                pause_at = len(new) + _BATCH
+                yield self._tasks.sleep(_BATCH_SECONDS)
+        self._backlog = new
+        changed = (e for e in old | new if e.waiting and old.get(e, False) != new.get(e, False))
+        for job in dict.fromkeys(info.job for info in changed):
+            self._mark((job, "pods"), partial(self._sync_pods, job), _SETTLE_SECONDS)
+        yield self._tasks.sleep(_BACKLOG_SECONDS_PER_POD * (len(order) + len(new)))
+        return True
+
     def _sync_pods(self, job: Job) -> Task[bool]:
         waiting = job.waiting()
         for index, info in enumerate(waiting, 1):
             if index % _BATCH == 0:
                 yield self._tasks.sleep(_BATCH_SECONDS)
             cached = self._store.cached(kinds.POD, info.pod.key)
-            if cached and reports.pod_report(self._engine, info) not in (None, cached.observed):
+            if cached and self._report(info) not in (None, cached.observed):
                 self._mark(info, partial(self._sync_pod, info))
         yield self._tasks.sleep(_GAP_SECONDS_PER_POD * len(waiting))
         return True
 
     def _sync_pod(self, info: PodInfo) -> Task[bool]:
-        pod, report = info.pod, reports.pod_report(self._engine, info)
+        pod, report = info.pod, self._report(info)
         cached = self._store.cached(kinds.POD, pod.key)
         if report is None or cached is None or cached.uid != pod.uid or report == cached.observed:
             return True

@@ -11,7 +11,7 @@ from gangline.model.api import Json
 from gangline.model.groups import Queue
 from gangline.model.nodes import Node
 from gangline.model.policy import DEFAULT_QUEUE, ROOT
-from gangline.model.quantity import CPU, MEMORY, is_accelerator
+from gangline.model.quantity import CPU, MEMORY
 from gangline.scheduler.core import Core
 from gangline.scheduler.shadow import Shadow
 from gangline.server.dashboard.waiting import waiting
@@ -96,7 +96,9 @@ async def _queues(engine: Engine, waits: Counter[str], pace: Pace) -> list[Json]
     """Depth first. An amount is [resource, used, fair share, guarantee, capability]."""
     queues, rows = engine.queues, []
     capacity, deserved = queues.capacity, queues.deserved
-    cards = sorted(filter(is_accelerator, capacity), key=lambda name: -capacity[name])
+    cards = sorted(
+        filter(engine.ledger.policy.is_accelerator, capacity), key=lambda name: -capacity[name]
+    )
     stack = [queues.paths[ROOT][0]]
     while stack:
         await pace.rest()
@@ -109,6 +111,8 @@ async def _queues(engine: Engine, waits: Counter[str], pace: Pace) -> list[Json]
         limits = capacity | dict(queue.capability) if name == ROOT else queue.capability
         tables = used, deserved[name], queue.guarantee, limits
         shown = [r for r in cards if any(table.get(r) for table in tables)] or cards[:1]
+        stated = {*used, *queue.stated, *limits}
+        shown += [r for r in sorted(queues.pooled) if r in stated]
         shown += [r for r in (CPU, MEMORY) if r in queue.capability or not cards]
         amounts = [(r, *(t[r] / 1000 if r in t else None for t in tables)) for r in shown]
         row = {"name": name, "depth": len(queues.paths[name]) - 1, "open": queue.open}

@@ -69,7 +69,7 @@ def _row(engine: Engine, job: Job, place: int, alike: int) -> Json:
         "place": place,
         "alike": alike,
         "pods": len(infos),
-        "gpus": sum(accelerators_in(info.charge) for info in infos),
+        "gpus": sum(accelerators_in(engine.ledger.policy, info.charge) for info in infos),
         "since": job.created,
         "reason": refusal.reason,
         "message": describe(refusal, job),

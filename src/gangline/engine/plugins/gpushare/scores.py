@@ -9,10 +9,11 @@ from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Rows, Vector
 from gangline.engine.plugins.gpushare.fragmentation import CardDemand, Fragmentation, NodeState
 from gangline.engine.plugins.gpushare.occupancy import Occupancy
+from gangline.model.accelerators import is_accelerator
 from gangline.model.cards import MOST_CARDS, WHOLE, Container, NameFilter
 from gangline.model.nodes import Node
 from gangline.model.pods import Shape
-from gangline.model.quantity import CPU, MEMORY, is_accelerator
+from gangline.model.quantity import CPU, MEMORY
 
 _NOTHING_FREE = NodeState(None, 0, 0, ())
 _ANY_CONTAINER = Container(0, "")
@@ -43,7 +44,9 @@ class Scores:
     def score(self, shape: Shape, rows: Rows) -> Vector | None:
         self._catch_up()
         # A pod without accelerators fragments them too, by taking the CPU that they need.
-        demands = _demands(shape) or dict.fromkeys(self._fragmentations, _host_demand(shape))
+        demands = _demands(shape, self._ledger.policy.accelerators) or dict.fromkeys(
+            self._fragmentations, _host_demand(shape)
+        )
         total = None
         for resource, demand in demands.items():
             if fragmentation := self._fragmentations.get(resource):
@@ -55,7 +58,9 @@ class Scores:
         """This returns how much is free on the card where the pod adds least fragmentation."""
         self._catch_up()
         state = self._states[resource].item(row)
-        return self._fragmentations[resource].aim(_demands(shape)[resource], state)
+        return self._fragmentations[resource].aim(
+            _demands(shape, self._ledger.policy.accelerators)[resource], state
+        )
 
     def _fragmentation(self, resource: str) -> Fragmentation:
         if resource not in self._fragmentations:
@@ -64,7 +69,7 @@ class Scores:
 
     def _catch_up(self) -> None:
         for shape, pods in self.arrivals.items():
-            for resource, demand in _demands(shape).items():
+            for resource, demand in _demands(shape, self._ledger.policy.accelerators).items():
                 self._fragmentation(resource).count(demand, pods)
         work = 4 * len(self.arrivals)
         self.arrivals.clear()
@@ -101,7 +106,7 @@ class Scores:
         if self._nodes_version == self._ledger.nodes.version:
             return
         self._nodes_version = self._ledger.nodes.version
-        for resource in filter(is_accelerator, self._ledger.allocatable):
+        for resource in filter(self._ledger.policy.is_accelerator, self._ledger.allocatable):
             allocatable = self._ledger.allocatable[resource]
             self._fragmentation(resource)
             self.stale.update(np.flatnonzero(allocatable != self._allocatable[resource]).tolist())
@@ -126,13 +131,13 @@ def _host_demand(shape: Shape) -> CardDemand:
 
 
 @lru_cache(maxsize=4096)
-def _demands(shape: Shape) -> dict[str, CardDemand]:
+def _demands(shape: Shape, accelerators: frozenset[str]) -> dict[str, CardDemand]:
     """By resource. Empty for a pod that asks for no accelerator."""
     host = _host_demand(shape)
     demands = {
         resource: replace(host, count=min(count, MOST_CARDS + 1))
         for resource, count in shape.requests.items()
-        if count and is_accelerator(resource)
+        if count and is_accelerator(resource, accelerators)
     }
     if ask := shape.cards:
         # Several containers are judged by the largest, unless they all take whole cards.

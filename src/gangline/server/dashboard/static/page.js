@@ -45,7 +45,7 @@ function fill(id, items, empty = "") {
 
 const number = (n) => n.toLocaleString("en", { maximumFractionDigits: 1 });
 const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? "" : "s"}`;
-const amount = (resource, n) => (resource === "memory" ? `${number(n / 2 ** 30)} GiB` : number(n));
+const amount = (resource, n) => (resource.split("@")[0] === "memory" ? `${number(n / 2 ** 30)} GiB` : number(n));
 const colourOf = (queue) => colours.get(queue) ?? NO_QUEUE;
 const swatch = (background) => styled(el("i.swatch"), { background });
 const ago = (time) => span(Date.now() / 1000 - time);
@@ -110,7 +110,7 @@ function queueRow(queue, totals) {
   const colour = queue.leaf ? colourOf(queue.name) : "var(--faint)";
   const amounts = queue.amounts.map(([resource, used, share, guarantee, cap]) => {
     const say = (n) => amount(resource, n ?? 0);
-    const limits = `${say(used)}${cap === null ? "" : ` of ${say(cap)}`} ${resource}`;
+    const limits = `${say(used)}${cap === null ? "" : ` of ${say(cap)}`} ${resource.replace("@", " in ")}`;
     const dues = [guarantee && `guaranteed ${say(guarantee)}`, queue.depth && `share ${say(share)}`];
     return el(
       "div",

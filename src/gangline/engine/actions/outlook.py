@@ -1,0 +1,84 @@
+"""Says in words on what grounds a waiting job may reclaim, and what keeps it from its victims."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from gangline.engine.actions.precedence import may_evict
+from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine.ledger.running import safe_until
+from gangline.engine.placement.gang import Gang
+from gangline.engine.placement.pools import Choice
+from gangline.engine.placement.prefilter import ready_pods
+from gangline.engine.quota.entitlement import Entitlement
+from gangline.engine.state import ClusterState
+from gangline.engine.work import Cycle
+from gangline.model.groups import DisruptionBudget
+from gangline.model.selectors import matches
+from gangline.model.wording import count
+
+_VETOES_SHOWN = 8
+
+
+def outlook(state: ClusterState, job: Job, now: float) -> list[str]:
+    """This takes a pass over all pods. It says nothing unless other queues hold the job's nodes."""
+    ledger = state.ledger
+    ready = ready_pods(ledger, job, job.waiting(), now)
+    if ready.refusal or not ready.kinds or job.queue not in state.queues.paths:
+        return []
+    gang = Gang(state, Cycle(now), job, ready.kinds)
+    gang.want(max(gang.need.pods, 1))
+    lines: list[str] = []
+    choices: Sequence[Choice | None] = gang.choices
+    for choice in choices or [None]:
+        with gang.confined(choice):
+            names = sorted({each.name for each in choice.filters.values()}) if choice else []
+            where = f"on {' and '.join(names)}: " if names else ""
+            lines += [where + line for line in _in_these_pools(gang)]
+    return list(dict.fromkeys(lines))
+
+
+def _in_these_pools(gang: Gang) -> Iterator[str]:
+    ledger, queues, queue = gang.ledger, gang.state.queues, gang.job.queue
+    ceilings = [placer.ceiling() for placer in gang.placers]
+    others = [
+        info
+        for info in ledger.pods.values()
+        if info.booking and info.placed and any(each[info.booking.row] for each in ceilings)
+        if info.job.queue != queue and info.job.queue in queues.paths
+    ]
+    if not others:
+        return
+    if not (ledger.policy.reclaim and may_evict(gang)):
+        yield "its preemptionPolicy is Never" if ledger.policy.reclaim else "reclaim is turned off"
+        return
+    entitlement = Entitlement(queues, queue, gang.least_charge)
+    if not entitlement.possible:
+        yield f"it would take queue {queue} above its share, so it may not reclaim"
+        return
+    ground = "share by weight"
+    if any(map(entitlement.is_stated, {info.job.queue for info in others})):
+        ground = "guarantee" if entitlement.guaranteed else "deserved quota"
+    yield f"it is within the {ground} of queue {queue}, so it may reclaim"
+    vetoes = Counter((info.job.queue, _veto(gang, entitlement, info)) for info in others)
+    for (other, veto), pods in vetoes.most_common(_VETOES_SHOWN):
+        yield f"{count(pods, 'pod')} of queue {other}: {veto}"
+
+
+def _veto(gang: Gang, entitlement: Entitlement, info: PodInfo) -> str:
+    assert info.booking
+    other, pod = info.job.queue, info.pod
+    if not gang.state.queues.yields(other, gang.job.queue):
+        return "the queue is not reclaimable"
+    if not entitlement.against(other):
+        return "the job has no claim against that part of the queue tree"
+    if not entitlement.borrowed(other, info.booking.charge, lambda: gang.least_charge):
+        return "within that queue's own share"
+    if not info.evictable:
+        return "not preemptable"
+    if safe_until(info) > gang.cycle.now:
+        return "just started, or in a cooldown time"
+    for key, budget in gang.ledger.all(DisruptionBudget).items():
+        covers = budget.selector is not None and matches(budget.selector, pod.labels)
+        if covers and key.startswith(f"{pod.namespace}/") and budget.allowed <= 0:
+            return f"PodDisruptionBudget {key} allows no disruption"
+    return "above that queue's share"
