@@ -404,3 +404,12 @@ def test_no_pod_is_created_until_the_whole_gang_is_admitted():
     driver.edit(VOLCANO_GROUP, "pi", status={"phase": "Inqueue"})
     driver.settle()
     assert workers(driver)
+
+
+def test_the_limits_that_admission_checks_follow_a_waiting_jobs_size():
+    driver = Driver(mpijob(worker={"template": template(cpu=2)}), admit=False)
+    driver.settle()
+    scale(driver, 5)
+    driver.settle()
+    annotations = driver.get(VOLCANO_GROUP, "pi")["metadata"]["annotations"]
+    assert annotations["gangline.io/min-limits"] == '{"cpu": "11"}'

@@ -67,7 +67,7 @@ def test_a_suggestion_names_the_annotation_that_holds_the_cap(tmp_path):
 def test_simulate_honours_and_reports_the_cap_of_a_pool(tmp_path):
     table = tmp_path / "jobs.csv"
     table.write_text("submit,run_time,gpus,queue,model\n" + f"0,1h,8,vision,{H100}\n" * 3)
-    report = run("simulate", "-f", CLUSTER, "--jobs", str(table), "--policy", "default")
+    report = run("simulate", "-f", CLUSTER, str(table), "--policy", "default")
     [result] = report["results"]
     assert result["makespanSeconds"] == 7200
     use = {"queue": "vision", "pool": H100, "gpuHours": 24, "peakGpus": 16}

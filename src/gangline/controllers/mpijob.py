@@ -73,7 +73,7 @@ class _Pass:
             writes += self._suspend_launcher() + self._release(doomed)
         else:
             if gang:
-                writes += self._keep(gang.kind, mpi_objects.group(self.job, gang, self.view))
+                writes += self._keep_group(gang)
                 if self._awaits_admission(gang):
                     return writes
             writes += self._shed() + self._run_launcher(gang)
@@ -115,6 +115,24 @@ class _Pass:
 
     def _keep(self, kind: Kind, wanted: Json) -> list[Write]:
         return parts.keep(kind, self._owned(kind).get(wanted["metadata"]["name"]), wanted)
+
+    def _keep_group(self, gang: Gang) -> list[Write]:
+        wanted = mpi_objects.group(self.job, gang, self.view)
+        writes, group = (
+            self._keep(gang.kind, wanted),
+            self._owned(gang.kind).get(self.job.meta.name),
+        )
+        limits = wanted["metadata"].get("annotations", {}).get(keys.MIN_LIMITS)
+        # Only admission reads the limits, so a job that has pods is left alone.
+        if (
+            not group
+            or writes
+            or self.pods
+            or limits == group.metadata.annotations.get(keys.MIN_LIMITS)
+        ):
+            return writes
+        body = {"metadata": {"annotations": {keys.MIN_LIMITS: limits}}}
+        return [Patch(gang.kind, group.metadata, body)]
 
     def _keep_names(self) -> list[Write]:
         job = self.job

@@ -155,7 +155,8 @@ def _timeline(report: Report, result: Result, index: int, top: float) -> str:
 def _table(names: list[str], rows: list[Figure]) -> str:
     head = "".join(f'<th scope="col">{_text(name)}</th>' for name in names)
     body = "".join(
-        f'<tr><th scope="row">{row.title}</th>{"".join(f"<td>{t}</td>" for t in row.texts)}</tr>'
+        f'<tr><th scope="row">{_text(row.title)}</th>'
+        f"{''.join(f'<td>{t}</td>' for t in row.texts)}</tr>"
         for row in rows
     )
     table = f"<table><tr><th></th>{head}</tr>{body}</table>"
