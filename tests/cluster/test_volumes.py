@@ -41,6 +41,19 @@ def provision(cluster, name, *, anywhere=False):
     return node
 
 
+def test_the_node_replaces_the_old_reason_while_the_volume_is_made(storage):
+    def said():
+        status = storage.get("pods", "p")["status"]
+        return status.get("nominatedNodeName"), [c["reason"] for c in status.get("conditions", ())]
+
+    storage.create(claim("c", "fast"), user("p", "c", gpus=16))
+    storage.wait_until(lambda: said() == (None, ["Unschedulable"]))
+    storage.create(nodes(1, "new", gpus=16))
+    storage.wait_until(lambda: said() == ("new0", ["PreparingToBind"]))
+    provision(storage, "c")
+    assert storage.wait_bound(1) == {"p": "new0"}
+
+
 def wait_claim(cluster, name):
     cluster.wait_until(lambda: cluster.get(CLAIMS, name)["status"]["phase"] == "Bound")
 

@@ -16,8 +16,8 @@ from tests.faults.objects import dig, key_of, name_of, node_of, uid_of
 from tests.faults.patches import merge
 
 KINDS = [kind for kind in vars(kinds).values() if isinstance(kind, Kind)]
-_BY_PLURAL = {(kind.api_version, kind.plural): kind for kind in KINDS}
-_BY_NAME = {(kind.api_version, kind.name): kind for kind in KINDS}
+_BY_PLURAL = {(v, kind.plural): kind for kind in KINDS for v in kind.api_versions}
+_BY_NAME = {(v, kind.name): kind for kind in KINDS for v in kind.api_versions}
 _PATH = re.compile(
     r"/(?:api/(v1)|apis/([^/]+/[^/]+))(?:/namespaces/([^/]+)(?=/))?"
     r"/([^/?]+)(?:/([^/?]+))?(?:/([^/?]+))?(?:\?(.*))?"

@@ -30,6 +30,8 @@ def group_id(pod):
         return kinds.VOLCANO_GROUP, f"{namespace}/{name}"
     if name := labels_of(pod).get("scheduling.x-k8s.io/pod-group"):
         return kinds.COSCHEDULING_GROUP, f"{namespace}/{name}"
+    if name := dig(pod, "spec", "schedulingGroup", "podGroupName"):
+        return kinds.NATIVE_GROUP, f"{namespace}/{name}"
     return kinds.POD, objects.key_of(pod)
 
 
@@ -44,7 +46,9 @@ def peers_of(pod, view):
 
 
 def minimum_of(pod, view):
-    return max(dig(group_of(pod, view), "spec", "minMember", default=1), 1)
+    spec = dig(group_of(pod, view), "spec")
+    native = dig(spec, "schedulingPolicy", "gang", "minCount", default=1)
+    return max(dig(spec, "minMember", default=native), 1)
 
 
 def queue_of(pod, view):

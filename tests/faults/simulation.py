@@ -40,7 +40,7 @@ _FRESH_SECONDS = 30
 _REPORTS = ("/events", "/podgroups", "/queues", "/hypernodes")
 _WORK = (
     *(kinds.VOLCANO_JOB, kinds.MPI_JOB, kinds.BATCH_JOB),
-    *(kinds.POD, kinds.VOLCANO_GROUP, kinds.COSCHEDULING_GROUP),
+    *(kinds.POD, kinds.VOLCANO_GROUP, kinds.COSCHEDULING_GROUP, kinds.NATIVE_GROUP),
 )
 
 
@@ -245,15 +245,21 @@ def _why(pod):
 
 
 def _manifests(dice, draft):
-    """A lone pod, or a gang under either PodGroup API."""
+    """A lone pod, or a gang under any PodGroup API."""
     name, size = draft.name, draft.size
     group = merge(build.group(name, dice.choice((size, size, max(size - 1, 1)))), draft.group)
-    style = dice.choice(("volcano", "volcano", "coscheduling", "lone" if size == 1 else "volcano"))
+    styles = "volcano", "volcano", "coscheduling", "native", "lone" if size == 1 else "volcano"
+    style = dice.choice(styles)
     manifests = [] if style == "lone" else [group]
     if style == "coscheduling":
         group["apiVersion"] = kinds.COSCHEDULING_GROUP.api_version
         group["spec"] = {"minMember": group["spec"]["minMember"]}
         draft.add({"metadata": {"labels": {"scheduling.x-k8s.io/pod-group": name}}})
+    elif style == "native":
+        minimum = dice.choice((group["spec"]["minMember"],) * 3 + (None,))
+        mode = dice.choice(("single", "all")) if minimum == size else "single"
+        manifests = [build.native_group(name, minimum, disruptionMode={mode: {}})]
+        draft.add({"spec": {"schedulingGroup": {"podGroupName": name}}})
     cpus = dice.choice(((1,), (2,), (1, 3)))
     for index in range(size):
         pod = build.pod(

@@ -39,6 +39,19 @@ def finish(world, name, **options):
     world.create(made).patch(done, fields)
 
 
+def nominated(world):
+    return [world.pod(name)["status"].get("nominatedNodeName") for name in ("g-0", "g-1")]
+
+
+def test_the_node_is_named_while_the_binding_waits_and_not_after_it_is_called_off():
+    world = waiting()
+    assert nominated(world) == ["n0", "n1"]
+    assert world.why("g-0").startswith("PreparingToBind: it has room on n0")
+    assert nominated(world.delete(B).run(10)) == [None, None]
+    assert "PreparingToBind" not in world.why("g-0") + world.why("g-1")
+    assert not world.core.preparing
+
+
 def test_after_ten_minutes_the_requests_are_taken_back_and_the_room_is_free():
     world = waiting()
     assert not world.run(585).bound

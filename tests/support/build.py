@@ -112,6 +112,20 @@ def coscheduled(name, size, minimum, *, gpus=4, spec=None, **options):
     ]
 
 
+def native_group(name, minimum, *, version="v1beta1", **spec):
+    """Kubernetes' own PodGroup. With no minimum it is `basic`."""
+    policy = {"basic": {}} if minimum is None else {"gang": {"minCount": minimum}}
+    spec = {"schedulingPolicy": policy} | spec
+    return _object(f"scheduling.k8s.io/{version}", "PodGroup", name, "default", spec=spec)
+
+
+def native(name, size, minimum, *, on=(), spec=None, gpus=8, **options):
+    """A native group, and pods name-0, name-1... bound to the nodes in `on`."""
+    on, options = [*on, *[None] * size], options | {"schedulingGroup": {"podGroupName": name}}
+    pods = (pod(f"{name}-{i}", gpus=gpus, on=on[i], **options) for i in range(size))
+    return [native_group(name, minimum, **(spec or {})), *pods]
+
+
 def queue(name, *, annotations=None, **spec):
     return _object(
         "scheduling.volcano.sh/v1beta1", "Queue", name, None, None, annotations, spec=spec

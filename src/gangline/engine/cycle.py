@@ -20,7 +20,7 @@ from gangline.engine.pending.requeue import Requeuer
 from gangline.engine.placement.prefilter import ready_pods, standing_refusal
 from gangline.engine.plugins.node_affinity import selected
 from gangline.engine.state import ClusterState
-from gangline.model.groups import Queue
+from gangline.model.groups import ForbiddenGroups, Queue
 from gangline.model.quantity import base_of, pool_of
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
@@ -121,7 +121,10 @@ class Turns:
         """What stops the job whatever its pods are. Admits its group if nothing does."""
         group, decision = job.group, Decision(job, unresolvable=True)
         if job.grouped and group is None:
-            decision.refusal = Refusal(Reason.GROUP_MISSING, f"PodGroup {job.name} does not exist")
+            decision.refusal = self._missing(job)
+        elif group and group.unsupported:
+            text = f"PodGroup {job.name}: {group.unsupported} is not supported"
+            decision.refusal = Refusal(Reason.UNSUPPORTED, text)
         elif group and group.problem:
             decision.refusal = Refusal(Reason.INVALID, f"PodGroup {job.name}: {group.problem}")
         elif now < job.held_until:
@@ -147,6 +150,14 @@ class Turns:
             return Refusal(Reason.QUEUE_ORDER, text)
         return None
 
+    def _missing(self, job: Job) -> Refusal:
+        text, api = "does not exist", job.key.removeprefix(job.name)
+        if forbidden := self._ledger.all(ForbiddenGroups).get(api):
+            text = f"cannot be read, as Gangline's role may not list and watch {forbidden.resource}"
+        return Refusal(
+            Reason.GROUP_MISSING, f"PodGroup {job.name} {text}", ((ForbiddenGroups, api),)
+        )
+
     def _signature(self, job: Job, kinds: Kinds, overdue: bool, now: float) -> Hashable:
         """Equal for jobs that would get the same verdict."""
         group, nominations = job.group, self._ledger.nominations
@@ -166,6 +177,7 @@ class Turns:
         )
         terms = group and (
             group.priority_class,
+            group.may_evict,
             group.topology,
             *group.task_minimums.items(),
             *group.min_free.items(),

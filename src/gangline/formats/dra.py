@@ -10,6 +10,7 @@ from msgspec import Raw
 
 from gangline.formats.pod_wire import PodObject
 from gangline.formats.slices import amounts
+from gangline.formats.unknown_fields import unknown_field
 from gangline.formats.wire import (
     Meta,
     NodeSelectorTerms,
@@ -121,6 +122,7 @@ class _Result(_Identified):
     consumed_capacity: dict[str, Quantity] = {}
     binding_conditions: tuple[str, ...] = ()
     binding_failure_conditions: tuple[str, ...] = ()
+    skip_node_operations: tuple[str, ...] = ()
 
 
 class _Results(Wire):
@@ -165,18 +167,20 @@ class _ClassSpec(Wire):
 
 
 class ClassObject(Object):
-    spec: _ClassSpec = _ClassSpec()
+    spec: Annotated[Json, read_later_as(_ClassSpec)] = {}
 
 
 def read_class(wire: ClassObject) -> DeviceClass:
     """Raises InvalidError."""
-    name, spec = wire.metadata.name, wire.spec
+    name, spec = wire.metadata.name, decode(_encode(wire.spec), _ClassSpec, "spec")
+    unknown = unknown_field(wire.spec, _ClassSpec)
     return DeviceClass(
         key=name,
         selectors=_expressions(spec.selectors, "spec"),
         config=tuple(_encode(each.opaque) for each in spec.config),
         resources=tuple(filter(None, (CLASS_RESOURCE + name, spec.extended_resource_name))),
         created=seconds(wire.metadata.creation_timestamp),
+        problem=unknown and f"spec.{unknown} of device class {name} is not supported",
     )
 
 
@@ -232,7 +236,10 @@ def pod_claims(pod: PodObject) -> tuple[ClaimRef, ...]:
 def _cached_spec(body: bytes) -> ClaimSpec:
     """The claims of one template share a spec, so it is read once."""
     try:
-        return _spec(decode(body, _Spec).devices)
+        devices = decode(body, _Spec).devices
+        if unknown := unknown_field(msgspec.json.decode(body), _Spec):
+            raise InvalidError(unknown, "this field is not supported")
+        return _spec(devices)
     except InvalidError as error:
         return ClaimSpec(problem=f"spec.{error}" if error.field else f"spec: {error}")
 
@@ -325,6 +332,7 @@ def _allocation(wire: _Allocation) -> Allocation:
             amounts(each.consumed_capacity, f"{field}.consumedCapacity") if each.share_id else None,
             each.binding_conditions,
             each.binding_failure_conditions,
+            each.skip_node_operations,
         )
         for each in wire.devices.results
     )
@@ -368,6 +376,7 @@ def _result_json(result: Result, ask: Ask, seed: str) -> Json:
         consumedCapacity={name: _spell(amount) for name, amount in result.consumed or ()},
         bindingConditions=list(result.binding_conditions),
         bindingFailureConditions=list(result.failure_conditions),
+        skipNodeOperations=list(result.skipped_operations),
     )
 
 

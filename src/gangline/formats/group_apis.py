@@ -5,9 +5,9 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from gangline.formats import coscheduling, keys, kinds, volcano
+from gangline.formats import coscheduling, keys, kinds, native_group, volcano
 from gangline.formats.pod_wire import PodObject
-from gangline.model.api import Json, Kind
+from gangline.model.api import MERGE_PATCH, STRATEGIC_PATCH, Json, Kind
 from gangline.model.errors import InvalidError
 from gangline.model.groups import Group, GroupStatus
 
@@ -24,6 +24,9 @@ class GroupApi(Struct, frozen=True, kw_only=True):
     report: Callable[[GroupStatus, GroupStatus | None, int, int], GroupStatus]
     # Builds the `status` of a merge patch from a report, the observed status, an ID and the time.
     status_patch: Callable[[GroupStatus, GroupStatus | None, str, float], Json]
+    # Builds the `status` that marks a group as preempted, from a message and the time.
+    preempted_patch: Callable[[str, float], Json] | None = None
+    patch_type: str = MERGE_PATCH
     subresource: str = "status"
     admits: bool = False  # operators create no pods until the phase says Inqueue
     incumbent: bool = False  # a pod of another scheduler in such a group shows a running Volcano
@@ -55,6 +58,19 @@ GROUP_APIS = (
         observed=coscheduling.observed,
         report=coscheduling.report,
         status_patch=lambda report, *_: report.without_conditions(),
+    ),
+    GroupApi(
+        kind=kinds.NATIVE_GROUP,
+        suffix=native_group.SUFFIX,
+        group_name=native_group.group_name,
+        wire=native_group.GroupObject,
+        read=native_group.read,
+        salvage=native_group.broken,
+        observed=native_group.observed,
+        report=native_group.report,
+        status_patch=native_group.status_patch,
+        preempted_patch=native_group.preempted_patch,
+        patch_type=STRATEGIC_PATCH,
     ),
 )
 BY_KIND = {each.kind: each for each in GROUP_APIS}

@@ -40,6 +40,14 @@ HYPERNODE = Kind(
     "HyperNode", "topology.volcano.sh/v1alpha1", "hypernodes", namespaced=False, optional=True
 )
 COSCHEDULING_GROUP = Kind("PodGroup", "scheduling.x-k8s.io/v1alpha1", "podgroups", optional=True)
+NATIVE_GROUP = Kind(
+    "PodGroup",
+    "scheduling.k8s.io/v1beta1",
+    "podgroups",
+    optional=True,
+    versions=("v1beta1", "v1alpha3", "v1alpha2"),
+    deniable=True,
+)
 
 VOLCANO_JOB = Kind("Job", "batch.volcano.sh/v1alpha1", "jobs", optional=True)
 COMMAND = Kind("Command", "bus.volcano.sh/v1alpha1", "commands", optional=True)

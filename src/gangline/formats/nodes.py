@@ -19,6 +19,7 @@ class _Status(Wire):
     capacity: dict[str, Quantity] = {}
     allocatable: dict[str, Quantity] = {}
     conditions: tuple[wire.Condition, ...] = ()
+    declared_features: tuple[str, ...] = ()
 
 
 class NodeObject(Object):
@@ -39,6 +40,7 @@ def read(node: NodeObject, vendors: Vendors) -> Node:
         cordoned=node.spec.unschedulable,
         ready=all(c.status == "True" for c in status.conditions if c.type == "Ready"),
         cards=read_cards(vendors, meta.name, meta.annotations, capacity, allocatable),
+        features=status.declared_features,
     )
 
 

@@ -24,8 +24,18 @@ class ContainerPort(Wire, rename={"host_port": "hostPort", "host_ip": "hostIP"})
     protocol: str = "TCP"
 
 
+class RestartRule(Wire):
+    action: str = ""
+
+
+class VolumeMount(Wire):
+    bind_mount_options: Any = None
+
+
 class Container(wire.Container):
     ports: tuple[ContainerPort, ...] = ()
+    restart_policy_rules: tuple[RestartRule, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
 
 
 class NodePreference(Wire):
@@ -59,6 +69,10 @@ class PodClaim(Wire):
     resource_claim_template_name: str = ""
 
 
+class SchedulingGroup(Wire):
+    pod_group_name: str = ""
+
+
 class PodSpec(Wire):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -70,7 +84,9 @@ class PodSpec(Wire):
     topology_spread_constraints: tuple[SpreadConstraint, ...] = ()
     volumes: tuple[PodVolume, ...] = ()
     resource_claims: tuple[PodClaim, ...] = ()
-    scheduling_group: Any = None
+    host_network: bool = False
+    host_users: bool = True
+    scheduling_group: SchedulingGroup | None = None
     workload_ref: Any = None
 
     node_name: str = ""
@@ -97,6 +113,22 @@ class ContainerStatus(Wire):
     allocated_resources: dict[str, Quantity] = {}
 
 
+class DeviceCost(Wire):
+    name: str = ""
+    quantity: Quantity = 0
+    per_pod: Quantity = 0
+    per_container: Quantity = 0
+
+
+class ClaimCost(Wire):
+    """A claim's devices take this much of the node. 1.36 has `resources`, and 1.37 the lists."""
+
+    containers: tuple[str, ...] = ()
+    resources: dict[str, Quantity] = {}
+    mapping: tuple[DeviceCost, ...] = ()
+    overhead: tuple[DeviceCost, ...] = ()
+
+
 class PodStatus(Wire):
     phase: Phase = Phase.PENDING
     conditions: tuple[Condition, ...] = ()
@@ -106,6 +138,10 @@ class PodStatus(Wire):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
     resource_claim_statuses: tuple[PodClaim, ...] = ()
     extended_resource_claim_status: PodClaim | None = None
+    node_allocatable_resource_claim_statuses: tuple[ClaimCost, ...] = ()
+    resources: Requirements | None = None
+    allocated_resources: dict[str, Quantity] = {}
+    resize: str = ""  # before 1.33, in place of the condition PodResizePending
 
     def condition(self, name: str) -> Condition | None:
         for condition in self.conditions:

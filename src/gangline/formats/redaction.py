@@ -54,41 +54,50 @@ def redact(body: Json, wire: type) -> Json:
 
 @cache
 def _cut_for(wire: type) -> Cut:
-    return _cut(inspect.type_info(wire))
+    return _cut(inspect.type_info(wire), strict=False)
 
 
-def _cut(node: inspect.Type) -> Cut:
+def _cut(node: inspect.Type, strict: bool) -> Cut:
+    """With `strict`, unknown fields keep their names."""
     match node:
         case inspect.Metadata(extra={"wire": inner}):
-            return _cut_for(inner)
+            return _cut(inspect.type_info(inner), strict=True)
         case inspect.Metadata():
-            return _cut(node.type)
+            return _cut(node.type, strict)
         case inspect.StructType():
-            return _fields(node.cls, {field.encode_name: _cut(field.type) for field in node.fields})
+            cuts = {field.encode_name: _cut(field.type, strict) for field in node.fields}
+            return _fields(node.cls, cuts, strict)
         case inspect.DictType():
-            each = _cut(node.value_type)
+            each = _cut(node.value_type, strict)
             return lambda v: {k: each(v[k]) for k in v} if type(v) is dict else _scalar(v)
         case inspect.CollectionType():
-            item = _cut(node.item_type)
+            item = _cut(node.item_type, strict)
             return lambda v: list(map(item, v)) if type(v) is list else _scalar(v)
         case inspect.UnionType():  # at most one of its members has parts
             parts = (inspect.StructType, inspect.DictType, inspect.CollectionType)
-            return next((_cut(one) for one in node.types if isinstance(one, parts)), _scalar)
+            return next(
+                (_cut(one, strict) for one in node.types if isinstance(one, parts)), _scalar
+            )
         case inspect.AnyType() | inspect.RawType():
-            return lambda value: OMITTED if value else value
+            return _presence
     return _scalar
 
 
-def _fields(struct: type[Struct], cuts: dict[str, Cut]) -> Cut:
+def _fields(struct: type[Struct], cuts: dict[str, Cut], strict: bool) -> Cut:
     if issubclass(struct, Meta):
         cuts["annotations"] = _annotations
 
     def cut(value: Any) -> Any:
         if type(value) is not dict:
             return _scalar(value)
-        return {name: cuts[name](part) for name, part in value.items() if name in cuts}
+        kept = (name for name in value if strict or name in cuts)
+        return {name: cuts.get(name, _presence)(value[name]) for name in kept}
 
     return cut
+
+
+def _presence(value: Any) -> Any:
+    return OMITTED if value else value
 
 
 def _annotations(value: Any) -> Any:

@@ -1,10 +1,10 @@
 """Kubernetes' rule for how much of a node a pod takes."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from gangline.formats import wire
-from gangline.formats.pod_wire import Container, PodObject
-from gangline.model.quantity import CPU, MEMORY, PODS, Resources, add
+from gangline.formats.pod_wire import ClaimCost, Container, PodObject
+from gangline.model.quantity import CPU, MEMORY, PODS, Quantity, Resources, add
 
 
 def pod_requests(pod: PodObject, uncounted: Collection[str] = ()) -> dict[str, int]:
@@ -23,16 +23,45 @@ def pod_requests(pod: PodObject, uncounted: Collection[str] = ()) -> dict[str, i
     for i, container in enumerate(spec.containers):
         add(total, _asked(pod, container, f"spec.containers[{i}]", uncounted, resizable=True))
     _raise_to(total, peak)
-    for name, units in wire.resources(spec.resources.requests, "spec.resources.requests").items():
-        if name in (CPU, MEMORY) or name.startswith("hugepages-"):
-            total[name] = units
+    if spec.node_name:
+        for cost in pod.status.node_allocatable_resource_claim_statuses:
+            add(total, _claim_cost(cost))
+    _apply_pod_level(pod, total)
     add(total, wire.resources(spec.overhead, "spec.overhead"))
     return {name: units for name, units in total.items() if units} | {PODS: 1}
 
 
+def _claim_cost(cost: ClaimCost) -> dict[str, int]:
+    field = "status.nodeAllocatableResourceClaimStatuses"
+    total = wire.resources(cost.resources, field)
+    for each in (*cost.mapping, *cost.overhead):
+        parts = (each.quantity, 1), (each.per_pod, 1), (each.per_container, len(cost.containers))
+        for amount, times in parts:
+            add(total, wire.resources({each.name: amount}, field), times)
+    return total
+
+
+def _apply_pod_level(pod: PodObject, total: dict[str, int]) -> None:
+    """Pod-level requests replace the containers' sum. During a resize the larger size counts."""
+    stated, status = _pod_level(pod.spec.resources.requests, "spec.resources.requests"), pod.status
+    total |= stated
+    if status.resources is not None and (stated or status.allocated_resources):
+        held = _pod_level(status.resources.requests, "status.resources.requests")
+        _raise_to(held, _pod_level(status.allocated_resources, "status.allocatedResources"))
+        if stated and resize_is_infeasible(pod):
+            total |= held
+        else:
+            _raise_to(total, held)
+
+
+def _pod_level(quantities: Mapping[str, Quantity], field: str) -> dict[str, int]:
+    amounts = wire.resources(quantities, field).items()
+    return {r: n for r, n in amounts if r in (CPU, MEMORY) or r.startswith("hugepages-")}
+
+
 def resize_is_infeasible(pod: PodObject) -> bool:
     pending = pod.status.condition("PodResizePending")
-    return pending is not None and pending.reason == "Infeasible"
+    return (pending.reason if pending else pod.status.resize) == "Infeasible"
 
 
 def _asked(

@@ -49,7 +49,11 @@ def _ingredients(pod: PodObject) -> tuple[object, ...]:
         _unsupported(spec),
         status.container_statuses,
         status.init_container_statuses,
-        bool(status.container_statuses) and resize_is_infeasible(pod),
+        spec.host_network and not spec.host_users,
+        status.resources,
+        status.allocated_resources,
+        status.node_allocatable_resource_claim_statuses if spec.node_name else (),
+        bool(status.container_statuses or status.resources) and resize_is_infeasible(pod),
     )
 
 
@@ -68,6 +72,7 @@ def _shape(pod: PodObject, asked: Asked) -> Shape:
         node_affinity=None if required is None else required.read(_REQUIRED),
         node_preferences=tuple(term.read(f"{_PREFERRED}[{i}]") for i, term in enumerate(preferred)),
         tolerations=spec.tolerations,
+        features=_features(spec),
         ports=_ports(spec),
         inter_pod=read_inter_pod(
             pod.metadata,
@@ -80,6 +85,23 @@ def _shape(pod: PodObject, asked: Asked) -> Shape:
         if unsupported
         else asked.refusal,
     )
+
+
+def _features(spec: PodSpec) -> tuple[str, ...]:
+    """These are the names that kube-scheduler looks for in a node's `declaredFeatures`."""
+    containers = (*spec.init_containers, *spec.containers)
+    needed = {
+        "RestartAllContainersOnContainerExits": any(
+            rule.action == "RestartAllContainers"
+            for c in containers
+            for rule in c.restart_policy_rules
+        ),
+        "UserNamespacesHostNetworkSupport": spec.host_network and not spec.host_users,
+        "VolumeBindMountOptions": any(
+            mount.bind_mount_options for c in containers for mount in c.volume_mounts
+        ),
+    }
+    return tuple(name for name, is_needed in needed.items() if is_needed)
 
 
 def _ports(spec: PodSpec) -> tuple[Port, ...]:
@@ -97,6 +119,6 @@ def _ports(spec: PodSpec) -> tuple[Port, ...]:
 
 
 def _unsupported(spec: PodSpec) -> str:
-    if spec.scheduling_group:
-        return "spec.schedulingGroup"
+    if spec.scheduling_group and not spec.scheduling_group.pod_group_name:
+        return "spec.schedulingGroup without podGroupName"
     return "spec.workloadRef" if spec.workload_ref else ""

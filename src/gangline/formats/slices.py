@@ -2,10 +2,12 @@
 
 import sys
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
+from msgspec.structs import replace
 
+from gangline.formats.unknown_fields import unknown_field
 from gangline.formats.wire import NodeSelectorTerms, Object, Wire, decode, read_later_as
 from gangline.model.api import Json
 from gangline.model.devices import (
@@ -25,6 +27,14 @@ from gangline.model.quantity import Quantity
 from gangline.model.selectors import Taint
 
 _BLOCKING = ("NoSchedule", "NoExecute")
+_SCALARS = {"int": int, "bool": bool, "string": str, "version": str}
+
+
+class _Taint(Wire):
+    key: str
+    value: str = ""
+    effect: str = ""
+    time_added: str | None = None
 
 
 class _Range(Wire):
@@ -51,6 +61,7 @@ class _CounterSet(Wire):
 
 class _Consumption(Wire):
     counter_set: str
+    compatibility_groups: tuple[str, ...] = ()
     counters: dict[str, _Amount] = {}
 
 
@@ -72,15 +83,14 @@ class _Placed(Wire):
 
 class _Device(_Placed, kw_only=True):
     name: str
-    attributes: dict[str, dict[str, int | bool | str | list[object]]] = {}
+    attributes: dict[str, dict[str, int | bool | str | list[int | bool | str]]] = {}
     capacity: dict[str, _Amount] = {}
     consumes_counters: tuple[_Consumption, ...] = ()
-    taints: tuple[Taint, ...] = ()
+    taints: tuple[_Taint, ...] = ()
     allow_multiple_allocations: bool = False
     binds_to_node: bool = False
     binding_conditions: tuple[str, ...] = ()
     binding_failure_conditions: tuple[str, ...] = ()
-    node_allocatable_resource_mappings: dict[str, object] = {}
 
 
 class _Pool(Wire):
@@ -98,6 +108,7 @@ class _Head(_Placed, kw_only=True):
 class _Spec(_Head, kw_only=True):
     devices: tuple[_Device, ...] | None = None
     shared_counters: tuple[_CounterSet, ...] = ()
+    skip_node_operations: tuple[str, ...] = ()
 
 
 class SliceObject(Object):
@@ -117,8 +128,14 @@ def read_slice(wire: SliceObject) -> Slice:
     shared = () if head.per_device_node_selection else (head.reach("spec"),)
     try:
         spec = decode(body, _Spec, "spec")
+        if unknown := unknown_field(wire.spec | {"devices": None}, _Spec):
+            raise InvalidError(f"spec.{unknown}", "this field is not supported")
         devices = tuple(
-            _device(device, pool, shared, f"spec.devices[{i}]")
+            replace(
+                _device(device, pool, shared, f"spec.devices[{i}]"),
+                skipped_operations=spec.skip_node_operations,
+                unsupported=_unsupported(wire.spec["devices"][i]),
+            )
             for i, device in enumerate(spec.devices or ())
         )
         counter_sets = tuple(
@@ -132,25 +149,14 @@ def read_slice(wire: SliceObject) -> Slice:
 
 
 def _device(wire: _Device, pool: PoolId, shared: tuple[Reach, ...], field: str) -> Device:
-    attributes: dict[str, Attribute] = {}
-    unsupported = "nodeAllocatableResourceMappings" * bool(wire.node_allocatable_resource_mappings)
-    for name, typed in wire.attributes.items():
-        match list(typed.items()):
-            case [("int", int() as value)] | [("bool", bool() as value)]:
-                attribute: Attribute = (sys.intern(*typed), value)
-            case [("string" | "version", str() as text)]:
-                attribute = (sys.intern(*typed), text)
-            case [(_, list())]:
-                unsupported = f"the list attribute {name}"
-                continue
-            case _:
-                problem = "needs exactly one of int, bool, string and version"
-                raise InvalidError(f"{field}.attributes[{name}]", problem)
-        attributes[sys.intern(qualified(name, pool[0]))] = attribute
     return Device(
         id=(*pool, wire.name),
         reach=shared[0] if shared else wire.reach(field),
-        attributes=attributes,
+        attributes={
+            sys.intern(qualified(name, pool[0])): attribute
+            for name, typed in wire.attributes.items()
+            if (attribute := _attribute(typed, f"{field}.attributes[{name}]"))
+        },
         capacity={
             name: _capacity(amount, f"{field}.capacity[{name}]")
             for name, amount in wire.capacity.items()
@@ -160,12 +166,40 @@ def _device(wire: _Device, pool: PoolId, shared: tuple[Reach, ...], field: str) 
             for i, each in enumerate(wire.consumes_counters)
             for name, amount in _counters(each.counters, f"{field}.consumesCounters[{i}]")
         ),
-        taints=tuple(taint for taint in wire.taints if taint.effect in _BLOCKING),
+        taints=tuple(Taint(t.key, t.value, t.effect) for t in wire.taints if t.effect in _BLOCKING),
         shareable=wire.allow_multiple_allocations,
         binds_to_node=wire.binds_to_node,
         binding_conditions=wire.binding_conditions,
         failure_conditions=wire.binding_failure_conditions,
-        unsupported=unsupported,
+        groups=tuple(
+            (each.counter_set, tuple(sorted({*each.compatibility_groups})) or ("",))
+            for each in wire.consumes_counters
+        ),
+    )
+
+
+def _unsupported(device: Json) -> str:
+    """This names a field of the device that we do not know, if it has one."""
+    types = (
+        f"attributes[{name}].{kind[:80]}"
+        for name, typed in device.get("attributes", {}).items()
+        for kind in typed
+        if kind.removesuffix("s") not in _SCALARS
+    )
+    return unknown_field(device, _Device) or next(types, "")
+
+
+def _attribute(typed: Mapping[str, Any], field: str) -> Attribute | None:
+    """A list goes by the type of its items. A type that we do not know gives None."""
+    if any(kind.removesuffix("s") not in _SCALARS for kind in typed):
+        return None
+    match list(typed.items()):
+        case [(kind, value)] if type(value) is _SCALARS.get(kind):
+            return sys.intern(kind), typed[kind]
+        case [(kind, [*values])] if {*map(type, values)} == {_SCALARS.get(kind[:-1])}:
+            return sys.intern(kind[:-1]), tuple(values)
+    raise InvalidError(
+        field, "needs exactly one of int, bool, string and version, or of their lists"
     )
 
 

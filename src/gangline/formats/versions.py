@@ -1,4 +1,4 @@
-"""Rewrites an object of an older API version into the one layout that the readers know."""
+"""Converts between older API versions and the one layout of each kind that we work with."""
 
 from collections.abc import Callable
 from typing import Any
@@ -7,9 +7,12 @@ import msgspec
 from msgspec import Raw
 
 from gangline.formats import kinds
+from gangline.formats.native_group import SCHEDULED
 from gangline.model.api import Json, Kind
 
 _EACH = "*"
+_GROUP_136 = kinds.NATIVE_GROUP, "scheduling.k8s.io/v1alpha2"
+_SCHEDULED_136 = "PodGroupScheduled"
 
 
 def _at(path: str, change: Callable[[Json], Json]) -> Callable[[Any], Any]:
@@ -47,7 +50,25 @@ def _device(old: Json) -> Json:
     return new
 
 
-_UPGRADES = {
+def _group_spec(old: Json) -> Json:
+    """In v1alpha2 the disruption mode is a word."""
+    mode = old.get("disruptionMode")
+    if mode not in ("Pod", "PodGroup"):
+        return old
+    return old | {"disruptionMode": {"single" if mode == "Pod" else "all": {}}}
+
+
+def _renamed(body: Json, old: str, new: str) -> Json:
+    rename = _at("status.conditions.*", lambda c: c | {"type": new} if c.get("type") == old else c)
+    renamed: Json = rename(body)
+    return renamed
+
+
+def _group(old: Json) -> Json:
+    return _renamed(_at("spec", _group_spec)(old), _SCHEDULED_136, SCHEDULED)
+
+
+_UPGRADES: dict[tuple[Kind, str], Callable[[Json], Json]] = {_GROUP_136: _group} | {
     (kind, f"{kind.group}/{version}"): upgrade
     for kind, upgrade in (
         (kinds.RESOURCE_CLAIM, _at("spec.devices.requests.*", _request)),
@@ -61,7 +82,7 @@ _UPGRADES = {
 def upgraded(kind: Kind, api_version: str, body: Json) -> Json:
     """This returns the object as `kind.api_version` would have it."""
     upgrade = _UPGRADES.get((kind, api_version))
-    new: Json = upgrade(body) if upgrade else body
+    new = upgrade(body) if upgrade else body
     return new | {"apiVersion": kind.api_version}
 
 
@@ -70,3 +91,10 @@ def upgraded_json(kind: Kind, api_version: str, body: Raw | bytes) -> Raw | byte
     if (kind, api_version) not in _UPGRADES:
         return body
     return msgspec.json.encode(upgraded(kind, api_version, msgspec.json.decode(body)))
+
+
+def downgraded(kind: Kind, api_version: str, patch: Json) -> Json:
+    """This returns a patch to an object's status as that version takes it."""
+    if (kind, api_version) == _GROUP_136:
+        return _renamed(patch, SCHEDULED, _SCHEDULED_136)
+    return patch

@@ -166,6 +166,7 @@ def read_class(source: ClassObject) -> StorageClass:
 
 class _DriverSpec(Wire):
     storage_capacity: bool = False
+    prevent_pod_scheduling_if_missing: bool = False
 
 
 class DriverObject(Object):
@@ -173,7 +174,10 @@ class DriverObject(Object):
 
 
 def read_driver(driver: DriverObject) -> CSIDriver:
-    return CSIDriver(driver.metadata.name, driver.spec.storage_capacity)
+    spec = driver.spec
+    return CSIDriver(
+        driver.metadata.name, spec.storage_capacity, spec.prevent_pod_scheduling_if_missing
+    )
 
 
 class CapacityObject(Object):
@@ -222,6 +226,7 @@ def read_node(node: NodeObject) -> CSINode:
         node.metadata.name,
         {d.name: min(n, LARGEST) for d in drivers if (n := d.allocatable.count) is not None},
         {d.name: d.topology_keys for d in drivers if d.topology_keys},
+        tuple(d.name for d in drivers),
     )
 
 

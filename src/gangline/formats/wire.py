@@ -27,7 +27,10 @@ class Wire(Struct, rename="camel", frozen=True, omit_defaults=True, gc=False):
 
 
 def read_later_as(wire: type) -> msgspec.Meta:
-    """Marks JSON that is decoded in a second step, so that a snapshot keeps those fields."""
+    """Marks JSON that is decoded in a second step, so that a snapshot keeps those fields.
+
+    Its reader refuses unknown fields, so a snapshot keeps their names as well.
+    """
     return msgspec.Meta(extra={"wire": wire})
 
 

@@ -39,6 +39,8 @@ _CLUSTER_RULES: list[tuple[Kind, str, str]] = [
     (kinds.VOLCANO_GROUP, "", "list watch patch"),
     (kinds.COSCHEDULING_GROUP, "", "list watch patch"),
     (kinds.COSCHEDULING_GROUP, "status", "patch"),
+    (kinds.NATIVE_GROUP, "", "list watch patch"),
+    (kinds.NATIVE_GROUP, "status", "patch"),
     (kinds.QUEUE, "", "list watch"),
     (kinds.QUEUE, "status", "patch"),
     (kinds.DEVICE_CLASS, "", "list watch"),

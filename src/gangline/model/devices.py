@@ -22,12 +22,24 @@ CounterId = tuple[str, str]  # counter set, counter
 Reach = str | NodeTerm | None
 
 # A type's name and a value. The name keeps 1 from equalling true, and a version from a string.
-Attribute = tuple[str, int | bool | str]
+Scalar = int | bool | str
+Attribute = tuple[str, Scalar | tuple[Scalar, ...]]
+
+# A node must declare this to use a device whose slice has `skipNodeOperations`.
+OPTIONAL_NODE_OPERATIONS = "DRAOptionalNodeOperations"
 
 
 def nanos(value: quantity.Quantity) -> int:
     """Raises ValueError."""
     return math.ceil(quantity.parse(value) * NANO)
+
+
+def values_of(attribute: Attribute | None) -> set[Attribute]:
+    """Constraints compare these. A scalar is a list of one."""
+    if attribute is None:
+        return set()
+    kind, value = attribute
+    return {(kind, each) for each in value} if isinstance(value, tuple) else {attribute}
 
 
 def qualified(name: str, driver: str) -> str:
@@ -84,6 +96,9 @@ class Device(Struct, frozen=True, gc=False):
     binds_to_node: bool = False
     binding_conditions: tuple[str, ...] = ()
     failure_conditions: tuple[str, ...] = ()
+    # For each counter set that it uses: its compatibility groups, or only "" if it has none.
+    groups: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    skipped_operations: tuple[str, ...] = ()
     # The field that keeps us from offering this device, if any.
     unsupported: str = ""
 
@@ -97,6 +112,14 @@ class Slice(Struct, frozen=True, gc=False):
     devices: tuple[Device, ...] = ()
     counter_sets: tuple[tuple[str, Amounts], ...] = ()
     problem: str = ""
+
+    @property
+    def withheld(self) -> str:
+        """This says why not all its devices are offered, if so."""
+        if self.problem:
+            return f"no device of its pool is offered: {self.problem}"
+        fields = ", ".join(sorted({each.unsupported for each in self.devices} - {""})[:5])
+        return fields and f"devices with {fields} are not offered, as that is not supported"
 
 
 class TaintRule(Struct, frozen=True, gc=False):
@@ -127,6 +150,7 @@ class DeviceClass(Struct, frozen=True, gc=False, cache_hash=True):
     # The extended resources that it answers to.
     resources: tuple[str, ...] = ()
     created: float = 0.0
+    problem: str = ""  # no claim that names it is allocated
 
 
 class DeviceToleration(Toleration, frozen=True, gc=False):
@@ -184,6 +208,7 @@ class Result(Struct, frozen=True, gc=False):
     consumed: Amounts | None = None
     binding_conditions: tuple[str, ...] = ()
     failure_conditions: tuple[str, ...] = ()
+    skipped_operations: tuple[str, ...] = ()
 
 
 class Allocation(Struct, frozen=True, gc=False):

@@ -54,15 +54,26 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     min_free: Resources = {}  # must be free in the cluster for the gang to start
     queue: str = ""
     priority_class: str = ""  # with none, it has the highest priority of its pods
+    priority: int | None = None  # what admission took from the class, if it did
+    may_evict: bool = True
     topology: Topology | None = None
     subgroups: tuple[SubgroupPolicy, ...] = ()
     evictable: bool = True
+    indivisible: bool = False  # preemption takes all its pods or none
     max_wait_seconds: float = 0.0
+    unsupported: str = ""  # the field that keeps us from scheduling it
     problem: str = ""
 
     admitted: bool = False
     started: bool | None = None  # whether it ever had its minimum; None when nobody recorded it
     domain: str = ""
+
+
+class ForbiddenGroups(Struct, frozen=True, gc=False):
+    """We may not read the groups of one API. The key is the third part of their keys."""
+
+    key: str
+    resource: str
 
 
 class GroupCondition(NamedTuple):

@@ -15,6 +15,7 @@ class Node(Struct, frozen=True, gc=False):
     cordoned: bool = False
     ready: bool = True
     cards: NodeCards = NO_CARDS
+    features: tuple[str, ...] = ()  # that its kubelet declares
 
 
 class HyperNode(Struct, frozen=True, gc=False):

@@ -31,6 +31,7 @@ class Shape(Struct, frozen=True, eq=False, weakref=True):
     node_affinity: NodeSelector | None = None
     node_preferences: tuple[tuple[int, NodeTerm], ...] = ()
     tolerations: tuple[Toleration, ...] = ()
+    features: tuple[str, ...] = ()  # that its node must declare
     ports: tuple[Port, ...] = ()
     inter_pod: InterPodTerms | None = None
     cards: CardAsk | None = None

@@ -91,8 +91,16 @@ class Toleration(Struct, frozen=True, gc=False):
 
     def accepts(self, value: str) -> bool:
         if self.operator in ("Gt", "Lt"):
-            return Requirement(self.key, self.operator, (self.value,)).holds(value)
+            comparable = _is_decimal(value) and _is_decimal(self.value)
+            return comparable and Requirement(self.key, self.operator, (self.value,)).holds(value)
         return self.operator == "Exists" or self.value == value
+
+
+def _is_decimal(text: str) -> bool:
+    """A toleration compares only 64-bit integers that have no plus sign or leading zero."""
+    return (
+        bool(_INTEGER.fullmatch(text)) and str(int(text)) == text and -(2**63) <= int(text) < 2**63
+    )
 
 
 def tolerated(taint: Taint, tolerations: Iterable[Toleration]) -> bool:

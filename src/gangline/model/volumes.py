@@ -119,6 +119,7 @@ class StorageClass(Struct, frozen=True, gc=False):
 class CSIDriver(Struct, frozen=True, gc=False):
     key: str
     reports_capacity: bool
+    required: bool = False  # its volumes fit only nodes whose CSINode lists it
 
 
 class CSIStorageCapacity(Struct, frozen=True, gc=False):
@@ -135,6 +136,7 @@ class CSINode(Struct, frozen=True, gc=False):
     key: str
     limits: Mapping[str, int]  # attachments, by driver
     topology: Mapping[str, tuple[str, ...]]  # the labels that locate the node, by driver
+    drivers: tuple[str, ...] = ()
 
 
 class VolumeAttachment(Struct, frozen=True, gc=False):

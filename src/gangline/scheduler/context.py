@@ -32,6 +32,7 @@ class Context:
         self.store = Store(engine, sources, self._changed, self._malformed, self.failed)
         self.counts: Counter[str] = Counter()
         self.watchers: list[Callable[[Kind, str], None]] = []
+        self.preparing: set[PodInfo] = set()  # booked, but their Bindings wait for bind steps
         self._events = 0
 
     def failed(self, error: Exception) -> None:

@@ -43,10 +43,10 @@ class Core(Context):
         self, sources: Iterable[Source], policy: Policy, log: Log, limits: Limits = _LIMITS
     ) -> None:
         super().__init__(Engine(policy, limits=limits), sources, log)
-        self.binder = Binder(self)
         self._evictor = Evictor(self)
         self._gang_timeout = GangTimeout(self)
         self._status_writer = StatusWriter(self)
+        self.binder = Binder(self, self._status_writer.pod_changed)
         self._leading = False
         self.recent: deque[RecentDecision] = deque(maxlen=_RECENT)
         self.runner: Runner | None = None  # set before the first list, to run controllers

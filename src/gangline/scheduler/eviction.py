@@ -32,6 +32,17 @@ class Evictor:
                     self._reprieve(info, refusal)
                 return
         yield Together([self._take(info, job, struck, why) for info, why in victims.items()])
+        for victim in dict.fromkeys(info.job for info in victims):
+            if victim in struck and victim.group and not victim.placed:
+                self._tasks.start(self._mark_preempted(victim, job), Lane.STATUS)
+
+    def _mark_preempted(self, victim: Job, job: Job) -> Task[None]:
+        """This tells the group's owner why all its pods go. Like an Event, it is sent once."""
+        if victim.group and (patch := (row := api_of(victim.key)).preempted_patch):
+            status = patch(f"its pods were evicted for {job.name}", self._tasks.now)
+            path = self._context.store.served(row.kind).path_of(victim.name, row.subresource)
+            body = {"metadata": {"uid": victim.group.uid}, "status": status}
+            yield api.patch(path, body, row.patch_type)
 
     def _take(self, info: PodInfo, job: Job, struck: set[Job], why: str) -> Task[None]:
         context, victim = self._context, info.job

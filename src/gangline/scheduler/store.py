@@ -12,6 +12,7 @@ from gangline.formats.sources import Source
 from gangline.formats.versions import upgraded_json
 from gangline.model.api import Change, Kind, Listing, Reply, Request, get
 from gangline.model.errors import InvalidError
+from gangline.model.groups import ForbiddenGroups, Group
 from gangline.model.pods import Pod
 from gangline.scheduler.tasks import Task
 
@@ -84,10 +85,18 @@ class Store:
         elif change is Change.LIST_STARTED:
             listing = Listing.of(body)
             cache.served = kind.at(listing.api_version) if listing.api_version else kind
-            cache.forbidden = listing.forbidden
+            self._note_access(cache, listing.forbidden)
             self._start_list(cache, _number(wire.identify(body)) if listing.metadata else 0)
         else:
             self._finish_list(cache)
+
+    def _note_access(self, cache: KindCache, forbidden: bool) -> None:
+        """A pod whose group we may not read should say so, and not that it has no group."""
+        source, cache.forbidden = cache.source, forbidden
+        if source.model is Group and forbidden:
+            self._engine.put(ForbiddenGroups(source.suffix, str(source.kind)), source.suffix)
+        elif source.model is Group and source.suffix in self._engine.ledger.all(ForbiddenGroups):
+            self._engine.remove(ForbiddenGroups, source.suffix)
 
     def _start_list(self, cache: KindCache, version: int) -> None:
         cache.listing += 1

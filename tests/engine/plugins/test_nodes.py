@@ -192,7 +192,7 @@ def test_resized_pod(wanted, held, conditions, taken):
         ),
         pytest.param(
             [node("n")],
-            {"schedulingGroup": {"podGroupName": "g"}},
+            {"workloadRef": {"name": "w", "podGroup": "g"}},
             "Unsupported",
             id="an unknown constraint is refused",
         ),

@@ -66,7 +66,8 @@ def outranks(
 def may_evict(gang: Gang) -> bool:
     group = gang.job.group
     named = gang.ledger.all(PriorityClass).get(group.priority_class or "") if group else None
-    return (named is None or named.may_evict) and all(e.pod.may_evict for e in gang.pods)
+    allowed = (group is None or group.may_evict) and (named is None or named.may_evict)
+    return allowed and all(e.pod.may_evict for e in gang.pods)
 
 
 def borrowers(gang: Gang, entitlement: Entitlement) -> list[Tier]:

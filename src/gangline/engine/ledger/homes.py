@@ -100,10 +100,12 @@ def _group_priority(objects: Objects, job: Job) -> int:
     quotas = objects.class_quotas.get(job.namespace, {}).values()
     # The API server rations these classes for pods, and knows nothing of groups.
     job.follows_pods = not name or name in SYSTEM_CLASSES or any(q.covers(name) for q in quotas)
-    if not name and job.pods:
+    if not name and job.pods and job.group.priority is None:
         return _pods_priority(job)
     defaults = (each.value for each in classes.values() if each.default)
     priority = classes[name].value if name in classes else min(defaults, default=0)
+    if job.group.priority is not None:
+        priority = job.group.priority
     return min(priority, _pods_priority(job)) if name and job.follows_pods else priority
 
 

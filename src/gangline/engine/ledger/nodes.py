@@ -144,6 +144,9 @@ class Nodes:
         for columns in self._columns:
             columns.grow(size)
 
+    def declaring(self, feature: str) -> Mask:
+        return self.where(f"declares {feature}", lambda node: feature in node.features)
+
     def where(self, key: Hashable, test: Callable[[Node], object]) -> Mask:
         """The existing nodes that pass a test, cached under `key`."""
         return self.cached(key, lambda: np.array([bool(n and test(n)) for n in self.at], bool))

@@ -101,7 +101,7 @@ class Eligibility(Filter, Score):
         key = (shape.node_selector, shape.node_affinity, shape.tolerations, self._queue_nodes)
         weights = (self._policy.node_affinity_weight, self._policy.taint_weight)
         self._room, self._score = self._nodes.cached(
-            ("eligibility", key, self._preferences, weights),
+            ("eligibility", key, shape.features, self._preferences, weights),
             lambda: (self._eligible() * UNLIMITED, self._preferred()),
         )
 
@@ -134,6 +134,8 @@ class Eligibility(Filter, Score):
         )
         text = f"outside the node groups of queue {self._queue}"
         yield Obstacle(~nodes.matching(self._queue_nodes), mismatch, text)
+        for feature in shape.features:
+            yield Obstacle(~nodes.declaring(feature), mismatch, f"not declaring {feature}")
         draining = np.zeros(nodes.size, bool)
         if not tolerated(_CORDON, shape.tolerations):
             draining |= nodes.where("cordoned", lambda node: node.cordoned)

@@ -14,6 +14,7 @@ from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.formats.limits import BudgetObject
 from gangline.formats.sources import Source, sources
 from gangline.model.api import Kind
+from gangline.model.devices import Slice
 from gangline.model.errors import InvalidError
 from gangline.model.groups import DisruptionBudget, PriorityClass
 from gangline.model.nodes import HyperNode, Node
@@ -72,6 +73,9 @@ def load(
         notes += [f"HyperNode {name} is set aside: {problem}" for name, problem in problems]
     for name, node in sorted(engine.ledger.all(Node).items()):
         notes += [f"node {name}: {problem}" for problem in node.cards.problems]
+    slices = sorted(engine.ledger.all(Slice).items(), reverse=True)
+    withheld = {each.withheld: name for name, each in slices if each.withheld}  # one for each cause
+    notes += sorted(f"ResourceSlice {name}: {why}" for why, name in withheld.items())
     return Loaded(engine, notes, by_kind, table)
 
 

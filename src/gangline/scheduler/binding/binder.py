@@ -1,5 +1,7 @@
 """Turns bookings into Bindings, and gives back the room of those that fail."""
 
+from collections.abc import Callable
+
 from gangline.engine import Decision, Job, PodInfo
 from gangline.formats import kinds, terms, wire
 from gangline.model import api
@@ -15,12 +17,14 @@ from gangline.scheduler.tasks import Task, Together, Wait, backoff
 STEPS: tuple[type[Step], ...] = (VolumeStep, ClaimStep, ShareStep)
 
 _TRIES = 5
+_WAIT_SECONDS = 1.0  # most steps end sooner, and a status written meanwhile would fail the Binding
 
 
 class Binder:
     """The binder runs the bind steps for a decision's pods, and posts their Bindings."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, on_wait: Callable[[PodInfo], None]) -> None:
+        self._on_wait = on_wait
         self._context, self._tasks = context, context.tasks
         self._steps = [step(context) for step in STEPS]
         self.waits: list[float] = []  # from creation to bind, for the caller to empty
@@ -59,13 +63,24 @@ class Binder:
             self._tasks.start(self._bind(info, batch, own), Lane.BIND)
 
     def _prepare_all(self, batch: BindBatch, steps: dict[PodInfo, list[Step]]) -> Task[None]:
+        self._tasks.start(self._announce(batch), Lane.STATUS)
         refusals = yield Together([self._prepare(e, batch, own) for e, own in steps.items()])
+        batch.prepared = True
+        self._context.preparing.difference_update(steps)
         if not (batch.abandoned or any(refusals)):
             self._bind_all(batch, steps)
             return
         yield Together([self._leave(own, info, batch, False) for info, own in steps.items()])
         for info, refusal in zip(steps, refusals, strict=True):
             self._give_back(info, batch, refusal)
+
+    def _announce(self, batch: BindBatch) -> Task[None]:
+        if not batch.prepared:
+            yield self._tasks.sleep(_WAIT_SECONDS)
+        if not batch.prepared:
+            self._context.preparing.update(batch.bookings)
+            for info in batch.bookings:
+                self._on_wait(info)
 
     def _prepare(self, info: PodInfo, batch: BindBatch, steps: list[Step]) -> Task[Refusal | None]:
         refusal = None

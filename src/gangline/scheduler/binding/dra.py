@@ -9,7 +9,7 @@ from gangline.formats.dra import FINALIZER, allocation_json
 from gangline.formats.extended_claims import ExtendedClaim
 from gangline.model import api
 from gangline.model.api import Kind, Lane, Reply, Request
-from gangline.model.devices import Allocation, Claim, PoolId, extended_claim
+from gangline.model.devices import Allocation, Claim, PoolId, Slice, extended_claim
 from gangline.model.pods import ClaimGrant
 from gangline.model.reasons import Reason, Refusal
 from gangline.scheduler.binding.steps import BindBatch, Step
@@ -36,7 +36,8 @@ class ClaimStep(Step):
         self._securing: dict[PoolId, dict[PodInfo, tuple[str, Booking]]] = {}
         # The pools that we have allocated from, and whether another allocator was reported.
         self._pools: dict[PoolId, bool] = {}
-        context.watchers.append(self._look_for_rivals)
+        self._withheld: set[tuple[str, str]] = set()  # each driver and cause is reported once
+        context.watchers += (self._look_for_rivals, self._report_withheld)
 
     def applies(self, info: PodInfo) -> bool:
         return bool(info.booking and info.booking.grants and _grants(info.booking))
@@ -259,6 +260,12 @@ class ClaimStep(Step):
                 in_doubt_until = tasks.now + api.WRITE_TIMEOUT
             yield tasks.sleep(max(next(pauses), reply.retry_after))
         return reply, in_doubt_until
+
+    def _report_withheld(self, kind: Kind, key: str) -> None:
+        found = self.context.ledger.all(Slice).get(key) if kind is kinds.RESOURCE_SLICE else None
+        if found and (why := found.withheld) and (found.pool[0], why) not in self._withheld:
+            self._withheld.add((found.pool[0], why))
+            self.context.log.warning("devices are not offered", slice=key, why=why)
 
     def _look_for_rivals(self, kind: Kind, key: str) -> None:
         """The API server lets two claims hold one device, so a pool needs a single allocator."""

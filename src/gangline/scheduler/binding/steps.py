@@ -14,6 +14,7 @@ class BindBatch:
     def __init__(self, infos: list[PodInfo]) -> None:
         self.bookings: dict[PodInfo, Booking] = {e: e.booking for e in infos if e.booking}
         self.abandoned = False
+        self.prepared = False
         self.sending = False
         self.bound = 0
 

@@ -12,6 +12,8 @@ from gangline.model.pods import Phase
 from gangline.model.quantity import CPU, MEMORY, spell
 from gangline.model.reasons import Reason, Refusal
 
+PREPARING = "PreparingToBind"
+
 # An autoscaler adds nodes for a pod that is Unschedulable. No new node would help these.
 _NOT_FOR_LACK_OF_NODES = (
     Reason.INVALID,
@@ -73,6 +75,13 @@ def pod_report(
     nominated = "" if info.job.reservation else engine.ledger.node_of(info)
     message = f"{refusal.reason}: {describe(refusal, info.job)}"
     return pods.Observed(reason, refusal.reason, message, nominated)
+
+
+def preparing_report(engine: Engine, info: PodInfo) -> pods.Observed:
+    """Autoscalers count a pod on its nominated node, and ask no other node for it."""
+    node = engine.ledger.node_of(info)
+    message = f"{PREPARING}: it has room on {node}, and waits for its job's volumes or devices"
+    return pods.Observed(PREPARING, PREPARING, message, node)
 
 
 def group_report(engine: Engine, job: Job, place: int | None) -> GroupStatus:

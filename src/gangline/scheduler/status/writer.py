@@ -7,6 +7,7 @@ from functools import partial
 from gangline.engine import Job, PodInfo
 from gangline.formats import keys, kinds, pods, wire
 from gangline.formats.group_apis import BY_KIND, api_of
+from gangline.formats.versions import downgraded
 from gangline.model import api, quantity
 from gangline.model.api import Json, Kind, Lane, Reply, Request
 from gangline.model.groups import GroupStatus, Queue
@@ -49,6 +50,9 @@ class StatusWriter:
             self._mark("backlog", self._sync_backlog, _SETTLE_SECONDS / 2)
         if job in self._places or (job.group and job.refusal):
             self._mark("places", self._sync_places, _SETTLE_SECONDS / 2, _PLACES_SECONDS)
+
+    def pod_changed(self, info: PodInfo) -> None:
+        self._mark(info, partial(self._sync_pod, info))
 
     def object_changed(self, kind: Kind, key: str) -> None:
         cached = self._store.cached(kind, key) if kind is kinds.POD else None
@@ -156,6 +160,8 @@ class StatusWriter:
 
     def _sync_pod(self, info: PodInfo) -> Task[bool]:
         pod, report = info.pod, self._report(info)
+        if preparing := info in self._context.preparing and info.placed and not pod.node:
+            report = reports.preparing_report(self._engine, info)
         cached = self._store.cached(kinds.POD, pod.key)
         if report is None or cached is None or cached.uid != pod.uid or report == cached.observed:
             return True
@@ -170,7 +176,8 @@ class StatusWriter:
         }
         path = kinds.POD.path(pod.namespace, pod.name, "status")
         done = yield from self._write(kinds.POD, api.patch(path, body, api.STRATEGIC_PATCH))
-        if done and not (cached.observed and cached.observed.cause == report.cause):
+        known = preparing or (cached.observed and cached.observed.cause == report.cause)
+        if done and not known:
             self._context.pod_event(info, "FailedScheduling", report.message, warning=True)
         return done
 
@@ -218,18 +225,19 @@ class StatusWriter:
     ) -> Task[bool]:
         group_api = api_of(job.key)
         kind, observed = group_api.kind, cached.observed
+        served = self._store.served(kind)
         # With its version, so that a late write neither undoes a newer one nor hits a namesake.
         meta: Json = {"resourceVersion": str(cached.version)}
         meta |= {"annotations": annotations} if annotations else {}
         if annotations and group_api.subresource:
             # The reply is a change to the group, which brings us back for its status.
-            request = api.patch(kind.path_of(job.name), {"metadata": meta})
+            request = api.patch(served.path_of(job.name), {"metadata": meta})
             return (yield from self._write(kind, request))
         transition = f"{cached.uid}-{cached.version}"
         status = group_api.status_patch(report, observed, transition, self._tasks.now)
-        path = kind.path_of(job.name, group_api.subresource)
-        body = {"metadata": meta, "status": status}
-        if not (yield from self._write(kind, api.patch(path, body))):
+        path = served.path_of(job.name, group_api.subresource)
+        body = downgraded(kind, served.api_version, {"metadata": meta, "status": status})
+        if not (yield from self._write(kind, api.patch(path, body, group_api.patch_type))):
             return False
         before = [(old.type, old.cause) for old in observed.conditions] if observed else []
         for new, cause, message in report.conditions:

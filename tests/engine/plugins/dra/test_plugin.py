@@ -183,9 +183,9 @@ WAITS = {
         "untainted",
     ),
     "unsupported device": (
-        [[device_slice(n, [device("d", {"x": {"ints": [1]}})]) for n in ("n0", "n1")], claim("c")],
+        [[device_slice(n, [device("d", onlyFor="us")]) for n in ("n0", "n1")], claim("c")],
         "NeverFits",
-        "the list attribute x, which is not supported",
+        "onlyFor, which is not supported",
     ),
     "constraint": (
         [claim("c", ask(count=2), constraints=[{"matchAttribute": f"{DRIVER}/index"}])],

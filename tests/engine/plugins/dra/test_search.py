@@ -130,8 +130,8 @@ CASES = {
         [device_slice("n", [device("slow", bindingConditions=["Up"])], pool="a"), TWO, c()],
         "gpu-0",
     ),
-    "a device with a list attribute is not offered": (
-        [device_slice("n", [device("d", {"x": {"ints": [1]}})]), c()],
+    "a device with an unknown type of attribute is not offered": (
+        [device_slice("n", [device("d", {"x": {"colour": "red"}})]), c()],
         None,
     ),
     "all takes every match": (

@@ -136,6 +136,11 @@ def _find_all(text: str, pattern: str, limit: int = -1) -> list[str]:
     return found if limit < 0 else found[:limit]
 
 
+def _includes(attribute: object, wanted: object) -> bool:
+    values = attribute if isinstance(attribute, list) else [attribute]
+    return any(type(each) is type(wanted) and each == wanted for each in values)
+
+
 def _functions() -> list[cel.FunctionDecl]:
     text, whole, truth = cel.Type.STRING, cel.Type.INT, cel.Type.BOOL
     opaque, any_list = cel.Type.Map(text, cel.Type.DYN), cel.Type.List(cel.Type.DYN)
@@ -167,6 +172,10 @@ def _functions() -> list[cel.FunctionDecl]:
     for other in (opaque, whole):
         table.append((".add", [opaque, other], opaque, lambda a, b: _quantity(_sum(a, b, 1))))
         table.append((".sub", [opaque, other], opaque, lambda a, b: _quantity(_sum(a, b, -1))))
+    scalars = whole, truth, text, opaque
+    table += [
+        (".includes", [a, b], truth, _includes) for a in (any_list, *scalars) for b in scalars
+    ]
     for parameters in ([text], [text, truth]):
         table.append(("semver", parameters, opaque, _semver))
         table.append(("isSemver", parameters, truth, _parses(_semver)))
@@ -216,6 +225,12 @@ def _by_domain(values: Iterable[tuple[str, object]]) -> dict[str, dict[str, obje
     return domains
 
 
+def _attribute(kind: str, value: object) -> object:
+    if isinstance(value, tuple):
+        return [_attribute(kind, each) for each in value]
+    return _semver(str(value)) if kind == "version" else value
+
+
 def run(program: cel.Expression, most: int, *device: Any) -> tuple[bool | str, int]:
     """This returns the verdict and its work. Past `most`, it stops, and the verdict is void."""
     _allowance.left = most - _RUN_WORK
@@ -235,8 +250,7 @@ def _verdict(
             "driver": driver,
             "allowMultipleAllocations": shareable,
             "attributes": _by_domain(
-                (name, _semver(str(value)) if kind == "version" else value)
-                for name, (kind, value) in attributes
+                (name, _attribute(*attribute)) for name, attribute in attributes
             ),
             "capacity": _by_domain((name, _quantity(amount)) for name, amount in capacity),
         }

@@ -37,6 +37,7 @@ from gangline.engine.work import Cycle
 from gangline.model.devices import (
     MOST_CONSUMERS,
     MOST_DEVICES,
+    OPTIONAL_NODE_OPERATIONS,
     Allocation,
     Ask,
     Device,
@@ -118,7 +119,8 @@ class DeviceCheck(Filter, Score, Allocator):
         wake = [offers(need.ask.device_class) for need in self._needs]
         wake += [FLAWS for need in self._needs if need.ask.count is None]
         self.wake = tuple(wake)
-        self._error = ""
+        classes = (index.extended.classes[resource] for resource in self._extended)
+        self._error = next((each.problem for each in classes if each.problem), "")
         self._steps = _ALL_STEPS
         # By row: what found no devices there, and whether the search gave up.
         self._vetoes: dict[int, tuple[list[Demand], bool]] = {}
@@ -208,7 +210,10 @@ class DeviceCheck(Filter, Score, Allocator):
 
     def _reaching(self, allocation: Allocation) -> Mask:
         nodes = self._nodes
-        return nodes.present if allocation.nodes is None else nodes.matching_any(allocation.nodes)
+        mask = nodes.present if allocation.nodes is None else nodes.matching_any(allocation.nodes)
+        if any(result.skipped_operations for result in allocation.results):
+            return mask & nodes.declaring(OPTIONAL_NODE_OPERATIONS)
+        return mask
 
     def score(self, rows: Rows) -> Vector:
         """Better alternatives first, and then fuller nodes, so that whole ones stay whole."""
@@ -292,6 +297,7 @@ class DeviceCheck(Filter, Score, Allocator):
             empty,
             budget=budget,
             judge=self._judge,
+            may_skip=OPTIONAL_NODE_OPERATIONS in node.features,
         )
 
     def _spend(self, search: Search) -> None:
@@ -328,8 +334,17 @@ class DeviceCheck(Filter, Score, Allocator):
         vetoes = dict.fromkeys(self._unmatched(requests), (demands, False))
         vetoed: dict[tuple[Reason, str], Mask] = defaultdict(lambda: np.zeros(nodes.size, bool))
         for row, (tried, gave_up) in (vetoes | self._vetoes).items():
-            vetoed[_GAVE_UP if gave_up else _veto(tried, self._fails(row, tried, True))][row] = True
+            vetoed[_GAVE_UP if gave_up else self._veto(row, tried)][row] = True
         yield from (Obstacle(rows, *veto) for veto, rows in vetoed.items())
+
+    def _veto(self, row: int, demands: list[Demand]) -> tuple[Reason, str]:
+        node, never = self._nodes.at[row], self._fails(row, demands, True)
+        if never and node and OPTIONAL_NODE_OPERATIONS not in node.features:
+            reached = self._settle().reached(node.key, node.labels)
+            if any(each.skipped_operations for _, devices in reached for each in devices):
+                text = f"not declaring {OPTIONAL_NODE_OPERATIONS}, which skipNodeOperations needs"
+                return Reason.NO_MATCHING_NODE, text
+        return _veto(demands, never)
 
     def _unmatched(self, requests: Requests) -> list[int]:
         """The rows that have enough devices free, but too few that match each other."""

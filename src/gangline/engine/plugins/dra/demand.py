@@ -102,7 +102,8 @@ class Demand:
             for ask in spec.asks
         }
         expressions = (text for each in self.filters.values() for text in each.selectors)
-        self.problem = _compile(dict.fromkeys(expressions))
+        problems = (each.problem for each in classes if each.problem)
+        self.problem = next(problems, "") or _compile(dict.fromkeys(expressions))
 
     def allocation(self, picks: Sequence[Pick], node: str) -> Allocation:
         results = tuple(
@@ -113,6 +114,7 @@ class Demand:
                 share,
                 device.binding_conditions,
                 device.failure_conditions,
+                device.skipped_operations,
             )
             for ask, device, share in picks
         )

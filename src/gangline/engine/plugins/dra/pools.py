@@ -29,10 +29,16 @@ class DeviceUsage:
     shares: dict[DeviceId, int] = field(default_factory=dict)
     consumed: dict[tuple[DeviceId, str], int] = field(default_factory=dict)
     spent: dict[CounterId, int] = field(default_factory=dict)
+    # How many devices are in use, by counter set and compatibility group. None counts them all.
+    members: dict[tuple[str, str | None], int] = field(default_factory=dict)
 
     def copy(self) -> "DeviceUsage":
         return DeviceUsage(
-            dict(self.whole), dict(self.shares), dict(self.consumed), dict(self.spent)
+            dict(self.whole),
+            dict(self.shares),
+            dict(self.consumed),
+            dict(self.spent),
+            dict(self.members),
         )
 
     def payers(self, device: DeviceId) -> int:
@@ -52,6 +58,17 @@ class DeviceUsage:
     def spend(self, device: Device, times: int) -> None:
         for counter, amount in device.counters:
             tally(self.spent, counter, amount * times)
+        for counter_set, groups in device.groups:
+            for group in (None, *groups):
+                tally(self.members, (counter_set, group), times)
+
+    def is_compatible(self, device: Device) -> bool:
+        """The devices in use on a counter set must all have one group in common, or have none."""
+        for counter_set, groups in device.groups:
+            users = self.members.get((counter_set, None))
+            if users and all(self.members.get((counter_set, each)) != users for each in groups):
+                return False
+        return True
 
     def busy(self, device: Device) -> bool:
         return device.id in self.whole or (not device.shareable and device.id in self.shares)
@@ -97,6 +114,7 @@ class Pool:
         self.waits = any(device.binding_conditions for device in devices)
         self.offered = {reach: [] for each in slices for reach in each.reaches}
         self.usage.spent.clear()
+        self.usage.members.clear()
         for device in self.devices.values():
             self.usage.spend(device, self.usage.payers(device.id))
             if not flaw:
@@ -119,7 +137,9 @@ class Pool:
 
     def affords(self, usage: DeviceUsage, device: Device) -> bool:
         """Whether the counters allow one more use of a device."""
-        return (device.shareable and device.id in usage.shares) or all(
+        if not device.counters or (device.shareable and device.id in usage.shares):
+            return True
+        return usage.is_compatible(device) and all(
             usage.spent.get(counter, 0) + amount <= self.budgets[counter]
             for counter, amount in device.counters
         )

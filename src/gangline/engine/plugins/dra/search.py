@@ -19,6 +19,7 @@ from gangline.model.devices import (
     Device,
     DeviceId,
     names_request,
+    values_of,
 )
 from gangline.model.selectors import Labels
 
@@ -48,7 +49,7 @@ class Search:
 
     After it ends, `gave_up` tells "not found" from "none". Of solutions that neither these claims
     nor the `later` ones can tell apart, it gives the first. With `empty`, it takes every device to
-    be free.
+    be free. With `may_skip`, the node can use devices whose slice skips kubelet operations.
     """
 
     def __init__(
@@ -63,13 +64,19 @@ class Search:
         *,
         budget: Budget,
         judge: Judge,
+        may_skip: bool = False,
     ) -> None:
         reached = pools.reached(node, labels)
         self._spend, self._judge = budget.spend, judge
         self.spent, self._steps = 0, steps
         self.flaw = next((pool.flaw for pool, _ in reached if pool.flaw), "")
         self._node = node
-        self._devices = [(pool, device) for pool, devices in reached for device in devices]
+        self._devices = [
+            (pool, device)
+            for pool, devices in reached
+            for device in devices
+            if may_skip or not device.skipped_operations
+        ]
         self._usage = {pool: DeviceUsage() if empty else pool.usage.copy() for pool, _ in reached}
         self._claims = [_Progress(i, each) for i, each in enumerate(demands)]
         self._demands = list(dict.fromkeys([*demands, *later]))
@@ -181,7 +188,7 @@ class Search:
             self._likeness[device.id] = (
                 device.reach,
                 device.binds_to_node,
-                device.counters and (pool.id, device.counters),
+                device.counters and (pool.id, device.counters, device.groups),
                 device.shareable and tuple(device.capacity.items()),
                 *(
                     (self._judge(wanted, pool, device), wanted.tolerates(device))
@@ -207,9 +214,13 @@ def _allowed(claim: _Progress, ask: Ask, device: Device) -> bool:
 
 
 def _keeps(constraint: Constraint, picks: list[Pick], device: Device) -> bool:
-    value = device.attributes.get(constraint.attribute)
-    return value is not None and all(
-        (other.attributes[constraint.attribute] != value) == constraint.distinct
-        for ask, other, _ in picks
-        if names_request(constraint.requests, ask.name)
-    )
+    """Matching devices all share one value. Distinct ones share none, pair by pair."""
+    values = values_of(device.attributes.get(constraint.attribute))
+    for ask, other, _ in picks:
+        if values and names_request(constraint.requests, ask.name):
+            theirs = values_of(other.attributes[constraint.attribute])
+            if not constraint.distinct:
+                values &= theirs
+            elif values & theirs:
+                return False
+    return bool(values)

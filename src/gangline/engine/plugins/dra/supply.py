@@ -180,7 +180,8 @@ class DeviceSupply:
                 for device, times in free.items():
                     alike[pool.devices[device].attributes.get(together[0])] += times
         counts = rows[1] if len(rows) == 2 else tuple(map(sum, zip(*rows, strict=True)))
-        if together:
+        # Lists can match without being equal, so counting equal values says nothing of them.
+        if together and not any(value and isinstance(value[1], tuple) for value in alike):
             counts = (
                 *counts[:ODD],
                 sum(n % together[1] if value else n for value, n in alike.items()),

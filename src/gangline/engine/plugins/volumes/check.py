@@ -18,7 +18,7 @@ from gangline.engine.work import Budget
 from gangline.model.pods import Grant, VolumeGrant
 from gangline.model.reasons import Reason, Topic
 from gangline.model.selectors import describe
-from gangline.model.volumes import Attachment, Mount, StorageClass, Volume, VolumeClaim
+from gangline.model.volumes import Attachment, CSIDriver, Mount, StorageClass, Volume, VolumeClaim
 from gangline.model.wording import count
 
 
@@ -27,6 +27,7 @@ class Gain(Enum):
 
     SUPPLY = auto()  # a class has more volumes or capacity
     SLOTS = auto()  # a driver may attach more on some node
+    DRIVER = auto()  # some node lists a driver
     UNUSED = auto()  # a pod has let go of a claim or a disk
 
 
@@ -50,6 +51,10 @@ class VolumeNeeds:
             if (attachment := usage.attachment(mount)) and attachment.driver in usage.limited:
                 self._attachments.setdefault(attachment.driver, set()).add(attachment)
                 self.topics.append((Gain.SLOTS, attachment.driver))
+            if attachment and usage.is_required(driver := attachment.driver):
+                text = f"without the CSI driver {driver}"
+                self._fixed.append(Obstacle(usage.lacking(driver), Reason.VOLUME_ELSEWHERE, text))
+                self.topics += ((CSIDriver, driver), (Gain.DRIVER, driver))
             if claim and claim.bound:
                 self._fixed += self._pins(mount, ledger.all(Volume)[claim.volume])
                 self.topics += ((VolumeClaim, claim.key), (Volume, claim.volume))

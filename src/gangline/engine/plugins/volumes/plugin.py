@@ -77,6 +77,7 @@ class VolumesPlugin(PreFilter, Checker, Index):
                 case CSINode():
                     usage.drivers_changed(value, sign)
                     topics += [(Gain.SLOTS, driver) for driver in value.limits if sign < 0]
+                    topics += [(Gain.DRIVER, driver) for driver in value.drivers if sign > 0]
                     topics += [(Gain.SUPPLY, c) for c in self._classes_of(value) if sign < 0]
                 case VolumeAttachment():
                     usage.attached_changed(value, sign)
@@ -136,7 +137,8 @@ class VolumesPlugin(PreFilter, Checker, Index):
         volume = self.ledger.all(Volume).get(claim.volume) if claim else None
         if claim is None or volume is None or claim.traits.single_pod:
             return True
-        limited = volume.attachment is not None and volume.attachment.driver in self._usage.limited
+        driver = volume.attachment.driver if volume.attachment else ""
+        limited = driver in self._usage.limited or self._usage.is_required(driver)
         return limited or volume.reach is not None or bool(volume.zones)
 
     def _unready(self, pod: Pod, mount: Mount) -> Refusal | None:

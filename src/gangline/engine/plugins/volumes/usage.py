@@ -8,6 +8,7 @@ from gangline.model.containers import tally_in
 from gangline.model.quantity import add
 from gangline.model.volumes import (
     Attachment,
+    CSIDriver,
     CSINode,
     Mount,
     StorageClass,
@@ -33,6 +34,7 @@ class VolumeUsage:
         self._awaited: dict[str, set[int]] = {}  # the rows that were counted without a volume
         self._has_limit = ledger.nodes.columns()
         self._slots = ledger.nodes.columns()
+        self._installed = ledger.nodes.columns()
 
     def count(self, mount: Mount, row: int, sign: int) -> None:
         tally_in(self.users, mount.key, row, sign)
@@ -78,11 +80,24 @@ class VolumeUsage:
         storage_class = ledger.all(StorageClass).get(claim.traits.storage_class)
         return Attachment(storage_class.driver, claim.key) if storage_class else None
 
-    def full(self, driver: str, wanted: set[Attachment]) -> Mask:
-        """The nodes with too few slots for those of these attachments that they lack."""
+    def is_required(self, driver: str) -> bool:
+        known = self._ledger.all(CSIDriver).get(driver)
+        return known is not None and known.required
+
+    def lacking(self, driver: str) -> Mask:
+        """This returns the nodes whose CSINode does not list the driver."""
+        self._catch_up()
+        lacking: Mask = self._installed.open(driver) == 0
+        return lacking
+
+    def _catch_up(self) -> None:
         for row in range(self._ledger.nodes.size) if self._all_stale else self._stale:
             self._recount(row)
         self._stale, self._all_stale = set(), False
+
+    def full(self, driver: str, wanted: set[Attachment]) -> Mask:
+        """The nodes with too few slots for those of these attachments that they lack."""
+        self._catch_up()
         slots = self._slots[driver]
         full = (self._has_limit[driver] > 0) & (slots < len(wanted))
         for row in np.flatnonzero(full).tolist():
@@ -92,9 +107,12 @@ class VolumeUsage:
 
     def _recount(self, row: int) -> None:
         ledger = self._ledger
-        for column in self._has_limit.values():
+        for column in (*self._has_limit.values(), *self._installed.values()):
             column[row] = 0
         drivers = ledger.all(CSINode).get(ledger.nodes.names[row])
+        if drivers:
+            for driver in drivers.drivers:
+                self._installed.open(driver)[row] = 1
         if drivers is None or not drivers.limits:
             self._in_use.pop(row, None)
             return
