@@ -1,10 +1,12 @@
-"""Runs seeds of the fault simulation: python -m tests.faults FIRST [LAST] [--trace]"""
+"""Runs seeds of the fault simulation: python -m tests.faults FIRST [LAST] [--jobs N] [--trace]"""
 
 import argparse
 import gc
 import sys
 from collections import Counter
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import partial
+from multiprocessing import Pool
 
 from gangline.formats import kinds
 from tests.faults import objects
@@ -56,12 +58,17 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int, nargs="?")
     parser.add_argument("--trace", action="store_true", help="print all that happens")
+    parser.add_argument("--jobs", type=int, default=1, help="how many processes run seeds")
     options = parser.parse_args()
     tally = Counter(failed=0)
     gc.freeze()
-    with suppress(KeyboardInterrupt):
-        for seed in range(options.first, (options.last or options.first) + 1):
-            tally.update(run(seed, options.trace))
+    seeds = range(options.first, (options.last or options.first) + 1)
+    with suppress(KeyboardInterrupt), ExitStack() as stack:
+        each = map
+        if options.jobs > 1 and not options.trace:
+            each = stack.enter_context(Pool(options.jobs)).imap_unordered
+        for outcome in each(partial(run, trace=options.trace), seeds):
+            tally.update(outcome)
     print(", ".join(f"{count} {name}" for name, count in sorted(tally.items())))
     return bool(tally["failed"])
 

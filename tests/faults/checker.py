@@ -11,18 +11,22 @@ from collections import Counter
 
 from gangline.formats import kinds
 from tests.faults import gangs, objects
-from tests.faults.api_server import parse
+from tests.faults.api_server import KINDS, parse
 from tests.faults.features import UNKNOWN
 from tests.faults.gangs import group_id, is_member, is_waiting, peers_of
 from tests.faults.objects import annotations_of, dig, key_of, labels_of, node_of, uid_of
-from tests.faults.patches import merge
+from tests.faults.promise import Promise
+from tests.faults.search import Search, on
 
 
 class Checker:
     def __init__(self, world, features):
         self.tally = Counter()
         self._world, self._features = world, features
-        self._truth = world.server.objects
+        self._search, self._promise = Search(features), Promise(features)
+        self._bound_in = {}
+        self._truth = {kind: world.server.objects[kind] for kind in KINDS}
+        self._truth[gangs.BOUND_IN] = self._bound_in
         self._turns = itertools.count()
         self._placements = {}  # by pod UID and node: the decision's turn and view
         self._preemptions = {}  # by victim UID: the decision
@@ -36,6 +40,7 @@ class Checker:
     def _decided(self, decision):
         assert all(w.loaded for w in decision.replica.watches.values()), "decided before loading"
         pods = decision.view[kinds.POD]
+        decision.view[gangs.BOUND_IN] = self._bound_in
         for key in [*decision.placed, *decision.victims]:
             assert key in pods, f"decided about {key}, which it has seen go"
         # A leader that thaws after its Lease has not seen its successor's binds, and sends none.
@@ -61,15 +66,17 @@ class Checker:
 
     def _judge_placement(self, decision):
         view, turn = decision.view, next(self._turns)
-        placed = [_on(view[kinds.POD][key], node) for key, node in decision.placed.items()]
+        placed = [on(view[kinds.POD][key], node) for key, node in decision.placed.items()]
         for pod in placed:
             self._placements[uid_of(pod), node_of(pod)] = turn, view
-            problem = self._forbidden(pod, view)
+            problem = self._search.forbidden(pod, view)
             assert not problem, f"{key_of(pod)} was placed on {node_of(pod)}, but {problem}"
         kept = [p for p in peers_of(placed[0], view) if key_of(p) not in decision.leaving]
         members = placed + [p for p in kept if is_member(p) and key_of(p) not in decision.placed]
         assert len(members) >= gangs.minimum_of(placed[0], view), "a gang was placed in part"
-        assert not self._separated(members, view), "a gang was placed too far apart"
+        assert not self._search.separated(members, view), "a gang was placed too far apart"
+        for feature in self._features:
+            feature.judge_placement(placed, members, view, self._search)
 
     def _judge_preemption(self, decision):
         view, pods = decision.view, decision.view[kinds.POD]
@@ -82,13 +89,16 @@ class Checker:
             left = [p for p in peers_of(victim, view) if is_member(p) and key_of(p) not in gone]
             whole = len(left) >= gangs.minimum_of(victim, view)
             assert whole or not any(map(objects.holds_room, left)), "a victim's gang was torn"
-        futile = self.fits(waiting[0], view, gone) is False
+        victims = [pods[key] for key in decision.victims]
+        if not any(_has_overrun(victim, view, self._world.now) for victim in victims):
+            self.tally["reclaims"] += self._promise.judge_victims(victims, waiting[0], view)
+        futile = self._search.fits(waiting[0], view, gone) is False
         assert not futile, f"evicting {decision.victims} would not let {decision.members} start"
         # A member that was placed before and waits again could not be bound: others may stand in.
         tried = {uid for uid, _ in self._placements}
         failed = [key_of(pod) for pod in waiting if uid_of(pod) in tried]
         out = [*decision.leaving, *(failed if len(failed) < len(waiting) else ())]
-        needless = decision.alone and self.fits(waiting[0], view, out)
+        needless = decision.alone and self._search.fits(waiting[0], view, out)
         assert not needless, f"{decision.members} would fit without evicting {decision.victims}"
 
     # Writes
@@ -151,13 +161,17 @@ class Checker:
             if turn is None or turn < first:
                 continue
             known = [p for p, t, _ in decided if (_seen(p, view) if t is None else t <= turn)]
-            used = self._usage(known, view)
-            for slot in self._usage([later], view):
+            used = self._search.usage(known, view)
+            for slot in self._search.usage([later], view):
                 room = max(slot[0].capacity(slot, each) for each in (view, self._truth))
                 what = f"{type(slot[0]).__name__} {slot[1:]}"
                 assert used[slot] <= room, f"{key_of(later)} overbooks {what}: {used[slot]}/{room}"
 
     # At rest
+
+    def keeps_the_promise(self, holders):
+        """`holders` are the waiting pods for whose jobs room is reserved."""
+        self.tally["jobs within quota at rest"] += self._promise.judge_rest(self._truth, holders)
 
     def at_rest(self):
         view = self._truth
@@ -170,7 +184,7 @@ class Checker:
                 assert why.get("status") == "False", f"{key_of(peer)} does not say why it waits"
                 assert not peer["status"].get("nominatedNodeName"), f"{key_of(peer)} is nominated"
             if waiting and not _excused(waiting):
-                assert not self.fits(waiting[0], view), f"{key} fits, but waits: {why}"
+                assert not self._search.fits(waiting[0], view), f"{key} fits, but waits: {why}"
             members = [p for p in peers if is_member(p)]
             partial = len(members) < gangs.minimum_of(pod, view)
             if partial and kind is kinds.VOLCANO_GROUP and any(map(objects.holds_room, members)):
@@ -178,62 +192,6 @@ class Checker:
                 assert said, f"the partial gang {key} does not say why"
         leaks = [leak for feature in self._features for leak in feature.leaks(view)]
         assert not leaks, f"leaked: {leaks}"
-
-    # A search of every placement
-
-    def fits(self, pod, view, gone=()):
-        """Whether the pod's job could reach its minimum, or grow past it. None if unknown."""
-        peers = [p for p in peers_of(pod, view) if key_of(p) not in gone]
-        members = [p for p in peers if is_member(p)]
-        tenants = (p for key, p in view[kinds.POD].items() if key not in gone)
-        used = self._usage(filter(objects.holds_room, tenants), view)
-        choices = []
-        for peer in filter(is_waiting, peers):
-            tried = (_on(peer, node) for node in view[kinds.NODE])
-            allowed = [each for each in tried if not self._forbidden(each, view)]
-            ways = [(each, [f.options(each, view) for f in self._features]) for each in allowed]
-            if any(UNKNOWN in options for _, options in ways):
-                return None
-            choices.append([(p, way) for p, options in ways for way in itertools.product(*options)])
-        need = max(gangs.minimum_of(pod, view) - len(members), 1)
-        return self._search(choices, need, members, used, view)
-
-    def _search(self, choices, need, members, used, view):
-        if not need or need > len(choices):
-            return not need
-        for pod, way in choices[0]:
-            more = {slot: used[slot] + units for part in way for slot, units in part.items()}
-            if all(units <= slot[0].capacity(slot, view) for slot, units in more.items()):
-                together, after = [*members, pod], Counter(dict(used) | more)
-                if not self._separated(together, view) and self._search(
-                    choices[1:], need - 1, together, after, view
-                ):
-                    return True
-        return self._search(choices[1:], need, members, used, view)
-
-    def _usage(self, pods, view):
-        used = Counter()
-        for pod in pods:
-            for feature in self._features:
-                for slot, units in feature.holds(pod, view).items():
-                    used[slot] += units
-        return used
-
-    def _separated(self, members, view):
-        placed = [pod for pod in members if objects.holds_room(pod)]
-        return any(feature.separates(placed, view) for feature in self._features)
-
-    def _forbidden(self, pod, view):
-        node, group = view[kinds.NODE].get(node_of(pod)), gangs.group_of(pod, view)
-        if node is None or group is None:
-            return "its node or its group is missing"
-        if any(gangs.BROKEN in labels_of(item) for item in (pod, group)):
-            return "it or its group is malformed"
-        return next(filter(None, (f.forbids(pod, node, view) for f in self._features)), None)
-
-
-def _on(pod, node):
-    return merge(pod, {"spec": {"nodeName": node}})
 
 
 def _seen(pod, view):
@@ -246,15 +204,19 @@ def _excused(waiting):
     return any(objects.condition_of(p, "PodScheduled")["reason"] == "QueueOrder" for p in waiting)
 
 
+def _has_overrun(victim, view, now):
+    until = (annotations_of(p).get("gangline.io/backfilled-until") for p in peers_of(victim, view))
+    return any(float(moment) < now for moment in until if moment)
+
+
 def _protection(victim, waiting, view, now):
     """Why these pods may not evict the victim."""
     queue, own = gangs.queue_of(victim, view), gangs.queue_of(waiting[0], view)
-    if not queue or annotations_of(victim).get("volcano.sh/preemptable") == "false":
+    if not queue or gangs.is_protected(victim, view):
         return "it is protected"
     if all(pod["spec"].get("preemptionPolicy") == "Never" for pod in waiting):
         return "the preemptor may not evict"
-    until = (annotations_of(p).get("gangline.io/backfilled-until") for p in peers_of(victim, view))
-    if any(float(moment) < now for moment in until if moment):
+    if _has_overrun(victim, view, now):
         return None
     if queue == own and gangs.priority_of(victim, view) >= gangs.priority_of(waiting[0], view):
         return "its priority is not lower"

@@ -37,6 +37,9 @@ class Draft:
 
 
 class Feature:
+    replaces = None  # a feature that is left out of the seeds that have this one
+    faults = ()  # what else may happen in the storm
+
     def start(self, world):
         """Start its actors."""
 
@@ -65,6 +68,13 @@ class Feature:
         """Whether these pods, which are one gang, are too far apart."""
         return False
 
+    def doubts(self, members, taken, used, view):
+        """Whether a rule that the checker knows only in part may forbid this placement."""
+        return False
+
+    def judge_placement(self, placed, members, view, search):
+        """Assert what only the placement as a whole shows."""
+
     def judge_write(self, kind, old, new, truth):
         """Assert that a scheduler's write, which has just landed, did no harm."""
 
@@ -87,6 +97,9 @@ class Resources(Feature):
         return amount(dig(view[kinds.NODE].get(node), "status", "allocatable", resource))
 
     def forbids(self, pod, node, view):
+        tolerated = {toleration["key"] for toleration in pod["spec"].get("tolerations", ())}
+        if any(taint["key"] not in tolerated for taint in node["spec"].get("taints", ())):
+            return "it is tainted"
         return "it is cordoned" if node["spec"].get("unschedulable") else None
 
 
@@ -125,56 +138,6 @@ class Budgets(Feature):
         if dice.random() < 0.3:
             least = dice.randint(0, draft.size)
             draft.needs.append(build.budget(draft.name, {"job": draft.name}, minAvailable=least))
-
-
-class Queues(Feature):
-    def furnish(self, dice, nodes):
-        def capped():
-            return {"capability": {build.GPU: str(dice.choice((4, 8, 12, 64)))}}
-
-        return [
-            build.queue("team", **capped()),
-            build.queue("qa", parent="team", weight=dice.randint(1, 3), **capped()),
-            build.queue("qb", parent="team", reclaimable=dice.random() < 0.7),
-            build.queue("qc", dequeueStrategy=dice.choice(("fifo", "traverse")), **capped()),
-        ]
-
-    def dress(self, dice, draft):
-        if name := dice.choice(("", "qa", "qb", "qc")):
-            named = {"metadata": {"annotations": {"scheduling.volcano.sh/queue-name": name}}}
-            draft.add(named, named | {"spec": {"queue": name}})
-
-    def holds(self, pod, view):
-        requests = objects.requests_of(pod)
-        gpus = requests.get(build.GPU, 0)
-        gpus = gpus * requests.get(cards.MEMORY, 1000 * CARD_MIB) // (1000 * CARD_MIB)
-        queues = gangs.lineage(gangs.queue_of(pod, view), view) if gpus else ()
-        return {(self, name_of(queue)): gpus for queue in queues}
-
-    def options(self, pod, view):
-        unknown = any(map(_is_charged_by_device, view[kinds.POD].values()))
-        capped = gangs.queue_of(pod, view) != "default"
-        return UNKNOWN if unknown and capped else [self.holds(pod, view)]
-
-    def capacity(self, slot, view):
-        queue = view[kinds.QUEUE].get(slot[1])
-        return amount(dig(queue, "spec", "capability", build.GPU, default=10**6))
-
-    def forbids(self, pod, node, view):
-        name = gangs.queue_of(pod, view)
-        path = list(gangs.lineage(name, view))
-        if name != "default" and (not path or path[-1]["spec"].get("parent")):
-            return f"queue {name} is missing or cut off"
-        if any(dig(queue, "status", "state", default="Open") != "Open" for queue in path):
-            return f"queue {name} is closed"
-        if any(child["spec"].get("parent") == name for child in view[kinds.QUEUE].values()):
-            return f"queue {name} is not a leaf"
-        return "a queue is malformed" if any(gangs.BROKEN in labels_of(q) for q in path) else None
-
-
-def _is_charged_by_device(pod):
-    """The checker rounds a share's price down, so it may find room where a queue has none."""
-    return cards.MEMORY in objects.requests_of(pod)
 
 
 class Topology(Feature):

@@ -6,6 +6,9 @@ from tests.faults.objects import annotations_of, dig, is_terminating, labels_of
 
 SCHEDULER_NAMES = ("gangline", "volcano")
 BROKEN = "example.com/broken"  # a label on what the simulation has made malformed
+QUEUE_NAME = "scheduling.volcano.sh/queue-name"
+ROOT = "root"
+BOUND_IN = "bound in"  # in a view, beside the kinds: by pod UID and node, the pod's queue then
 
 
 def is_ours(pod):
@@ -42,6 +45,8 @@ def group_of(pod, view):
 
 def peers_of(pod, view):
     own = group_id(pod)
+    if own[0] is kinds.POD:
+        return [view[kinds.POD][own[1]]] if own[1] in view[kinds.POD] else []
     return [other for other in view[kinds.POD].values() if group_id(other) == own]
 
 
@@ -52,10 +57,12 @@ def minimum_of(pod, view):
 
 
 def queue_of(pod, view):
+    if name := view[BOUND_IN].get((objects.uid_of(pod), objects.node_of(pod))):
+        return name
     group = group_of(pod, view)
     if group is None or not is_ours(pod):
         return ""
-    annotated = annotations_of(group).get("scheduling.volcano.sh/queue-name")
+    annotated = annotations_of(group).get(QUEUE_NAME)
     return group["spec"].get("queue") or annotated or "default"
 
 
@@ -66,9 +73,19 @@ def lineage(name, view):
         name = queue["spec"].get("parent")
 
 
+def path_of(name, view):
+    """The names from a queue up to the root."""
+    names = [objects.name_of(queue) for queue in lineage(name, view)]
+    return [*(names or [name]), ROOT]
+
+
 def priority_of(pod, view):
-    group = group_of(pod, view)
-    if group_id(pod)[0] is not kinds.VOLCANO_GROUP:
+    name = dig(group_of(pod, view), "spec", "priorityClassName")
+    if group_id(pod)[0] is not kinds.VOLCANO_GROUP or not name:
         return max(peer["spec"]["priority"] for peer in peers_of(pod, view))
-    named = view[kinds.PRIORITY_CLASS].get(dig(group, "spec", "priorityClassName"))
-    return named["value"] if named else 0
+    return dig(view[kinds.PRIORITY_CLASS].get(name), "value", default=0)
+
+
+def is_protected(pod, view):
+    marked = (annotations_of(item) for item in (pod, group_of(pod, view)) if item)
+    return not is_ours(pod) or any(m.get("volcano.sh/preemptable") == "false" for m in marked)

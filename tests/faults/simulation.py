@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from gangline.formats import kinds
 from gangline.model.policy import Policy
-from tests.faults import devices, faults, features, gangs, jobs, memory, objects, storage
+from tests.faults import clusters, devices, faults, features, gangs, jobs, memory, objects, queues, storage
 from tests.faults.actors import RUNS_FOR, owned_by
 from tests.faults.api_server import RefusedError, kind_of
 from tests.faults.checker import Checker
@@ -17,10 +17,10 @@ from tests.support import build
 from tests.support.scene import ALL_IN_SLICES
 
 # Each with the share of seeds that have it.
-FEATURES = {
+PLAIN = {
     features.Resources: 1.0,
     features.Priorities: 0.8,
-    features.Queues: 0.6,
+    queues.Queues: 0.6,
     features.Selectors: 0.3,
     features.Budgets: 0.3,
     features.Topology: 0.3,
@@ -32,6 +32,14 @@ FEATURES = {
     devices.Claims: 0.25,
     storage.Volumes: 0.2,
     jobs.Jobs: 0.15,
+}
+FEATURES = {
+    clusters.Pools: 0.5,
+    clusters.Taints: 0.25,
+    clusters.ElasticGangs: 0.4,
+    **PLAIN,
+    clusters.ScatteredUse: 0.25,
+    queues.QueueTrees: 0.6,
 }
 _STORM_SECONDS = 60
 _REST_SECONDS = 500  # longer than any back-off that so short a storm can build up
@@ -59,9 +67,9 @@ class Simulation:
         if seed % 4 == 3:
             world.limits = ALL_IN_SLICES
         everything = dice.random() < 0.05
-        self.features = [
-            feature() for feature, share in shares.items() if dice.random() < share or everything
-        ]
+        drawn = [feature for feature, share in shares.items() if dice.random() < share or everything]
+        replaced = [feature.replaces for feature in drawn]
+        self.features = [feature() for feature in drawn if feature not in replaced]
         self.checker = Checker(world, self.features)
         self.manifests = {}  # by kind and key, to create them again
         self._cancelled = set()
@@ -125,6 +133,7 @@ class Simulation:
         spoilt = dice.choice((0, 0.05, 0.15, 0.3))
         rejected, stuck = (dice.choice((0, 0.05, 0.3)) for _ in range(2))
         kinds_of_fault = dice.sample(faults.FAULTS, dice.randint(2, len(faults.FAULTS)))
+        kinds_of_fault += [fault for feature in self.features for fault in feature.faults]
 
         def chance(rate):
             return self._stormy and dice.random() < rate
@@ -169,7 +178,7 @@ class Simulation:
             draft.add(owned_by(owner, name))
         for feature in self.features:
             feature.dress(dice, draft)
-        for manifest in _manifests(dice, draft):
+        for manifest in manifests_of(dice, draft):
             late = dice.choice((0, 0, 0, dice.random()))
             self.world.after(seconds + late, lambda manifest=manifest: self.create(manifest))
 
@@ -222,10 +231,11 @@ class Simulation:
             world.run(_REST_SECONDS)
             if world.now - self._moved_at >= _REST_SECONDS:
                 waiting = filter(gangs.is_waiting, world.all(kinds.POD))
-                holder = next((p for p in waiting if "reserved on" in _why(p)), None)
-                if holder is None:
+                holders = [pod for pod in waiting if "reserved on" in _why(pod)]
+                self.checker.keeps_the_promise(holders)
+                if not holders:
                     return
-                self.cancel(holder)
+                self.cancel(holders[0])
                 self._moved_at = world.now - 1
         raise AssertionError("pods keep coming and going")
 
@@ -244,7 +254,7 @@ def _why(pod):
     return objects.condition_of(pod, "PodScheduled").get("message", "")
 
 
-def _manifests(dice, draft):
+def manifests_of(dice, draft):
     """A lone pod, or a gang under any PodGroup API."""
     name, size = draft.name, draft.size
     group = merge(build.group(name, dice.choice((size, size, max(size - 1, 1)))), draft.group)

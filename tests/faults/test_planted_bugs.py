@@ -22,7 +22,8 @@ from gangline.scheduler.core import Core
 from gangline.scheduler.status import reports
 from gangline.scheduler.store import Store
 from tests.faults.devices import CardQuota, Claims, Shares
-from tests.faults.features import Budgets, Priorities, Queues, Resources
+from tests.faults.features import Budgets, Priorities, Resources
+from tests.faults.queues import Queues
 from tests.faults.simulation import SeedFailedError, Simulation
 from tests.faults.world import World
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster.support import environment
-from tests.faults.simulation import Simulation
+from tests.faults.simulation import PLAIN, Simulation
 
 
 @pytest.mark.parametrize("first", range(0, 200, 25))
@@ -18,7 +18,7 @@ def test_every_guarantee_holds_through_a_storm_of_faults(first):
 
 @pytest.mark.parametrize("seed", [411, 831, 1926, 1993, 2816, 3361, 5040, 8442, 9956])
 def test_a_seed_that_once_found_a_bug_passes(seed):
-    assert Simulation(seed).run().checker.tally["binds"]
+    assert Simulation(seed, shares=PLAIN).run().checker.tally["binds"]
 
 
 def test_a_seed_replays_exactly_whatever_the_hashes_and_addresses():
