@@ -12,9 +12,8 @@ from collections import Counter
 from gangline.formats import kinds
 from tests.faults import gangs, objects
 from tests.faults.api_server import KINDS, parse
-from tests.faults.features import UNKNOWN
 from tests.faults.gangs import group_id, is_member, is_waiting, peers_of
-from tests.faults.objects import annotations_of, dig, key_of, labels_of, node_of, uid_of
+from tests.faults.objects import annotations_of, dig, key_of, node_of, uid_of
 from tests.faults.promise import Promise
 from tests.faults.search import Search, on
 

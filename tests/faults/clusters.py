@@ -43,7 +43,11 @@ class Pools(Feature):
     def judge_placement(self, placed, members, view, search):
         """A gang mixes models only if no one model would hold it on an idle cluster."""
         before = [pod for pod in members if pod not in placed]
-        if not _mixed(members, view) or _mixed(before, view) or gangs.minimum_of(placed[0], view) < 2:
+        if (
+            not _mixed(members, view)
+            or _mixed(before, view)
+            or gangs.minimum_of(placed[0], view) < 2
+        ):
             return
         peers = [p for p in gangs.peers_of(placed[0], view) if gangs.is_waiting(p) or p in before]
         whole = {objects.key_of(p): p | {"spec": p["spec"] | {"nodeName": ""}} for p in peers}

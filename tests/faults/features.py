@@ -10,7 +10,7 @@ from gangline.formats import kinds
 from tests.faults import gangs, objects
 from tests.faults.objects import amount, dig, labels_of, name_of, node_of
 from tests.faults.patches import merge
-from tests.support import build, cards, interpod
+from tests.support import build, interpod
 
 CARD_MIB = 16384
 UNKNOWN = object()  # in place of `options`, where the checker cannot tell what would fit

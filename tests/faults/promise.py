@@ -4,7 +4,7 @@ A job that fits within its queue's `deserved` or `guarantee` starts, if evicting
 queues hold above theirs would place it. And work within its queue's quota is never reclaimed.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from gangline.formats import kinds
 from tests.faults import gangs, objects
@@ -149,9 +149,11 @@ def _is_sound(pod, view):
 
 
 def _may_reclaim(pod, view):
-    """In a first-in, first-out queue, a job may be waiting its turn."""
-    lineage = gangs.lineage(queue_of(pod, view), view)
-    in_line = any(queue["spec"].get("dequeueStrategy") == "fifo" for queue in lineage)
+    """It may wait its turn in a FIFO queue, or behind a job that waits for its queue's own pods."""
+    name = queue_of(pod, view)
+    in_line = dig(view[kinds.QUEUE].get(name), "spec", "dequeueStrategy") == "fifo" or any(
+        queue_of(other, view) == name for other in tenants(view)
+    )
     in_line = in_line and objects.condition_of(pod, "PodScheduled").get("reason") == "QueueOrder"
     return _is_sound(pod, view) and pod["spec"].get("preemptionPolicy") != "Never" and not in_line
 
@@ -168,13 +170,23 @@ def _is_prey(pod, claimant, view):
     )
 
 
+def _owed_below(name, view):
+    total = Counter()
+    for child in children_of(name, view):
+        own, below = owed(child, view), _owed_below(child, view)
+        deserved = stated(child, "deserved", view)
+        total.update(
+            own | {p: max(n, own.get(p, 0)) for p, n in below.items() if p not in deserved}
+        )
+    return total
+
+
 def is_oversold(name, view):
     """Whether more is owed than there is, at this level or above, so that quotas are cut."""
     for parent in path_of(name, view)[1:]:
-        quotas = [owed(child, view) for child in children_of(parent, view)]
-        for pool in {pool for quota in quotas for pool in quota}:
+        for pool, units in _owed_below(parent, view).items():
             limits = (stated(parent, field, view).get(pool) for field in ("deserved", "capability"))
             room = min(n for n in (capacity_of(pool, view), *limits) if n is not None)
-            if sum(quota.get(pool, 0) for quota in quotas) > room:
+            if units > room:
                 return True
     return False

@@ -11,7 +11,7 @@ from tests.faults import gangs, objects
 from tests.faults.clusters import MODELS, NODE_GROUPS, pools_of
 from tests.faults.features import CARD_MIB, UNKNOWN, Feature
 from tests.faults.gangs import QUEUE_NAME, ROOT
-from tests.faults.objects import amount, annotations_of, dig, labels_of, name_of, node_of
+from tests.faults.objects import amount, annotations_of, dig, labels_of, node_of
 from tests.support import build, cards
 
 POOL_QUOTAS = "gangline.io/pool-quotas"
@@ -154,6 +154,7 @@ class QueueTrees(Queues):
         room = {p: sum(n for node, n in gpus if p in ("", *pools_of(node))) for p in pools}
         flat, team = {"qa": {}, "qb": {}, "qc": {}}, {"team": {"qa": {}, "qb": {}}}
         tree = dice.choice((flat, flat, team | {"qc": {}}, {"org": team | {"qc": {}}}))
+        self._early = dice.choice(("qa", "qb", "qc"))
         kept = [p for p in room if dice.random() < (0.6 if p else 0.8)]
         return list(self._draw(dice, tree, None, {pool: room[pool] for pool in kept}))
 
@@ -174,7 +175,10 @@ class QueueTrees(Queues):
             yield from self._draw(dice, tree[name], name, below)
 
     def dress(self, dice, draft):
-        if name := dice.choice(("", *("qa", "qb", "qc") * 3)):
+        """One queue tends to come first and fill the cluster, so that the others must reclaim."""
+        others = [name for name in ("qa", "qb", "qc") if name != self._early]
+        likely = [self._early] * 2 if draft.arrives < 18 else others
+        if name := dice.choice(("", *others, self._early, *likely * 3)):
             submit_to(name, draft)
         if dice.random() < 0.3:
             draft.add(group={"spec": {"priorityClassName": None}})

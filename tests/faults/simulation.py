@@ -4,7 +4,18 @@ from contextlib import suppress
 
 from gangline.formats import kinds
 from gangline.model.policy import Policy
-from tests.faults import clusters, devices, faults, features, gangs, jobs, memory, objects, queues, storage
+from tests.faults import (
+    clusters,
+    devices,
+    faults,
+    features,
+    gangs,
+    jobs,
+    memory,
+    objects,
+    queues,
+    storage,
+)
 from tests.faults.actors import RUNS_FOR, owned_by
 from tests.faults.api_server import RefusedError, kind_of
 from tests.faults.checker import Checker
@@ -67,7 +78,9 @@ class Simulation:
         if seed % 4 == 3:
             world.limits = ALL_IN_SLICES
         everything = dice.random() < 0.05
-        drawn = [feature for feature, share in shares.items() if dice.random() < share or everything]
+        drawn = [
+            feature for feature, share in shares.items() if dice.random() < share or everything
+        ]
         replaced = [feature.replaces for feature in drawn]
         self.features = [feature() for feature in drawn if feature not in replaced]
         self.checker = Checker(world, self.features)

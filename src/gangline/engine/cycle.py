@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gangline.engine.actions import allocate, backfill, preempt, reserve
 from gangline.engine.actions.attempt import Action, Decision, Kinds, Turn
 from gangline.engine.actions.backfill import ends_in_time, run_seconds
-from gangline.engine.actions.precedence import is_senior, patience
+from gangline.engine.actions.precedence import is_senior, may_pass, patience
 from gangline.engine.background.dispatch import Dispatcher, searched
 from gangline.engine.ledger.homes import barring
 from gangline.engine.ledger.members import has_begun
@@ -22,7 +22,7 @@ from gangline.engine.plugins.node_affinity import selected
 from gangline.engine.state import ClusterState
 from gangline.model.groups import ForbiddenGroups, Queue
 from gangline.model.quantity import base_of, pool_of
-from gangline.model.reasons import ClusterEvent, Reason, Refusal
+from gangline.model.reasons import ClusterEvent, Reason, Refusal, Topic
 
 ACTIONS: tuple[Action, ...] = (allocate, backfill, preempt, reserve)
 
@@ -208,6 +208,7 @@ class Turns:
         evicted_for = job in self._ledger.nominations and job.reservation is None
         if head is job or evicted_for or places[job][0] == URGENT or places[job] < places[head]:
             return None
+        wake: list[Topic] = [("head", job.queue)]
         if not self._is_fifo(job):
             # The head waits for quota, so only work that would use up the same quota stays back.
             limits = self._state.queues.limits(job.queue)
@@ -216,10 +217,14 @@ class Turns:
             ]
             if not any(self._uses(kinds, resource) for resource in contested):
                 return None
+            if any(queue.stated for queue in self._state.queues.paths[job.queue]):
+                wake.append(ClusterEvent.QUOTA)
+                if may_pass(self._state, job, kinds, head):
+                    return None
         text = f"{head.name} is ahead of it in queue {job.queue}, and waits"
         if head.refusal and head.refusal.reason is Reason.QUEUE_QUOTA:
             text += " for quota"
-        return Refusal(Reason.QUEUE_ORDER, text, (("head", job.queue),))
+        return Refusal(Reason.QUEUE_ORDER, text, tuple(wake))
 
     def _uses(self, infos: Iterable[PodInfo], resource: str) -> bool:
         """This says whether the pods could be charged for a resource, which may be a pool's."""

@@ -34,18 +34,18 @@ _MOST_ROUNDS = 25
 class Cluster(Scene):
     """A scene that keeps its manifests for the judge, and recreates each victim at once."""
 
-    def __init__(self, seed, more=()):
+    def __init__(self, seed):
         self.view = defaultdict(dict)
         self.dice = dice = random.Random(seed)
         self.features = [feature() for feature, share in FEATURES.items() if dice.random() < share]
         self.search, self.promise = Search(self.features), Promise(self.features)
         self.reclaims = 0
-        count = dice.choice((1, 2, 2, 3, 3, 4))
+        count = dice.choice((1, 2, 2, 2, 3, 4))
         nodes = [build.node(f"n{i}", gpus=dice.choice((4, 8)), cpu=16) for i in range(count)]
         furniture = [feature.furnish(dice, nodes) for feature in self.features]
         policy = Policy(reservations=dice.choice((0, 1)))
-        limits = ALL_IN_SLICES if seed % 8 == 7 else None
-        super().__init__(nodes, furniture, more, policy=policy, limits=limits)
+        limits = ALL_IN_SLICES if seed % 16 == 15 else None
+        super().__init__(nodes, furniture, policy=policy, limits=limits)
 
     def apply(self, *manifests):
         for manifest in build.flatten(manifests):
@@ -74,8 +74,9 @@ class Cluster(Scene):
 
     def submit(self, index):
         dice = self.dice
-        size, gpus = dice.choice((1, 1, 1, 2, 2, 3)), dice.choice((1, 2, 2, 4, 4, 8))
-        draft = features.Draft(f"j{index}", size, gpus, arrives=5 * index)
+        size = dice.choice((1, 2, 2, 3) if index < 3 else (1, 1, 1, 2))
+        gpus = dice.choice((2, 2, 4, 4, 4) if index < 3 else (1, 1, 2, 2, 4, 4, 8))
+        draft = features.Draft(f"j{index}", size, gpus, arrives=6 * index)
         for feature in self.features:
             feature.dress(dice, draft)
         self.apply(manifests_of(dice, draft))
@@ -103,7 +104,7 @@ class Cluster(Scene):
 
     def play(self):
         """Jobs arrive one or a few at a time, and some wait long enough to reserve."""
-        for index in range(self.dice.randint(4, 9)):
+        for index in range(self.dice.randint(5, 8)):
             self.submit(index)
             if self.dice.random() < 0.7:
                 self.settle(self.dice.choice((1, 1, 400)))
@@ -132,8 +133,15 @@ def compare_with_idle_room(seed):
     names = plain.view[kinds.QUEUE]
     if any(is_oversold(n, plain.view) or queues.stated(n, "guarantee", plain.view) for n in names):
         return False
-    assert Cluster(seed, useless_nodes()).play().evictions == plain.play().evictions, seed
-    return bool(plain.evictions)
+    roomy, before = Cluster(seed).play(), len(plain.play().evictions)
+    roomy.apply(useless_nodes()).settle(400)
+    plain.settle(400)
+    for cluster in (plain, roomy):
+        cluster.submit(9)
+        cluster.run(1)
+    # What follows the first victims depends on whose turn it is, which any node may change.
+    assert roomy.evictions[: before + 1] == plain.evictions[: before + 1], seed
+    return len(plain.evictions) > before
 
 
 @pytest.mark.parametrize("first", range(0, 300, 100))

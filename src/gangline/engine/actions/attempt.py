@@ -17,13 +17,14 @@ from gangline.engine.actions.victim_search import VictimSearch
 from gangline.engine.actions.victims import Candidates
 from gangline.engine.ledger.domains import Domain
 from gangline.engine.ledger.records import Booking, Job, Least, PodInfo, State
-from gangline.engine.placement import diagnosis
+from gangline.engine.placement import charges, diagnosis
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.pools import Choice
 from gangline.engine.placement.rebook import proven, rebook
 from gangline.engine.quota.queues import Limit
 from gangline.engine.state import ClusterState
 from gangline.engine.work import MILLISECOND, Cycle
+from gangline.model.quantity import add
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 REPLAN_SECONDS = 60.0  # a reservation stands this long before it is planned anew
@@ -232,12 +233,21 @@ class Attempt:
         )
         if own and not self.reservation:  # it has reclaimed nodes that its queue had reserved
             passed |= {h: None for h in self.reserved_in_its_queue() if own & self._rows_of(h)}
+            if self._lacks_quota():  # a reservation counts on quota that is not free yet
+                passed |= {h: None for h in self.holders if h.reservation}
         self._behind = tuple(
             h for h in self.holders if h.reservation and h.queue != job.queue and h not in passed
         )
         self._undo.callback(self._note_displaced, passed)
         self._undo.enter_context(self.without(passed))
         return bool(passed)
+
+    def _lacks_quota(self) -> bool:
+        """This says whether its nominations would pass a limit even once its victims have gone."""
+        charge: dict[str, int] = {}
+        for booking in self.held.values():
+            add(charge, booking.charge)
+        return charges.passed(self.looking_ahead.limits(), charge) is not None
 
     def reserved_in_its_queue(self) -> list[Job]:
         """These holders cannot reclaim themselves, so they must not keep the job from it."""

@@ -1,12 +1,14 @@
 """Which job comes before which: who may evict whom, and who may take room that is held."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 from msgspec import Struct
 
+from gangline.engine.actions.idle import entitlement_of
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.records import Job
+from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine.placement.charges import least_of
 from gangline.engine.placement.gang import Gang
 from gangline.engine.quota.entitlement import Entitlement
 from gangline.engine.state import ClusterState
@@ -63,6 +65,26 @@ def outranks(
     return bool(entitled) if bool(entitled) == borrows else senior
 
 
+def may_pass(state: ClusterState, job: Job, pods: Iterable[PodInfo], head: Job) -> bool:
+    """This says whether a job may pass an overdue job of its queue that waits for quota.
+
+    A job within the queue's stated quota may, unless the queue's own pods hold what the other
+    lacks. Only then does holding later jobs back bring its start closer.
+    """
+    queues, needed = state.queues, _least_charge(head, head.waiting())
+    for limit in queues.limits(job.queue):
+        if limit.left < needed.get(base_of(limit.resource), 0):
+            freed = limit.left + queues.used(job.queue, limit.resource)
+            if freed >= needed[base_of(limit.resource)]:
+                return False
+    entitlements = possible_entitlements(state, job.queue, _least_charge(job, pods))
+    return any(each.stated for each in entitlements)
+
+
+def _least_charge(job: Job, pods: Iterable[PodInfo]) -> Resources:
+    return least_of([(info.charge, 1) for info in pods], max(job.minimum - job.placed, 1))
+
+
 def may_evict(gang: Gang) -> bool:
     group = gang.job.group
     named = gang.ledger.all(PriorityClass).get(group.priority_class or "") if group else None
@@ -113,9 +135,10 @@ def lower_priorities(gang: Gang) -> list[Tier]:
     lower = sorted(priority for priority in own if priority < job.priority and own[priority].used)
     if lower and gang.satisfied:  # spare pods evict only to keep their queue's share for themselves
         staying = [account for priority, account in own.items() if priority >= job.priority]
+        entitlement = entitlement_of(gang)
         for name in queues.counted(job.queue, gang.least_charge):
             held = sum(account.claims(name) for account in staying)
-            if held + gang.least_charge[name] > queues.shares(name).get(job.queue, 0):
+            if held + gang.least_charge[name] > entitlement.share(name):
                 return []
     return [[(job.queue, priority)] for priority in lower]
 

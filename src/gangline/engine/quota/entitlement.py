@@ -41,12 +41,12 @@ class Entitlement:
         self._totals: dict[int, dict[str, int]] = {}
         self.guaranteed = False
         # The lowest queue on its path that states a quota for such a job, and whether it fits.
-        self._stating, self._stated = len(path), False
+        self._stating, self.stated = len(path), False
         for level, queue in enumerate(path):
             self.guaranteed = self._fits(queue, queue.guarantee)
             deserved = {r: queue.stated[r] for r in queue.deserved}
             if self.guaranteed or deserved:
-                self._stating, self._stated = level, self.guaranteed or self._fits(queue, deserved)
+                self._stating, self.stated = level, self.guaranteed or self._fits(queue, deserved)
                 break
         self._counted = queues.counted(name, charge)
         self._in_share = bool(path and self._counted) and self._fits_share(None)
@@ -66,15 +66,15 @@ class Entitlement:
     @property
     def possible(self) -> bool:
         """False is certain: the job may reclaim from nobody."""
-        return self._stated or (self._in_share and self._stating > 0)
+        return self.stated or (self._in_share and self._stating > 0)
 
     def is_stated(self, other: str) -> bool:
         """This says whether a stated quota is the job's ground against the other queue."""
-        return self._stated and self._stating < len(self._queues.apart(self.queue, other))
+        return self.stated and self._stating < len(self._queues.apart(self.queue, other))
 
     def against(self, other: str) -> bool:
         if self._stating < len(self._queues.apart(self.queue, other)):
-            return self._stated
+            return self.stated
         return self._step is not None
 
     def limits(self, others: Collection[str]) -> list[Limit]:
@@ -94,6 +94,10 @@ class Entitlement:
         return Limit(resource, total - self._queues.claimed(name, resource), name, total)
 
     # Shares by weight
+
+    def share(self, resource: str) -> int:
+        """This is the most that the queue's share could be, given the room that the job can use."""
+        return self._share(self.queue, resource, None if self._path[0].deserved else _STEPS)
 
     def _share(self, name: str, resource: str, step: int | None) -> int:
         """The total is the cluster's, or else what all queues hold and some of the idle room."""
@@ -139,8 +143,9 @@ class Entitlement:
         for r in queues.counted(queue.key, resources):
             if queue.deserved:
                 # Where more is deserved than the cluster has, all are cut in proportion.
-                cut = self._share(queue.key, r, None) if self._in_share else queue.stated[r]
-                kept = min(queue.stated[r], cut)
+                kept = queue.stated[r]
+                if stated and self._in_share:
+                    kept = min(kept, self._share(queue.key, r, None))
             elif stated and r in self._stated_resources:
                 kept = queue.guarantee.get(r, 0)
             elif r in self._held:

@@ -7,12 +7,13 @@ from msgspec import Struct
 
 
 class ShareRequest(Struct, frozen=True):
-    """An request is what one queue is guaranteed, deserves and wants of a resource."""
+    """A request is what one queue is guaranteed, deserves and wants of a resource."""
 
     guarantee: int
     deserved: int | None  # None for a queue that goes by its weight
     want: int
     weight: int
+    below: int = 0  # what the queues below it are owed and want
 
 
 def divide(amount: int, requests: Sequence[ShareRequest], unit: int = 1) -> list[int]:
@@ -23,11 +24,10 @@ def divide(amount: int, requests: Sequence[ShareRequest], unit: int = 1) -> list
     shares = [Fraction(request.guarantee) for request in requests]
     if sum(request.want for request in requests) <= amount:
         return [request.want for request in requests]
-    tops = [
-        each.want if each.deserved is None else max(min(each.deserved, each.want), each.guarantee)
-        for each in requests
-    ]
-    _pour(amount, shares, tops, [request.deserved or 0 for request in requests])
+    stated = [each.below if each.deserved is None else each.deserved for each in requests]
+    owed = [max(min(n, r.want), r.guarantee) for n, r in zip(stated, requests, strict=True)]
+    tops = [r.want if r.deserved is None else n for n, r in zip(owed, requests, strict=True)]
+    _pour(amount, shares, owed, stated)
     _pour(amount, shares, tops, [each.weight if each.deserved is None else 0 for each in requests])
 
     whole = [

@@ -229,11 +229,19 @@ class Queues(Usage):
             for child, parent in pairwise(path):
                 contenders.setdefault(parent.key, {})[child.key] = child
         wants: dict[str, int] = {}
+        below: dict[str, int] = {}
         shares: dict[str, int] = {}
+
+        def owed(queue: Queue) -> int:
+            """A parent that states nothing is owed what its children are."""
+            deserved = queue.deserves(resource)
+            stated = below[queue.key] if deserved is None else deserved
+            return max(min(stated, wants[queue.key]), queue.guarantee.get(resource, 0))
 
         def want(queue: Queue) -> int:
             demand = self._wants.get(queue.key, {}).get(base, 0)
             demand += sum(map(want, contenders.get(queue.key, {}).values()))
+            below[queue.key] = sum(map(owed, contenders.get(queue.key, {}).values()))
             capped = min(demand, queue.capability.get(resource, demand))
             wants[queue.key] = max(capped, queue.guarantee.get(resource, 0))
             return wants[queue.key]
@@ -243,7 +251,11 @@ class Queues(Usage):
             if children := sorted(contenders.get(queue.key, {}).values(), key=lambda c: c.key):
                 requests = [
                     ShareRequest(
-                        c.guarantee.get(resource, 0), c.deserves(resource), wants[c.key], c.weight
+                        c.guarantee.get(resource, 0),
+                        c.deserves(resource),
+                        wants[c.key],
+                        c.weight,
+                        below[c.key],
                     )
                     for c in children
                 ]
