@@ -66,7 +66,9 @@ class Checker:
     def _judge_placement(self, decision):
         view, turn = decision.view, next(self._turns)
         placed = [on(view[kinds.POD][key], node) for key, node in decision.placed.items()]
+        queue = gangs.queue_of(view[kinds.POD][key_of(placed[0])], view)
         for pod in placed:
+            self._bound_in[uid_of(pod), node_of(pod)] = queue
             self._placements[uid_of(pod), node_of(pod)] = turn, view
             problem = self._search.forbidden(pod, view)
             assert not problem, f"{key_of(pod)} was placed on {node_of(pod)}, but {problem}"
@@ -117,6 +119,8 @@ class Checker:
             feature.judge_write(kind, old, new, self._truth)
         if kind is not kinds.POD:
             return
+        if old is None and node_of(new) and gangs.is_ours(new):
+            self._bound_in[uid_of(new), node_of(new)] = gangs.queue_of(new, self._truth)
         if new and objects.phase_of(new) == "Running":
             self._note_running(new)
         sender, request = self._world.network.landing or (None, None)

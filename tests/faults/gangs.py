@@ -7,6 +7,8 @@ from tests.faults.objects import annotations_of, dig, is_terminating, labels_of
 SCHEDULER_NAMES = ("gangline", "volcano")
 BROKEN = "example.com/broken"  # a label on what the simulation has made malformed
 QUEUE_NAME = "scheduling.volcano.sh/queue-name"
+GROUP_NAME = "scheduling.k8s.io/group-name"
+BOUND_WITH = "example.com/bound-with"  # the group that a bound pod named before its owner's edit
 ROOT = "root"
 BOUND_IN = "bound in"  # in a view, beside the kinds: by pod UID and node, the pod's queue then
 
@@ -29,7 +31,8 @@ def is_member(pod):
 def group_id(pod):
     """The kind and key of its group, or of the pod itself if it has none."""
     namespace = pod["metadata"]["namespace"]
-    if name := annotations_of(pod).get("scheduling.k8s.io/group-name"):
+    annotations = annotations_of(pod)
+    if name := annotations.get(BOUND_WITH, annotations.get(GROUP_NAME)):
         return kinds.VOLCANO_GROUP, f"{namespace}/{name}"
     if name := labels_of(pod).get("scheduling.x-k8s.io/pod-group"):
         return kinds.COSCHEDULING_GROUP, f"{namespace}/{name}"
@@ -57,10 +60,24 @@ def minimum_of(pod, view):
 
 
 def queue_of(pod, view):
-    if name := view[BOUND_IN].get((objects.uid_of(pod), objects.node_of(pod))):
-        return name
+    """A bound pod stays in its queue, and the rest of its gang joins it there."""
+    if not is_ours(pod):
+        return ""
+    return _bound_in(pod, view) or next(_queues_of_peers(pod, view), "") or named_queue(pod, view)
+
+
+def _bound_in(pod, view):
+    return view[BOUND_IN].get((objects.uid_of(pod), objects.node_of(pod)))
+
+
+def _queues_of_peers(pod, view):
+    peers = filter(objects.holds_room, peers_of(pod, view) if view[BOUND_IN] else ())
+    return filter(None, (_bound_in(peer, view) for peer in peers))
+
+
+def named_queue(pod, view):
     group = group_of(pod, view)
-    if group is None or not is_ours(pod):
+    if group is None:
         return ""
     annotated = annotations_of(group).get(QUEUE_NAME)
     return group["spec"].get("queue") or annotated or "default"

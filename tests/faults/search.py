@@ -31,7 +31,8 @@ class Search:
         members = [p for p in peers if is_member(p)]
         choices = []
         for peer in filter(is_waiting, peers):
-            tried = (on(peer, node) for node in view[kinds.NODE])
+            nameless = peer | {"metadata": peer["metadata"] | {"uid": ""}}  # it was never bound
+            tried = (on(nameless, node) for node in view[kinds.NODE])
             allowed = [each for each in tried if not self.forbidden(each, view)]
             ways = [(each, [f.options(each, view) for f in self.features]) for each in allowed]
             if any(UNKNOWN in options for _, options in ways):
