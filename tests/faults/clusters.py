@@ -93,6 +93,6 @@ class ScatteredUse(Feature):
 
 class ElasticGangs(Feature):
     def dress(self, dice, draft):
-        if dice.random() < 0.4:
+        if dice.random() < 0.3:
             draft.size = dice.randint(2, 4)
             draft.add(group={"spec": {"minMember": dice.randint(1, draft.size - 1)}})

@@ -86,8 +86,13 @@ class Promise:
             placements = self._search.placements(pod, view, set(map(key_of, prey)))
             held = {key_of(p): self._search.usage([p], view) for p in prey}
             for members, taken in () if placements is UNKNOWN else placements:
-                if self._queues.within(name, quota, taken, used):
+                if self._queues.within(name, quota, taken, used) and not self._spans(name, quota, taken):
                     yield self._clear(members, taken, used, held, frozenset(), view, set())
+
+    def _spans(self, name, quota, taken):
+        """The promise is not for a gang that is partly inside a pool that has a quota."""
+        parts = {taken.get((self._queues, name, pool)) for pool in quota}
+        return bool(parts - {None, taken[self._queues, name, ""]})
 
     def _clear(self, members, taken, used, held, gone, view, seen):
         """Evicts, in every order, whatever frees a GPU that the placement lacks."""
@@ -174,7 +179,9 @@ def _owed_below(name, view):
     total = Counter()
     for child in children_of(name, view):
         own, below = owed(child, view), _owed_below(child, view)
-        deserved = stated(child, "deserved", view)
+        if deserved := stated(child, "deserved", view):
+            deserved.setdefault("", sum(deserved.values()))
+            own[""] = max(own.get("", 0), deserved[""])
         total.update(
             own | {p: max(n, own.get(p, 0)) for p, n in below.items() if p not in deserved}
         )

@@ -8,7 +8,7 @@ from functools import cache
 
 from gangline.formats import kinds
 from tests.faults import gangs, objects
-from tests.faults.clusters import MODELS, NODE_GROUPS, pools_of
+from tests.faults.clusters import pools_of
 from tests.faults.features import CARD_MIB, UNKNOWN, Feature
 from tests.faults.gangs import QUEUE_NAME, ROOT
 from tests.faults.objects import amount, annotations_of, dig, labels_of, node_of
@@ -123,8 +123,7 @@ class Queues(Feature):
         """Whether a quota covers every GPU that a job takes, and has room for them."""
         asked = {pool: taken[self, name, pool] for pool in quota if (self, name, pool) in taken}
         everything = taken.get((self, name, ""))
-        sums = (sum(asked.get(pool, 0) for pool in pools) for pools in (("",), MODELS, NODE_GROUPS))
-        covered = everything in sums
+        covered = everything in asked.values()
         fitting = all(used[self, name, pool] + n <= quota[pool] for pool, n in asked.items())
         return covered and fitting
 
@@ -180,8 +179,10 @@ class QueueTrees(Queues):
         likely = [self._early] * 2 if draft.arrives < 18 else others
         if name := dice.choice(("", *others, self._early, *likely * 3)):
             submit_to(name, draft)
-        if dice.random() < 0.3:
-            draft.add(group={"spec": {"priorityClassName": None}})
+        if draft.arrives < 18:
+            draft.gpus = max(draft.gpus, 2)
+        elif dice.random() < 0.7:
+            draft.size, draft.gpus = min(draft.size, dice.randint(1, 2)), dice.choice((1, 2, 2, 4))
 
 
 def _draw_fields(dice):

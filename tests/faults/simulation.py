@@ -15,6 +15,7 @@ from tests.faults import (
     objects,
     queues,
     storage,
+    tenants,
 )
 from tests.faults.actors import RUNS_FOR, owned_by
 from tests.faults.api_server import RefusedError, kind_of
@@ -47,10 +48,11 @@ PLAIN = {
 FEATURES = {
     clusters.Pools: 0.5,
     clusters.Taints: 0.25,
+    queues.QueueTrees: 0.6,
     clusters.ElasticGangs: 0.4,
     **PLAIN,
     clusters.ScatteredUse: 0.25,
-    queues.QueueTrees: 0.6,
+    tenants.Tenants: 0.35,
 }
 _STORM_SECONDS = 60
 _REST_SECONDS = 500  # longer than any back-off that so short a storm can build up
@@ -146,13 +148,14 @@ class Simulation:
         spoilt = dice.choice((0, 0.05, 0.15, 0.3))
         rejected, stuck = (dice.choice((0, 0.05, 0.3)) for _ in range(2))
         kinds_of_fault = dice.sample(faults.FAULTS, dice.randint(2, len(faults.FAULTS)))
-        kinds_of_fault += [fault for feature in self.features for fault in feature.faults]
+        own_faults = [fault for feature in self.features for fault in feature.faults]
+        kinds_of_fault += own_faults
 
         def chance(rate):
             return self._stormy and dice.random() < rate
 
-        def strike():
-            fault = dice.choice(kinds_of_fault)
+        def strike(among=kinds_of_fault):
+            fault = dice.choice(among)
             self.note(fault.__name__.replace("_", " "))
             fault(self)
 
@@ -175,6 +178,8 @@ class Simulation:
             self._submit(f"j{index}", max(dice.uniform(-15, _STORM_SECONDS - 10), 0))
         for _ in range(dice.randint(1, 6)):
             world.after(dice.uniform(0.1, _STORM_SECONDS), strike)
+        for _ in range(dice.randint(1, 4) if own_faults else 0):
+            world.after(dice.uniform(0.1, _STORM_SECONDS), lambda: strike(own_faults))
         world.run(_STORM_SECONDS)
         self._stormy = False
         self.note("the storm is over")

@@ -84,3 +84,7 @@ class Tenants(Feature):
         recreate_a_group_elsewhere,
         pin_a_pod,
     )
+
+    def dress(self, dice, draft):
+        if dice.random() < 0.5:
+            draft.add(group={"spec": {"priorityClassName": None}})

@@ -22,11 +22,11 @@ FEATURES = {
     features.Resources: 1.0,
     clusters.Pools: 0.6,
     clusters.Taints: 0.3,
+    queues.QueueTrees: 1.0,
     clusters.ElasticGangs: 0.5,
     features.Priorities: 0.4,
     features.Topology: 0.2,
     clusters.ScatteredUse: 0.3,
-    queues.QueueTrees: 1.0,
 }
 _MOST_ROUNDS = 25
 
