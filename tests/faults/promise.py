@@ -86,7 +86,9 @@ class Promise:
             placements = self._search.placements(pod, view, set(map(key_of, prey)))
             held = {key_of(p): self._search.usage([p], view) for p in prey}
             for members, taken in () if placements is UNKNOWN else placements:
-                if self._queues.within(name, quota, taken, used) and not self._spans(name, quota, taken):
+                if self._queues.within(name, quota, taken, used) and not self._spans(
+                    name, quota, taken
+                ):
                     yield self._clear(members, taken, used, held, frozenset(), view, set())
 
     def _spans(self, name, quota, taken):

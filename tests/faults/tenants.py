@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from gangline.formats import kinds
-from tests.faults import gangs, objects
+from tests.faults import gangs
 from tests.faults.api_server import RefusedError, kind_of
 from tests.faults.features import Feature
 from tests.faults.gangs import GROUP_NAME, QUEUE_NAME
@@ -52,7 +52,9 @@ def move_a_group(sim):
 
 def recreate_a_group_elsewhere(sim):
     if group := _own(sim, kinds.VOLCANO_GROUP, kinds.VOLCANO_GROUP, kinds.COSCHEDULING_GROUP):
-        moved = merge(sim.manifests[kind_of(group), key_of(group)], _moving_to(_any_queue(sim), group))
+        moved = merge(
+            sim.manifests[kind_of(group), key_of(group)], _moving_to(_any_queue(sim), group)
+        )
         sim.note(f"  {key_of(group)}")
         sim.world.delete(group)
         sim.world.after(sim.dice.choice((0, 2, 30, 200)), lambda: sim.create(moved))

@@ -3,9 +3,10 @@
 import re
 
 import pytest
+from msgspec.structs import replace
 
 from gangline.engine.actions import victims
-from gangline.engine.ledger import running
+from gangline.engine.ledger import running, terms
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Job
 from gangline.engine.pending.requeue import Requeuer
@@ -13,6 +14,7 @@ from gangline.engine.plugins.dra.claims import Claims as ClaimBook
 from gangline.engine.plugins.gpushare.occupancy import Occupancy
 from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.engine.plugins.gpushare.quota import Quota
+from gangline.engine.quota.entitlement import Entitlement
 from gangline.engine.quota.queues import Queues as QueueBook
 from gangline.formats.hami import locks
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
@@ -21,10 +23,12 @@ from gangline.scheduler.binding.dra import ClaimStep
 from gangline.scheduler.core import Core
 from gangline.scheduler.status import reports
 from gangline.scheduler.store import Store
+from tests.faults.clusters import Pools, Taints
 from tests.faults.devices import CardQuota, Claims, Shares
 from tests.faults.features import Budgets, Priorities, Resources
-from tests.faults.queues import Queues
+from tests.faults.queues import Queues, QueueTrees
 from tests.faults.simulation import SeedFailedError, Simulation
+from tests.faults.tenants import Tenants
 from tests.faults.world import World
 
 
@@ -141,6 +145,22 @@ def look_for_victims_only_once(patch):
     )
 
 
+def count_idle_room_that_a_job_cannot_use(patch):
+    """While all that is asked for fits the cluster on paper, nobody is seen to borrow."""
+
+    def excess(self, other, queue, resources, nominated=False):
+        queues, name = self._queues, queue.key
+        counted = queues.counted(name, resources)
+        return {r: queues.placed(name, r) > queues.shares(r).get(name, 0) for r in counted}
+
+    patch(Entitlement, "excess", excess)
+
+
+def let_a_bound_pod_follow_its_edited_queue(patch):
+    patch(terms, "with_terms", lambda ledger, info, pod: replace(pod, terms=None))
+    patch(terms, "before_change", lambda *_: [])
+
+
 # The search for a rare bug begins at a seed that is known to find it, to save time.
 FIRST_SEED = {
     drop_the_precondition_of_a_lock: 134,
@@ -172,6 +192,8 @@ FIRST_SEED = {
         (say_nothing_on_a_group, [], "partial gang .* does not say why"),
         (give_no_claim_back, [Claims], "leaked"),
         (forget_no_job, [], "still remembered"),
+        (count_idle_room_that_a_job_cannot_use, [Pools, QueueTrees, Taints], "quota, but waits"),
+        (let_a_bound_pod_follow_its_edited_queue, [Queues, Tenants], "overbooks Queues"),
         (look_for_victims_only_once, [Priorities, Budgets], "a fresh process decides otherwise"),
     ],
     ids=lambda value: getattr(value, "__name__", "").replace("_", " "),

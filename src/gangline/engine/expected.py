@@ -50,11 +50,16 @@ class Holds:
     def note(self, job: Job, info: PodInfo | None = None) -> None:
         """The job's group has changed, or one of its pods has."""
         group = job.group
-        if job in self._holds or (group and (group.expected or group.min_resources)):
-            if info is None:
+        if job not in self._holds:
+            # A standby never reviews, so it must not gather jobs and pods that have gone.
+            if group and job.pods and (group.expected or group.min_resources):
                 self._changed.setdefault(job, {})
-            elif not info.pod.placeholder:
-                self._changed.setdefault(job, {})[info] = None
+            else:
+                self._changed.pop(job, None)
+        elif info is None:
+            self._changed.setdefault(job, {})
+        elif not info.pod.placeholder:
+            self._changed.setdefault(job, {})[info] = None
 
     def next_alarm(self) -> float:
         return self._next_end

@@ -142,3 +142,51 @@ def test_a_bind_divides_nothing_anew_and_idle_queues_cost_nothing(queues):
         return scene.engine.work
 
     assert work(0) == work(300)
+
+
+@pytest.mark.parametrize(
+    ("holder", "starts"),
+    [
+        pytest.param("a", True, id="another queue holds the quota that the first job lacks"),
+        pytest.param("b", False, id="its own queue does"),
+    ],
+)
+def test_a_job_within_quota_passes_one_that_waits_for_quota(holder, starts):
+    queues = (
+        queue("team", capability={GPU: 8}),
+        queue("a", parent="team"),
+        queue("b", parent="team", deserved={GPU: 6}),
+    )
+    held = pod("held", gpus=4, on="n0", queue=holder)
+    scene = Scene(nodes(2), queues, held, pod("large", gpus=8, queue="b")).run().run(400)
+    assert ("small" in scene.apply(pod("small", gpus=2, queue="b")).run(1).bound) == starts
+
+
+@pytest.mark.parametrize("claimant", [{}, {"deserved": {GPU: 2}}], ids=["weight", "deserved"])
+def test_a_parent_that_states_nothing_is_owed_what_its_children_deserve(claimant):
+    queues = (
+        queue("org"),
+        queue("a", parent="org", deserved={GPU: 6}),
+        queue("other"),
+        queue("b", parent="other", **claimant),
+        queue("c", parent="other", reclaimable=False),
+    )
+    held = [pod(f"{name}{i}", gpus=2, on="n", queue=name) for i, name in enumerate("aaac")]
+    assert evicted(plan(node("n"), queues, held, pod("b", gpus=2, queue="b"))) == []
+
+
+def test_a_reservation_does_not_take_the_quota_that_was_cleared_for_another_job():
+    queues = queue("a"), queue("b"), queue("idle", guarantee={"resource": {GPU: 8}})
+    cluster = nodes(3), node("small", gpus=4)
+    scene = Scene(cluster, queues, gang("a", 4, minimum=2, gpus=8, spec={"queue": "a"})).run()
+    scene.apply(pod("b-0", gpus=2, queue="b")).run(400).apply(pod("b-1", gpus=4, queue="b")).run(1)
+    scene.apply(pod(name, gpus=8, group="a") for name in scene.reap()).run(1)
+    assert (scene.running, scene.victims) == ({"b": 2}, ["a-0", "a-1"])
+
+
+@pytest.mark.parametrize("idle", ["nothing", "a tainted node"])
+def test_idle_room_gives_spare_pods_no_more_right_to_preempt(idle):
+    urgent = gang("urgent", 2, minimum=1, gpus=4, on=["n0"], priority=1, spec={"queue": "a"})
+    held = pod("low", gpus=4, on="n0", queue="a"), pod("b-0", gpus=4, on="n1", queue="b")
+    others = queue("a"), queue("b"), pod("b-1", gpus=8, queue="b", preemptionPolicy="Never")
+    assert evicted(plan(node("n0"), node("n1", gpus=4), IDLE[idle], urgent, held, others)) == []
