@@ -131,3 +131,12 @@ def test_whole_gangs_are_admitted_against_quotas_on_pods_and_limits(hard, admitt
     groups = [group(name, 4, annotations=limits, minResources={"cpu": "4"}) for name in "ab"]
     scene = Scene(node("n"), quota, groups).run()
     assert sum(job.admitted for job in scene.ledger.jobs.values()) == admitted
+
+
+@pytest.mark.parametrize("at_once", [True, False], ids=["pods at once", "one by one"])
+@pytest.mark.parametrize(("cpu", "running"), [(2, {}), (3, {"a": 3})])
+def test_pods_that_exist_start_only_if_those_that_make_up_the_minimum_fit(at_once, cpu, running):
+    scene = Scene(node("n", cpu=cpu - 1), spark("a"))
+    for i in range(5):
+        (scene if at_once else scene.run()).apply(pod(f"a-{i}", cpu=1, group="a"))
+    assert scene.apply(node("n", cpu=cpu)).run().running == running

@@ -59,7 +59,7 @@ class Engine:
         self._loop = Loop(self._state, self._pending, self._requeuer, limits)
         self._turns, self._searches = self._loop.turns, self._loop.searches
         self._replacements = Replacements(self._state, self, self.changed)
-        self._holds = Holds(self._ledger, self)
+        self._holds = Holds(self._ledger, self, self._touch)
         self.ledger: LedgerView = self._ledger
 
     # Views

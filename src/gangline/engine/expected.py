@@ -6,7 +6,7 @@ it fits too. It is booked and never bound, and it gives its room to the real pod
 
 import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import count
 
 from msgspec import Struct
@@ -31,6 +31,8 @@ class Hold(Struct, eq=False):
     # By the index of their template. The pieces of minResources are all under 0.
     placeholders: dict[int, dict[PodInfo, None]] = {}
     until: float = math.inf  # it is finite once the gang has begun
+    # Until the gang is placed, it needs this many real pods together with its pieces.
+    owed: int = 0
 
     def __iter__(self) -> Iterator[PodInfo]:
         return (info for alike in self.placeholders.values() for info in alike)
@@ -39,8 +41,9 @@ class Hold(Struct, eq=False):
 class Holds:
     """Makes, hands over and ends the placeholders of every group."""
 
-    def __init__(self, ledger: Ledger, pods: Pods) -> None:
-        self._ledger, self._pods = ledger, pods
+    def __init__(self, ledger: Ledger, pods: Pods, touch: Callable[[Job], None]) -> None:
+        """`touch` gives a job another turn."""
+        self._ledger, self._pods, self._touch = ledger, pods, touch
         self._holds: dict[Job, Hold] = {}
         self._changed: dict[Job, dict[PodInfo, None]] = {}
         self.ends: dict[Job, float] = {}  # of the holds that have room
@@ -89,9 +92,9 @@ class Holds:
             return
         if decision.placed:
             decision.placed = [info for info in decision.placed if not info.pod.placeholder]
-            if hold.until == math.inf:
-                self._begin(job, hold, now)
-        elif decision.refusal and job in self.ends and any(info.waiting for info in hold):
+            hold.owed = 0
+            self._begin(job, hold, min(now, hold.until - self._ledger.policy.hold_seconds))
+        elif decision.refusal and hold.until < math.inf and _is_unplaced(hold):
             self._release(job)  # the room went while we were down, and real pods must not wait
 
     def forget(self) -> None:
@@ -112,7 +115,7 @@ class Holds:
         hold = self._holds[job] = Hold(group, real[0].pod, dict.fromkeys(real))
         if begun := [info.started for info in real if info.counts]:
             self._begin(job, hold, min(begun))
-            if hold.until <= now or not _is_at_work(hold):
+            if hold.until <= now or not _is_at_work(job, hold):
                 return
         present = Counter(_template_of(group, info.pod) for info in real)
         for index, template in enumerate(group.expected):
@@ -121,6 +124,9 @@ class Holds:
         if not group.expected:
             for shape in pieces.split(self._ledger, group.min_resources, real):
                 self._add(job, hold, 0, ExpectedPods(shape))
+            # Pods that came while we were down have first call too, as far as minResources goes.
+            owed = pieces.pods_to_cover(self._ledger, group.min_resources, real)
+            hold.owed = owed if hold.placeholders or owed > len(begun) else 0
         self._recount(job, hold)
 
     def _begin(self, job: Job, hold: Hold, at: float) -> None:
@@ -136,17 +142,22 @@ class Holds:
             if not self._has_arrived(info, job):
                 was_counted = hold.arrived.pop(info, False) is None
                 if was_counted and not begun:
-                    if not (group.expected and hold.arrived):
+                    spare = not job.extra and len(hold.arrived) >= job.minimum
+                    if not (hold.arrived and (group.expected or spare)):
                         return False
                     if (index := _template_of(group, info.pod)) is not None:
                         self._add(job, hold, index, group.expected[index])
             elif info not in hold.arrived:
                 hold.arrived[info] = None
+                counting = bool(hold.owed and hold.placeholders.get(0))
+                hold.owed += counting
                 self._hand_over(job, hold, info)
+                if counting and not hold.placeholders[0]:  # fewer of its pods may cover it
+                    return False
             if info.counts and not begun:  # another leader has started the gang
                 return False
         self._recount(job, hold)
-        if begun and not _is_at_work(hold):
+        if begun and not _is_at_work(job, hold):
             self._release(job)
             return not job.waiting_count and bool(job.pods)
         return True
@@ -202,9 +213,11 @@ class Holds:
     def _recount(self, job: Job, hold: Hold) -> None:
         """The pieces of minResources come on top of minMember, as do the pods that it counts."""
         left = sum(map(len, hold.placeholders.values()))
-        job.extra = 0 if hold.group.expected else left
-        if job.extra and hold.until == math.inf:
-            job.extra += max(len(hold.arrived) - max(hold.group.minimum, 1), 0)
+        extra = 0 if hold.group.expected else left + max(hold.owed - max(hold.group.minimum, 1), 0)
+        if extra != job.extra:
+            job.extra = extra
+            if self._ledger.jobs.get(job.key) is job:
+                self._touch(job)
         if left and hold.until < math.inf:
             self.ends[job], self._next_end = hold.until, min(self._next_end, hold.until)
         else:
@@ -212,18 +225,24 @@ class Holds:
 
     def _release(self, job: Job) -> None:
         hold = self._holds[job]
-        infos, hold.placeholders = list(hold), {}
+        infos, hold.placeholders, hold.owed = list(hold), {}, 0
         self._recount(job, hold)
         for info in infos:
             self._pods.remove_pod(info.pod.uid)
+
+
+def _is_unplaced(hold: Hold) -> bool:
+    return bool(hold.owed) or any(info.waiting for info in hold)
 
 
 def _terms(group: Group) -> object:
     return replace(group, admitted=False, started=None, domain="")
 
 
-def _is_at_work(hold: Hold) -> bool:
+def _is_at_work(job: Job, hold: Hold) -> bool:
     """A stage that has succeeded may lead to the next, but only a template says that one comes."""
+    if not (hold.group.expected or hold.placeholders.get(0)):
+        return job.placed > 0
     return any(info.counts if hold.group.expected else info.placed for info in hold.arrived)
 
 

@@ -1,7 +1,9 @@
 """Cuts what a group's pods leave of its minResources into pieces that can be placed like pods."""
 
+from bisect import bisect_left
 from collections.abc import Collection, Iterator
 from functools import lru_cache
+from itertools import accumulate
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import PodInfo
@@ -17,24 +19,36 @@ def split(ledger: Ledger, minimum: Resources, pods: list[PodInfo]) -> Iterator[S
     """A piece is as large as the group's largest pod, or else a small part of a node."""
     left, count = {}, 0
     shapes = [info.pod.shape for info in pods]
-    # minResources counts a share of a card as a whole one, so the two cannot be compared.
-    shares = any(shape.cards and not shape.cards.plain for shape in shapes)
-    for name, thousandths in minimum.items():
-        if (
-            name == PODS
-            or name not in ledger.allocatable
-            or (shares and ledger.policy.is_accelerator(name))
-        ):
-            continue
-        unit = 1 if name == CPU else 1000
+    for name, wanted in _holdable(ledger, minimum, pods).items():
         asked = [_asked(shape, name) for shape in shapes]
-        if (units := thousandths // unit - sum(asked)) > 0:
+        if (units := wanted - sum(asked)) > 0:
             size = max(*asked, int(ledger.allocatable[name].max()) // _PIECES_ON_A_NODE, 1)
             left[name], count = units, max(count, -(-units // size))
     count = min(count, _MOST_PIECES)
     for index in range(count):
         piece = {name: units // count + (index < units % count) for name, units in left.items()}
         yield _shape(shapes[0].namespace, tuple([each for each in piece.items() if each[1]]))
+
+
+def pods_to_cover(ledger: Ledger, minimum: Resources, pods: list[PodInfo]) -> int:
+    """At least so many of the pods, the placed ones first, take up the minimum. Else it is all."""
+    most = 0
+    for name, wanted in _holdable(ledger, minimum, pods).items():
+        asked = sorted([(info.counts, _asked(info.pod.shape, name)) for info in pods], reverse=True)
+        most = max(most, bisect_left([*accumulate(units for _, units in asked)], wanted) + 1)
+    return min(most, len(pods))
+
+
+def _holdable(ledger: Ledger, minimum: Resources, pods: list[PodInfo]) -> Resources:
+    """This returns the part of the minimum that nodes offer, in the units of requests."""
+    # minResources counts a share of a card as a whole one, so the two cannot be compared.
+    shares = any(info.pod.shape.cards and not info.pod.shape.cards.plain for info in pods)
+    return {
+        name: thousandths // (1 if name == CPU else 1000)
+        for name, thousandths in minimum.items()
+        if name != PODS and name in ledger.allocatable
+        if not (shares and ledger.policy.is_accelerator(name))
+    }
 
 
 def give_up(
