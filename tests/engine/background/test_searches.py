@@ -4,12 +4,13 @@ import pytest
 from msgspec.structs import replace
 
 from gangline.engine import Limits
+from gangline.engine.actions import attempt
 from gangline.engine.actions.attempt import Attempt
 from gangline.engine.plugins.interface import Checker
 from gangline.engine.work import MILLISECOND, SECOND
 from gangline.model.policy import Policy
 from tests.support import hard_jobs
-from tests.support.build import budget, gang, node, nodes, pod, priority_class, queue
+from tests.support.build import budget, gang, group, node, nodes, pod, priority_class, queue
 from tests.support.interpod import HOST, near, term
 from tests.support.scene import ALL_IN_SLICES, Scene
 
@@ -93,6 +94,63 @@ def test_a_finding_is_checked_against_the_cluster_as_it_is_now(change, victims):
     scene = Scene(nodes(3), old, HIGH, limits=replace(ALL_IN_SLICES, slice=50)).run()
     change(searching(scene.apply(gang("g", 1, gpus=8, **URGENT))))
     assert scene.run().run(5).victims == victims
+
+
+def found(scene):
+    """Steps until the search has ended, but what it found is still to be confirmed."""
+    while not scene.engine._searches._findings:
+        scene.step()
+    return scene
+
+
+@pytest.mark.parametrize("gpus", [8, 16], ids=["no room", "never fits"])
+def test_room_that_comes_just_after_a_fruitless_search_is_not_missed(gpus):
+    scene = Scene(nodes(1), full(1), limits=ALL_IN_SLICES).run()
+    found(scene.apply(pod("p", gpus=gpus))).apply(node("new", gpus=16))
+    assert scene.run().run(5).bound.get("p") == "new"
+
+
+def test_a_gang_that_is_dear_to_place_takes_room_freed_during_its_search(monkeypatch):
+    monkeypatch.setattr(attempt, "_GLANCE", 0)  # so that a small gang will do
+    scene = Scene(nodes(40), full(40), HIGH, limits=ALL_IN_SLICES).run()
+    searching(scene.apply(gang("g", 4, gpus=8, **URGENT))).apply(nodes(4, "new"))
+    assert (scene.run().run(5).victims, scene.running["g"]) == ([], 4)
+
+
+def test_a_spare_pod_takes_room_freed_after_its_search():
+    policy = Policy(elastic_pods_evict=True)
+    elastic = gang("g", 2, minimum=1, gpus=8, on=["n1"], **URGENT)
+    scene = Scene(nodes(2), full(1), HIGH, elastic, policy=policy, limits=ALL_IN_SLICES)
+    found(scene).apply(node("new"))
+    assert (scene.run().run(5).victims, scene.running["g"]) == ([], 2)
+
+
+def test_a_gang_whose_minimum_falls_during_its_search_evicts_for_the_new_minimum():
+    policy = Policy(elastic_pods_evict=False)
+    scene = Scene(nodes(4), full(4), HIGH, policy=policy, limits=ALL_IN_SLICES).run()
+    found(scene.apply(gang("g", 4, gpus=8, **URGENT)))
+    assert len(scene.apply(group("g", 1, **URGENT["spec"])).run().run(5).victims) == 1
+
+
+def test_a_victim_that_is_no_longer_spare_does_not_take_its_gang_along():
+    big = gang("big", 6, minimum=5, gpus=8, on=[f"n{i}" for i in range(1, 7)])
+    scene = Scene(nodes(7), full(1), big, HIGH, limits=ALL_IN_SLICES).run()
+    found(scene.apply(gang("g", 1, gpus=8, **URGENT))).apply(group("big", 6))
+    assert scene.run().run(5).victims == ["old-0"]
+
+
+def test_a_search_can_read_the_waiting_jobs_more_than_once(monkeypatch):
+    seen, run = [], Attempt.run
+
+    def reading(attempt):
+        if attempt.ledger is not scene.ledger and attempt.job.name == "default/second":
+            seen.extend([job.name for job in attempt.turn.waiting] for _ in range(2))
+        return run(attempt)
+
+    scene = Scene(nodes(1), full(1), pod("first", gpus=8), limits=ALL_IN_SLICES).run()
+    monkeypatch.setattr(Attempt, "run", reading)
+    scene.apply(pod("second", gpus=4)).run()
+    assert ["default/first" in names for names in seen] == [True, True]
 
 
 def test_a_search_that_runs_out_is_tried_again_later_with_more():

@@ -1,7 +1,7 @@
 """One try at starting a gang, and what the actions that take part in it share."""
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
 from typing import Protocol
@@ -197,8 +197,11 @@ class Attempt:
         return grown and self._placed()
 
     def _place_briefly(self) -> bool:
+        return self._briefly(self.gang.place) and self._placed()
+
+    def _briefly(self, book: Callable[[], bool]) -> bool:
         with self.cycle.budget.portion(_GLANCE):
-            return self.gang.place() and self._placed()
+            return book()
         return False
 
     def _placed(self) -> bool:

@@ -159,7 +159,8 @@ def confirm(gang: Gang, candidates: Candidates, plan: Plan, newcomers: bool) -> 
     """This checks a plan that was made on a copy of the ledger, by the same rules and vetoes.
 
     Pods may have started on its nodes since. They go too if they rank no higher than its victims
-    or, with `newcomers`, if they are candidates at all.
+    or, with `newcomers`, if they are candidates at all. But the plan is void if it would now evict
+    pods on other nodes that the search never weighed, as when a victim is no longer spare.
     """
     if not all(map(gang.places, plan.bookings)):
         return None
@@ -185,7 +186,11 @@ def confirm(gang: Gang, candidates: Candidates, plan: Plan, newcomers: bool) -> 
             bookings = proven(gang, plan.bookings)
         if bookings is None:
             return None
-        return removal.plan(Reprieve(gang, removal, None, bookings).run(moving=False))
+        confirmed = removal.plan(Reprieve(gang, removal, None, bookings).run(moving=False))
+    rows = {booking.row for booking in plan.bookings.values()}
+    added = (info for info in confirmed.removed if info.placed and info not in ranks)
+    spreads = any(info.booking and info.booking.row not in rows for info in added)
+    return None if spreads and not newcomers else confirmed
 
 
 def _galloping(start: int, stop: int) -> Iterator[int]:

@@ -69,10 +69,6 @@ class Copy:
             twin.refusal, twin.reservation, twin.extra = job.refusal, job.reservation, job.extra
         return twin
 
-    def twins(self, jobs: Iterable[Job]) -> Iterator[Job]:
-        """As a generator, it reads the live jobs only when it is itself read."""
-        yield from filter(None, map(self.twin, list(jobs)))
-
     def originals(self, infos: Iterable[PodInfo]) -> list[PodInfo]:
         pods = self._live.ledger.pods
         return [pods[info.pod.uid] for info in infos if info.pod.uid in pods]
@@ -119,3 +115,13 @@ class Copy:
         for index in self.ledger.indexes:
             list(index.news())  # nobody waits on the copy, but unread news would pile up
         self.ledger.meter.add(work)
+
+
+class Twins:
+    """These are the copy's records of some live jobs, looked up each time that they are read."""
+
+    def __init__(self, copy: Copy, jobs: Iterable[Job]) -> None:
+        self._copy, self._jobs = copy, jobs
+
+    def __iter__(self) -> Iterator[Job]:
+        return filter(None, map(self._copy.twin, list(self._jobs)))

@@ -10,6 +10,7 @@ from gangline.engine.actions.attempt import Attempt, Decision, Turn
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victim_search import confirm
 from gangline.engine.actions.victims import Candidates, EndingPods
+from gangline.engine.ledger.records import Need
 from gangline.engine.placement.rebook import rebook
 from gangline.engine.state import ClusterState
 from gangline.engine.work import Cycle
@@ -25,7 +26,9 @@ class Finding(Struct, kw_only=True):
 
     work: int
     ran_out: bool = False
-    outdated: bool = False  # the cluster changed during the search
+    changes: int = 0  # how many changes to the cluster the search knew of
+    outdated: bool = False  # there have been more since
+    need: Need | None = None  # what the gang lacked then
     plan: Plan | None = None
     evicts: bool = False  # the plan is a preemption, not a placement or a reservation
     refusal: Refusal = _OVERTAKEN  # why the gang does not fit as things are
@@ -44,6 +47,8 @@ class Confirmation(Attempt):
 
     def __init__(self, state: ClusterState, cycle: Cycle, turn: Turn, finding: Finding) -> None:
         super().__init__(state, cycle, turn)
+        if finding.evicts and finding.need != self.gang.need:  # fewer victims may do now
+            finding = Finding(work=finding.work, outdated=True)
         self._finding = finding
         self.refusal = finding.refusal
         self.planless, self.decision.retry_at = finding.planless, finding.retry_at
@@ -72,7 +77,9 @@ class Confirmation(Attempt):
 
     def grow(self) -> bool:
         plan = self._finding.plan
-        return plan is not None and rebook(self.gang, plan.bookings) and self._placed()
+        if plan is None:
+            return False
+        return self._placed() if rebook(self.gang, plan.bookings) else self._briefly(super().grow)
 
     def batch_sizes(self) -> list[int]:
         return [len(self._finding.plan.bookings)] if self._finding.plan else []

@@ -1,15 +1,17 @@
 """Runs one long search at a time, a slice at a time, taking the namespaces in turn."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 
 from greenlet import greenlet
 from msgspec.structs import replace
 
+from gangline.engine.actions import allocate, backfill
 from gangline.engine.actions.attempt import Attempt, Turn
 from gangline.engine.actions.removal import Plan
-from gangline.engine.background.copy import Copy
+from gangline.engine.background.copy import Copy, Twins
 from gangline.engine.background.finding import Finding
+from gangline.engine.ledger.members import still_needed
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.placement.prefilter import ready_pods
 from gangline.engine.state import ClusterState
@@ -35,6 +37,7 @@ class Searches:
         self._searching: Job | None = None  # None too while an abandoned search unwinds
         self._budget = Budget()
         self._now, self._idle_since = 0.0, math.inf
+        self._changes = 0  # to the cluster, so far
         self.work = 0  # in all slices so far
 
     def __contains__(self, job: Job) -> bool:
@@ -48,11 +51,13 @@ class Searches:
         job = self._searching
         return namespace in self._asked or (job is not None and job.namespace == namespace)
 
-    def note_pods(self, infos: Iterable[PodInfo]) -> None:
+    def note_pods(self, infos: Collection[PodInfo]) -> None:
+        self._changes += len(infos)
         if self._copy:
             self._copy.note_pods(infos)
 
     def note_object(self, kind: type, key: str) -> None:
+        self._changes += 1
         if self._copy:
             self._copy.note_object(kind, key)
 
@@ -60,7 +65,9 @@ class Searches:
         self._asked.setdefault(turn.job.namespace, {})[turn.job] = replace(turn, kinds={})
 
     def collect(self, job: Job) -> Finding | None:
-        return self._findings.pop(job, None)
+        if finding := self._findings.pop(job, None):
+            finding.outdated = finding.changes != self._changes
+        return finding
 
     def keep(self, job: Job, finding: Finding) -> None:
         self._findings[job] = finding
@@ -149,18 +156,29 @@ class Searches:
         return turn
 
     def _search(self, copy: Copy, turn: Turn) -> Finding | None:
+        finding = self._attempt(copy, turn)
+        if finding and finding.evicts and copy.behind:
+            # Room that was freed meanwhile may save every eviction. The confirmation only glances
+            # at that room, which is not enough for a gang that is dear to place.
+            again = self._attempt(copy, replace(turn, actions=(allocate, backfill)))
+            if again:
+                again.work = finding.work = finding.work + again.work
+                return again if again.plan else finding
+        return finding
+
+    def _attempt(self, copy: Copy, turn: Turn) -> Finding | None:
         copy.catch_up()
         job = self._searching and copy.twin(turn.job)
         if job is None:
             return None
         ledger, limit = copy.ledger, self._limits.search_after(turn.job.overruns)
         budget = self._budget = Budget(ledger.meter, limit)
-        finding = Finding(work=0)
+        finding = Finding(work=0, changes=self._changes, need=still_needed(job))
         try:
             with ledger.trial() as trial:
                 ready = ready_pods(ledger, job, job.waiting(), self._now)
                 if ready.refusal is None:
-                    rivals = copy.twins(turn.waiting)
+                    rivals = Twins(copy, turn.waiting)
                     turn = replace(turn, job=job, kinds=ready.kinds, waiting=rivals)
                     attempt = Attempt(copy.state, Cycle(self._now, budget), turn)
                     decision = attempt.run()
@@ -181,6 +199,6 @@ class Searches:
             finding.plan = Plan(
                 found.cost, copy.originals(found.removed), copy.translate(found.bookings)
             )
-        finding.work, finding.outdated = budget.spent, copy.behind
+        finding.work = budget.spent
         ledger.commit()
         return finding
