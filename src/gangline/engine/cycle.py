@@ -53,6 +53,8 @@ class Turns:
         decision = self._barred(job, overdue, now)
         if decision.refusal is None and (refusal := standing_refusal(job, now)):
             decision.refusal, decision.retry_at = refusal, job.next_look
+        elif decision.refusal is None and (later := self._dispatcher.prepare(job, now)):
+            decision = later
         elif decision.refusal is None and (waiting := job.waiting()):
             ready = ready_pods(self._ledger, job, waiting, now)
             kinds, decision.refusal = ready.kinds, ready.refusal

@@ -79,9 +79,9 @@ def test_another_job_starts_while_a_search_goes_on():
         pytest.param(lambda s: s.delete(pod("g-0")), [], id="the job is deleted"),
         pytest.param(lambda s: s.apply(node("n2", unschedulable=True)), ["old-1"], id="cordon"),
         pytest.param(
-            lambda s: s.update(s.info("old-2"), evictable=False, terms=None),
-            ["old-1"],
-            id="a veto comes",
+            lambda s: s.update(s.info("old-2"), evictable=False),
+            ["old-2"],
+            id="a bound pod gains no protection",
         ),
         pytest.param(
             lambda s: s.apply(budget("b", {"i": "2"}, maxUnavailable=0)), ["old-1"], id="a budget"

@@ -138,7 +138,23 @@ def test_selectors_beyond_a_limit_are_refused_without_a_look_at_every_device(sel
     scene = Scene(devices(50), claiming(*selectors)).run()
     assert scene.why("p").startswith("Invalid")
     assert problem in scene.why("p")
-    assert scene.engine.work < 100 * MILLISECOND
+    assert scene.engine.work < 150 * MILLISECOND  # compiling included
+
+
+def test_a_gang_with_many_distinct_claims_has_them_compiled_a_few_at_a_time():
+    def long(salt):
+        return f"{[salt] * 100}.size() > 0"
+
+    claims = [dra.claim(f"c{i}", dra.ask(long(i))) for i in range(16)]
+    pods = [pod(f"g-{i}", group="g", **dra.using(f"c{i}", f"c{i + 8}")) for i in range(8)]
+    scene = Scene(devices(2), limits=SHORT).run().apply(claims, group("g", 8), pods)
+    selector.cache_clear()
+    compiled = [0]
+    while not scene.bound and len(compiled) < 500:
+        scene.now += 0.1
+        scene.step()
+        compiled.append(selector.cache_info().misses)
+    assert (len(scene.bound), max(np.diff(compiled))) == (8, 3)
 
 
 def test_work_does_not_depend_on_what_the_process_has_evaluated_before():

@@ -9,6 +9,7 @@ from gangline.engine.actions.attempt import Attempt, Decision, Turn
 from gangline.engine.background.finding import Confirmation, Finding
 from gangline.engine.background.searches import Searches
 from gangline.engine.ledger.records import Job
+from gangline.engine.plugins.interface import Preparer
 from gangline.engine.state import ClusterState
 from gangline.engine.work import (
     MILLISECOND,
@@ -39,6 +40,14 @@ class Dispatcher:
     def __init__(self, state: ClusterState, limits: Limits | None) -> None:
         self._state, self._ledger, self._limits = state, state.ledger, limits
         self.searches = Searches(state, limits or Limits())
+        self._preparers = [each for each in self._ledger.plugins if isinstance(each, Preparer)]
+
+    def prepare(self, job: Job, now: float) -> Decision | None:
+        """This returns a decision to wait if the job's pods need more slices to be checked."""
+        for plugin in self._preparers:
+            if self._limits and not plugin.prepare(job, self._limits.slice):
+                return self._wait(job, now)
+        return None
 
     def decide(self, turn: Turn, now: float) -> Decision:
         job, limits = turn.job, self._limits

@@ -180,6 +180,14 @@ class PreFilter(Plugin, ABC):
         """
 
 
+class Preparer(Plugin, ABC):
+    """A plugin whose `prefilter` needs something that is dear to work out, but can be kept."""
+
+    @abstractmethod
+    def prepare(self, job: Job, work: int) -> bool:
+        """This does about so much of that for the job's pods, and says whether all is done."""
+
+
 class Checker(Plugin, ABC):
     """A plugin that has a say in where pods go."""
 

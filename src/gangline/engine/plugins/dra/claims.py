@@ -1,12 +1,13 @@
 """One record for each claim: who uses it, which devices it holds, and who pays for them."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import lru_cache
 
 from msgspec import Struct
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Account, Booking, PodInfo, State
+from gangline.engine.plugins.dra.demand import Demand
 from gangline.engine.plugins.dra.pools import Pools
 from gangline.engine.plugins.quota import QuotaPlugin
 from gangline.model.containers import tally
@@ -39,6 +40,8 @@ class Record(Struct, eq=False, gc=False):
     # The oldest user, whose queue counts a shared claim in what it wants.
     eldest: PodInfo | None = None
     bill: tuple[Account, Booking, Resources] | None = None
+    # The claim's spec and classes when its selectors were last compiled, and the result.
+    compiled: tuple[Hashable, Demand] | None = None
 
     @property
     def shared(self) -> bool:

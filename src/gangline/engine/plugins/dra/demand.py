@@ -103,7 +103,8 @@ class Demand:
         }
         expressions = (text for each in self.filters.values() for text in each.selectors)
         problems = (each.problem for each in classes if each.problem)
-        self.problem = next(problems, "") or _compile(dict.fromkeys(expressions))
+        problem, self.work = _compile(dict.fromkeys(expressions))
+        self.problem = next(problems, problem)
 
     def allocation(self, picks: Sequence[Pick], node: str) -> Allocation:
         results = tuple(
@@ -148,15 +149,15 @@ def demand(spec: ClaimSpec, classes: Mapping[str, DeviceClass]) -> Demand:
 _demand = lru_cache(maxsize=1024)(Demand)
 
 
-def _compile(expressions: Iterable[str]) -> str:
-    """This returns the first problem, if there is one."""
+def _compile(expressions: Iterable[str]) -> tuple[str, int]:
+    """This returns the first problem, if there is one, and the work that it took."""
     work = 0
     for text in expressions:
         compiled = selector(text)
         work += compiled.work_to_compile
         if problem := compiled.problem or (work > MOST_TO_COMPILE and TOO_LARGE):
-            return f"selector `{' '.join(text.split())[:120]}` does not compile: {problem}"
-    return ""
+            return f"selector `{' '.join(text.split())[:120]}` does not compile: {problem}", work
+    return "", work
 
 
 def _together(spec: ClaimSpec, ask: Ask) -> tuple[str, int] | None:

@@ -47,6 +47,7 @@ class DeviceIndex(Plugin, Index, Pricing, Capacity):
         super().__init__(ledger)
         self.claims = Claims(ledger)
         self.extended = Extended(ledger, self.supply)
+        self._demands = Cache(8 * _SUPPLIES)  # so that equal claims are paid for once
         self._supplies = Cache(_SUPPLIES)
         self._made = Cache(8 * _SUPPLIES)  # the filters that have had a supply
         # The classes that a pod has asked for. Nobody waits for the devices of any other.
@@ -70,10 +71,24 @@ class DeviceIndex(Plugin, Index, Pricing, Capacity):
         if claim is None or claim.spec.problem:
             return None
         try:
-            found = demand(claim.spec, self.ledger.all(DeviceClass))
+            found = self._compiled(record, claim)
         except KeyError:
             return None
         return None if found.problem else found
+
+    def _compiled(self, record: Record, claim: Claim) -> Demand:
+        """The record keeps the result, as a gang may have more distinct claims than any cache."""
+        spec, classes = claim.spec, self.ledger.all(DeviceClass)
+        key = spec, *[classes[ask.device_class] for each in spec.requests for ask in each]
+
+        def make() -> Demand:
+            made = demand(spec, classes)
+            self.ledger.meter.add(made.work)
+            return made
+
+        if record.compiled is None or record.compiled[0] != key:
+            record.compiled = key, self._demands.fetch(key, make)
+        return record.compiled[1]
 
     @staticmethod
     def is_common(record: Record) -> bool:

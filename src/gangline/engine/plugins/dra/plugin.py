@@ -5,9 +5,8 @@ from collections.abc import Hashable
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.plugins.dra.check import DeviceCheck
 from gangline.engine.plugins.dra.claims import Record
-from gangline.engine.plugins.dra.demand import demand
 from gangline.engine.plugins.dra.index import DeviceIndex, offers, standing
-from gangline.engine.plugins.interface import Check, Checker, PreFilter
+from gangline.engine.plugins.interface import Check, Checker, PreFilter, Preparer
 from gangline.engine.work import Cycle
 from gangline.model.devices import (
     Claim,
@@ -18,8 +17,19 @@ from gangline.model.pods import ClaimGrant, Pod
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 
-class DraPlugin(DeviceIndex, PreFilter, Checker):
+class DraPlugin(DeviceIndex, Preparer, PreFilter, Checker):
     """This plugin holds a pod back until its ResourceClaims are usable, and then checks them."""
+
+    def prepare(self, job: Job, work: int) -> bool:
+        """This compiles the claims' selectors, of which each pod may bring any number."""
+        meter = self.ledger.meter
+        end = meter.work + work
+        for info in job.waiting() if self.claims.records else ():
+            for record in self.records(info):
+                self.demand(record)
+                if meter.work > end:
+                    return False
+        return True
 
     def prefilter(self, info: PodInfo) -> Refusal | Hashable:
         if not info.pod.claims:
@@ -75,16 +85,16 @@ class DraPlugin(DeviceIndex, PreFilter, Checker):
         elif claim.allocation or self.demand(record):
             return None
         else:
-            return self._unusable(claim)
+            return self._unusable(record, claim)
         return Refusal(Reason.CLAIM_NOT_READY, text)
 
-    def _unusable(self, claim: Claim) -> Refusal:
+    def _unusable(self, record: Record, claim: Claim) -> Refusal:
         classes = self.ledger.all(DeviceClass)
         names = [ask.device_class for ask in claim.spec.asks]
         if missing := next((name for name in names if name not in classes), None):
             text = f"claim {claim.key} names device class {missing}, which does not exist"
             return Refusal(Reason.CLASS_MISSING, text, (offers(missing),))
-        problem = claim.spec.problem or demand(claim.spec, classes).problem
+        problem = claim.spec.problem or self._compiled(record, claim).problem
         return Refusal(Reason.INVALID, f"claim {claim.key}: {problem}", tuple(map(offers, names)))
 
     def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
