@@ -34,6 +34,26 @@ scheduler:
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [patch]}
 - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
 - {apiGroups: [topology.volcano.sh], resources: [hypernodes/status], verbs: [patch]}
+- {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch]}
+- {apiGroups: [kubeflow.org], resources: [tfjobs], verbs: [get, list, watch]}
+- {apiGroups: [kubeflow.org], resources: [xgboostjobs], verbs: [get, list, watch]}
+- {apiGroups: [kubeflow.org], resources: [paddlejobs], verbs: [get, list, watch]}
+- {apiGroups: [kubeflow.org], resources: [jaxjobs], verbs: [get, list, watch]}
+- {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get, list, watch]}
+- {apiGroups: [jobset.x-k8s.io], resources: [jobsets], verbs: [get, list, watch]}
+- {apiGroups: [trainer.kubeflow.org], resources: [trainjobs], verbs: [get, list, watch]}
+- {apiGroups: [leaderworkerset.x-k8s.io], resources: [leaderworkersets], verbs: [get, list, watch]}
+- {apiGroups: [ray.io], resources: [rayclusters], verbs: [get, list, watch]}
+- {apiGroups: [ray.io], resources: [rayjobs], verbs: [get, list, watch]}
+- {apiGroups: [ray.io], resources: [rayservices], verbs: [get, list, watch]}
+- {apiGroups: [sparkoperator.k8s.io], resources: [sparkapplications], verbs: [get, list, watch]}
+- {apiGroups: [argoproj.io], resources: [workflows], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.run.ai], resources: [podgroups], verbs: [get, list, watch]}
+- {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+- {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, watch]}
+- {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
+- {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch]}
+- {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
 lease:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, patch], resourceNames: [gangline]}

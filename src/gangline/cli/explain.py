@@ -67,7 +67,9 @@ def explain(
         else:
             from gangline.offline.capture import capture
 
-            documents, taken = files.unpack(parse(capture(kubeconfig), "the cluster"))
+            documents, taken = files.unpack(
+                parse(capture(kubeconfig, policy.workloads), "the cluster")
+            )
         at = moment(now, taken)
         loaded = load(documents, policy, at, vendors)
         result = explain.explain(loaded, name, at, scheduler_name or ())

@@ -3,6 +3,7 @@
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.engine import Engine
 from gangline.engine.inventory import accelerators_in
+from gangline.engine.ledger.homes import barring
 from gangline.engine.ledger.members import counted, is_partial, lack, lack_now, subgroup_of
 from gangline.engine.ledger.network import CLIQUE_LABEL
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State
@@ -21,6 +22,7 @@ __all__ = [
     "State",
     "Survey",
     "accelerators_in",
+    "barring",
     "counted",
     "is_partial",
     "lack",

@@ -128,7 +128,8 @@ class Turns:
             text = f"PodGroup {job.name}: {group.unsupported} is not supported"
             decision.refusal = Refusal(Reason.UNSUPPORTED, text)
         elif group and group.problem:
-            decision.refusal = Refusal(Reason.INVALID, f"PodGroup {job.name}: {group.problem}")
+            kind = group.subject.kind.name if group.subject else "PodGroup"
+            decision.refusal = Refusal(Reason.INVALID, f"{kind} {job.name}: {group.problem}")
         elif now < job.held_until:
             text = "the gang was given back after it was only partly placed, and backs off"
             decision.refusal, decision.retry_at = Refusal(Reason.BIND_FAILED, text), job.held_until
@@ -143,7 +144,7 @@ class Turns:
     def _outside_queue(self, job: Job) -> Refusal | None:
         """A job with placed pods goes on in their queue. Any other needs the one that it names."""
         name = job.queue if job.bound_in and job.placed else job.named_queue
-        if closed := barring(self._ledger, name, job.namespace):
+        if closed := barring(self._ledger.all(Queue), name, job.namespace):
             text = f"namespace {job.namespace} may not use queue {name}"
             text += f", which is below queue {closed}" * (closed != name)
             return Refusal(Reason.QUEUE_FORBIDDEN, text)

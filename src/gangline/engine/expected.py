@@ -130,7 +130,7 @@ class Holds:
         self._recount(job, hold)
 
     def _begin(self, job: Job, hold: Hold, at: float) -> None:
-        hold.until = at + self._ledger.policy.hold_seconds
+        hold.until = at + self._ledger.policy.hold_seconds * hold.group.hold_periods
         self._recount(job, hold)
 
     def _follow(self, job: Job, hold: Hold, infos: dict[PodInfo, None]) -> bool:

@@ -10,6 +10,7 @@ from gangline.formats import documents, wire
 from gangline.formats.config_plugins import Arguments, Settings, read_plugins
 from gangline.formats.documents import Document, printable
 from gangline.formats.wire import Wire
+from gangline.formats.workloads import config as workload_config
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
@@ -21,6 +22,7 @@ _KEYS = (
     "actions",
     "tiers",
     "configurations",
+    "workloads",
     "networkTopologyDiscovery",
     "topologyLabels",
     "topologyByDefault",
@@ -83,6 +85,7 @@ class _File(Wire):
     elastic_pods_evict: bool = _DEFAULT.elastic_pods_evict
     hold_time: str = f"{_DEFAULT.hold_seconds:g}s"
     accelerators: frozenset[_Resource] = frozenset()
+    workloads: workload_config.Section = workload_config.Section()
 
 
 def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
@@ -109,6 +112,7 @@ def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
             elastic_pods_evict=file.elastic_pods_evict,
             hold_seconds=_hold_seconds(file.hold_time),
             accelerators=file.accelerators,
+            workloads=workload_config.read(file.workloads),
         )
     settings.set(topology_by_default=file.topology_by_default)
     warnings = [printable(f"{source}: {warning}") for warning in settings.warnings]

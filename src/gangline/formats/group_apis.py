@@ -9,7 +9,7 @@ from gangline.formats import coscheduling, keys, kinds, native_group, volcano
 from gangline.formats.pod_wire import PodObject
 from gangline.model.api import MERGE_PATCH, STRATEGIC_PATCH, Json, Kind
 from gangline.model.errors import InvalidError
-from gangline.model.groups import Group, GroupStatus
+from gangline.model.groups import Group, GroupStatus, Subject
 
 
 class GroupApi(Struct, frozen=True, kw_only=True):
@@ -80,3 +80,10 @@ def api_of(key: str) -> GroupApi:
     """Returns the API of the group that has this key."""
     _, slash, api = key.partition("/")[2].partition("/")
     return next(each for each in GROUP_APIS if each.suffix == slash + api)
+
+
+def subject_of(group: Group) -> Subject | None:
+    """Events about a group go to its PodGroup, or to the workload that it is derived from."""
+    if group.derived:
+        return group.subject
+    return Subject(api_of(group.key).kind, "/".join(group.key.split("/")[:2]), group.uid)

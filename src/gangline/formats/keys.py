@@ -31,3 +31,49 @@ QUEUE_NAMESPACES = "gangline.io/namespaces"
 STARTED = "gangline.io/gang-started"
 MIN_LIMITS = "gangline.io/min-limits"
 POOL_QUOTAS = "gangline.io/pool-quotas"
+
+# On workloads and their pods.
+TEMPLATE_HASH = "pod-template-hash"
+JOBSET_ROLE = "jobset.sigs.k8s.io/replicatedjob-name"
+JOBSET_ATTEMPT = "jobset.sigs.k8s.io/restart-attempt"
+JOBSET_EXCLUSIVE = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+JOBSET_NODE_SELECTOR = "alpha.jobset.sigs.k8s.io/node-selector"
+LWS_GROUP = "leaderworkerset.sigs.k8s.io/group-index"
+LWS_WORKER = "leaderworkerset.sigs.k8s.io/worker-index"
+LWS_SIZE = "leaderworkerset.sigs.k8s.io/size"
+LWS_EXCLUSIVE = "leaderworkerset.sigs.k8s.io/exclusive-topology"
+RAY_QUEUE = "volcano.sh/queue-name"
+RAY_PRIORITY = "ray.io/priority-class-name"
+RAY_TOPOLOGY_TIER = "volcano.sh/network-topology-highest-tier-allowed"
+
+# What users of Kueue and KAI already write.
+QUEUE_HINTS = (
+    "kai.scheduler/queue",
+    "kueue.x-k8s.io/queue-name",
+    "kueue.x-k8s.io/local-queue-name",
+    "kueue.x-k8s.io/cluster-queue-name",
+)
+REQUIRED_TOPOLOGY = (
+    "kueue.x-k8s.io/podset-required-topology",
+    "kai.scheduler/topology-required-placement",
+)
+PREFERRED_TOPOLOGY = (
+    "kueue.x-k8s.io/podset-preferred-topology",
+    "kai.scheduler/topology-preferred-placement",
+)
+SEGMENT_REQUIRED_TOPOLOGY = (
+    "kueue.x-k8s.io/podset-slice-required-topology",
+    "kai.scheduler/segment-topology-required-placement",
+)
+KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
+KUEUE_GROUP_SIZE = "kueue.x-k8s.io/pod-group-total-count"
+KUEUE_GROUP_INDEX = "kueue.x-k8s.io/pod-group-pod-index"
+KUEUE_FAST_ADMISSION = "kueue.x-k8s.io/pod-group-fast-admission"
+KUEUE_PODSET_GROUP = "kueue.x-k8s.io/podset-group-name"
+KUEUE_SLICE_SIZE = "kueue.x-k8s.io/podset-slice-size"
+KAI_GROUP = "pod-group-name"
+KAI_PRIORITY = "priorityClassName"
+KAI_PREEMPTIBILITY = "kai.scheduler/preemptibility"
+KAI_MINIMUM = "kai.scheduler/batch-min-member"
+KAI_SEGMENT_SIZE = "kai.scheduler/segment-size"
+KAI_SEGMENT_PREFERRED_TOPOLOGY = "kai.scheduler/segment-topology-preferred-placement"

@@ -65,7 +65,54 @@ WEBHOOK_CONFIGURATIONS = tuple(
 
 # Read from files, to fill in what the API server and its controllers would have.
 RUNTIME_CLASS = Kind("RuntimeClass", "node.k8s.io/v1", "runtimeclasses", namespaced=False)
-DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments")
-REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets")
-STATEFUL_SET = Kind("StatefulSet", "apps/v1", "statefulsets")
-BATCH_JOB = Kind("Job", "batch/v1", "jobs")
+
+# Workloads. An earlier release's role cannot read them.
+DEPLOYMENT = Kind("Deployment", "apps/v1", "deployments", deniable=True)
+REPLICA_SET = Kind("ReplicaSet", "apps/v1", "replicasets", deniable=True)
+STATEFUL_SET = Kind("StatefulSet", "apps/v1", "statefulsets", deniable=True)
+BATCH_JOB = Kind("Job", "batch/v1", "jobs", deniable=True)
+CRON_JOB = Kind("CronJob", "batch/v1", "cronjobs", deniable=True)
+
+PYTORCH_JOB, TF_JOB, XGBOOST_JOB, PADDLE_JOB, JAX_JOB, MPI_JOB_V1 = (
+    Kind(name, "kubeflow.org/v1", f"{name.lower()}s", optional=True, deniable=True)
+    for name in ("PyTorchJob", "TFJob", "XGBoostJob", "PaddleJob", "JAXJob", "MPIJob")
+)
+RAY_CLUSTER, RAY_JOB, RAY_SERVICE = (
+    Kind(name, "ray.io/v1", f"{name.lower()}s", optional=True, deniable=True)
+    for name in ("RayCluster", "RayJob", "RayService")
+)
+JOBSET = Kind("JobSet", "jobset.x-k8s.io/v1alpha2", "jobsets", optional=True, deniable=True)
+LEADER_WORKER_SET = Kind(
+    "LeaderWorkerSet",
+    "leaderworkerset.x-k8s.io/v1",
+    "leaderworkersets",
+    optional=True,
+    deniable=True,
+)
+_TRAINER = "trainer.kubeflow.org/v1alpha1"
+TRAIN_JOB = Kind("TrainJob", _TRAINER, "trainjobs", optional=True, deniable=True)
+TRAINING_RUNTIME = Kind(
+    "TrainingRuntime", _TRAINER, "trainingruntimes", optional=True, deniable=True
+)
+CLUSTER_TRAINING_RUNTIME = Kind(
+    "ClusterTrainingRuntime",
+    _TRAINER,
+    "clustertrainingruntimes",
+    namespaced=False,
+    optional=True,
+    deniable=True,
+)
+SPARK_APPLICATION = Kind(
+    "SparkApplication",
+    "sparkoperator.k8s.io/v1beta2",
+    "sparkapplications",
+    optional=True,
+    deniable=True,
+)
+WORKFLOW = Kind("Workflow", "argoproj.io/v1alpha1", "workflows", optional=True, deniable=True)
+KAI_GROUP = Kind(
+    "PodGroup", "scheduling.run.ai/v2alpha2", "podgroups", optional=True, deniable=True
+)
+COMPUTE_DOMAIN = Kind(
+    "ComputeDomain", "resource.nvidia.com/v1beta1", "computedomains", optional=True, deniable=True
+)

@@ -18,11 +18,12 @@ from gangline.formats.hami.pods import PodCards
 from gangline.formats.hami.vendors import Vendors
 from gangline.formats.pod_wire import Condition, Container, PodObject, PodSpec, PodStatus
 from gangline.formats.shapes import Shapes
+from gangline.formats.workloads.table import Table
+from gangline.formats.workloads.wishes import tier_topology
 from gangline.model import quantity
 from gangline.model.errors import InvalidError
 from gangline.model.groups import SYSTEM_CLASSES
-from gangline.model.nodes import Topology
-from gangline.model.pods import Pod
+from gangline.model.pods import Pod, Shape
 from gangline.model.reasons import Reason, Refusal
 
 _CRITICAL_PRIORITY = 2_000_000_000
@@ -64,10 +65,14 @@ class Observed(NamedTuple):
 class Pods:
     """This reader turns Pod objects into model values. Pods that ask alike share one shape."""
 
-    def __init__(self, scheduler_names: Names[str], vendors: Vendors) -> None:
+    def __init__(self, scheduler_names: Names[str], vendors: Vendors, table: Table) -> None:
+        self._table = table
         self._scheduler_names = scheduler_names
         self._cards = PodCards(vendors)
         self._shapes = Shapes(self._cards)
+
+    def shape(self, source: PodObject) -> Shape:
+        return self._shapes.read(source)
 
     def read(self, source: PodObject) -> Pod:
         """Raises InvalidError for what an API server would have refused."""
@@ -104,6 +109,7 @@ class Pods:
             ours=ours,
             incumbent=incumbent,
             group=intern(group),
+            membership=self._table.membership(meta, ours and not group),
             task=task,
             rank=int(index) if index.isdecimal() and len(index) < 10 else 0,
             priority=spec.priority,
@@ -192,16 +198,7 @@ def _with_options(pod: Pod, meta: wire.Meta) -> Pod:
         options["run_seconds"] = min(filter(None, (stated, pod.run_seconds)), default=0)
     if keys.BACKFILLED_UNTIL in given and pod.node:
         options["backfilled_until"] = integer(keys.BACKFILLED_UNTIL)
-    if keys.TOPOLOGY_MODE in given or keys.TOPOLOGY_TIER in given:
-        mode = given.get(keys.TOPOLOGY_MODE, "hard").lower()
-        if mode not in ("hard", "soft"):
-            raise InvalidError(field(keys.TOPOLOGY_MODE), f"{mode[:80]!r} is not hard or soft")
-        tier = given.get(keys.TOPOLOGY_TIER, "")
-        by_number = _INTEGER.fullmatch(tier)
-        options["topology"] = Topology(
-            mode == "hard", *((int(tier), "") if by_number else (None, tier))
-        )
-    return replace(pod, **options)
+    return replace(pod, topology=tier_topology(meta), **options)
 
 
 def _part(value: object, name: str) -> dict[str, Any]:

@@ -11,13 +11,17 @@ from gangline.formats.group_apis import GROUP_APIS, GroupApi
 from gangline.formats.hami.pods import without_shares
 from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.formats.pod_wire import PodObject
+from gangline.formats.workloads.reading import Reading
+from gangline.formats.workloads.table import Row, table_for
 from gangline.model.affinity import Namespace
 from gangline.model.api import Kind
 from gangline.model.devices import Claim, DeviceClass, Slice, TaintRule
 from gangline.model.errors import InvalidError
 from gangline.model.groups import DisruptionBudget, Group, PriorityClass, Queue, ResourceQuota
+from gangline.model.membership import NO_WISHES
 from gangline.model.nodes import HyperNode, Node
 from gangline.model.pods import Pod
+from gangline.model.policy import WorkloadKinds
 from gangline.model.volumes import (
     CSIDriver,
     CSINode,
@@ -27,6 +31,9 @@ from gangline.model.volumes import (
     VolumeAttachment,
     VolumeClaim,
 )
+from gangline.model.workloads import Workload
+
+_BUILT_IN = WorkloadKinds()
 
 Salvage = Callable[[Raw | bytes, InvalidError], Any]
 
@@ -39,6 +46,7 @@ class Source(Struct, frozen=True):
     salvage: Salvage | None = None  # what stands in for a malformed object; by default, nothing
     observed: Callable[[Any], Any] | None = None  # the part of its status that we write
     suffix: str = ""
+    selector: str = ""  # objects whose labels do not match it are of no use
 
 
 def _from_meta(broken: Callable[[wire.Meta, InvalidError], Any]) -> Salvage:
@@ -52,8 +60,26 @@ def _group_source(api: GroupApi, vendors: Vendors) -> Source:
     return Source(api.kind, api.wire, Group, read, api.salvage, api.observed, api.suffix)
 
 
-def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS) -> list[Source]:
-    reader = pods.Pods(scheduler_names, vendors)
+def _workload_source(row: Row, scheduler_names: Container[str], reader: pods.Pods) -> Source:
+    reading = Reading(row.kind, scheduler_names, reader.shape)
+
+    def salvage(body: Raw | bytes, error: InvalidError) -> Workload:
+        """A gang of unknown size waits. Other pods go on as if their owner said nothing."""
+        problem = str(error) if row.gangs else ""
+        return reading.workload(wire.identify(body), wishes=NO_WISHES, problem=problem)
+
+    def read(source: Any) -> Workload:
+        return row.read(source, reading)
+
+    return Source(row.kind, row.wire, Workload, read, salvage, None, row.suffix, row.selector)
+
+
+def sources(
+    scheduler_names: Container[str],
+    vendors: Vendors = DEFAULT_VENDORS,
+    workloads: WorkloadKinds = _BUILT_IN,
+) -> list[Source]:
+    reader = pods.Pods(scheduler_names, vendors, table_for(workloads))
     return [
         Source(
             kinds.NODE,
@@ -121,5 +147,6 @@ def sources(scheduler_names: Container[str], vendors: Vendors = DEFAULT_VENDORS)
             dra.read_claim,
             _from_meta(dra.broken_claim),
         ),
+        *(_workload_source(row, scheduler_names, reader) for row in table_for(workloads).rows),
         Source(kinds.POD, PodObject, Pod, reader.read, reader.salvage, pods.observed),
     ]

@@ -10,6 +10,7 @@ from gangline.formats.coscheduling import started
 from gangline.formats.limits import charge
 from gangline.formats.pod_wire import Condition
 from gangline.formats.wire import LabelSelector, Meta, Object, Wire
+from gangline.formats.workloads.wishes import tier_topology
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
 from gangline.model.groups import Group, GroupCondition, GroupStatus, Queue, SubgroupPolicy
@@ -103,7 +104,7 @@ def read_group(source: GroupObject) -> Group:
         min_limits=charge(limits, "spec.minResources"),
         queue=spec.queue,
         priority_class=spec.priority_class_name,
-        topology=topology.read("spec.networkTopology") if topology else None,
+        topology=topology.read("spec.networkTopology") if topology else tier_topology(meta),
         subgroups=tuple(
             policy.read(f"spec.subGroupPolicy[{i}]")
             for i, policy in enumerate(spec.sub_group_policy)

@@ -80,14 +80,17 @@ class Reflector:
         *,
         namespace: str = "",
         field_selector: str = "",
+        label_selector: str = "",
+        patience: int = 1,
     ) -> None:
+        """A kind that is absent or forbidden is asked for once in `patience` polls."""
         self.kind = kind
         # Why the view is missing or stale, or empty while all is well.
         self.trouble = ""
-        self._client = client
+        self._client, self._patience = client, patience
         self._sink = sink
         self._namespace, self._path = namespace, kind.path(namespace)
-        self._selector = field_selector
+        self._selector, self._labels = field_selector, label_selector
         # What the sink has seen everything up to. Empty when a list is due.
         self._version = ""
         self._served: bool | None = None
@@ -106,7 +109,7 @@ class Reflector:
                     await self._until_asked(self._watch(random.randint(*WATCH_SECONDS)))
                     self._pause = _FIRST_PAUSE
                 if not self._waiters:
-                    await self._until_asked(asyncio.sleep(ABSENT_POLL))
+                    await self._until_asked(asyncio.sleep(self._patience * ABSENT_POLL))
             except (ReplyError, _SinkError, ValueError, msgspec.DecodeError) as error:
                 await self._recover(error)
 
@@ -151,7 +154,8 @@ class Reflector:
         # Without the selector, or the server might scan every object to find one that matches.
         # A name is kept, since access may be granted to that name alone.
         selector = self._selector if self._selector.startswith("metadata.name=") else ""
-        present = int((await self._page(limit=1, fieldSelector=selector)).metadata.version)
+        page = await self._page(limit=1, fieldSelector=selector, labelSelector="")
+        present = int(page.metadata.version)
         if present < int(self._version):
             # The store was restored from a backup. A watch from the future would stay silent.
             self._version = ""
@@ -260,7 +264,7 @@ class Reflector:
             raise _SinkError(f"cannot apply a change: {error!r}") from error
 
     def _url(self, query: dict[str, object]) -> str:
-        query = {"fieldSelector": self._selector} | query
+        query = {"fieldSelector": self._selector, "labelSelector": self._labels} | query
         given = {key: value for key, value in query.items() if value}
         return f"{self._path}?{urlencode(given)}"
 

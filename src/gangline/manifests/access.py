@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from gangline.controllers.catalog import Controller
 from gangline.formats import kinds
 from gangline.formats.sources import sources
+from gangline.formats.workloads.table import ROWS
 from gangline.model.api import Json, Kind
 
 # Of the service account, its roles and the Lease.
@@ -52,6 +53,8 @@ _CLUSTER_RULES: list[tuple[Kind, str, str]] = [
     (kinds.RESOURCE_CLAIM, "binding", "patch"),
     (kinds.HYPERNODE, "", "list watch"),
     (kinds.HYPERNODE, "status", "patch"),
+    # Pods' owners, from which gangs and queues follow.
+    *((row.kind, "", "get list watch") for row in ROWS),
 ]
 
 

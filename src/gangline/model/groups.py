@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from msgspec import Struct
 
+from gangline.model.api import Kind
 from gangline.model.nodes import Topology
 from gangline.model.pods import Shape
 from gangline.model.quantity import Resources, base_of
@@ -40,6 +41,14 @@ class ExpectedPods(Struct, frozen=True, gc=False):
     labels: Labels = {}
 
 
+class Subject(NamedTuple):
+    """This is the object that Events about a job are filed under."""
+
+    kind: Kind
+    key: str
+    uid: str
+
+
 class Group(Struct, frozen=True, kw_only=True, gc=False):
     """The key is namespace/name, with a third part where two APIs could share a name."""
 
@@ -63,6 +72,9 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     max_wait_seconds: float = 0.0
     unsupported: str = ""  # the field that keeps us from scheduling it
     problem: str = ""
+    derived: bool = False  # it follows from its pods' owner, and is no object on the API server
+    subject: Subject | None = None  # that owner
+    hold_periods: int = 1  # room for its expected pods is held for so many times the usual
 
     admitted: bool = False
     started: bool | None = None  # whether it ever had its minimum; None when nobody recorded it

@@ -8,6 +8,7 @@ from gangline.model.affinity import InterPodTerms
 from gangline.model.api import Json
 from gangline.model.cards import CardAsk, Share
 from gangline.model.devices import Allocation, ClaimRef, ClaimSpec
+from gangline.model.membership import Membership
 from gangline.model.nodes import Topology
 from gangline.model.quantity import Resources
 from gangline.model.reasons import Refusal
@@ -132,6 +133,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     placeholder: bool = False  # no real pod: it keeps room, in its queue's name, for one to come
 
     group: str = ""  # its Group's key; without one it is a gang of one
+    membership: Membership | None = None  # from which its workload's group is derived
     task: str = ""
     rank: int = 0
     priority: int = 0

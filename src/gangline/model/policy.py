@@ -28,6 +28,37 @@ class ResourceScore(Struct, frozen=True):
     spread: Mapping[str, int] = {}
 
 
+class CustomRole(Struct, frozen=True):
+    name: str
+    template: str
+    replicas: str = ""
+
+
+class CustomKind(Struct, frozen=True, kw_only=True):
+    """An admin has described this kind of workload. Its fields are named by dotted paths."""
+
+    api_version: str
+    kind: str
+    plural: str
+    replica_specs: str = ""  # a map from role to `replicas` and `template`, as in Kubeflow
+    roles: tuple[CustomRole, ...] = ()
+    minimum: str = ""
+    queue: str = ""
+    priority_class: str = ""
+    suspend: str = ""
+    # The labels on its pods.
+    name_label: str = ""
+    role_label: str = ""
+    rank_label: str = ""
+
+
+class WorkloadKinds(Struct, frozen=True):
+    """These are the changes to the table of workload kinds. They are read only at start-up."""
+
+    disabled: tuple[str, ...] = ()
+    kinds: tuple[CustomKind, ...] = ()
+
+
 class Policy(Struct, frozen=True, kw_only=True):
     preempt: bool = True
     reclaim: bool = True
@@ -58,6 +89,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     accelerators: frozenset[str] = frozenset()  # resources that count cards, beside the known ones
     topology_labels: tuple[str, ...] = ()  # node label keys, tightest tier first
     topology_by_default: bool = True  # a gang that states no topology prefers a tight domain
+    workloads: WorkloadKinds = WorkloadKinds()
 
     def is_accelerator(self, resource: str) -> bool:
         return is_accelerator(resource, self.accelerators)

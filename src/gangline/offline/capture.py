@@ -17,21 +17,23 @@ from gangline.kube.client import Client, ReplyError
 from gangline.kube.watch import Reflector
 from gangline.model.api import Change, Kind, Listing
 from gangline.model.errors import InvalidError
+from gangline.model.policy import WorkloadKinds
 
 _TRIES = 5
+_BUILT_IN = WorkloadKinds()
 
 
-def capture(kubeconfig: Path | None) -> bytes:
+def capture(kubeconfig: Path | None, workloads: WorkloadKinds = _BUILT_IN) -> bytes:
     """The file's contents. Raises InvalidError."""
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # stdout is the result's
-    return asyncio.run(_capture(credentials.load(kubeconfig)))
+    return asyncio.run(_capture(credentials.load(kubeconfig), sources((), workloads=workloads)))
 
 
-async def _capture(access: credentials.Credentials) -> bytes:
+async def _capture(access: credentials.Credentials, table: list[Source]) -> bytes:
     now = time.time()
     async with Client(access, read_only=True) as client:
         # All at once, so that the kinds are as near to one moment as lists can be.
-        lists = await asyncio.gather(*(_list(client, source) for source in sources(())))
+        lists = await asyncio.gather(*(_list(client, source) for source in table))
     return snapshot.write((item for items in lists for item in items), now)
 
 
@@ -51,7 +53,7 @@ async def _list(client: Client, source: Source) -> list[bytes]:
 
     for tries_left in reversed(range(_TRIES)):
         try:
-            await Reflector(client, source.kind, keep).list_once()
+            await Reflector(client, source.kind, keep, label_selector=source.selector).list_once()
             break
         except ReplyError as error:
             if not (tries_left and error.reply.status in (410, 429)):

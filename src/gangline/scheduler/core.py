@@ -19,6 +19,7 @@ from gangline.scheduler.binding.binder import Binder
 from gangline.scheduler.context import Context, Log
 from gangline.scheduler.eviction import Evictor
 from gangline.scheduler.gang_timeout import GangTimeout
+from gangline.scheduler.owner_lookup import OwnerLookup
 from gangline.scheduler.reconcile.runner import Runner
 from gangline.scheduler.status.writer import StatusWriter
 from gangline.scheduler.tasks import Task, Together
@@ -58,6 +59,11 @@ class Core(Context):
             dict.fromkeys((*self.store.caches, *(self.runner.kinds if self.runner else ())))
         )
 
+    def selector(self, kind: Kind) -> str:
+        """The caller need only watch the objects that match this label selector."""
+        shared = self.runner is not None and kind in self.runner.kinds
+        return "" if shared else self.store.caches[kind].source.selector
+
     def missing(self) -> list[Kind]:
         """The kinds whose first list has not been applied. Nothing is decided until none is."""
         missing = {*self.store.missing(), *(self.runner.unloaded if self.runner else ())}
@@ -83,6 +89,7 @@ class Core(Context):
         if self.runner:
             self.runner.step(now)
         try:
+            self.store.resolver.settle(now)
             if decision := self.engine.decide(now):
                 self._carry_out(decision, now)
         except Exception as error:
@@ -91,12 +98,14 @@ class Core(Context):
         changed = list(islice(self.engine.changed, _CHANGED_BATCH))
         for job in changed:
             del self.engine.changed[job]
+            self.store.resolver.job_changed(job)
             self._status_writer.job_changed(job)
             self._gang_timeout.note(job)
-        return decision is not None or bool(self.engine.changed)
+        return decision is not None or bool(self.engine.changed) or self.store.resolver.unsettled
 
     def next_alarm(self) -> float:
         alarm = min(self.tasks.next_alarm(), self.engine.next_alarm())
+        alarm = min(alarm, self.store.resolver.next_alarm())
         return min(alarm, self.runner.next_alarm()) if self.runner else alarm
 
     def _carry_out(self, decision: Decision, now: float) -> None:
@@ -137,6 +146,7 @@ class Core(Context):
 
     def _lead(self) -> None:
         self._leading = True
+        OwnerLookup(self).begin()
         self.store.on_pod_end = self.engine.pod_ending
         self.watchers.append(self._status_writer.object_changed)
         for kind in (kinds.QUEUE, kinds.HYPERNODE):

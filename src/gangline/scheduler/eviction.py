@@ -2,7 +2,7 @@
 
 from gangline.engine import Decision, Job, PodInfo, State
 from gangline.formats import kinds
-from gangline.formats.group_apis import api_of
+from gangline.formats.group_apis import api_of, subject_of
 from gangline.model import api
 from gangline.model.api import Lane, Reply
 from gangline.scheduler.context import Context
@@ -33,7 +33,7 @@ class Evictor:
                 return
         yield Together([self._take(info, job, struck, why) for info, why in victims.items()])
         for victim in dict.fromkeys(info.job for info in victims):
-            if victim in struck and victim.group and not victim.placed:
+            if victim in struck and victim.group and not (victim.placed or victim.group.derived):
                 self._tasks.start(self._mark_preempted(victim, job), Lane.STATUS)
 
     def _mark_preempted(self, victim: Job, job: Job) -> Task[None]:
@@ -55,9 +55,9 @@ class Evictor:
         context.counts["evictions"] += 1
         context.log.info("evicted", pod=info.pod.key, beneficiary=job.name, why=why)
         context.pod_event(info, "Evict", text, warning=True)
-        if victim.group:
+        if subject := victim.group and subject_of(victim.group):
             text = f"Pod {info.pod.name} was evicted for {job.name}: {why}"
-            context.event(api_of(victim.key).kind, victim.name, victim.group.uid, "Evict", text)
+            context.event(*subject, "Evict", text)
 
     def _evict(self, info: PodInfo, job: Job, struck: set[Job], dry_run: bool) -> Task[str | None]:
         """None if the pod is gone or going. Else why the server refused, or nothing if the job

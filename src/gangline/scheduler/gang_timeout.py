@@ -2,7 +2,7 @@
 
 from gangline.engine import Job, PodInfo, is_partial
 from gangline.formats import kinds
-from gangline.formats.group_apis import api_of
+from gangline.formats.group_apis import subject_of
 from gangline.model import api
 from gangline.model.api import Lane
 from gangline.scheduler.context import Context
@@ -46,8 +46,8 @@ class GangTimeout:
                 )
                 context.counts["gangs_released"] += 1
                 context.log.warning("releasing a partial gang", group=job.name, pods=len(members))
-                kind = api_of(job.key).kind
-                context.event(kind, job.name, job.group.uid, "GangReleased", text, True)
+                if subject := subject_of(job.group):
+                    context.event(*subject, "GangReleased", text, True)
                 hold = min(TIMEOUT_SECONDS / 8 * 2**job.releases, _LONGEST_HOLD)
                 context.engine.hold(job, members, self._tasks.now + hold)
                 yield Together([self._delete(info) for info in members])

@@ -62,9 +62,12 @@ class Shadow(Core):
         return self._next_round if self._began is None else self.engine.next_alarm()
 
     def step(self, now: float) -> bool:
+        for job in self.engine.changed:
+            self.store.resolver.job_changed(job)
         self.engine.changed.clear()
         if self.missing() or now < self._next_round:
             return False
+        self.store.resolver.settle(now)
         if self._began is None:
             self._began = now
             self.engine.reconsider()
@@ -131,7 +134,7 @@ class Shadow(Core):
             job = self.ledger.jobs[key]
             if job.admitted != group.admitted and not job.placed:
                 podless = not (job.pods or key in self.ledger.foreign)
-                if job.admitted and podless and api_of(key).admits:
+                if job.admitted and podless and not group.derived and api_of(key).admits:
                     text = f"queue {job.queue} could admit it now, so that its pods are created"
                     gpus = accelerators_in(self.ledger.policy, group.min_resources)
                     findings.append(Finding(Difference.WOULD_ADMIT, job.name, gpus, text))

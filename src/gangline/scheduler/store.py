@@ -14,7 +14,9 @@ from gangline.model.api import Change, Kind, Listing, Reply, Request, get
 from gangline.model.errors import InvalidError
 from gangline.model.groups import ForbiddenGroups, Group
 from gangline.model.pods import Pod
+from gangline.model.workloads import Workload
 from gangline.scheduler.tasks import Task
+from gangline.scheduler.workloads.resolver import Resolver
 
 
 class Cached(Struct, gc=False):
@@ -54,6 +56,7 @@ class Store:
         self.caches = {source.kind: KindCache(source) for source in sources}
         self._engine, self._changed, self._malformed = engine, changed, malformed
         self._failed = failed
+        self.resolver = Resolver(engine)  # every change goes through it
         # Called before the ledger has the pod's end.
         self.on_pod_end: Callable[[PodInfo, Pod], None] = lambda *_: None
 
@@ -86,6 +89,10 @@ class Store:
             listing = Listing.of(body)
             cache.served = kind.at(listing.api_version) if listing.api_version else kind
             self._note_access(cache, listing.forbidden)
+            if cache.source.model is Workload:
+                # A pod may be the first sign of a CRD that has just been installed.
+                readable = bool(listing.metadata) or (kind.optional and not listing.forbidden)
+                self.resolver.watch(cache.source.suffix, readable)
             self._start_list(cache, _number(wire.identify(body)) if listing.metadata else 0)
         else:
             self._finish_list(cache)
@@ -115,6 +122,8 @@ class Store:
                 self.forget(cache.source.kind, key, cached.uid)
         cache.version = cache.listed_at
         cache.loaded = cache.watching = True
+        if not self.missing():
+            self.resolver.start()
 
     def observe(self, kind: Kind, body: bytes) -> None:
         """Take an object from the reply to a read or a write, ahead of its echo."""
@@ -138,9 +147,9 @@ class Store:
             cache.set_aside.discard(key)
             if cache.source.model is Pod:
                 self._ending(uid)
-                self._engine.remove_pod(uid)
+                self.resolver.remove_pod(uid)
             else:
-                self._engine.remove(cache.source.model, key + cache.source.suffix)
+                self.resolver.remove(cache.source.model, key + cache.source.suffix)
             self._changed(kind, key)
 
     def _put(self, cache: KindCache, body: Raw | bytes, watched: bool) -> None:
@@ -201,11 +210,11 @@ class Store:
         if isinstance(value, Pod):
             if value.finished:
                 self._ending(value.uid, value)
-            self._engine.put_pod(value)
+            self.resolver.put_pod(value)
         elif value is None:
-            self._engine.remove(source.model, key + source.suffix)
+            self.resolver.remove(source.model, key + source.suffix)
         else:
-            self._engine.put(value, key + source.suffix)
+            self.resolver.put(value, key + source.suffix)
 
     def _ending(self, uid: str, last: Pod | None = None) -> None:
         if info := self._engine.ledger.pods.get(uid):

@@ -70,7 +70,7 @@ def run(options: Options) -> int:
 
 
 def _core(options: Options, policy: Policy) -> Core:
-    read = sources(options.scheduler_names, options.vendors)
+    read = sources(options.scheduler_names, options.vendors, policy.workloads)
     if "podgroup" in options.controllers:
         read = podgroup.holding_lone_pods(read)
     core = (Shadow if options.shadow else Core)(read, policy, log)

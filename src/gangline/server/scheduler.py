@@ -12,6 +12,7 @@ from gangline.kube.client import Client
 from gangline.kube.watch import Reflector
 from gangline.model.api import WRITE_TIMEOUT, Change, Kind, Lane, may_yet_land
 from gangline.model.policy import Policy
+from gangline.model.workloads import Workload
 from gangline.scheduler.core import Core
 from gangline.scheduler.tasks import Call
 from gangline.server.metrics.gangline import Metrics
@@ -36,7 +37,7 @@ class Scheduler:
         self.leading = False
         self.loop = asyncio.get_running_loop()
         self._client, self._supervisor = client, supervisor
-        self._reflectors = [Reflector(client, kind, self._receive) for kind in core.kinds]
+        self._reflectors = [self._reflector(kind) for kind in core.kinds]
         self._unloaded = frozenset(core.missing())
         self._senders: set[asyncio.Task[None]] = set()
         self._broken: asyncio.Future[None] = self.loop.create_future()
@@ -47,6 +48,14 @@ class Scheduler:
         self._in_doubt_until = 0.0
         # Wall time that never steps back, or every back-off and timeout would jump with it.
         self._epoch = time.time() - time.monotonic()
+
+    def _reflector(self, kind: Kind) -> Reflector:
+        """Most kinds of workload are absent from any one cluster, and are seldom asked for."""
+        cache, labels = self.core.store.caches.get(kind), self.core.selector(kind)
+        patience = 5 if cache and cache.source.model is Workload else 1
+        return Reflector(
+            self._client, kind, self._receive, label_selector=labels, patience=patience
+        )
 
     def missing(self) -> list[str]:
         """What keeps it from being ready. Any thread may ask."""
@@ -129,6 +138,8 @@ class Scheduler:
             self._broken.set_exception(error)
 
     def configure(self, policy: Policy) -> None:
+        if policy.workloads != self.core.ledger.policy.workloads:
+            log.warning("configuration", problem="a change to workloads takes a restart")
         self.core.engine.configure(policy)
         self.kick()
 

@@ -57,9 +57,8 @@ def lineage(queues: Mapping[str, Queue], name: str) -> Iterator[str]:
         name = (queues[name].parent if name in queues else "") or ROOT
 
 
-def barring(objects: Objects, name: str, namespace: str) -> str:
+def barring(queues: Mapping[str, Queue], name: str, namespace: str) -> str:
     """This names the queue, or the ancestor of it, that a namespace may not use, if any."""
-    queues = objects.all(Queue)
     path = (queues[each] for each in lineage(queues, name) if each in queues)
     return next((queue.key for queue in path if not admits(queue.namespaces, namespace)), "")
 
@@ -86,7 +85,7 @@ def settle(objects: Objects, job: Job, lone: Pod | None) -> tuple[str, int]:
     if not (lone or job.group or (job.pods and job.members.unfinished)):
         return "", 0
     # Neither its demand nor a pod that skipped the scheduler may use up a queue that bars it.
-    barred = barring(objects, job.named_queue, job.namespace)
+    barred = barring(objects.all(Queue), job.named_queue, job.namespace)
     return default if barred else job.named_queue, priority
 
 

@@ -37,7 +37,7 @@ class Gang:
         """`kinds` holds the pods that may be placed, in order. Alike pods have equal values."""
         self.state, self.ledger, self.job = state, state.ledger, job
         self.cycle, self.pods = cycle, list(kinds)
-        self.topology = job.group.topology if job.group else self.pods[0].pod.topology
+        self.topology = (job.group.topology if job.group else None) or self.pods[0].pod.topology
         self.need = still_needed(job)
         self.satisfied = not lack_now(job)
         self.anchors = set(job.members.rows) if job.placed else set[int]()

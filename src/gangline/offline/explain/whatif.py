@@ -78,7 +78,7 @@ class WhatIf:
             document.body["metadata"]["uid"]: document
             for document in loaded.documents.get(kinds.POD, ())
         }
-        self._effort = _EFFORT
+        self._effort, self._resolver = _EFFORT, loaded.resolver
         self._note_pods()
 
     def _note_pods(self) -> None:
@@ -101,7 +101,8 @@ class WhatIf:
         return self._effort <= 0
 
     def read(self, document: Document) -> Any:
-        return value_of(self._sources[kind_of(document)], document, [])
+        value = value_of(self._sources[kind_of(document)], document, [])
+        return self._resolver.resolved(value) if isinstance(value, Pod) else value
 
     def trial(self, draft: Draft | None = None) -> plan.Plan:
         """The plan that the input would get with these changes."""

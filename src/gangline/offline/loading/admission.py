@@ -70,6 +70,8 @@ class Admission:
             self._all(kinds.PRIORITY_CLASS), self._all(kinds.RUNTIME_CLASS), self._note
         )
         self._storage_class = _default_class(self._all(kinds.STORAGE_CLASS))
+        for template in claims.of_compute_domains(self.objects):
+            self.create(template)
         for key in list(self.objects):
             self._fill(key)
         for document in workloads.missing(self.objects):
@@ -87,6 +89,9 @@ class Admission:
             return self._fill(key)
         self.unknown.append(document)
         return [document]
+
+    def note(self, document: Document, text: str) -> None:
+        self._note(f"{document.title}: {text}")
 
     def _note(self, note: str) -> None:
         self.notes[note] = None

@@ -14,6 +14,8 @@ from gangline.model.devices import Claim
 from gangline.model.pods import Pod
 from gangline.offline.loading.identity import Key, changed, child, owned_by
 
+_CHANNEL_CLASS = "compute-domain-default-channel.nvidia.com"
+
 
 class _Spec(Wire):
     node_name: str = ""
@@ -35,6 +37,32 @@ class _TemplateSpec(Wire):
 
 class _Template(Wire):
     spec: _TemplateSpec = _TemplateSpec()
+
+
+class _Name(Wire):
+    name: str
+
+
+class _Channel(Wire):
+    resource_claim_template: _Name
+
+
+class _DomainSpec(Wire):
+    channel: _Channel
+
+
+class _ComputeDomain(Object):
+    spec: _DomainSpec
+
+
+def of_compute_domains(objects: Mapping[Key, Document]) -> Iterator[Document]:
+    """NVIDIA's controller makes a claim template for the channel of each ComputeDomain."""
+    for key in [key for key in objects if key[0] is kinds.COMPUTE_DOMAIN]:
+        name = objects[key].read(_ComputeDomain).spec.channel.resource_claim_template.name
+        if (kinds.CLAIM_TEMPLATE, key[1], name) not in objects:
+            request = {"name": "channel", "exactly": {"deviceClassName": _CHANNEL_CLASS}}
+            spec = {"spec": {"devices": {"requests": [request]}}}
+            yield child(objects[key], kinds.CLAIM_TEMPLATE, {"name": name}, spec)
 
 
 def from_templates(

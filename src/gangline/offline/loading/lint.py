@@ -103,6 +103,8 @@ def _unknown_fields(documents: Mapping[Kind | None, list[Document]]) -> Iterator
     specs[str(kinds.POD)] = record(spec=_POD_SPEC)
     noted: set[tuple[Kind | None, str]] = set()
     for kind, some in documents.items():
+        if kind is kinds.MPI_JOB_V1:  # it shares its name with the kind that we have a schema for
+            continue
         if not (schema := specs.get(str(kind), {}).get("properties", {}).get("spec")):
             continue
         for document in some:

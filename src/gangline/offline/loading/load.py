@@ -23,11 +23,12 @@ from gangline.model.policy import Policy
 from gangline.model.quantity import PODS
 from gangline.model.selectors import matches
 from gangline.offline.loading.admission import Admission
-from gangline.offline.loading.groups import group_workloads
-from gangline.offline.loading.identity import kind_of
 from gangline.offline.loading.jobs import expand_jobs
+from gangline.offline.loading.operators import expand_operators
 from gangline.offline.loading.volumes import bind_claims
+from gangline.scheduler.workloads.resolver import Resolver
 
+_USUAL_NAMES = ("gangline", "volcano")
 _POD_SLOTS = 110  # what a kubelet would report
 _SYSTEM_CLASSES = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
@@ -37,6 +38,7 @@ class Loaded(NamedTuple):
     notes: list[str]
     documents: dict[Kind | None, list[Document]]  # as admitted
     sources: list[Source]
+    resolver: Resolver
 
 
 def load(
@@ -45,22 +47,27 @@ def load(
     """Raises InvalidError."""
     admission = Admission(documents, now)
     expand_jobs(admission, now)
-    group_workloads(admission, now)
-    admitted, notes = admission.admitted()
+    expand_operators(admission, policy.workloads, now)
+    notes = admission.admitted().notes
     by_kind: dict[Kind | None, list[Document]] = {}
-    for document in admitted:
-        by_kind.setdefault(kind_of(document), []).append(document)
+    for (kind, _, _), document in admission.objects.items():
+        by_kind.setdefault(kind, []).append(document)
+    if admission.unknown:
+        by_kind[None] = admission.unknown
     engine = Engine(policy)
     for name, value in _SYSTEM_CLASSES.items():
         engine.put(PriorityClass(name, value), name)
-    table = sources(_our_names(by_kind.get(kinds.POD, [])), vendors)
+    table = sources(_our_names(by_kind.get(kinds.POD, [])), vendors, policy.workloads)
+    resolver = Resolver(engine, _USUAL_NAMES)
+    resolver.start()
     for source in table:
         for document in by_kind.get(source.kind, ()):
             value = value_of(source, document, notes)
             if isinstance(value, Pod):
-                engine.put_pod(value)
+                resolver.put_pod(value)
             elif value is not None:
-                engine.put(value, value.key)
+                resolver.put(value, value.key)
+    _settle(resolver, engine, now)
     bind_claims(engine)
     for document in by_kind.get(kinds.BUDGET, ()):
         if not document.stored:
@@ -76,7 +83,18 @@ def load(
     slices = sorted(engine.ledger.all(Slice).items(), reverse=True)
     withheld = {each.withheld: name for name, each in slices if each.withheld}  # one for each cause
     notes += sorted(f"ResourceSlice {name}: {why}" for why, name in withheld.items())
-    return Loaded(engine, notes, by_kind, table)
+    return Loaded(engine, notes, by_kind, table, resolver)
+
+
+def _settle(resolver: Resolver, engine: Engine, now: float) -> None:
+    """A gang that began long ago has stopped waiting for later pods, as it has on the cluster."""
+    resolver.settle(now)
+    for job in engine.ledger.jobs.values():
+        if job.group and job.group.expected:
+            began = min((info.started for info in job.pods.values() if info.counts), default=now)
+            if began + engine.ledger.policy.hold_seconds * job.group.hold_periods <= now:
+                resolver.job_changed(job)
+    resolver.settle(now)
 
 
 def value_of(source: Source, document: Document, notes: list[str]) -> Any:
@@ -102,7 +120,7 @@ def _type(document: Document) -> str:
 
 def _our_names(pods: list[Document]) -> set[str]:
     """Every unbound pod is ours, and so is a bound one whose scheduler we stand in for."""
-    names = {"gangline", "volcano"}
+    names = set(_USUAL_NAMES)
     for pod in pods:
         spec = pod.body.get("spec", {})
         if not spec.get("nodeName"):

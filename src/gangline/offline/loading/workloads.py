@@ -96,6 +96,8 @@ def missing(objects: Mapping[Key, Document]) -> Iterator[Document]:
     total, size, batches = 0, 0, []
     for kind, controller in table.items():
         for document in [objects[key] for key in objects if key[0] is kind]:
+            if document.stored:  # a snapshot has its pods, and too little of its template
+                continue
             workload = document.read(_Workload)
             if not workload.spec.template.spec.containers:
                 raise document.error("spec.template.spec.containers", "is required")

@@ -15,11 +15,13 @@ from gangline.model.nodes import HyperNode
 from gangline.model.reasons import Refusal
 from gangline.scheduler.context import Context
 from gangline.scheduler.status import reports
+from gangline.scheduler.status.owner_events import OwnerEvents
 from gangline.scheduler.store import Cached
 from gangline.scheduler.tasks import Task, backoff
 
 # A pod's reason is written only once it has stood this long. Most pods are bound sooner.
 _SETTLE_SECONDS = 0.5
+_OWNER_SETTLE_SECONDS = 2.0  # an operator takes a moment to create a gang's pods
 _GAP_SECONDS = 1.0  # between two writes to one object
 _GAP_SECONDS_PER_POD = 0.01
 _PLACES_SECONDS = 5.0
@@ -40,10 +42,13 @@ class StatusWriter:
         self._backlog: dict[PodInfo, Refusal | None] = {}
         self._deferred = self._busy = False
         self._looked_at = -math.inf
+        self._owner_events = OwnerEvents(context)
 
     def job_changed(self, job: Job) -> None:
-        if job.group:
+        if job.group and not job.group.derived:
             self._mark(job, partial(self._sync_group, job))
+        elif job.group and job.refusal:
+            self._mark(job, partial(self._owner_events.sync, job), _OWNER_SETTLE_SECONDS)
         if job in self._engine.places or job.refusal:
             self._mark((job, "pods"), partial(self._sync_pods, job), _SETTLE_SECONDS)
         if self._backlog or (job in self._engine.places and reports.is_limited(self._engine, job)):
@@ -187,7 +192,7 @@ class StatusWriter:
         yield from ()
         old, self._places = self._places, reports.places(self._engine)
         for job, place in self._places.items():
-            if job.group and old.get(job) != place:
+            if job.group and not job.group.derived and old.get(job) != place:
                 self._mark(job, partial(self._sync_group, job))
         return True
 

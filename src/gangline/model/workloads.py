@@ -1,0 +1,48 @@
+"""Workloads: the objects that own pods, such as a JobSet, as far as they bear on scheduling."""
+
+from msgspec import Struct
+
+from gangline.model.groups import Subject
+from gangline.model.membership import NO_WISHES, Wishes
+from gangline.model.pods import Shape
+
+
+class Role(Struct, frozen=True, kw_only=True, gc=False):
+    """The pods that a workload makes from one template."""
+
+    name: str = ""
+    pods: int  # that run at once
+    minimum: int  # of them that the gang needs
+    per_replica: int = 1
+    scheduler: str = ""  # as the template names it
+    ours: bool = True
+    stage: str = ""  # roles of different stages never overlap, and are separate gangs
+    shape: Shape | None = None  # set if some of its pods are created only after others start
+    dispensable: bool = False  # the gang needs it in order to start, but not to go on
+    wishes: Wishes = NO_WISHES
+    template: tuple[str | int, ...] = ()  # the path to it in the object
+
+
+class Completions(Struct, frozen=True, gc=False):
+    """So many pods of a batch Job have succeeded, whether or not they still exist."""
+
+    owner_uid: str  # of the workload whose gang they count for
+    attempt: str
+    role: str
+    pods: int
+
+
+class Workload(Struct, frozen=True, kw_only=True, gc=False):
+    """The key is namespace/name/Kind.group. One with no roles leaves each pod a job of its own."""
+
+    key: str
+    uid: str = ""
+    created: float = 0.0
+    subject: Subject | None = None  # its jobs go by this name
+    parent: str = ""  # the key of the workload that controls it
+    roles: tuple[Role, ...] = ()
+    parts: int = 0  # how many gangs of these roles it has, if it numbers them
+    wishes: Wishes = NO_WISHES
+    idle: bool = False  # it is suspended or has ended, so no more pods will come
+    completions: Completions | None = None
+    problem: str = ""

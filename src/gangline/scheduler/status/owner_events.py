@@ -1,0 +1,28 @@
+"""Says why a gang waits in an Event on its workload, which has no status of ours to say it in."""
+
+from gangline.engine import Job, lack_now
+from gangline.formats.group_apis import subject_of
+from gangline.model.containers import Cache
+from gangline.scheduler.context import Context
+from gangline.scheduler.status import reports
+from gangline.scheduler.tasks import Task
+
+_REMEMBERED = 20_000  # gangs
+
+
+class OwnerEvents:
+    def __init__(self, context: Context) -> None:
+        self._context, self._said = context, Cache(_REMEMBERED)
+
+    def sync(self, job: Job) -> Task[bool]:
+        """Only a new reason is worth an Event."""
+        yield from ()
+        refusal = self._context.engine.refusal(job)
+        if refusal and job.group and (subject := subject_of(job.group)) and lack_now(job):
+            said: set[str] = self._said.fetch(job.key, set)
+            if refusal.reason not in said:
+                said.add(refusal.reason)
+                text = f"{refusal.reason}: {reports.describe(refusal, job)}"
+                text = text if subject.key == job.name else f"{job.name}: {text}"
+                self._context.event(*subject, "Unschedulable", text, True)
+        return True

@@ -1,0 +1,1 @@
+"""Turns owners and their pods into groups, which live only in memory."""
