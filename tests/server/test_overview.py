@@ -9,6 +9,7 @@ from gangline.scheduler.core import Core
 from gangline.server.dashboard.overview import node_detail, overview
 from gangline.server.dashboard.waiting import waiting
 from gangline.server.pace import Pace
+from tests.engine.placement.test_pools import cluster, team
 from tests.support import cards, dra
 from tests.support.build import GPU, gang, hypernode, node, nodes, pod, queue
 from tests.support.fed import Fed
@@ -119,3 +120,10 @@ def test_the_ledger_may_change_whenever_the_scheduler_gets_a_turn():
 
     assert state_of(fed, Meddling())["mode"] == "scheduling"
     assert len(turns) > 20
+
+
+def test_a_queue_shows_its_use_and_cap_in_each_pool_with_a_quota():
+    work = team("a", h100={"capability": 16}), pod("p", gpus=8, queue="a", on="h100-0")
+    state = state_of(Fed(Core, cluster(a100=1, h100=2), work).run())
+    [amounts] = (row["amounts"] for row in state["queues"] if row["name"] == "a")
+    assert [f"{GPU}@h100", 8, 8, None, 16] in amounts
