@@ -13,6 +13,7 @@ from gangline.formats.slices import amounts
 from gangline.formats.unknown_fields import unknown_field
 from gangline.formats.wire import (
     Meta,
+    Named,
     NodeSelectorTerms,
     Object,
     Wire,
@@ -219,10 +220,13 @@ def pod_claims(pod: PodObject) -> tuple[ClaimRef, ...]:
     namespace, status = pod.metadata.namespace, pod.status
     made = {each.name: each.resource_claim_name for each in status.resource_claim_statuses}
     refs: dict[str, ClaimRef] = {}
+    containers = (*pod.spec.init_containers, *pod.spec.containers)
     for entry in pod.spec.resource_claims:
         template = entry.resource_claim_template_name
         if name := entry.resource_claim_name or made.get(entry.name):
-            refs.setdefault(name, ClaimRef(f"{namespace}/{name}", template))
+            ref = refs.get(name) or ClaimRef(f"{namespace}/{name}", template)
+            users = (c.name for c in containers if Named(entry.name) in c.resources.claims)
+            refs[name] = ClaimRef(ref.key, ref.template, tuple(sorted({*ref.containers, *users})))
         elif entry.name not in made:
             refs.setdefault("", ClaimRef("", template))
     # Before the pod is bound, the claim for its extended resources is only a leftover.

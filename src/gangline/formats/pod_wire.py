@@ -7,6 +7,7 @@ from gangline.formats import wire
 from gangline.formats.affinity import PodAffinity, SpreadConstraint, read_weight
 from gangline.formats.mounts import PodVolume
 from gangline.formats.wire import (
+    Named,
     NodeSelectorTerm,
     NodeSelectorTerms,
     Object,
@@ -55,10 +56,6 @@ class Affinity(Wire):
     node_affinity: NodeAffinity = NodeAffinity()
     pod_affinity: PodAffinity = PodAffinity()
     pod_anti_affinity: PodAffinity = PodAffinity()
-
-
-class Named(Wire):
-    name: str = ""
 
 
 class PodClaim(Wire):

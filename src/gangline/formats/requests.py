@@ -9,6 +9,23 @@ from gangline.model.quantity import CPU, MEMORY, PODS, Quantity, Resources, add
 
 def pod_requests(pod: PodObject, uncounted: Collection[str] = ()) -> dict[str, int]:
     """Raises InvalidError."""
+    spec, total = pod.spec, _of_containers(pod, uncounted)
+    if spec.node_name:
+        for cost in pod.status.node_allocatable_resource_claim_statuses:
+            add(total, _claim_cost(cost))
+    _apply_pod_level(pod, total)
+    add(total, wire.resources(spec.overhead, "spec.overhead"))
+    return {name: units for name, units in total.items() if units} | {PODS: 1}
+
+
+def pod_level_spare(pod: PodObject, uncounted: Collection[str]) -> dict[str, int]:
+    """Pod-level requests must cover what the pod's devices cost, which can be this much."""
+    stated = _pod_level(pod.spec.resources.requests, "spec.resources.requests")
+    used = _of_containers(pod, uncounted) if stated else {}
+    return {name: units - used.get(name, 0) for name, units in stated.items()}
+
+
+def _of_containers(pod: PodObject, uncounted: Collection[str]) -> dict[str, int]:
     spec = pod.spec
     total: dict[str, int] = {}
     peak: dict[str, int] = {}
@@ -23,12 +40,7 @@ def pod_requests(pod: PodObject, uncounted: Collection[str] = ()) -> dict[str, i
     for i, container in enumerate(spec.containers):
         add(total, _asked(pod, container, f"spec.containers[{i}]", uncounted, resizable=True))
     _raise_to(total, peak)
-    if spec.node_name:
-        for cost in pod.status.node_allocatable_resource_claim_statuses:
-            add(total, _claim_cost(cost))
-    _apply_pod_level(pod, total)
-    add(total, wire.resources(spec.overhead, "spec.overhead"))
-    return {name: units for name, units in total.items() if units} | {PODS: 1}
+    return total
 
 
 def _claim_cost(cost: ClaimCost) -> dict[str, int]:

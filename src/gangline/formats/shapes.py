@@ -7,7 +7,7 @@ import msgspec
 from gangline.formats.affinity import read_inter_pod
 from gangline.formats.hami.pods import Asked, PodCards
 from gangline.formats.pod_wire import PodObject, PodSpec
-from gangline.formats.requests import pod_requests, resize_is_infeasible
+from gangline.formats.requests import pod_level_spare, pod_requests, resize_is_infeasible
 from gangline.model.pods import Port, Shape
 from gangline.model.quantity import in_thousandths
 from gangline.model.reasons import Reason, Refusal
@@ -68,6 +68,7 @@ def _shape(pod: PodObject, asked: Asked) -> Shape:
         namespace=pod.metadata.namespace,
         requests=requests,
         charge=in_thousandths(requests),
+        pod_level_spare=pod_level_spare(pod, asked.uncounted),
         node_selector=equal_to(spec.node_selector),
         node_affinity=None if required is None else required.read(_REQUIRED),
         node_preferences=tuple(term.read(f"{_PREFERRED}[{i}]") for i, term in enumerate(preferred)),

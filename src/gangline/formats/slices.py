@@ -7,6 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec.structs import replace
 
+from gangline.formats import node_costs
 from gangline.formats.unknown_fields import unknown_field
 from gangline.formats.wire import NodeSelectorTerms, Object, Wire, decode, read_later_as
 from gangline.model.api import Json
@@ -91,6 +92,8 @@ class _Device(_Placed, kw_only=True):
     binds_to_node: bool = False
     binding_conditions: tuple[str, ...] = ()
     binding_failure_conditions: tuple[str, ...] = ()
+    node_allocatable_resource_mappings: dict[str, node_costs.OldMapping] = {}
+    node_allocatable_resources: dict[str, node_costs.Cost] = {}
 
 
 class _Pool(Wire):
@@ -171,6 +174,11 @@ def _device(wire: _Device, pool: PoolId, shared: tuple[Reach, ...], field: str) 
         binds_to_node=wire.binds_to_node,
         binding_conditions=wire.binding_conditions,
         failure_conditions=wire.binding_failure_conditions,
+        node_costs=tuple(
+            node_costs.read(
+                wire.node_allocatable_resource_mappings, wire.node_allocatable_resources, field
+            )
+        ),
         groups=tuple(
             (each.counter_set, tuple(sorted({*each.compatibility_groups})) or ("",))
             for each in wire.consumes_counters

@@ -85,9 +85,14 @@ class ExplainedCondition(Condition):
     message: str = ""
 
 
+class Named(Wire):
+    name: str = ""
+
+
 class Requirements(Wire):
     requests: dict[str, Quantity] = {}
     limits: dict[str, Quantity] = {}
+    claims: tuple[Named, ...] = ()
 
 
 class Container(Wire):

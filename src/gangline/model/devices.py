@@ -83,6 +83,28 @@ class Capacity(Struct, frozen=True, gc=False):
         return asked if self.maximum is None or asked <= self.maximum else None
 
 
+class NodeCost(Struct, frozen=True, gc=False):
+    """A device takes this much of one of its node's resources, in billionths."""
+
+    resource: str
+    capacity_key: str = ""  # the multiplier is for what is consumed of this, or else for the device
+    multiplier: int = 0
+    per_pod: int = 0
+    per_container: int = 0
+    as_map: bool = False  # it was stated in the form of 1.36, and is recorded in that form
+
+
+class ClaimCost(Struct, frozen=True, gc=False):
+    """These are the node costs of one claim's devices for one pod, in the ledger's units."""
+
+    key: str
+    containers: tuple[str, ...]
+    mapped: quantity.Resources
+    per_pod: quantity.Resources
+    per_container: quantity.Resources
+    as_map: bool
+
+
 class Device(Struct, frozen=True, gc=False):
     """Attributes are keyed by `domain/name`, and capacities as their driver spelled them."""
 
@@ -99,6 +121,7 @@ class Device(Struct, frozen=True, gc=False):
     # For each counter set that it uses: its compatibility groups, or only "" if it has none.
     groups: tuple[tuple[str, tuple[str, ...]], ...] = ()
     skipped_operations: tuple[str, ...] = ()
+    node_costs: tuple[NodeCost, ...] = ()
     # The field that keeps us from offering this device, if any.
     unsupported: str = ""
 
@@ -236,6 +259,7 @@ class ClaimRef(Struct, frozen=True, gc=False):
 
     key: str
     template: str = ""
+    containers: tuple[str, ...] = ()  # that refer to it
 
 
 class Claim(Struct, frozen=True, gc=False):

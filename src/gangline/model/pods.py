@@ -7,7 +7,7 @@ from msgspec import Struct
 from gangline.model.affinity import InterPodTerms
 from gangline.model.api import Json
 from gangline.model.cards import CardAsk, Share
-from gangline.model.devices import Allocation, ClaimRef, ClaimSpec
+from gangline.model.devices import Allocation, ClaimCost, ClaimRef, ClaimSpec
 from gangline.model.membership import Membership
 from gangline.model.nodes import Topology
 from gangline.model.quantity import Resources
@@ -28,6 +28,7 @@ class Shape(Struct, frozen=True, eq=False, weakref=True):
     namespace: str
     requests: Resources  # taken from the node's allocatable
     charge: Resources  # taken from the queue, in thousandths
+    pod_level_spare: Resources = {}  # what its pod-level requests leave beyond its containers'
     node_selector: Selector = ()
     node_affinity: NodeSelector | None = None
     node_preferences: tuple[tuple[int, NodeTerm], ...] = ()
@@ -61,6 +62,13 @@ class ClaimGrant(Grant, frozen=True, gc=False):
             {"claim": self.key, "request": result.request, "id": "/".join(result.device)}
             for result in self.allocation.results
         ]
+
+
+class NodeCostGrant(Grant, frozen=True, gc=False):
+    """A pod's devices cost its node this. Once it is bound, its status and its shape have it."""
+
+    claims: tuple[ClaimCost, ...]
+    extra: Resources  # beyond the pod's requests
 
 
 class Held(Grant, frozen=True):

@@ -183,6 +183,13 @@ class Ledger:
         for index in self.indexes:
             index.count(info, booking, sign)
 
+    def take(self, booking: Booking, amounts: Resources, sign: int) -> None:
+        """A plugin counts what a booking takes of its node beyond the pod's requests."""
+        for resource, units in amounts.items():
+            self.free.open(resource)[booking.row] -= sign * units
+            if booking.state is State.NOMINATED:
+                self.nominated.open(resource)[booking.row] += sign * units
+
     def before(self, mark: int = 0) -> dict[PodInfo, Booking | None]:
         """Each entry touched since a place in the journal, with the booking that it had then."""
         return dict(reversed(self.journal[mark:]))

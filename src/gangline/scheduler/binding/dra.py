@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 
 from gangline.engine import Booking, Job, PodInfo
 from gangline.engine.plugins.dra.plugin import DraPlugin
-from gangline.formats import claim_writes, kinds
+from gangline.formats import claim_writes, kinds, node_costs
 from gangline.formats.dra import FINALIZER, allocation_json
 from gangline.formats.extended_claims import ExtendedClaim
 from gangline.model import api
 from gangline.model.api import Kind, Lane, Reply, Request
 from gangline.model.devices import Allocation, Claim, PoolId, Slice, extended_claim
-from gangline.model.pods import ClaimGrant
+from gangline.model.pods import ClaimGrant, NodeCostGrant
 from gangline.model.reasons import Reason, Refusal
 from gangline.scheduler.binding.steps import BindBatch, Step
 from gangline.scheduler.context import Context
@@ -48,6 +48,11 @@ class ClaimStep(Step):
             securing = self._secure if grant.uid else self._make_extended
             if problem := (yield from securing(grant, info, batch)):
                 return Refusal(Reason.BIND_FAILED, f"claim {grant.key} {problem}")
+        if cost := _node_cost(batch.bookings[info]):
+            reply = yield from self._insist(node_costs.record(info.pod, cost.claims))
+            if not reply.ok:
+                return Refusal(Reason.BIND_FAILED, f"the cost of its devices {_refused(reply)}")
+            self.context.store.observe(kinds.POD, reply.body)
         for grant in grants:
             if problem := (yield from self._await_conditions(grant, info, batch)):
                 return Refusal(Reason.BIND_FAILED, f"claim {grant.key} {problem}")
@@ -57,6 +62,8 @@ class ClaimStep(Step):
         if not bound:
             for grant in _grants(batch.bookings[info]):
                 yield from self._give_back(grant.key, info, sweeping=False)
+            if _node_cost(batch.bookings[info]) and not info.pod.node:
+                yield from self._insist(node_costs.record(info.pod, ()))
 
     def refused(self, job: Job) -> None:
         """A waiting pod holds no devices. A crash or a failed write may have left it some."""
@@ -285,6 +292,10 @@ class ClaimStep(Step):
 
 def _grants(booking: Booking) -> list[ClaimGrant]:
     return [grant for grant in booking.grants if isinstance(grant, ClaimGrant)]
+
+
+def _node_cost(booking: Booking) -> NodeCostGrant | None:
+    return next((grant for grant in booking.grants if isinstance(grant, NodeCostGrant)), None)
 
 
 def _pools(allocation: Allocation) -> list[PoolId]:

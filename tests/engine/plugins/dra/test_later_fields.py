@@ -109,10 +109,7 @@ def one(**fields):
 
 SECRET = {"text": "s3cret"}
 UNKNOWN = {
-    "nodeAllocatableResources": one(
-        nodeAllocatableResources={"memory": {"overhead": {"perPod": "1Ti"}}}
-    ),
-    "nodeAllocatableResourceMappings": one(nodeAllocatableResourceMappings={"cpu": {}}),
+    "nodeAllocatableResources[cpu].later": one(nodeAllocatableResources={"cpu": {"later": SECRET}}),
     "capacity[memory].later": one(capacity={"memory": {"value": "1", "later": SECRET}}),
     "taints[0].later": one(taints=[{"key": "k", "effect": "None", "later": SECRET}]),
     "spec.later": device_slice("n", 1, later=SECRET),

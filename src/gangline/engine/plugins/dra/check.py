@@ -9,6 +9,7 @@ import numpy as np
 
 from gangline.engine.ledger.nodes import ALL, Mask, Rows, Vector
 from gangline.engine.ledger.records import PodInfo
+from gangline.engine.plugins.dra import node_costs
 from gangline.engine.plugins.dra.claims import Record
 from gangline.engine.plugins.dra.demand import Demand, DeviceFilter
 from gangline.engine.plugins.dra.index import FLAWS, DeviceIndex, offers
@@ -44,7 +45,7 @@ from gangline.model.devices import (
     extended_claim,
 )
 from gangline.model.pods import ClaimGrant, Grant
-from gangline.model.reasons import Reason
+from gangline.model.reasons import ClusterEvent, Reason
 from gangline.model.wording import count
 
 _PREFERENCE_WEIGHT = 4  # for each step down a list of alternatives
@@ -122,6 +123,7 @@ class DeviceCheck(Filter, Score, Allocator):
         classes = (index.extended.classes[resource] for resource in self._extended)
         self._error = next((each.problem for each in classes if each.problem), "")
         self._steps = _ALL_STEPS
+        self._too_dear: dict[int, node_costs.Veto] = {}  # by row: devices that it cannot pay for
         # By row: what found no devices there, and whether the search gave up.
         self._vetoes: dict[int, tuple[list[Demand], bool]] = {}
 
@@ -268,13 +270,22 @@ class DeviceCheck(Filter, Score, Allocator):
             wanted.append((key, "", index.extended.demand(tuple(asks))))
         demands = [demand for _, _, demand in wanted]
         search = self._search(row, demands, later())
+        self._too_dear.pop(row, None)
         try:
             for solution in search.solutions():
                 fresh = (
                     ClaimGrant(key, uid, demand.spec, allocation)
                     for (key, uid, demand), allocation in zip(wanted, solution, strict=True)
                 )
-                yield (*held, *fresh)
+                grants = (*held, *fresh)
+                if (cost := node_costs.node_cost(index.claims, info, grants)) is None:
+                    yield grants
+                elif veto := node_costs.veto(index.ledger, index.claims, info, row, cost):
+                    # Other devices that cost less may yet fit when there is room.
+                    if row not in self._too_dear or veto[0] is Reason.NO_ROOM:
+                        self._too_dear[row] = veto
+                else:
+                    yield (*grants, cost)
         except SelectorError as error:
             self._error = str(error)
         self._spend(search)
@@ -334,8 +345,10 @@ class DeviceCheck(Filter, Score, Allocator):
         vetoes = dict.fromkeys(self._unmatched(requests), (demands, False))
         vetoed: dict[tuple[Reason, str], Mask] = defaultdict(lambda: np.zeros(nodes.size, bool))
         for row, (tried, gave_up) in (vetoes | self._vetoes).items():
-            vetoed[_GAVE_UP if gave_up else self._veto(row, tried)][row] = True
-        yield from (Obstacle(rows, *veto) for veto, rows in vetoed.items())
+            veto = self._too_dear.get(row) or (_GAVE_UP if gave_up else self._veto(row, tried))
+            vetoed[veto][row] = True
+        for veto, rows in vetoed.items():
+            yield Obstacle(rows, *veto, (ClusterEvent.ROOM,) * (veto in self._too_dear.values()))
 
     def _veto(self, row: int, demands: list[Demand]) -> tuple[Reason, str]:
         node, never = self._nodes.at[row], self._fails(row, demands, True)

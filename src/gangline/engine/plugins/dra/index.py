@@ -25,7 +25,7 @@ from gangline.model.devices import (
     class_resource,
 )
 from gangline.model.nodes import Node
-from gangline.model.pods import ClaimGrant, Grant, Pod
+from gangline.model.pods import ClaimGrant, Grant, NodeCostGrant, Pod
 from gangline.model.quantity import Resources, add
 from gangline.model.reasons import ClusterEvent, Topic
 
@@ -188,6 +188,9 @@ class DeviceIndex(Plugin, Index, Pricing, Capacity):
             granted = (grant.key for grant in booking.grants if isinstance(grant, ClaimGrant))
             for key in {*_keys(info.pod), *granted}:
                 self.claims.hold(info, key, booking if sign > 0 else None)
+            for grant in booking.grants:
+                if isinstance(grant, NodeCostGrant):
+                    self.ledger.take(booking, grant.extra, sign)
 
     def charge(
         self, info: PodInfo, row: int | None, grants: tuple[Grant, ...], charge: Resources

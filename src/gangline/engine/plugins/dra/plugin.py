@@ -44,7 +44,7 @@ class DraPlugin(DeviceIndex, Preparer, PreFilter, Checker):
                 text = f"the devices of claim {ref.key} are being freed for {heir.name}"
                 return Refusal(Reason.CLAIM_NOT_READY, text, (ClusterEvent.PODS,))
             common = self.is_common(record) and standing(record.claim)
-            token.append((common, record.eldest is info, self.demand(record)))
+            token.append((common, record.eldest is info, self.demand(record), ref.containers))
         return tuple(token)
 
     def _heir(self, record: Record, job: Job) -> Job | None:

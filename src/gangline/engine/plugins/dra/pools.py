@@ -165,6 +165,10 @@ class Pools:
     def devices(self, pool: PoolId) -> Iterable[Device]:
         return self._pools[pool].devices.values() if pool in self._pools else ()
 
+    def device(self, name: DeviceId) -> Device | None:
+        pool = self._pools.get(name[:2])
+        return pool.devices.get(name) if pool else None
+
     def flaw(self, pool: PoolId) -> str:
         return self._pools[pool].flaw if pool in self._pools else ""
 

@@ -188,8 +188,9 @@ class Search:
             self._likeness[device.id] = (
                 device.reach,
                 device.binds_to_node,
+                device.node_costs,
                 device.counters and (pool.id, device.counters, device.groups),
-                device.shareable and tuple(device.capacity.items()),
+                bool(device.shareable or device.node_costs) and tuple(device.capacity.items()),
                 *(
                     (self._judge(wanted, pool, device), wanted.tolerates(device))
                     for each in self._demands
