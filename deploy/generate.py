@@ -1,4 +1,4 @@
-"""Writes the chart's copies of the CRDs and RBAC rules: `python deploy/generate.py`."""
+"""Writes the chart's copies of the CRDs, RBAC rules and policies: `python deploy/generate.py`."""
 
 import json
 from pathlib import Path
@@ -25,6 +25,9 @@ def files() -> dict[str, str]:
     texts = {
         "crds.yaml": f"crds:\n{_lines(manifests.crds())}",
         "rules.yaml": "".join(f"{name}:\n{_lines(each)}" for name, each in rules.items()),
+        "policies.yaml": "".join(
+            f"---\n{json.dumps(each)}\n" for each in manifests.policies(["SCHEDULER_NAMES"])
+        ),
     }
     return {name: f"# Written by deploy/generate.py.\n{text}" for name, text in texts.items()}
 

@@ -17,6 +17,8 @@ extraArgs: []
 
 # Create the CRDs that the cluster lacks. They are never removed.
 crds: true
+# Install the ValidatingAdmissionPolicies that keep tenants within their queues.
+admissionPolicies: true
 
 webhook:
   enabled: false

@@ -69,6 +69,17 @@ def test_the_chart_grants_and_defines_what_manifests_prints(cluster, controllers
     assert flow_schema in printed("--no-crds")
 
 
+def test_the_chart_has_the_policies_that_manifests_prints(cluster):
+    def policies(objects):
+        found = [item for item in objects if "AdmissionPolicy" in item["kind"]]
+        return sorted(found, key=lambda item: (item["kind"], item["metadata"]["name"]))
+
+    rendered = policies(Release(cluster).render(schedulerNames=["a", "volcano"]))
+    assert rendered == policies(printed("--scheduler-name=a", "--scheduler-name=volcano")) != []
+    assert policies(Release(cluster).render(admissionPolicies=False)) == []
+    assert policies(printed("--no-policies")) == []
+
+
 def test_the_webhook_adds_rights_only_to_its_own_objects(cluster):
     added = rights(Release(cluster).render(webhook={"enabled": True})) - rights(printed())
     assert {right[4:] for right in added if right[4:]} == {

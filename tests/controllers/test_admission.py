@@ -17,11 +17,11 @@ BAD_SHARE = template(gpus=1, resources={CORES: "500"})
 ELSEWHERE = template(spec={"schedulerName": "other"}, gpus=1, resources={CORES: "500"})
 
 
-def verdict(new, old=None, queues=()):
+def verdict(new, old=None, queues=(), namespace=None):
     either = new or old
     [kind] = (k for k in ADMISSION.kinds if k.name == either["kind"])
     try:
-        ADMISSION.check(Change(kind, new, old), list(queues))
+        ADMISSION.check(Change(kind, new, old), list(queues), namespace)
     except InvalidError as error:
         return str(error)
     return ""
@@ -59,6 +59,23 @@ def cpu(name, guarantee=None, deserved=None, capability=None, **spec):
 )
 def test_new_objects(new, complaint):
     expect(verdict(new, queues=[queue("shut") | {"status": {"state": "Closed"}}]), complaint)
+
+
+@pytest.mark.parametrize(
+    ("new", "old", "complaint"),
+    [
+        (vcjob(), None, "namespace default may not use queue child"),
+        (group("g", 1), None, "may not use queue child"),
+        (group("g", 1, queue="open"), None, ""),
+        (group("g", 1, queue="child"), group("g", 1, queue="open"), "may not use queue child"),
+        (group("g", 2, queue="child"), group("g", 1, queue="child"), ""),
+    ],
+)
+def test_a_namespace_uses_only_the_queues_that_take_it(new, old, complaint):
+    theirs = queue("theirs", annotations={"gangline.io/namespaces": "other"})
+    queues = [queue("open"), theirs, queue("child", parent="theirs")]
+    meta = {"name": "default", "annotations": {"scheduling.volcano.sh/queue-name": "child"}}
+    expect(verdict(new, old, queues, {"metadata": meta}), complaint)
 
 
 TURNED_AWAY = vcjob(queue="typo") | {"status": {"state": {"reason": "ValidationError"}}}

@@ -29,6 +29,15 @@ def test_a_queue_is_closing_until_its_last_group_goes():
     assert states(driver) == {"a": "Closed"}
 
 
+def test_a_namespaces_default_queue_is_closing_while_it_has_groups():
+    meta = {"name": "default", "annotations": {"scheduling.volcano.sh/queue-name": "a"}}
+    driver = Driver(
+        {"apiVersion": "v1", "kind": "Namespace", "metadata": meta}, queue("a"), group("g", 1)
+    )
+    order(driver, "CloseQueue", "a")
+    assert states(driver) == {"a": "Closing"}
+
+
 def test_reopening_reopens_only_what_the_parent_closed_wherever_the_controller_is_killed():
     def story(die_at):
         family = [queue("a", parent="p"), queue("b", parent="p"), queue("c", parent="a")]

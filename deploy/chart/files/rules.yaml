@@ -54,6 +54,7 @@ scheduler:
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
+- {apiGroups: [admissionregistration.k8s.io], resources: [validatingadmissionpolicybindings], verbs: [get], resourceNames: [gangline-bound-pods]}
 lease:
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
 - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [list, watch, patch], resourceNames: [gangline]}
@@ -81,6 +82,7 @@ job:
 - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
 - {apiGroups: [''], resources: [persistentvolumeclaims], verbs: [create, get, list, watch]}
+- {apiGroups: [''], resources: [namespaces], verbs: [get, list, watch]}
 - {apiGroups: [batch.volcano.sh], resources: [jobs/status], verbs: [patch]}
 - {apiGroups: [batch.volcano.sh], resources: [jobs/finalizers], verbs: [update]}
 - {apiGroups: [''], resources: [secrets], verbs: [create, get]}
@@ -95,4 +97,5 @@ queue:
 - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, list, patch, watch]}
 - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [delete, get, list, watch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
+- {apiGroups: [''], resources: [namespaces], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [queues/status], verbs: [patch]}

@@ -21,6 +21,13 @@ def manifests(
     rbac: Annotated[
         bool, typer.Option(help="Include the namespace, service account, roles and FlowSchema.")
     ] = True,
+    policies: Annotated[
+        bool, typer.Option(help="With the roles, include the policies that limit tenants' edits.")
+    ] = True,
+    scheduler_name: Annotated[
+        list[str] | None,
+        typer.Option(help="The policies cover its pods. Repeatable.", show_default=ours.NAME),
+    ] = None,
     controllers: Annotated[
         str, typer.Option(help="Add the rights that these controllers need, as named for `run`.")
     ] = "",
@@ -28,7 +35,7 @@ def manifests(
         bool, typer.Option("--shadow", help="Print only a read-only account, for `run --shadow`.")
     ] = False,
 ) -> None:
-    """Print the CRDs, RBAC rules and the Lease's FlowSchema, for `kubectl apply -f -`."""
+    """Print the CRDs, RBAC rules, FlowSchema and admission policies, for `kubectl apply -f -`."""
     import msgspec
     import yaml
 
@@ -40,6 +47,7 @@ def manifests(
     except InvalidError as error:
         raise typer.BadParameter(error.problem, param_hint=error.field) from None
     roles = [*ours.rbac(namespace), ours.flow_schema(namespace)]
+    roles += ours.policies(scheduler_name or [ours.NAME]) if policies else []
     roles += ours.controller_rbac(named, namespace)
     objects = (ours.crds() if crds else []) + (roles if rbac else [])
     if shadow and named:

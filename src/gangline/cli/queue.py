@@ -29,6 +29,10 @@ NameFlag = Annotated[
 ]
 _WEIGHT = typer.Option("--weight", "-w", min=1, max=65535, help="Its share beside its siblings.")
 
+CommandNamespace = Annotated[
+    str, typer.Option(help="Where to create the Command that opens or closes the queue.")
+]
+
 
 class State(StrEnum):
     OPEN = "Open"
@@ -47,6 +51,7 @@ def create(
     flag: NameFlag = "",
     weight: Annotated[int, _WEIGHT] = 1,
     state: Annotated[State, typer.Option("--state", "-S", case_sensitive=False)] = State.OPEN,
+    command_namespace: CommandNamespace = "default",
     kubeconfig: Kubeconfig = None,
     master: Master = "",
     output: Output = Format.TABLE,
@@ -100,6 +105,7 @@ def operate(
     name: Name = "",
     flag: NameFlag = "",
     weight: Annotated[int | None, _WEIGHT] = None,
+    command_namespace: CommandNamespace = "default",
     kubeconfig: Kubeconfig = None,
     master: Master = "",
     output: Output = Format.TABLE,
@@ -115,7 +121,7 @@ def operate(
         if action is Action.UPDATE:
             remote.call(api.patch(kinds.QUEUE.path("", name), {"spec": {"weight": weight}}))
         else:
-            _command(remote, f"{action.title()}Queue", queue)
+            _command(remote, f"{action.title()}Queue", queue, command_namespace)
         report(output, _summary(_read(remote, name)), [])
 
 
@@ -144,7 +150,7 @@ def _read(remote: "Remote", name: str) -> Json:
     return remote.call(api.get(path(kinds.QUEUE, "", name)))
 
 
-def _command(remote: "Remote", action: str, queue: Json) -> None:
+def _command(remote: "Remote", action: str, queue: Json, namespace: str) -> None:
     """The controller would refuse with only an Event, so its objection is raised here."""
     from gangline.cli.remote import FailedError
     from gangline.controllers.queue import objection
@@ -155,7 +161,12 @@ def _command(remote: "Remote", action: str, queue: Json) -> None:
     parent = remote.find(kinds.QUEUE.path("", read.spec.parent or ROOT))
     if problem := objection(action, read, bool(parent and convert(parent, Queue, "").closed)):
         raise FailedError(f"queue {read.metadata.name}: {problem}")
-    remote.command(action, kinds.QUEUE, queue)
+    remote.command(action, kinds.QUEUE, queue, namespace)
+    if convert(_read(remote, read.metadata.name), Queue, "").closed != (action == "CloseQueue"):
+        raise FailedError(
+            f"queue {read.metadata.name} did not obey the Command from namespace {namespace}; "
+            "--command-namespace must be one of the scheduler's --queue-command-namespace"
+        )
 
 
 def _summary(queue: Json) -> Json:

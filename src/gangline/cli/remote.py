@@ -82,10 +82,10 @@ class Remote:
         meta = target["metadata"]
         self.call(api.delete(kind.path(meta.get("namespace", ""), meta["name"]), meta["uid"]))
 
-    def command(self, action: str, kind: Kind, target: Json) -> None:
+    def command(self, action: str, kind: Kind, target: Json, namespace: str = "default") -> None:
         """Ask the target's controller to act, and wait for it to take the Command."""
         meta = target["metadata"]
-        namespace = meta.get("namespace", "default")
+        namespace = meta.get("namespace", namespace)
         owner = kind.typed(controller=True, name=meta["name"], uid=meta["uid"])
         own = {"generateName": f"{meta['name']}-{action.lower()}-", "ownerReferences": [owner]}
         made = self.create(

@@ -80,6 +80,13 @@ def run(
             help="The scheduler for MPIJobs. Any but volcano gets coscheduling's PodGroup.",
         ),
     ] = "",
+    queue_command_namespace: Annotated[
+        list[str] | None,
+        typer.Option(
+            help="Obey Commands for queues only from this namespace. Repeatable.",
+            show_default="default",
+        ),
+    ] = None,
     log_level: Annotated[
         LogLevel, typer.Option(help="debug adds how each waiting pod's request was read.")
     ] = LogLevel.INFO,
@@ -96,6 +103,9 @@ def run(
         named = catalog.named(controllers.split(","))
         if gang_scheduling and "mpijob" not in named:
             raise InvalidError("--gang-scheduling", "has no effect without --controllers mpijob")
+        if queue_command_namespace and "queue" not in named:
+            problem = "has no effect without --controllers queue"
+            raise InvalidError("--queue-command-namespace", problem)
         if shadow and (named or webhook_address):
             flag = "--controllers" if named else "--webhook-address"
             raise InvalidError(flag, "cannot run with --shadow, which writes nothing")
@@ -104,6 +114,7 @@ def run(
             scheduler_names=tuple(scheduler_name or (_INCUMBENTS if shadow else [NAME])),
             controllers=named,
             gang_scheduling=gang_scheduling,
+            queue_command_namespaces=tuple(queue_command_namespace or ["default"]),
             scheduler_conf=scheduler_conf,
             vendors=vendors_in(device_config_file),
             shadow=shadow,

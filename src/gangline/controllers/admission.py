@@ -35,13 +35,20 @@ class Change(Struct, frozen=True):
         return self.kind not in (kinds.POD, kinds.MPI_JOB)
 
 
+class _Known(Struct, frozen=True):
+    """These are the other objects that a check may read."""
+
+    queues: list[Json]
+    namespace: Json | None
+
+
 class Admission:
     """The webhook asks this class whether to refuse or edit each object."""
 
     def __init__(self, settings: Settings, vendors: Vendors) -> None:
         self._settings, self._vendors = settings, vendors
         self._cards = PodCards(vendors)
-        self._checks: dict[Kind, Callable[[Json, Json | None, list[Json]], list[str]]] = {
+        self._checks: dict[Kind, Callable[[Json, Json | None, _Known], list[str]]] = {
             kinds.VOLCANO_JOB: self._job,
             kinds.MPI_JOB: self._mpijob,
             kinds.VOLCANO_GROUP: self._group,
@@ -50,8 +57,8 @@ class Admission:
         }
         self.kinds = tuple(self._checks)
 
-    def check(self, change: Change, queues: list[Json]) -> list[str]:
-        """Returns warnings. Raises InvalidError."""
+    def check(self, change: Change, queues: list[Json], namespace: Json | None = None) -> list[str]:
+        """Returns warnings. Raises InvalidError. `namespace` is that of the changed object."""
         new, old = change.new, change.old
         if new is None:
             if change.kind == kinds.QUEUE and old:
@@ -60,7 +67,7 @@ class Admission:
         # However bad an object is, its labels and finalizers must stay editable.
         if old and _terms(change.kind, old) == _terms(change.kind, new):
             return []
-        return self._checks[change.kind](new, old, queues)
+        return self._checks[change.kind](new, old, _Known(queues, namespace))
 
     def route(self, pod: Json) -> list[Json]:
         """A JSON patch that gives us a pod that asks for cards, as HAMi's webhook would."""
@@ -88,12 +95,12 @@ class Admission:
             patch.append(_set("/spec/schedulerName", names[0]))
         return patch
 
-    def _job(self, new: Json, old: Json | None, queues: list[Json]) -> list[str]:
+    def _job(self, new: Json, old: Json | None, known: _Known) -> list[str]:
         job = volcano_job.read(convert(new, volcano_job.VolcanoJob, ""))
         if before := old and _accepted(old):
             _check_unchanged(_fixed(before), _fixed(job))
         else:
-            self._check_queue(job.queue, queues)
+            self._check_queue(job.queue, job.meta.namespace, known)
         for i, task in enumerate(job.tasks.values()):
             scheduler = task.pod.scheduler_name or job.spec.scheduler_name
             self._check_template(f"spec.tasks[{i}]", task, scheduler)
@@ -108,14 +115,14 @@ class Admission:
             self._check_template(f"spec.mpiReplicaSpecs.{role.name}", role, gang.scheduler_name)
         return list(mpi_objects.warnings(job, gang).values())
 
-    def _group(self, new: Json, old: Json | None, queues: list[Json]) -> list[str]:
+    def _group(self, new: Json, old: Json | None, known: _Known) -> list[str]:
         group = volcano.read_group(convert(new, volcano.GroupObject, ""))
-        if group.queue and not old:
-            self._check_queue(group.queue, queues)
+        if not old or group.queue != old.get("spec", {}).get("queue", ""):
+            self._check_queue(group.queue, group.key.partition("/")[0], known)
         return []
 
-    def _queue(self, new: Json, _: Json | None, queues: list[Json]) -> list[str]:
-        queue_rules.check_change(new, queues)
+    def _queue(self, new: Json, _: Json | None, known: _Known) -> list[str]:
+        queue_rules.check_change(new, known.queues)
         return []
 
     def _pod(self, new: Json, *_: object) -> list[str]:
@@ -139,12 +146,14 @@ class Admission:
             raise InvalidError("", asked.refusal.message)
         return asked.cards
 
-    def _check_queue(self, name: str, queues: list[Json]) -> None:
+    def _check_queue(self, name: str, namespace: str, known: _Known) -> None:
         cache = ControllerCache()
-        for manifest in queues:
+        if known.namespace:
+            cache.set(kinds.NAMESPACE, namespace, convert(known.namespace, wire.Object, ""))
+        for manifest in known.queues:
             queue = convert(manifest, controlled.Queue, "")
             cache.set(kinds.QUEUE, queue.metadata.key, queue)
-        check_accepts_jobs(name, View(cache, self._settings))
+        check_accepts_jobs(name, namespace, View(cache, self._settings))
 
 
 def _terms(kind: Kind, manifest: Json) -> object:

@@ -30,6 +30,7 @@ _FORMATS: dict[Kind, type] = {
     kinds.QUEUE: controlled.Queue,
     kinds.PRIORITY_CLASS: controlled.PriorityClass,
     kinds.VOLUME_CLAIM: wire.Object,
+    kinds.NAMESPACE: wire.Object,
     kinds.VOLCANO_GROUP: controlled.Group,
     kinds.COSCHEDULING_GROUP: controlled.Group,
     kinds.BATCH_JOB: controlled.BatchJob,
@@ -51,6 +52,7 @@ class Settings(Struct, frozen=True):
     make_keys: Callable[[Literal["ecdsa", "rsa"]], KeyPair]
     scheduler_names: tuple[str, ...] = ("gangline",)
     gang_scheduling: str = ""
+    queue_command_namespaces: tuple[str, ...] = ("default",)  # vcctl uses this one
 
 
 def decode(kind: Kind, body: Raw | bytes, settings: Settings) -> tuple[Meta, Any]:
@@ -87,6 +89,8 @@ def _topics(kind: Kind, item: Any) -> Iterator[Topic]:
         yield kind, "queue", item.queue
     elif kind == kinds.QUEUE:
         yield kind, "parent", item.spec.parent
+    elif kind == kinds.NAMESPACE:
+        yield kind, "queue", item.metadata.annotations.get(keys.QUEUE_NAME, "")
     elif kind == kinds.COMMAND:
         yield kind, "target", item.target_key
 

@@ -58,6 +58,7 @@ CONTROLLERS = {
         (
             *(kinds.POD, kinds.SERVICE, kinds.CONFIG_MAP, kinds.NETWORK_POLICY),
             *(kinds.VOLCANO_GROUP, kinds.QUEUE, kinds.PRIORITY_CLASS, kinds.VOLUME_CLAIM),
+            kinds.NAMESPACE,
         ),
         {
             (kinds.VOLCANO_JOB, ""): ("delete",),
@@ -81,9 +82,9 @@ CONTROLLERS = {
     "queue": Controller(
         {
             kinds.QUEUE: queue.reconcile,
-            kinds.COMMAND: partial(queue.drop_stray_command, kinds.QUEUE),
+            kinds.COMMAND: queue.screen_command,
         },
-        (kinds.VOLCANO_GROUP,),
+        (kinds.VOLCANO_GROUP, kinds.NAMESPACE),
         {
             (kinds.QUEUE, ""): ("patch",),
             (kinds.QUEUE, "status"): ("patch",),

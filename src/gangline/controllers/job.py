@@ -41,7 +41,7 @@ def reconcile(stored: VolcanoJob, view: View, now: float) -> Outcome:
     try:
         job = volcano_job.read(stored)
         if not old.state.phase or (old.state.reason == REFUSED and not old.min_available):
-            queue.check_accepts_jobs(job.queue, view)
+            queue.check_accepts_jobs(job.queue, meta.namespace, view)
     except InvalidError as error:
         since = old.state.last_transition_time or wire.timestamp(now)
         state = State(old.state.phase or "Pending", REFUSED, str(error), since)

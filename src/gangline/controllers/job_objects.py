@@ -64,7 +64,11 @@ def group(job: Job, name: str, released: Sequence[Task], view: View) -> Json:
         "subGroupPolicy": sub_groups or None,
     }
     # That annotation repeats the whole spec, along with any SSH key given in it.
-    annotations = {key: text for key, text in job.meta.annotations.items() if key != _LAST_APPLIED}
+    annotations = {
+        key: text
+        for key, text in job.meta.annotations.items()
+        if key not in (_LAST_APPLIED, keys.STARTED)
+    }
     metadata = {"labels": job.meta.labels, "annotations": annotations}
     body = parts.child(kinds.VOLCANO_GROUP, name, kinds.VOLCANO_JOB, job.meta, **metadata)
     return body | {"spec": spec}

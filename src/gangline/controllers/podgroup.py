@@ -38,6 +38,8 @@ def holding_lone_pods(sources: list[Source]) -> list[Source]:
 def reconcile(pod: Pod, view: View, _: float) -> Outcome:
     if not isinstance(pod, LonePod) or pod.ended or pod.terminating:
         return Outcome()
+    if pod.spec.node_name:  # it stays as it was bound, so a group would stay empty
+        return Outcome()
     meta, owner, name = pod.metadata, pod.metadata.controller, pod.own_group
     writes: list[Write] = []
     if view.get(kinds.VOLCANO_GROUP, f"{meta.namespace}/{name}", Group) is None:

@@ -2,32 +2,53 @@
 
 from gangline.controllers.cache import View
 from gangline.controllers.writes import Confirm, Delete, Note, Outcome, Patch, Write
-from gangline.formats import kinds, wire
+from gangline.formats import keys, kinds, volcano, wire
 from gangline.formats.controlled import Command, Group, Queue
 from gangline.formats.templates import require
 from gangline.formats.wire import Meta
 from gangline.model.api import Kind
-from gangline.model.policy import DEFAULT_QUEUE, ROOT
+from gangline.model.groups import admits
+from gangline.model.policy import DEFAULT_QUEUE, ROOT, queue_for
 
 _CLOSED_BY_PARENT = "volcano.sh/closed-by-parent"
 
 
-def check_accepts_jobs(name: str, view: View) -> None:
-    """Raises InvalidError unless a new job may go into this queue."""
+def _resolved(name: str, namespace: str, view: View) -> str:
+    home = view.get(kinds.NAMESPACE, namespace, wire.Object)
+    return queue_for(name, home.metadata.annotations.get(keys.QUEUE_NAME, "") if home else "")
+
+
+def check_accepts_jobs(name: str, namespace: str, view: View) -> None:
+    """Raises InvalidError unless a new job of this namespace may go into this queue."""
+    name = _resolved(name, namespace, view)
     queue = view.get(kinds.QUEUE, name, Queue)
     require(name != ROOT, "spec.queue", "the root queue takes no jobs")
     require(queue or name == DEFAULT_QUEUE, "spec.queue", f"queue {name} does not exist")
     require(not (queue and queue.closed), "spec.queue", f"queue {name} is closed")
     children = view.find(kinds.QUEUE, "parent", name, Queue)
     require(not children, "spec.queue", f"queue {name} has child queues; use one of those")
+    above, seen = name, set()
+    while above not in seen:
+        seen.add(above)
+        queue = view.get(kinds.QUEUE, above, Queue)
+        allowed = not queue or admits(volcano.namespaces_of(queue.metadata), namespace)
+        require(allowed, "spec.queue", f"namespace {namespace} may not use queue {name}")
+        above = (queue.spec.parent if queue else "") or ROOT
 
 
 def _aims_at(command: Command, kind: Kind) -> bool:
     return (command.target.api_version, command.target.kind) == (kind.api_version, kind.name)
 
 
+def _is_barred(command: Command, view: View) -> bool:
+    """Whoever may stop a job of their own can create Commands, but a queue is not theirs."""
+    trusted = command.metadata.namespace in view.settings.queue_command_namespaces
+    return _aims_at(command, kinds.QUEUE) and not trusted
+
+
 def next_command(kind: Kind, target: Meta, view: View) -> Command | None:
     commands = view.find(kinds.COMMAND, "target", target.key, Command)
+    commands = [command for command in commands if not _is_barred(command, view)]
     return min(
         (c for c in commands if _aims_at(c, kind) and c.metadata.deletion_timestamp is None),
         key=lambda c: (
@@ -46,6 +67,15 @@ def drop_stray_command(kind: Kind, command: Command, view: View, _: float) -> Ou
         return Outcome()
     absent = Confirm(kind, command.metadata.namespace, command.target.name)
     return Outcome([absent, Delete(kinds.COMMAND, command.metadata)])
+
+
+def screen_command(command: Command, view: View, now: float) -> Outcome:
+    """This drops a Command for a queue that must not, or cannot, be carried out."""
+    if command.metadata.deletion_timestamp or not _is_barred(command, view):
+        return drop_stray_command(kinds.QUEUE, command, view, now)
+    trusted = ", ".join(view.settings.queue_command_namespaces)
+    note = Note("CommandRefused", f"a queue obeys Commands only from {trusted}", warning=True)
+    return Outcome([Delete(kinds.COMMAND, command.metadata), note])
 
 
 def reconcile(queue: Queue, view: View, _: float) -> Outcome:
@@ -86,10 +116,17 @@ def _mark(queue: Queue, closed_by_parent: bool) -> Write:
     return Patch(kinds.QUEUE, queue.metadata, body, guarded=True)
 
 
+def _has_groups(name: str, view: View) -> bool:
+    groups = view.find(kinds.VOLCANO_GROUP, "queue", name, Group)
+    if view.find(kinds.NAMESPACE, "queue", name, wire.Object):
+        groups += view.find(kinds.VOLCANO_GROUP, "queue", DEFAULT_QUEUE, Group)
+    return any(_resolved(each.queue, each.metadata.namespace, view) == name for each in groups)
+
+
 def _set_state(queue: Queue, view: View, closed: bool) -> list[Write]:
     state = "Open"
     if closed:
-        in_use = view.find(kinds.VOLCANO_GROUP, "queue", queue.metadata.name, Group)
+        in_use = _has_groups(queue.metadata.name, view)
         state = "Closing" if in_use and queue.status.state != "Closed" else "Closed"
     if state == queue.status.state:
         return []

@@ -170,7 +170,7 @@ class Turns:
         for info, kind in kinds.items():
             key = kind, info.pod.task, info.pod.may_evict, info.pod.topology
             pods[key] = pods.get(key, 0) + 1
-        seconds = run_seconds(kinds) if nominations else math.inf
+        seconds = run_seconds(self._state, kinds) if nominations else math.inf
         reserved = (
             [h for h in nominations if h.reservation] if overdue or seconds < math.inf else []
         )

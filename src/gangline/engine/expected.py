@@ -205,6 +205,7 @@ class Holds:
             may_evict=sample.may_evict and hold.until == math.inf,
             evictable=sample.evictable,
             run_seconds=sample.run_seconds,
+            deadline_seconds=sample.deadline_seconds,
         )
         info = self._pods.put_pod(pod)
         hold.placeholders.setdefault(index, {})[info] = None

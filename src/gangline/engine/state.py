@@ -6,7 +6,7 @@ from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.network import NetworkTree
 from gangline.engine.ledger.running import RunningPods
 from gangline.engine.quota.queues import Queues
-from gangline.model.groups import Queue
+from gangline.model.groups import DisruptionBudget, Queue
 from gangline.model.nodes import HyperNode
 from gangline.model.policy import Policy
 
@@ -36,6 +36,8 @@ class ClusterState:
         """This drops what is derived from objects of a kind. The nodes track their own changes."""
         if kind is HyperNode or kind is Policy:
             self._tree = None
+        if kind is DisruptionBudget:
+            self.running.budgets_changed = True
         if kind is Queue or kind is Policy:
             self.forget_queues()
 

@@ -62,6 +62,13 @@ WEBHOOK_CONFIGURATIONS = tuple(
     Kind(name, "admissionregistration.k8s.io/v1", f"{name.lower()}s", namespaced=False)
     for name in ("ValidatingWebhookConfiguration", "MutatingWebhookConfiguration")
 )
+POLICY_BINDING = Kind(
+    "ValidatingAdmissionPolicyBinding",
+    "admissionregistration.k8s.io/v1",
+    "validatingadmissionpolicybindings",
+    namespaced=False,
+)
+BOUND_PODS_POLICY = "gangline-bound-pods"
 
 # Read from files, to fill in what the API server and its controllers would have.
 RUNTIME_CLASS = Kind("RuntimeClass", "node.k8s.io/v1", "runtimeclasses", namespaced=False)

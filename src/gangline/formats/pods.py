@@ -84,7 +84,10 @@ class Pods:
                 group = f"{namespace}/{name}{api.suffix}"
                 # A member left to kube-scheduler shows only that its author forgot the name.
                 named = spec.scheduler_name not in ("", "default-scheduler")
-                incumbent = api.incumbent and named and not ours
+                # A name that nobody serves leaves a pod untouched, and proves nothing.
+                said = status.condition("PodScheduled")
+                served = bool(spec.node_name or (said and said.reason != "SchedulingGated"))
+                incumbent = api.incumbent and named and served and not ours
                 break
         owner = meta.controller if meta.owner_references else None
         owner_kind = owner.kind if owner else ""

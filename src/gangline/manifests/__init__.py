@@ -3,6 +3,7 @@
 from gangline.manifests.access import DEFAULT_NAMESPACE, NAME, controller_rbac, rbac, shadow_rbac
 from gangline.manifests.definitions import crds
 from gangline.manifests.flow_control import flow_schema
+from gangline.manifests.policies import policies
 
 __all__ = [
     "DEFAULT_NAMESPACE",
@@ -10,6 +11,7 @@ __all__ = [
     "controller_rbac",
     "crds",
     "flow_schema",
+    "policies",
     "rbac",
     "shadow_rbac",
 ]

@@ -66,9 +66,13 @@ def rbac(namespace: str = DEFAULT_NAMESPACE) -> list[Json]:
         _rule(kinds.LEASE, "", "create"),
         _rule(kinds.LEASE, "", "list watch patch") | {"resourceNames": [NAME]},
     ]
+    rules = [_rule(*row) for row in _CLUSTER_RULES]
+    rules.append(
+        _rule(kinds.POLICY_BINDING, "", "get") | {"resourceNames": [kinds.BOUND_PODS_POLICY]}
+    )
     return [
         *_home(local),
-        *_grant("ClusterRole", {"name": NAME}, [_rule(*row) for row in _CLUSTER_RULES], local),
+        *_grant("ClusterRole", {"name": NAME}, rules, local),
         *_grant("Role", local, lease_rules, local),
     ]
 

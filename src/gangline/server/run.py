@@ -27,7 +27,7 @@ from gangline.model.policy import Policy
 from gangline.scheduler.core import Core
 from gangline.scheduler.reconcile.runner import Runner
 from gangline.scheduler.shadow import Shadow
-from gangline.server import logs, probes
+from gangline.server import logs, policy_check, probes
 from gangline.server.config import ConfigFile
 from gangline.server.dashboard import site
 from gangline.server.keys import make_keys
@@ -46,6 +46,7 @@ class Options(Struct, frozen=True, kw_only=True):
     scheduler_names: tuple[str, ...]
     controllers: dict[str, Controller]
     gang_scheduling: str
+    queue_command_namespaces: tuple[str, ...]
     scheduler_conf: Path | None
     vendors: Vendors
     shadow: bool
@@ -60,7 +61,9 @@ class Options(Struct, frozen=True, kw_only=True):
 
     @property
     def settings(self) -> Settings:
-        return Settings(make_keys, self.scheduler_names, self.gang_scheduling)
+        return Settings(
+            make_keys, self.scheduler_names, self.gang_scheduling, self.queue_command_namespaces
+        )
 
 
 def run(options: Options) -> int:
@@ -104,6 +107,8 @@ async def _serve(options: Options) -> int:
         address = await enter(thread.inside(_listening(app, options.probes, "--listen-address")))
         names = sorted(options.scheduler_names)
         log.info("starting", names=names, probes=address, shadow=options.shadow)
+        if not options.shadow:
+            stack.callback(run_on(thread.loop, policy_check.report(client)).cancel)
         await _serve_dashboard(stack, scheduler, options)
         await _serve_webhook(stack, client, options)
         # Modules are most of what a collection would walk, and they never go.

@@ -67,7 +67,10 @@ def test_a_backfilled_job_that_overruns_is_evicted():
 
 def test_an_overrun_does_not_expose_a_queue_that_is_not_reclaimable():
     scene = reserved().apply(queue("q", reclaimable=False, deserved={GPU: 0}))
-    assert "late" in scene.apply(timed("late", 600, queue="q")).run().bound
+    assert "late" not in scene.apply(timed("late", 600, queue="q")).run().bound
+    assert (
+        "due" in scene.apply(pod("due", gpus=1, queue="q", activeDeadlineSeconds=600)).run().bound
+    )
     assert scene.run(3000).delete_pods("old").run(300).run(60).victims == []
 
 

@@ -25,6 +25,11 @@ def test_beside_an_incumbent_only_our_own_pods_and_groups_are_written_to():
     assert {path.rpartition("/")[2] for path in world.sent("PATCH")} == {"ours"}
 
 
+def test_a_scheduler_name_that_nobody_serves_holds_up_no_other_group():
+    world = World(nodes(1), gang("copied", 1, schedulerName="batch"), group("empty", 2)).run(5)
+    assert (phase(world, "copied"), phase(world, "empty")) == (None, "Inqueue")
+
+
 def test_an_empty_group_is_admitted_once_the_incumbents_pods_have_ended():
     world = shared("batch", annotations={RUNS_FOR: "100"})
     assert phase(world.run(90), "empty") is None

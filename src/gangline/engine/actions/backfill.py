@@ -1,16 +1,19 @@
 """Places a gang in reserved room, if it says that it will end before the room is needed."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from gangline.engine.actions.attempt import Attempt, Decision
 from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine.state import ClusterState
 
 
 def run(attempt: Attempt) -> Decision | None:
     if attempt.gang.satisfied:
         return None
-    now, seconds = attempt.cycle.now, run_seconds(attempt.kinds)
+    if not attempt.holders:
+        return None
+    now, seconds = attempt.cycle.now, run_seconds(attempt.state, attempt.kinds)
     patient = [holder for holder in attempt.holders if ends_in_time(holder, seconds, now)]
     with attempt.without(patient):
         if patient and attempt.place():
@@ -19,8 +22,25 @@ def run(attempt: Attempt) -> Decision | None:
     return None
 
 
-def run_seconds(infos: Iterable[PodInfo]) -> float:
-    return max(info.pod.run_seconds or math.inf for info in infos)
+def run_seconds(state: ClusterState, infos: Collection[PodInfo]) -> float:
+    """This says how long the pods will hold their room, as far as anybody can hold them to it.
+
+    A stated run time counts only if we could evict the pods once it has passed.
+    """
+    stated = max(info.pod.run_seconds or math.inf for info in infos)
+    if stated == math.inf or not any(_is_protected(state, info, stated) for info in infos):
+        return stated
+    return max(info.pod.deadline_seconds or math.inf for info in infos)
+
+
+def _is_protected(state: ClusterState, info: PodInfo, seconds: float) -> bool:
+    queues = state.queues.paths.get(info.job.queue, ())
+    return (
+        not info.evictable
+        or info.pod.cooldown_seconds > seconds
+        or not all(queue.reclaimable for queue in queues)
+        or bool(state.running.current_budgets().of(info.pod))
+    )
 
 
 def ends_in_time(holder: Job, seconds: float, now: float) -> bool:

@@ -9,7 +9,6 @@ class DisruptionBudgets:
     """This index files each PodDisruptionBudget under a label that its selector requires."""
 
     def __init__(self, budgets: dict[str, DisruptionBudget]) -> None:
-        self.all = dict(budgets)
         # By namespace and a label that its pods must have, or by namespace alone.
         self._index: dict[tuple[str, ...], list[DisruptionBudget]] = {}
         for key, budget in budgets.items():

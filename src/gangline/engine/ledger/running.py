@@ -73,7 +73,7 @@ class RunningPods:
 
     def __init__(self, ledger: Ledger) -> None:
         self._ledger = ledger
-        self.budgets = DisruptionBudgets({})
+        self.budgets, self.budgets_changed = DisruptionBudgets({}), True
         self._reset()
 
     def _reset(self) -> None:
@@ -95,9 +95,14 @@ class RunningPods:
             if len(self._stale) > len(self._ledger.pods):
                 self._reset()
 
-    def refresh(self, budget: Budget) -> None:
-        if self.budgets.all != self._ledger.all(DisruptionBudget):
+    def current_budgets(self) -> DisruptionBudgets:
+        if self.budgets_changed:
             self.budgets = DisruptionBudgets(self._ledger.all(DisruptionBudget))
+            self.budgets_changed = False
+        return self.budgets
+
+    def refresh(self, budget: Budget) -> None:
+        self.current_budgets()
         while stale := self._unread():
             budget.invest(_POD_WORK * self._read_some(stale))
         while self._shrunk:

@@ -3,6 +3,7 @@
 import base64
 from collections.abc import Awaitable, Callable
 from functools import partial
+from urllib.parse import urlencode
 
 import msgspec
 import structlog
@@ -29,6 +30,7 @@ class _Resource(Wire):
 class _Request(Wire):
     uid: str
     resource: _Resource
+    namespace: str = ""
     object: Json | None = None
     old_object: Json | None = None
 
@@ -52,7 +54,15 @@ def application(admission: Admission, client: Client) -> web.Application:
                 queues = msgspec.json.decode(reply.body)["items"]
             elif reply.status != 404:
                 return {"warnings": ["Gangline did not check this: it cannot read the queues"]}
-        return {"warnings": admission.check(change, queues)}
+        namespace = None
+        if change.needs_queues and request.namespace:
+            # A list, as the released role has no right to get one.
+            query = urlencode({"fieldSelector": f"metadata.name={request.namespace}"})
+            reply = await client.send(api.get(f"{kinds.NAMESPACE.path()}?{query}"))
+            if not reply.ok:
+                return {"warnings": ["Gangline did not check this: it cannot read the namespace"]}
+            namespace = next(iter(msgspec.json.decode(reply.body)["items"]), None)
+        return {"warnings": admission.check(change, queues, namespace)}
 
     async def route(request: _Request) -> Json:
         if not (patch := request.object and admission.route(request.object)):
