@@ -6,20 +6,20 @@ from functools import lru_cache
 import msgspec
 
 from gangline.formats import keys
-from gangline.model.pods import Terms
+from gangline.model.pods import LARGEST_TERM, Terms
 
 
 def annotations(terms: Terms) -> dict[str, str]:
     written = {keys.BOUND_AS: msgspec.json.encode(terms).decode()}
     if terms.backfilled_until:
-        written[keys.BACKFILLED_UNTIL] = str(int(terms.backfilled_until) + 1)
+        written[keys.BACKFILLED_UNTIL] = str(terms.backfilled_until)
     return written
 
 
 def read(namespace: str, given: Mapping[str, str]) -> Terms | None:
     """A pod whose record cannot be ours is treated like one that has none."""
     text = given.get(keys.BOUND_AS, "")
-    terms = _decode(text) if 0 < len(text) < 2048 else None
+    terms = _decode(text) if 0 < len(text) < 4096 else None
     if terms and terms.queue and (not terms.group or terms.group.startswith(f"{namespace}/")):
         return terms
     return None
@@ -28,6 +28,8 @@ def read(namespace: str, given: Mapping[str, str]) -> Terms | None:
 @lru_cache(maxsize=256)  # so that the pods of a gang share one object
 def _decode(text: str) -> Terms | None:
     try:
-        return msgspec.json.decode(text, type=Terms)
+        terms = msgspec.json.decode(text, type=Terms)
     except msgspec.DecodeError:
         return None
+    numbers = terms.priority, terms.cooldown_seconds, terms.backfilled_until
+    return terms if max(map(abs, numbers)) <= LARGEST_TERM else None

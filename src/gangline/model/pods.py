@@ -114,6 +114,9 @@ class Phase(StrEnum):
     UNKNOWN = "Unknown"
 
 
+LARGEST_TERM = 2**53
+
+
 class Terms(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True, rename="camel"):
     """A pod keeps the terms that it was bound on until it ends, whatever is edited meanwhile."""
 
@@ -122,8 +125,8 @@ class Terms(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True, ren
     priority: int = 0  # of its job
     priority_class: str = ""  # of its group
     evictable: bool = True
-    cooldown_seconds: float = 0.0
-    backfilled_until: float = 0.0
+    cooldown_seconds: int = 0
+    backfilled_until: int = 0
     assumed: bool = False  # it came with no record, so these are what it had when we first saw it
 
 

@@ -81,7 +81,15 @@ def test_a_forged_record_changes_nothing_while_we_run():
     assert held(scene.apply(mine(group=None, annotations=forged)), "small") == 8
 
 
-@pytest.mark.parametrize("record", ["[", '{"queue": ""}', '{"queue": "x", "group": "theirs/g"}'])
+@pytest.mark.parametrize(
+    "record",
+    [
+        "[",
+        '{"queue": ""}',
+        '{"queue": "x", "group": "theirs/g"}',
+        f'{{"queue": "x", "priority": {2**60}}}',
+    ],
+)
 def test_a_record_that_cannot_be_ours_is_ignored(record):
     assert (
         held(Scene(node("n0"), SMALL, G, mine(annotations={keys.BOUND_AS: record})), "small") == 8

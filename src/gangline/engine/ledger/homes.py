@@ -1,15 +1,18 @@
 """Which queue a job counts against, and at which priority. docs/tenancy.md gives the rules."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Protocol, TypeVar
 
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.model.affinity import Namespace
 from gangline.model.groups import SYSTEM_CLASSES, PriorityClass, Queue, ResourceQuota, admits
-from gangline.model.pods import Pod, Terms
+from gangline.model.pods import LARGEST_TERM, Pod, Terms
 from gangline.model.policy import DEFAULT_QUEUE, ROOT, queue_for
 
 T = TypeVar("T")
+
+_LONGEST_NAME = 253  # a group may name any text as its class, and the record must stay readable
 
 
 class Objects(Protocol):
@@ -35,10 +38,10 @@ def terms_of(info: PodInfo, backfilled_until: float, assumed: bool = False) -> T
         queue=job.queue,
         group=group_of(pod),
         priority=job.priority,
-        priority_class=job.group.priority_class if job.group else "",
+        priority_class=job.group.priority_class[:_LONGEST_NAME] if job.group else "",
         evictable=info.evictable,
-        cooldown_seconds=pod.cooldown_seconds,
-        backfilled_until=backfilled_until,
+        cooldown_seconds=math.ceil(min(pod.cooldown_seconds, LARGEST_TERM)),
+        backfilled_until=math.ceil(min(backfilled_until, LARGEST_TERM)),
         assumed=assumed,
     )
 
