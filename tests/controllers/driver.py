@@ -21,7 +21,7 @@ from gangline.scheduler.context import Context
 from gangline.scheduler.reconcile.runner import Runner
 from tests.cluster.support import flatten
 
-_KINDS = [k for k in vars(kinds).values() if isinstance(k, Kind) and k != kinds.NAMESPACE]
+_KINDS = [k for k in vars(kinds).values() if isinstance(k, Kind)]
 
 
 def merged(old, patch):
