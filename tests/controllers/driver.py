@@ -21,7 +21,7 @@ from gangline.scheduler.context import Context
 from gangline.scheduler.reconcile.runner import Runner
 from tests.cluster.support import flatten
 
-_KINDS = [k for k in vars(kinds).values() if isinstance(k, Kind)]
+_KINDS = [k for k in vars(kinds).values() if isinstance(k, Kind) and k != kinds.NAMESPACE]
 
 
 def merged(old, patch):
@@ -34,7 +34,9 @@ def merged(old, patch):
 
 def kind_of(manifest):
     wanted = (manifest["apiVersion"], manifest["kind"])
-    return next(kind for kind in _KINDS if (kind.api_version, kind.name) == wanted)
+    return next(
+        kind for kind in (*_KINDS, kinds.NAMESPACE) if (kind.api_version, kind.name) == wanted
+    )
 
 
 class _Log:
