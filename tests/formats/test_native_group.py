@@ -3,7 +3,7 @@
 import pytest
 
 from gangline.model.errors import InvalidError
-from tests.support.build import native, node, nodes, pod, priority_class
+from tests.support.build import GPU, native, node, nodes, pod, priority_class, queue
 from tests.support.scene import evicted, nodes_of, plan, reasons_of
 
 RACKS = [node(f"n{i}", labels={"rack": rack}) for i, rack in enumerate("abcc")]
@@ -97,3 +97,56 @@ def test_a_pod_waits_for_its_group():
 def test_a_bad_group_names_its_field(minimum, spec, field):
     with pytest.raises(InvalidError, match=field):
         plan(nodes(1), native("g", 1, minimum, spec=spec))
+
+
+def job(scheduling, **template):
+    pods = {"spec": pod("", gpus=8)["spec"]} | template
+    spec = {"parallelism": 3, "completions": 3, "scheduling": scheduling, "template": pods}
+    return {"apiVersion": "batch/v1", "kind": "Job", "metadata": {"name": "j"}, "spec": spec}
+
+
+def gang(**fields):
+    return {"schedulingPolicy": {"gang": fields}}
+
+
+@pytest.mark.parametrize("mode", ["Indexed", "NonIndexed"])
+@pytest.mark.parametrize(
+    ("cluster", "scheduling", "bound"),
+    [
+        (nodes(2), gang(minCount=3), 0),
+        (nodes(2), gang(), 0),
+        (nodes(3), gang(), 3),
+        (nodes(2), gang(minCount=2), 2),
+        (nodes(1), {}, 1),
+        (RACKS, gang() | ONE_RACK, 0),
+        (RACKS, gang(minCount=2) | ONE_RACK, 2),
+        (nodes(3), gang() | {"resourceClaims": [{"name": "c", "resourceClaimName": "c"}]}, 0),
+        pytest.param([nodes(2), native("j", 0, 1)], gang(), 0, id="another group has its name"),
+    ],
+)
+def test_a_jobs_scheduling_becomes_its_group(mode, cluster, scheduling, bound):
+    manifest = job(scheduling)
+    manifest["spec"]["completionMode"] = mode
+    result = plan(cluster, manifest)
+    assert (len(result.bindings), len(result.pending)) == (bound, 3 - bound)
+
+
+def test_a_job_keeps_the_group_that_it_has():
+    (group,) = native("made", 0, 2)
+    owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "j", "controller": True}
+    group["metadata"]["ownerReferences"] = [owner]
+    assert len(plan(nodes(2), group, job(gang())).bindings) == 2
+
+
+def test_a_jobs_minimum_may_not_exceed_its_parallelism():
+    with pytest.raises(InvalidError, match=r"Job .*minCount: 4 is more than"):
+        plan(nodes(4), job(gang(minCount=4)))
+
+
+@pytest.mark.parametrize(("of_group", "bound"), [(None, 1), ("default", 2)])
+def test_a_group_that_names_no_queue_takes_that_of_its_pods(of_group, bound):
+    group, *pods = native("g", 2, None, queue="small", spec={"priorityClassName": "high"})
+    if of_group:
+        group["metadata"]["annotations"] = {"scheduling.volcano.sh/queue-name": of_group}
+    small = queue("small", capability={GPU: "8"})
+    assert len(plan(nodes(2), HIGH, small, group, pods).bindings) == bound

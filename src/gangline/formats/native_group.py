@@ -87,6 +87,8 @@ def read(source: GroupObject) -> Group:
         created=wire.seconds(meta.creation_timestamp),
         minimum=1 if unknown else _minimum(spec),
         queue=meta.annotations.get(keys.QUEUE_NAME, ""),
+        # Users cannot annotate a group that the Job controller makes for them.
+        pods_name_queue=keys.QUEUE_NAME not in meta.annotations,
         priority_class=spec.priority_class_name,
         priority=spec.priority,
         may_evict=spec.preemption_policy != "Never",

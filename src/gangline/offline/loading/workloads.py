@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from itertools import count, islice
+from itertools import chain, count, islice
 from typing import Annotated, Literal
 
 import msgspec
@@ -13,6 +13,7 @@ from gangline.formats.documents import MAX_BYTES, Document
 from gangline.formats.kinds import (
     BATCH_JOB,
     DEPLOYMENT,
+    NATIVE_GROUP,
     POD,
     REPLICA_SET,
     STATEFUL_SET,
@@ -20,7 +21,15 @@ from gangline.formats.kinds import (
 )
 from gangline.formats.wire import Condition, LabelSelector, Meta, Object, PhaseStatus, Wire, seconds
 from gangline.model.api import Json, Kind
-from gangline.offline.loading.identity import Key, child, from_template, owned_by, uid
+from gangline.offline.loading.identity import (
+    Key,
+    changed,
+    child,
+    from_template,
+    merged,
+    owned_by,
+    uid,
+)
 from gangline.offline.loading.pod_defaults import ClaimTemplate, Pod
 
 MAX_PODS = 200_000
@@ -54,6 +63,7 @@ class _Spec(Wire):
     suspend: bool = False
     manual_selector: bool = False
     managed_by: str = _JOB_CONTROLLER
+    scheduling: Json | None = None
 
 
 class _Status(Wire):
@@ -122,8 +132,13 @@ class _Controllers:
     def __init__(self, objects: Mapping[Key, Document]) -> None:
         self._objects = objects
         self._owned: dict[tuple[str, str, str, str], list[_Member]] = defaultdict(list)
-        for (kind, namespace, _), document in objects.items():
-            if kind is POD or kind is REPLICA_SET:
+        self._groups: dict[tuple[str, str], str] = {}  # by the namespace and name of their Job
+        for (kind, namespace, name), document in objects.items():
+            if kind is NATIVE_GROUP:
+                owner = document.read(Object).metadata.controller
+                if owner and owner.kind == BATCH_JOB.name:
+                    self._groups[namespace, owner.name] = name
+            elif kind is POD or kind is REPLICA_SET:
                 member = document.read(_Member)
                 if owner := member.metadata.controller:
                     self._owned[owner.api_version, owner.kind, namespace, owner.name].append(member)
@@ -223,10 +238,28 @@ class _Controllers:
             if not spec.manual_selector
         }
         owner = owned_by(BATCH_JOB, meta.name, meta.uid)
+        groups = []
+        if (
+            spec.scheduling is not None
+            and "schedulingGroup" not in document.body["spec"]["template"]["spec"]
+        ):
+            if not (name := self._groups.get((meta.namespace, meta.name))):
+                name = next(self._free_group_names(meta))
+                groups = [
+                    child(
+                        document, NATIVE_GROUP, {"name": name} | owner, _group_spec(document, spec)
+                    )
+                ]
+            joined = {"template": {"spec": {"schedulingGroup": {"podGroupName": name}}}}
+            document = changed(document, spec=merged(document.body["spec"], joined))
         if spec.completion_mode != "Indexed":
-            return self._alike(document, pods, labels, owner)
+            return pods, chain(groups, self._alike(document, pods, labels, owner)[1])
         indexes = islice(_open_indexes(document, workload, members), pods)
-        return pods, (self._indexed(document, index, labels, owner) for index in indexes)
+        return pods, chain(groups, (self._indexed(document, i, labels, owner) for i in indexes))
+
+    def _free_group_names(self, job: Meta) -> Iterator[str]:
+        names = chain([job.name], (f"{job.name}-group-{i}" for i in count()))
+        return (name for name in names if (NATIVE_GROUP, job.namespace, name) not in self._objects)
 
     def _indexed(self, job: Document, index: int, labels: dict[str, str], owner: Json) -> Document:
         meta = job.body["metadata"]
@@ -253,6 +286,19 @@ def _pod(parent: Document, name: str, labels: dict[str, str], owner: Json, **spe
     return child(
         parent, POD, from_template(template, name, labels) | owner, template["spec"] | spec
     )
+
+
+def _group_spec(job: Document, spec: _Spec) -> Json:
+    """The Job controller copies `spec.scheduling` into a PodGroup, and fills in its minimum."""
+    copied: Json = {"schedulingPolicy": {"basic": {}}} | (spec.scheduling or {})
+    match copied["schedulingPolicy"]:
+        case {"gang": {"minCount": int() as minimum}} if minimum > spec.parallelism:
+            field = "spec.scheduling.schedulingPolicy.gang.minCount"
+            raise job.error(field, f"{minimum} is more than the parallelism of {spec.parallelism}")
+        case {"gang": dict() as gang} as policy:
+            gang = {"minCount": max(spec.parallelism, 1)} | gang
+            return copied | {"schedulingPolicy": {**policy, "gang": gang}}
+    return copied
 
 
 def _revision(document: Document) -> str:
