@@ -185,6 +185,31 @@ def test_other_pods_selectors_show_in_the_work_of_a_booking():
     assert work(300) > work(1) + 3000
 
 
+def shunning(*selectors):
+    terms = [{"topologyKey": HOST, "labelSelector": {"matchExpressions": [s]}} for s in selectors]
+    return apart(*terms)
+
+
+def all_but(value):
+    return {"key": "app", "operator": "NotIn", "values": [value]}
+
+
+def test_a_gang_whose_pods_each_select_all_the_others_is_not_matched_in_one_step():
+    pods = [pod(f"g-{i}", group="g", **shunning(all_but(f"v{i}"))) for i in range(150)]
+    scene = Scene(nodes(1), group("g", 150), pods, limits=SHORT)
+    scene.step()
+    assert scene.engine.searching
+    assert scene.engine.work < 4 * SHORT.turn
+
+
+def test_pods_that_very_many_queries_may_match_are_still_told_apart():
+    picky = [{"key": "app", "operator": "NotIn", "values": ["friend", f"v{i}"]} for i in range(20)]
+    host = pod("host", on="n", **shunning(*picky))
+    guests = [pod(name, **app(name)) for name in ("enemy", "friend", "stranger")]
+    scene = Scene(node("n", labels={HOST: "n"}), host, guests).run()
+    assert set(scene.bound) == {"host", "friend"}
+
+
 def test_the_first_subgroup_picks_a_domain_that_holds_those_that_follow_it(monkeypatch):
     def open_nodes(*_):
         raise AssertionError("going pod by pod should have been enough")

@@ -32,6 +32,7 @@ NOMINATED, PLACED, EVICTING, TERMINATING = 1, 2, 4, 8
 ANY = NOMINATED | PLACED | EVICTING | TERMINATING
 
 _TALLIES = 512
+_FEW_QUERIES = 16
 _BATCH = 256  # pods that are matched between two looks at the budget
 _NAMESPACE = ""  # a pod's namespace is filed like a label, under a key that no label has
 
@@ -94,6 +95,7 @@ class AffinityIndex(PreFilter, Index):
         super().__init__(ledger)
         self.entries: dict[Query, SelectorEntry] = {}
         self._filed: dict[str, dict[str | None, dict[SelectorEntry, None]]] = {}
+        self._named: dict[str, set[str]] = {}  # every label key in a query, with its values there
         self._pods: dict[str, dict[str, dict[PodInfo, None]]] = {}  # for the keys in use only
         self._held: WeakKeyDictionary[Shape, list[MatchingPods]] = WeakKeyDictionary()
         self._tallies: dict[tuple[MatchingPods, Domains, int], None] = {}  # oldest first
@@ -103,7 +105,18 @@ class AffinityIndex(PreFilter, Index):
     # What the plugins ask
 
     def prefilter(self, info: PodInfo) -> Hashable:
-        return frozenset(self.about(info.pod)) if self._filed else None
+        """Pods are alike if the same queries match them. No budget covers this, so it is quick."""
+        if not self._filed:
+            return None
+        pod, candidates, named = info.pod, 0, self._named
+        for key, value in ((_NAMESPACE, pod.namespace), *pod.labels.items()):
+            if filed := self._filed.get(key):
+                candidates += len(filed.get(value, ())) + len(filed.get(None, ()))
+        if candidates <= _FEW_QUERIES:
+            return frozenset(self.about(pod) if candidates else ())
+        # No query can tell apart pods that differ only in keys and values that none of them names.
+        told = ((k, v if v in named[k] else None) for k, v in pod.labels.items() if k in named)
+        return pod.namespace, frozenset(told)
 
     def about(self, pod: Pod) -> list[SelectorEntry]:
         """This returns the entries whose query the pod matches."""
@@ -300,13 +313,15 @@ class AffinityIndex(PreFilter, Index):
         key, values = entry.anchor
         for value in values:
             self._filed.setdefault(key, {}).setdefault(value, {})[entry] = None
+        for requirement in (each for pods in entry.query for each in pods.labels):
+            self._named.setdefault(requirement.key, set()).update(requirement.values)
 
     def _sweep(self) -> None:
         """Forget what no pod asks about any more. Doubling the mark keeps this cheap."""
         self.entries = {query: each for query, each in self.entries.items() if each.shapes}
         self._sweep_at = 2 * len(self.entries) + 16
         held = {matched for sets in self._held.values() for matched in sets}
-        self._filed = {}
+        self._filed, self._named = {}, {}
         for entry in self.entries.values():
             entry.holders = {term: pods for term, pods in entry.holders.items() if pods in held}
             self._file_by_anchor(entry)
