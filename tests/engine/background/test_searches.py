@@ -225,5 +225,7 @@ def test_no_pod_is_removed_for_an_affinity_that_no_eviction_can_meet():
     scene.apply(pod("follower", gpus=1, priority=10, **near(term("absent", HOST))))
     assigned, assign = [], scene.ledger.assign
     scene.ledger.assign = lambda info, booking: assigned.append(info) or assign(info, booking)
-    assert "reserved" not in scene.run().run(400).why("follower")
+    before = scene.engine.work
+    assert scene.run().engine.work - before < 3 * MILLISECOND
+    assert "reserved" not in scene.run(400).why("follower")
     assert assigned == []

@@ -25,6 +25,12 @@ class Offer(Struct):
     youngest: np.ndarray  # when the node's newest candidate started
 
 
+def could_help(gang: Gang) -> bool:
+    """This says whether any evictions could make room, without a look at the running pods."""
+    most = {placer: placer.most_in(placer.after_eviction()) for placer in gang.placers}
+    return search.enough(gang.pod_sets, gang.need, most)
+
+
 class Estimates:
     """A level is a rank: at that level, every candidate up to that rank may go."""
 

@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator
 
 from gangline.engine.actions.attempt import REPLAN_SECONDS, WAITS_BY_CHOICE, Attempt, Decision, Turn
+from gangline.engine.actions.estimates import could_help
 from gangline.engine.actions.idle import entitlement_of
 from gangline.engine.actions.precedence import (
     Standing,
@@ -119,6 +120,8 @@ def _search(attempt: Attempt, entitlement: Entitlement | None, tiers: list[Tier]
     if not (tiers or own or overruns):
         return None
     attempt.refusal = attempt.refusal.awaiting(ClusterEvent.VICTIMS)
+    if not (attempt.gang.simple or could_help(attempt.looking_ahead)):
+        return None
     attempt.state.running.refresh(attempt.cycle.budget)
     victims = Victims(attempt.looking_ahead, entitlement, tiers + own, overruns)
     if plan := attempt.find_room(victims):

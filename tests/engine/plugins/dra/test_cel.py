@@ -77,6 +77,7 @@ def test_an_expression_holds_and_its_negation_does_not(expression):
         ("device.driver ==", "Syntax error"),
         ("url('http://a').getHost() == 'a'", "url"),
         ("lists.range(200).all(a, lists.range(200).all(b, true))", "budget"),
+        ("{1: 2}.transformMap(k, v, v).size() > 0", "transformMap"),
         ("lists.range(1000000).size() > 0", "cost limit"),
         ("lists.range(900).all(a, 'a'.matches('a{1,900}' + string(a)) || true)", "cost limit"),
         (f"lists.range(9000).all(a, {' && '.join(['a >= 0'] * 300)}) || true", "cost limit"),

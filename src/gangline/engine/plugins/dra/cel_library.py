@@ -206,7 +206,9 @@ def _environment() -> cel.Env:
 
 
 def _plain(error: object) -> str:
-    return _STATUS.sub("", str(error)).strip().partition("\n")[0][:200]
+    # The library names the function that these macros expand to, which no user has written.
+    text = str(error).replace("cel.@mapInsert", "transformMap or transformMapEntry")
+    return _STATUS.sub("", text).strip().partition("\n")[0][:200]
 
 
 def compile_test(expression: str) -> cel.Expression:
