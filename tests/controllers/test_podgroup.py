@@ -1,8 +1,16 @@
 import pytest
 
-from gangline.formats.kinds import POD, REPLICA_SET, VOLCANO_GROUP
+from gangline.formats.kinds import (
+    BATCH_JOB,
+    POD,
+    REPLICA_SET,
+    STATEFUL_SET,
+    VOLCANO_GROUP,
+    WORKFLOW,
+)
 from tests.controllers.driver import Driver
-from tests.support.build import GPU, pod
+from tests.support import workloads as w
+from tests.support.build import GPU, pod, queue
 
 
 def replica_set(minimum):
@@ -58,3 +66,47 @@ def test_a_bare_pod_owns_its_group_and_gives_it_its_topology():
 def test_pods_of_other_schedulers_or_with_a_group_are_left_alone():
     labelled = pod("c", labels={"scheduling.x-k8s.io/pod-group": "g"})
     assert Driver(pod("a", schedulerName="other"), pod("b", group="g"), labelled).requests == []
+
+
+def test_the_pods_of_operators_workloads_and_of_workflows_are_left_to_the_scheduler():
+    step = w.owned(pod("step"), w.workload(WORKFLOW, "flow"))
+    members = w.jobset_pods(w.jobset("a", w.replicated("w", 1)), "w")
+    assert Driver(step, *members, *w.pytorch_pods(w.pytorch_job("b", 1))).requests == []
+
+
+def test_during_a_rolling_update_a_group_needs_only_its_replica_sets_pods():
+    owner = replica_set("4") | {"spec": {"replicas": 2}}
+    owner["metadata"]["annotations"]["deployment.kubernetes.io/desired-replicas"] = "4"
+    driver = Driver(owner, replica("a"))
+    for replicas in (2, 4):
+        driver.edit(REPLICA_SET, "web", spec={"replicas": replicas})
+        spec = driver.get(VOLCANO_GROUP, "podgroup-rs")["spec"]
+        assert (spec["minMember"], spec["minResources"][GPU]) == (replicas, str(replicas))
+    driver.assert_settled()
+
+
+def test_a_stateful_sets_group_follows_its_template():
+    owner = w.workload(STATEFUL_SET, "nb")
+    driver = Driver(owner, w.owned(pod("old", gpus=1, queue="a", priorityClassName="high"), owner))
+    driver.add(w.owned(pod("new", cpu=1, queue="b"), owner))
+    (spec,) = (each["spec"] for each in driver.all(VOLCANO_GROUP).values())
+    assert (spec["queue"], spec.get("priorityClassName"), spec["minResources"].get(GPU)) == (
+        "b",
+        None,
+        None,
+    )
+    driver.assert_settled()
+
+
+@pytest.mark.parametrize(
+    ("marks", "expected"),
+    [
+        ({"annotations": {"scheduling.volcano.sh/queue-name": "other"}}, "other"),
+        ({"labels": {"kueue.x-k8s.io/queue-name": "q"}}, "q"),
+        ({"labels": {"kueue.x-k8s.io/queue-name": "other"}}, None),
+    ],
+)
+def test_a_group_takes_its_owners_queue(marks, expected):
+    owner = w.workload(BATCH_JOB, "j", **marks)
+    (group,) = Driver(queue("q"), owner, w.owned(pod("a"), owner)).all(VOLCANO_GROUP).values()
+    assert group["spec"].get("queue") == expected

@@ -88,11 +88,12 @@ job:
 - {apiGroups: [''], resources: [secrets], verbs: [create, get]}
 podgroup:
 - {apiGroups: [''], resources: [pods], verbs: [get, list, patch, watch]}
-- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [create, delete, get, list, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [create, delete, get, list, patch, watch]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, list, watch]}
 queue:
 - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, list, patch, watch]}
 - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [delete, get, list, watch]}

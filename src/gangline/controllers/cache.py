@@ -15,6 +15,7 @@ from gangline.formats.mpijob import MPIJob
 from gangline.formats.volcano_job import VolcanoJob
 from gangline.formats.wire import Meta
 from gangline.model.api import Kind
+from gangline.model.policy import WorkloadKinds
 
 T = TypeVar("T")
 
@@ -53,6 +54,7 @@ class Settings(Struct, frozen=True):
     scheduler_names: tuple[str, ...] = ("gangline",)
     gang_scheduling: str = ""
     queue_command_namespaces: tuple[str, ...] = ("default",)  # vcctl uses this one
+    workloads: WorkloadKinds = WorkloadKinds()
 
 
 def decode(kind: Kind, body: Raw | bytes, settings: Settings) -> tuple[Meta, Any]:

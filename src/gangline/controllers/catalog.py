@@ -75,9 +75,9 @@ CONTROLLERS = {
         },
     ),
     "podgroup": Controller(
-        {kinds.POD: podgroup.reconcile, kinds.VOLCANO_GROUP: podgroup.drop_idle_group},
-        podgroup.OWNER_KINDS,
-        {(kinds.POD, ""): ("patch",), (kinds.VOLCANO_GROUP, ""): ("create", "delete")},
+        {kinds.POD: podgroup.reconcile, kinds.VOLCANO_GROUP: podgroup.follow_scale},
+        (*podgroup.OWNER_KINDS, kinds.QUEUE),
+        {(kinds.POD, ""): ("patch",), (kinds.VOLCANO_GROUP, ""): _KEEP},
     ),
     "queue": Controller(
         {

@@ -42,6 +42,9 @@ class Workload(Struct, frozen=True, kw_only=True, gc=False):
     parent: str = ""  # the key of the workload that controls it
     roles: tuple[Role, ...] = ()
     parts: int = 0  # how many gangs of these roles it has, if it numbers them
+    # The pod of its own batch Job joins the gang of another workload that it owns, in this role.
+    guest: Role | None = None
+    host: str = ""  # the key of that workload
     wishes: Wishes = NO_WISHES
     idle: bool = False  # it is suspended or has ended, so no more pods will come
     completions: Completions | None = None

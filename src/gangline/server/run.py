@@ -12,6 +12,7 @@ import structlog
 import uvloop
 from aiohttp import web
 from msgspec import Struct
+from msgspec.structs import replace
 
 from gangline.controllers import podgroup
 from gangline.controllers.admission import Admission
@@ -75,10 +76,12 @@ def run(options: Options) -> int:
 def _core(options: Options, policy: Policy) -> Core:
     read = sources(options.scheduler_names, options.vendors, policy.workloads)
     if "podgroup" in options.controllers:
-        read = podgroup.holding_lone_pods(read)
+        read = podgroup.holding_lone_pods(read, policy.workloads)
     core = (Shadow if options.shadow else Core)(read, policy, log)
     if options.controllers:
-        core.runner = Runner(core, options.controllers, options.settings)
+        core.runner = Runner(
+            core, options.controllers, replace(options.settings, workloads=policy.workloads)
+        )
     if options.log_level == "debug":
         logs.log_requests(core)
     return core

@@ -321,6 +321,24 @@ def test_a_spark_executor_is_replaced_alone():
     assert len(live.put(executors[0]).run().bound) == 2
 
 
+def test_a_ray_job_starts_only_with_room_for_its_submitter_and_keeps_it():
+    status = {"rayClusterName": "a-x7k2p"}
+    top = w.workload(kinds.RAY_JOB, "a", status=status, submitterPodTemplate=w.template())
+    cluster, pods, _ = ray("a-x7k2p")
+    live = Live(nodes(4), top, w.owned(cluster, top), pods).run()
+    assert not live.bound
+    live.put(node("more")).run(1).put(pod("x", gpus=8)).run()
+    submitter = w.owned(w.workload(kinds.BATCH_JOB, "a", template=w.template()), top)
+    live.put(submitter, w.plain_pods(submitter, 1)).run()
+    assert set(live.bound) == names(pods) | {"a-0"}
+
+
+def test_a_gang_does_not_wait_for_members_that_the_podgroup_controller_grouped():
+    owner, pods = annotated(kinds.DEPLOYMENT, "a", replicas=4)
+    old = w.plain_pods(owner, 3, group="podgroup-rs", on="n0")
+    assert len(Live(nodes(2), owner, group("podgroup-rs", 4), old, pods[3]).run().bound) == 4
+
+
 def racks(*sizes):
     return [nodes(size, f"r{i}-", labels={"rack": f"r{i}"}) for i, size in enumerate(sizes)]
 

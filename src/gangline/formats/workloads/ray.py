@@ -2,8 +2,9 @@
 
 from msgspec.structs import replace
 
+from gangline.formats import kinds
 from gangline.formats.wire import Object, Wire
-from gangline.formats.workloads.reading import BriefTemplate, Count, Reading
+from gangline.formats.workloads.reading import BriefTemplate, Count, Reading, Template, key_suffix
 from gangline.model.workloads import Role, Workload
 
 
@@ -30,6 +31,34 @@ class _Spec(Wire):
 
 class ClusterObject(Object):
     spec: _Spec = _Spec()
+
+
+class _JobSpec(Wire):
+    submission_mode: str = ""
+    submitter_pod_template: Template | None = None
+
+
+class _JobStatus(Wire):
+    ray_cluster_name: str = ""
+
+
+class JobObject(Object):
+    spec: _JobSpec = _JobSpec()
+    status: _JobStatus = _JobStatus()
+
+
+def read_job(source: JobObject, reading: Reading) -> Workload:
+    """The submitter is created once the cluster runs, which is of no use if it then cannot."""
+    meta, template = source.metadata, source.spec.submitter_pod_template
+    if template is None or source.spec.submission_mode not in ("", "K8sJobMode"):
+        return reading.workload(meta)
+    path, cluster = ("spec", "submitterPodTemplate"), kinds.RAY_CLUSTER
+    shape = reading.shape(meta, template, path)
+    guest = reading.role("ray.io/submitter", 1, template, path, shape=shape, dispensable=True)
+    host = f"{meta.namespace}/{source.status.ray_cluster_name}"
+    return reading.workload(
+        meta, guest=guest, host=host + key_suffix(cluster.api_version, cluster.name)
+    )
 
 
 def read(source: ClusterObject, reading: Reading) -> Workload:

@@ -102,7 +102,7 @@ ROWS = (
         replica_label="ray.io/worker-group-replica-index",
         index_label="ray.io/replica-host-index",
     ),
-    Row(kinds.RAY_JOB),
+    Row(kinds.RAY_JOB, ray.JobObject, ray.read_job),
     Row(kinds.RAY_SERVICE),
     Row(
         kinds.SPARK_APPLICATION,
@@ -181,7 +181,7 @@ class Table:
         """A pod that is not ours to group matters only as one that a gang must not wait for."""
         found = self.owner(pod)
         gangs = found is not None and found[0].gangs
-        if not gangs and (group := self._named_group(pod)):
+        if not gangs and (group := self.named_group(pod)):
             return group
         if not (ours or gangs):
             return None
@@ -202,7 +202,8 @@ class Table:
         )
         return row.refine(member, pod) if row.refine else member
 
-    def _named_group(self, pod: Meta) -> Membership | None:
+    def named_group(self, pod: Meta) -> Membership | None:
+        """A pod may name a group in Kueue's way, or in KAI's."""
         labels, annotations = pod.labels, pod.annotations
         if name := labels.get(keys.KUEUE_GROUP) or annotations.get(keys.KUEUE_GROUP):
             # Kueue also marks the pods of a StatefulSet so, and those may come one at a time.

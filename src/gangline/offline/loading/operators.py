@@ -15,7 +15,7 @@ from gangline.formats.sources import sources
 from gangline.formats.wire import Object
 from gangline.formats.workloads import jobset, spark
 from gangline.formats.workloads.reading import field_name
-from gangline.formats.workloads.table import Row, Table, table_for
+from gangline.formats.workloads.table import ROWS, Row, Table, table_for
 from gangline.model.api import Json
 from gangline.model.policy import WorkloadKinds
 from gangline.model.workloads import Role, Workload
@@ -33,6 +33,9 @@ def expand_operators(admission: Admission, settings: WorkloadKinds, now: float) 
     readers = {source.kind: source.read for source in sources((), workloads=settings)}
     _adopt_added_kinds(admission, table, now)
     fronts.expand(admission)
+    off = {row.kind for row in ROWS if row.gangs} - {row.kind for row in table.rows}
+    for document in [d for key, d in admission.objects.items() if key[0] in off and not d.stored]:
+        admission.note(document, "the configuration turns its kind off, so it gets no pods")
     rows = {row.kind: row for row in table.rows if row.gangs and row.kind != kinds.KAI_GROUP}
     owners = [
         (rows[k[0]], d) for k, d in admission.objects.items() if k[0] in rows and not d.stored

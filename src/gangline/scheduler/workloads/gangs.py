@@ -112,7 +112,10 @@ class Layout:
             lost = max(deleted, 0) + seen.elsewhere[name]
             needed[name], absent = max(minimum - lost, 0), absent + lost
         minimum = sum(needed.values())
-        stated = next((each.minimum for each in self.owners if each.minimum), 0)
+        wishes = (*self.owners, *(role.wishes for role in roles))
+        stated = next((each.minimum for each in wishes if each.minimum), 0)
+        if len(roles) > 1:
+            stated = min(stated, sum(role.pods for role in roles))
         if stated:
             # The number may also count pods that are not ours, or not of this stage.
             everyone = len(roles) == len(workload.roles) and not (late and self.has_later_pods)

@@ -21,6 +21,7 @@ class Lineage(Struct, frozen=True):
     priority_class: str
     evictable: bool
     topics: tuple[Hashable, ...]  # what was looked up
+    role: str  # set if the pods are guests in the owner's gang
 
 
 def trace(
@@ -33,6 +34,13 @@ def trace(
     elif owner and member.owner_uid not in ("", owner.uid):
         owner = None
     topics: list[Hashable] = [member.owner]
+    guest = ""
+    if owner and (parent := workloads.get(owner.parent)) and parent.guest:
+        topics.append(parent.host)
+        if not owner.roles and (host := workloads.get(parent.host)):
+            owner, guest = host, parent.guest.name
+        if owner.roles:
+            owner = replace(owner, roles=(*owner.roles, parent.guest))
     chain: list[Wishes] = []
     above = owner
     while above and len(chain) < _MOST_OWNERS:
@@ -55,7 +63,13 @@ def trace(
         next((name for name in classes if name in ledger.all(PriorityClass)), ""),
         all(each.evictable for each in (*chain, member.wishes)),
         tuple(topics),
+        guest,
     )
+
+
+def member_of(pod: Pod, lineage: Lineage) -> Membership:
+    assert pod.membership
+    return replace(pod.membership, role=lineage.role) if lineage.role else pod.membership
 
 
 def gang_key(pod: Pod, lineage: Lineage, role: Role | None) -> str:

@@ -42,7 +42,7 @@ class Family(Struct, eq=False):
 class Gang(Struct, eq=False):
     key: str
     family: Family  # the one that it last heard from
-    sample: Pod
+    sample: Pod  # one of that family
     pods: int = 0
     seen: Headcount = field(default_factory=Headcount)
     reads: dict[Hashable, None] = {}
@@ -197,7 +197,9 @@ class Resolver:
         for entry in family.pods.values():
             self._pass_on(entry, entry.pod)
             if entry.gang:
-                entry.gang.family, self._stale[entry.gang] = family, None
+                self._stale[entry.gang] = None
+                if entry.inside and entry.gang.family is not family:
+                    entry.gang.family, entry.gang.sample = family, entry.pod
 
     def _stop_waiting(self, family: Family) -> None:
         self._unseen.pop(family, None)
@@ -249,9 +251,9 @@ class Resolver:
 
     def _resolve(self, pod: Pod, family: Family) -> tuple[Pod, str, str]:
         """This returns the pod for the engine, and the gang and role that it is counted in."""
-        member, found, layout = pod.membership, family.lineage, family.layout
-        assert member
+        found, layout = family.lineage, family.layout
         assert found
+        member = lineage.member_of(pod, found)
         role = layout.role_of(member) if layout else None
         key = lineage.gang_key(pod, found, role)
         if pod.group or not pod.ours or self._is_left_out(role, layout):
@@ -322,9 +324,9 @@ class Resolver:
             self._engine.remove(Group, gang.key)
 
     def _put_group(self, gang: Gang) -> None:
-        found, layout, member = gang.family.lineage, gang.family.layout, gang.sample.membership
-        assert member
+        found, layout = gang.family.lineage, gang.family.layout
         assert found
+        member = lineage.member_of(gang.sample, found)
         if not gang.seen.ours.total():
             return self._engine.remove(Group, gang.key)
         group = lineage.group_of(gang.key, gang.sample, found)
