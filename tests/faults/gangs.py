@@ -80,6 +80,9 @@ def named_queue(pod, view):
     if group is None:
         return ""
     annotated = annotations_of(group).get(QUEUE_NAME)
+    if not annotated and group_id(pod)[0] is kinds.NATIVE_GROUP:
+        named = (annotations_of(peer).get(QUEUE_NAME) for peer in peers_of(pod, view))
+        annotated = min(filter(None, named), default=None)
     return group["spec"].get("queue") or annotated or "default"
 
 

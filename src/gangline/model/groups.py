@@ -62,7 +62,7 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     min_limits: Resources = {}  # the same for its pods' limits, which a ResourceQuota may cap
     min_free: Resources = {}  # must be free in the cluster for the gang to start
     queue: str = ""
-    pods_name_queue: bool = False  # its first pod's queue is its own
+    pods_name_queue: bool = False  # of the queues that they name, it has the first by name
     priority_class: str = ""  # with none, it has the highest priority of its pods
     priority: int | None = None  # what admission took from the class, if it did
     may_evict: bool = True

@@ -78,7 +78,7 @@ def settle(objects: Objects, job: Job, lone: Pod | None) -> tuple[str, int]:
     elif job.group:
         named, priority = job.group.queue, _group_priority(objects, job)
         if job.group.pods_name_queue:
-            named, job.follows_pods = next((e.pod.queue for e in job.pods.values()), ""), True
+            named, job.follows_pods = min(job.pods_queues, default=""), True
     else:
         # Its group is gone, and it keeps the priority that its pods were bound at.
         job.follows_pods = True

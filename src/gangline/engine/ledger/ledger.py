@@ -241,6 +241,7 @@ class Ledger:
         if (
             (job.group is None and (job.grouped or (old and not (old.terms and pod.terms))))
             or (job.follows_pods and (pod.priority != job.priority or len(job.pods) == 1))
+            or (job.group and job.group.pods_name_queue and (job.pods_queues or old))
             or (min(job.bound_in) if job.bound_in else job.named_queue or job.queue) != job.queue
         ):
             self._rehome(job)
@@ -313,6 +314,8 @@ class Ledger:
             add(info.job.account.demand, info.charge, sign)
         self.changed_queues[info.job.queue] = None
         self._count_terms(info, sign)
+        if pod.queue and info.job.grouped:
+            tally(info.job.pods_queues, pod.queue, sign)
         if pod.group and not pod.ours:
             tally(self.foreign, pod.group, sign)
 

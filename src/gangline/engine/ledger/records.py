@@ -163,6 +163,7 @@ class Job(Struct, eq=False, gc=False):
     placed: int = 0
     extra: int = 0  # it needs this many pods beyond its group's minimum, to hold minResources
     named_queue: str = ""  # the queue that it asks for, which it may not be in
+    pods_queues: dict[str, int] = {}  # how many of a group's pods name each queue
     bound_in: dict[str, int] = {}  # by queue: its unfinished pods that have terms
     scheduled: int = 0  # those of them that we bound
     follows_pods: bool = False  # its priority depends on its pods'
