@@ -286,7 +286,8 @@ def manifests_of(dice, draft):
     elif style == "native":
         minimum = dice.choice((group["spec"]["minMember"],) * 3 + (None,))
         mode = dice.choice(("single", "all")) if minimum == size else "single"
-        manifests = [build.native_group(name, minimum, disruptionMode={mode: {}})]
+        native = build.native_group(name, minimum, disruptionMode={mode: {}})
+        manifests = [merge(native, {"metadata": group["metadata"]})]
         draft.add({"spec": {"schedulingGroup": {"podGroupName": name}}})
     cpus = dice.choice(((1,), (2,), (1, 3)))
     for index in range(size):

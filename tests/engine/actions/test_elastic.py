@@ -2,6 +2,7 @@
 
 import pytest
 
+from gangline.model.groups import Group
 from gangline.model.policy import Policy
 from tests.support.build import GPU, gang, group, node, nodes, pod, priority_class, queue
 from tests.support.scene import ALL_IN_SLICES, Scene, evicted, nodes_of, plan
@@ -115,3 +116,12 @@ def test_a_pod_whose_loss_ends_the_rest_goes_last_and_with_them(
     executors = [owned(each, "driver") for each in executors] if owns else executors
     urgent = pod("urgent", cpu=cpus, priority=10)
     assert evicted(plan(node("n0", cpu=13), group("app", 1), first, executors, urgent)) == victims
+
+
+@pytest.mark.parametrize(
+    ("problem", "victims"), [("", ["low-1"]), ("spec: malformed", ["low-0", "low-1"])]
+)
+def test_a_gang_whose_minimum_cannot_be_read_has_no_spare_pods(problem, victims):
+    scene = Scene(node("n0"), gang("low", 2, minimum=1, gpus=4)).run()
+    scene.engine.put(Group(key="default/low", problem=problem), "default/low")
+    assert scene.apply(pod("urgent", gpus=4, priority=10)).run(1).victims == victims

@@ -46,7 +46,7 @@ def _keeping_the_gang_whole(going: list[PodInfo]) -> Sequence[PodInfo]:
     job, group = going[0].job, going[0].job.group
     if job.placed == len(going):
         return going
-    if group is None or group.indivisible:  # a group that has gone took its minimum along
+    if group is None or job.indivisible:
         return [member for member in job.pods.values() if member.placed]
     if job.placed - len(going) >= job.minimum and not (group.task_minimums or group.subgroups):
         return going
@@ -73,7 +73,7 @@ def is_torn(running: RunningPods, job: Job) -> bool:
     gone = [info for info in removed if not releasing[slots[info]]]
     if not (gone and job.group):
         return bool(gone)
-    if job.group.indivisible:
+    if job.indivisible:
         return True
     lowest = min(info.pod.task_priority for info in members)
     if any(info.pod.leads or info.pod.task_priority > lowest for info in gone):

@@ -200,6 +200,12 @@ class Job(Struct, eq=False, gc=False):
         return self.account.priority
 
     @property
+    def indivisible(self) -> bool:
+        """Its pods are evicted all together if its group says so, or if its minimum is unknown."""
+        group = self.group
+        return group.indivisible or bool(group.problem) if group else self.grouped
+
+    @property
     def minimum(self) -> int:
         return max(self.group.minimum, 1) + self.extra if self.group else 1
 

@@ -161,7 +161,7 @@ class RunningPods:
         sizes = [worth(self._ledger.policy, booking.charge) for _, booking in booked]
         whole = sum(size for size, (info, _) in zip(sizes, booked, strict=True) if info.placed)
         can_spare = bool(job.group) and sum(e.counts for e in job.pods.values()) > job.minimum
-        can_spare &= not (job.group and job.group.indivisible)
+        can_spare &= not job.indivisible
         lowest = min(info.pod.task_priority for info, _ in booked)
         owners = {info.pod.owner for info, _ in booked}
         account = self.accounts.setdefault((job.queue, job.priority), len(self.accounts) + 1)
