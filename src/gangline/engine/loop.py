@@ -20,6 +20,8 @@ _LINE_UP_BATCH = 4000  # jobs
 # Ordinary work is not charged to a namespace: this much of a turn, and this much for each pod
 # that it starts or evicts.
 _FREE_WORK, _FREE_FOR_A_POD = 2 * MILLISECOND, 300
+# But every refusal is charged to a namespace that has this many jobs in line, while others wait.
+_CROWD = 200
 
 
 class Loop:
@@ -98,6 +100,9 @@ class Loop:
             self._set_aside(job or pending.pop(min(pending.lines)), error, now)
             raise
         free = _FREE_WORK + _FREE_FOR_A_POD * (len(decision.placed) + len(decision.victims))
+        in_line = pending.in_line
+        if decision.refusal and len(in_line) > 1 and in_line.get(job.namespace, 0) >= _CROWD:
+            free = _FREE_FOR_A_POD * len(decision.victims)
         if self._limits and meter.work - before > free:
             self._pacing.charge(job.namespace, meter.work - before - free, now)
         return decision

@@ -201,6 +201,23 @@ def test_a_namespace_gets_its_part_of_the_time_however_many_hard_jobs_it_has(cos
     assert seconds / (scene.now - began + 1) <= 1.1 * hogs / (hogs + 1)
 
 
+@pytest.mark.parametrize("alone", [False, True])
+def test_many_cheap_refusals_give_way_to_another_namespace_and_to_nothing_else(alone):
+    class Slow(Checker):
+        def check(self, cycle, info):
+            cycle.budget.spend(1400)
+
+    futile = [pod(f"h{i}", gpus=9, cpu=i + 1, namespace="hog") for i in range(700)]
+    scene = Scene(nodes(1), futile, limits=Limits(), plugins=[Slow])
+    scene.now = began = scene.now + 1
+    scene.apply(pod("late", namespace="hog" if alone else "other"))
+    while "late" not in scene.bound:
+        scene.step()
+    assert (scene.engine.work > 0.6 * SECOND, scene.now) == (alone, began)
+    assert len(scene.run().engine.parked) == 700
+    assert not scene.engine._pending.in_line
+
+
 def test_an_idle_copy_is_freed():
     scene = Scene(nodes(1), pod("a"), limits=ALL_IN_SLICES).run()
     copy = scene.engine._searches._copy.ledger

@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from gangline.engine.ledger.records import Job, Least
 from gangline.engine.pending.room import RoomIndex
-from gangline.model.containers import Timers, enlist
+from gangline.model.containers import Timers, enlist, tally
 from gangline.model.policy import Order
 from gangline.model.reasons import ClusterEvent, Refusal, Topic
 
@@ -42,6 +42,7 @@ class PendingQueue:
     def __init__(self) -> None:
         self.lines: dict[str, Line] = {}
         self.deferred: dict[str, Line] = {}  # by namespace: it has had its part of the loop for now
+        self.in_line: dict[str, int] = {}  # by namespace: how many jobs are in either of those
         self.stale: dict[Job, None] = {}  # to be put in line afresh
         self.changed: dict[Job, None] = {}  # their status may be out of date
         self.places: dict[Job, tuple[str, Order]] = {}  # of every job in a line or parked
@@ -67,9 +68,11 @@ class PendingQueue:
     def defer(self, job: Job) -> None:
         """A job that has just been popped waits until its namespace may go on."""
         insort(self.deferred.setdefault(job.namespace, []), (self.places[job][1], job))
+        tally(self.in_line, job.namespace, 1)
 
     def pop_deferred(self, namespace: str) -> Job:
         job = self.deferred[namespace].pop(0)[1]
+        tally(self.in_line, namespace, -1)
         if not self.deferred[namespace]:
             del self.deferred[namespace]
         return job
@@ -79,11 +82,9 @@ class PendingQueue:
         if job not in self.places:
             return
         line, order = self.places.pop(job)
-        if _remove(self.lines.get(line, []), order) and not self.lines[line]:
-            del self.lines[line]
-        later = self.deferred and self.deferred.get(job.namespace)
-        if later and _remove(later, order) and not later:
-            del self.deferred[job.namespace]
+        self._leave(self.lines, line, job, order)
+        if self.deferred:
+            self._leave(self.deferred, job.namespace, job, order)
         if eq_class := self.parked.pop(job, None):
             _remove(eq_class.jobs, order)
             if not eq_class.jobs:
@@ -149,6 +150,13 @@ class PendingQueue:
         index = bisect_left(line, (order,))
         if index == len(line) or line[index][1] is not job:
             line.insert(index, (order, job))
+            tally(self.in_line, job.namespace, 1)
+
+    def _leave(self, lines: dict[str, Line], name: str, job: Job, order: Order) -> None:
+        if name in lines and _remove(lines[name], order):
+            tally(self.in_line, job.namespace, -1)
+            if not lines[name]:
+                del lines[name]
 
     def _unsubscribe(self, eq_class: EquivalenceClass) -> None:
         if ClusterEvent.ROOM in eq_class.topics:
