@@ -73,7 +73,9 @@ class Budget:
     def spend(self, units: int) -> None:
         """The caller is about to do this much work, or has just done it."""
         meter = self._meter
-        meter.add(units)
+        meter.work += units  # as `Meter.add` does; no other call is made so often
+        if meter.work > meter.pause_at and meter.pause:
+            meter.pause()
         if meter.work > self._end:
             raise OutOfWorkError
 

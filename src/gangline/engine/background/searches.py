@@ -45,7 +45,7 @@ class Searches:
         return job is self._searching or bool(asked)
 
     def knows(self, job: Job) -> bool:
-        return job in self._findings or job in self
+        return job in self._findings or (bool(self._asked or self._searching) and job in self)
 
     def are_busy_for(self, namespace: str) -> bool:
         job = self._searching
@@ -74,14 +74,15 @@ class Searches:
 
     def cancel(self, job: Job) -> bool:
         """This returns whether the job had a search, or was waiting for one."""
-        had = self.knows(job)
+        if not self.knows(job):
+            return False
         self._findings.pop(job, None)
         if job is self._searching:
             self._searching = None
             self._budget.cancel()
         elif job in self:
             self._unask(job)
-        return had
+        return True
 
     @property
     def next_job(self) -> Job | None:

@@ -93,8 +93,11 @@ class Admission:
         if not quotas:
             return None
         wanted, held = _yet_to_create(job), dict[str, int]()
+        meter = self._state.ledger.meter  # each new pod repeats this, so its namespace must pay
+        meter.add(2 * len(job.pods))
         for other in self._expected:
             if other.namespace == job.namespace:
+                meter.add(3 + 2 * len(other.pods))
                 add(held, _yet_to_create(other))
         for info in self._state.ledger.placeholders.values():
             if info.pod.namespace == job.namespace and info.job.grouped and info.placed:
