@@ -27,7 +27,7 @@ from gangline.model.pods import Pod, Shape
 from gangline.model.reasons import Reason, Refusal
 
 _CRITICAL_PRIORITY = 2_000_000_000
-_GENERATED = "/podgroup-"  # later pods of the same owner may get no such group
+GENERATED_GROUP = "/podgroup-"  # later pods of the same owner may get no such group
 _FIXED_OWNERS = ("DaemonSet", "Node")  # their pods come straight back to the same node
 _SERVICE_OWNERS = (*_FIXED_OWNERS, "ReplicaSet", "StatefulSet", "ReplicationController")
 _OPTIONS = frozenset(
@@ -113,7 +113,9 @@ class Pods:
             ours=ours,
             incumbent=incumbent,
             group=intern(group),
-            membership=self._table.membership(meta, ours and (not group or _GENERATED in group)),
+            membership=self._table.membership(
+                meta, ours and (not group or GENERATED_GROUP in group)
+            ),
             task=task,
             rank=int(index) if index.isdecimal() and len(index) < 10 else 0,
             priority=spec.priority,

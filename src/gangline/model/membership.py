@@ -5,7 +5,7 @@ from msgspec import Struct
 from gangline.model.nodes import Topology
 
 
-class Wishes(Struct, frozen=True, kw_only=True, gc=False):
+class Wishes(Struct, frozen=True, kw_only=True, gc=False, cache_hash=True):
     """These are the scheduling labels and annotations of one object or pod template."""
 
     queue: str = ""

@@ -113,6 +113,18 @@ def leader_ready(name):
     return owner, w.lws_pods(owner)[:1], w.lws_pods(owner)[1:]
 
 
+def in_pod_group(make, minimum):
+    """The operator's Volcano switch is on."""
+
+    def with_group(name):
+        owner, first, later = make(name)
+        for each in first + later:
+            each["metadata"].setdefault("annotations", {})["scheduling.k8s.io/group-name"] = name
+        return [group(name, minimum, minResources={"nvidia.com/gpu": "32"}), owner], first, later
+
+    return with_group
+
+
 def ray(name):
     cluster = w.workload(kinds.RAY_CLUSTER, name, **w.ray_spec(2, hosts=2))
     return cluster, w.ray_pods(cluster), []
@@ -150,6 +162,7 @@ def kai_group(name):
 
 AT_ONCE = [pytorch, jobset, lws, ray, job, kueue_group, kai_group]
 STAGED = [depends_on, in_order, leader_ready, spark, ordered_stateful_set]
+STAGED += [in_pod_group(depends_on, 4), in_pod_group(leader_ready, 4)]
 
 
 @pytest.mark.parametrize("make", AT_ONCE + STAGED)
@@ -193,6 +206,25 @@ def test_the_waiting_pods_of_a_deleted_owner_do_not_start_and_a_namesake_does_no
     live = Live(nodes(3), owner, pods).run().delete(owner).run().run(5, lookup=404)
     live.put(owner | {"metadata": owner["metadata"] | {"uid": "new"}}, node("more")).run(1)
     assert not live.bound
+
+
+def test_a_pod_group_that_is_larger_than_its_workload_keeps_its_minimum():
+    live = Live(nodes(9), in_pod_group(depends_on, 5)("a")).run()
+    assert (live.bound, live.reason("a-first-0-0")) == ({}, "GangIncomplete")
+
+
+def test_a_pod_costs_the_same_in_any_size_of_gang(monkeypatch):
+    def groups_made(size):
+        owner, calls = w.jobset("a", w.replicated("w", size, made_from=w.template(gpus=0))), []
+        live = Live(nodes(2), owner)
+        put = live.core.engine.put
+        monkeypatch.setattr(live.core.engine, "put", lambda *both: calls.append(put(*both)))
+        for each in w.jobset_pods(owner, "w"):
+            live.put(each).run()
+        assert len(live.run(5).bound) == size
+        return len(calls)
+
+    assert groups_made(100) == groups_made(5)
 
 
 def test_ranks_follow_roles_and_indexes():
@@ -260,8 +292,13 @@ def test_ray_needs_its_minimum_only_when_autoscaled_and_whole_replicas(autoscale
     assert len(Live(nodes(3), cluster, w.ray_pods(cluster)).run().bound) == bound
 
 
-def test_stages_that_never_overlap_are_separate_gangs():
-    owner, first, rest = staged("a", w.replicated("rest", 3, first="Complete"))
+def after_completion(name):
+    return staged(name, w.replicated("rest", 3, first="Complete"))
+
+
+@pytest.mark.parametrize("make", [after_completion, in_pod_group(after_completion, 4)])
+def test_stages_that_never_overlap_are_separate_gangs(make):
+    owner, first, rest = make("a")
     live = Live(nodes(2), owner, first).run()
     assert set(live.succeed(first).put(rest).run().bound) == names(first)
     assert len(live.put(node("more")).run().bound) == 4
@@ -436,7 +473,7 @@ def test_the_pods_of_a_malformed_owner_wait_and_name_the_field():
 @pytest.mark.parametrize("seed", range(20))
 def test_nothing_is_left_whatever_the_order_of_arrivals_and_deletions(seed):
     rng = random.Random(seed)
-    made = list(flatten(make(make.__name__) for make in rng.sample(AT_ONCE + STAGED, 3)))
+    made = list(flatten(make(f"w{i}") for i, make in enumerate(rng.sample(AT_ONCE + STAGED, 3))))
     live, there = Live(nodes(8)), {}
     for serial in range(60):
         i = rng.randrange(len(made))

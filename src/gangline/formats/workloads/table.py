@@ -195,9 +195,9 @@ class Table:
             owner=intern(f"{pod.namespace}/{name}{row.suffix}"),
             owner_uid=intern(uid),
             role=intern(labels.get(row.role_label, "").lower()),
-            replica=whole_number(labels.get(row.replica_label, "0")) or 0,
+            replica=whole_number(labels.get(row.replica_label, "")) or 0,
             index=whole_number(index) if index else None,
-            attempt=labels.get(row.attempt_label, ""),
+            attempt=intern(labels.get(row.attempt_label, "")),
             wishes=_wishes(pod),
         )
         return row.refine(member, pod) if row.refine else member

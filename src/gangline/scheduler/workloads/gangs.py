@@ -6,9 +6,11 @@ from collections.abc import Iterable, Sequence
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from gangline.formats.pods import GENERATED_GROUP
 from gangline.model.groups import ExpectedPods, Group, SubgroupPolicy
 from gangline.model.membership import Membership, Wishes
 from gangline.model.nodes import Topology
+from gangline.model.pods import Pod
 from gangline.model.selectors import Labels, equal_to
 from gangline.model.workloads import Role, Workload
 
@@ -70,11 +72,23 @@ class Layout:
         """Pods that name no role are all taken for the first."""
         return self.roles.get(member.role) if member.role else next(iter(self.roles.values()), None)
 
-    def rank(self, member: Membership, role: Role) -> int | None:
-        position = _position(member, role)
-        return None if position is None else self._first_rank[role.name] + position
+    def can_mend(self, pod: Pod, role: Role) -> bool:
+        """This says whether the PodGroup that a pod names may need the workload's counts."""
+        staged = self.has_later_pods or len(self._topology) > 1
+        return staged and pod.task in ("", role.name) and GENERATED_GROUP not in pod.group
 
-    def labels(self, member: Membership, role: Role) -> Labels:
+    def placed(self, pod: Pod, member: Membership, role: Role, group: str) -> Pod:
+        position, labels = _position(member, role), self._labels(member, role)
+        return replace(
+            pod,
+            group=group,
+            task=role.name,
+            rank=pod.rank if position is None else self._first_rank[role.name] + position,
+            labels={**pod.labels, **labels} if labels else pod.labels,
+            leads=pod.leads or (bool(member.part) and role is self.workload.roles[0]),
+        )
+
+    def _labels(self, member: Membership, role: Role) -> Labels:
         if role.name not in self._segments:
             return {}
         size, position = self._segments[role.name][0], _position(member, role)
@@ -120,7 +134,8 @@ class Layout:
             # The number may also count pods that are not ours, or not of this stage.
             everyone = len(roles) == len(workload.roles) and not (late and self.has_later_pods)
             minimum = max(stated - absent, 0) if everyone else min(stated, minimum)
-        by_role = len(needed) > 1 and minimum >= sum(needed.values())
+        # In a PodGroup, an earlier stage's pods count towards the total too.
+        by_role = len(workload.roles) > 1 and bool(member.role) and minimum >= sum(needed.values())
         return replace(
             base,
             minimum=minimum,

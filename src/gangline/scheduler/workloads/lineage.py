@@ -1,6 +1,7 @@
 """Follows a pod's owners upwards, and gathers the queue and priority that they ask for."""
 
 from collections.abc import Hashable, Mapping
+from sys import intern
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -82,7 +83,7 @@ def gang_key(pod: Pod, lineage: Lineage, role: Role | None) -> str:
     name, _, kind = owner.key.rpartition("/")
     name = owner.subject.key if owner.subject else name
     name += f"-{member.part}" if member.part else ""
-    return f"{name}/{kind}/{owner.uid}/{member.attempt}/{role.stage if role else ''}"
+    return intern(f"{name}/{kind}/{owner.uid}/{member.attempt}/{role.stage if role else ''}")
 
 
 def as_lone_pod(pod: Pod, lineage: Lineage) -> Pod:

@@ -21,6 +21,7 @@ from gangline.model.workloads import Completions, Role, Workload
 from gangline.scheduler.workloads import lineage
 from gangline.scheduler.workloads.gangs import Headcount, Layout
 from gangline.scheduler.workloads.lineage import Lineage
+from gangline.scheduler.workloads.stated import StatedGroups
 
 PATIENCE_SECONDS = 30.0  # the longest that pods wait for an owner whose kind is watched
 
@@ -43,6 +44,7 @@ class Gang(Struct, eq=False):
     key: str
     family: Family  # the one that it last heard from
     sample: Pod  # one of that family
+    job: str  # the key of its group in the engine, which may be a PodGroup's
     pods: int = 0
     seen: Headcount = field(default_factory=Headcount)
     reads: dict[Hashable, None] = {}
@@ -66,6 +68,7 @@ class Resolver:
         self.workloads: dict[str, Workload] = {}
         self.watched: set[str] = set()  # the key suffixes of the kinds that are being watched
         self.on_unseen: Callable[[str], None] = lambda key: None
+        self._stated = StatedGroups(engine)
         self._entries: dict[str, Entry] = {}
         self._families: dict[Hashable, Family] = {}
         self._gangs: dict[str, Gang] = {}
@@ -128,9 +131,10 @@ class Resolver:
 
     def job_changed(self, job: Job) -> None:
         """Once its hold has ended, a gang stops waiting for pods that may never come."""
-        gang = self._gangs.get(job.key)
+        gang = self._gangs.get(self._stated.gang_of(job.key))
         if gang and gang.family.layout and gang.family.layout.has_later_pods:
-            late = job.members.counted.total > 0 and job not in self._engine.holds
+            begun = any(job.members.counted.tasks.get(role) for role in gang.seen.ours)
+            late = begun and job not in self._engine.holds
             if late != gang.late:
                 gang.late, self._stale[gang] = late, None
                 gang.seen.most = gang.seen.ours.copy()
@@ -138,6 +142,8 @@ class Resolver:
     def _store(self, model: type, key: str, new: Any) -> None:
         if model is Workload:
             return self._store_workload(key, new)
+        if model is Group:
+            return self._stated.put(key, new)
         if new is None:
             self._engine.remove(model, key)
         else:
@@ -256,6 +262,8 @@ class Resolver:
         member = lineage.member_of(pod, found)
         role = layout.role_of(member) if layout else None
         key = lineage.gang_key(pod, found, role)
+        if pod.group and pod.ours and role and layout and layout.can_mend(pod, role):
+            return layout.placed(pod, member, role, pod.group), f"{key}/{pod.group}", role.name
         if pod.group or not pod.ours or self._is_left_out(role, layout):
             return pod, key if role else "", role.name if role else ""
         if family.waits and not (pod.node or pod.refusal):
@@ -266,16 +274,7 @@ class Resolver:
             return lineage.as_lone_pod(pod, found), "", ""
         if not (layout and role):
             return replace(pod, group=key), key, ""
-        rank, labels = layout.rank(member, role), layout.labels(member, role)
-        pod = replace(
-            pod,
-            group=key,
-            task=role.name,
-            rank=pod.rank if rank is None else rank,
-            labels={**pod.labels, **labels} if labels else pod.labels,
-            leads=pod.leads or (role.name == "leader" and bool(member.part)),
-        )
-        return pod, key, role.name
+        return layout.placed(pod, member, role, key), key, role.name
 
     def _is_left_out(self, role: Role | None, layout: Layout | None) -> bool:
         """A plan places a pod alone if a cluster would give it to another scheduler."""
@@ -285,20 +284,21 @@ class Resolver:
 
     def _pass_on(self, entry: Entry, read: Pod) -> None:
         pod, key, role = self._resolve(read, entry.family)
+        job = read.group if read.group and key.endswith(f"/{read.group}") else key
         # A pod that was bound outside the gang stays outside it.
-        old, inside = entry.gang, self._engine.put_pod(pod).job.key == key
+        old, inside = entry.gang, self._engine.put_pod(pod).job.key == job
         place = key, role, inside, _succeeded(read)
         if place != (old.key if old else "", entry.role, entry.inside, _succeeded(entry.pod)):
             first_success = place[3] and not (old and _succeeded(entry.pod))
             self._count(entry, -1)
             gang = self._gangs.get(key)
             if key and gang is None:
-                gang = self._gangs[key] = Gang(key, entry.family, read)
+                gang = self._gangs[key] = Gang(key, entry.family, read, job)
             entry.pod, entry.gang, entry.role, entry.inside = read, gang, role, inside
             self._count(entry, 1)
             if gang and inside:
                 gang.seen.ever_succeeded[role] += first_success
-                if key not in self._engine.ledger.all(Group):
+                if gang.seen.ours.total() == 1:
                     gang.family, gang.sample = entry.family, read
                     self._put_group(gang)
         self._drop_if_empty(old)
@@ -321,14 +321,18 @@ class Resolver:
             del self._gangs[gang.key]
             self._stale.pop(gang, None)
             self._listen(gang, ())
-            self._engine.remove(Group, gang.key)
+            self._remove_group(gang)
+
+    def _remove_group(self, gang: Gang) -> None:
+        self._stated.forget(gang.job, gang.key)
+        self._engine.remove(Group, gang.key)
 
     def _put_group(self, gang: Gang) -> None:
         found, layout = gang.family.lineage, gang.family.layout
         assert found
         member = lineage.member_of(gang.sample, found)
         if not gang.seen.ours.total():
-            return self._engine.remove(Group, gang.key)
+            return self._remove_group(gang)
         group = lineage.group_of(gang.key, gang.sample, found)
         if layout and layout.role_of(member):
             topic = layout.workload.uid, member.attempt
@@ -336,7 +340,11 @@ class Resolver:
             done = Counter(self._done.get(topic, {}))
             late = gang.late or not self._engine.ledger.policy.hold_seconds
             group = layout.group(group, member, gang.seen, done, late)
-        return self._engine.put(group, gang.key)
+        if gang.job == gang.key:
+            self._engine.put(group, gang.key)
+        elif layout and gang.seen.ours != gang.seen.succeeded:  # or else a later stage has it
+            self._stated.derive(gang.job, group, layout.workload)
+        return None
 
 
 def _succeeded(pod: Pod) -> bool:
