@@ -11,7 +11,7 @@ from gangline.engine.work import MILLISECOND, SECOND
 from gangline.model.policy import Policy
 from tests.support import hard_jobs
 from tests.support.build import budget, gang, group, node, nodes, pod, priority_class, queue
-from tests.support.interpod import HOST, near, term
+from tests.support.interpod import HOST, app, near, term
 from tests.support.scene import ALL_IN_SLICES, Scene
 
 URGENT = {"spec": {"priorityClassName": "high"}}
@@ -57,6 +57,19 @@ def test_a_hard_job_starts_and_no_step_passes_its_budget(seed):
     assert max(searched) <= 3 * limits.turn + limits.per_pod * hard.pods
     assert confirmed <= Limits().turn
     assert scene.why(f"{hard.name}-0").startswith("WaitingForVictims")
+
+
+def test_replicas_that_each_want_a_rack_reserve_a_full_cluster_in_short_steps():
+    racks = [node(f"n{i}", labels={"rack": f"r{i // 16}"}) for i in range(320)]
+    ends = [{"gangline.io/run-time": f"{3600 + i * 7919 % 80000}s"} for i in range(320)]
+    old = [pod(f"old-{i}", gpus=8, on=f"n{i}", annotations=ends[i]) for i in range(320)]
+    replicas = [app(f"r{i // 8}") | near(term(f"r{i // 8}", "rack")) for i in range(160)]
+    big = [pod(f"big-{i}", group="big", gpus=8, **replicas[i]) for i in range(160)]
+    scene = Scene(racks, old, group("big", 160), big, limits=Limits()).run()
+    scene.now += 301
+    assert max(costs(scene.apply(pod("bystander")))) < 250 * MILLISECOND
+    assert "room is reserved on 160 nodes" in scene.why("big-0")
+    assert "bystander" in scene.bound
 
 
 def test_another_job_starts_while_a_search_goes_on():
