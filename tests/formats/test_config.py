@@ -8,6 +8,7 @@ from gangline.cli import app
 from gangline.formats import config
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy, ResourceScore
+from gangline.model.provisioning import Provisioning
 from tests.support import cards
 from tests.support.build import GPU, gang, node, nodes, pod, queue
 from tests.support.scene import evicted, nodes_of, plan
@@ -42,6 +43,10 @@ def discovery(source="label", **types):
 
 
 SETTINGS = {
+    "provisioning": (
+        text(provisioning={"className": "c", "parameters": {"a": "b"}, "holdTime": "1h"}),
+        {"provisioning": Provisioning("c", {"a": "b"}, 3600, 8)},
+    ),
     "only the listed actions run": (
         text(),
         {"preempt": False, "reclaim": False, "reservations": 0},
@@ -140,6 +145,7 @@ def test_settings(file, fields):
         ("actions: enqueue, backfill", "action allocate is not listed"),
         ("topologyLabels: [rack]", "no actions are listed"),
         (text(configurations=[plugin("reserve")]), "action reserve is configured, but"),
+        (text(provisioning={"className": "check-capacity.autoscaling.x-k8s.io"}), "adds no nodes"),
         (text(base=BASE[1:]), "plugin gang is not listed"),
         (text(base=BASE[:2]), "plugin proportion or capacity is not listed"),
         (text(base=BASE[:5], actions="reclaim"), "plugin cdp is not listed"),
@@ -174,6 +180,9 @@ def test_what_is_not_honoured_gets_one_warning(file, warning):
         ("tiers: [{plugins: [gang]}]", r"f: tiers\[0\].plugins\[0\]: Expected object"),
         ("topologyLabels: [a, a]", "topologyLabels: names a label twice"),
         ("actions: a\n---\nactions: b", "actions: is given twice"),
+        ("provisioning: {}", "provisioning: Object missing required field className"),
+        ("provisioning: {className: c, holdTime: soon}", "provisioning.holdTime: 'soon' is not"),
+        ("provisioning: {className: c, parameters: {a: 1}}", "provisioning.parameters"),
         ("kind: Pod", "expected a scheduler configuration"),
         (config_map({"a": "", "b": ""}), "has no key volcano-scheduler.conf"),
         (config_map({"a": "tiers: ["}), "f: a: line 2: not valid YAML"),

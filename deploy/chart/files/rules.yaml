@@ -32,6 +32,8 @@ scheduler:
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims], verbs: [get, list, watch, create, patch, delete]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims/status], verbs: [patch]}
 - {apiGroups: [resource.k8s.io], resources: [resourceclaims/binding], verbs: [patch]}
+- {apiGroups: [autoscaling.x-k8s.io], resources: [provisioningrequests], verbs: [list, watch, create, delete]}
+- {apiGroups: [''], resources: [podtemplates], verbs: [create, delete]}
 - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
 - {apiGroups: [topology.volcano.sh], resources: [hypernodes/status], verbs: [patch]}
 - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch]}

@@ -7,11 +7,13 @@ from gangline.engine.ledger.homes import barring
 from gangline.engine.ledger.members import counted, is_partial, lack, lack_now, subgroup_of
 from gangline.engine.ledger.network import CLIQUE_LABEL
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State
+from gangline.engine.provisioning.asks import Ask, request_key
 from gangline.engine.views import LedgerView, Survey
 from gangline.engine.work import Limits
 
 __all__ = [
     "CLIQUE_LABEL",
+    "Ask",
     "Booking",
     "Decision",
     "Engine",
@@ -27,5 +29,6 @@ __all__ = [
     "is_partial",
     "lack",
     "lack_now",
+    "request_key",
     "subgroup_of",
 ]

@@ -19,6 +19,7 @@ from gangline.engine.pending.queue import URGENT, PendingQueue
 from gangline.engine.pending.requeue import Requeuer
 from gangline.engine.placement.prefilter import ready_pods, standing_refusal
 from gangline.engine.plugins.node_affinity import selected
+from gangline.engine.provisioning.keeper import Keeper
 from gangline.engine.state import ClusterState
 from gangline.model.groups import ForbiddenGroups, Queue
 from gangline.model.quantity import base_of, pool_of
@@ -41,12 +42,13 @@ class Turns:
         self._state, self._ledger = state, state.ledger
         self._pending, self._requeuer = pending, requeuer
         self.admission = Admission(state)
+        self.keeper = Keeper(state, pending)
         self._heads: dict[str, Job] = {}  # by queue: the refused job that later ones may not pass
 
     def take(self, job: Job, now: float) -> Decision:
         """The job has just been popped from the pending queue."""
         reserved, due = job.reservation, self._due(job)
-        overdue = now >= due
+        overdue, kept = now >= due, self.keeper.before_turn(job, now)
         signature: Hashable = job
         kinds: Kinds = {}
         until, tried = math.inf, False
@@ -73,6 +75,7 @@ class Turns:
             decision.retry_at = min(decision.retry_at, now + _SETTLE_SECONDS)
         if decision.unresolvable:
             self._drop_nominations(job)
+        self.keeper.after_turn(decision, kept, now)
         for holder, when in decision.displaced.items():
             self._pending.set_alarm(holder, when)
         if decision.refusal is None:
@@ -96,6 +99,7 @@ class Turns:
             self._requeuer.add(ClusterEvent.RESERVATION)
         job.refusal = job.reservation = None
         job.moves = job.overruns = 0
+        job.provisioning, job.asks_nothing_for = "", None
         job.not_before = 0.0
         self._set_unfit(job, False)
         self._cancel_search(job)
@@ -166,6 +170,8 @@ class Turns:
         group, nominations = job.group, self._ledger.nominations
         if len(kinds) < len(job.pods) or job in nominations or (group and group.subgroups):
             return job
+        if self.keeper.has_asked(job):
+            return job
         pods: dict[Hashable, int] = {}
         for info, kind in kinds.items():
             key = kind, info.pod.task, info.pod.may_evict, info.pod.topology
@@ -203,7 +209,8 @@ class Turns:
             return Decision(job, refusal=refusal, unresolvable=True)
         # Pods beyond the minimum take turns with other jobs, in strides that grow with the job.
         stride = 1 + job.placed // 16 if self._pending.lines else len(kinds)
-        turn = Turn(job, kinds, ACTIONS, overdue, self._pending.parked, stride)
+        actions = self.keeper.actions(job, now) or ACTIONS
+        turn = Turn(job, kinds, actions, overdue, self._pending.parked, stride)
         return self._dispatcher.decide(turn, now)
 
     def _behind_head(self, job: Job, kinds: Kinds) -> Refusal | None:

@@ -27,6 +27,7 @@ from gangline.engine.placement.prefilter import ready_pods
 from gangline.engine.plugins.interface import Plugin
 from gangline.engine.plugins.node_affinity import selected
 from gangline.engine.plugins.registry import BUILT_IN
+from gangline.engine.provisioning.asks import Ask, Asks
 from gangline.engine.quota.queues import Queues
 from gangline.engine.state import ClusterState
 from gangline.engine.views import LedgerView, Survey
@@ -154,6 +155,14 @@ class Engine:
         old, job = (info.pod, info.job) if info else (None, None)
         if info and old == pod:
             return info
+        if (
+            info
+            and old
+            and old.consumes != pod.consumes
+            and replace(old, consumes=pod.consumes) == pod
+        ):
+            info.pod = pod  # every pod of a gang is marked in turn, and no decision reads the mark
+            return info
         info = self._ledger.put_pod(pod)
         if old and old.labels != pod.labels and info.booking:
             self._wake(ClusterEvent.PODS)
@@ -180,6 +189,7 @@ class Engine:
         self._absorb()
         self._searches.note_object(Policy, "")
         self._state.changed(Policy)
+        self._turns.keeper.note(Node)
         self.reconsider()
 
     def reconsider(self) -> None:
@@ -220,6 +230,7 @@ class Engine:
             self.reprieve(info, 0.0)
         self._state.disrupted.clear()
         self._holds.forget()
+        self._turns.keeper.note(Node)
 
     def release(self, info: PodInfo, refusal: Refusal | None = None, until: float = 0.0) -> None:
         """Give back the room of a pod that will certainly not be bound there."""
@@ -258,6 +269,7 @@ class Engine:
             return
         self._searches.note_object(kind, key)
         self._state.changed(kind)
+        self._turns.keeper.note(kind, key)
         for topic in topics:
             if isinstance(topic, Job):
                 self._touch(topic)
@@ -375,9 +387,20 @@ class Engine:
         eq_class = self._pending.parked.get(pod_or_job)
         return eq_class.refusal if eq_class else pod_or_job.refusal
 
+    def ask_for_nodes(
+        self, now: float, unavailable: str = "", refused: Mapping[str, str] | None = None
+    ) -> dict[str, Ask]:
+        """This returns the ProvisioningRequests that should exist, by key, and tells each job.
+
+        The caller says why none can be made, or why some were refused.
+        """
+        asks = Asks(self._state, self._pending, now, self.refusal)
+        return asks.choose(unavailable, refused or {})
+
     def decide(self, now: float) -> Decision | None:
         """This gives one job a turn, or one search a slice. None means that nothing is due."""
         self._holds.review(now)
+        self._turns.keeper.review(now)
         if self._ledger.journal:
             self._absorb()
         self._replacements.review(now)

@@ -14,6 +14,7 @@ from gangline.formats.workloads import config as workload_config
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
+from gangline.model.provisioning import Provisioning
 
 MAX_BYTES = 2**20  # what a ConfigMap can hold
 
@@ -24,6 +25,7 @@ _KEYS = (
     "configurations",
     "workloads",
     "networkTopologyDiscovery",
+    "provisioning",
     "topologyLabels",
     "topologyByDefault",
     "poolLabels",
@@ -73,7 +75,24 @@ class _Discovery(Wire):
     config: _Networks = _Networks()
 
 
+class _Provisioning(Wire, forbid_unknown_fields=True):
+    class_name: Annotated[str, Meta(pattern=r"^[a-z0-9]([-a-z0-9.]*[a-z0-9])?$", max_length=253)]
+    parameters: Annotated[
+        dict[str, Annotated[str, Meta(max_length=255)]], Meta(max_length=100)
+    ] = {}
+    hold_time: str = "15m"
+    requests_per_queue: Annotated[int, Meta(ge=1, le=1000)] = 8
+
+    def read(self, settings: Settings) -> Provisioning:
+        if self.class_name == "check-capacity.autoscaling.x-k8s.io":
+            settings.warn(f"provisioning class {self.class_name} adds no nodes")
+        if not (seconds := wire.duration(self.hold_time, "provisioning.holdTime")):
+            raise InvalidError("provisioning.holdTime", "must be more than 0")
+        return Provisioning(self.class_name, self.parameters, seconds, self.requests_per_queue)
+
+
 class _File(Wire):
+    provisioning: _Provisioning | None = None
     actions: str = ""
     tiers: tuple[_Tier, ...] | None = None
     configurations: tuple[_Named, ...] = ()
@@ -105,6 +124,7 @@ def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
     for action in file.configurations:
         _configure_action(settings, action)
     with whole.blamed():
+        settings.set(provisioning=file.provisioning and file.provisioning.read(settings))
         settings.set(
             topology_labels=_topology_labels(file, settings),
             pool_labels=file.pool_labels,

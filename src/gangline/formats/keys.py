@@ -24,6 +24,11 @@ DEFAULT_CLASS = (
 SELECTED_NODE = "volume.kubernetes.io/selected-node"
 BIND_COMPLETED = "pv.kubernetes.io/bind-completed"
 
+REQUESTED_FOR = "gangline.io/requested-for"
+REQUEST_DIGEST = "gangline.io/request-digest"
+ATTEMPT = "gangline.io/attempt"
+CONSUMES_REQUEST = "autoscaling.x-k8s.io/consume-provisioning-request"
+PROVISIONING_CLASS = "autoscaling.x-k8s.io/provisioning-class-name"
 RUN_TIME = "gangline.io/run-time"
 BACKFILLED_UNTIL = "gangline.io/backfilled-until"
 BOUND_AS = "gangline.io/bound-as"

@@ -53,6 +53,15 @@ VOLCANO_JOB = Kind("Job", "batch.volcano.sh/v1alpha1", "jobs", optional=True)
 COMMAND = Kind("Command", "bus.volcano.sh/v1alpha1", "commands", optional=True)
 MPI_JOB = Kind("MPIJob", "kubeflow.org/v2beta1", "mpijobs", optional=True)
 
+POD_TEMPLATE = Kind("PodTemplate", "v1", "podtemplates")
+PROVISIONING_REQUEST = Kind(
+    "ProvisioningRequest",
+    "autoscaling.x-k8s.io/v1",
+    "provisioningrequests",
+    optional=True,
+    deniable=True,
+)
+
 SERVICE = Kind("Service", "v1", "services")
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
 SECRET = Kind("Secret", "v1", "secrets")

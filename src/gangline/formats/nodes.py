@@ -39,6 +39,7 @@ def read(node: NodeObject, vendors: Vendors) -> Node:
         taints=node.spec.taints,
         cordoned=node.spec.unschedulable,
         ready=all(c.status == "True" for c in status.conditions if c.type == "Ready"),
+        created=wire.seconds(meta.creation_timestamp),
         cards=read_cards(vendors, meta.name, meta.annotations, capacity, allocatable),
         features=status.declared_features,
     )

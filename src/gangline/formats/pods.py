@@ -124,6 +124,7 @@ class Pods:
             mounts=mounts.read(meta, spec.volumes) if spec.volumes else (),
             gates=tuple([gate.name for gate in spec.scheduling_gates]),
             claims=pod_claims(source) if has_claims else (),
+            consumes=annotations.get(keys.CONSUMES_REQUEST, ""),
             refusal=shape.refusal,
             terms=terms.read(namespace, annotations) if ours and spec.node_name else None,
             node=intern(spec.node_name),

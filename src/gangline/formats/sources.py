@@ -5,7 +5,18 @@ from typing import Any
 
 from msgspec import Raw, Struct
 
-from gangline.formats import dra, kinds, limits, nodes, pods, slices, volcano, volumes, wire
+from gangline.formats import (
+    dra,
+    kinds,
+    limits,
+    nodes,
+    pods,
+    provisioning,
+    slices,
+    volcano,
+    volumes,
+    wire,
+)
 from gangline.formats.affinity import read_namespace
 from gangline.formats.group_apis import GROUP_APIS, GroupApi
 from gangline.formats.hami.pods import without_shares
@@ -22,6 +33,7 @@ from gangline.model.membership import NO_WISHES
 from gangline.model.nodes import HyperNode, Node
 from gangline.model.pods import Pod
 from gangline.model.policy import WorkloadKinds
+from gangline.model.provisioning import ProvisioningRequest
 from gangline.model.volumes import (
     CSIDriver,
     CSINode,
@@ -148,5 +160,11 @@ def sources(
             _from_meta(dra.broken_claim),
         ),
         *(_workload_source(row, scheduler_names, reader) for row in table_for(workloads).rows),
+        Source(
+            kinds.PROVISIONING_REQUEST,
+            provisioning.RequestObject,
+            ProvisioningRequest,
+            provisioning.read,
+        ),
         Source(kinds.POD, PodObject, Pod, reader.read, reader.salvage, pods.observed),
     ]

@@ -51,6 +51,9 @@ _CLUSTER_RULES: list[tuple[Kind, str, str]] = [
     (kinds.RESOURCE_CLAIM, "status", "patch"),
     # Not a URL: from Kubernetes 1.36, the right to write a claim's allocation.
     (kinds.RESOURCE_CLAIM, "binding", "patch"),
+    # Written only with the setting `provisioning`.
+    (kinds.PROVISIONING_REQUEST, "", "list watch create delete"),
+    (kinds.POD_TEMPLATE, "", "create delete"),
     (kinds.HYPERNODE, "", "list watch"),
     (kinds.HYPERNODE, "status", "patch"),
     # Pods' owners, from which gangs and queues follow.

@@ -15,6 +15,7 @@ class Node(Struct, frozen=True, gc=False):
     cordoned: bool = False
     ready: bool = True
     cards: NodeCards = NO_CARDS
+    created: float = 0.0
     features: tuple[str, ...] = ()  # that its kubelet declares
 
 

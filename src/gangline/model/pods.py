@@ -154,6 +154,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     mounts: tuple[Mount, ...] = ()
     gates: tuple[str, ...] = ()
     claims: tuple[ClaimRef, ...] = ()
+    consumes: str = ""  # the ProvisioningRequest that it waits for
     refusal: Refusal | None = None  # set when it is invalid or unsupported
 
     terms: Terms | None = None  # from the decision to bind it

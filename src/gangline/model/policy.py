@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from gangline.model.accelerators import is_accelerator
+from gangline.model.provisioning import Provisioning
 from gangline.model.quantity import Resources
 from gangline.model.selectors import Selector
 
@@ -70,6 +71,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     reclaim_within_seconds: float = 12 * 3600.0  # the most that a gang waits rather than reclaim
     hold_seconds: float = 300.0  # room is kept this long for pods that a group has yet to create
     overcommit: float | None = None  # admit groups up to this multiple of the cluster
+    provisioning: Provisioning | None = None  # when set, gangs ask an autoscaler for nodes
 
     order_by_priority: bool = True
     order_by_share: bool = True

@@ -8,6 +8,7 @@ from gangline.formats.documents import Document
 from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.model.api import Json
 from gangline.model.policy import Policy
+from gangline.model.provisioning import ProvisioningRequest
 from gangline.model.reasons import Reason
 from gangline.offline.loading.claims import release_claims
 from gangline.offline.loading.lint import doubts
@@ -75,6 +76,8 @@ def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
             evictions += _evict(engine, decision)
         if acted:
             engine.reconsider()
+    if engine.ledger.policy.provisioning or engine.ledger.all(ProvisioningRequest):
+        engine.ask_for_nodes(now)
     node_of = engine.ledger.node_of
     bindings = [
         Binding(e.pod.key, node_of(e), engine.inventory.devices_of(e), e.job.name)

@@ -20,6 +20,7 @@ from gangline.scheduler.context import Context, Log
 from gangline.scheduler.eviction import Evictor
 from gangline.scheduler.gang_timeout import GangTimeout
 from gangline.scheduler.owner_lookup import OwnerLookup
+from gangline.scheduler.provisioner import Provisioner
 from gangline.scheduler.reconcile.runner import Runner
 from gangline.scheduler.status.writer import StatusWriter
 from gangline.scheduler.tasks import Task, Together
@@ -48,6 +49,7 @@ class Core(Context):
         self._gang_timeout = GangTimeout(self)
         self._status_writer = StatusWriter(self)
         self.binder = Binder(self, self._status_writer.pod_changed)
+        self._provisioner = Provisioner(self)
         self._leading = False
         self.recent: deque[RecentDecision] = deque(maxlen=_RECENT)
         self.runner: Runner | None = None  # set before the first list, to run controllers
@@ -101,6 +103,8 @@ class Core(Context):
             self.store.resolver.job_changed(job)
             self._status_writer.job_changed(job)
             self._gang_timeout.note(job)
+        if changed:
+            self._provisioner.kick()
         return decision is not None or bool(self.engine.changed) or self.store.resolver.unsettled
 
     def next_alarm(self) -> float:
@@ -147,6 +151,7 @@ class Core(Context):
     def _lead(self) -> None:
         self._leading = True
         OwnerLookup(self).begin()
+        self._provisioner.lead()
         self.store.on_pod_end = self.engine.pod_ending
         self.watchers.append(self._status_writer.object_changed)
         for kind in (kinds.QUEUE, kinds.HYPERNODE):

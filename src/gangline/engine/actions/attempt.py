@@ -220,7 +220,12 @@ class Attempt:
     def holders(self) -> list[Job]:
         """These jobs hold room that may give way. Thousands of equal preemptors need no look."""
         priority = self.job.priority
-        return [h for h in self.ledger.nominations if h.reservation or h.priority < priority]
+        holders = self.ledger.nominations
+        return [
+            h
+            for h in holders
+            if (not h.reservation.firm if h.reservation else h.priority < priority)
+        ]
 
     def displace(self) -> bool:
         """The room of the holders that the job outranks counts as free until the attempt ends.

@@ -62,7 +62,8 @@ def _reserved_ahead(attempt: Attempt) -> int:
     usable = np.any([placer.ceiling() for placer in attempt.gang.placers], axis=0)
     size, ahead = worth(attempt.ledger.policy, attempt.gang.least_charge), 0
     for holder, infos in attempt.ledger.nominations.items():
-        held = [info.booking for info in infos if info.booking] if holder.reservation else []
+        counts = holder.reservation and not holder.reservation.firm
+        held = [info.booking for info in infos if info.booking] if counts else []
         ahead += (
             2 * sum(worth(attempt.ledger.policy, b.charge) for b in held if usable[b.row]) > size
         )

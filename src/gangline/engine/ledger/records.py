@@ -14,7 +14,7 @@ from gangline.engine.ledger.headcount import Member, Members, SubgroupKey
 from gangline.model.groups import Group
 from gangline.model.pods import Grant, Phase, Pod
 from gangline.model.quantity import Resources, add
-from gangline.model.reasons import Refusal
+from gangline.model.reasons import Reason, Refusal
 from gangline.model.selectors import matches
 
 # A pod with a longer cooldown counts as work that cannot be evicted.
@@ -71,6 +71,7 @@ class Account(Struct, eq=False, gc=False):
 class Reservation(Struct, frozen=True, gc=False):
     made: float
     start: float = math.inf  # when the room should be free, if run times say
+    firm: bool = False  # it keeps nodes that were added for the gang, so it gives way to nobody
 
 
 class PodInfo(Struct, eq=False, gc=False):
@@ -171,6 +172,8 @@ class Job(Struct, eq=False, gc=False):
     started: bool | None = None  # whether it ever had its minimum bound; None when unknown
     refusal: Refusal | None = None
     reservation: Reservation | None = None
+    provisioning: str = ""  # for users: whether it asks an autoscaler for nodes
+    asks_nothing_for: Reason | None = None  # it makes no request while it waits for this reason
     releases: int = 0  # how often it was given back as a partial gang
     moves: int = 0  # how often its nomination has moved while it waits
     held_until: float = 0.0

@@ -33,14 +33,14 @@ class Backlog:
         """This gives verdicts for a gang or a pod at a time. Spare pods come after all gangs."""
         spare: list[PodInfo] = []
         for job in jobs:
-            needed, others = _split(job)
-            refusal = self._take(needed)
+            needed, others = split(job)
+            refusal = self.take(needed)
             spare += () if refusal else others
             yield dict.fromkeys(job.waiting() if refusal else needed, refusal)
         for info in spare:
-            yield {info: self._take([info])}
+            yield {info: self.take([info])}
 
-    def _take(self, infos: list[PodInfo]) -> Refusal | None:
+    def take(self, infos: list[PodInfo]) -> Refusal | None:
         """This spends quota on all of these pods, or on none."""
         spent: _Spent = {}
         for info in infos:
@@ -101,7 +101,7 @@ class Backlog:
         return [each.pools for each in classes] + [n for n in named if n[0] not in seen] or [()]
 
 
-def _split(job: Job) -> tuple[list[PodInfo], list[PodInfo]]:
+def split(job: Job) -> tuple[list[PodInfo], list[PodInfo]]:
     """This returns the waiting pods that the gang needs to start, and the others."""
     need, needed, others = still_needed(job), list[PodInfo](), list[PodInfo]()
     tasks = dict(need.tasks)

@@ -40,6 +40,10 @@ def describe(refusal: Refusal, job: Job) -> str:
         refusal = replace(refusal, sample=replace(sample, name=next(alike, sample.name)))
     if job.reservation and job.reservation.start < math.inf:
         refusal = refusal.noting(f"expected to start by {wire.timestamp(job.reservation.start)}")
+    if job.provisioning:
+        refusal = refusal.noting(job.provisioning)
+    if job.reservation and job.reservation.firm:
+        refusal = refusal.noting("room is kept for it until the other nodes arrive")
     return refusal.message
 
 
@@ -53,6 +57,13 @@ def is_limited(engine: Engine, job: Job) -> bool:
 def lacks_nodes(refusal: Refusal | None) -> bool:
     """A job that has yet to be tried may turn out to."""
     return refusal is None or refusal.reason not in _NOT_FOR_LACK_OF_NODES
+
+
+def _awaits_request(engine: Engine, info: PodInfo, refusal: Refusal) -> bool:
+    """Until a pod names its gang's request, an autoscaler would add a node for it as well."""
+    job = info.job
+    may_ask = engine.ledger.policy.provisioning and job.minimum > 1 and not info.pod.consumes
+    return bool(may_ask) and job.asks_nothing_for is not refusal.reason
 
 
 def pod_report(
@@ -72,6 +83,8 @@ def pod_report(
             return None
         if beyond := backlog[info]:
             refusal, reason = beyond, beyond.reason.value
+    if reason == "Unschedulable" and _awaits_request(engine, info, refusal):
+        reason = refusal.reason.value
     nominated = "" if info.job.reservation else engine.ledger.node_of(info)
     message = f"{refusal.reason}: {describe(refusal, info.job)}"
     return pods.Observed(reason, refusal.reason, message, nominated)
