@@ -30,14 +30,19 @@ def capture(kubeconfig: Path | None, workloads: WorkloadKinds = _BUILT_IN) -> by
 
 
 async def _capture(access: credentials.Credentials, table: list[Source]) -> bytes:
-    now = time.time()
+    now, forbidden = time.time(), list[str]()
     async with Client(access, read_only=True) as client:
         # All at once, so that the kinds are as near to one moment as lists can be.
-        lists = await asyncio.gather(*(_list(client, source) for source in table))
+        lists = await asyncio.gather(*(_list(client, source, forbidden) for source in table))
+    if forbidden:
+        print(
+            f"warning: left out, as they may not be listed: {', '.join(sorted(forbidden))}",
+            file=sys.stderr,
+        )
     return snapshot.write((item for items in lists for item in items), now)
 
 
-async def _list(client: Client, source: Source) -> list[bytes]:
+async def _list(client: Client, source: Source, forbidden: list[str]) -> list[bytes]:
     items: list[bytes] = []
     listing = Listing()
 
@@ -60,5 +65,5 @@ async def _list(client: Client, source: Source) -> list[bytes]:
                 raise InvalidError(f"cannot list {source.kind}", printable(str(error))) from None
             await asyncio.sleep(1)
     if listing.forbidden:
-        print(f"warning: {source.kind} are left out, as listing them is forbidden", file=sys.stderr)
+        forbidden.append(str(source.kind))
     return items
