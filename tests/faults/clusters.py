@@ -63,7 +63,7 @@ def _mixed(pods, view):
     models = defaultdict(set)
     for pod in filter(objects.holds_room, pods):
         requests, node = objects.requests_of(pod), view[kinds.NODE].get(node_of(pod))
-        if build.GPU in requests and node:
+        if node and (build.GPU in requests or "resourceClaims" in pod["spec"]):
             models[frozenset(requests.items())].add(labels_of(node)[MODEL])
     return any(len(each) > 1 for each in models.values())
 

@@ -55,8 +55,8 @@ def capacity_of(pool, view):
 
 
 def is_charged_by_device(pod):
-    """The checker rounds a share's price down, so it may find room where a queue has none."""
-    return cards.MEMORY in objects.requests_of(pod)
+    """The checker prices shares and claims too low, so it may find room where a queue has none."""
+    return cards.MEMORY in objects.requests_of(pod) or "resourceClaims" in pod["spec"]
 
 
 class Queues(Feature):
