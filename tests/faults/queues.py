@@ -42,10 +42,17 @@ def children_of(name, view):
     return [*found, "default"] if name == ROOT and "default" not in queues else found
 
 
+def _gpus_of(node):
+    """A node that shares its cards offers each of them several times."""
+    if shared := annotations_of(node).get(cards.REGISTER):
+        return 1000 * len(_parse(shared))
+    return amount(dig(node, "status", "allocatable", build.GPU))
+
+
 def capacity_of(pool, view):
     """The GPUs that queues share: not those of cordoned nodes or of other schedulers' pods."""
     nodes = {
-        name: amount(dig(node, "status", "allocatable", build.GPU))
+        name: _gpus_of(node)
         for name, node in view[kinds.NODE].items()
         if not node["spec"].get("unschedulable") and pool in ("", *pools_of(node))
     }

@@ -79,7 +79,7 @@ class Simulation:
         )
         if seed % 4 == 3:
             world.limits = ALL_IN_SLICES
-        everything = dice.random() < 0.05
+        everything = dice.random() < 0.02
         drawn = [
             feature for feature, share in shares.items() if dice.random() < share or everything
         ]

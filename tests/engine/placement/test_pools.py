@@ -132,6 +132,19 @@ def test_a_gang_grows_and_is_mended_on_the_model_that_it_has():
     assert models(scene) == {"h100": 2}
 
 
+@pytest.mark.parametrize(
+    ("size", "cordoned", "expected"),
+    [
+        pytest.param(2, True, {"a100": 1}, id="it waits while its own model is cordoned"),
+        pytest.param(3, False, {"a100": 1, "h100": 2}, id="it mixes if no model could hold it"),
+    ],
+)
+def test_a_gang_that_has_begun_on_one_model(size, cordoned, expected):
+    first = node("a100-0", labels={PRODUCT: "a100"}, unschedulable=cordoned)
+    scene = Scene(first, cluster(h100=2), gang("g", size, gpus=8, on=["a100-0"]))
+    assert models(scene.run()) == expected
+
+
 def test_the_roles_of_a_gang_may_use_different_models():
     learners = gang("g", 2, minimum=4, gpus=8, **ON_H100)
     actors = [pod(f"g-actor{i}", gpus=4, cpu=40, group="g") for i in range(2)]

@@ -95,6 +95,13 @@ def choices(job: Job, pods: dict[Placer, int], queues: Queues, settled: bool) ->
     return [Choice(dict(zip(options, way, strict=True))) for way in ways]
 
 
+def _by_model(classes: list[PoolClass]) -> list[list[PoolClass]]:
+    by_model: dict[str, list[PoolClass]] = {}
+    for each in classes:
+        by_model.setdefault(each.model, []).append(each)
+    return list(by_model.values())
+
+
 class _Options:
     """The ways to confine one kind of pod."""
 
@@ -108,31 +115,32 @@ class _Options:
     def of(self, classes: list[PoolClass], together: bool) -> list[InPools]:
         self._placer.cycle.budget.spend(6 * self._placer.pass_work * len(classes))
         usable = [each for each in classes if self._ceiling[each.nodes].any()]
-        begun = self._models_in_use(classes) if together else set()
-        usable = [each for each in usable if each.model in begun] or usable
-        if not any(each.pools for each in usable) and (len(usable) < 2 and not begun):
+        rows = self._rows_in_use() if together else []
+        # A gang that is too large for any one model mixes them, rather than never start.
+        alike = min(len(rows) + self._pods, self._job.minimum)
+        held = together and any(self._could_hold(m, alike) for m in _by_model(usable))
+        mixes = not (held or (rows and len(rows) >= self._job.minimum))
+        models = set() if mixes else {each.model for each in classes if each.nodes[rows].any()}
+        if begun := [each for each in classes if each.model in models]:
+            usable = [each for each in usable if each in begun] or begun
+        elif len(usable) < 2 and not any(each.pools for each in usable):
             return []
         usable.sort(key=self._preference)
-        by_model: dict[str, list[PoolClass]] = {}
-        for each in usable:
-            by_model.setdefault(each.model, []).append(each)
-        sets = [[each] for each in usable]
+        sets, by_model = [[each] for each in usable], _by_model(usable)
         if self._pods > 1:
-            sets += [same for same in by_model.values() if len(same) > 1]
-            # A gang that is too large for any one model mixes them, rather than never start.
-            if len(by_model) > 1 and not (
-                together and any(map(self._could_hold, by_model.values()))
-            ):
+            sets += [same for same in by_model if len(same) > 1]
+            if len(by_model) > 1 and (mixes or begun):
                 sets.append(usable)
         return [InPools(each, self._room_in(each), together) for each in sets]
 
-    def _models_in_use(self, classes: list[PoolClass]) -> set[str]:
+    def _rows_in_use(self) -> list[int]:
+        """Each of the job's placed pods of this kind gives its node, if that still exists."""
         if not self._job.placed:
-            return set()
+            return []
         shape, pods = self._placer.sample.pod.shape, self._job.pods.values()
         self._placer.cycle.budget.spend(len(pods) // 4)
         rows = [e.booking.row for e in pods if e.pod.shape is shape and e.booking and e.placed]
-        return {each.model for each in classes if each.nodes[rows].any()}
+        return [row for row in rows if self._placer.ledger.nodes.at[row]]
 
     def _preference(self, each: PoolClass) -> tuple[bool, int]:
         """Pools where its queue has quota to spare come first, and then that of the best node."""
@@ -158,7 +166,7 @@ class _Options:
         each = self._charge.get(base_of(limit.resource), 0)
         return max(amount, 0) // each if each else UNLIMITED
 
-    def _could_hold(self, classes: list[PoolClass]) -> bool:
+    def _could_hold(self, classes: list[PoolClass], pods: int) -> bool:
         def most(each: PoolClass) -> int:
             own = (limit for limit in self._limits if pool_of(limit.resource) in each.pools)
             caps = (
@@ -166,7 +174,7 @@ class _Options:
             )
             return min([int(self._ceiling[each.nodes].sum()), *caps])
 
-        return sum(map(most, classes)) >= self._pods
+        return sum(map(most, classes)) >= pods
 
     def _room_in(self, classes: list[PoolClass]) -> Vector:
         """Across several classes, each pool offers only as many of its nodes as quota allows."""
