@@ -124,7 +124,7 @@ class Pods:
             mounts=mounts.read(meta, spec.volumes) if spec.volumes else (),
             gates=tuple([gate.name for gate in spec.scheduling_gates]),
             claims=pod_claims(source) if has_claims else (),
-            consumes=annotations.get(keys.CONSUMES_REQUEST, ""),
+            consumes=_consumes(annotations),
             refusal=shape.refusal,
             terms=terms.read(namespace, annotations) if ours and spec.node_name else None,
             node=intern(spec.node_name),
@@ -171,6 +171,13 @@ def observed(source: PodObject) -> Observed | None:
         return None
     said = source.status.condition("PodScheduled") or Condition()
     return Observed(said.reason, said.cause, said.message, source.status.nominated_node_name)
+
+
+def _consumes(annotations: Mapping[str, str]) -> str:
+    """We never write the deprecated key, so whatever it names is somebody else's request."""
+    if keys.CONSUMES_REQUEST_DEPRECATED in annotations:
+        return keys.CONSUMES_REQUEST_DEPRECATED
+    return annotations.get(keys.CONSUMES_REQUEST, "")
 
 
 def _leads(labels: Mapping[str, str], task: str) -> bool:

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from gangline.formats import keys, kinds, wire
-from gangline.formats.pod_wire import Condition, Named
-from gangline.formats.wire import Object, Wire
+from gangline.formats.pod_wire import Condition
+from gangline.formats.wire import Named, Object, Wire
 from gangline.model.api import Json
 from gangline.model.pods import Pod
 from gangline.model.provisioning import Provisioning, ProvisioningRequest

@@ -11,6 +11,7 @@ POLICY = Policy(provisioning=Provisioning("class", requests_per_queue=2))
 CAPPED, IN_Q = queue("q", capability={GPU: "24"}), {"queue": "q"}
 BUSY = node("n"), pod("busy", gpus=8, on="n")
 CONSUMES = {"autoscaling.x-k8s.io/consume-provisioning-request": "theirs"}
+DEPRECATED = {"cluster-autoscaler.kubernetes.io/consume-provisioning-request": "theirs"}
 
 
 def two(name="g", **options):
@@ -46,6 +47,7 @@ CASES = {
     "spare pods": ([*nodes(2), *gang("g", 4, minimum=2, gpus=8)], ""),
     "a missing queue": (two(spec=IN_Q), ""),
     "somebody else's request": (two(annotations=CONSUMES), ""),
+    "the same, by the deprecated key": (two(annotations=DEPRECATED), ""),
     "more than its quota": ([CAPPED, *gang("g", 4, gpus=8, spec=IN_Q)], ""),
     "quota for one of two": ([CAPPED, *two("a", spec=IN_Q), *two("b", spec=IN_Q)], "a"),
     "more gangs than a queue may ask for": ([*two("a"), *two("b"), *two("c")], "ab"),

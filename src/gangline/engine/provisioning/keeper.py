@@ -19,6 +19,7 @@ from gangline.engine.placement import search
 from gangline.engine.placement.charges import passed
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.prefilter import ready_pods
+from gangline.engine.plugins.node_resources import how_many
 from gangline.engine.provisioning.asks import may_ask, request_key, request_of
 from gangline.engine.state import ClusterState
 from gangline.engine.work import Cycle
@@ -158,6 +159,11 @@ class Keeper:
 
     def _nominate(self, job: Job, rows: Vector, order: Vector, now: float) -> None:
         ledger, used = self._ledger, job.account.used
+        # Hundreds of gangs may have asked, and the first few take a new node's room.
+        shapes = {info.pod.shape for info in job.waiting()}
+        fits = (how_many(each.requests, ledger.free, ledger.nodes.size, rows) for each in shapes)
+        if job not in ledger.nominations and not any(room.any() for room in fits):
+            return
         ready = ready_pods(ledger, job, job.waiting(), now)
         if ready.refusal:
             return
