@@ -110,3 +110,13 @@ def test_guarantees_that_load_before_any_node_reclaim_nothing():
         queue("a", guarantee={"resource": {GPU: 16}}), low("x", 8), pod("new", gpus=8, queue="a")
     )
     assert scene.run().victims == []
+
+
+@pytest.mark.parametrize("asks", [{"cpu": "1"}, {"memory": "1Gi"}, {"rdma/hca": "1"}], ids=str)
+@pytest.mark.parametrize("claim", [{"queue": "b"}, {"queue": "a", "priority": 9}], ids=str)
+def test_a_job_evicts_although_no_running_pod_asks_for_one_of_its_resources(claim, asks):
+    queues = queue("a"), queue("b", deserved={GPU: 8})
+    borrower = pod("borrower", gpus=8, queue="a", on="n0")
+    owed = pod("owed", gpus=8, resources=asks, **claim)
+    result = plan(node("n0", resources={"rdma/hca": "4"}), queues, borrower, owed)
+    assert evicted(result) == ["borrower"]

@@ -73,7 +73,7 @@ class Fit(Filter):
     def room_with(self, freed: Mapping[str, Vector]) -> Vector:
         """What `room` would be if these amounts came free."""
         free = self._ledger.free
-        room = {name: free[name] + more for name, more in freed.items() if name in free}
+        room = {name: free[name] + freed.get(name, 0) for name in self._requests if name in free}
         return how_many(self._requests, room, self._ledger.nodes.size, ALL)
 
     def why(self, info: PodInfo) -> Iterator[Obstacle]:
