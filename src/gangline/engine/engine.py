@@ -164,6 +164,8 @@ class Engine:
             info.pod = pod  # every pod of a gang is marked in turn, and no decision reads the mark
             return info
         info = self._ledger.put_pod(pod)
+        if old and (old.gates, old.refusal) != (pod.gates, pod.refusal):
+            info.refusal = None  # its job's next turn may end before it looks at its pods
         if old and old.labels != pod.labels and info.booking:
             self._wake(ClusterEvent.PODS)
         if old is None or old.node != pod.node or not pod.node or pod.finished or pod.terminating:

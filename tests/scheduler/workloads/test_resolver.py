@@ -21,7 +21,7 @@ class Live(Fed):
     """Bindings land at once."""
 
     def __init__(self, *manifests, forbidden=()):
-        self.pods, self.events = {}, []
+        self.pods, self.events, self.lookups = {}, [], 0
         super().__init__(Core)
         for kind in self.core.kinds:
             listing = (
@@ -56,6 +56,7 @@ class Live(Fed):
             body = json.loads(request.body or "{}")
             if request.path.endswith("/events"):
                 self.events.append(body)
+            self.lookups += request.method == "GET"
             binding = request.path.endswith("/binding")
             status = {"GET": lookup, "POST": 201}.get(request.method, 409)
             self.core.tasks.answer(call, Reply(status))
@@ -199,6 +200,18 @@ def test_pods_wait_for_an_owner_that_comes_late(make):
 def test_pods_go_alone_without_their_owner(forbidden, seconds, lookup):
     live = Live(nodes(3), pytorch("a")[1], forbidden=forbidden).run()
     assert len(live.run(seconds, lookup).bound) == 3
+
+
+def test_only_the_owners_of_waiting_pods_are_asked_for_and_only_once():
+    finished = w.owned(pod("step", on="n0"), w.workload(kinds.WORKFLOW, "done"))
+    assert Live(nodes(1), finished, pytorch("a")[1]).run().run(2).run(2).lookups == 1
+
+
+def test_a_pod_no_longer_says_that_it_waits_for_what_has_come():
+    owner, gated = w.pytorch_job("a", 0), pod("gated", schedulingGates=[{"name": "x"}])
+    live = Live(nodes(1), w.pytorch_pods(owner), gated).run()
+    live.put(w.pytorch_job("a", 0, annotations={QUEUE: "q"}), pod("gated", queue="q")).run()
+    assert {live.reason("a-master-0"), live.reason("gated")} == {"QueueMissing"}
 
 
 def test_the_waiting_pods_of_a_deleted_owner_do_not_start_and_a_namesake_does_not_adopt_them():
@@ -454,6 +467,13 @@ def test_the_top_owner_gives_its_name_queue_and_priority(label, value, home):
         ("default/lone", *home),
     ]
     assert len(live.bound) == 6
+
+
+@pytest.mark.parametrize(("kind", "bound"), [(kinds.BATCH_JOB, 0), (kinds.DEPLOYMENT, 2)])
+def test_a_plain_workload_with_a_topology_stays_in_one_domain(kind, bound):
+    marks = {"kai.scheduler/topology-required-placement": "rack"}
+    owner = w.workload(kind, "a", None, marks, replicas=3, parallelism=3, template=w.template())
+    assert len(Live(racks(2, 2), owner, w.plain_pods(owner, 3)).run().bound) == bound
 
 
 def test_an_event_on_the_owner_says_why_it_waits():

@@ -83,7 +83,8 @@ def read_metadata(source: Object, reading: Reading) -> Workload:
 def _gang(meta: Meta, role: Role, parallel: bool) -> tuple[Role, ...]:
     """Pods that all run at once and must share a domain have to be placed together too."""
     own, template = wishes.read(meta), role.wishes
-    topology = own.topology or own.own_topology or template.own_topology
     if minimum := own.minimum or template.minimum:
         return (replace(role, minimum=minimum),)
-    return (role,) if parallel and (topology or template.segment_topology) else ()
+    if own.topology or own.own_topology:
+        return (role if parallel else replace(role, minimum=1),)
+    return (role,) if parallel and (template.own_topology or template.segment_topology) else ()

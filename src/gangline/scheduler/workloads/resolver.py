@@ -37,6 +37,7 @@ class Family(Struct, eq=False):
     lineage: Lineage | None = None  # None until it has been looked up
     layout: Layout | None = None
     waits: bool = False  # for its owner
+    asked: bool = False  # the API server for it, or has no need to
     gave_up: bool = False
 
 
@@ -117,7 +118,8 @@ class Resolver:
             self._changed(suffix)
 
     def unseen(self) -> list[str]:
-        return list({each.member.owner: None for each in self._families.values() if each.waits})
+        waiting = (each for each in self._families.values() if each.waits and each.asked)
+        return list(dict.fromkeys(each.member.owner for each in waiting))
 
     def awaited(self, key: str) -> bool:
         return any(isinstance(each, Family) and each.waits for each in self._readers.get(key, ()))
@@ -194,8 +196,7 @@ class Resolver:
             return
         if waits and not family.waits:
             self._unseen[family] = None
-            if old is None:  # a deleted owner's pods get the full time to follow it
-                self.on_unseen(member.owner)
+            family.asked = old is not None  # a deleted owner's pods get the full time to follow it
         elif not waits:
             self._stop_waiting(family)
         family.lineage, family.waits, owner = found, waits, found.owner
@@ -266,7 +267,7 @@ class Resolver:
             return layout.placed(pod, member, role, pod.group), f"{key}/{pod.group}", role.name
         if pod.group or not pod.ours or self._is_left_out(role, layout):
             return pod, key if role else "", role.name if role else ""
-        if family.waits and not (pod.node or pod.refusal):
+        if family.waits and not (pod.node or pod.refusal or pod.finished):
             _, name, kind = member.owner.split("/")[:3]
             text = f"its {kind.partition('.')[0]} {name} is not known to the scheduler"
             return replace(pod, refusal=Refusal(Reason.GROUP_MISSING, text)), "", ""
@@ -284,6 +285,9 @@ class Resolver:
 
     def _pass_on(self, entry: Entry, read: Pod) -> None:
         pod, key, role = self._resolve(read, entry.family)
+        if pod.refusal is not read.refusal and not entry.family.asked:  # it waits for its owner
+            entry.family.asked = True
+            self.on_unseen(entry.family.member.owner)
         job = read.group if read.group and key.endswith(f"/{read.group}") else key
         # A pod that was bound outside the gang stays outside it.
         old, inside = entry.gang, self._engine.put_pod(pod).job.key == job
