@@ -142,6 +142,14 @@ def test_room_that_was_free_is_kept_only_once_the_rest_is_ordered():
     assert world.run(5).running == {"a": 1}
 
 
+def test_kept_room_does_not_make_a_gang_mix_gpu_models():
+    a, b = ({"labels": {"nvidia.com/gpu.product": model}} for model in "ab")
+    world = asking(nodes(2, **a), pod("busy", gpus=8, on="n0"), gang("g", 2, gpus=8))
+    answer(world, "Provisioned").create(node("b0", **b)).run(5).create(pod("small", gpus=8))
+    assert world.run(5).bound == {"busy": "n0", "small": "n1"}
+    assert world.create(node("b1", **b)).run(5).running["g"] == 2
+
+
 def test_two_gangs_do_not_split_the_nodes_that_were_ordered_for_one():
     world = asking(gang("a", 2, gpus=8), gang("b", 2, gpus=8)).create(node("n0")).run(5)
     second = [r for r in world.all(REQUEST) if r["metadata"]["ownerReferences"][0]["name"] == "b"]

@@ -5,19 +5,20 @@ amount comes from the gang's real pods and its queue pays for it, so a forged re
 """
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
 from gangline.engine.actions import allocate, backfill, preempt
 from gangline.engine.actions.attempt import Action, Decision
-from gangline.engine.ledger.nodes import Vector
-from gangline.engine.ledger.records import Job, Reservation, State
+from gangline.engine.ledger.nodes import Mask, Vector
+from gangline.engine.ledger.records import Booking, Job, PodInfo, Reservation, State
 from gangline.engine.pending.queue import PendingQueue
 from gangline.engine.placement import search
 from gangline.engine.placement.charges import passed
 from gangline.engine.placement.gang import Gang
+from gangline.engine.placement.pools import Choice
 from gangline.engine.placement.prefilter import ready_pods
 from gangline.engine.plugins.node_resources import how_many
 from gangline.engine.provisioning.asks import may_ask, request_key, request_of
@@ -145,7 +146,7 @@ class Keeper:
         if allowed.any():
             order = nodes.name_rank + 2 * nodes.size * ~new
             order[list(before)] -= nodes.size
-            self._nominate(job, np.flatnonzero(allowed), order, now)
+            self._nominate(job, np.flatnonzero(allowed), new, order, now)
         return float(until)
 
     def _older_room_until(self, queue: str, seconds: float, now: float) -> float:
@@ -157,8 +158,8 @@ class Keeper:
         ends = self._older_until = {q: t for q, t in self._older_until.items() if now < t + seconds}
         return ends.setdefault(queue, now + seconds)
 
-    def _nominate(self, job: Job, rows: Vector, order: Vector, now: float) -> None:
-        ledger, used = self._ledger, job.account.used
+    def _nominate(self, job: Job, rows: Vector, new: Mask, order: Vector, now: float) -> None:
+        ledger = self._ledger
         # Hundreds of gangs may have asked, and the first few take a new node's room.
         shapes = {info.pod.shape for info in job.waiting()}
         fits = (how_many(each.requests, ledger.free, ledger.nodes.size, rows) for each in shapes)
@@ -169,17 +170,27 @@ class Keeper:
             return
         with ledger.trial() as trial:
             self._withdraw(job)  # an ordinary reservation comes back if there is nothing to keep
-            gang, before = Gang(self._state, Cycle(now), job, ready.kinds), dict(used)
-            limits = gang.limits()
-            if gang.beyond([limit for limit in limits if limit.total is not None]):
-                return
-            # The largest pods go first, or a launcher could spoil a node that a worker needs.
-            pod_sets = sorted(gang.pod_sets, key=lambda each: int(each.placer.ceiling().sum()))
-            search.fill(pod_sets, gang.need, rows, order)
-            booked = {info: info.booking for info in gang.pods if info.booking}
-            if not booked or passed(limits, {r: n - before.get(r, 0) for r, n in used.items()}):
-                return
-            for info, booking in booked.items():
+            gang = Gang(self._state, Cycle(now), job, ready.kinds)
+            choices: Sequence[Choice | None] = gang.choices
+            plans = [_fill(gang, choice, rows, order) for choice in choices or [None]]
+            # The GPU model of the new nodes is the one that the rest will have.
+            best = max(plans, key=lambda plan: (sum(new[b.row] for b in plan.values()), len(plan)))
+            for info, booking in best.items():
                 ledger.assign(info, replace(booking, state=State.NOMINATED, reserved=True))
-            job.reservation = Reservation(now, firm=True)
-            trial.keep()
+            if best:
+                job.reservation = Reservation(now, firm=True)
+                trial.keep()
+
+
+def _fill(gang: Gang, choice: Choice | None, rows: Vector, order: Vector) -> dict[PodInfo, Booking]:
+    """This returns as much of the gang as fits, if quota allows all of it. It books nothing."""
+    used = gang.job.account.used
+    with gang.confined(choice), gang.ledger.trial() as trial:
+        limits, before = gang.limits(), dict(used)
+        if gang.beyond([limit for limit in limits if limit.total is not None]):
+            return {}
+        # The largest pods go first, or a launcher could spoil a node that a worker needs.
+        pod_sets = sorted(gang.pod_sets, key=lambda each: int(each.placer.ceiling().sum()))
+        search.fill(pod_sets, gang.need, rows, order)
+        paid = {name: units - before.get(name, 0) for name, units in used.items()}
+        return {} if passed(limits, paid) else trial.booked()
