@@ -169,3 +169,11 @@ def test_a_gang_spans_pools_up_to_the_cap_of_each():
 def test_quotas_that_cannot_be_read_are_refused_by_name(text, problem):
     with pytest.raises(InvalidError, match=f"Queue q: .*pool-quotas.*{problem}"):
         plan(queue("q", annotations={"gangline.io/pool-quotas": text}))
+
+
+@pytest.mark.parametrize(("group", "starts"), [("east", True), ("west", False)])
+def test_unevictable_work_may_use_a_node_groups_quota_whatever_the_model(group, starts):
+    queues = team("a", east={"deserved": 8}), team("b", a100={"deserved": 1}, west={"deserved": 1})
+    protected = jobs("a", 1, annotations={"volcano.sh/preemptable": "false"})
+    scene = Scene(node("n", labels={PRODUCT: "a100", GROUP: group}), queues, protected)
+    assert bool(scene.run().bound) == starts

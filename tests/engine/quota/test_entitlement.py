@@ -190,3 +190,12 @@ def test_idle_room_gives_spare_pods_no_more_right_to_preempt(idle):
     held = pod("low", gpus=4, on="n0", queue="a"), pod("b-0", gpus=4, on="n1", queue="b")
     others = queue("a"), queue("b"), pod("b-1", gpus=8, queue="b", preemptionPolicy="Never")
     assert evicted(plan(node("n0"), node("n1", gpus=4), IDLE[idle], urgent, held, others)) == []
+
+
+def test_a_queues_excess_is_not_spent_where_other_victims_would_do():
+    queues = queue("a", deserved={GPU: 4}), queue("b"), queue("c", deserved={GPU: 8})
+    spare = gang("a", 4, minimum=1, gpus=2, on=["n1", "n0", "n0", "n0"], spec={"queue": "a"})
+    whole = gang("b", 2, gpus=2, on=["n0", "n1"], spec={"queue": "b"})
+    waiting = gang("c", 2, gpus=4, spec={"queue": "c"})
+    result = plan(node("n0"), node("n1", gpus=4), queues, spare, whole, waiting)
+    assert [name[0] for name in evicted(result)] == list("aabb")

@@ -110,7 +110,8 @@ class Cluster(Scene):
                 self.settle(self.dice.choice((1, 1, 400)))
         for _ in range(_MOST_ROUNDS):
             before = len(self.evictions), self.bound
-            self.settle(400)
+            for seconds in (400, 2, 2):  # a job's tries may be spaced
+                self.settle(seconds)
             if before == (len(self.evictions), self.bound):
                 self.judge()
                 return self

@@ -111,6 +111,26 @@ def borrowers(gang: Gang, entitlement: Entitlement) -> list[Tier]:
     return [tiers[key] for key in sorted(tiers)]
 
 
+def quota_holders_last(
+    state: ClusterState, entitlement: Entitlement, tiers: list[Tier]
+) -> list[Tier]:
+    """This gives another order to try for a job within its stated quota, if there is one.
+
+    A queue with a quota gives only its excess. The cheapest victims may spend that on one node,
+    which another queue's pods could have freed, and leave none for the next.
+    """
+    keeps = {
+        name: any(queue.stated for queue in state.queues.apart(name, entitlement.queue))
+        for tier in tiers
+        for name, _ in tier
+    }
+    if not entitlement.stated or len(set(keeps.values())) < 2:
+        return []
+    split = ([e for e in tier if keeps[e[0]] == last] for last in (False, True) for tier in tiers)
+    reordered = list(filter(None, split))
+    return [] if reordered == tiers else reordered
+
+
 def _scarce(gang: Gang) -> set[str]:
     """The gang could lack these on some node, however many of its pods went there."""
     scarce, free = gang.short_of_quota(), gang.ledger.free

@@ -14,6 +14,7 @@ from gangline.engine.actions.precedence import (
     lower_priorities,
     may_evict,
     may_outrank,
+    quota_holders_last,
 )
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victims import EndingPods, Victims
@@ -101,6 +102,8 @@ def _reclaim(attempt: Attempt) -> Found | None:
         attempt.limited(entitlement.limits(queues)),
     ):
         found = _search(attempt, entitlement, tiers)
+        if found is None and (reordered := quota_holders_last(attempt.state, entitlement, tiers)):
+            found = _search(attempt, entitlement, reordered)
         if found is None or attempt.weighed:
             return found
         plan, victims = found

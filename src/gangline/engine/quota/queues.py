@@ -14,7 +14,7 @@ from msgspec import Struct
 from gangline.engine.ledger.index import Capacity
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Thousandths
-from gangline.engine.ledger.pools import in_pool
+from gangline.engine.ledger.pools import in_pool, pool_classes
 from gangline.engine.quota.fair_share import ShareRequest, divide
 from gangline.engine.quota.usage import Usage
 from gangline.model.containers import Cache
@@ -27,6 +27,7 @@ from gangline.model.quantity import (
     base_of,
     figure,
     pool_of,
+    pooled,
     say,
     unevictable,
 )
@@ -174,15 +175,29 @@ class Queues(Usage):
         for queue in self.paths[name][:-1]:
             stated = queue.stated
             # A queue with quota in some pools has none in the others.
-            pooled = {base_of(resource) for resource in stated if pool_of(resource)} - stated.keys()
-            stated |= {r: stated.get(r, 0) for r in self.pooled if base_of(r) in pooled}
+            bases = {base_of(resource) for resource in stated if pool_of(resource)} - stated.keys()
             stated |= {
-                base: sum(n for r, n in stated.items() if base_of(r) == base) for base in pooled
+                r: 0
+                for r in self.pooled
+                if base_of(r) in bases and r not in stated and not self._overlaps(r, stated)
+            }
+            stated |= {
+                base: sum(n for r, n in stated.items() if base_of(r) == base) for base in bases
             }
             for resource, total in stated.items():
                 used = self.used(queue.key, unevictable(resource), settled)
                 limits.append(Limit(unevictable(resource), total - used, queue.key, total))
         return limits
+
+    def _overlaps(self, resource: str, quota: Resources) -> bool:
+        """A node may be in two pools: that of its model, and that of its node group."""
+        named = tuple(sorted(set(map(pool_of, self.pooled))))
+        return any(
+            quota.get(pooled(base_of(resource), other))
+            for each in pool_classes(self._ledger.nodes, self._ledger.policy, named)
+            if pool_of(resource) in each.pools
+            for other in each.pools
+        )
 
     def _committed(self, queue: Queue, resource: str, settled: bool) -> int:
         """This returns what a queue uses, plus the idle guarantees below it."""
