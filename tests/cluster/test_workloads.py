@@ -5,7 +5,8 @@ import json
 from typer.testing import CliRunner
 
 from gangline.cli import app
-from gangline.formats import kinds
+from gangline.formats import config, kinds
+from gangline.model.api import Kind
 from gangline.offline.capture import capture
 from tests.cluster.support import wait_until
 from tests.support import workloads as w
@@ -84,3 +85,21 @@ def test_a_role_without_the_owners_kinds_schedules_pods_alone_and_says_so(cluste
     cluster.wait_bound(3)
     said = [line for line in started.log().splitlines() if "may not list" in line]
     assert any("pytorchjobs.kubeflow.org" in line for line in said)
+
+
+def test_an_added_kind_is_a_gang_and_a_snapshot_keeps_only_its_paths(cluster, scheduler, tmp_path):
+    kind = Kind("Run", "example.com/v1", "runs")
+    added = {"apiVersion": kind.api_version, "kind": kind.name, "plural": kind.plural}
+    added["roles"] = [{"name": "node", "replicas": "spec.size", "template": "spec.template"}]
+    (conf := tmp_path / "conf").write_text(json.dumps({"workloads": {"kinds": [added]}}))
+    install(cluster, kind)
+    rule = {"apiGroups": [kind.group], "resources": ["runs"], "verbs": ["get", "list", "watch"]}
+    rules = cluster.get("clusterroles", "gangline")["rules"]
+    cluster.patch("clusterroles", "gangline", {"rules": [*rules, rule]})
+    run = created(cluster, w.workload(kind, "a", size=3, template=w.template(), token="hidden"))
+    cluster.create(nodes(2), w.plain_pods(run, 3))
+    scheduler("--scheduler-conf", conf)
+    wait_until(lambda: why(cluster, "a-0").startswith("NeverFits"))
+    policy, _ = config.read(conf.read_bytes(), "conf")
+    snapshot = capture(cluster.kubeconfig, policy.workloads)
+    assert (b'"size":3' in snapshot, b"hidden" in snapshot) == (True, False)
