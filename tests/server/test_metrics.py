@@ -12,6 +12,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gangline.controllers.cache import Settings
 from gangline.controllers.catalog import CONTROLLERS
+from gangline.formats import controlled, kinds, wire
 from gangline.formats.sources import sources
 from gangline.model.api import Change
 from gangline.model.nodes import Node
@@ -23,8 +24,10 @@ from gangline.server.keys import make_keys
 from gangline.server.metrics import hami as card_metrics
 from gangline.server.metrics.gangline import Metrics
 from gangline.server.pace import Pace
+from tests.engine.ledger.test_tenants import namespace
+from tests.engine.placement.test_pools import cluster, team
 from tests.support import cards
-from tests.support.build import GPU, flatten, gang, node, pod, queue
+from tests.support.build import GPU, flatten, gang, group, node, pod, queue
 from tests.support.fed import Fed
 
 ROOT = Path(__file__).parents[2]
@@ -134,3 +137,31 @@ def test_a_scrape_lets_the_ledger_change_and_names_each_series_once(monkeypatch)
 
     monkeypatch.setattr(Pace, "rest", meddle)
     assert len(scraped()["hami_gpu_shared_count"]) < 240
+
+
+def test_a_queue_with_quota_in_a_pool_has_metrics_for_that_pool():
+    lab = team("lab", h100={"deserved": 8, "capability": 16})
+    work = [pod(model, gpus=4, queue="lab", on=f"{model}-0") for model in ("a100", "h100")]
+    fed = Fed(Core, cluster(a100=1, h100=2), lab, work).run()
+    value = Metrics(fed.core, lambda: True).registry.get_sample_value
+    in_pool = {"resource": f"{GPU}@h100"}
+    assert value("gangline_queue_allocated", {"queue": "lab", "resource": GPU}) == 8
+    assert value("gangline_queue_allocated", {"queue": "lab"} | in_pool) == 4
+    assert value("gangline_queue_deserved", {"queue": "lab"} | in_pool) == 8
+    capacity = value("volcano_queue_capacity_scalar_resources", {"queue_name": "lab"} | in_pool)
+    assert capacity == 16_000
+
+
+def test_a_group_counts_under_its_namespaces_default_queue():
+    core = new()
+    core.runner = runner = Runner(core, CONTROLLERS, Settings(make_keys))
+    for kind, as_type, manifest in (
+        (kinds.NAMESPACE, wire.Object, namespace("vision", "lab")),
+        (kinds.QUEUE, controlled.Queue, queue("lab")),
+        (kinds.VOLCANO_GROUP, controlled.Group, group("g", 1, namespace="vision", queue="default")),
+    ):
+        item = wire.decode(msgspec.json.encode(manifest), as_type)
+        runner.cache.set(kind, item.metadata.key, item)
+    value = Metrics(core, lambda: True).registry.get_sample_value
+    name = "volcano_queue_pod_group_pending_count"
+    assert [value(name, {"queue_name": each}) for each in ("default", "lab")] == [0, 1]

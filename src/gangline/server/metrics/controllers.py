@@ -7,7 +7,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from gangline.controllers import mpi_status
-from gangline.formats import kinds
+from gangline.formats import keys, kinds
+from gangline.model.policy import queue_for
 from gangline.scheduler.reconcile.runner import Runner
 
 _PHASES = ("Pending", "Inqueue", "Running", "Unknown", "Completed")
@@ -40,8 +41,15 @@ class JobMetrics(Collector):
 
     def _queues(self) -> Iterator[Metric]:
         cache = self._runner.cache
+        defaults = {
+            name: namespace.metadata.annotations.get(keys.QUEUE_NAME, "")
+            for name, namespace in cache.all(kinds.NAMESPACE).items()
+        }
         groups = Counter(
-            (group.queue, group.status.phase or "Pending")
+            (
+                queue_for(group.queue, defaults.get(group.metadata.namespace, "")),
+                group.status.phase or "Pending",
+            )
             for group in cache.all(kinds.VOLCANO_GROUP).values()
         )
         for phase in _PHASES:
