@@ -140,3 +140,24 @@ def test_pods_that_exist_start_only_if_those_that_make_up_the_minimum_fit(at_onc
     for i in range(5):
         (scene if at_once else scene.run()).apply(pod(f"a-{i}", cpu=1, group="a"))
     assert scene.apply(node("n", cpu=cpu)).run().running == running
+
+
+def test_an_admitted_group_whose_pods_never_come_holds_its_queue_only_for_a_time():
+    def wanting(name):
+        return group(name, 1, minResources={GPU: 8})
+
+    capped = queue("default", capability={GPU: 8})
+    scene = Scene(node("n0"), capped, wanting("idle"), policy=Policy(reservations=0)).run()
+    later = scene.apply(wanting("later")).run(299).ledger.jobs["default/later"]
+    assert (later.admitted, scene.engine.next_alarm()) == (False, scene.now + 1)
+    scene.run(1)
+    assert later.admitted
+
+
+@pytest.mark.parametrize(
+    ("gpus", "words"), [(8, "minResources; for "), (16, "minResources, but even when empty")]
+)
+def test_a_refusal_does_not_count_held_room_as_pods(gpus, words):
+    scene = Scene(node("n0"), pod("old", gpus=1, on="n0"))
+    scene.apply(group("g", 1, minResources={GPU: gpus}), pod("driver", cpu=1, group="g")).run()
+    assert f"the gang needs room for all of its {words}" in scene.why("driver")

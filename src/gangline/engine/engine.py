@@ -372,7 +372,7 @@ class Engine:
     def next_alarm(self) -> float:
         """When `decide` may have work again, if nothing changes meanwhile."""
         parts = self._pending, self._requeuer, self._replacements, self._holds, self._loop
-        return min([part.next_alarm() for part in parts])
+        return min([part.next_alarm() for part in (*parts, self._turns.admission)])
 
     def next_retry(self) -> float:
         """This is the earliest time at which a job is due for another try of its own."""
@@ -402,6 +402,8 @@ class Engine:
     def decide(self, now: float) -> Decision | None:
         """This gives one job a turn, or one search a slice. None means that nothing is due."""
         self._holds.review(now)
+        if self._turns.admission.review(now):
+            self._wake(ClusterEvent.QUOTA)
         self._turns.keeper.review(now)
         if self._ledger.journal:
             self._absorb()

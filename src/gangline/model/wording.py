@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 _SHOWN = 8
+_MIN_RESOURCES = "the gang needs room for all of its minResources"
 
 
 def count(number: int, noun: str) -> str:
@@ -18,6 +19,7 @@ class NoFit(Struct, frozen=True, gc=False):
     ever: bool = False  # the pod would not fit even on an empty node
     named: bool = False  # the job's other pods may fare better
     cut_short: bool = False  # the search ran out of work, so a placement may exist
+    pieces: bool = False  # the counts include pieces of minResources, which are no pods
 
 
 class TooLarge(Struct, frozen=True, gc=False):
@@ -25,6 +27,7 @@ class TooLarge(Struct, frozen=True, gc=False):
 
     needed: int
     held: int  # how many pods like the sample they would hold
+    pieces: bool = False
 
 
 Cause = str | NoFit | TooLarge
@@ -34,13 +37,16 @@ def sentence(cause: Cause, pod: str, notes: tuple[str, ...]) -> str:
     """`pod` names the pod that the sentence takes as its example."""
     if isinstance(cause, NoFit):
         cause = _no_fit(cause, pod)
+    elif isinstance(cause, TooLarge) and cause.pieces:
+        cause = when_empty(cause.needed, "its nodes hold less", pieces=True)
     elif isinstance(cause, TooLarge):
         cause = when_empty(cause.needed, f"its nodes hold only {cause.held} like {pod}")
     return "; ".join((cause, *notes))
 
 
-def when_empty(needed: int, shortfall: str) -> str:
-    return f"the gang needs {count(needed, 'pod')} together, but even when empty {shortfall}"
+def when_empty(needed: int, shortfall: str, pieces: bool = False) -> str:
+    need = _MIN_RESOURCES if pieces else f"the gang needs {count(needed, 'pod')} together"
+    return f"{need}, but even when empty {shortfall}"
 
 
 def _no_fit(cause: NoFit, pod: str) -> str:
@@ -49,6 +55,8 @@ def _no_fit(cause: NoFit, pod: str) -> str:
         nodes = (sum(n for n, _ in nodes[:-_SHOWN]), "ruled out otherwise"), *nodes[-_SHOWN:]
     if cause.ever:
         lead = f"no node can ever hold pod {pod}"
+    elif cause.pieces:
+        lead = f"{_MIN_RESOURCES}; for {pod}"
     elif cause.needed > 1:
         lead = f"the gang needs {cause.needed} pods together and {cause.fitted} fit; for {pod}"
     else:

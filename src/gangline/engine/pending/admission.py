@@ -1,5 +1,7 @@
 """Admits a group to its queue. Operators wait for this before they create its pods."""
 
+import math
+
 from gangline.engine.ledger.records import Account, Job
 from gangline.engine.quota.queues import Limit
 from gangline.engine.state import ClusterState
@@ -7,6 +9,8 @@ from gangline.model.groups import ResourceQuota
 from gangline.model.policy import ROOT
 from gangline.model.quantity import PODS, add, say
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
+
+_LEAST_SECONDS = 60.0  # an operator needs some time to create pods, however short `holdTime` is
 
 
 class Admission:
@@ -16,15 +20,39 @@ class Admission:
         self._state = state
         # Admitted groups whose pods are still to come. Once the pods exist they compete for
         # room like any others, so a group that can never fit holds nothing.
-        self._expected: dict[Job, None] = {}
+        self._expected: dict[Job, float] = {}  # with when each stops holding
+        self._untimed: dict[Job, None] = {}  # their time starts at the next review
+        self._lapsed: set[Job] = set()  # their pods did not come in time
+        self._next_end = math.inf
 
     def note(self, job: Job) -> bool:
         """Returns whether the job has just stopped holding its minimum resources."""
         holds = job.group and job.group.min_resources and job.admitted and not job.started
         if holds and len(job.pods) < job.minimum:
-            self._expected[job] = None
+            if job not in self._expected and job not in self._lapsed:
+                self._expected[job], self._untimed[job] = math.inf, None
             return False
-        return self._expected.pop(job, False) is None
+        self._untimed.pop(job, None)
+        self._lapsed.discard(job)
+        return self._expected.pop(job, None) is not None
+
+    def next_alarm(self) -> float:
+        return self._next_end
+
+    def review(self, now: float) -> bool:
+        """This ends the holds whose pods have not come in time, and says whether there were any."""
+        while self._untimed:
+            until = now + max(self._state.ledger.policy.hold_seconds, _LEAST_SECONDS)
+            self._expected[self._untimed.popitem()[0]] = until
+            self._next_end = min(self._next_end, until)
+        if now < self._next_end:
+            return False
+        lapsed = [job for job, until in self._expected.items() if until <= now]
+        for job in lapsed:
+            del self._expected[job]
+        self._lapsed.update(lapsed)
+        self._next_end = min(self._expected.values(), default=math.inf)
+        return bool(lapsed)
 
     def refusal(self, job: Job, overdue: bool) -> Refusal | None:
         assert job.group

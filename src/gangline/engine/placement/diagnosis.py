@@ -55,6 +55,10 @@ def _needed(gang: Gang) -> Need:
     return gang.need if gang.need.pods else Need(1)
 
 
+def _has_pieces(gang: Gang) -> bool:
+    return bool(gang.job.extra) and any(each.pods[-1].pod.placeholder for each in gang.pod_sets)
+
+
 def unknown_tier(gang: Gang) -> Refusal | None:
     for wish in (gang.topology, *(subgroup.policy.topology for subgroup in gang.subgroups)):
         if wish and wish.tier_name and wish.tier_name not in gang.tree.tiers:
@@ -124,7 +128,7 @@ def _shortfall(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Cause 
     """This returns what nodes with these ceilings lack for the gang, if anything is proven."""
     most = {placer: int(ceiling.sum()) for placer, ceiling in ceilings.items()}
     if not search.enough(gang.pod_sets, need, most):
-        return TooLarge(need.pods, most[_scarcest(gang, ceilings).placer])
+        return TooLarge(need.pods, most[_scarcest(gang, ceilings).placer], _has_pieces(gang))
     if len(ceilings) == 1:
         return None
     useful = np.any(list(ceilings.values()), axis=0)
@@ -143,7 +147,7 @@ def _shortfall(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Cause 
                 words = (say(name, in_thousandths({name: n})[name]) for n in (has, wanted))
                 text = "its nodes have {}, and its pods need {}".format(*words)
                 pieces = "" if has < wanted else " in pieces that do not fit them"
-                return when_empty(need.pods, text + pieces)
+                return when_empty(need.pods, text + pieces, _has_pieces(gang))
     return None
 
 
@@ -187,7 +191,9 @@ def _short_of_room(gang: Gang) -> Refusal:
         pod_sets = search.leaders_first(gang.ledger, pod_sets, ALL)
         if not search.fill(pod_sets, need, ALL):
             cut_short = gang.effort.cut_short and not bounded
-            cause = NoFit((), need.pods, len(trial.before()), cut_short=cut_short)
+            cause = NoFit(
+                (), need.pods, len(trial.before()), cut_short=cut_short, pieces=_has_pieces(gang)
+            )
             refusal = _blame(*_next_pod(pod_sets, need), cause)
             reason = Reason.NOT_FOUND if cut_short else refusal.reason
             return replace(refusal, reason=reason, wake=(*wake, *refusal.wake))
