@@ -250,3 +250,69 @@ def test_a_group_with_no_class_is_reclaimed_by_its_pods_priority():
     queues = [queue(name, deserved={GPU: 8}) for name in "ab"]
     result = plan(nodes(2), classes, queues, serve, batch, pod("b", gpus=8, queue="b"))
     assert evicted(result) == ["batch-0"]
+
+
+def dependent_of(scene, name, manifest):
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": scene.info(name).pod.uid}
+    manifest["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+    return manifest
+
+
+SHIELDS = {
+    "a member": lambda _: pod("tiny", group="g", annotations=VETO),
+    "a member in a cooldown": lambda _: pod("tiny", group="g", annotations={keys.COOLDOWN: "99h"}),
+    "a dependent": lambda s: dependent_of(s, "g-0", pod("tiny", queue="a", annotations=VETO)),
+    "a dependent in another queue": lambda s: dependent_of(s, "g-0", pod("tiny", queue="b")),
+}
+
+
+@pytest.mark.parametrize("limits", [None, ALL_IN_SLICES], ids=["at once", "in slices"])
+@pytest.mark.parametrize(("deserved", "victims"), [(8, ["g-0", "g-1"]), (16, [])])
+@pytest.mark.parametrize("shield", SHIELDS)
+def test_a_small_pods_veto_covers_a_gang_only_within_its_quota(shield, deserved, victims, limits):
+    queues = queue("a", deserved={GPU: deserved}), queue("b", deserved={GPU: 8})
+    mine = gang("g", 2, gpus=8, spec={"queue": "a"})
+    scene = Scene(nodes(2, labels={"fast": "yes"}), queues, mine, limits=limits).run()
+    # With this pod the queue borrows in either case, but not where the other queue needs room.
+    scene.apply(node("slow"), pod("other", gpus=8, queue="a")).run()
+    scene.apply(SHIELDS[shield](scene)).run().apply(group("g", 3 - ("dep" in shield), queue="a"))
+    scene.apply(pod("owed", gpus=8, queue="b", nodeSelector={"fast": "yes"})).run(1)
+    assert scene.victims == victims
+    assert "tiny" in scene.bound
+
+
+def test_a_members_veto_still_covers_its_gang_in_its_own_queue_and_where_it_has_no_record():
+    queues = queue("a", deserved={GPU: 0}), queue("b", deserved={GPU: 8})
+    for on, claim in ((None, {"queue": "a", "priority": 9}), ("n0", {"queue": "b"})):
+        members = (
+            pod("big", gpus=8, group="g", on=on),
+            pod("tiny", group="g", on="n0", annotations=VETO),
+        )
+        scene = Scene(node("n0"), queues, group("g", 2, queue="a"), members).run()
+        assert scene.apply(pod("new", gpus=8, **claim)).run(1).victims == []
+        assert "big" in scene.bound
+
+
+@pytest.mark.parametrize("named", ["", "high"])
+@pytest.mark.parametrize(
+    ("quota", "small", "large", "priority"),
+    [
+        pytest.param(rationed("high"), 100, 7, 7, id="one small pod has the rationed class"),
+        pytest.param(rationed("high"), 7, 100, 100, id="the pods with GPUs have it"),
+        pytest.param(rationed("low"), 100, 7, 100, id="it is not rationed"),
+    ],
+)
+def test_one_pod_does_not_lift_its_group_to_a_rationed_class(named, quota, small, large, priority):
+    classes = priority_class("high", 100), priority_class("low", 1)
+    work = gang("g", 2, gpus=4, priority=large, spec={"priorityClassName": named})
+    work.append(pod("small", group="g", priority=small))
+    for scene in (Scene(classes, quota, work), Scene(work[::-1], classes, quota)):
+        assert scene.info("small").job.priority == priority
+
+
+def test_a_small_owner_is_not_evicted_from_under_larger_pods_that_have_a_veto():
+    queues = queue("a", deserved={"cpu": 8}), queue("b", deserved={"cpu": 1})
+    scene = Scene(node("n0", cpu=9), queues, pod("driver", cpu=1, queue="a")).run()
+    executor = pod("executor", cpu=8, queue="a", annotations=VETO)
+    scene.apply(dependent_of(scene, "driver", executor)).run()
+    assert scene.apply(pod("owed", cpu=1, queue="b")).run(1).running == {"driver": 1, "executor": 1}

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 from gangline.engine.actions.bundles import is_torn, lost_with
 from gangline.engine.actions.precedence import Tier, has_known_priority
 from gangline.engine.ledger.nodes import Mask, Vector
-from gangline.engine.ledger.records import PodInfo, State
+from gangline.engine.ledger.records import Job, PodInfo, State
 from gangline.engine.ledger.running import safe_until
 from gangline.engine.placement.gang import Gang
 from gangline.engine.quota.entitlement import Entitlement
 from gangline.engine.state import ClusterState
 from gangline.model.groups import DisruptionBudget
-from gangline.model.quantity import add
+from gangline.model.quantity import add, unevictable
 
 UNKNOWN_END = 1e18
 _RELEASING, _OVERRUN, _FIRST_TIER = 0, 1, 2
@@ -159,6 +159,12 @@ class Victims(Candidates):
         self._state.ledger.meter.add(8 + (2 * len(job.pods) if counted_all else 0))
         others = [other for other in bundle if other.job is not job]
         whole = len(bundle) - len(others) == job.placed
+        if protectors := {member for member in bundle if self._protects(member, job)}:
+            bundle = [member for member in bundle if member not in protectors]
+            others = [other for other in others if other not in protectors]
+            outweighed = self._size(protectors) < self._size(bundle)
+            if info in protectors or not (outweighed and self._beyond_quota(info, bundle)):
+                return ()
         allowed = (
             (not whole or self._state.ledger.policy.evict_whole_gangs)
             and (not whole or rank < _FIRST_TIER or level >= int(rank) + _WHOLE)
@@ -179,6 +185,53 @@ class Victims(Candidates):
         jobs = {e.job for e in returned if e.placed and (e.job.grouped or e.pod.owner)}
         self._state.ledger.meter.add(sum(len(job.pods) for job in jobs))
         return any(is_torn(self._state.running, job) for job in jobs)
+
+    def _protects(self, member: PodInfo, job: Job) -> bool:
+        """This says whether a pod that would go with one of the job's is out of reach for good."""
+        until = safe_until(member)
+        if member.job is not job and until <= self._now:
+            return bool(self.rank[self._state.running.slots[member]] == math.inf)
+        return until == math.inf or (until > self._now and not member.evictable)
+
+    def _size(self, infos: Collection[PodInfo]) -> int:
+        running = self._state.running
+        return int(running.table["size"][[running.slots[info] for info in infos]].sum())
+
+    def _beyond_quota(self, info: PodInfo, bundle: Sequence[PodInfo]) -> bool:
+        """A small pod's veto covers the pods that it needs only within their queue's stated quota.
+
+        Otherwise one small pod would keep any amount of borrowed room. Pods with no record of
+        their terms may have been bound before this rule, and stay covered.
+        """
+        name, terms = info.job.queue, (member.pod.terms for member in bundle)
+        if name == self._job.queue or not (self._entitlement and self._entitlement.is_stated(name)):
+            return False
+        if not all(each and each.evictable and not each.assumed for each in terms):
+            return False
+        assert info.booking
+        queues = self._state.queues
+        self._state.ledger.meter.add(len(self._protected_jobs))
+        for limit in queues.unevictable_limits(name):
+            if resource := next(
+                (r for r in info.booking.charge if unevictable(r) == limit.resource), ""
+            ):
+                jobs = (j for j in self._protected_jobs if limit.queue in queues.ancestry(j.queue))
+                if sum(job.members.used.get(resource, 0) for job in jobs) > (limit.total or 0):
+                    return True
+        return False
+
+    @cached_property
+    def _protected_jobs(self) -> set[Job]:
+        """These jobs have a pod with a veto, or one that owns pods of another job."""
+        running, pods = self._state.running, self._state.ledger.pods
+        vetoed = (running.table["safe_until"] > self._now) & (running.table["account"] > 0)
+        infos = [running.pods[slot] for slot in np.flatnonzero(vetoed).tolist()]
+        self._state.ledger.meter.add(len(infos) + sum(map(len, running.owned.values())))
+        jobs = {info.job for info in infos if info and self._protects(info, info.job)}
+        for uid, owned in running.owned.items():
+            if uid in pods and any(other.job is not pods[uid].job for other in owned):
+                jobs.add(pods[uid].job)
+        return {job for job in jobs if job.queue}
 
     def _ranks_below(self, info: PodInfo) -> bool:
         """A missing class protects the pods that were bound under it, and no others."""

@@ -46,6 +46,9 @@ class Lowest:
         if self._lowest is not None and number <= self._lowest:
             self._lowest = number if left else None
 
+    def __bool__(self) -> bool:
+        return bool(self._counts)
+
     @property
     def value(self) -> float:
         """This is 0 when there are no numbers."""
@@ -57,8 +60,9 @@ class Lowest:
 class Member(Struct, frozen=True, gc=False):
     """This is how one pod stood when it was last counted."""
 
-    # Its task, its subgroup, its priority, its creation, and the priority that it was bound at.
-    identity: tuple[str, SubgroupKey | None, int, float, int]
+    # Its task, its subgroup, its priority, its creation, the priority that it was bound at, and
+    # whether it asks for devices.
+    identity: tuple[str, SubgroupKey | None, int, float, int, bool]
     counts: bool  # towards the minimum
     waiting: bool
     gated: bool
@@ -86,6 +90,7 @@ class Members(Generic[K]):
         self.waiting: dict[K, None] = {}
         self.created, self.waiting_since, self.negated_priority = Lowest(), Lowest(), Lowest()
         self.negated_bound_priority = Lowest()
+        self.priority = {False: Lowest(), True: Lowest()}  # by whether the pods ask for devices
         self._members: dict[K, Member] = {}
         self._arrival: dict[K, int] = {}
         self._arrivals = 0
@@ -115,13 +120,14 @@ class Members(Generic[K]):
             self._count_identity(old, -1)
 
     def _count_identity(self, member: Member, sign: int) -> None:
-        _, _, priority, created, bound_at = member.identity
+        _, _, priority, created, bound_at, has_devices = member.identity
+        self.priority[has_devices].add(priority, sign)
         self.negated_bound_priority.add(-bound_at, sign)
         self.negated_priority.add(-priority, sign)
         self.created.add(created, sign)
 
     def _count(self, key: K, member: Member, sign: int) -> None:
-        task, subgroup, _, created, _ = member.identity
+        task, subgroup, _, created, _, _ = member.identity
         if member.counts:
             self.counted.add(task, subgroup, sign)
             if member.bound:

@@ -98,6 +98,12 @@ def _pods_priority(job: Job) -> int:
     return -int(job.members.negated_priority.value) if job.pods else 0
 
 
+def _rationed_priority(job: Job) -> int:
+    """A ResourceQuota counts only pods with its class, so all with devices must have it."""
+    lowest = job.members.priority
+    return int((lowest[True] or lowest[False]).value)
+
+
 def _group_priority(objects: Objects, job: Job) -> int:
     assert job.group
     name, classes = job.group.priority_class, objects.all(PriorityClass)
@@ -105,12 +111,14 @@ def _group_priority(objects: Objects, job: Job) -> int:
     # The API server rations these classes for pods, and knows nothing of groups.
     job.follows_pods = not name or name in SYSTEM_CLASSES or any(q.covers(name) for q in quotas)
     if not name and job.pods and job.group.priority is None:
-        return _pods_priority(job)
+        highest = _pods_priority(job)
+        rationed = (each.value for q in quotas for each in classes.values() if q.covers(each.key))
+        return _rationed_priority(job) if highest in rationed else highest
     defaults = (each.value for each in classes.values() if each.default)
     priority = classes[name].value if name in classes else min(defaults, default=0)
     if job.group.priority is not None:
         priority = job.group.priority
-    return min(priority, _pods_priority(job)) if name and job.follows_pods else priority
+    return min(priority, _rationed_priority(job)) if name and job.follows_pods else priority
 
 
 def concerned(objects: Objects, jobs: Iterable[Job], old: object, new: object) -> list[Job]:

@@ -139,8 +139,9 @@ class PodInfo(Struct, eq=False, gc=False):
         placed, finished = booking if self.placed else None, pod.finished
         subgroup = self.subgroup if has_subgroups else None
         bound_at = pod.terms.priority if pod.terms else pod.priority
+        has_devices = bool(pod.claims or pod.shape.cards) or "/" in "".join(pod.shape.requests)
         return Member(
-            (pod.task, subgroup, pod.priority, pod.created, bound_at),
+            (pod.task, subgroup, pod.priority, pod.created, bound_at, has_devices),
             placed is not None or self.counts,
             placed is None and self.waiting,
             bool(pod.gates),
