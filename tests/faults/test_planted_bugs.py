@@ -163,11 +163,12 @@ def let_a_bound_pod_follow_its_edited_queue(patch):
 
 # The search for a rare bug begins at a seed that is known to find it, to save time.
 FIRST_SEED = {
-    drop_the_precondition_of_a_lock: 134,
+    drop_the_precondition_of_a_lock: 210,
     evict_without_a_look_at_quota: 50,
-    say_nothing_on_a_group: 38,
-    give_no_claim_back: 146,
-    look_for_victims_only_once: 114,
+    say_nothing_on_a_group: 73,
+    give_no_claim_back: 187,
+    look_for_victims_only_once: 171,
+    count_idle_room_that_a_job_cannot_use: 62,
 }
 
 

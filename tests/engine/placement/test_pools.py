@@ -177,3 +177,10 @@ def test_unevictable_work_may_use_a_node_groups_quota_whatever_the_model(group, 
     protected = jobs("a", 1, annotations={"volcano.sh/preemptable": "false"})
     scene = Scene(node("n", labels={PRODUCT: "a100", GROUP: group}), queues, protected)
     assert bool(scene.run().bound) == starts
+
+
+def test_a_gang_that_borrows_in_one_pool_goes_whole():
+    a = team("a", a100={"deserved": 8}, h100={"deserved": 0})
+    held = gang("a", 2, gpus=8, on=["a100-0", "h100-0"], spec={"queue": "a"})
+    claimant = team("b", h100={"deserved": 8}), jobs("b", 1)
+    assert Scene(cluster(a100=1, h100=1), a, held, claimant).run().victims == ["a-0", "a-1"]

@@ -133,6 +133,8 @@ class Victims(Candidates):
 
     def rank_of(self, info: PodInfo, slot: int) -> float:
         rank: float = self.rank.item(slot)
+        if rank == math.inf:  # it is no candidate itself, and went with its gang
+            return 0.0
         return rank if rank < _FIRST_TIER or info.job.placed else int(rank) + _WHOLE
 
     def preempts(self, info: PodInfo) -> bool:
