@@ -17,6 +17,7 @@ from gangline.engine.plugins.gpushare.quota import Quota
 from gangline.engine.quota.entitlement import Entitlement
 from gangline.engine.quota.queues import Queues as QueueBook
 from gangline.formats.hami import locks
+from gangline.model.api import WRITE_TIMEOUT
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 from gangline.scheduler.binding.binder import Binder
 from gangline.scheduler.binding.dra import ClaimStep
@@ -25,11 +26,24 @@ from gangline.scheduler.status import reports
 from gangline.scheduler.store import Store
 from tests.faults.clusters import Pools, Taints
 from tests.faults.devices import CardQuota, Claims, Shares
-from tests.faults.features import Budgets, Priorities, Resources
+from tests.faults.features import Budgets, Feature, Priorities, Resources
+from tests.faults.network import NO_ANSWER, Fate
 from tests.faults.queues import Queues, QueueTrees
 from tests.faults.simulation import SeedFailedError, Simulation
 from tests.faults.tenants import Tenants
-from tests.faults.world import World
+from tests.faults.world import START, World
+
+
+class LateLocks(Feature):
+    """Many writes to nodes land after their sender has given up, which is otherwise rare."""
+
+    def start(self, world):
+        def delay(request):
+            if "/nodes/" in request.path and world.now < START + 60 and world.random.random() < 0.4:
+                return Fate(world.random.uniform(0, WRITE_TIMEOUT), 0.01, NO_ANSWER)
+            return None
+
+        world.network.rules.append(delay)
 
 
 def skip_the_start_up_barrier(patch):
@@ -163,7 +177,6 @@ def let_a_bound_pod_follow_its_edited_queue(patch):
 
 # The search for a rare bug begins at a seed that is known to find it, to save time.
 FIRST_SEED = {
-    drop_the_precondition_of_a_lock: 210,
     evict_without_a_look_at_quota: 50,
     say_nothing_on_a_group: 73,
     give_no_claim_back: 187,
@@ -178,7 +191,7 @@ FIRST_SEED = {
         (skip_the_start_up_barrier, [Priorities], "decided before loading"),
         (free_a_bind_that_timed_out, [Priorities], "yet to land"),
         (count_no_pod_until_it_is_bound, [], "overbooks Resources"),
-        (drop_the_precondition_of_a_lock, [Shares], "lock was taken|without its lock"),
+        (drop_the_precondition_of_a_lock, [Shares, LateLocks], "lock was taken|without its lock"),
         (keep_what_a_relist_lacks, [Priorities], "has seen go|fits, but waits|missing"),
         (evict_part_of_a_gang, [Priorities], "gang was torn"),
         (wake_nobody_when_room_is_freed, [Priorities], "fits, but waits"),

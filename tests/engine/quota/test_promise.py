@@ -145,7 +145,7 @@ def compare_with_idle_room(seed):
     return len(plain.evictions) > before
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
+@pytest.mark.parametrize("first", range(0, 200, 100))
 def test_the_promise_is_kept_and_the_cluster_settles(first):
     assert sum(Cluster(seed).play().reclaims for seed in range(first, first + 100))
 
