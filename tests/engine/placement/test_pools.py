@@ -8,7 +8,7 @@ import pytest
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
 from tests.support import cards, dra
-from tests.support.build import GPU, gang, node, pod, queue
+from tests.support.build import GPU, gang, group, node, pod, queue
 from tests.support.scene import ALL_IN_SLICES, Scene, plan
 
 PRODUCT, GROUP = "nvidia.com/gpu.product", "volcano.sh/nodegroup-name"
@@ -184,3 +184,18 @@ def test_a_gang_that_borrows_in_one_pool_goes_whole():
     held = gang("a", 2, gpus=8, on=["a100-0", "h100-0"], spec={"queue": "a"})
     claimant = team("b", h100={"deserved": 8}), jobs("b", 1)
     assert Scene(cluster(a100=1, h100=1), a, held, claimant).run().victims == ["a-0", "a-1"]
+
+
+@pytest.mark.parametrize("limits", [None, ALL_IN_SLICES], ids=["at once", "in slices"])
+@pytest.mark.parametrize("vetoed", [False, True], ids=["from the start", "once a veto is lifted"])
+def test_the_roles_of_a_gang_reclaim_each_in_its_own_pool(vetoed, limits):
+    borrowers = jobs("a", 4, annotations={"volcano.sh/preemptable": str(not vetoed).lower()})
+    scene = Scene(cluster(a100=2, h100=2), queue("a"), borrowers, limits=limits).run()
+    roles = [pod(f"b-{i}", gpus=8, group="b") for i in range(2)]
+    roles.append(pod("b-judge", gpus=1, group="b", nodeSelector={PRODUCT: "a100"}))
+    owed = team("b", h100={"deserved": 16}, a100={"deserved": 8}), group("b", 3, queue="b")
+    settle(scene.apply(owed, roles))
+    for name in scene.bound if vetoed else ():
+        scene.update(scene.info(name), evictable=True)
+    settle(scene)
+    assert (models(scene, "a"), models(scene, "b")) == ({"a100": 1}, {"a100": 1, "h100": 2})

@@ -129,7 +129,7 @@ class Attempt:
             least = replace(least, in_all={})
         if not unresolvable:
             least = replace(least, behind=self._behind, overdue=self.overdue)
-            least = replace(least, planless=self.planless)
+            least = replace(least, planless=self.planless, several_kinds=len(placers) > 1)
         # Both change with what runs and what is asked for, even if too little room is freed.
         if least.planless or (least.behind and refusal.reason is not Reason.PREEMPTING):
             refusal = refusal.awaiting(ClusterEvent.VICTIMS)

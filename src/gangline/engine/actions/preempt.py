@@ -60,10 +60,7 @@ def _evict(attempt: Attempt) -> Plan | None:
     # Lesser work may yet start, bit by bit, in room that is too small for the gang.
     standing = Standing(job.queue, job.priority, tuple(gang.least_charge))
     attempt.refusal = attempt.refusal.awaiting(standing)
-    if not (
-        attempt.reservation
-        or may_outrank(attempt.state, job.queue, job.priority, gang.least_charge)
-    ):
+    if not (attempt.reservation or _may_outrank(attempt)):
         return None
     attempt.displace()
     for pods in attempt.batch_sizes():
@@ -75,6 +72,15 @@ def _evict(attempt: Attempt) -> Plan | None:
                 attempt.ledger.restate(info, State.RELEASING)
             return plan
     return None
+
+
+def _may_outrank(attempt: Attempt) -> bool:
+    """Different kinds of pod may go to different pools, each within the quota there."""
+    job, gang = attempt.job, attempt.gang
+    charges = [gang.least_charge]
+    if len(gang.placers) > 1 and attempt.state.queues.pooled:
+        charges += [gang.least_charge for _ in attempt.pool_choices()]
+    return any(may_outrank(attempt.state, job.queue, job.priority, each) for each in charges)
 
 
 def _cost(found: Found) -> tuple[bool, int]:

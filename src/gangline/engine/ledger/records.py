@@ -272,5 +272,6 @@ class Least(Struct, frozen=True):
     in_all: Resources = {}  # what the pods that it needs request together
     charge: Resources = {}  # what its queue pays for those
     behind: tuple[Job, ...] = ()  # other queues' reservations, which give way if the shares shift
+    several_kinds: bool = False  # of pod, which may go to different pools
     overdue: bool = False
     planless: bool = False  # it may reserve, but pods or nominations blocked every plan

@@ -91,10 +91,13 @@ class Requeuer:
         state, job, least = self._state, eq_class.jobs[0][1], eq_class.least
         if job.reservation or least.planless:
             return True
-        if may_outrank(state, job.queue, job.priority, least.charge):
+        charge = least.charge
+        if least.several_kinds and state.queues.pooled:  # any part of it may fall in one pool
+            charge = dict.fromkeys(charge, 0)
+        if may_outrank(state, job.queue, job.priority, charge):
             return True
         holders = [holder for holder in least.behind if holder.reservation]
-        if holders and possible_entitlements(state, job.queue, least.charge):
+        if holders and possible_entitlements(state, job.queue, charge):
             return True
         return any(outranks(state, job, holder, least.overdue, None) for holder in holders)
 
