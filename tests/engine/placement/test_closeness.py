@@ -6,7 +6,7 @@ from gangline.engine import CLIQUE_LABEL
 from gangline.model.policy import Policy
 from tests.engine.placement.test_topology import LABELS, in_subgroups, within
 from tests.support.build import gang, hypernode, node, pod
-from tests.support.scene import nodes_of, plan, reasons_of
+from tests.support.scene import Scene, nodes_of, plan, reasons_of
 
 
 def striped(*sizes, label="net/rack", **options):
@@ -119,3 +119,43 @@ def test_subgroups_keep_their_known_tier_under_a_label():
         each["metadata"]["labels"]["cloud/block"] = "b"
     job = in_subgroups(within("cloud/block", 4), 2)
     assert racks_of(plan(cluster, job, policy=LABELS)) == ["r1", "r1", "r3", "r3"]
+
+
+def test_a_job_starts_when_a_node_gets_its_label():
+    scene = Scene(striped(2), within("cloud/block", 2), policy=LABELS).run()
+    assert "no network tier is named cloud/block" in scene.why("g-0")
+    assert scene.apply(striped(2, label="cloud/block")).run().running == {"g": 2}
+
+
+def test_a_preferred_label_that_no_node_has_is_only_noted():
+    result = plan(striped(3, 2), within("cloud/blok", 2, mode="soft"), policy=LABELS)
+    assert racks_of(result) == ["r1"] * 2
+    assert "default/g: its preference for cloud/blok is ignored" in result.notes[0]
+
+
+def test_subgroups_may_use_nodes_that_lack_the_label_which_their_job_prefers():
+    cluster = striped(1, 2)
+    cluster[0]["metadata"]["labels"]["cloud/block"] = "b"
+    job = in_subgroups(within("cloud/block", 2, mode="soft"), 2)
+    assert racks_of(plan(cluster, job, policy=LABELS)) == ["r1"] * 2
+
+
+def test_the_host_name_as_a_tier_costs_one_domain_for_each_node():
+    scene = Scene(striped(3, 3), within("kubernetes.io/hostname", 3, gpus=4), policy=LABELS).run()
+    assert "in one hostname; the best, n0-r0, has 2" in scene.why("g-0")
+    tree = scene.engine.tree.for_job(scene.info("g-0").job.group.topology, ())
+    assert len(list(tree.root.walk())) == 1 + 6
+
+
+@pytest.mark.parametrize(("labels", "starts"), [(4, True), (5, False)])
+def test_a_job_names_at_most_four_labels(labels, starts):
+    keys = [f"l{i}" for i in range(labels)]
+    job = in_subgroups(gang("g", 2, gpus=1), 2)
+    (policy,) = job[0]["spec"]["subGroupPolicy"]
+    job[0]["spec"]["subGroupPolicy"] = [
+        policy | {"name": key, "networkTopology": {"mode": "hard", "highestTierName": key}}
+        for key in keys
+    ]
+    scene = Scene(node("n", labels=dict.fromkeys(keys, "a")), job).run()
+    assert bool(scene.bound) is starts
+    assert starts or scene.why("g-0").endswith("may name at most 4 node labels as tiers")

@@ -507,3 +507,13 @@ def test_nothing_is_left_whatever_the_order_of_arrivals_and_deletions(seed):
     assert (ledger.pods, ledger.jobs) == ({}, {})
     kept = {name for name, part in vars(resolver).items() if isinstance(part, dict) and part}
     assert not kept
+
+
+@pytest.mark.parametrize(("label", "warnings"), [("cloud/blok", 1), ("kubernetes.io/hostname", 0)])
+def test_a_job_that_prefers_a_label_which_no_node_has_starts_with_a_warning(label, warnings):
+    prefers = w.template(annotations={f"{KUEUE}podset-preferred-topology": label})
+    job = w.jobset("a", w.replicated("node", 2, made_from=prefers))
+    live = Live(nodes(2), job, w.jobset_pods(job, "node")).run(1).run(5)
+    said = [event for event in live.events if event["reason"] == "UnknownTier"]
+    assert (len(live.bound), len(said)) == (2, warnings)
+    assert all(label in json.dumps(event) for event in said)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence, Set
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 from msgspec import Struct
@@ -9,6 +10,7 @@ from msgspec import Struct
 from gangline.engine.ledger.nodes import Vector
 
 _NO_ROWS = np.empty(0, np.int64)
+_NAME = attrgetter("name")
 
 
 class Tier(Struct):
@@ -49,13 +51,23 @@ class Domain:
     """
 
     def __init__(
-        self, name: str, tier: int, tier_name: str, own: Vector, children: Iterable["Domain"] = ()
+        self,
+        name: str,
+        tier: int,
+        tier_name: str,
+        own: Vector,
+        children: Iterable["Domain"] = (),
+        disjoint: bool = False,
     ) -> None:
+        """`disjoint` promises that no row is given twice, which saves most of the work."""
         self.name, self.tier, self.tier_name = name, tier, tier_name
         self.children = [child for child in children if len(child.rows)]
-        below = _distinct([child.rows for child in self.children])
-        self._own = own[~np.isin(own, below)] if len(below) else own
-        self.rows: Vector = np.concatenate([below, self._own])
+        below = [child.rows for child in self.children]
+        if below and not disjoint:
+            below = [_distinct(below)]
+            own = own[~np.isin(own, below[0])]
+        self._own = own
+        self.rows: Vector = np.concatenate([*below, own]) if below else own
 
     @cached_property
     def members(self) -> frozenset[int]:
@@ -103,22 +115,40 @@ class Domain:
         ]
 
 
-def split(rows: Vector, tiers: Sequence[Tier]) -> list[Domain]:
+def split(rows: Vector, tiers: Sequence[Tier], compact: bool = False) -> list[Domain]:
     """This nests the rows in domains. The tiers come tightest first.
 
-    A node that is in no domain of one tier stays in those of the others.
+    A node that is in no domain of one tier stays in those of the others. With `compact`, domains
+    that have the same nodes are one, which has the widest one's name and the tightest one's tier.
     """
-    if not (tiers and len(rows)):
+
+    def nest(nodes: list[list[int]], depth: int) -> tuple[list[Domain], list[int]]:
+        """This returns the domains of the first so many tiers, and the rows that are in none."""
+        if not depth:
+            return [], [node[0] for node in nodes]
+        tier, domains, loose = tiers[depth - 1], list[Domain](), list[int]()
+        members: dict[int, list[list[int]]] = {}
+        for node in nodes:
+            members.setdefault(node[depth], []).append(node)
+        for number in sorted(members):
+            children, own = nest(members[number], depth - 1)
+            name = tier.domain_names[number]
+            if not number:
+                domains, loose = children, own
+            elif compact and len(children) == 1 and not own:
+                children[0].name, children[0].tier_name = name, tier.name
+                domains += children
+            else:
+                rest = np.array(own, np.int64)
+                domains.append(Domain(name, tier.number, tier.name, rest, children, disjoint=True))
+        domains.sort(key=_NAME)
+        return domains, loose
+
+    if not tiers:
         return []
-    *inner, tier = tiers
-    rows = rows[np.argsort(tier.column[rows], kind="stable")]
-    numbers, starts = np.unique(tier.column[rows], return_index=True)
-    domains = []
-    for number, own in zip(numbers.tolist(), np.split(rows, starts[1:]), strict=True):
-        children = split(own, inner)
-        name = tier.domain_names[number]
-        domains += [Domain(name, tier.number, tier.name, own, children)] if number else children
-    return sorted(domains, key=lambda domain: domain.name)
+    # Most domains are a few nodes, for which lists are many times faster than arrays.
+    table = np.column_stack([rows, *(tier.column[rows] for tier in tiers)])
+    return nest(table.tolist(), len(tiers))[0]
 
 
 def _distinct(parts: list[Vector]) -> Vector:

@@ -1,6 +1,6 @@
 """The network as a tree of domains, built from HyperNodes and from node labels."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from copy import copy
 
 import numpy as np
@@ -10,11 +10,13 @@ from gangline.engine.ledger.domains import Domain, Tier, split
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Nodes, Vector
 from gangline.model.containers import Cache
+from gangline.model.groups import Group
 from gangline.model.nodes import HyperNode, Topology
 
 CLIQUE_LABEL = "nvidia.com/gpu.clique"  # names an NVLink domain
+MOST_LABELS = 4  # that one job may name as tiers, since its tree is built without a pause
 
-_DOMAIN_WORK = 30
+_DOMAIN_WORK = 15
 _LABEL_TREES = 16
 
 
@@ -49,7 +51,7 @@ class NetworkTree:
     def _set_root(self, root: Domain, columns: int) -> None:
         self.root = root
         domains = sum(1 for _ in root.walk())
-        self._ledger.meter.add(_DOMAIN_WORK * domains + len(root.rows) * (1 + columns) // 3)
+        self._ledger.meter.add(_DOMAIN_WORK * domains + len(root.rows) * (1 + columns))
 
     def _cliques_in(self, rows: Vector, taken: Sequence[Domain]) -> list[Domain]:
         if self._cliques and taken:
@@ -59,32 +61,52 @@ class NetworkTree:
     def for_job(self, whole: Topology | None, parts: Iterable[Topology | None]) -> "NetworkTree":
         """A job may name any node label as its tier, as native PodGroups and Kueue's users do.
 
-        Such a job gets a tree whose widest domains are that label's values. Where no node has the
-        label, or it cannot be set under the job's own numbered tier, the name stays unknown.
+        Such a job gets a tree whose widest domains are that label's values. The name stays unknown
+        where no node has the label, where it cannot be set under the job's own numbered tier, and
+        where the job names more than `MOST_LABELS`.
         """
-        outer = whole.tier_name if whole else ""
-        inner = {part.tier_name for part in parts if part} - {"", outer}
-        if {outer, *inner} <= {"", *self.tiers}:
+        wishes = [wish for wish in (whole, *parts) if wish and wish.tier_name]
+        if all(wish.tier_name in self.tiers for wish in wishes):
             return self
         nodes, known = self._ledger.nodes, self._ledger.policy.topology_labels
-        labels = {key for key in (outer, *inner) if key and (key in known or key not in self.tiers)}
-        self._ledger.meter.add(len(labels) * (5 + nodes.size // 3))
-        values = {key: len(nodes.label(key)[1]) - 1 for key in labels}
-        limited = whole is not None and whole.hard and (outer or whole.tier is not None)
-        if not all(values.values()) or (limited and outer not in labels):
+        labels = {w.tier_name for w in wishes} - (self.tiers.keys() - set(known))
+        if len(labels) > MOST_LABELS:
             return self
-        keys = tuple(sorted(labels, key=lambda key: (key == outer, -values[key], key)))
-        tree: NetworkTree = self._label_trees.fetch(keys, lambda: self._under_labels(keys))
+        self._ledger.meter.add(len(labels) * (5 + nodes.size // 3))
+        values = {key: n for key in labels if (n := len(nodes.label(key)[1]) - 1)}
+        outer = whole.tier_name if whole else ""
+        limited = whole is not None and whole.hard and (outer or whole.tier is not None)
+        if values.keys() <= self.tiers.keys() or (limited and outer not in values):
+            return self
+        keys = tuple(sorted(values, key=lambda key: (key == outer, -values[key], key)))
+        required = frozenset(wish.tier_name for wish in wishes if wish.hard)
+        tree: NetworkTree = self._label_trees.fetch(
+            (keys, required), lambda: self._under_labels(keys, required)
+        )
         return tree
 
-    def _under_labels(self, keys: Sequence[str]) -> "NetworkTree":
+    def unmet_preference(self, group: Group) -> str:
+        """This returns a warning if the group prefers a tier that does not exist."""
+        wishes = (group.topology, *(policy.topology for policy in group.subgroups))
+        names = {w.tier_name for w in wishes if w and w.tier_name and not w.hard} - {*self.tiers}
+        if len(names) > MOST_LABELS:
+            return f"it prefers more than {MOST_LABELS} node labels as tiers, so all are ignored"
+        absent = sorted(name for name in names if not self._ledger.nodes.label(name)[0].any())
+        text = (
+            f"its preference for {', '.join(absent)} is ignored: no tier or node label is so named"
+        )
+        return text if absent else ""
+
+    def _under_labels(self, keys: Sequence[str], required: Container[str]) -> "NetworkTree":
         """The known domains stay inside the labels' domains, so that ranks are still neighbours."""
         nodes, tree, rows = self._ledger.nodes, copy(self), self.root.rows
         added = [_label_tier(nodes, key, tier) for tier, key in enumerate(keys, self.root.tier)]
         kept = [level.as_tier(nodes.size) for _, level in self.root.levels[:-1]]
-        labelled = rows[np.all([tier.column[rows] > 0 for tier in added], axis=0)]
+        labelled = rows
+        for tier in added:
+            labelled = labelled[tier.column[labelled] > 0] if tier.name in required else labelled
         tree.tiers, tree._widest = self.tiers | {tier.name: tier.number for tier in added}, {}
-        tops = split(labelled, kept + added)
+        tops = split(labelled, kept + added, compact=True)
         tree._set_root(Domain("", self.root.tier + len(keys), "", rows, tops), len(kept + added))
         return tree
 

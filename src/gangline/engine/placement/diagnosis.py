@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from msgspec.structs import replace
 
-from gangline.engine.ledger.network import NetworkTree
+from gangline.engine.ledger.network import MOST_LABELS, NetworkTree
 from gangline.engine.ledger.nodes import ALL, Vector
 from gangline.engine.ledger.records import Need, PodInfo
 from gangline.engine.placement import pools, search, topology
@@ -60,10 +60,15 @@ def _has_pieces(gang: Gang) -> bool:
 
 
 def unknown_tier(gang: Gang) -> Refusal | None:
+    """A tier that is only preferred is no reason to wait."""
+    policies = gang.job.group.subgroups if gang.job.group else ()
     for wish in (gang.topology, *(subgroup.policy.topology for subgroup in gang.subgroups)):
-        if wish and wish.tier_name and wish.tier_name not in gang.tree.tiers:
+        if wish and wish.hard and wish.tier_name and wish.tier_name not in gang.tree.tiers:
             known = ", ".join(sorted(gang.tree.tiers)) or "none"
             text = f"no network tier is named {wish.tier_name} (known: {known})"
+            named = (gang.topology, *(policy.topology for policy in policies))
+            if len({each.tier_name for each in named if each and each.tier_name}) > MOST_LABELS:
+                text += f", and a job may name at most {MOST_LABELS} node labels as tiers"
             return Refusal(Reason.TOPOLOGY, text, (_TREE,))
     return None
 

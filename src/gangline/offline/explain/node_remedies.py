@@ -102,7 +102,8 @@ def _model_node(case: Case) -> int | None:
     if not case.surveys:
         return None
     survey = min(case.surveys, key=lambda survey: survey.most / len(survey.pods))
-    nodes, tree = case.what_if.ledger.nodes, case.what_if.engine.tree
+    nodes, parts = case.what_if.ledger.nodes, case.wishes
+    tree = case.what_if.engine.tree.for_job(parts.pop("", None), parts.values())
     ceiling, room, nearness = survey.ceiling, survey.room, np.zeros(nodes.size, np.int64)
     anchors = {e.booking.row for e in case.job.pods.values() if e.booking and e.placed}
     wishes = [w for w in case.wishes.values() if w.tier_name in ("", *tree.tiers)]

@@ -83,6 +83,10 @@ def doubts(loaded: Loaded) -> Iterator[str]:
     idle = [j.name for j in jobs if j.group and not j.pods and j.key not in ledger.foreign]
     if idle:
         yield f"no pod in the input belongs to {count(len(idle), 'PodGroup')}, such as {min(idle)}"
+    for job in jobs:
+        group = job.group if any(info.waiting for info in job.pods.values()) else None
+        if group and (warning := loaded.engine.tree.unmet_preference(group)):
+            yield f"{job.name}: {warning}"
     if daemons := documents.get(kinds.DAEMON_SET):
         metas = (pod.read(Object).metadata for pod in documents.get(kinds.POD, ()))
         owners = {f"{meta.namespace}/{meta.controller.name}" for meta in metas if meta.controller}

@@ -8,6 +8,7 @@ from gangline.scheduler.status import reports
 from gangline.scheduler.tasks import Task
 
 _REMEMBERED = 20_000  # gangs
+_UNKNOWN_TIER = "UnknownTier"
 
 
 class OwnerEvents:
@@ -26,3 +27,13 @@ class OwnerEvents:
                 text = text if subject.key == job.name else f"{job.name}: {text}"
                 self._context.event(*subject, "Unschedulable", text, True)
         return True
+
+    def warn_of_preference(self, job: Job) -> None:
+        """A misspelt label would otherwise cost the job its closeness unnoticed."""
+        group = job.group
+        if group and (group.topology or group.subgroups) and (subject := subject_of(group)):
+            said: set[str] = self._said.fetch(job.key, set)
+            if _UNKNOWN_TIER not in said:
+                said.add(_UNKNOWN_TIER)
+                if text := self._context.engine.tree.unmet_preference(group):
+                    self._context.event(*subject, _UNKNOWN_TIER, text, True)

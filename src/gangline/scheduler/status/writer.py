@@ -45,6 +45,8 @@ class StatusWriter:
         self._owner_events = OwnerEvents(context)
 
     def job_changed(self, job: Job) -> None:
+        if job.placed:
+            self._owner_events.warn_of_preference(job)
         if job.group and not job.group.derived:
             self._mark(job, partial(self._sync_group, job))
         elif job.group and job.refusal:
