@@ -199,3 +199,27 @@ def test_the_roles_of_a_gang_reclaim_each_in_its_own_pool(vetoed, limits):
         scene.update(scene.info(name), evictable=True)
     settle(scene)
     assert (models(scene, "a"), models(scene, "b")) == ({"a100": 1}, {"a100": 1, "h100": 2})
+
+
+@pytest.mark.parametrize("limits", [None, ALL_IN_SLICES], ids=["at once", "in slices"])
+@pytest.mark.parametrize(
+    ("models_differ", "east", "west", "size", "expected"),
+    [
+        (False, 16, 16, 4, {"east": 2, "west": 2}),
+        (False, 8, 24, 4, {"east": 1, "west": 3}),
+        (False, 16, 8, 4, {}),
+        (True, 16, 16, 4, {}),  # one model could hold it, and there it is beyond quota
+        (True, 24, 16, 5, {"east": 3, "west": 2}),
+    ],
+)
+def test_alike_pods_reclaim_in_several_pools(models_differ, east, west, size, expected, limits):
+    nodes = [
+        node(f"{pool}-{i}", labels={GROUP: pool, PRODUCT: f"m-{pool}" if models_differ else "m"})
+        for pool in ("east", "west")
+        for i in range(4)
+    ]
+    scene = Scene(nodes, queue("a"), jobs("a", 8), limits=limits).run()
+    owed = team("b", east={"deserved": east}, west={"deserved": west})
+    settle(scene.apply(owed, gang("b", size, gpus=8, spec={"queue": "b"})))
+    assert models(scene, "b") == expected
+    assert sum(models(scene, "a").values()) == 8 - sum(expected.values())

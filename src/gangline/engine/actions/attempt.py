@@ -18,6 +18,7 @@ from gangline.engine.actions.victims import Candidates
 from gangline.engine.ledger.domains import Domain
 from gangline.engine.ledger.records import Booking, Job, Least, PodInfo, State
 from gangline.engine.placement import charges, diagnosis
+from gangline.engine.placement.division import divisions
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.pools import Choice
 from gangline.engine.placement.rebook import proven, rebook
@@ -163,11 +164,23 @@ class Attempt:
         """Each step confines the gang to other pools. With no choice to make, there is one step."""
         choices: Sequence[Choice | None] = self.gang.choices
         for choice in choices or [None]:
-            ahead = [self.looking_ahead] if choice else []
-            with ExitStack() as stack:
-                for gang in (self.gang, *ahead):
-                    stack.enter_context(gang.confined(choice))
+            with self._confined(choice):
                 yield
+        for kinds, choice in divisions(self.gang):
+            whole = self.gang, self.looking_ahead
+            self.gang, self.looking_ahead = (Gang(self.state, g.cycle, g.job, kinds) for g in whole)
+            try:
+                with self._confined(choice):
+                    yield
+            finally:
+                self.gang, self.looking_ahead = whole
+
+    @contextmanager
+    def _confined(self, choice: Choice | None) -> Iterator[None]:
+        with ExitStack() as stack:
+            for gang in (self.gang, self.looking_ahead) if choice else (self.gang,):
+                stack.enter_context(gang.confined(choice))
+            yield
 
     @contextmanager
     def limited(self, limits: list[Limit]) -> Iterator[None]:

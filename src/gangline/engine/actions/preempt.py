@@ -75,11 +75,11 @@ def _evict(attempt: Attempt) -> Plan | None:
 
 
 def _may_outrank(attempt: Attempt) -> bool:
-    """Different kinds of pod may go to different pools, each within the quota there."""
+    """A gang's pods may go to different pools, each within the quota there."""
     job, gang = attempt.job, attempt.gang
     charges = [gang.least_charge]
-    if len(gang.placers) > 1 and attempt.state.queues.pooled:
-        charges += [gang.least_charge for _ in attempt.pool_choices()]
+    if len(gang.pods) > 1 and attempt.state.queues.pooled:
+        charges += [attempt.gang.least_charge for _ in attempt.pool_choices()]
     return any(may_outrank(attempt.state, job.queue, job.priority, each) for each in charges)
 
 

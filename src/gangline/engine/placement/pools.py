@@ -16,7 +16,7 @@ from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.placement.placer import Placer
 from gangline.engine.plugins.interface import UNLIMITED, Filter, Obstacle
 from gangline.engine.quota.queues import Limit, Queues
-from gangline.model.quantity import base_of, pool_of, pooled
+from gangline.model.quantity import Resources, base_of, pool_of, pooled
 from gangline.model.reasons import Reason
 
 _MIXTURES = 8  # choices in which the kinds of pod differ in their pools
@@ -95,6 +95,15 @@ def choices(job: Job, pods: dict[Placer, int], queues: Queues, settled: bool) ->
     return [Choice(dict(zip(options, way, strict=True))) for way in ways]
 
 
+def quota_left(queues: Queues, name: str, charge: Resources, nodes: PoolClass) -> dict[str, int]:
+    """This is what is left in these pools, at the lowest level that states quota for them."""
+    names = [pooled(r, pool) for r, units in charge.items() if units for pool in nodes.pools]
+    for queue in queues.paths[name]:
+        if stated := [r for r in names if r in queue.stated]:
+            return {r: queue.stated[r] - queues.claimed(queue.key, r) for r in stated}
+    return {}
+
+
 def _by_model(classes: list[PoolClass]) -> list[list[PoolClass]]:
     by_model: dict[str, list[PoolClass]] = {}
     for each in classes:
@@ -144,20 +153,10 @@ class _Options:
 
     def _preference(self, each: PoolClass) -> tuple[bool, int]:
         """Pools where its queue has quota to spare come first, and then that of the best node."""
-        queues, fits = self._queues, False
-        for queue in queues.paths[self._job.queue]:
-            stated = {
-                name: n
-                for r, n in self._charge.items()
-                for pool in each.pools
-                if (name := pooled(r, pool)) in queue.stated
-            }
-            if stated:
-                left = (
-                    (queue.stated[r] - queues.claimed(queue.key, r), n) for r, n in stated.items()
-                )
-                fits = all(room >= n * self._pods for room, n in left)
-                break
+        left = quota_left(self._queues, self._job.queue, self._charge, each)
+        fits = bool(left) and all(
+            n >= self._charge[base_of(name)] * self._pods for name, n in left.items()
+        )
         return not fits, -self._placer.best_merit(
             np.flatnonzero(each.nodes & (self._placer.room() > 0))
         )
