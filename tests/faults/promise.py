@@ -92,9 +92,10 @@ class Promise:
                     yield self._clear(members, taken, used, held, frozenset(), view, set())
 
     def _spans(self, name, quota, taken):
-        """The promise is not for a gang that is partly inside a pool that has a quota."""
-        parts = {taken.get((self._queues, name, pool)) for pool in quota}
-        return bool(parts - {None, taken[self._queues, name, ""]})
+        """The promise is not for a gang that is partly in pools where its queue states no quota."""
+        whole = taken[self._queues, name, ""]
+        parts = [taken.get((self._queues, name, pool), 0) for pool in quota if pool]
+        return sum(part for part in parts if part != whole) not in (0, whole)
 
     def _clear(self, members, taken, used, held, gone, view, seen):
         """Evicts, in every order, whatever frees a GPU that the placement lacks."""

@@ -99,6 +99,7 @@ def test_the_plugin_finds_the_pod_through_the_lock_and_its_cards_by_container():
     world = frozen(NODES["nvidia"], build.pod("p", **spec)).run(1)
     devices = ";a,NVIDIA,3000,30:b,NVIDIA,3000,30:;;"
     assert annotations(world) == {
+        "gangline.io/bound-as": '{"queue":"default"}',
         "hami.io/vgpu-node": "n",
         "hami.io/vgpu-time": NOW,
         "hami.io/bind-time": NOW,
