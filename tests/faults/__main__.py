@@ -10,6 +10,7 @@ from multiprocessing import Pool
 
 from gangline.formats import kinds
 from tests.faults import objects
+from tests.faults.owners import OwnerSimulation
 from tests.faults.simulation import SeedFailedError, Simulation
 
 
@@ -40,8 +41,13 @@ def narrate(simulation):
     world.server.observers.insert(0, changed)
 
 
-def run(seed, trace):
-    simulation = Simulation(seed, print if trace else None)
+def run(seed, trace, owners):
+    """Every fifth seed also draws a cluster of workloads with owners."""
+    types = [Simulation] * (not owners) + [OwnerSimulation] * (owners or seed % 5 == 0)
+    return sum((run_one(each(seed, print if trace else None), trace) for each in types), Counter())
+
+
+def run_one(simulation, trace):
     if trace:
         narrate(simulation)
     try:
@@ -58,6 +64,7 @@ def main():
     parser.add_argument("first", type=int)
     parser.add_argument("last", type=int, nargs="?")
     parser.add_argument("--trace", action="store_true", help="print all that happens")
+    parser.add_argument("--owners", action="store_true", help="only workloads with owners")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes run seeds")
     options = parser.parse_args()
     tally = Counter(failed=0)
@@ -67,7 +74,7 @@ def main():
         each = map
         if options.jobs > 1 and not options.trace:
             each = stack.enter_context(Pool(options.jobs)).imap_unordered
-        for outcome in each(partial(run, trace=options.trace), seeds):
+        for outcome in each(partial(run, trace=options.trace, owners=options.owners), seeds):
             tally.update(outcome)
     print(", ".join(f"{count} {name}" for name, count in sorted(tally.items())))
     return bool(tally["failed"])

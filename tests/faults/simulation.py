@@ -70,6 +70,9 @@ class SeedFailedError(AssertionError):
 
 
 class Simulation:
+    options = ""  # of the command that replays it
+    faults = faults.FAULTS
+
     def __init__(self, seed, trace=None, shares=FEATURES):
         self.seed, self._trace = seed, trace
         self.world = world = World(seed=seed)
@@ -85,12 +88,15 @@ class Simulation:
         ]
         replaced = [feature.replaces for feature in drawn]
         self.features = [feature() for feature in drawn if feature not in replaced]
-        self.checker = Checker(world, self.features)
+        self.checker = self._checker()
         self.manifests = {}  # by kind and key, to create them again
         self._cancelled = set()
         self._moved_at = world.now
         self._stormy = True
         world.server.observers.append(self._changed)
+
+    def _checker(self):
+        return Checker(self.world, self.features)
 
     def run(self):
         try:
@@ -100,7 +106,7 @@ class Simulation:
         except Exception as error:
             raise SeedFailedError(
                 f"seed {self.seed} at {self.world.now - START:.3f} s: {error}\n"
-                f"replay it with: python -m tests.faults {self.seed} --trace"
+                f"replay it with: python -m tests.faults {self.seed}{self.options} --trace"
             ) from error
         return self
 
@@ -147,7 +153,7 @@ class Simulation:
         world, dice = self.world, self.dice
         spoilt = dice.choice((0, 0.05, 0.15, 0.3))
         rejected, stuck = (dice.choice((0, 0.05, 0.3)) for _ in range(2))
-        kinds_of_fault = dice.sample(faults.FAULTS, dice.randint(2, len(faults.FAULTS)))
+        kinds_of_fault = dice.sample(self.faults, dice.randint(2, len(self.faults)))
         own_faults = [fault for feature in self.features for fault in feature.faults]
         kinds_of_fault += own_faults
 

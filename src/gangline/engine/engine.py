@@ -251,6 +251,7 @@ class Engine:
                 names.discard(info.pod.key)
             self._ledger.restate(info, State.BOUND)
             self._absorb(info)
+            self._holds.renew(info.job)
 
     def hold(self, job: Job, members: list[PodInfo], until: float) -> None:
         """A partial gang's members are being deleted. Do not try it again for a while."""

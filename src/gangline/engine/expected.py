@@ -87,8 +87,9 @@ class Holds:
         job = decision.job
         for info in [info for info in decision.victims if info.pod.placeholder]:
             del decision.victims[info]
+            decision.lost_holds.add(info.job)
             self._release(info.job)
-        if not (hold := self._holds.get(job)):
+        if decision.waits or not (hold := self._holds.get(job)):
             return
         if decision.placed:
             decision.placed = [info for info in decision.placed if not info.pod.placeholder]
@@ -96,6 +97,13 @@ class Holds:
             self._begin(job, hold, min(now, hold.until - self._ledger.policy.hold_seconds))
         elif decision.refusal and hold.until < math.inf and _is_unplaced(hold):
             self._release(job)  # the room went while we were down, and real pods must not wait
+
+    def renew(self, job: Job) -> None:
+        """A victim stays after all, so it needs the room for its later pods again."""
+        if (hold := self._holds.get(job)) and hold.group.expected and job not in self.ends:
+            self._release(job)
+            del self._holds[job]
+            self.note(job)
 
     def forget(self) -> None:
         """Every hold is given up, and worked out again from the pods at the next review."""

@@ -20,11 +20,11 @@ class Evictor:
 
     def start(self, decision: Decision) -> None:
         self._context.counts["preemptions"] += 1
-        self._tasks.start(self._evict_all(decision.job, decision.victims), Lane.BIND)
+        self._tasks.start(self._evict_all(decision), Lane.BIND)
 
-    def _evict_all(self, job: Job, victims: dict[PodInfo, str]) -> Task[None]:
+    def _evict_all(self, decision: Decision) -> Task[None]:
         """Half a set of victims helps nobody, so all are asked about before any goes."""
-        struck: set[Job] = set()
+        job, victims, struck = decision.job, decision.victims, set(decision.lost_holds)
         if len(victims) > 1:
             refusals = yield Together([self._evict(e, job, struck, dry_run=True) for e in victims])
             if any(refusal is not None for refusal in refusals):

@@ -28,5 +28,5 @@ class OwnerLookup:
         if self._resolver.awaited(key):
             name, slash, kind = key.rpartition("/")
             reply = yield from self._context.store.reread(self._kinds[slash + kind], name)
-            if reply.ok or reply.status in (403, 404):
+            if reply.ok or reply.status == 404:  # after a 403 the watch may still show it
                 self._resolver.give_up(key)

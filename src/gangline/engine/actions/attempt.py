@@ -43,6 +43,7 @@ class Decision(Struct):
     job: Job
     placed: list[PodInfo] = []
     victims: dict[PodInfo, str] = {}  # with why each was chosen
+    lost_holds: set[Job] = set()  # victims whose room for later pods has been taken already
     displaced: dict[Job, float] = {}  # whose reserved nodes it took, and when each may plan anew
     moved: bool = False  # it evicted nobody more, yet its nominations are not what they were
     backfilled_until: float = 0.0

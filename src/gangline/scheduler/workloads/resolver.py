@@ -77,6 +77,8 @@ class Resolver:
         self._done: dict[tuple[str, str], dict[str, int]] = {}  # by owner and attempt, and role
         self._stale: dict[Gang, None] = {}
         self._unseen: dict[Family, None] = {}  # they have yet to be given a deadline
+        # Pods that are being bound outside their gang. They join it if the Binding fails.
+        self._in_flight: dict[Entry, None] = {}
         self._deadlines = Timers[Family]()
         self._started = False
 
@@ -93,6 +95,9 @@ class Resolver:
         for family in self._deadlines.due(now):
             family.gave_up = True
             self._refresh(family)
+        pods = self._engine.ledger.pods
+        for entry in [each for each in self._in_flight if not pods[each.pod.uid].placed]:
+            self._pass_on(entry, entry.pod)
         while self._stale:
             self._put_group(self._stale.popitem()[0])
 
@@ -249,6 +254,7 @@ class Resolver:
     def _drop(self, entry: Entry) -> Gang | None:
         family = entry.family
         self._count(entry, -1)
+        self._in_flight.pop(entry, None)
         del self._entries[entry.pod.uid], family.pods[entry.pod.uid]
         if not family.pods:
             del self._families[family.key]
@@ -290,7 +296,11 @@ class Resolver:
             self.on_unseen(entry.family.member.owner)
         job = read.group if read.group and key.endswith(f"/{read.group}") else key
         # A pod that was bound outside the gang stays outside it.
-        old, inside = entry.gang, self._engine.put_pod(pod).job.key == job
+        info = self._engine.put_pod(pod)
+        old, inside = entry.gang, info.job.key == job
+        self._in_flight.pop(entry, None)
+        if key and not (inside or read.node) and info.placed:
+            self._in_flight[entry] = None
         place = key, role, inside, _succeeded(read)
         if place != (old.key if old else "", entry.role, entry.inside, _succeeded(entry.pod)):
             first_success = place[3] and not (old and _succeeded(entry.pod))
