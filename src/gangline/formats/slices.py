@@ -29,6 +29,7 @@ from gangline.model.selectors import Taint
 
 _BLOCKING = ("NoSchedule", "NoExecute")
 _SCALARS = {"int": int, "bool": bool, "string": str, "version": str}
+_TYPES = frozenset((*_SCALARS, *(f"{kind}s" for kind in _SCALARS)))
 
 
 class _Taint(Wire):
@@ -192,18 +193,20 @@ def _unsupported(device: Json) -> str:
         f"attributes[{name}].{kind[:80]}"
         for name, typed in device.get("attributes", {}).items()
         for kind in typed
-        if kind.removesuffix("s") not in _SCALARS
+        if kind not in _TYPES
     )
     return unknown_field(device, _Device) or next(types, "")
 
 
 def _attribute(typed: Mapping[str, Any], field: str) -> Attribute | None:
     """A list goes by the type of its items. A type that we do not know gives None."""
-    if any(kind.removesuffix("s") not in _SCALARS for kind in typed):
+    if not _TYPES.issuperset(typed):
         return None
-    match list(typed.items()):
-        case [(kind, value)] if type(value) is _SCALARS.get(kind):
+    if len(typed) == 1:  # the usual case, which a match statement would make much slower
+        ((kind, value),) = typed.items()
+        if type(value) is _SCALARS.get(kind):
             return sys.intern(kind), typed[kind]
+    match list(typed.items()):
         case [(kind, [*values])] if {*map(type, values)} == {_SCALARS.get(kind[:-1])}:
             return sys.intern(kind[:-1]), tuple(values)
     raise InvalidError(

@@ -4,7 +4,6 @@ Kubernetes keeps adding fields that restrict who may have a device. Where one ma
 refuses by name what it does not know.
 """
 
-from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
@@ -16,21 +15,23 @@ _Plan = dict[str | None, Any] | None
 
 def unknown_field(value: object, wire: type) -> str:
     """This returns the path of the first unknown field that is set, or nothing."""
-    return next(_unknown(value, _plan_for(wire)), "").removeprefix(".")
+    return _unknown(value, _plan_for(wire)).removeprefix(".")
 
 
-def _unknown(value: object, plan: _Plan) -> Iterator[str]:
-    if plan is None or not isinstance(value, dict | list):
-        return
-    parts = value.items() if isinstance(value, dict) else enumerate(value)
-    for name, part in parts:
-        if None in plan:
-            yield from (f"[{name}]{rest}" for rest in _unknown(part, plan[None]))
+def _unknown(value: object, plan: _Plan) -> str:
+    if plan is None or not isinstance(value, (dict, list)):
+        return ""
+    each = plan.get(None)
+    for name, part in value.items() if isinstance(value, dict) else enumerate(value):
+        if each is not None:
+            if rest := _unknown(part, each):
+                return f"[{name}]{rest}"
         elif name not in plan:
             if part not in (None, "", []):
-                yield f".{str(name)[:80]}"
-        elif plan[name] is not None:
-            yield from (f".{name}{rest}" for rest in _unknown(part, plan[name]))
+                return f".{str(name)[:80]}"
+        elif plan[name] is not None and (rest := _unknown(part, plan[name])):
+            return f".{name}{rest}"
+    return ""
 
 
 @cache

@@ -130,6 +130,34 @@ def test_the_first_steps_of_a_workflow_are_each_a_job(ask):
     assert (list(jobs(plan["bindings"]).values()), len(plan["pending"])) == ([1, 1], 1)
 
 
+@pytest.mark.parametrize("form", ["containerSet", "sidecars"])
+def test_all_containers_of_an_inline_step_count(ask, form):
+    (main,) = w.template(gpus=5)["spec"]["containers"]
+    step = {"container": main, "sidecars": [main]}
+    step = step if form == "sidecars" else {"containerSet": {"containers": [main, main]}}
+    templates = [{"name": "main", "steps": [[{"inline": step}]]}]
+    plan = ask(nodes(1), w.workload(kinds.WORKFLOW, "a", entrypoint="main", templates=templates))
+    assert [each["reason"] for each in plan["pending"]] == ["NeverFits"]
+
+
+ON_B = {"spec": {"nodeSelector": {"pool": "b"}}}
+NODE_ON_B = {"replicatedJobs": [{"name": "node", "template": {"spec": {"template": ON_B}}}]}
+
+
+@pytest.mark.parametrize(
+    "patch",
+    [
+        {"podTemplateOverrides": [{"targetJobs": [{"name": "node"}]} | ON_B]},
+        {"runtimePatches": [{"trainingRuntimeSpec": {"template": {"spec": NODE_ON_B}}}]},
+    ],
+)
+def test_a_train_job_patches_its_runtime(ask, patch):
+    runtime, job = train_job("a")
+    job["spec"] |= patch
+    plan = ask(nodes(4, "a"), nodes(3, "b", labels={"pool": "b"}), runtime, job)
+    assert sorted(each["node"][0] for each in plan["bindings"]) == list("abbb")
+
+
 def test_a_role_of_another_scheduler_is_not_in_the_gang(ask):
     owner = w.pytorch_job("a", 2, master=w.template(gpus=9, scheduler="default-scheduler"))
     assert jobs(ask(nodes(2), owner)["bindings"]) == {"a": 2}

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from copy import deepcopy
-from functools import partial
+from functools import partial, reduce
 from itertools import islice
 from typing import Any
 
@@ -13,7 +13,7 @@ from gangline.formats.workloads.jobset import JobSetObject
 from gangline.formats.workloads.reading import Count
 from gangline.model.api import Json, Kind
 from gangline.offline.loading.admission import Admission
-from gangline.offline.loading.identity import child, from_template, owned_by
+from gangline.offline.loading.identity import changed, child, from_template, owned_by
 
 _STEP = "trainer.kubeflow.org/trainjob-ancestor-step"
 _MOST_STEPS, _DEEPEST = 10_000, 20
@@ -62,11 +62,29 @@ class _Trainer(Wire):
     resources_per_node: Json = {}
 
 
+class _JobSetTemplate(JobSetObject):
+    metadata: Meta = Meta()
+
+
+class _RuntimePatch(Wire):
+    training_runtime_spec: Json = {}
+
+
+class _Target(Wire):
+    name: str
+
+
+class _Override(Wire):
+    target_jobs: tuple[_Target, ...] = ()
+    metadata: Json = {}
+    spec: Json = {}
+
+
 class _TrainSpec(Wire):
     runtime_ref: _RuntimeRef
     trainer: _Trainer = _Trainer()
-    runtime_patches: Any = None
-    pod_template_overrides: Any = None
+    runtime_patches: tuple[_RuntimePatch, ...] = ()
+    pod_template_overrides: tuple[_Override, ...] = ()  # before Trainer 2.2
 
 
 class _TrainJob(Object):
@@ -80,10 +98,6 @@ class _Mpi(Wire):
 class _MlPolicy(Wire):
     num_nodes: Count = 1
     mpi: _Mpi | None = None
-
-
-class _JobSetTemplate(JobSetObject):
-    metadata: Meta = Meta()
 
 
 class _RuntimeSpec(Wire):
@@ -106,10 +120,10 @@ def _train_job(admission: Admission, document: Document) -> Iterator[Document]:
             document, f"{key[0].name} {printable(ref.name)} is not in the input: no pods"
         )
         return
-    if job.spec.runtime_patches or job.spec.pod_template_overrides:
-        admission.note(document, "its patches to the runtime are not applied")
     policy = runtime.read(_Runtime).spec.ml_policy
-    template = deepcopy(runtime.body["spec"]["template"])
+    patched = reduce(_patched, _patches(job.spec), runtime.body["spec"])
+    changed(document, spec=patched).read(_Runtime)  # a patch may have made it malformed
+    template = deepcopy(patched["template"])
     nodes = policy.num_nodes if trainer.num_nodes is None else trainer.num_nodes
     launcher_works = bool(policy.mpi and policy.mpi.run_launcher_as_node)
     for each in template.get("spec", {}).get("replicatedJobs", ()):
@@ -124,6 +138,28 @@ def _train_job(admission: Admission, document: Document) -> Iterator[Document]:
                     container["resources"] = trainer.resources_per_node
     meta = _named(admission, document, kinds.JOBSET, template)
     yield _owned(document, kinds.TRAIN_JOB, kinds.JOBSET, meta, template.get("spec", {}))
+
+
+def _patches(spec: _TrainSpec) -> Iterator[Json]:
+    for each in spec.pod_template_overrides:
+        made = {"spec": {"template": {"metadata": each.metadata, "spec": each.spec}}}
+        jobs = [{"name": target.name, "template": made} for target in each.target_jobs]
+        yield {"template": {"spec": {"replicatedJobs": jobs}}}
+    yield from (each.training_runtime_spec for each in spec.runtime_patches)
+
+
+def _patched(old: Any, patch: Any) -> Any:
+    """As in a strategic merge patch, the items of a list are merged if they have names."""
+    if isinstance(old, dict) and isinstance(patch, dict):
+        return old | {k: _patched(old.get(k), v) for k, v in patch.items() if v is not None}
+    if isinstance(old, list) and isinstance(patch, list):
+        items = [*old, *patch]
+        if all(isinstance(each, dict) and isinstance(each.get("name"), str) for each in items):
+            by_name: Json = {}
+            for each in items:
+                by_name[each["name"]] = _patched(by_name.get(each["name"]), each)
+            return list(by_name.values())
+    return patch
 
 
 def _named(admission: Admission, parent: Document, kind: Kind, template: Json) -> Json:
@@ -161,13 +197,19 @@ class _Task(Wire):
     dependencies: tuple[str, ...] = ()
     depends: str = ""
     with_items: tuple[Any, ...] = (None,)
+    inline: "_StepTemplate | None" = None
 
 
 class _Dag(Wire):
     tasks: tuple[_Task, ...] = ()
 
 
+class _ContainerSet(Wire):
+    containers: tuple[Json, ...] = ()
+
+
 class _Placement(Wire):
+    pod_spec_patch: str = ""
     scheduler_name: str = ""
     node_selector: dict[str, str] = {}
     tolerations: tuple[Json, ...] = ()
@@ -180,6 +222,8 @@ class _StepTemplate(_Placement):
     priority_class_name: str = ""
     container: Json | None = None
     script: Json | None = None
+    container_set: _ContainerSet = _ContainerSet()
+    sidecars: tuple[Json, ...] = ()
     steps: tuple[tuple[_Task, ...], ...] = ()
     dag: _Dag = _Dag()
 
@@ -200,21 +244,26 @@ def _workflow(admission: Admission, document: Document) -> Iterator[Document]:
     workflow = document.read(_Workflow)
     spec, templates = workflow.spec, {each.name: each for each in workflow.spec.templates}
 
-    def first_steps(name: str, depth: int) -> Iterator[_StepTemplate | None]:
-        template = templates.get(name) if depth < _DEEPEST else None
-        tasks = [*template.steps[:1], template.dag.tasks] if template else []
+    def first_steps(template: _StepTemplate | None, depth: int) -> Iterator[_StepTemplate | None]:
+        tasks = [*template.steps[:1], template.dag.tasks] if template and depth < _DEEPEST else []
         first = [t for some in tasks for t in some if not (t.dependencies or t.depends)]
         for task in first:
             for _ in task.with_items or (None,):
-                yield from first_steps(task.template, depth + 1)
+                yield from first_steps(task.inline or templates.get(task.template), depth + 1)
         if not first:
             yield template
 
     admission.note(document, "only its first steps that run a container get pods")
-    for i, step in enumerate(islice(first_steps(spec.entrypoint, 0), _MOST_STEPS)):
-        if step and (container := step.container or step.script):
+    for i, step in enumerate(islice(first_steps(templates.get(spec.entrypoint), 0), _MOST_STEPS)):
+        own = (step.container, step.script, *step.container_set.containers) if step else ()
+        if step and any(own):
+            if step.pod_spec_patch or spec.pod_spec_patch:
+                admission.note(document, "podSpecPatch is not applied, so its pods may need more")
             pod = {
-                "containers": [{"name": "main", "resources": container.get("resources", {})}],
+                "containers": [
+                    {"name": f"c{n}", "resources": container.get("resources", {})}
+                    for n, container in enumerate(filter(None, (*own, *step.sidecars)))
+                ],
                 "schedulerName": step.scheduler_name or spec.scheduler_name,
                 "priorityClassName": step.priority_class_name or spec.pod_priority_class_name,
                 "nodeSelector": step.node_selector or spec.node_selector,
@@ -222,7 +271,7 @@ def _workflow(admission: Admission, document: Document) -> Iterator[Document]:
                 "affinity": step.affinity or spec.affinity,
             }
             meta = {
-                "name": f"{workflow.metadata.name}-{step.name}-{i}",
+                "name": f"{workflow.metadata.name}-{step.name or 'step'}-{i}",
                 "labels": spec.pod_metadata.labels | step.metadata.labels,
                 "annotations": spec.pod_metadata.annotations | step.metadata.annotations,
             }
