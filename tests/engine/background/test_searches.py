@@ -259,3 +259,14 @@ def test_no_pod_is_removed_for_an_affinity_that_no_eviction_can_meet():
     assert scene.run().engine.work - before < 3 * MILLISECOND
     assert "reserved" not in scene.run(400).why("follower")
     assert assigned == []
+
+
+def test_a_search_counts_the_demand_of_a_job_that_can_fit_again():
+    held = [pod(f"a-{i}", gpus=1, on="n0", queue="a") for i in range(8)]
+    scene = Scene(nodes(1), map(queue, "abc"), held, limits=ALL_IN_SLICES)
+    patient = pod("c", gpus=8, queue="c", nodeSelector={"zone": "x"}, preemptionPolicy="Never")
+    scene.apply(patient).run().apply(pod("large", gpus=8, queue="b")).run().run(5)
+    scene.apply(node("n0", labels={"zone": "x"})).run(5).run(5)
+    scene.apply(pod("b", gpus=4, queue="b")).run(5)
+    assert scene.run(5).victims == []
+    assert scene.engine.next_retry() > scene.now + 5

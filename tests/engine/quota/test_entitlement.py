@@ -85,6 +85,12 @@ def test_a_job_that_can_never_fit_is_no_demand():
     )
 
 
+def test_a_deleted_pod_that_could_never_fit_takes_nothing_from_its_queues_share():
+    held = pod("held", gpus=8, on="n", queue="a", priority=1)
+    scene = Scene(node("n"), queue("a"), held, gang("never", 2, gpus=8, spec={"queue": "a"})).run()
+    assert scene.delete_pods("never-1").engine.queues.deserved["a"][GPU] == 8000
+
+
 @pytest.mark.parametrize(
     ("quota", "waits"),
     [({"deserved": {GPU: 4}}, True), ({"guarantee": {"resource": {GPU: 4}}}, False)],

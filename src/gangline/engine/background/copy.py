@@ -55,7 +55,8 @@ class Copy:
             job.reservation = source.jobs[job.key].reservation
         for name, accounts in ledger.accounts.items():
             for priority, account in accounts.items():
-                account.unfit = dict(source.accounts[name][priority].unfit)
+                if account.unfit != (unfit := source.accounts[name][priority].unfit):
+                    account.unfit, ledger.changed_queues[name] = dict(unfit), None
 
     def clear(self) -> None:
         """The garbage collector cannot see a ledger's records, so it would never free them."""

@@ -110,8 +110,8 @@ class Queues(Usage):
         path, wants = self.paths.get(name), dict[str, int]()
         for account in self._ledger.accounts.get(name, {}).values():
             demand = dict(account.demand) if path and path[0].open else {}
-            if demand:
-                add(demand, account.unfit, -1)
+            if demand and account.unfit:  # it counts a deleted pod until its job's next turn
+                add(demand, {r: min(n, demand.get(r, 0)) for r, n in account.unfit.items()}, -1)
             for resource in account.used:
                 demand[resource] = max(demand.get(resource, 0), account.claims(resource))
             add(wants, {r: n for r, n in demand.items() if base_of(r) == r or not name})
