@@ -223,3 +223,15 @@ def test_alike_pods_reclaim_in_several_pools(models_differ, east, west, size, ex
     settle(scene.apply(owed, gang("b", size, gpus=8, spec={"queue": "b"})))
     assert models(scene, "b") == expected
     assert sum(models(scene, "a").values()) == 8 - sum(expected.values())
+
+
+@pytest.mark.parametrize("limits", [None, ALL_IN_SLICES], ids=["at once", "in slices"])
+def test_a_gang_waits_for_a_pod_that_leaves_one_model_rather_than_evict_on_another(limits):
+    held = [pod(f"a-{i}", gpus=2, queue="a", on="h100-0") for i in range(4)]
+    held += [pod("stays", gpus=4, queue="c", on="a100-0")]
+    leaving = pod("leaving", gpus=4, queue="c", on="a100-0")
+    queues = queue("a"), team("b", h100={"deserved": 8}), queue("c", reclaimable=False)
+    scene = Scene(cluster(a100=1, h100=1), queues, held, leaving, limits=limits)
+    scene.update(scene.info("leaving"), terminating=True)
+    assert scene.apply(gang("g", 2, gpus=1, spec={"queue": "b"})).run().victims == []
+    assert models(settle(scene), "g") == {"a100": 2}

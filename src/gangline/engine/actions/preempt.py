@@ -67,11 +67,21 @@ def _evict(attempt: Attempt) -> Plan | None:
         attempt.want(pods)
         if found := min(_in_each_pool(attempt), key=_cost, default=None):
             plan, victims = found
+            if any(info.placed for info in plan.removed):
+                plan = _freed_in_another_pool(attempt) or plan
             attempt.decision.victims = {e: victims.why(e) for e in plan.removed if e.placed}
             for info in attempt.decision.victims:
                 attempt.ledger.restate(info, State.RELEASING)
             return plan
     return None
+
+
+def _freed_in_another_pool(attempt: Attempt) -> Plan | None:
+    """Pods that are leaving anyway may make room, even in a pool where the gang may evict none."""
+    if len(attempt.gang.choices) < 2:
+        return None
+    leaving = Victims(attempt.looking_ahead, None, [], overruns=False)
+    return attempt.find_room_in_any_pool(leaving) if leaving.levels() else None
 
 
 def _may_outrank(attempt: Attempt) -> bool:
