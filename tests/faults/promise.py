@@ -40,9 +40,14 @@ class Promise:
                 cut = left[slot] < units and any(each[slot] for each in lost)
                 assert not cut, f"a reclaim cut into the guarantee of {name}"
             # Pods go for as long as their queue is over, so it was over before its last job went.
-            over = any(any(self._excess(name, each, left + each, view) or [1]) for each in lost)
+            over = any(self._was_over(name, each, left + each, view) for each in lost)
             assert over or is_oversold(name, view), f"{name} lost work within its quota"
         return bool(jobs)
+
+    def _was_over(self, name, held, used, view):
+        """A queue whose cap was lowered below its quota is not owed what it holds above the cap."""
+        capped = any(used[s] > s[0].capacity(s, view) for s in +held if s[1] == name)
+        return capped or any(self._excess(name, held, used, view) or [1])
 
     def _excess(self, name, held, used, view):
         """How far a queue is above each of its quotas that some pods hold part of."""

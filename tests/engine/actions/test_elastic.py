@@ -125,3 +125,12 @@ def test_a_gang_whose_minimum_cannot_be_read_has_no_spare_pods(problem, victims)
     scene = Scene(node("n0"), gang("low", 2, minimum=1, gpus=4)).run()
     scene.engine.put(Group(key="default/low", problem=problem), "default/low")
     assert scene.apply(pod("urgent", gpus=4, priority=10)).run(1).victims == victims
+
+
+@pytest.mark.parametrize(("deserved", "running"), [(8, 2), (4, 1)])
+def test_a_spare_pod_takes_room_reserved_for_a_borrower_only_within_quota(deserved, running):
+    queues = queue("a", deserved={GPU: deserved}), queue("b", deserved={GPU: 0})
+    elastic = gang("g", 1, gpus=4, on=["n0"], spec={"queue": "a"})
+    scene = Scene(nodes(1), queues, elastic, pod("large", gpus=8, queue="b")).run().run(301)
+    assert "reserved" in scene.why("large")
+    assert scene.apply(pod("g-1", gpus=4, group="g")).run().running == {"g": running}
