@@ -281,6 +281,15 @@ def test_a_small_pods_veto_covers_a_gang_only_within_its_quota(shield, deserved,
     assert "tiny" in scene.bound
 
 
+def test_a_member_that_is_being_bound_is_not_left_behind_by_its_gang():
+    queues = queue("a", deserved={GPU: 0}), queue("b", deserved={GPU: 8})
+    scene = Scene(node("n0"), queues, gang("g", 3, gpus=2, spec={"queue": "a"})).run()
+    binding = scene.apply(pod("g-3", gpus=2, group="g")).engine.decide(scene.now)
+    assert scene.apply(pod("owed", gpus=6, queue="b")).run(1).victims == []
+    scene.carry_out(binding)
+    assert scene.run(5).victims == ["g-0", "g-1", "g-2", "g-3"]
+
+
 def test_a_members_veto_still_covers_its_gang_in_its_own_queue_and_where_it_has_no_record():
     queues = queue("a", deserved={GPU: 0}), queue("b", deserved={GPU: 8})
     for on, claim in ((None, {"queue": "a", "priority": 9}), ("n0", {"queue": "b"})):

@@ -191,6 +191,8 @@ class Victims(Candidates):
     def _protects(self, member: PodInfo, job: Job) -> bool:
         """This says whether a pod that would go with one of the job's is out of reach for good."""
         until = safe_until(member)
+        if until == math.inf and not member.pod.node:  # it is out of reach until its Binding lands
+            return not member.evictable
         if member.job is not job and until <= self._now:
             return bool(self.rank[self._state.running.slots[member]] == math.inf)
         return until == math.inf or (until > self._now and not member.evictable)
