@@ -18,7 +18,7 @@ def test_gangs_hold_while_owners_come_late_restart_and_vanish():
     assert {"first stages", "evictions", "pods without an owner"} <= tally.keys()
 
 
-@pytest.mark.parametrize("seed", [207, 343, 351])
+@pytest.mark.parametrize("seed", [207, 343, 351, 1745])
 def test_a_seed_that_once_found_a_bug_passes(seed):
     assert OwnerSimulation(seed).run().checker.tally["binds"]
 

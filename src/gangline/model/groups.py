@@ -39,6 +39,7 @@ class ExpectedPods(Struct, frozen=True, gc=False):
     count: int = 1
     task: str = ""
     labels: Labels = {}
+    has_claims: bool = False  # for devices, of which none is held
 
 
 class Subject(NamedTuple):

@@ -18,6 +18,7 @@ class Role(Struct, frozen=True, kw_only=True, gc=False):
     ours: bool = True
     stage: str = ""  # roles of different stages never overlap, and are separate gangs
     shape: Shape | None = None  # set if some of its pods are created only after others start
+    has_claims: bool = False  # for devices, which the shape leaves out
     dispensable: bool = False  # the gang needs it in order to start, but not to go on
     wishes: Wishes = NO_WISHES
     template: tuple[str | int, ...] = ()  # the path to it in the object

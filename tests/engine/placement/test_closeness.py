@@ -3,9 +3,12 @@ import random
 import pytest
 
 from gangline.engine import CLIQUE_LABEL
+from gangline.formats import kinds
 from gangline.model.policy import Policy
 from tests.engine.placement.test_topology import LABELS, in_subgroups, within
-from tests.support.build import gang, hypernode, node, pod
+from tests.support import cards, dra, interpod
+from tests.support import workloads as w
+from tests.support.build import gang, group, hypernode, node, pod
 from tests.support.scene import Scene, nodes_of, plan, reasons_of
 
 
@@ -39,6 +42,35 @@ def changed(job, **spec):
 )
 def test_a_gang_that_states_nothing_takes_the_tightest_domain(sizes, pods, expected):
     assert racks_of(plan(striped(*sizes), gang("g", pods, gpus=8), policy=LABELS)) == expected
+
+
+def with_affinity(cluster):
+    apart = interpod.apart(interpod.term("g", interpod.HOST))
+    return cluster, gang("g", 3, gpus=1, labels={"app": "g"}, **apart)
+
+
+def with_shares(cluster):
+    shared = [cards.node(n["metadata"]["name"], labels=n["metadata"]["labels"]) for n in cluster]
+    return shared, group("g", 3), [cards.pod(f"g-{i}", memory=10000, group="g") for i in range(3)]
+
+
+def with_claims(cluster):
+    slices = [dra.device_slice(each["metadata"]["name"], 1) for each in cluster]
+    claims = [dra.claim(f"c{i}", dra.ask()) for i in range(3)]
+    pods = [pod(f"g-{i}", group="g", **dra.using(f"c{i}")) for i in range(3)]
+    return cluster, dra.device_class(), slices, claims, group("g", 3), pods
+
+
+def elastic_from_one(cluster):
+    specs = {"Worker": {"replicas": 3, "template": w.template()}}
+    elastic = {"minReplicas": 1, "maxReplicas": 3}
+    job = w.workload(kinds.PYTORCH_JOB, "g", pytorchReplicaSpecs=specs, elasticPolicy=elastic)
+    return cluster, job
+
+
+@pytest.mark.parametrize("make", [with_affinity, with_shares, with_claims, elastic_from_one])
+def test_every_sort_of_gang_takes_the_tightest_domain(make):
+    assert racks_of(plan(*make(striped(4, 2, 3)), policy=LABELS)) == ["r2"] * 3
 
 
 def test_the_preference_can_be_turned_off():

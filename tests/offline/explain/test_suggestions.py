@@ -137,3 +137,10 @@ def test_every_suggestion_starts_the_job():
         *("Replicas", "Request", "Tolerate", "DropSelector", "DropConstraint"),
         *("Tier", "QueueQuota", "Uncordon", "AddNodes"),
     }
+
+
+def test_a_job_that_is_held_to_a_label_gets_nodes_in_its_best_domain():
+    blocks = nodes(1, "a", labels={"block": "a"}), nodes(3, "b", labels={"block": "b"})
+    wish = {"networkTopology": {"mode": "hard", "highestTierName": "block"}}
+    result = explain("g", blocks, gang("g", 4, gpus=8, spec=wish))
+    assert "add 1 node like b0" in [each.text for each in result.suggestions]

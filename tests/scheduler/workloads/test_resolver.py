@@ -517,3 +517,11 @@ def test_a_job_that_prefers_a_label_which_no_node_has_starts_with_a_warning(labe
     said = [event for event in live.events if event["reason"] == "UnknownTier"]
     assert (len(live.bound), len(said)) == (2, warnings)
     assert all(label in json.dumps(event) for event in said)
+
+
+@pytest.mark.parametrize("claims", [0, 1])
+def test_a_workload_is_told_that_no_devices_are_held_for_its_later_pods(claims):
+    later = w.template(resourceClaims=[{"name": "c", "resourceClaimTemplateName": "t"}] * claims)
+    job = w.jobset("a", w.replicated("x", 1), w.replicated("y", 1, made_from=later, x="Ready"))
+    live = Live(nodes(2), job, w.jobset_pods(job, "x")).run(1).run(5)
+    assert [event["reason"] for event in live.events].count("DevicesNotHeld") == claims

@@ -218,7 +218,10 @@ class Gang:
     def _prefer_closeness(self, pods: int) -> None:
         """A gang that states no topology still leans to the tightest domain that has room."""
         wanted = self.ledger.policy.topology_by_default and not self.cycle.lookahead
-        if wanted and self.job.minimum > 1 and self.tree.root.children:
+        job = self.job
+        # A PodGroup of one may hold a Deployment's replicas, which are better off apart.
+        together = job.minimum > 1 or (job.group and job.group.derived and len(job.pods) > 1)
+        if wanted and together and self.tree.root.children:
             closeness.prefer(self.pod_sets, pods, self.tree.root, self.anchors)
 
     def within_quota(self, book: Callable[[], object]) -> bool:

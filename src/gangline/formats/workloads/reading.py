@@ -97,6 +97,7 @@ class Reading(Struct, frozen=True):
             template=path,
             minimum=pods,
             wishes=stated,
+            has_claims=isinstance(template, Template) and bool(template.spec.resource_claims),
             **fields,
         )
 

@@ -8,7 +8,7 @@ from gangline.scheduler.status import reports
 from gangline.scheduler.tasks import Task
 
 _REMEMBERED = 20_000  # gangs
-_UNKNOWN_TIER = "UnknownTier"
+_PLACED = "placed"  # among the reasons that a gang has been told
 
 
 class OwnerEvents:
@@ -28,12 +28,16 @@ class OwnerEvents:
                 self._context.event(*subject, "Unschedulable", text, True)
         return True
 
-    def warn_of_preference(self, job: Job) -> None:
-        """A misspelt label would otherwise cost the job its closeness unnoticed."""
+    def warn_of_start(self, job: Job) -> None:
+        """This says once, of a job that has been placed, which of its wishes were not heeded."""
         group = job.group
-        if group and (group.topology or group.subgroups) and (subject := subject_of(group)):
-            said: set[str] = self._said.fetch(job.key, set)
-            if _UNKNOWN_TIER not in said:
-                said.add(_UNKNOWN_TIER)
-                if text := self._context.engine.tree.unmet_preference(group):
-                    self._context.event(*subject, _UNKNOWN_TIER, text, True)
+        if not (group and (group.topology or group.subgroups or group.expected)):
+            return
+        said: set[str] = self._said.fetch(job.key, set)
+        if _PLACED not in said and (subject := subject_of(group)):
+            said.add(_PLACED)
+            if text := self._context.engine.tree.unmet_preference(group):
+                self._context.event(*subject, "UnknownTier", text, True)
+            if any(each.has_claims for each in group.expected):
+                text = "its later pods have resourceClaims, for which no devices are held"
+                self._context.event(*subject, "DevicesNotHeld", text, True)

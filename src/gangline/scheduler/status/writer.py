@@ -46,7 +46,7 @@ class StatusWriter:
 
     def job_changed(self, job: Job) -> None:
         if job.placed:
-            self._owner_events.warn_of_preference(job)
+            self._owner_events.warn_of_start(job)
         if job.group and not job.group.derived:
             self._mark(job, partial(self._sync_group, job))
         elif job.group and job.refusal:

@@ -171,7 +171,9 @@ class Layout:
                 for segment, count in segments.items():
                     labels = {_ROLE: role.name, _SEGMENT: str(segment)}
                     labels = labels if role.name in self._segments else {}
-                    expected.append(ExpectedPods(role.shape, count, role.name, labels))
+                    expected.append(
+                        ExpectedPods(role.shape, count, role.name, labels, role.has_claims)
+                    )
         return tuple(expected)
 
 

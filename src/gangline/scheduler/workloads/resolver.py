@@ -298,6 +298,8 @@ class Resolver:
         # A pod that was bound outside the gang stays outside it.
         info = self._engine.put_pod(pod)
         old, inside = entry.gang, info.job.key == job
+        if not inside and (read.terminating or read.phase is Phase.FAILED):
+            key = role = ""  # its replacement may well join the gang
         self._in_flight.pop(entry, None)
         if key and not (inside or read.node) and info.placed:
             self._in_flight[entry] = None
