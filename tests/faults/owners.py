@@ -253,6 +253,8 @@ class OwnerChecker:
 
     def _judge_held_room(self, decision):
         view, taker = decision.view, decision.view[kinds.POD][next(iter(decision.placed))]
+        if decision.leaving:  # a preemptor may swap a later pod's room for that of its victims
+            return
         for pod in {_gang(pod): pod for pod in view[kinds.POD].values()}.values():
             workload = self._operators.workloads[labels_of(pod)["job"]]
             if not (workload.later and self._is_whole_gang(pod, view)) or _gang(pod) == _gang(
