@@ -10,7 +10,7 @@ from gangline.engine.plugins.interface import Checker
 from gangline.engine.work import MILLISECOND, SECOND
 from gangline.model.policy import Policy
 from tests.support import hard_jobs
-from tests.support.build import budget, gang, group, node, nodes, pod, priority_class, queue
+from tests.support.build import GPU, budget, gang, group, node, nodes, pod, priority_class, queue
 from tests.support.interpod import HOST, app, near, term
 from tests.support.scene import ALL_IN_SLICES, Scene
 
@@ -270,3 +270,12 @@ def test_a_search_counts_the_demand_of_a_job_that_can_fit_again():
     scene.apply(pod("b", gpus=4, queue="b")).run(5)
     assert scene.run(5).victims == []
     assert scene.engine.next_retry() > scene.now + 5
+
+
+def test_a_plan_is_confirmed_in_the_order_in_which_the_queue_could_give_its_pods():
+    queues = queue("a", deserved={GPU: 8}), queue("b", deserved={GPU: 8})
+    held = gang("g", 2, gpus=6, on=["n0", "n1"], spec={"queue": "a"})
+    held += [pod("small", gpus=2, on="n0", queue="a")]
+    scene = Scene(nodes(2), queues, held, limits=ALL_IN_SLICES)
+    scene.apply(pod("kept", gpus=2, on="n1", schedulerName="other"), pod("b", gpus=8, queue="b"))
+    assert scene.run().victims == ["g-0", "g-1", "small"]

@@ -32,6 +32,7 @@ class Removal:
         self.candidates, self.level = candidates, level
         self.removed: dict[PodInfo, Booking] = {}
         self.bundles: list[Bundle] = []  # in the order that they went
+        self._taken: dict[PodInfo, None] = {}  # in order, even if put back and removed again since
         self._ledger, self._running = gang.ledger, gang.state.running
         self._budget = gang.cycle.budget
 
@@ -42,7 +43,9 @@ class Removal:
         self.candidates.count(list(self.removed), -1)
 
     def plan(self, bookings: dict[PodInfo, Booking]) -> Plan:
-        return Plan(self.cost(self.removed), list(self.removed), bookings)
+        """The pods' order is one that is allowed, as a queue gives only while it is over."""
+        removed = [info for info in self._taken if info in self.removed]
+        return Plan(self.cost(removed), removed, bookings)
 
     def take(self, info: PodInfo) -> bool:
         """This removes a pod with all that goes with it, unless it is gone or there is a veto."""
@@ -52,6 +55,9 @@ class Removal:
         if bundle := self.candidates.bundle(info, self.level):
             self.remove(bundle)
             self.bundles.append(bundle)
+            for each in dict.fromkeys((info, *bundle)):
+                self._taken.pop(each, None)
+                self._taken[each] = None
         return bool(bundle)
 
     def remove(self, bundle: Bundle) -> None:
