@@ -4,6 +4,8 @@ import argparse
 import os
 import sys
 from collections import Counter
+from contextlib import ExitStack
+from functools import cache
 
 from rich.console import Console
 
@@ -17,15 +19,24 @@ console = Console(markup=False, highlight=False, soft_wrap=True)
 
 
 def run(scenario, scale, runs):
-    manifests = scenario.manifests(scale)
-    kinds = Counter(manifest["kind"] for manifest in manifests)
-    console.print("Loading", ", ".join(f"{count:,} x {kind}" for kind, count in kinds.items()))
     results = {contender.name: [] for contender in scenario.contenders}
-    with staged(manifests, scenario.gates) as stage:
+    with ExitStack() as stack:
+
+        @cache
+        def loaded(make):
+            manifests = make(scale)
+            kinds = Counter(manifest["kind"] for manifest in manifests)
+            console.print("Loading", ", ".join(f"{n:,} x {kind}" for kind, n in kinds.items()))
+            return stack.enter_context(staged(manifests, scenario.gates))
+
+        stages = {
+            each: loaded(each.manifests or scenario.manifests) for each in scenario.contenders
+        }
         for round_ in range(1, runs + 1):
-            for contender in scenario.contenders:
+            for contender, stage in stages.items():
                 stage.reset()
                 figures = scenario.measure(stage, contender)
+                stage.stop()
                 results[contender.name].append(figures)
                 shown = (f"{metric} {report.number(value)}" for metric, value in figures.items())
                 console.print(f"  {round_}/{runs} {contender.name}:", ", ".join(shown))

@@ -17,10 +17,11 @@ from benchmarks.harness.contenders import (
 from benchmarks.harness.latency import P50, P99, latency
 from benchmarks.harness.report import Target
 from benchmarks.harness.stage import Stage
+from gangline.formats.kinds import JOBSET
 from gangline.model.api import Json
 from gangline.sandbox.cluster import dra_nodes, node
 from gangline.sandbox.devices import DRIVER
-from tests.support import build, dra, interpod
+from tests.support import build, dra, interpod, workloads
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,19 @@ def nodes(scale):
 def gangs(scale, **options):
     each = (build.gang(f"job-{i}", 100, **WORKER | options) for i in range(scaled(100, scale)))
     return [manifest for gang in each for manifest in gang]
+
+
+def jobsets(scale):
+    """The pods of `gangs`, with the Jobs and labels that JobSet's controller would give them."""
+    made_from = workloads.template(scheduler=SCHEDULER_NAME, restartPolicy="Never")
+    made_from["spec"]["containers"] = build.pod("", **WORKER)["spec"]["containers"]
+    workers = workloads.replicated("workers", 100, made_from=made_from)
+    manifests = [workloads.definition(JOBSET)]
+    for i in range(scaled(100, scale)):
+        owner = workloads.jobset(f"job-{i}", workers)
+        manifests += [owner, workloads.jobset_job(owner, "workers")]
+        manifests += workloads.jobset_pods(owner, "workers", **WORKER)
+    return manifests
 
 
 def gangs_with(terms, scale):
@@ -102,6 +116,18 @@ SCENARIOS = {
             Target(RATE, "bind-only", at_least=0.75),
             Target(CPU, "kube-scheduler", at_most=0.2),
             Target(MEMORY, "kube-scheduler", at_most=1),
+        ),
+    ),
+    "jobsets": Scenario(
+        "One-GPU pods in JobSets of 100, against the same in PodGroups. Gangline binds both.",
+        lambda scale: nodes(scale) + gangs(scale),
+        targets=(
+            Target(RATE, "podgroups", at_least=0.85, ours="jobsets"),
+            Target(CPU, "podgroups", ours="jobsets"),
+        ),
+        contenders=(
+            gangline(name="jobsets", manifests=lambda scale: nodes(scale) + jobsets(scale)),
+            gangline(name="podgroups"),
         ),
     ),
     "singles": Scenario(

@@ -32,9 +32,11 @@ class Contender:
     start: Callable[[ControlPlane, list[Json]], Process]
     # For a slow peer: measure only what it binds within so many seconds of being ready.
     stop_after_seconds: float | None = None
+    # What is loaded for it at a given scale, instead of the scenario's manifests.
+    manifests: Callable[[float], list[Json]] | None = None
 
 
-def gangline(*arguments, name="gangline", leader_elect=False):
+def gangline(*arguments, name="gangline", leader_elect=False, manifests=None):
     def start(plane, _):
         http = Endpoint(free_port())
         command = [sys.executable, "-m", "gangline", "run", *arguments]
@@ -47,7 +49,7 @@ def gangline(*arguments, name="gangline", leader_elect=False):
         process.http = http
         return process
 
-    return Contender(name, start)
+    return Contender(name, start, manifests=manifests)
 
 
 def kube_scheduler(stop_after_seconds=None):

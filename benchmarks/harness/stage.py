@@ -8,6 +8,7 @@ import shutil
 import time
 from collections import defaultdict
 from contextlib import contextmanager
+from itertools import groupby
 from pathlib import Path
 
 import psutil
@@ -20,6 +21,7 @@ from gangline.sandbox import admission, bulk
 from gangline.sandbox.cluster import ACCOUNT
 from gangline.sandbox.control_plane import API_SERVER, ETCD, ControlPlane
 
+_DEFINITION = "CustomResourceDefinition"
 _IDLE_CORES = 0.15
 _SETTLE_SECONDS = 120
 _TINY_READ = api.post(
@@ -40,12 +42,24 @@ class Stage:
 
     def load(self):
         self.plane.install([*crds(), *rbac(ACCOUNT[0])])
-        # Pods last, since admission looks up their namespaces and classes.
-        for pods in (False, True):
-            batch = [m for m in self.manifests if (m["kind"] == "Pod") == pods]
-            asyncio.run(bulk.send_all(self.plane.kubeconfig, list(map(self._creation, batch))))
+        self.create()
         self.stop()
         shutil.copytree(self.plane.etcd_data, self._saved)
+
+    def create(self):
+        """Manifests may refer to each other by made-up UIDs, which become the server's."""
+        uids = {}
+        for _, turn in groupby(sorted(self.manifests, key=_turn), _turn):
+            batch = [_with_uids(manifest, uids) for manifest in turn]
+            if batch[0]["kind"] == _DEFINITION:
+                self.plane.install(batch)
+                continue
+            asyncio.run(bulk.send_all(self.plane.kubeconfig, list(map(self._creation, batch))))
+            owners = [m for m in batch if m["kind"] != "Pod" and "uid" in m["metadata"]]
+            for owner in owners:
+                meta, kind = owner["metadata"], self.plane.api.kind_of(owner)
+                path = kind.path(meta.get("namespace", "default"), meta["name"])
+                uids[meta["uid"]] = self.plane.api.call(api.get(path))["metadata"]["uid"]
 
     def reset(self):
         self.stop()
@@ -85,6 +99,20 @@ class Stage:
 
     def check_room(self, bound):
         check_room(self.list(NODE), bound)
+
+
+def _turn(manifest):
+    """Owners come before what they own. Admission looks up a pod's namespace and classes."""
+    kind = manifest["kind"]
+    return kind != _DEFINITION, kind == "Pod", "ownerReferences" in manifest["metadata"]
+
+
+def _with_uids(manifest, uids):
+    meta = dict(manifest["metadata"])
+    if references := meta.get("ownerReferences"):
+        meta["ownerReferences"] = [r | {"uid": uids.get(r["uid"], r["uid"])} for r in references]
+        meta["labels"] = {k: uids.get(v, v) for k, v in meta.get("labels", {}).items()}
+    return manifest | {"metadata": meta}
 
 
 @contextmanager

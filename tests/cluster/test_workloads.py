@@ -16,18 +16,7 @@ MINIMUM = {"scheduling.volcano.sh/group-min-member": "3"}
 
 
 def install(cluster, kind):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    version = {"name": kind.api_version.partition("/")[2], "served": True, "storage": True}
-    spec = {
-        "group": kind.group,
-        "scope": "Namespaced",
-        "names": {"kind": kind.name, "plural": kind.plural},
-        "versions": [version | {"schema": schema}],
-    }
-    definition = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
-    definition |= {"metadata": {"name": str(kind)}, "spec": spec}
-    cluster.create(definition)
-    cluster.plane.api.wait_until_served(definition)
+    cluster.create(w.definition(kind))
 
 
 def created(cluster, owner):

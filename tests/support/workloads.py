@@ -9,6 +9,20 @@ KUBEFLOW = "training.kubeflow.org/"
 INDEX = "batch.kubernetes.io/job-completion-index"
 
 
+def definition(kind):
+    """A CRD that accepts anything."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    version = {"name": kind.api_version.partition("/")[2], "served": True, "storage": True}
+    spec = {
+        "group": kind.group,
+        "scope": "Namespaced",
+        "names": {"kind": kind.name, "plural": kind.plural},
+        "versions": [version | {"schema": schema}],
+    }
+    typed = {"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition"}
+    return typed | {"metadata": {"name": str(kind)}, "spec": spec}
+
+
 def template(gpus=8, scheduler="gangline", labels=None, annotations=None, **spec):
     """As users write one: with limits and no requests."""
     main = container(gpus=gpus)
