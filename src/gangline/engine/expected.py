@@ -202,7 +202,7 @@ class Holds:
             namespace=sample.namespace,
             name=f"{template.task or 'pod'} to come",
             shape=template.shape,
-            labels=template.labels,
+            labels={**template.labels, **template.marks},
             task=template.task,
             refusal=template.shape.refusal,
             placeholder=True,

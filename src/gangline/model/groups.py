@@ -40,6 +40,7 @@ class ExpectedPods(Struct, frozen=True, gc=False):
     task: str = ""
     labels: Labels = {}
     has_claims: bool = False  # for devices, of which none is held
+    marks: Labels = {}  # more labels for the placeholders, which a real pod need not have
 
 
 class Subject(NamedTuple):

@@ -7,6 +7,16 @@ from gangline.model.membership import NO_WISHES, Wishes
 from gangline.model.pods import Shape
 
 
+class Exclusion(Struct, frozen=True, gc=False):
+    """An operator gives each unit of a role's pods one value of a node label to itself."""
+
+    node_label: str
+    unit_label: str  # the pod label by which the operator tells units apart
+    scope_label: str = ""  # units with different values of this pod label may share a domain
+    all_namespaces: bool = False
+    spans_roles: bool = False  # the first unit of each role is the same one
+
+
 class Role(Struct, frozen=True, kw_only=True, gc=False):
     """The pods that a workload makes from one template."""
 
@@ -19,6 +29,7 @@ class Role(Struct, frozen=True, kw_only=True, gc=False):
     stage: str = ""  # roles of different stages never overlap, and are separate gangs
     shape: Shape | None = None  # set if some of its pods are created only after others start
     has_claims: bool = False  # for devices, which the shape leaves out
+    exclusion: Exclusion | None = None  # its units are its segments
     dispensable: bool = False  # the gang needs it in order to start, but not to go on
     wishes: Wishes = NO_WISHES
     template: tuple[str | int, ...] = ()  # the path to it in the object

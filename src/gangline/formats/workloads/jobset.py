@@ -7,7 +7,7 @@ from gangline.formats.wire import Meta, Object, Wire
 from gangline.formats.workloads import wishes
 from gangline.formats.workloads.builtin import at_once
 from gangline.formats.workloads.reading import Count, Reading, Status, Template
-from gangline.model.workloads import Role, Workload
+from gangline.model.workloads import Exclusion, Role, Workload
 
 
 class _Dependency(Wire):
@@ -86,5 +86,7 @@ def _role(meta: Meta, job: _ReplicatedJob, i: int, later: bool, reading: Reading
     label = exclusive_label(meta.annotations | job.template.metadata.annotations)
     if domain := wishes.label_topology(label):
         stated, later = replace(stated, segment_size=each, segment_topology=domain), True
+        rule = Exclusion(label, keys.JOBSET_JOB_KEY, keys.JOBSET_PRIORITY, all_namespaces=True)
+        role = replace(role, exclusion=rule)
     shape = reading.shape(meta, spec.template, path) if later else None
     return replace(role, wishes=stated, shape=shape)

@@ -8,7 +8,7 @@ from gangline.formats.wire import Meta, Object, Wire
 from gangline.formats.workloads import wishes
 from gangline.formats.workloads.reading import Count, Reading, Template
 from gangline.model.membership import Membership
-from gangline.model.workloads import Workload
+from gangline.model.workloads import Exclusion, Workload
 
 LEADER, WORKER = "leader", "worker"
 
@@ -49,6 +49,11 @@ def read(source: LeaderWorkerSetObject, reading: Reading) -> Workload:
         topology=exclusive or own.topology,
         segment_size=own.segment_size or group.sub_group_policy.sub_group_size,
     )
+    label = meta.annotations.get(keys.LWS_SUBGROUP_EXCLUSIVE)
+    if label and (size := group.sub_group_policy.sub_group_size):
+        own = replace(own, segment_size=size, segment_topology=wishes.label_topology(label))
+        rule = Exclusion(label, keys.LWS_SUBGROUP_KEY, spans_roles=True)
+        leader, workers = replace(leader, exclusion=rule), replace(workers, exclusion=rule)
     return reading.workload(meta, (leader, workers), wishes=own, parts=spec.replicas)
 
 

@@ -13,6 +13,7 @@ from gangline.model.nodes import Topology
 from gangline.model.pods import Pod
 from gangline.model.selectors import Labels, equal_to
 from gangline.model.workloads import Role, Workload
+from gangline.scheduler.workloads import exclusive
 
 # The engine finds subgroups by label. These two are added in memory, and never written.
 _ROLE, _SEGMENT = "gangline.io/role", "gangline.io/segment"
@@ -79,6 +80,9 @@ class Layout:
 
     def placed(self, pod: Pod, member: Membership, role: Role, group: str) -> Pod:
         position, labels = _position(member, role), self._labels(member, role)
+        if (rule := role.exclusion) and labels and rule.unit_label in pod.labels:
+            unit = _unit(group, role, labels[_SEGMENT])
+            labels = {**labels, **exclusive.unit_labels(rule, unit)}
         return replace(
             pod,
             group=group,
@@ -103,13 +107,16 @@ class Layout:
         return (position + bool(self.workload.parts and role.pods % size)) // size
 
     def group(
-        self, base: Group, member: Membership, seen: Headcount, done: Counter[str], late: bool
+        self, base: Group, sample: Pod, seen: Headcount, done: Counter[str], late: bool
     ) -> Group:
         """This adds the minimums and topology to `base`.
 
+        `sample` is one of the gang's pods, with its membership and the group that the engine knows.
         `done` is what Jobs count as succeeded. A `late` gang expects no more pods than it has had.
         """
-        workload, own = self.workload, self.role_of(member)
+        workload, member = self.workload, sample.membership
+        assert member
+        own = self.role_of(member)
         assert own
         roles = _counted([role for role in workload.roles if role.stage == own.stage], seen)
         if not member.role and len(roles) > 1:
@@ -136,6 +143,7 @@ class Layout:
             minimum = max(stated - absent, 0) if everyone else min(stated, minimum)
         # In a PodGroup, an earlier stage's pods count towards the total too.
         by_role = len(workload.roles) > 1 and bool(member.role) and minimum >= sum(needed.values())
+        over = workload.idle or late
         return replace(
             base,
             minimum=minimum,
@@ -146,7 +154,7 @@ class Layout:
                 for role in roles
                 if role.name in self._segments
             ),
-            expected=() if workload.idle or late else self._expected(roles, needed, minimum),
+            expected=() if over else self._expected(sample, roles, needed, minimum),
             hold_periods=1 if any(role.dispensable for role in roles) else _HOLD_PERIODS,
         )
 
@@ -159,7 +167,7 @@ class Layout:
         return SubgroupPolicy(role.name or "pods", selector, (_SEGMENT,), size, 0, topology)
 
     def _expected(
-        self, roles: list[Role], needed: dict[str, int], minimum: int
+        self, sample: Pod, roles: list[Role], needed: dict[str, int], minimum: int
     ) -> tuple[ExpectedPods, ...]:
         expected = []
         left = min(minimum - sum(needed[r.name] for r in roles if not r.shape), _MOST_EXPECTED)
@@ -171,10 +179,17 @@ class Layout:
                 for segment, count in segments.items():
                     labels = {_ROLE: role.name, _SEGMENT: str(segment)}
                     labels = labels if role.name in self._segments else {}
-                    expected.append(
-                        ExpectedPods(role.shape, count, role.name, labels, role.has_claims)
-                    )
+                    made = ExpectedPods(role.shape, count, role.name, labels, role.has_claims)
+                    if role.exclusion:
+                        unit = _unit(sample.group, role, str(segment))
+                        made = exclusive.kept_apart(made, role.exclusion, unit, sample.labels)
+                    expected.append(made)
         return tuple(expected)
+
+
+def _unit(group: str, role: Role, segment: str) -> str:
+    shared = role.exclusion and role.exclusion.spans_roles
+    return f"{group}/{'' if shared else role.name}/{segment}"
 
 
 def _first(topologies: Iterable[Topology | None]) -> Topology | None:

@@ -355,7 +355,8 @@ class Resolver:
             self._listen(gang, (topic,))
             done = Counter(self._done.get(topic, {}))
             late = gang.late or not self._engine.ledger.policy.hold_seconds
-            group = layout.group(group, member, gang.seen, done, late)
+            sample = replace(gang.sample, membership=member, group=gang.job)
+            group = layout.group(group, sample, gang.seen, done, late)
         if gang.job == gang.key:
             self._engine.put(group, gang.key)
         elif layout and gang.seen.ours != gang.seen.succeeded:  # or else a later stage has it

@@ -1,7 +1,8 @@
-"""Mends a PodGroup whose minimum counts pods that are created only after the others start.
+"""Mends a PodGroup that is wrong about pods that are created only after the others start.
 
-Trainer writes such a group for a job with `dependsOn`, and LeaderWorkerSet for exclusive topology.
-Taken at its word, it would wait for ever.
+Trainer counts them for a job with `dependsOn`, and LeaderWorkerSet for exclusive topology.
+Taken at its word, it would wait for ever. Under `LeaderReady`, LeaderWorkerSet writes one that
+counts the leader alone, and its minResources leave out GPUs that the template gives only as limits.
 """
 
 from msgspec.structs import replace
@@ -23,7 +24,7 @@ class StatedGroups:
         self._stated.pop(key, None)
         if group is None:
             return self._engine.remove(Group, key)
-        if key in self._derived and _cannot_be_met(group, self._derived[key][1]):
+        if key in self._derived and _needs_mending(group, *self._derived[key]):
             self._stated[key], derived = group, self._derived[key][0]
             group = replace(
                 group,
@@ -55,7 +56,10 @@ class StatedGroups:
             self.put(key, group)
 
 
-def _cannot_be_met(group: Group, workload: Workload) -> bool:
+def _needs_mending(group: Group, derived: Group, workload: Workload) -> bool:
     """A group with more members than the workload has pods also waits for something else."""
     at_first = sum(role.pods for role in workload.roles if not (role.shape or role.stage))
-    return at_first < group.minimum <= sum(role.pods for role in workload.roles)
+    # LeaderWorkerSet names its own after the group and revision. A user's smaller minimum stands.
+    name = "/".join(derived.key.split("/")[:2])
+    generated = bool(workload.parts) and group.key.startswith(f"{name}-")
+    return at_first - generated < group.minimum <= sum(role.pods for role in workload.roles)
