@@ -14,7 +14,7 @@ class Exclusion(Struct, frozen=True, gc=False):
     unit_label: str  # the pod label by which the operator tells units apart
     scope_label: str = ""  # units with different values of this pod label may share a domain
     all_namespaces: bool = False
-    spans_roles: bool = False  # the first unit of each role is the same one
+    with_leader: bool = False  # the first unit includes the gang's leader
 
 
 class Role(Struct, frozen=True, kw_only=True, gc=False):

@@ -9,7 +9,7 @@ from gangline.cli import app
 from gangline.formats import config, kinds
 from gangline.model.api import Kind
 from gangline.model.errors import InvalidError
-from tests.support import dra
+from tests.support import dra, operators
 from tests.support import workloads as w
 from tests.support.build import flatten, gang, hypernode, node, nodes, pod, queue
 from tests.support.upstream import UPSTREAM, needs_upstream
@@ -120,6 +120,21 @@ def test_exclusive_jobs_do_not_share_a_domain(ask):
     one = nodes(4, labels={"rack": "one"})
     assert not ask(one, owner)["bindings"]
     assert len(ask(one, nodes(2, "m", labels={"rack": "two"}), owner)["bindings"]) == 4
+
+
+@pytest.mark.parametrize(
+    ("title", "domains"),
+    [
+        ("only later Jobs exclusive", 3),
+        ("exclusive subgroups", 2),
+        ("exclusive subgroups, LeaderReady", 2),
+    ],
+)
+def test_small_exclusive_pods_need_as_many_domains_as_in_a_cluster(ask, title, domains):
+    owners = []
+    next(operators.JOBS[title]("a", lambda owner: owners.append(owner) or owner))
+    assert not ask(operators.NODES[: 2 * domains - 2], owners)["bindings"]
+    assert len(ask(operators.NODES[: 2 * domains], owners)["bindings"]) == 4
 
 
 def test_the_first_steps_of_a_workflow_are_each_a_job(ask):

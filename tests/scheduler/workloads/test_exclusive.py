@@ -2,7 +2,8 @@ import pytest
 
 from tests.scheduler.workloads.test_resolver import Live, in_pod_group, leader_ready, names
 from tests.support import operators
-from tests.support.build import nodes
+from tests.support import workloads as w
+from tests.support.build import node, nodes
 
 
 def begun(live, name, make, **options):
@@ -33,6 +34,13 @@ def test_jobsets_of_different_priorities_may_share_domains():
     jobs = [begun(live, name, make, priority=i) for i, name in enumerate("ab")]
     assert len(live.bound) == 2
     assert [len(finished(live, *job)) for job in jobs] == [4, 4]
+
+
+def test_many_exclusive_jobs_start_in_one_turn():
+    live = Live([node(f"n{i}", labels={operators.PAIR: str(i // 4)}) for i in range(256)])
+    exclusive = {operators.JOBSET_EXCLUSIVE: operators.PAIR}
+    begun(live, "a", operators.jobset, jobs=[w.replicated("w", 4, 64)], annotations=exclusive)
+    assert set(live.bound) == {"a-w-0-0"}
 
 
 def test_a_users_pod_group_may_ask_for_the_leader_alone():

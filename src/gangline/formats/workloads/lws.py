@@ -15,6 +15,7 @@ LEADER, WORKER = "leader", "worker"
 
 class _Subgroups(Wire):
     sub_group_size: Count = 0
+    sub_group_policy_type: str = ""
 
 
 class _Group(Wire):
@@ -52,8 +53,10 @@ def read(source: LeaderWorkerSetObject, reading: Reading) -> Workload:
     label = meta.annotations.get(keys.LWS_SUBGROUP_EXCLUSIVE)
     if label and (size := group.sub_group_policy.sub_group_size):
         own = replace(own, segment_size=size, segment_topology=wishes.label_topology(label))
-        rule = Exclusion(label, keys.LWS_SUBGROUP_KEY, spans_roles=True)
-        leader, workers = replace(leader, exclusion=rule), replace(workers, exclusion=rule)
+        inside = group.sub_group_policy.sub_group_policy_type != "LeaderExcluded"
+        rule = Exclusion(label, keys.LWS_SUBGROUP_KEY, with_leader=inside)
+        leader = replace(leader, exclusion=rule if inside else None)
+        workers = replace(workers, exclusion=rule)
     return reading.workload(meta, (leader, workers), wishes=own, parts=spec.replicas)
 
 

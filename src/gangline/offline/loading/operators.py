@@ -23,7 +23,6 @@ from gangline.offline.loading import fronts, workloads
 from gangline.offline.loading.admission import Admission
 from gangline.offline.loading.identity import child, from_template, identified, owned_by, wanted_key
 
-_JOB_KEY = "jobset.sigs.k8s.io/job-key"
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -108,10 +107,20 @@ def _pods(
                 worker = position + (role is not workload.roles[0])
                 labels |= {keys.LWS_GROUP: part, keys.LWS_WORKER: str(worker)}
                 name = [meta["name"], part, worker] if worker else [meta["name"], part]
-            if label := _exclusive_label(row, document, role):
-                labels[_JOB_KEY] = f"{meta['uid']}-{part or f'{role.name}-{replica}'}"
-                if not (index or (part and role is not workload.roles[0])):
-                    spec = _keeping_others_out(spec, label, labels[_JOB_KEY])
+                if rule := role.exclusion:
+                    size = workload.wishes.segment_size
+                    extra = not workload.roles[-1].pods % size  # the leader, in the first subgroup
+                    unit = f"{meta['uid']}-{part}-{max(worker - extra, 0) // size}"
+                    labels[rule.unit_label] = unit
+                    spec = _keeping_others_out(spec, rule.node_label, rule.unit_label, unit)
+                    spec = _keeping_together(spec, rule.node_label, rule.unit_label, unit)
+            label = _exclusive_label(row, document, role)
+            if label or row.kind is kinds.JOBSET:
+                unit = labels[keys.JOBSET_JOB_KEY] = (
+                    f"{meta['uid']}-{part or f'{role.name}-{replica}'}"
+                )
+                if label and not (index or (part and role is not workload.roles[0])):
+                    spec = _keeping_others_out(spec, label, keys.JOBSET_JOB_KEY, unit)
             labels.pop("", None)
             pod_meta = from_template(template, "-".join(map(str, name)), labels)
             yield child(document, kinds.POD, pod_meta | owner, spec)
@@ -143,14 +152,21 @@ def _exclusive_label(row: Row, document: Document, role: Role) -> str:
     return jobset.exclusive_label(meta.get("annotations", {}) | own)
 
 
-def _keeping_others_out(spec: Json, label: str, job_key: str) -> Json:
-    """The operators' webhooks give a group's first pod such a term."""
+def _keeping_others_out(spec: Json, label: str, key: str, own: str) -> Json:
+    """The operators' webhooks add such a term for exclusive topology."""
     others = [
-        {"key": _JOB_KEY, "operator": "Exists"},
-        {"key": _JOB_KEY, "operator": "NotIn", "values": [job_key]},
+        {"key": key, "operator": "Exists"},
+        {"key": key, "operator": "NotIn", "values": [own]},
     ]
-    term = {"labelSelector": {"matchExpressions": others}, "topologyKey": label}
+    return _with_term(spec, "podAntiAffinity", {"matchExpressions": others}, label)
+
+
+def _keeping_together(spec: Json, label: str, key: str, own: str) -> Json:
+    return _with_term(spec, "podAffinity", {"matchLabels": {key: own}}, label)
+
+
+def _with_term(spec: Json, side: str, selector: Json, label: str) -> Json:
     affinity = spec.get("affinity", {})
-    anti = affinity.get("podAntiAffinity", {})
-    anti = anti | {_REQUIRED: [*anti.get(_REQUIRED, ()), term]}
-    return spec | {"affinity": affinity | {"podAntiAffinity": anti}}
+    terms = affinity.get(side, {})
+    required = [*terms.get(_REQUIRED, ()), {"labelSelector": selector, "topologyKey": label}]
+    return spec | {"affinity": affinity | {side: terms | {_REQUIRED: required}}}

@@ -80,16 +80,16 @@ class Layout:
 
     def placed(self, pod: Pod, member: Membership, role: Role, group: str) -> Pod:
         position, labels = _position(member, role), self._labels(member, role)
-        if (rule := role.exclusion) and labels and rule.unit_label in pod.labels:
-            unit = _unit(group, role, labels[_SEGMENT])
-            labels = {**labels, **exclusive.unit_labels(rule, unit)}
+        leader = bool(member.part) and role is self.workload.roles[0]
+        if role.exclusion and position is not None and self._opens_segment(role, position):
+            labels = {**labels, **exclusive.first_of_unit(group, leader)}
         return replace(
             pod,
             group=group,
             task=role.name,
             rank=pod.rank if position is None else self._first_rank[role.name] + position,
             labels={**pod.labels, **labels} if labels else pod.labels,
-            leads=pod.leads or (bool(member.part) and role is self.workload.roles[0]),
+            leads=pod.leads or leader,
         )
 
     def _labels(self, member: Membership, role: Role) -> Labels:
@@ -105,6 +105,13 @@ class Layout:
     def _segment(self, role: Role, position: int, size: int) -> int:
         """A LeaderWorkerSet's subgroups count its leader only where the workers are one short."""
         return (position + bool(self.workload.parts and role.pods % size)) // size
+
+    def _opens_segment(self, role: Role, position: int) -> bool:
+        size = self._segments.get(role.name, (0, None))[0]
+        return bool(size) and (
+            not position
+            or self._segment(role, position, size) != self._segment(role, position - 1, size)
+        )
 
     def group(
         self, base: Group, sample: Pod, seen: Headcount, done: Counter[str], late: bool
@@ -170,6 +177,7 @@ class Layout:
         self, sample: Pod, roles: list[Role], needed: dict[str, int], minimum: int
     ) -> tuple[ExpectedPods, ...]:
         expected = []
+        other = next((role.exclusion for role in roles if role.exclusion), None)
         left = min(minimum - sum(needed[r.name] for r in roles if not r.shape), _MOST_EXPECTED)
         for role in roles:
             if role.shape and (pods := min(needed[role.name], left)) > 0:
@@ -180,16 +188,13 @@ class Layout:
                     labels = {_ROLE: role.name, _SEGMENT: str(segment)}
                     labels = labels if role.name in self._segments else {}
                     made = ExpectedPods(role.shape, count, role.name, labels, role.has_claims)
-                    if role.exclusion:
-                        unit = _unit(sample.group, role, str(segment))
-                        made = exclusive.kept_apart(made, role.exclusion, unit, sample.labels)
-                    expected.append(made)
+                    if not (rule := role.exclusion):
+                        expected.append(exclusive.kept_out(made, other, sample) if other else made)
+                    elif rule.with_leader and not segment:
+                        expected.append(exclusive.beside_leader(made, rule, sample))
+                    else:
+                        expected += exclusive.as_unit(made, rule, sample)
         return tuple(expected)
-
-
-def _unit(group: str, role: Role, segment: str) -> str:
-    shared = role.exclusion and role.exclusion.spans_roles
-    return f"{group}/{'' if shared else role.name}/{segment}"
 
 
 def _first(topologies: Iterable[Topology | None]) -> Topology | None:
