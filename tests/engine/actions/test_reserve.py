@@ -203,3 +203,13 @@ def test_a_job_takes_idle_reserved_room_once_it_is_within_its_share():
     scene.apply(gang("big", 2, gpus=8, spec={"queue": "a"})).run().run(300)
     assert "new" not in scene.apply(pod("new", gpus=8, queue="b")).run().bound
     assert "new" in scene.delete_pods("own").run(2).bound
+
+
+def test_a_job_keeps_the_room_that_it_cleared_when_a_reservation_there_comes_within_its_share():
+    queues = queue("a", deserved={GPU: 0}), queue("b", deserved={GPU: 8})
+    scene = Scene(nodes(1), queues, queue("c", deserved={GPU: 0}))
+    scene.apply(pod("old", gpus=8, on="n0", queue="a"), pod("holder", gpus=8, queue="c"))
+    assert "reserved" in scene.run().run(301).why("holder")
+    assert scene.apply(pod("owed", gpus=8, queue="b")).run().victims == ["old"]
+    scene.apply(queue("b", deserved={GPU: 4}), queue("c", deserved={GPU: 4})).reap()
+    assert scene.run().run(5).bound == {"owed": "n0"}

@@ -253,8 +253,13 @@ class Attempt:
         passed = self._passed = dict.fromkeys(
             h for h in self.holders if outranks(self.state, job, h, self.overdue, entitlements)
         )
-        if own and not self.reservation:  # it has reclaimed nodes that its queue had reserved
-            passed |= {h: None for h in self.reserved_in_its_queue() if own & self._rows_of(h)}
+        if own and not self.reservation:
+            # It has cleared nodes that others had reserved. Its victims' going changes the shares,
+            # and if that cost it the room, they would come back and be evicted again.
+            others = [h for h in self.holders if h.reservation and h.queue != job.queue]
+            passed |= {
+                h: None for h in (*self.reserved_in_its_queue(), *others) if own & self._rows_of(h)
+            }
             if self._lacks_quota():  # a reservation counts on quota that is not free yet
                 passed |= {h: None for h in self.holders if h.reservation}
         self._behind = tuple(
