@@ -134,7 +134,8 @@ def cordon_a_node(sim):
 
 def change_a_queue(sim):
     if queue := _any(sim, kinds.QUEUE):
-        smaller = {"spec": {"capability": {build.GPU: "2"}}}, {"spec": queue["spec"]}
+        caps = {build.GPU: "2"}, queue["spec"].get("capability", {})
+        smaller = [{"spec": {"capability": cap}} for cap in caps]
         closed = [{"status": {"state": state}} for state in ("Closed", "Open")]
         _for_a_while(sim, queue, *sim.dice.choice((smaller, closed)))
 
