@@ -30,6 +30,9 @@ ACTIONS: tuple[Action, ...] = (allocate, backfill, preempt, reserve)
 # A nomination that moves wakes its neighbours, whose best nodes or cards may then move it back. So
 # a job whose nomination keeps moving listens to nothing for a moment.
 _FREE_MOVES, _SETTLE_SECONDS = 3, 1.0
+# Shares by weight are trusted this long after the last inherited job had its first turn. Long
+# searches may stretch that round, so it has a limit.
+_TRUST_SECONDS, _FIRST_ROUND_SECONDS = 1.0, 30.0
 
 
 class Turns:
@@ -44,9 +47,18 @@ class Turns:
         self.admission = Admission(state)
         self.keeper = Keeper(state, pending)
         self._heads: dict[str, Job] = {}  # by queue: the refused job that later ones may not pass
+        self._untried: set[Job] = set()
+        self._shares_known_at = self._round_ends_at = 0.0
+
+    def take_over(self, now: float) -> None:
+        """Only a job's turn shows that it can never fit, and until then it counts as demand."""
+        self._untried = {job for job in self._ledger.jobs.values() if job.waiting_count}
+        self._round_ends_at = now + _FIRST_ROUND_SECONDS
 
     def take(self, job: Job, now: float) -> Decision:
         """The job has just been popped from the pending queue."""
+        if now < self._round_ends_at and len(self._untried) > (job in self._untried):
+            self._shares_known_at = now + _TRUST_SECONDS
         reserved, due = job.reservation, self._due(job)
         overdue, kept = now >= due, self.keeper.before_turn(job, now)
         signature: Hashable = job
@@ -69,6 +81,7 @@ class Turns:
                 decision.refusal = decision.refusal.awaiting(*ready.wake)
         if not decision.waits:
             self._cancel_search(job)
+            self._untried.discard(job)
         job.moves += decision.moved
         if decision.refusal and decision.moved and job.moves > _FREE_MOVES:
             decision.refusal = replace(decision.refusal, wake=())
@@ -94,6 +107,7 @@ class Turns:
     def retire(self, job: Job) -> None:
         """The job waits for nothing any more."""
         self._pending.withdraw(job)
+        self._untried.discard(job)
         self._set_head(job, False)
         if job.reservation:
             self._requeuer.add(ClusterEvent.RESERVATION)
@@ -210,7 +224,9 @@ class Turns:
         # Pods beyond the minimum take turns with other jobs, in strides that grow with the job.
         stride = 1 + job.placed // 16 if self._pending.lines else len(kinds)
         actions = self.keeper.actions(job, now) or ACTIONS
-        turn = Turn(job, kinds, actions, overdue, self._pending.parked, stride)
+        turn = Turn(
+            job, kinds, actions, overdue, self._pending.parked, stride, self._shares_known_at
+        )
         return self._dispatcher.decide(turn, now)
 
     def _behind_head(self, job: Job, kinds: Kinds) -> Refusal | None:

@@ -370,6 +370,10 @@ class Engine:
 
     # Decisions
 
+    def take_over(self, now: float) -> None:
+        """A new leader reclaims nothing by weight until it has tried each job that waits now."""
+        self._turns.take_over(now)
+
     def next_alarm(self) -> float:
         """When `decide` may have work again, if nothing changes meanwhile."""
         parts = self._pending, self._requeuer, self._replacements, self._holds, self._loop

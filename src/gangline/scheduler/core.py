@@ -87,6 +87,7 @@ class Core(Context):
             if self.missing():
                 return False
             self._lead()
+            self.engine.take_over(now)
         self.tasks.advance(now)
         if self.runner:
             self.runner.step(now)

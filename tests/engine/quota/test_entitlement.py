@@ -7,6 +7,7 @@ from tests.support.build import GPU, gang, node, nodes, pod, queue
 from tests.support.scene import Scene, evicted, nodes_of, plan
 
 FAST = {"nodeSelector": {"model": "fast"}}
+VETO = {"volcano.sh/preemptable": "false"}
 TAINT = [{"key": "dedicated", "effect": "NoSchedule"}]
 
 IDLE = {
@@ -205,3 +206,21 @@ def test_a_queues_excess_is_not_spent_where_other_victims_would_do():
     waiting = gang("c", 2, gpus=4, spec={"queue": "c"})
     result = plan(node("n0"), node("n1", gpus=4), queues, spare, whole, waiting)
     assert [name[0] for name in evicted(result)] == list("aabb")
+
+
+@pytest.mark.parametrize(("gpus", "victims"), [(9, 2), (8, 0)], ids=["never fits", "could fit"])
+def test_a_new_leader_learns_which_jobs_are_demand_before_it_reclaims_by_weight(gpus, victims):
+    held = [pod(f"a{i}", gpus=1, on="n", queue="a") for i in range(6)]
+    scene = Scene(node("n"), map(queue, "abc"), held, pod("c", gpus=gpus, queue="c"))
+    scene.apply(pod("b", gpus=4, queue="b")).engine.take_over(scene.now)
+    assert scene.run().victims == []
+    assert len(scene.run(2).victims) == victims
+
+
+def test_a_new_leader_evicts_nobody_for_the_demand_of_a_job_that_can_never_fit():
+    held = [pod(f"a{i}", gpus=1, on="n", queue="a") for i in range(4)]
+    held += [pod(f"d{i}", gpus=1, on="n", queue="d", annotations=VETO) for i in range(4)]
+    queues = queue("a", weight=3), queue("b", weight=2), queue("c", weight=3), queue("d")
+    scene = Scene(node("n"), queues, held, pod("b", gpus=1, queue="b"))
+    scene.apply(pod("c", gpus=9, queue="c")).engine.take_over(scene.now)
+    assert scene.run().run(5).victims == []

@@ -70,6 +70,7 @@ class Turn(Struct, frozen=True):
     overdue: bool = False  # it has waited long enough to reserve
     waiting: Iterable[Job] = ()  # the other jobs that wait, in any queue
     stride: int = 1  # how many pods beyond its minimum it may add
+    shares_known_at: float = 0.0  # until then, jobs that can never fit may still count as demand
 
 
 class Attempt:

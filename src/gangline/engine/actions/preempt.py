@@ -69,6 +69,10 @@ def _evict(attempt: Attempt) -> Plan | None:
             plan, victims = found
             if any(info.placed for info in plan.removed):
                 plan = _freed_in_another_pool(attempt) or plan
+            known_at = attempt.turn.shares_known_at
+            if attempt.cycle.now < known_at and any(map(victims.reclaims_by_weight, plan.removed)):
+                attempt.decision.retry_at = min(attempt.decision.retry_at, known_at)
+                return None
             attempt.decision.victims = {e: victims.why(e) for e in plan.removed if e.placed}
             for info in attempt.decision.victims:
                 attempt.ledger.restate(info, State.RELEASING)

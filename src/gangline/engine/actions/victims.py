@@ -144,6 +144,10 @@ class Victims(Candidates):
         rank = self.rank.item(self._state.running.slots[info])
         return rank >= _FIRST_TIER and info.job.queue != self._job.queue
 
+    def reclaims_by_weight(self, info: PodInfo) -> bool:
+        entitlement, reclaimed = self._entitlement, info.placed and self.reclaims(info)
+        return bool(reclaimed and entitlement and not entitlement.is_stated(info.job.queue))
+
     def why(self, info: PodInfo) -> str:
         if self.rank[self._state.running.slots[info]] == _OVERRUN:
             return "it ran past the time that it was backfilled for"
