@@ -224,3 +224,16 @@ def test_a_new_leader_evicts_nobody_for_the_demand_of_a_job_that_can_never_fit()
     scene = Scene(node("n"), queues, held, pod("b", gpus=1, queue="b"))
     scene.apply(pod("c", gpus=9, queue="c")).engine.take_over(scene.now)
     assert scene.run().run(5).victims == []
+
+
+@pytest.mark.parametrize("holder", range(3))
+def test_a_queues_last_excess_is_taken_from_the_pod_that_holds_the_port(holder):
+    def serving(manifest):
+        manifest["spec"]["containers"][0]["ports"] = [{"containerPort": 80, "hostPort": 80}]
+        return manifest
+
+    held = [pod(f"a{i}", gpus=2, cpu=1 + i, on="n", queue="a") for i in range(3)]
+    serving(held[holder])
+    queues = queue("a", deserved={GPU: 4}), queue("b", deserved={GPU: 2})
+    result = plan(node("n", gpus=6), queues, held, serving(pod("b", gpus=2, queue="b")))
+    assert evicted(result) == [f"a{holder}"]

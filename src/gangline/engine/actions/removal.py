@@ -85,9 +85,19 @@ class Removal:
         here = [slots[info] for info in self._ledger.pods_on_node.get(row, ()) if info in slots]
         candidates = self.cheapest_first([slot for slot in here if rank[slot] <= self.level])
         mark = len(self.bundles)
-        if not any(self.take(info) and placer.slots(row) > before for info in candidates):
+        untaken = candidates
+        while not any(
+            self.take(info) and placer.slots(row) > before
+            for info in dict.fromkeys((*untaken, *candidates))
+        ):
+            tried, untaken = untaken, [info for info in untaken if info.booking]
+            requests, free = placer.sample.pod.shape.requests, self._ledger.free
+            short = any(r in free and free[r][row] < n * (before + 1) for r, n in requests.items())
             self.put_back_from(mark)
-            return None
+            # A queue's excess or a budget may have gone on the cheapest pods, while only one that
+            # was then refused holds the port or the card. So those go first in the next try.
+            if short or not 0 < len(untaken) < len(tried):
+                return None
         cost = self._cost_from(mark)
         # Nothing is cheaper if all that came before the last cost nothing, as leaving pods do.
         if cost <= guess or cost == self._cost_from(len(self.bundles) - 1):
