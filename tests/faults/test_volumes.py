@@ -4,7 +4,7 @@ import pytest
 
 from gangline.formats import kinds
 from tests.faults.world import World
-from tests.support.build import node, nodes, pod
+from tests.support.build import GPU, node, nodes, pod, queue
 from tests.support.storage import (
     DRIVER,
     SELECTED_NODE,
@@ -98,3 +98,11 @@ def test_a_gang_on_several_nodes_asks_once_for_the_claim_that_it_shares():
     assert (len(world.sent("PATCH", "/b")), world.bound) == (1, {})
     finish(world, "b")
     assert len(world.run(5).bound) == 3
+
+
+def test_a_pod_without_its_claim_says_why_it_waits_when_its_capped_queue_then_breaks():
+    capped = queue("a", capability={GPU: 8})
+    volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "missing"}}]
+    world = World(nodes(1), capped, pod("p", gpus=1, queue="a", volumes=volumes)).run(0.1)
+    world.patch(capped, {"spec": {"weight": -1}})
+    assert world.run(10).why("p").startswith("QueueBroken")

@@ -79,9 +79,12 @@ def pod_report(
     elif refusal.reason in _NOT_FOR_LACK_OF_NODES:
         reason = refusal.reason.value
     elif not info.booking and is_limited(engine, info.job):
-        if info not in backlog:  # one write of Unschedulable is enough to buy a node
+        of_job = engine.refusal(info.job)
+        if of_job and not lacks_nodes(of_job):  # the backlog leaves such a job out
+            refusal, reason = of_job, of_job.reason.value
+        elif info not in backlog:  # one write of Unschedulable is enough to buy a node
             return None
-        if beyond := backlog[info]:
+        elif beyond := backlog[info]:
             refusal, reason = beyond, beyond.reason.value
     if reason == "Unschedulable" and _awaits_request(engine, info, refusal):
         reason = refusal.reason.value
