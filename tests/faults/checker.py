@@ -99,7 +99,9 @@ class Checker:
         tried = {uid for uid, _ in self._placements}
         failed = [key_of(pod) for pod in waiting if uid_of(pod) in tried]
         out = [*decision.leaving, *(failed if len(failed) < len(waiting) else ())]
-        needless = decision.alone and self._search.fits(waiting[0], view, out)
+        # Spare pods evict for several at once, which is needless only if all of them would fit.
+        spare = max(decision.nominated, 1)
+        needless = decision.alone and self._search.fits(waiting[0], view, out, spare)
         assert not needless, f"{decision.members} would fit without evicting {decision.victims}"
 
     # Writes

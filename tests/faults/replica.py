@@ -31,6 +31,7 @@ class Decision(NamedTuple):
     victims: list
     leaving: list  # pods that were on their way out already
     alone: bool  # no room is held for any other job
+    nominated: int  # how many of its pods room is held for
 
 
 class Log:
@@ -186,7 +187,8 @@ class Replica:
         victims = [info.pod.key for info in outcome.victims]
         leaving = [key for key in intents[State.RELEASING] if key not in victims]
         alone = intents[State.NOMINATED].keys() <= set(members)
-        return Decision(self, view, members, placed, victims, leaving, alone)
+        nominated = len(intents[State.NOMINATED].keys() & members)
+        return Decision(self, view, members, placed, victims, leaving, alone, nominated)
 
     def _pump(self):
         self._soon = False

@@ -14,9 +14,9 @@ class Search:
     def __init__(self, features):
         self.features = features
 
-    def fits(self, pod, view, gone=()):
-        """Whether the pod's job could reach its minimum, or grow past it. None if unknown."""
-        placements, found = self.placements(pod, view, gone), False
+    def fits(self, pod, view, gone=(), spare=1):
+        """Whether the pod's job could reach its minimum, or add `spare` pods. None if unknown."""
+        placements, found = self.placements(pod, view, gone, spare), False
         if placements is UNKNOWN:
             return None
         for members, taken in placements:
@@ -25,7 +25,7 @@ class Search:
             found = None
         return found
 
-    def placements(self, pod, view, gone=()):
+    def placements(self, pod, view, gone=(), spare=1):
         """Each way to start the job once these pods have gone: its members, and what they add."""
         peers = [p for p in peers_of(pod, view) if key_of(p) not in gone]
         members = [p for p in peers if is_member(p)]
@@ -38,7 +38,7 @@ class Search:
             if any(UNKNOWN in options for _, options in ways):
                 return UNKNOWN
             choices.append([(p, way) for p, options in ways for way in itertools.product(*options)])
-        need = max(gangs.minimum_of(pod, view) - len(members), 1)
+        need = max(gangs.minimum_of(pod, view) - len(members), 0) or spare
         used = self.usage(tenants(view, gone), view)
         room = {
             slot: slot[0].capacity(slot, view) - used[slot]

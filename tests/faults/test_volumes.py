@@ -101,8 +101,8 @@ def test_a_gang_on_several_nodes_asks_once_for_the_claim_that_it_shares():
 
 
 def test_a_pod_without_its_claim_says_why_it_waits_when_its_capped_queue_then_breaks():
-    capped = queue("a", capability={GPU: 8})
+    team, own = queue("team", capability={GPU: 8}), queue("a", parent="team")
     volumes = [{"name": "v", "persistentVolumeClaim": {"claimName": "missing"}}]
-    world = World(nodes(1), capped, pod("p", gpus=1, queue="a", volumes=volumes)).run(0.1)
-    world.patch(capped, {"spec": {"weight": -1}})
+    world = World(nodes(1), team, own, pod("p", gpus=1, queue="a", volumes=volumes)).run(0.1)
+    world.patch(own, {"spec": {"weight": -1}})
     assert world.run(10).why("p").startswith("QueueBroken")
