@@ -186,7 +186,9 @@ def confirm(gang: Gang, candidates: Candidates, plan: Plan, newcomers: bool) -> 
             bookings = proven(gang, plan.bookings)
         if bookings is None:
             return None
-        confirmed = removal.plan(Reprieve(gang, removal, None, bookings).run(moving=False))
+        if not newcomers:  # a reservation evicts nobody, so the search's reprieves will do
+            bookings = Reprieve(gang, removal, None, bookings).run(moving=False)
+        confirmed = removal.plan(bookings)
     rows = {booking.row for booking in plan.bookings.values()}
     added = (info for info in confirmed.removed if info.placed and info not in ranks)
     spreads = any(info.booking and info.booking.row not in rows for info in added)
