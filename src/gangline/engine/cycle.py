@@ -219,7 +219,7 @@ class Turns:
                 unresolvable=eq_class.unresolvable,
                 retry_at=eq_class.until,
             )
-        if not own and (refusal := self._behind_head(job, kinds)):
+        if refusal := self._behind_head(job, kinds):  # even if its search began before that waited
             return Decision(job, refusal=refusal, unresolvable=True)
         # Pods beyond the minimum take turns with other jobs, in strides that grow with the job.
         stride = 1 + job.placed // 16 if self._pending.lines else len(kinds)

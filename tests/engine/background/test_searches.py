@@ -279,3 +279,11 @@ def test_a_plan_is_confirmed_in_the_order_in_which_the_queue_could_give_its_pods
     scene = Scene(nodes(2), queues, held, limits=ALL_IN_SLICES)
     scene.apply(pod("kept", gpus=2, on="n1", schedulerName="other"), pod("b", gpus=8, queue="b"))
     assert scene.run().victims == ["g-0", "g-1", "small"]
+
+
+def test_a_job_does_not_pass_an_overdue_one_because_both_were_being_searched_for():
+    held = pod("held", gpus=2, on="n0", queue="a")
+    scene = Scene(nodes(1), queue("a", capability={GPU: 4}), held, limits=ALL_IN_SLICES)
+    scene.apply(pod("first", gpus=4, queue="a")).now += 301
+    scene.apply(pod("second", gpus=2, queue="a")).run().run(5)
+    assert scene.why("second").startswith("QueueOrder")
