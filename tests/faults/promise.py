@@ -183,12 +183,17 @@ def _is_prey(pod, claimant, view):
     )
 
 
+def _deserved(name, view):
+    """A queue that states only pools counts with their sum."""
+    deserved = stated(name, "deserved", view)
+    return deserved and {"": sum(deserved.values())} | deserved
+
+
 def _owed_below(name, view):
     total = Counter()
     for child in children_of(name, view):
         own, below = owed(child, view), _owed_below(child, view)
-        if deserved := stated(child, "deserved", view):
-            deserved.setdefault("", sum(deserved.values()))
+        if deserved := _deserved(child, view):
             own[""] = max(own.get("", 0), deserved[""])
         total.update(
             own | {p: max(n, own.get(p, 0)) for p, n in below.items() if p not in deserved}
@@ -200,7 +205,7 @@ def is_oversold(name, view):
     """Whether more is owed than there is, at this level or above, so that quotas are cut."""
     for parent in path_of(name, view)[1:]:
         for pool, units in _owed_below(parent, view).items():
-            limits = (stated(parent, field, view).get(pool) for field in ("deserved", "capability"))
+            limits = _deserved(parent, view).get(pool), stated(parent, "capability", view).get(pool)
             room = min(n for n in (capacity_of(pool, view), *limits) if n is not None)
             if units > room:
                 return True
