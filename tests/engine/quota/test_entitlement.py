@@ -237,3 +237,11 @@ def test_a_queues_last_excess_is_taken_from_the_pod_that_holds_the_port(holder):
     queues = queue("a", deserved={GPU: 4}), queue("b", deserved={GPU: 2})
     result = plan(node("n", gpus=6), queues, held, serving(pod("b", gpus=2, queue="b")))
     assert evicted(result) == [f"a{holder}"]
+
+
+@pytest.mark.parametrize(("guaranteed", "starts"), [(8, True), (12, False)])
+def test_pods_on_a_shrunken_node_withhold_no_room_while_no_guarantee_is_idle(guaranteed, starts):
+    queues = queue("a", guarantee={"resource": {GPU: guaranteed}}), queue("b")
+    held = node("old", gpus=0), pod("a", gpus=8, on="old", queue="a")
+    result = plan(node("n"), queues, held, pod("b", gpus=8, queue="b"))
+    assert nodes_of(result) == ({"b": "n"} if starts else {})

@@ -157,16 +157,20 @@ class Queues(Usage):
             for resource, total in queue.capability.items()
         ]
         for resource in self.guaranteed:
-            left = self.capacity.get(resource, 0)
+            left, withheld = self.capacity.get(resource, 0), 0
             for queue in reversed(path):
                 committed = self._committed(queue, resource, settled)
                 if queue.key == ROOT:
                     left -= committed
+                    withheld = committed - self.used(ROOT, resource, settled)
                 else:
-                    left = max(left, 0) + max(queue.guarantee.get(resource, 0) - committed, 0)
+                    own = max(queue.guarantee.get(resource, 0) - committed, 0)
+                    left, withheld = max(left, 0) + own, withheld - own
                 if resource in queue.capability:
                     left = min(left, queue.capability[resource] - committed)
-            limits.append(Limit(resource, left, name, None))
+            # Otherwise pods on a node that has shrunk would keep it from room that is free.
+            if withheld > 0:
+                limits.append(Limit(resource, left, name, None))
         return limits
 
     def unevictable_limits(self, name: str, settled: bool = False) -> list[Limit]:
