@@ -235,3 +235,13 @@ def test_a_gang_waits_for_a_pod_that_leaves_one_model_rather_than_evict_on_anoth
     scene.update(scene.info("leaving"), terminating=True)
     assert scene.apply(gang("g", 2, gpus=1, spec={"queue": "b"})).run().victims == []
     assert models(settle(scene), "g") == {"a100": 2}
+
+
+@pytest.mark.parametrize(
+    ("model", "starts"), [("h100", {"h100": 1}), ("a100", {}), ("", {"h100": 1})]
+)
+def test_work_that_cannot_be_evicted_borrows_no_model_that_no_queue_names(model, starts):
+    options = {"annotations": {"volcano.sh/preemptable": "false"}}
+    options |= {"nodeSelector": {PRODUCT: model}} if model else {}
+    scene = Scene(cluster(a100=1, h100=1), team("a", h100={"deserved": 8}), jobs("a", 1, **options))
+    assert models(scene.run()) == starts

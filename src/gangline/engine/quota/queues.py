@@ -182,7 +182,7 @@ class Queues(Usage):
             bases = {base_of(resource) for resource in stated if pool_of(resource)} - stated.keys()
             stated |= {
                 r: 0
-                for r in self.pooled
+                for r in (*self.pooled, *self._by_model(bases))
                 if base_of(r) in bases and r not in stated and not self._overlaps(r, stated)
             }
             stated |= {
@@ -193,13 +193,19 @@ class Queues(Usage):
                 limits.append(Limit(unevictable(resource), total - used, queue.key, total))
         return limits
 
+    def _by_model(self, resources: set[str]) -> list[str]:
+        """A GPU model is a pool even if no queue names it."""
+        nodes, policy = self._ledger.nodes, self._ledger.policy
+        classes = pool_classes(nodes, policy, ()) if resources and policy.pool_labels else []
+        return [pooled(r, each.model) for r in sorted(resources) for each in classes if each.model]
+
     def _overlaps(self, resource: str, quota: Resources) -> bool:
         """A node may be in two pools: that of its model, and that of its node group."""
         named = tuple(sorted(set(map(pool_of, self.pooled))))
         return any(
             quota.get(pooled(base_of(resource), other))
             for each in pool_classes(self._ledger.nodes, self._ledger.policy, named)
-            if pool_of(resource) in each.pools
+            if pool_of(resource) in (each.model, *each.pools)
             for other in each.pools
         )
 
