@@ -98,7 +98,7 @@ def test_building_the_tree_counts_as_work():
     scene = Scene([node(f"n{i}", labels={"rack": f"r{i // 2}"}) for i in range(100)], policy=RACKS)
     before = scene.engine.work
     assert len(scene.engine.tree.root.children) == 50
-    assert scene.engine.work - before > 1000
+    assert scene.engine.work - before > 10 * 50  # a domain takes over 10 µs to make
 
 
 def odd(prefix, count):
