@@ -159,7 +159,7 @@ def assert_accepts_as_much(ours, theirs, path):
 
 
 @needs_upstream
-@pytest.mark.parametrize("name", OURS)
+@pytest.mark.parametrize("name", [name for name in OURS if "gangline.io" not in name])
 def test_a_definition_has_upstreams_names_fields_and_defaults(name):
     plural, _, api_group = name.partition(".")
     [path] = (UPSTREAM / "crds").rglob(f"{api_group}_{plural}.yaml")

@@ -82,6 +82,9 @@ class ApiServer:
             return 201, {"kind": "Status", "status": "Success"}
         if request.method == "PATCH":
             return 200, self._patch(kind, old, body, subresource, request.content_type)
+        if request.method == "PUT":
+            _require(old, {"resourceVersion": body["metadata"]["resourceVersion"]})
+            return 200, self._store(kind, old, old | {"spec": body["spec"]})
         if request.method == "DELETE":
             _require(old, body.get("preconditions", {}))
             return 200, self.delete(kind, key, body.get("gracePeriodSeconds"))

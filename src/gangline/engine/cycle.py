@@ -319,5 +319,5 @@ class Turns:
 
     def _offer_backfill(self) -> None:
         for job in self._pending.parked:
-            if job.reservation is None and any(e.pod.run_seconds for e in job.pods.values()):
+            if job.reservation is None and any(map(self._ledger.run_seconds, job.pods.values())):
                 self._pending.stale[job] = None

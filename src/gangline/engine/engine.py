@@ -1,7 +1,9 @@
 """Takes changes to the cluster, and decides about one job at a time."""
 
+import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -30,13 +32,18 @@ from gangline.engine.plugins.registry import BUILT_IN
 from gangline.engine.provisioning.asks import Ask, Asks
 from gangline.engine.quota.queues import Queues
 from gangline.engine.state import ClusterState
+from gangline.engine.upkeep.interface import Upkeep
+from gangline.engine.upkeep.registry import UPKEEP
 from gangline.engine.views import LedgerView, Survey
 from gangline.engine.work import Cycle, Limits
 from gangline.model.groups import DisruptionBudget, Group, PriorityClass, Queue, ResourceQuota
 from gangline.model.nodes import HyperNode, Node
 from gangline.model.pods import Pod, Shape
 from gangline.model.policy import Order, Policy
-from gangline.model.reasons import ClusterEvent, Refusal
+from gangline.model.reasons import ClusterEvent, Refusal, Topic
+from gangline.model.runs import Purpose
+
+U = TypeVar("U", bound=Upkeep)
 
 _FIRST_RETRY, _LAST_RETRY = 1.0, 300.0  # after a refused bind
 
@@ -61,6 +68,7 @@ class Engine:
         self._turns, self._searches = self._loop.turns, self._loop.searches
         self._replacements = Replacements(self._state, self, self.changed)
         self._holds = Holds(self._ledger, self, self._touch)
+        self._upkeep = [each(self._state, self) for each in UPKEEP]
         self.ledger: LedgerView = self._ledger
 
     # Views
@@ -111,6 +119,9 @@ class Engine:
     def searching(self) -> bool:
         """This says whether jobs are held back, or are being searched for in the background."""
         return bool(self._searches.next_job or self._pending.deferred)
+
+    def upkeep(self, kind: type[U]) -> U:
+        return next(each for each in self._upkeep if isinstance(each, kind))
 
     def survey(self, job: Job, now: float) -> list[Survey]:
         """This says how the nodes stand for each kind of the job's pods, most numerous first."""
@@ -192,7 +203,17 @@ class Engine:
         self._searches.note_object(Policy, "")
         self._state.changed(Policy)
         self._turns.keeper.note(Node)
+        for each in self._upkeep:
+            each.object_changed(Policy, "")
         self.reconsider()
+
+    def wake(self, *topics: Topic) -> None:
+        """The jobs that wait for these are tried again. A job is a topic too."""
+        for topic in topics:
+            if isinstance(topic, Job):
+                self._touch(topic)
+            else:
+                self._wake(topic)
 
     def reconsider(self) -> None:
         """Try every waiting job again."""
@@ -202,6 +223,8 @@ class Engine:
     def pod_ending(self, info: PodInfo, last: Pod) -> None:
         """A pod is about to give up its room, which may be kept for its successor."""
         self._replacements.note(info, last)
+        for each in self._upkeep:
+            each.pod_ending(info, last)
 
     # What became of decisions
 
@@ -302,6 +325,8 @@ class Engine:
         if kind is ResourceQuota:
             self._wake(ClusterEvent.QUOTA)
         self._absorb()
+        for each in self._upkeep:
+            each.object_changed(kind, key)
 
     def _settle_budget(self, key: str) -> None:
         self._wake(ClusterEvent.VICTIMS)
@@ -373,15 +398,19 @@ class Engine:
     def take_over(self, now: float) -> None:
         """A new leader reclaims nothing by weight until it has tried each job that waits now."""
         self._turns.take_over(now)
+        for each in self._upkeep:
+            each.take_over(now)
 
     def next_alarm(self) -> float:
         """When `decide` may have work again, if nothing changes meanwhile."""
-        parts = self._pending, self._requeuer, self._replacements, self._holds, self._loop
-        return min([part.next_alarm() for part in (*parts, self._turns.admission)])
+        parts = self._requeuer, self._replacements, self._holds, self._loop, self._turns.admission
+        return min(self.next_retry(), *[part.next_alarm() for part in parts])
 
     def next_retry(self) -> float:
-        """This is the earliest time at which a job is due for another try of its own."""
-        return self._pending.next_alarm()
+        """This is when a job is next due for another try of its own, or some upkeep is."""
+        return min(
+            self._pending.next_alarm(), *[each.next_alarm() for each in self._upkeep], math.inf
+        )
 
     def read_ahead(self) -> bool:
         """This does a little work that would hold up a later decision. It says if there was any."""
@@ -414,18 +443,34 @@ class Engine:
             self._absorb()
         self._replacements.review(now)
         try:
-            if decision := self._loop.step(now):
+            if decision := self._review(now) or self._loop.step(now):
                 self._holds.settle(decision, now)
+                for each in self._upkeep:
+                    each.decided(decision, now)
                 self._count_evictions(decision)
                 for info in decision.placed:
-                    self._ledger.fix_terms(info, homes.terms_of(info, decision.backfilled_until))
+                    limit = self._ledger.rules.time_limit(info)
+                    fixed = homes.terms_of(
+                        info, decision.backfilled_until, limit, decision.borrowed
+                    )
+                    self._ledger.fix_terms(info, fixed)
         finally:
             if self._ledger.journal:
                 self._absorb()
         return decision
 
+    def _review(self, now: float) -> Decision | None:
+        for each in self._upkeep:
+            if decision := each.review(now):
+                return decision
+        if self._ledger.journal:
+            self._absorb()
+        return None
+
     def _count_evictions(self, decision: Decision) -> None:
         if decision.victims:
+            self._state.running.current_budgets()
+        if decision.victims and decision.purpose is Purpose.PREEMPT:
             self._replacements.evicting_for(decision.job)
         for info in decision.victims:
             for budget in budgets_of(self._state, info):

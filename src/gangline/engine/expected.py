@@ -212,6 +212,7 @@ class Holds:
             priority=sample.priority,
             may_evict=sample.may_evict and hold.until == math.inf,
             evictable=sample.evictable,
+            options=sample.options,
             run_seconds=sample.run_seconds,
             deadline_seconds=sample.deadline_seconds,
         )

@@ -20,6 +20,7 @@ class ClusterState:
         # By budget: the pods that we evicted and that its status may not reflect yet.
         self.disrupted: dict[str, set[str]] = {}
         self._tree: NetworkTree | None = None
+        self._had_rules = ledger.rules.in_use
         self._layout = 0  # of the nodes, when the tree was built
 
     @cached_property
@@ -40,6 +41,9 @@ class ClusterState:
             self.running.budgets_changed = True
         if kind is Queue or kind is Policy:
             self.forget_queues()
+            if self._had_rules or self.ledger.rules.in_use:  # pods' ends and vetoes follow them
+                self.running.note(self.ledger.pods.values())
+            self._had_rules = self.ledger.rules.in_use
 
     def forget_capacity(self) -> None:
         if "queues" in self.__dict__:

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta
 
-from gangline.formats import documents, wire
+from gangline.formats import documents, runs, wire
 from gangline.formats.config_plugins import Arguments, Settings, read_plugins
 from gangline.formats.documents import Document, printable
 from gangline.formats.wire import Wire
@@ -32,6 +32,8 @@ _KEYS = (
     "oneGpuModel",
     "elasticPodsEvict",
     "holdTime",
+    "restartHoldTime",
+    "queueDefaults",
     "accelerators",
 )
 _ALWAYS = ("enqueue", "allocate", "backfill")
@@ -103,6 +105,8 @@ class _File(Wire):
     one_gpu_model: bool = _DEFAULT.one_gpu_model
     elastic_pods_evict: bool = _DEFAULT.elastic_pods_evict
     hold_time: str = f"{_DEFAULT.hold_seconds:g}s"
+    restart_hold_time: str | int = f"{_DEFAULT.restart_hold_seconds:g}s"
+    queue_defaults: dict[str, str | int | bool] = {}
     accelerators: frozenset[_Resource] = frozenset()
     workloads: workload_config.Section = workload_config.Section()
 
@@ -131,6 +135,8 @@ def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
             one_gpu_model=file.one_gpu_model,
             elastic_pods_evict=file.elastic_pods_evict,
             hold_seconds=_hold_seconds(file.hold_time),
+            restart_hold_seconds=wire.run_time(str(file.restart_hold_time), "restartHoldTime"),
+            rules=runs.default_rules(file.queue_defaults),
             accelerators=file.accelerators,
             workloads=workload_config.read(file.workloads),
         )

@@ -2,7 +2,7 @@
 
 from msgspec import Raw
 
-from gangline.formats import keys, wire
+from gangline.formats import keys, runs, wire
 from gangline.formats.wire import Meta, Object, Wire
 from gangline.model.errors import InvalidError
 from gangline.model.groups import Group, GroupStatus
@@ -40,6 +40,7 @@ def read(source: GroupObject) -> Group:
         minimum=spec.min_member,
         min_free={name: units for name, units in min_free.items() if name != PODS},
         queue=meta.annotations.get(keys.QUEUE_NAME, ""),
+        options=runs.options(meta),
         started=started(meta, source.status.phase in ("Running", "Finished", "Failed")),
     )
 

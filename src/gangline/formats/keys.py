@@ -38,6 +38,20 @@ STARTED = "gangline.io/gang-started"
 MIN_LIMITS = "gangline.io/min-limits"
 POOL_QUOTAS = "gangline.io/pool-quotas"
 
+# Long runs: on Queues; on pods, groups and workloads; and the notice that we give a pod.
+GIVE_BACK_AFTER = "gangline.io/give-back-after"
+MIN_RUN_TIME = "gangline.io/min-run-time"
+DEFAULT_RUN_TIME = "gangline.io/default-run-time"
+MAX_RUN_TIME = "gangline.io/max-run-time"
+EVICTION_NOTICE = "gangline.io/eviction-notice"
+MAX_SPARE_NODES = "gangline.io/max-spare-nodes"
+SPARE_NODES = "gangline.io/spare-nodes"
+OPPORTUNISTIC = "gangline.io/opportunistic"
+CHECKPOINT_INTERVAL = "gangline.io/checkpoint-interval"
+LAST_CHECKPOINT = "gangline.io/last-checkpoint"
+MOVABLE = "gangline.io/movable"
+ENDS_AT = "gangline.io/ends-at"
+
 # On workloads and their pods.
 TEMPLATE_HASH = "pod-template-hash"
 JOBSET_ROLE = "jobset.sigs.k8s.io/replicatedjob-name"

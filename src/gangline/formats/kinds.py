@@ -62,6 +62,18 @@ PROVISIONING_REQUEST = Kind(
     deniable=True,
 )
 
+
+def _own(name: str) -> Kind:
+    """These are cluster-scoped, so that no tenant can write one."""
+    version, plural = "scheduling.gangline.io/v1alpha1", f"{name.lower()}s"
+    return Kind(name, version, plural, namespaced=False, optional=True, deniable=True)
+
+
+ROOM_HOLD = _own("RoomHold")
+NODE_WINDOW = _own("NodeWindow")
+NODE_EXCLUSION = _own("NodeExclusion")
+USAGE_RECORD = _own("UsageRecord")
+
 SERVICE = Kind("Service", "v1", "services")
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")
 SECRET = Kind("Secret", "v1", "secrets")

@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Raw
 
-from gangline.formats import keys, wire
+from gangline.formats import keys, runs, wire
 from gangline.formats.coscheduling import started
 from gangline.formats.pod_wire import PodObject
 from gangline.formats.unknown_fields import unknown_field
@@ -96,6 +96,7 @@ def read(source: GroupObject) -> Group:
         evictable=not unknown,
         indivisible=spec.disruption_mode.all is not None,
         unsupported=unknown and f"spec.{unknown}",
+        options=runs.options(meta),
         started=started(meta, _PLACED in observed(source).conditions),
     )
 

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Raw
 from msgspec.structs import replace
 
-from gangline.formats import keys, mounts, terms, wire
+from gangline.formats import keys, mounts, runs, terms, wire
 from gangline.formats.dra import pod_claims
 from gangline.formats.group_apis import GROUP_APIS
 from gangline.formats.hami.pods import PodCards
@@ -25,6 +25,7 @@ from gangline.model.errors import InvalidError
 from gangline.model.groups import SYSTEM_CLASSES
 from gangline.model.pods import Pod, Shape
 from gangline.model.reasons import Reason, Refusal
+from gangline.model.runs import least_time
 
 _CRITICAL_PRIORITY = 2_000_000_000
 GENERATED_GROUP = "/podgroup-"  # later pods of the same owner may get no such group
@@ -37,7 +38,9 @@ _OPTIONS = frozenset(
         keys.COOLDOWN,
         keys.TOPOLOGY_MODE,
         keys.TOPOLOGY_TIER,
-        keys.RUN_TIME,
+        *runs.OPTION_KEYS,
+        keys.LAST_CHECKPOINT,
+        keys.ENDS_AT,
         keys.BACKFILLED_UNTIL,
     )
 )
@@ -207,9 +210,11 @@ def _with_options(pod: Pod, meta: wire.Meta) -> Pod:
         options["cooldown_seconds"] = wire.duration(cooldown, field(keys.COOLDOWN))
     if keys.TASK_PRIORITY in given:
         options["task_priority"] = integer(keys.TASK_PRIORITY)
-    if keys.RUN_TIME in given:
-        stated = wire.duration(given[keys.RUN_TIME], field(keys.RUN_TIME))
-        options["run_seconds"] = min(filter(None, (stated, pod.run_seconds)), default=0)
+    stated = options["options"] = runs.options(meta)
+    options["run_seconds"] = least_time(stated.run_seconds or 0, pod.run_seconds)
+    for name, key in (("checkpointed", keys.LAST_CHECKPOINT), ("ends_at", keys.ENDS_AT)):
+        if key in given and pod.node:
+            options[name] = wire.moment(given[key], field(key))
     if keys.BACKFILLED_UNTIL in given and pod.node:
         options["backfilled_until"] = integer(keys.BACKFILLED_UNTIL)
     return replace(pod, topology=tier_topology(meta), **options)

@@ -5,7 +5,7 @@ from typing import Literal
 import re2
 from msgspec import Raw
 
-from gangline.formats import keys, pool_quotas, wire
+from gangline.formats import keys, pool_quotas, runs, wire
 from gangline.formats.coscheduling import started
 from gangline.formats.limits import charge
 from gangline.formats.pod_wire import Condition
@@ -113,6 +113,7 @@ def read_group(source: GroupObject) -> Group:
         max_wait_seconds=wire.duration(
             meta.annotations.get(wait, "0"), f"metadata.annotations[{wait}]"
         ),
+        options=runs.options(meta),
         admitted=phase not in ("", "Pending"),
         started=started(meta, phase == "Running"),
         domain=meta.annotations.get(keys.DOMAIN, ""),
@@ -229,6 +230,7 @@ def read_queue(source: QueueObject) -> Queue:
         reclaimable=spec.reclaimable,
         open=source.status.state in ("", "Open"),
         namespaces=namespaces_of(source.metadata),
+        rules=runs.queue_rules(source.metadata.annotations),
         fifo=spec.dequeue_strategy == "fifo",
         nodes=tuple(
             Requirement(keys.NODE_GROUP, operator, names)

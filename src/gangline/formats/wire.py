@@ -18,6 +18,8 @@ T = TypeVar("T")
 _LABEL_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _SECONDS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600}
 _SPAN = re.compile(rf"(\d{{1,9}}(?:\.\d{{0,9}})?)({'|'.join(_SECONDS)})", re.ASCII)
+_DAYS = re.compile(r"(\d{1,5}(?:\.\d{1,9})?)d(.*)", re.ASCII)
+_CLOCK = re.compile(r"(?:(\d{1,5})-)?(\d{1,6}):([0-5]\d):([0-5]\d)", re.ASCII)
 _NODE_OPERATORS = (*_LABEL_OPERATORS, "Gt", "Lt")
 
 
@@ -176,6 +178,15 @@ def seconds(moment: datetime | None) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
+def moment(text: str, field: str) -> float:
+    """This is the Unix time of an RFC 3339 text. Raises InvalidError."""
+    try:
+        return seconds(msgspec.convert(text, datetime))
+    except msgspec.ValidationError:
+        problem = f"{text[:80]!r} is not a time such as 2026-01-05T10:00:00Z"
+        raise InvalidError(field, problem) from None
+
+
 def timestamp(now: float) -> str:
     return datetime.fromtimestamp(int(now), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
@@ -186,6 +197,20 @@ def duration(text: str, field: str) -> float:
     if text != "0" and (not spans or "".join(map("".join, spans)) != text):
         raise InvalidError(field, f"{text[:80]!r} is not a duration such as 90s or 1h30m")
     return sum(float(number) * _SECONDS[unit] for number, unit in spans)
+
+
+def run_time(text: str, field: str) -> float:
+    """This also reads days, as in 3d, and Slurm's 48:00:00 and 2-00:00:00. Raises InvalidError."""
+    if clock := _CLOCK.fullmatch(text := text.strip()):
+        days, hours, minutes, seconds = (int(part or 0) for part in clock.groups())
+        return float(((24 * days + hours) * 60 + minutes) * 60 + seconds)
+    try:
+        if found := _DAYS.fullmatch(text):
+            return 86400 * float(found[1]) + duration(found[2] or "0", field)
+        return duration(text, field)
+    except InvalidError:
+        forms = "90m, 3d, 48:00:00 or 2-00:00:00"
+        raise InvalidError(field, f"{text[:80]!r} is not a duration such as {forms}") from None
 
 
 def is_true(text: str) -> bool:

@@ -5,6 +5,7 @@ controllers, and a pod template is checked when its pod is made, so both are kep
 """
 
 from gangline.formats import kinds
+from gangline.manifests import own
 from gangline.manifests.schema import (
     ANYTHING,
     COUNT,
@@ -15,6 +16,7 @@ from gangline.manifests.schema import (
     RESOURCES,
     TEXT,
     TEXTS,
+    define,
     integer,
     list_of,
     map_of,
@@ -22,7 +24,7 @@ from gangline.manifests.schema import (
     record,
     text,
 )
-from gangline.model.api import Json, Kind
+from gangline.model.api import Json
 
 _QUEUE_NAME = DNS_NAME | {"default": "default"}
 _TIER = integer(64, minimum=0)
@@ -167,7 +169,7 @@ _MPI_JOB = record(
 def crds() -> list[Json]:
     """The definitions. They share their parts, so copy one before changing it."""
     return [
-        _define(
+        define(
             kinds.VOLCANO_GROUP,
             {"spec": _VOLCANO_GROUP, "status": ANYTHING},
             short_names="pg podgroup-v1beta1",
@@ -178,7 +180,7 @@ def crds() -> list[Json]:
             Running="integer .status.running",
             Queue="string .spec.queue",
         ),
-        _define(
+        define(
             kinds.QUEUE,
             {"spec": _QUEUE, "status": ANYTHING},
             short_names="q queue-v1beta1",
@@ -186,7 +188,7 @@ def crds() -> list[Json]:
             State="string .status.state",
             Weight="integer .spec.weight",
         ),
-        _define(
+        define(
             kinds.HYPERNODE,
             {"spec": _HYPERNODE, "status": ANYTHING},
             short_names="hn",
@@ -194,7 +196,7 @@ def crds() -> list[Json]:
             TierName="string .spec.tierName",
             NodeCount="integer .status.nodeCount",
         ),
-        _define(
+        define(
             kinds.VOLCANO_JOB,
             {"spec": _VOLCANO_JOB, "status": ANYTHING},
             short_names="vcjob vj",
@@ -203,14 +205,14 @@ def crds() -> list[Json]:
             Running="integer .status.running",
             Queue="string .spec.queue",
         ),
-        _define(
+        define(
             kinds.COMMAND,
             {"action": TEXT, "target": _TARGET, "reason": TEXT, "message": TEXT},
             status_subresource=False,
             Action="string .action",
             Target="string .target.name",
         ),
-        _define(
+        define(
             kinds.COSCHEDULING_GROUP,
             {"spec": _COSCHEDULING_GROUP, "status": ANYTHING},
             short_names="pg pgs",
@@ -220,43 +222,12 @@ def crds() -> list[Json]:
             Succeeded="integer .status.succeeded",
             Failed="integer .status.failed",
         ),
-        _define(
+        define(
             kinds.MPI_JOB,
             {"spec": _MPI_JOB, "status": ANYTHING},
             Workers="integer .spec.mpiReplicaSpecs.Worker.replicas",
             Active="integer .status.replicaStatuses.Worker.active",
             Completed="date .status.completionTime",
         ),
+        *own.crds(),
     ]
-
-
-def _define(
-    kind: Kind, fields: Json, short_names: str = "", status_subresource: bool = True, **columns: str
-) -> Json:
-    """Each column is given as its type and its path."""
-    columns["Age"] = "date .metadata.creationTimestamp"
-    names: Json = {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower()}
-    if short_names:
-        names["shortNames"] = short_names.split()
-    version = {
-        "name": kind.api_version.rpartition("/")[2],
-        "served": True,
-        "storage": True,
-        "subresources": {"status": {}} if status_subresource else {},
-        "additionalPrinterColumns": [
-            dict(zip(("name", "type", "jsonPath"), (name, *column.split()), strict=True))
-            for name, column in columns.items()
-        ],
-        "schema": {"openAPIV3Schema": record(**fields)},
-    }
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": str(kind)},
-        "spec": {
-            "group": kind.group,
-            "names": names,
-            "scope": "Namespaced" if kind.namespaced else "Cluster",
-            "versions": [version],
-        },
-    }

@@ -1,6 +1,6 @@
 """Shorthand for the OpenAPI schemas in a CustomResourceDefinition."""
 
-from gangline.model.api import Json
+from gangline.model.api import Json, Kind
 
 TEXT: Json = {"type": "string"}
 FLAG: Json = {"type": "boolean"}
@@ -50,3 +50,35 @@ LABEL_SELECTOR = record(
     matchLabels=map_of(TEXT),
     matchExpressions=list_of(record("key", "operator", key=TEXT, operator=TEXT, values=TEXTS)),
 )
+
+
+def define(
+    kind: Kind, fields: Json, short_names: str = "", status_subresource: bool = True, **columns: str
+) -> Json:
+    """Each column is given as its type and its path."""
+    columns["Age"] = "date .metadata.creationTimestamp"
+    names: Json = {"kind": kind.name, "plural": kind.plural, "singular": kind.name.lower()}
+    if short_names:
+        names["shortNames"] = short_names.split()
+    version = {
+        "name": kind.api_version.rpartition("/")[2],
+        "served": True,
+        "storage": True,
+        "subresources": {"status": {}} if status_subresource else {},
+        "additionalPrinterColumns": [
+            dict(zip(("name", "type", "jsonPath"), (name, *column.split()), strict=True))
+            for name, column in columns.items()
+        ],
+        "schema": {"openAPIV3Schema": record(**fields)},
+    }
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": str(kind)},
+        "spec": {
+            "group": kind.group,
+            "names": names,
+            "scope": "Namespaced" if kind.namespaced else "Cluster",
+            "versions": [version],
+        },
+    }

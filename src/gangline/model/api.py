@@ -152,6 +152,10 @@ def post(path: str, body: object) -> Request:
     return Request("POST", path, msgspec.json.encode(body))
 
 
+def put(path: str, body: object) -> Request:
+    return Request("PUT", path, msgspec.json.encode(body))
+
+
 def patch(path: str, body: object, content_type: str = MERGE_PATCH) -> Request:
     return Request("PATCH", path, msgspec.json.encode(body), content_type)
 

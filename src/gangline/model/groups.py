@@ -10,6 +10,7 @@ from gangline.model.api import Kind
 from gangline.model.nodes import Topology
 from gangline.model.pods import Shape
 from gangline.model.quantity import Resources, base_of
+from gangline.model.runs import NO_OPTIONS, RunOptions
 from gangline.model.selectors import Labels, NodeTerm, Selector, matches
 
 SYSTEM_CLASSES = ("system-cluster-critical", "system-node-critical")
@@ -73,6 +74,7 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     evictable: bool = True
     indivisible: bool = False  # preemption takes all its pods or none
     max_wait_seconds: float = 0.0
+    options: RunOptions = NO_OPTIONS
     unsupported: str = ""  # the field that keeps us from scheduling it
     problem: str = ""
     derived: bool = False  # it follows from its pods' owner, and is no object on the API server
@@ -124,6 +126,7 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
     namespaces: tuple[str, ...] | None = None  # patterns of those that may use it; None for all
     nodes: Selector = ()
     node_preferences: tuple[tuple[int, NodeTerm], ...] = ()
+    rules: Mapping[str, Any] = {}  # the fields of RunRules that it states
     problem: str = ""
 
     @property

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from gangline.model.nodes import Topology
+from gangline.model.runs import NO_OPTIONS, RunOptions
 
 
 class Wishes(Struct, frozen=True, kw_only=True, gc=False, cache_hash=True):
@@ -19,6 +20,7 @@ class Wishes(Struct, frozen=True, kw_only=True, gc=False, cache_hash=True):
     segment_topology: Topology | None = None
     evictable: bool = True
     max_wait_seconds: float = 0.0
+    options: RunOptions = NO_OPTIONS
 
 
 NO_WISHES = Wishes()

@@ -12,6 +12,7 @@ from gangline.model.membership import Membership
 from gangline.model.nodes import Topology
 from gangline.model.quantity import Resources
 from gangline.model.reasons import Refusal
+from gangline.model.runs import NO_OPTIONS, RunOptions
 from gangline.model.selectors import Labels, NodeSelector, NodeTerm, Selector, Toleration
 from gangline.model.volumes import Mount
 
@@ -127,6 +128,9 @@ class Terms(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True, ren
     evictable: bool = True
     cooldown_seconds: int = 0
     backfilled_until: int = 0
+    run_seconds: int = 0  # as it stated
+    limit_seconds: int = 0  # its queue's time limit for it
+    borrowed: bool = False  # it runs in room that is held for another job, which may take it back
     assumed: bool = False  # it came with no record, so these are what it had when we first saw it
 
 
@@ -142,6 +146,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     ours: bool = True
     incumbent: bool = False  # another batch scheduler answers for it, and for its group's queue
     placeholder: bool = False  # no real pod: it keeps room, in its queue's name, for one to come
+    held_for: str = ""  # for a placeholder outside any gang, the key of its hold
 
     group: str = ""  # its Group's key; without one it is a gang of one
     membership: Membership | None = None  # from which its workload's group is derived
@@ -168,6 +173,9 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     may_evict: bool = True
     evictable: bool = True
     cooldown_seconds: float = 0.0
+    options: RunOptions = NO_OPTIONS
+    checkpointed: float = 0.0  # when it last saved its work, if it says
+    ends_at: float = 0.0  # we have given it notice for this time
     run_seconds: float = 0.0  # 0 when unknown
     deadline_seconds: float = 0.0  # the run time that its kubelet enforces, or 0
     backfilled_until: float = 0.0

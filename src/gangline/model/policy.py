@@ -8,6 +8,7 @@ from msgspec import Struct
 from gangline.model.accelerators import is_accelerator
 from gangline.model.provisioning import Provisioning
 from gangline.model.quantity import Resources
+from gangline.model.runs import RunRules
 from gangline.model.selectors import Selector
 
 ROOT = "root"
@@ -70,6 +71,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     reserve_after_seconds: float = 300.0
     reclaim_within_seconds: float = 12 * 3600.0  # the most that a gang waits rather than reclaim
     hold_seconds: float = 300.0  # room is kept this long for pods that a group has yet to create
+    restart_hold_seconds: float = 120.0  # and this long for the successors of lost pods
+    rules: RunRules = RunRules()  # for a queue that states and inherits none
     overcommit: float | None = None  # admit groups up to this multiple of the cluster
     provisioning: Provisioning | None = None  # when set, gangs ask an autoscaler for nodes
 

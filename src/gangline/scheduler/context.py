@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, Protocol
 
-from gangline.engine import Engine, PodInfo
+from gangline.engine import Decision, Engine, PodInfo
 from gangline.formats import kinds, wire
 from gangline.formats.sources import Source
 from gangline.model import api
@@ -32,6 +32,8 @@ class Context:
         self.store = Store(engine, sources, self._changed, self._malformed, self.failed)
         self.counts: Counter[str] = Counter()
         self.watchers: list[Callable[[Kind, str], None]] = []
+        # Each is called with a victim, its decision and why, once the API server has accepted that.
+        self.evicted: list[Callable[[PodInfo, Decision, str], None]] = []
         self.preparing: set[PodInfo] = set()  # booked, but their Bindings wait for bind steps
         self._events = 0
 

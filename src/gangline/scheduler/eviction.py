@@ -1,10 +1,11 @@
-"""Evicts a preemptor's victims, through the Eviction API so that budgets hold."""
+"""Evicts a decision's victims, through the Eviction API so that budgets hold."""
 
 from gangline.engine import Decision, Job, PodInfo, State
 from gangline.formats import kinds
 from gangline.formats.group_apis import api_of, subject_of
 from gangline.model import api
 from gangline.model.api import Lane, Reply
+from gangline.model.runs import Purpose
 from gangline.scheduler.context import Context
 from gangline.scheduler.tasks import Task, Together, backoff
 
@@ -19,20 +20,20 @@ class Evictor:
         self._context, self._tasks = context, context.tasks
 
     def start(self, decision: Decision) -> None:
-        self._context.counts["preemptions"] += 1
+        self._context.counts["preemptions"] += decision.purpose is Purpose.PREEMPT
         self._tasks.start(self._evict_all(decision), Lane.BIND)
 
     def _evict_all(self, decision: Decision) -> Task[None]:
         """Half a set of victims helps nobody, so all are asked about before any goes."""
         job, victims, struck = decision.job, decision.victims, set(decision.lost_holds)
         if len(victims) > 1:
-            refusals = yield Together([self._evict(e, job, struck, dry_run=True) for e in victims])
+            refusals = yield Together([self._evict(e, decision, struck, True) for e in victims])
             if any(refusal is not None for refusal in refusals):
                 for info, refusal in zip(victims, refusals, strict=True):
                     self._reprieve(info, refusal)
                 return
-        yield Together([self._take(info, job, struck, why) for info, why in victims.items()])
-        for victim in dict.fromkeys(info.job for info in victims):
+        yield Together([self._take(info, decision, struck) for info in victims])
+        for victim in dict.fromkeys(info.job for info in victims if info.job is not job):
             if victim in struck and victim.group and not (victim.placed or victim.group.derived):
                 self._tasks.start(self._mark_preempted(victim, job), Lane.STATUS)
 
@@ -44,26 +45,29 @@ class Evictor:
             body = {"metadata": {"uid": victim.group.uid}, "status": status}
             yield api.patch(path, body, row.patch_type)
 
-    def _take(self, info: PodInfo, job: Job, struck: set[Job], why: str) -> Task[None]:
-        context, victim = self._context, info.job
-        refusal = yield from self._evict(info, job, struck, dry_run=False)
+    def _take(self, info: PodInfo, decision: Decision, struck: set[Job]) -> Task[None]:
+        context, victim, job, why = self._context, info.job, decision.job, decision.victims[info]
+        refusal = yield from self._evict(info, decision, struck, dry_run=False)
         if refusal is not None:
             self._reprieve(info, refusal)
         if refusal is not None or victim not in struck:
             return
-        text = f"Evicted for {job.name}: {why}"
+        for listener in context.evicted:
+            listener(info, decision, why)
+        cause = f": {why}" if job is victim else f" for {job.name}: {why}"
         context.counts["evictions"] += 1
         context.log.info("evicted", pod=info.pod.key, beneficiary=job.name, why=why)
-        context.pod_event(info, "Evict", text, warning=True)
+        context.pod_event(info, "Evict", f"Evicted{cause}", warning=True)
         if subject := victim.group and subject_of(victim.group):
-            text = f"Pod {info.pod.name} was evicted for {job.name}: {why}"
-            context.event(*subject, "Evict", text)
+            context.event(*subject, "Evict", f"Pod {info.pod.name} was evicted{cause}")
 
-    def _evict(self, info: PodInfo, job: Job, struck: set[Job], dry_run: bool) -> Task[str | None]:
+    def _evict(
+        self, info: PodInfo, decision: Decision, struck: set[Job], dry_run: bool
+    ) -> Task[str | None]:
         """None if the pod is gone or going. Else why the server refused, or nothing if the job
         no longer needs the room.
         """
-        pod = info.pod
+        pod, job = info.pod, decision.job
         options = {"preconditions": {"uid": pod.uid}, "dryRun": ["All"] if dry_run else []}
         body = {
             "apiVersion": "policy/v1",
@@ -76,6 +80,7 @@ class Evictor:
         def send_if_needed() -> Task[Reply | None]:
             # A job may start in the room of the first victims. The rest of their gang still goes.
             needed = job in self._context.ledger.nominations or (job.placed and info.job in struck)
+            needed = needed or job is info.job  # it goes for no other job's sake
             if not (needed and info.booking) or info.pod.terminating:
                 return None
             reply: Reply = yield request

@@ -27,6 +27,7 @@ from gangline.engine.state import ClusterState
 from gangline.engine.work import MILLISECOND, Cycle
 from gangline.model.quantity import add
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
+from gangline.model.runs import Purpose
 
 REPLAN_SECONDS = 60.0  # a reservation stands this long before it is planned anew
 # A gang that has a plan spends this on looking for free room elsewhere.
@@ -43,10 +44,12 @@ class Decision(Struct):
     job: Job
     placed: list[PodInfo] = []
     victims: dict[PodInfo, str] = {}  # with why each was chosen
+    purpose: Purpose = Purpose.PREEMPT  # for any other, `job` may be the victims' own
     lost_holds: set[Job] = set()  # victims whose room for later pods has been taken already
     displaced: dict[Job, float] = {}  # whose reserved nodes it took, and when each may plan anew
     moved: bool = False  # it evicted nobody more, yet its nominations are not what they were
     backfilled_until: float = 0.0
+    borrowed: bool = False  # its pods are placed in room that is held for another job
     refusal: Refusal | None = None
     unresolvable: bool = False  # no amount of waiting would help
     waits: bool = False  # nothing was decided: the job waits for its search, or for its next try

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from gangline.engine.actions.attempt import Attempt, Decision
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.state import ClusterState
+from gangline.model.runs import least_time
 
 
 def run(attempt: Attempt) -> Decision | None:
@@ -25,12 +26,14 @@ def run(attempt: Attempt) -> Decision | None:
 def run_seconds(state: ClusterState, infos: Collection[PodInfo]) -> float:
     """This says how long the pods will hold their room, as far as anybody can hold them to it.
 
-    A stated run time counts only if we could evict the pods once it has passed.
+    A stated run time counts only if we could evict the pods once it has passed, or if their
+    kubelet will end them.
     """
-    stated = max(info.pod.run_seconds or math.inf for info in infos)
+    stated = max(state.ledger.run_seconds(info) or math.inf for info in infos)
     if stated == math.inf or not any(_is_protected(state, info, stated) for info in infos):
         return stated
-    return max(info.pod.deadline_seconds or math.inf for info in infos)
+    enforced = (least_time(e.pod.deadline_seconds, state.ledger.rules.time_limit(e)) for e in infos)
+    return max(seconds or math.inf for seconds in enforced)
 
 
 def _is_protected(state: ClusterState, info: PodInfo, seconds: float) -> bool:

@@ -31,7 +31,13 @@ def group_of(pod: Pod) -> str:
     return (pod.terms.group if pod.terms else pod.group) if pod.ours else ""
 
 
-def terms_of(info: PodInfo, backfilled_until: float, assumed: bool = False) -> Terms:
+def terms_of(
+    info: PodInfo,
+    backfilled_until: float,
+    limit: float = 0.0,
+    borrowed: bool = False,
+    assumed: bool = False,
+) -> Terms:
     """This returns the terms that a pod has now, to be kept until it ends."""
     pod, job = info.pod, info.job
     return Terms(
@@ -42,6 +48,9 @@ def terms_of(info: PodInfo, backfilled_until: float, assumed: bool = False) -> T
         evictable=info.evictable,
         cooldown_seconds=math.ceil(min(pod.cooldown_seconds, LARGEST_TERM)),
         backfilled_until=math.ceil(min(backfilled_until, LARGEST_TERM)),
+        run_seconds=math.ceil(min(info.stated_seconds, LARGEST_TERM)),
+        limit_seconds=math.ceil(min(limit, LARGEST_TERM)),
+        borrowed=borrowed,
         assumed=assumed,
     )
 

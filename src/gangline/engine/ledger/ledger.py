@@ -15,9 +15,10 @@ from gangline.engine.ledger import homes
 from gangline.engine.ledger.index import Index, Pricing
 from gangline.engine.ledger.nodes import Nodes, Vector
 from gangline.engine.ledger.records import Account, Booking, Job, PodInfo, State
+from gangline.engine.ledger.rules import Rules
 from gangline.engine.work import Meter
 from gangline.model.containers import enlist, tally
-from gangline.model.groups import Group, ResourceQuota
+from gangline.model.groups import Group, Queue, ResourceQuota
 from gangline.model.nodes import Node
 from gangline.model.pods import Grant, Pod, Terms
 from gangline.model.policy import Policy
@@ -94,9 +95,14 @@ class Ledger:
         self.touched: list[int] = []  # the rows of every change, rollbacks included
         self._fading: set[str] = set()  # resources that nothing may have or ask for any more
         self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
+        self._read_rules()
         self.plugins = [plugin(self) for plugin in plugins]
         self.indexes = [plugin for plugin in self.plugins if isinstance(plugin, Index)]
         self.pricing = [plugin for plugin in self.plugins if isinstance(plugin, Pricing)]
+
+    def _read_rules(self) -> None:
+        self.rules = Rules(self.all(Queue), self.policy.rules)
+        self.run_seconds = self.rules.run_seconds
 
     def all(self, kind: type[T]) -> dict[str, T]:
         return self._objects[kind]
@@ -398,6 +404,8 @@ class Ledger:
             self._put_node(key, old, cast(Node | None, new))
         elif kind is Group:
             self._put_group(key, cast(Group | None, new))
+        elif kind is Queue:
+            self._read_rules()
         elif kind is ResourceQuota:
             self._put_quota(key, cast(ResourceQuota | None, new))
         for job in homes.concerned(self, self.jobs.values(), old, new):
@@ -411,6 +419,7 @@ class Ledger:
     def configure(self, policy: Policy) -> None:
         old, self.policy = self.policy, policy
         if old != policy:
+            self._read_rules()
             for index in self.indexes:
                 list(index.changed(old, policy))
 

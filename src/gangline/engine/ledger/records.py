@@ -15,6 +15,7 @@ from gangline.model.groups import Group
 from gangline.model.pods import Grant, Phase, Pod
 from gangline.model.quantity import Resources, add
 from gangline.model.reasons import Reason, Refusal
+from gangline.model.runs import RunOptions, least_time
 from gangline.model.selectors import matches
 
 # A pod with a longer cooldown counts as work that cannot be evicted.
@@ -117,6 +118,16 @@ class PodInfo(Struct, eq=False, gc=False):
             return pod.terms.evictable
         patient = pod.cooldown_seconds <= LONGEST_COOLDOWN_SECONDS
         return pod.evictable and patient and (group is None or group.evictable)
+
+    @property
+    def options(self) -> RunOptions:
+        group = self.job.group
+        return self.pod.options.over(group.options) if group else self.pod.options
+
+    @property
+    def stated_seconds(self) -> float:
+        """This is the run time that its owner has stated, or 0."""
+        return least_time(self.pod.run_seconds, self.options.run_seconds or 0)
 
     @property
     def started(self) -> float:

@@ -178,7 +178,7 @@ class RunningPods:
                 leads,
                 releasing,
                 info.started,
-                info.started + pod.run_seconds if pod.run_seconds else math.inf,
+                info.started + (self._ledger.run_seconds(info) or math.inf),
                 pod.endless,
                 safe_until(info),
                 (pod.terms and pod.terms.backfilled_until) or pod.backfilled_until or math.inf,

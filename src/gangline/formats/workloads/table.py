@@ -27,6 +27,7 @@ from gangline.model.api import Kind
 from gangline.model.errors import InvalidError
 from gangline.model.membership import NO_WISHES, Membership, Wishes
 from gangline.model.policy import CustomKind, WorkloadKinds
+from gangline.model.runs import NO_OPTIONS
 from gangline.model.workloads import Workload
 
 
@@ -242,5 +243,5 @@ def _wishes(pod: Meta) -> Wishes:
         return stated
     if keys.QUEUE_NAME in pod.annotations:
         stated = replace(stated, queue="")
-    stated = replace(stated, topology=None)
+    stated = replace(stated, topology=None, options=NO_OPTIONS)
     return NO_WISHES if stated == NO_WISHES else stated

@@ -1,6 +1,6 @@
 """The labels and annotations by which users of Volcano, Kueue and KAI say how to schedule."""
 
-from gangline.formats import keys, wire
+from gangline.formats import keys, runs, wire
 from gangline.formats.templates import whole_number
 from gangline.model.errors import InvalidError
 from gangline.model.membership import NO_WISHES, Wishes
@@ -23,6 +23,7 @@ _READ = frozenset(
         *keys.PREFERRED_TOPOLOGY,
         *keys.SEGMENT_REQUIRED_TOPOLOGY,
         *keys.MAX_WAIT,
+        *runs.OPTION_KEYS,
         keys.KAI_SEGMENT_PREFERRED_TOPOLOGY,
         keys.KAI_PREEMPTIBILITY,
         keys.TOPOLOGY_MODE,
@@ -57,6 +58,7 @@ def read(meta: wire.Meta, at: str = "metadata") -> Wishes:
         evictable=wire.is_true(given.get(keys.PREEMPTABLE, "true"))
         and given.get(keys.KAI_PREEMPTIBILITY) != "non-preemptible",
         max_wait_seconds=wire.duration(given.get(wait, "0"), f"{at}.annotations[{wait}]"),
+        options=runs.options(meta, at),
     )
 
 

@@ -1,6 +1,7 @@
 """Follows a pod's owners upwards, and gathers the queue and priority that they ask for."""
 
 from collections.abc import Hashable, Mapping
+from functools import reduce
 from sys import intern
 
 from msgspec import Struct
@@ -10,6 +11,7 @@ from gangline.engine import LedgerView, barring
 from gangline.model.groups import Group, PriorityClass, Queue
 from gangline.model.membership import Membership, Wishes
 from gangline.model.pods import Pod
+from gangline.model.runs import NO_OPTIONS, RunOptions
 from gangline.model.workloads import Role, Workload
 
 _MOST_OWNERS = 8  # references can form a loop
@@ -21,6 +23,7 @@ class Lineage(Struct, frozen=True):
     queue: str
     priority_class: str
     evictable: bool
+    options: RunOptions
     topics: tuple[Hashable, ...]  # what was looked up
     role: str  # set if the pods are guests in the owner's gang
 
@@ -63,6 +66,7 @@ def trace(
         queue or next((n for n in hints if n in queues and not barring(queues, n, namespace)), ""),
         next((name for name in classes if name in ledger.all(PriorityClass)), ""),
         all(each.evictable for each in (*chain, member.wishes)),
+        reduce(RunOptions.over, (each.options for each in chain), NO_OPTIONS),
         tuple(topics),
         guest,
     )
@@ -88,9 +92,10 @@ def gang_key(pod: Pod, lineage: Lineage, role: Role | None) -> str:
 
 def as_lone_pod(pod: Pod, lineage: Lineage) -> Pod:
     queue, evictable = pod.queue or lineage.queue, pod.evictable and lineage.evictable
-    if (queue, evictable) == (pod.queue, pod.evictable):
+    options = pod.options.over(lineage.options)
+    if (queue, evictable, options) == (pod.queue, pod.evictable, pod.options):
         return pod
-    return replace(pod, queue=queue, evictable=evictable)
+    return replace(pod, queue=queue, evictable=evictable, options=options)
 
 
 def group_of(key: str, sample: Pod, lineage: Lineage) -> Group:
@@ -108,6 +113,7 @@ def group_of(key: str, sample: Pod, lineage: Lineage) -> Group:
         topology=sample.topology,
         evictable=lineage.evictable and not (owner and owner.problem),
         max_wait_seconds=next(filter(None, (w.max_wait_seconds for w in lineage.wishes)), 0.0),
+        options=lineage.options,
         problem=owner.problem if owner else "",
         admitted=True,
         derived=True,

@@ -1,0 +1,49 @@
+"""Which rules hold for a queue's jobs, and how long they let a pod run."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from gangline.engine.ledger.homes import lineage
+from gangline.engine.ledger.records import PodInfo
+from gangline.model.groups import Queue
+from gangline.model.runs import RunRules, least_time
+
+
+class Rules:
+    """A queue has the rules that it states, then its ancestors', then the configuration's."""
+
+    def __init__(self, queues: Mapping[str, Queue], defaults: RunRules) -> None:
+        self._queues, self.defaults = queues, defaults
+        self._known: dict[str, RunRules] = {}
+
+    def __call__(self, name: str) -> RunRules:
+        if name not in self._queues:  # pods may name any queue, so those names are not kept
+            name = ""
+        if (rules := self._known.get(name)) is None:
+            rules = self.defaults
+            for each in reversed([*lineage(self._queues, name)]):
+                if (queue := self._queues.get(each)) and queue.rules:
+                    rules = replace(rules, **queue.rules)
+            self._known[name] = rules
+        return rules
+
+    @property
+    def in_use(self) -> bool:
+        return self.defaults != RunRules() or any(each.rules for each in self._queues.values())
+
+    def time_limit(self, info: PodInfo) -> float:
+        """A bound pod's limit may be raised or lifted by an admin, but by nobody else.
+
+        This returns 0 for none.
+        """
+        rules, terms = self(info.job.queue), info.pod.terms
+        if not (terms or info.pod.node):
+            return rules.time_limit(info.stated_seconds)
+        if not (terms and terms.limit_seconds and (limit := rules.time_limit(terms.run_seconds))):
+            return 0.0
+        return max(limit, terms.limit_seconds)
+
+    def run_seconds(self, info: PodInfo) -> float:
+        """The pod will run this long at most, as far as anybody has said. 0 is unknown."""
+        return least_time(info.stated_seconds, self.time_limit(info))

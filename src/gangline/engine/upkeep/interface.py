@@ -1,0 +1,50 @@
+"""The interface of a kind of upkeep. A new one is a module, and a row in `registry.py`."""
+
+import math
+from typing import Protocol
+
+from gangline.engine.actions.attempt import Decision
+from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine.state import ClusterState
+from gangline.model.pods import Pod
+from gangline.model.reasons import Refusal, Topic
+
+
+class Door(Protocol):
+    """This is the part of the engine through which upkeep changes things."""
+
+    def put_pod(self, pod: Pod) -> PodInfo: ...
+    def remove_pod(self, uid: str) -> None: ...
+    def put(self, new: object, key: str) -> None: ...
+    def remove(self, kind: type, key: str) -> None: ...
+    def wake(self, *topics: Topic) -> None: ...
+    def refusal(self, pod_or_job: PodInfo | Job) -> Refusal | None: ...
+
+
+class Upkeep:
+    """The engine makes one of each. They are called often, so they must be cheap when unused.
+
+    A standby is told of changes too, but never reviews: what it gathers must stay bounded.
+    """
+
+    def __init__(self, state: ClusterState, door: Door) -> None:
+        self.state, self.ledger, self.door = state, state.ledger, door
+
+    def object_changed(self, kind: type, key: str) -> None:
+        """The ledger has a new version of an object other than a pod, or a new Policy."""
+
+    def pod_ending(self, info: PodInfo, last: Pod) -> None:
+        """A pod is about to be updated as finished, or removed. `last` is its last state."""
+
+    def decided(self, decision: Decision, now: float) -> None:
+        """This sees each decision, which the ledger already shows, before the caller does."""
+
+    def take_over(self, now: float) -> None:
+        """This process has just become the leader."""
+
+    def next_alarm(self) -> float:
+        return math.inf
+
+    def review(self, now: float) -> Decision | None:
+        """This is called before each turn. It may mark pods as releasing, and return them."""
+        return None
