@@ -53,6 +53,12 @@ def simulate(
     seed: Annotated[
         int | None, typer.Option(help="Picks the synthetic jobs.", show_default=str(_SEED))
     ] = None,
+    state_times: Annotated[
+        bool,
+        typer.Option(
+            "--state-times", help="Jobs with no stated time state 1 to 3 times the truth."
+        ),
+    ] = False,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a page of charts.")
     ] = None,
@@ -64,7 +70,8 @@ def simulate(
     from gangline.offline.simulation import page, site, trace, workload
 
     with refusing_bad_input():
-        _exclude(table, "a table of jobs", jobs=jobs, load=load, seed=seed)
+        _exclude(table, "a table of jobs", jobs=jobs, load=load)
+        _exclude(table and not state_times, "a table of jobs", seed=seed)
         _exclude(filename, "--filename", nodes=nodes)
         _exclude(not filename, "a synthetic cluster", rack_label=rack_label)
         if load is not None and not 0.01 <= load <= 100:
@@ -74,11 +81,13 @@ def simulate(
         labels, variants, notes = _variants(policy, scheduler_conf or [], rack_label)
         cluster = trace.read_cluster(filename) if filename else site.synthetic(nodes or _NODES)
         where = site.survey(cluster, labels, next(iter(variants.values())).policy)
+        seed = _SEED if seed is None else seed
         if table:
             timed = _read_jobs(table, where, notes)
         else:
-            seed = _SEED if seed is None else seed
             timed = workload.synthetic(where, jobs or _JOBS, load or _LOAD, seed)
+        if state_times:
+            timed = workload.with_stated_times(timed, seed)
         report = simulate_view.compare_with_progress(where, timed, variants)
         report.notes += notes
         if output is Format.JSON:

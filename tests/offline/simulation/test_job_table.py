@@ -90,3 +90,12 @@ def test_an_empty_file_gets_one_complaint(caplog):
     with pytest.raises(InvalidError, match="f: has no header row"):
         read("", "utf-8-sig")
     assert not caplog.records
+
+
+def test_an_itp_trace_is_read_and_its_errors_use_its_own_titles():
+    header = "job_id,submission_time,duration,num_gpu\n"
+    jobs, notes = read(header + "first,5,3600,16\nsecond,65,600,1")
+    found = [(j.name, j.submit, j.run_time, j.gpus, j.pods) for j in jobs]
+    assert (found, notes) == ([("first", 0, 3600, 16, 2), ("second", 60, 600, 1, 1)], [])
+    with pytest.raises(InvalidError, match="line 2: num_gpu: 'x' is not"):
+        read(header + "first,0,1,x")

@@ -42,6 +42,16 @@ def test_an_evicted_job_loses_its_work_and_runs_again(simulate):
     assert (patient["lostGpuHours"], waits(patient)) == (0, {"0-1": 2730, "2-8": 0})
 
 
+def test_delay_counts_lost_work_and_waits_are_given_by_queue_and_priority(simulate):
+    result = simulate(["0,3600,8", "870,600,1,9"], "--nodes", "1")["default"]
+    assert result["meanDelaySeconds"] == (1500 + 30) / 2
+    by_priority = {each["priority"]: each["meanWaitSeconds"] for each in result["waitsByPriority"]}
+    assert by_priority == {0: 600, 9: 30}
+    assert [(q["queue"], q["jobs"], q["gpuHours"]) for q in result["waitsByQueue"]] == [
+        ("default", 2, 8.2)
+    ]
+
+
 def test_fairness_is_the_share_that_the_worst_served_queue_had(simulate):
     report = simulate(["0,3600,4,0,a", "0,3600,4,0,a", "1800,1800,4,0,b"], "--nodes", "1")
     assert report["no-preemption"]["fairness"] == 0.5

@@ -46,6 +46,7 @@ def overall(report: Report) -> list[Figure]:
     return [
         Figure("Utilisation", [r.utilisation for r in results], percent),
         Figure("Fairness", [r.fairness for r in results], percent),
+        Figure("Mean delay", [r.mean_delay_seconds for r in results], span),
         Figure("GPU-hours lost", [r.lost_gpu_hours for r in results], whole),
         Figure("Evictions", [r.evictions for r in results], whole),
     ]

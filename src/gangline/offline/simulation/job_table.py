@@ -19,7 +19,12 @@ from gangline.offline.simulation.tables import Row
 from gangline.offline.simulation.workload import MOST_JOBS, SOFT, TimedJob, fewest_pods, pod_asking
 
 REQUIRED = ("submit", "run_time", "gpus")
-_OPTIONAL = ("name", "pods", "stated_time", "queue", "priority", "topology", "model", CPU, MEMORY)
+_OPTIONAL = (
+    *("name", "pods", "stated_time", "queue", "namespace", "priority", "topology", "model"),
+    *(CPU, MEMORY),
+)
+# Microsoft's ITP traces have their own titles for our columns.
+_ITP = {"submit": "submission_time", "run_time": "duration", "gpus": "num_gpu", "name": "job_id"}
 _MOST_PODS = 10_000
 _MOST_GPUS = 100_000
 _MOST_SECONDS = 10**10  # room for a Unix time
@@ -32,7 +37,10 @@ _SERIAL_DATE = re.compile(r"[45]\d{4}([.,]\d+)?", re.ASCII)  # days since 1900, 
 
 def read(data: bytes, source: str, site: Site) -> tuple[list[TimedJob], list[str]]:
     """The jobs, from time 0 in order of submission, and notes. Raises InvalidError."""
-    rows = list(islice(tables.rows(data, source, REQUIRED), MOST_JOBS + 1))
+    titles = _ITP if tables.columns(data, source, [_ITP[name] for name in REQUIRED]) else {}
+    required = [titles.get(name, name) for name in REQUIRED]
+    found = islice(tables.rows(data, source, required), MOST_JOBS + 1)
+    rows = [row.renamed(titles) if titles else row for row in found]
     if not 0 < len(rows) <= MOST_JOBS:
         raise InvalidError(printable(source), f"must list from 1 to {MOST_JOBS:,} jobs")
     for row in rows:
@@ -47,8 +55,8 @@ def read(data: bytes, source: str, site: Site) -> tuple[list[TimedJob], list[str
     month_first = _is_month_first(rows)
     jobs = [_job(row, i, site, month_first) for i, row in enumerate(rows, 1)]
     jobs.sort(key=lambda job: job.submit)
-    header = tables.columns(data, source, REQUIRED) or ()
-    known = {*REQUIRED, *_OPTIONAL} - (set() if site.pools else {"model"})
+    header = tables.columns(data, source, required) or ()
+    known = {*REQUIRED, *_OPTIONAL, *titles.values()} - (set() if site.pools else {"model"})
     unknown = [name for name in header if name and name not in known]
     notes = [f"{source}: ignored the columns {', '.join(unknown)}"] if unknown else []
     return [replace(job, submit=job.submit - jobs[0].submit) for job in jobs], notes
@@ -76,9 +84,16 @@ def _job(row: Row, number: int, site: Site, month_first: bool) -> TimedJob:
         pods=pods,
         pod=pod_asking(requests, _selector(row, site)),
         queue=row.text("queue").lower() or DEFAULT_QUEUE,
+        namespace=_namespace(row),
         priority=_priority(row),
         topology=_topology(row.text("topology")),
     )
+
+
+def _namespace(row: Row) -> str:
+    if "/" in (name := row.text("namespace").lower()):
+        raise row.error("namespace", "a namespace's name cannot have a slash")
+    return name or "default"
 
 
 def _selector(row: Row, site: Site) -> dict[str, str]:
@@ -137,7 +152,7 @@ def _seconds(row: Row, column: str) -> float:
         seconds = sum(n * unit for n, unit in zip(parts, (86400, 3600, 60, 1), strict=True))
     elif text.lower().endswith(("h", "m", "s")):
         spelled = "".join(text.lower().replace(",", ".").split())
-        seconds = wire.duration(spelled, f"{row.where}: {column}")
+        seconds = wire.duration(spelled, row.place(column))
     else:
         dated = ", or 2026-01-05 10:00:00" if column == "submit" else ""
         seconds = _decimal(row, column, f"a time like 90, 1h30m or 1:30:00{dated}")

@@ -24,6 +24,7 @@ from gangline.offline.simulation.site import Site
 from gangline.offline.simulation.workload import SOFT, TimedJob
 
 _GRACE_SECONDS = 30.0  # that an evicted pod takes to go, as by default in Kubernetes
+_MOST_IDLE_ALARMS = 100  # once nothing runs and nothing is to come, the rest will never start
 
 
 class Run(Struct):
@@ -42,6 +43,11 @@ class History(Struct, eq=False):
     uids: list[str] = []
     problem: str = ""  # why it never finished
 
+    @property
+    def delay(self) -> float:
+        """This is its end, less its submit time and its run time, so lost work counts."""
+        return max(self.runs[-1].end - self.job.submit - self.job.run_time, 0.0)
+
 
 class Replay:
     """A replay submits timed jobs to one engine, and records each job's history."""
@@ -58,6 +64,7 @@ class Replay:
         self._site, self._wish = site, wish
         self._engine = site.engine(policy)
         self._source = next(s for s in sources({"gangline"}) if s.kind is kinds.POD)
+        self._templates: dict[tuple[str, bytes], Pod] = {}
         self._now = 0.0
         self._events: list[tuple[float, int, Callable[[], None]]] = []
         self._serial = count()
@@ -71,14 +78,18 @@ class Replay:
             if name not in engine.ledger.all(Queue):
                 engine.put(Queue(key=name), name)
         for i, job in enumerate(jobs):
-            history = History(job, f"default/job-{i:07}")
+            history = History(job, f"{job.namespace}/job-{i:07}")
             self.histories[history.key] = history
             self._at(job.submit, partial(self._submit, history))
-        changed = True
-        while self._events:
+        changed, idle = True, 0
+        while idle < _MOST_IDLE_ALARMS:
             # The engine's other alarm is to look for victims, in vain if nothing has changed.
             alarm = engine.next_alarm() if changed else engine.next_retry()
-            self._advance(min(self._events[0][0], alarm))
+            due = self._events[0][0] if self._events else math.inf
+            if (until := min(due, alarm if alarm > self._now else self._now + 1)) == math.inf:
+                break
+            idle = 0 if self._events else idle + 1
+            self._advance(until)
             changed = self._step()
         for history in self.histories.values():
             if history.uids:
@@ -86,7 +97,7 @@ class Replay:
                 history.problem = refusal.message if refusal else "it still waits"
 
     def _step(self) -> bool:
-        changed = self._events[0][0] <= self._now
+        changed = bool(self._events) and self._events[0][0] <= self._now
         while self._events and self._events[0][0] <= self._now:
             heapq.heappop(self._events)[2]()
         while decision := self._engine.decide(self._now):
@@ -100,16 +111,16 @@ class Replay:
         heapq.heappush(self._events, (when, next(self._serial), action))
 
     def _advance(self, until: float) -> None:
-        seconds = max(until - self._now, 0.0)
-        deserved = self._engine.queues.deserved
+        if (seconds := until - self._now) <= 0:
+            return
+        shares = self._engine.queues.shares(self._site.resource)
         for queue in self.due:
-            share = deserved.get(queue, {}).get(self._site.resource, 0)
-            share = min(share, self._demand(queue))
+            share = shares.get(queue, 0) and min(shares[queue], self._demand(queue))
             self.due[queue] += seconds * share / 1000
             self.had[queue] += seconds * min(self._held[queue], share) / 1000
-            if seconds and self._engine.queues.pooled:
+            if self._engine.queues.pooled:
                 self._count_pools(queue, seconds)
-        self._now = max(until, self._now)
+        self._now = until
 
     def _count_pools(self, queue: str, seconds: float) -> None:
         pools = self.in_pools.setdefault(queue, {})
@@ -144,7 +155,7 @@ class Replay:
     def _create_pods(self, history: History) -> None:
         job = history.job
         template: Pod = replace(
-            self._source.read(msgspec.convert(job.pod, self._source.wire)),
+            self._decoded(job),
             ours=True,
             group=history.key,
             created=self._now,
@@ -156,6 +167,13 @@ class Replay:
             name = f"{history.key.partition('/')[2]}-{len(history.runs)}-{rank}"
             history.uids.append(name)
             self._engine.put_pod(replace(template, uid=name, name=name, rank=rank))
+
+    def _decoded(self, job: TimedJob) -> Pod:
+        key = job.namespace, msgspec.json.encode(job.pod)
+        if key not in self._templates:
+            manifest = job.pod | {"metadata": job.pod["metadata"] | {"namespace": job.namespace}}
+            self._templates[key] = self._source.read(msgspec.convert(manifest, self._source.wire))
+        return self._templates[key]
 
     def _act(self, decision: Decision) -> None:
         if decision.placed:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Literal
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 from msgspec import Struct
@@ -18,6 +18,7 @@ from gangline.offline.simulation.workload import SOFT, TimedJob
 _SIZES = {"0-1": 1, "2-8": 8, "9-63": 63, "64+": math.inf}
 _MOMENTS = 120
 _HOUR = 3600
+_Key = TypeVar("_Key", str, int)
 
 
 class Variant(Struct, frozen=True):
@@ -40,13 +41,29 @@ def built_in(labels: tuple[str, ...], configured: Policy | None = None) -> dict[
     }
 
 
-class Size(Struct, rename="camel"):
-    gpus: str
+class Waits(Struct, kw_only=True, rename="camel"):
+    """How long some of the jobs that finished were queued."""
+
     jobs: int
+    mean_wait_seconds: float
     median_wait_seconds: float
     p95_wait_seconds: float
     longest_wait_seconds: float
+    mean_delay_seconds: float
+
+
+class Size(Waits):
+    gpus: str
     racks_spanned: float | None
+
+
+class QueueWaits(Waits):
+    queue: str
+    gpu_hours: float  # of work that was kept
+
+
+class PriorityWaits(Waits):
+    priority: int
 
 
 class QueueShare(Struct, rename="camel"):
@@ -77,7 +94,10 @@ class Result(Struct, rename="camel"):
     evictions: int
     lost_gpu_hours: float
     makespan_seconds: float
+    mean_delay_seconds: float
     sizes: list[Size]
+    waits_by_queue: list[QueueWaits]
+    waits_by_priority: list[PriorityWaits]
     queues: list[QueueShare]
     pools: list[PoolUse]
     unfinished: list[Unfinished]
@@ -148,7 +168,16 @@ def _result(name: str, replay: Replay, site: Site, stream: float | None, timelin
         evictions=len(lost),
         lost_gpu_hours=round(sum(lost) / _HOUR, 1),
         makespan_seconds=makespan,
+        mean_delay_seconds=_mean([history.delay for history in done]),
         sizes=_sizes(done, bool(site.racks)),
+        waits_by_queue=[
+            QueueWaits(queue, _gpu_hours(members), **_waits(members))
+            for queue, members in _grouped(done, lambda job: job.queue)
+        ],
+        waits_by_priority=[
+            PriorityWaits(priority, **_waits(members))
+            for priority, members in _grouped(done, lambda job: job.priority)
+        ],
         queues=queues,
         pools=[
             PoolUse(queue, pool, round(seconds / _HOUR, 1), most, *replay.quota(queue, pool))
@@ -172,14 +201,38 @@ def _means(spans: list[tuple[float, float, float]], until: float, steps: int) ->
 
 
 def _sizes(done: list[History], racks: bool) -> list[Size]:
-    classes: dict[str, list[History]] = {name: [] for name in _SIZES}
-    for history in done:
-        classes[next(n for n, most in _SIZES.items() if history.job.gpus <= most)].append(history)
     sizes = []
-    for name, members in classes.items():
-        if members:
-            waits = np.percentile([history.waited for history in members], (50, 95, 100))
-            median, p95, longest = waits.round(1).tolist()
-            spanned = round(sum(h.runs[-1].racks for h in members) / len(members), 2)
-            sizes.append(Size(name, len(members), median, p95, longest, spanned if racks else None))
+    for index, members in _grouped(done, lambda job: sum(job.gpus > n for n in _SIZES.values())):
+        spanned = round(sum(h.runs[-1].racks for h in members) / len(members), 2)
+        sizes.append(Size(list(_SIZES)[index], spanned if racks else None, **_waits(members)))
     return sizes
+
+
+def _grouped(
+    histories: list[History], key: Callable[[TimedJob], _Key]
+) -> list[tuple[_Key, list[History]]]:
+    groups: dict[_Key, list[History]] = {}
+    for history in histories:
+        groups.setdefault(key(history.job), []).append(history)
+    return sorted(groups.items())
+
+
+def _waits(members: list[History]) -> dict[str, Any]:
+    waits = [history.waited for history in members]
+    median, p95, longest = np.percentile(waits, (50, 95, 100)).round(1).tolist()
+    return {
+        "jobs": len(members),
+        "mean_wait_seconds": _mean(waits),
+        "median_wait_seconds": median,
+        "p95_wait_seconds": p95,
+        "longest_wait_seconds": longest,
+        "mean_delay_seconds": _mean([history.delay for history in members]),
+    }
+
+
+def _gpu_hours(histories: list[History]) -> float:
+    return round(sum(h.job.gpus * h.job.run_time for h in histories) / _HOUR, 1)
+
+
+def _mean(values: list[float]) -> float:
+    return round(sum(values) / len(values), 1) if values else 0.0

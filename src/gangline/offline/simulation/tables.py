@@ -32,9 +32,19 @@ _DECIMAL = re.compile(r"\+?(\d{1,20}[.,]?\d{0,20}|[.,]\d{1,20})([eE][+-]?\d{1,2}
 class Row:
     where: str
     cells: Mapping[str, str]
+    titles: Mapping[str, str] | None = None  # what the file calls a column, if it was renamed
 
     def error(self, column: str, problem: str) -> InvalidError:
-        return InvalidError(f"{self.where}: {column}", problem)
+        return InvalidError(self.place(column), problem)
+
+    def place(self, column: str) -> str:
+        return f"{self.where}: {(self.titles or {}).get(column, column)}"
+
+    def renamed(self, titles: Mapping[str, str]) -> "Row":
+        """The same row, with each of these columns taken from the one that has its title."""
+        return Row(
+            self.where, {**self.cells, **{c: self.text(t) for c, t in titles.items()}}, titles
+        )
 
     def text(self, column: str) -> str:
         return self.cells.get(column, "")

@@ -37,7 +37,7 @@ def _nodes(path: str) -> list[Document]:
 
 def lists_pods(data: bytes, source: str) -> bool:
     """By two columns that only the trace has, so that a missing one is named as missing."""
-    return any(tables.columns(data, source, (name,)) for name in ("num_gpu", "gpu_milli"))
+    return any(tables.columns(data, source, (name,)) for name in ("cpu_milli", "gpu_milli"))
 
 
 def read_jobs(data: bytes, source: str) -> tuple[list[TimedJob], list[str]]:

@@ -37,6 +37,7 @@ class TimedJob(Struct, frozen=True, kw_only=True, eq=False):
     pods: int
     pod: Json  # the manifest of each
     queue: str = DEFAULT_QUEUE
+    namespace: str = "default"
     priority: int = 0
     topology: Topology | None = SOFT
 
@@ -66,10 +67,21 @@ def synthetic(site: Site, jobs: int, load: float, seed: int) -> list[TimedJob]:
     return [replace(job, submit=round(at)) for job, at in zip(drawn, submits, strict=False)]
 
 
+def with_stated_times(jobs: list[TimedJob], seed: int) -> list[TimedJob]:
+    """Gives each job that states no run time one that a user might have stated."""
+    rng = random.Random(seed)
+    return [replace(j, stated_time=j.stated_time or _overstated(rng, j.run_time)) for j in jobs]
+
+
+def _overstated(rng: random.Random, seconds: float) -> float:
+    steps = math.ceil(seconds * rng.uniform(1, _MOST_OVERSTATED) / _STATED_STEP)
+    return max(steps, 1) * _STATED_STEP
+
+
 def _draw(rng: random.Random, name: str, gpus: int, site: Site) -> TimedJob:
     seconds = rng.lognormvariate(math.log(_MEDIAN_SECONDS * gpus**0.25), _SIGMA)
     seconds = round(min(max(seconds, _SHORTEST), _LONGEST))
-    stated = math.ceil(seconds * rng.uniform(1, _MOST_OVERSTATED) / _STATED_STEP) * _STATED_STEP
+    stated = _overstated(rng, seconds)
     pods = fewest_pods(gpus, site)
     return TimedJob(
         name=name,
