@@ -1,0 +1,1 @@
+"""The database of what each job did, and the reports over it."""
