@@ -7,6 +7,7 @@ same requests is tested in tests/cluster.
 import itertools
 import json
 from collections import Counter, deque
+from types import SimpleNamespace
 
 from msgspec import Raw
 
@@ -15,10 +16,11 @@ from gangline.controllers.cache import KeyPair, Settings
 from gangline.engine.engine import Engine
 from gangline.formats import kinds
 from gangline.formats.wire import timestamp
-from gangline.model.api import Change, Kind, Reply
+from gangline.model.api import Change, Kind, Lane, Reply
 from gangline.model.policy import Policy
 from gangline.scheduler.context import Context
 from gangline.scheduler.reconcile.runner import Runner
+from gangline.scheduler.tasks import Together
 from tests.cluster.support import flatten
 
 _KINDS = [k for k in vars(kinds).values() if isinstance(k, Kind) and k != kinds.NAMESPACE]
@@ -75,7 +77,7 @@ class Driver:
     def restart(self):
         context = Context(Engine(Policy()), [], _Log())
         self.runner = Runner(context, self._controllers, self._settings)
-        self._changes, self._tasks = deque(), context.tasks
+        self._changes, self._context, self._tasks = deque(), context, context.tasks
         for kind in self.runner.kinds:
             self.runner.receive(kind, Change.LIST_STARTED, Raw())
             for body in self.all(kind).values():
@@ -117,6 +119,25 @@ class Driver:
         exited = [{"state": {"terminated": {"exitCode": code}}}]
         status = {"phase": "Failed" if code else "Succeeded", "containerStatuses": exited}
         self.edit(kinds.POD, name, status=status | {"reason": reason, "conditions": []})
+
+    def announce(self, *names):
+        """Do what the evictor does first. The returned list is filled once that is over."""
+
+        def prepare():
+            victims = [SimpleNamespace(pod=SimpleNamespace(key=f"default/{n}")) for n in names]
+            yield Together([t for each in self._context.before_eviction for t in each(victims)])
+            done.append(True)
+
+        done = []
+        self._tasks.start(prepare(), Lane.BIND)
+        self.settle()
+        return done
+
+    def evict(self, *names):
+        going = {"metadata": {"deletionTimestamp": timestamp(self.now)}}
+        for name in names:
+            self._put(kinds.POD, merged(self.objects[kinds.POD, name], going))
+        self.settle()
 
     def wait(self, seconds):
         self.now += seconds

@@ -6,10 +6,11 @@ from typing import Any
 
 from msgspec import Struct
 
-from gangline.controllers import job, mpijob, podgroup, queue
+from gangline.controllers import job, mpi_retries, mpijob, podgroup, queue
 from gangline.controllers.cache import View
-from gangline.controllers.writes import Outcome
+from gangline.controllers.writes import Outcome, Precaution
 from gangline.formats import kinds
+from gangline.formats.controlled import Pod
 from gangline.model.api import Kind
 from gangline.model.errors import InvalidError
 
@@ -24,6 +25,7 @@ class Controller(Struct, frozen=True):
     reconcilers: dict[Kind, Reconciler]
     reads: tuple[Kind, ...]
     writes: dict[tuple[Kind, str], tuple[str, ...]]
+    before_eviction: Callable[[Pod, View], Precaution | None] = lambda *_: None
 
     @property
     def watches(self) -> tuple[Kind, ...]:
@@ -49,6 +51,7 @@ CONTROLLERS = {
             (kinds.VOLCANO_GROUP, ""): _KEEP,
             (kinds.COSCHEDULING_GROUP, ""): _KEEP,
         },
+        mpi_retries.before_eviction,
     ),
     "job": Controller(
         {
@@ -73,6 +76,7 @@ CONTROLLERS = {
             (kinds.VOLUME_CLAIM, ""): ("create",),
             (kinds.VOLCANO_GROUP, ""): _KEEP,
         },
+        job.before_eviction,
     ),
     "podgroup": Controller(
         {kinds.POD: podgroup.reconcile, kinds.VOLCANO_GROUP: podgroup.follow_scale},

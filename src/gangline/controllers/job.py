@@ -6,15 +6,18 @@ so a restart that is cut short is finished by the next controller, and is never 
 
 from msgspec.structs import replace
 
-from gangline.controllers import job_events, job_objects, job_plugins, parts, queue
+from gangline.controllers import eviction, job_events, job_objects, job_plugins, parts, queue
 from gangline.controllers.cache import View
-from gangline.controllers.job_events import ALL, RESTART, UNFINISHED, Crew, stamp
+from gangline.controllers.eviction import Eviction
+from gangline.controllers.job_events import ALL, EVICTION, RESTART, UNFINISHED, Crew, stamp
 from gangline.controllers.writes import (
     Confirm,
     CreateEach,
     Delete,
     Note,
     Outcome,
+    Patch,
+    Precaution,
     Write,
     set_status,
 )
@@ -32,6 +35,7 @@ _STOPPED = {"Aborting": "Aborted", "Terminating": "Terminated", "Completing": "C
 _RESTARTS = ("RestartJob", "RestartTask", "RestartPod", "RestartPartition")
 _PLUGIN_KINDS = (kinds.SERVICE, kinds.CONFIG_MAP, kinds.NETWORK_POLICY)
 _COMMAND = "command"
+_EXCUSED = f"{RESTART}-excused"  # the restart under way has spent no retry
 
 
 def reconcile(stored: VolcanoJob, view: View, now: float) -> Outcome:
@@ -52,6 +56,19 @@ def reconcile(stored: VolcanoJob, view: View, now: float) -> Outcome:
     recorded = set_status(kinds.VOLCANO_JOB, meta, old, step.status)
     # The status goes before any act: if it was computed from a stale job, nothing else happens.
     return Outcome([*step.checks, *recorded, *step.notes, *writes], step.again_at)
+
+
+def before_eviction(victim: Pod, view: View) -> Precaution | None:
+    owner, kind = victim.metadata.controller, kinds.VOLCANO_JOB
+    if owner is None or (owner.api_version, owner.kind) != (kind.api_version, kind.name):
+        return None
+
+    def patch(job: VolcanoJob, now: float) -> Patch | None:
+        record = Eviction.of(view.owned(kinds.POD, job.metadata, Pod).values(), now)
+        body = {"status": {"controlledResources": {EVICTION: str(record)}}}
+        return Patch(kind, job.metadata, body, "status") if job.metadata.uid == owner.uid else None
+
+    return Precaution(kind, f"{victim.metadata.namespace}/{owner.name}", patch)
 
 
 class _Pass:
@@ -94,6 +111,7 @@ class _Pass:
             self._follow_pods()
         # Counted last, since a pod that was counted before and is gone now has been evicted.
         self._count()
+        self._forget_eviction()
         if self.phase in _LIVE:
             return self._sync()
         return self._restart() if self.phase == "Restarting" else self._stop()
@@ -136,6 +154,19 @@ class _Pass:
             },
         )
 
+    def _forget_eviction(self) -> None:
+        """The record is dropped only after a pass has judged by it, however late that comes."""
+        entries = self.status.controlled_resources
+        if (last := eviction.read(entries.get(EVICTION))) is None:
+            return
+        if any(key.startswith(job_events.TIMER) for key in entries):
+            return
+        seen = [pod for pod in self.crew.pods.values() if last.saw(pod)]
+        if seen and self.now < last.until:
+            self.again_at = min(self.again_at or last.until, last.until)
+        elif not any(pod.terminating for pod in seen):
+            self._remember(EVICTION, {})
+
     def _obey(self) -> list[Write]:
         """Carry out the oldest Command. Its UID is recorded with its effect, so it acts once."""
         command = queue.next_command(kinds.VOLCANO_JOB, self.job.meta, self.view)
@@ -161,14 +192,15 @@ class _Pass:
         inferred = (event.subject(job) for event in verdict.due if event.inferred)
         self.checks += [Confirm(kinds.POD, job.meta.namespace, name) for name in inferred]
         cause = f"{first.name} on {first.subject(job)}" + f" and {len(others)} more" * bool(others)
-        return self._act(verdict.action, cause, verdict.reach)
+        cause += ", after an eviction by the scheduler" * verdict.excused
+        return self._act(verdict.action, cause, verdict.reach, verdict.excused)
 
-    def _act(self, action: str, cause: str, reach: str = ALL) -> bool:
+    def _act(self, action: str, cause: str, reach: str = ALL, excused: bool = False) -> bool:
         """Returns whether the action is one that the present phase allows."""
         if action in _STOPS and self.phase in (*_LIVE, "Restarting"):
             self._kill(_STOPS[action], action, cause)
         elif action in _RESTARTS and (self.phase in _LIVE or self.restarts_in_part):
-            self._begin_restart(reach, action, cause)
+            self._begin_restart(reach, action, cause, excused)
         elif action == "ResumeJob" and self.phase in ("Aborting", "Aborted"):
             self._begin_restart(UNFINISHED, action, cause)
         else:
@@ -183,12 +215,15 @@ class _Pass:
         self._remember(RESTART, {})
         self.status = replace(self.status, version=self.status.version + 1)
 
-    def _begin_restart(self, reach: str, action: str, cause: str) -> None:
-        """Widening a restart that is under way spends no further retry."""
-        retries = self.status.retry_count + (self.phase != "Restarting")
+    def _begin_restart(self, reach: str, action: str, cause: str, excused: bool = False) -> None:
+        """A restart spends one retry however often it is widened, or none if it is excused."""
+        unpaid = self.phase != "Restarting" or _EXCUSED in self.status.controlled_resources
+        retries = self.status.retry_count + (unpaid and not excused)
         begin = self._kill if reach in (ALL, UNFINISHED) else self._enter
         begin("Restarting", action, cause)
-        self._remember(RESTART, {RESTART: reach})
+        self._remember(
+            RESTART, {RESTART: reach} | ({_EXCUSED: "true"} if unpaid and excused else {})
+        )
         self.status = replace(self.status, retry_count=retries)
 
     def _follow_pods(self) -> None:
@@ -314,10 +349,9 @@ class _Pass:
             writes = parts.remove(
                 kinds.POD, (p for p in past if reach != UNFINISHED or not p.ended)
             )
-            # The new gang is admitted afresh, as any other that has not run.
-            writes += parts.remove(
-                kinds.VOLCANO_GROUP, [self.group] if self.group and reach else []
-            )
+            # The new gang is admitted afresh, but one that we evicted keeps its place in line.
+            if self.group and reach and _EXCUSED not in status.controlled_resources:
+                writes += parts.remove(kinds.VOLCANO_GROUP, [self.group])
             done = not writes and job.replicas - self.crew.terminating >= job.minimum
         if done:
             self._remember(RESTART, {})

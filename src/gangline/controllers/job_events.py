@@ -2,7 +2,7 @@
 
 Events are read from the state and not from watch notices, so one that happens while no controller
 runs is still answered, and only once. A pod counts as evicted when the status has it but it is no
-longer there. Timers are kept in the status too.
+longer there. Timers are kept in the status too, and so is the record of our last eviction.
 """
 
 from collections import Counter
@@ -10,18 +10,20 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from gangline.controllers import job_objects, job_plugins, parts
+from gangline.controllers import eviction, job_objects, job_plugins, parts
+from gangline.controllers.eviction import Eviction
 from gangline.formats import wire
 from gangline.formats.controlled import Pod
 from gangline.formats.templates import whole_number
 from gangline.formats.volcano_job import Job, Policy, Status, Task
 
 # Entries of status.controlledResources, or their prefixes.
-TIMER, HOLES, RESTART = "since-", "absent-", "restart"
+TIMER, HOLES, RESTART, EVICTION = "since-", "absent-", "restart", "eviction"
 # What a restart takes: one of these, or spans of the form "task/first/count".
 ALL, UNFINISHED = "all", "unfinished"
 # A group also reads Unknown for a moment whenever we add pods to a running gang.
 _PLACING_SECONDS = 10
+_FAILURES = ("PodFailed", "TaskFailed")
 
 
 def stamp(pod: Pod, key: str) -> int:
@@ -47,6 +49,10 @@ class Crew:
         }
         self.total = sum(self.phases.values(), Counter[str]())
         self.terminating = sum(pod.terminating for pod in pods.values())
+
+    def pod_of(self, event: "Event") -> Pod | None:
+        slots = self.slots[event.task.name] if event.task else ()
+        return slots[event.index] if event.index < len(slots) else None
 
     def holes(self) -> dict[str, str]:
         """The indexes missing below each task's last. With its count, they tell who was there."""
@@ -93,6 +99,7 @@ class Verdict(Struct, frozen=True):
     reach: str
     timers: dict[str, str] = {}
     again_at: float | None = None
+    excused: bool = False  # all that is due follows from our own eviction
 
 
 def judge(job: Job, status: Status, crew: Crew, group_phase: str, now: float) -> Verdict:
@@ -101,8 +108,13 @@ def judge(job: Job, status: Status, crew: Crew, group_phase: str, now: float) ->
     deadlines, due, action = [], [], ""
     spans = status.controlled_resources.get(RESTART, "").split()
     taken = spanned(" ".join(spans))
-    for event in _events(job, status, crew, group_phase):
-        policy = _policy(job, event)
+    last = eviction.read(status.controlled_resources.get(EVICTION))
+    events = _events(job, status, crew, group_phase, every_task=last is not None)
+    judged = ((event, bool(last and _follows(event, last, status, crew, now))) for event in events)
+    all_excused = True
+    # A real failure comes first, so that it is counted even if an eviction restarts the job too.
+    for event, excused in sorted(judged, key=lambda pair: pair[1]):
+        policy = _excused_policy(job, event, crew) if excused else _policy(job, event)
         if policy is None or policy.action == "ResumeJob":
             continue
         if event.task and (event.task.name, event.index) in taken:
@@ -114,13 +126,42 @@ def judge(job: Job, status: Status, crew: Crew, group_phase: str, now: float) ->
             if event.since is None:
                 timers[event.timer] = started
         elif (span := _span(policy.action, event)) == ALL:
-            return Verdict([event], policy.action, ALL)
+            return Verdict([event], policy.action, ALL, excused=excused and all_excused)
         else:
             action = action or policy.action
+            all_excused &= excused
             due.append(event)
             spans.append(span)
             taken |= spanned(span)
-    return Verdict(due, action, " ".join(spans), timers, min(deadlines, default=None))
+    again_at = min(deadlines, default=None)
+    return Verdict(due, action, " ".join(spans), timers, again_at, all_excused)
+
+
+def _follows(event: Event, last: Eviction, status: Status, crew: Crew, now: float) -> bool:
+    """This says whether an event follows from our last eviction of the job's pods."""
+    started = status.controlled_resources.get(event.timer)
+    if started and (event.name != "PodEvicted" or parts.seconds(started) < last.at):
+        return False
+    pod = crew.pod_of(event)
+    if event.name == "PodFailed":
+        return pod is not None and last.broke(pod, now)
+    if event.name in ("PodEvicted", "TaskFailed"):
+        return bool(started) or pod is None or last.saw(pod)
+    return event.name == "Unknown"
+
+
+def _excused_policy(job: Job, event: Event, crew: Crew) -> Policy | None:
+    """A policy for evictions holds as written. One for failures may restart, but never stop."""
+    policy, pod = _policy(job, event), crew.pod_of(event)
+    if event.name == "PodEvicted":
+        return policy
+    if pod and pod.terminating:
+        return None
+    if policy and policy.action.startswith("Restart"):
+        return Policy(policy.action) if event.name in _FAILURES else policy
+    # Left alone, a failed pod would fail the job in the end, and restarts would count again.
+    replaced = event.name == "PodFailed" or (policy and event.name == "TaskFailed")
+    return Policy("RestartPod") if replaced else None
 
 
 def _span(action: str, event: Event) -> str:
@@ -146,9 +187,11 @@ def _policy(job: Job, event: Event) -> Policy | None:
     return None
 
 
-def _events(job: Job, status: Status, crew: Crew, group_phase: str) -> Iterator[Event]:
+def _events(
+    job: Job, status: Status, crew: Crew, group_phase: str, every_task: bool
+) -> Iterator[Event]:
     for task in job.tasks.values():
-        if task.spec.policies or job.spec.policies:
+        if task.spec.policies or job.spec.policies or every_task:
             yield from _evictions(task, status, crew)
             yield from _pod_events(task, status, crew)
             yield from _task_events(task, status, crew)

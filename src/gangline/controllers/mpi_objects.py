@@ -14,6 +14,7 @@ from gangline.formats.templates import PodSpec, Role, is_extended
 from gangline.model.api import Json, Kind
 
 _LABEL = "training.kubeflow.org/"
+JOB_NAME = f"{_LABEL}job-name"
 _CONFIG_PATH = "/etc/mpi"
 _HOSTFILE = f"{_CONFIG_PATH}/hostfile"
 _SSH_RETRIES = "-o ConnectionAttempts=10"
@@ -92,7 +93,7 @@ def _child(job: Job, kind: Kind, suffix: str = "") -> Json:
 
 
 def _selector(job: Job) -> dict[str, str]:
-    return {f"{_LABEL}operator-name": "mpi-operator", f"{_LABEL}job-name": job.meta.name}
+    return {f"{_LABEL}operator-name": "mpi-operator", JOB_NAME: job.meta.name}
 
 
 def service(job: Job, publish_not_ready: bool) -> Json:

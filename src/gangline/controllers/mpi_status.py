@@ -26,7 +26,8 @@ class Members(Struct, frozen=True):
     launcher: BatchJob | None
     launcher_pods: list[Pod]
     workers: list[Pod]
-    evicted: list[Pod]
+    evicted: list[Pod]  # by their nodes
+    excused: int = 0  # launcher pods that our own evictions cost
 
     def launchers_in(self, phase: str) -> list[Pod]:
         return [p for p in self.launcher_pods if p.status.phase == phase and not p.terminating]
@@ -165,5 +166,7 @@ def _counts(members: Members, idle: bool) -> dict[str, Json]:
     if launcher := members.launcher:
         active = 0 if idle else len(members.launchers_in("Running"))
         succeeded = 1 if launcher.condition("Complete") else 0
-        counts["Launcher"] = nonzero(active, succeeded, launcher.status.failed)
+        counts["Launcher"] = nonzero(
+            active, succeeded, max(launcher.status.failed - members.excused, 0)
+        )
     return counts

@@ -1,6 +1,6 @@
 """The MPIJob reconciler. The launcher is a batch Job, which does the retries and the deadline."""
 
-from gangline.controllers import mpi_objects, mpi_status, parts
+from gangline.controllers import mpi_objects, mpi_retries, mpi_status, parts
 from gangline.controllers.cache import View
 from gangline.controllers.mpi_objects import Gang
 from gangline.controllers.mpi_status import Members, Report
@@ -27,15 +27,17 @@ def reconcile(stored: MPIJob, view: View, now: float) -> Outcome:
         return Outcome()
     report = Report(stored.status, now)
     writes: list[Write] = []
+    again_at = None
     try:
         job = mpijob.read(stored)
     except InvalidError as error:
         report.refuse(str(error))
     else:
-        writes = _Pass(job, stored.status, view, now).run(report)
+        step = _Pass(job, stored.status, view, now)
+        writes, again_at = step.run(report), step.again_at
     # The status goes first: if it was computed from a stale job, nothing else happens.
     recorded = set_status(kinds.MPI_JOB, stored.metadata, stored.status, report.status)
-    return Outcome([*recorded, *report.notes, *writes])
+    return Outcome([*recorded, *report.notes, *writes], again_at)
 
 
 class _Pass:
@@ -49,9 +51,20 @@ class _Pass:
         workers = [p for name, p in self.pods.items() if name in self.indexes and not p.terminating]
         batch_jobs = view.owned(kinds.BATCH_JOB, job.meta, BatchJob)
         launcher = batch_jobs.get(mpi_objects.launcher_name(job))
-        launcher_pods = view.owned(kinds.POD, launcher.metadata, Pod) if launcher else {}
+        launchers = [*view.owned(kinds.POD, launcher.metadata, Pod).values()] if launcher else []
+        self.again_at: float | None = None
+        self.broken: list[Pod] = []  # by our own eviction of other pods
+        self.account, excused = mpi_retries.account_of(launcher), 0
+        if self.account:
+            account = self.account = self.account.settled(launchers, now)
+            excused = account.excused
+            self.broken = [pod for pod in workers if account.eviction.broke(pod, now)]
+            workers = [pod for pod in workers if not account.eviction.broke(pod, now)]
+            self.broken += account.crashed(launchers)
+            if account.exposed and now < account.eviction.until:
+                self.again_at = account.eviction.until
         evicted = mpi_status.evicted(job, workers, status)
-        self.members = Members(launcher, list(launcher_pods.values()), workers, evicted)
+        self.members = Members(launcher, launchers, workers, evicted, excused)
         self.workers_ready = sum(pod.ready for pod in workers) == job.workers
 
     def run(self, report: Report) -> list[Write]:
@@ -65,7 +78,7 @@ class _Pass:
         mpi_status.update(report, self.job, self.members)
         if report.status.completion_time:
             return []
-        writes = self._keep_names()
+        writes = self._settle_eviction() + self._keep_names()
         if self.policy.suspend:
             doomed = self._workers_to_clean(everything=self.policy.clean_pod_policy != "Running")
             # One that was evicted would fail the job as soon as it is resumed.
@@ -78,6 +91,13 @@ class _Pass:
                     return writes
             writes += self._shed() + self._run_launcher(gang)
         return writes + self._create_missing(gang)
+
+    def _settle_eviction(self) -> list[Write]:
+        launcher, pods = self.members.launcher, self.members.launcher_pods
+        if not (launcher and self.account):
+            return []
+        patch = mpi_retries.keep(launcher, self.account, pods)
+        return [*([patch] if patch else ()), *parts.remove(kinds.POD, self.broken)]
 
     def _awaits_admission(self, gang: Gang) -> bool:
         """Two jobs that each created some pods could use up a ResourceQuota, and neither start.

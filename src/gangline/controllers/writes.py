@@ -76,6 +76,14 @@ class Outcome(Struct, frozen=True):
     again_at: float | None = None
 
 
+class Precaution(Struct, frozen=True):
+    """A patch that must land before a pod is evicted. It follows from a live read of its object."""
+
+    kind: Kind
+    key: str
+    patch: Callable[[Any, float], Patch | None]
+
+
 def singly(writes: Iterable[Write]) -> Iterator[Single]:
     for write in writes:
         yield from write.creations if isinstance(write, CreateEach) else (write,)

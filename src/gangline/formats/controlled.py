@@ -1,5 +1,7 @@
 """What the controllers read of the objects around a job."""
 
+from datetime import datetime
+
 from gangline.formats import keys
 from gangline.formats.templates import Container, PodSpec
 from gangline.formats.wire import ExplainedCondition, Meta, Object, Owner, PhaseStatus, Wire
@@ -13,6 +15,8 @@ def workload_group(owner: Owner | Meta) -> str:
 
 class _Exit(Wire):
     exit_code: int = 0
+    reason: str = ""
+    finished_at: datetime | None = None
 
 
 class _ContainerState(Wire):
@@ -91,6 +95,13 @@ class Pod(Object):
             self.containers_ready,
             self.restarts,
         )
+
+    @property
+    def failure(self) -> _Exit | None:
+        """The end of the first of its containers that has failed."""
+        statuses = (*self.status.init_container_statuses, *self.status.container_statuses)
+        exits = (status.state.terminated for status in statuses)
+        return next((each for each in exits if each and each.exit_code), None)
 
     @property
     def exit_code(self) -> int:

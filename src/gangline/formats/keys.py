@@ -35,6 +35,7 @@ BACKFILLED_UNTIL = "gangline.io/backfilled-until"
 BOUND_AS = "gangline.io/bound-as"
 QUEUE_NAMESPACES = "gangline.io/namespaces"
 STARTED = "gangline.io/gang-started"
+EVICTIONS = "gangline.io/evictions"
 MIN_LIMITS = "gangline.io/min-limits"
 POOL_QUOTAS = "gangline.io/pool-quotas"
 

@@ -34,6 +34,8 @@ class Context:
         self.watchers: list[Callable[[Kind, str], None]] = []
         # Each is called with a victim, its decision and why, once the API server has accepted that.
         self.evicted: list[Callable[[PodInfo, Decision, str], None]] = []
+        # Each gives the tasks that must end before these pods are evicted.
+        self.before_eviction: list[Callable[[Iterable[PodInfo]], Iterable[Task[None]]]] = []
         self.preparing: set[PodInfo] = set()  # booked, but their Bindings wait for bind steps
         self._events = 0
 

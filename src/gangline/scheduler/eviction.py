@@ -32,6 +32,10 @@ class Evictor:
                 for info, refusal in zip(victims, refusals, strict=True):
                     self._reprieve(info, refusal)
                 return
+        if precautions := [
+            task for each in self._context.before_eviction for task in each(victims)
+        ]:
+            yield Together(precautions)
         yield Together([self._take(info, decision, struck) for info in victims])
         for victim in dict.fromkeys(info.job for info in victims if info.job is not job):
             if victim in struck and victim.group and not (victim.placed or victim.group.derived):

@@ -7,7 +7,7 @@ reconciler never takes its own write for a missing one, and the cache holds only
 import itertools
 import math
 from collections import Counter, OrderedDict, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from msgspec import Raw
@@ -25,12 +25,14 @@ from gangline.controllers.writes import (
     Write,
     singly,
 )
+from gangline.engine import PodInfo
+from gangline.formats import kinds
 from gangline.formats.wire import Meta
 from gangline.model.api import Change, Kind, Lane
 from gangline.model.containers import Timers, enlist
 from gangline.model.errors import InvalidError
 from gangline.scheduler.context import Context
-from gangline.scheduler.reconcile import requests
+from gangline.scheduler.reconcile import precautions, requests
 from gangline.scheduler.reconcile.requests import Result
 from gangline.scheduler.tasks import Task, Together
 
@@ -81,6 +83,7 @@ class Runner:
         self._awaited = defaultdict[Kind, Timers[tuple[_Id, int]]](Timers)
         self._alarms = Timers[tuple[_Id, float]]()
         self.unloaded = set(self.kinds)
+        context.before_eviction.append(self._precautions)
 
     def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
         if kind not in self._seen:
@@ -109,6 +112,18 @@ class Runner:
         if self._unlisted:
             return math.inf
         return 0.0 if self._due else self._alarms.earliest()
+
+    def _precautions(self, victims: Iterable[PodInfo]) -> list[Task[None]]:
+        """There is one for each job of ours that loses pods, and none for any other."""
+        view, pods = View(self.cache, self._settings), self.cache.all(kinds.POD)
+        found = {
+            (precaution.kind, precaution.key): precaution
+            for info in victims
+            if (pod := pods.get(info.pod.key))
+            for controller in self.controllers.values()
+            if (precaution := controller.before_eviction(pod, view))
+        }
+        return [precautions.take(each, self._context, self._settings) for each in found.values()]
 
     def _apply(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
         try:
