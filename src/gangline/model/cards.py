@@ -112,6 +112,13 @@ class NodeCards(Struct, frozen=True, gc=False):
 NO_CARDS = NodeCards()
 
 
+class FailingCards(Struct, frozen=True):
+    """These cards of one node have failed several pods lately, so they are chosen last."""
+
+    key: str
+    ids: frozenset[str]
+
+
 class Stage(Enum):
     """When a container runs. An init container runs alone, but for the sidecars before it."""
 
@@ -125,6 +132,10 @@ class Container(Struct, frozen=True, gc=False):
     index: int
     name: str
     stage: Stage = Stage.APP
+
+    def runs_with(self, other: "Container") -> bool:
+        first, second = (self, other) if self.index < other.index else (other, self)
+        return first.index == second.index or first.stage is not Stage.INIT
 
 
 class CardRequest(Struct, frozen=True, gc=False):
@@ -252,7 +263,12 @@ def peak_loads(shares: Iterable[Share]) -> dict[str, Load]:
     """The most that one pod's shares take of each card at any time. Shares come in spec order."""
     lasting: dict[str, Load] = {}
     peaks: dict[str, Load] = {}
+    made: set[tuple[str, Span]] = set()
     for share in shares:
+        if share.span:
+            if (share.card, share.span) in made:  # an init container has passed it on
+                continue
+            made.add((share.card, share.span))
         load = lasting.get(share.card, NO_LOAD) + Load(1, share.memory_mib, share.cores)
         peaks[share.card] = peaks.get(share.card, NO_LOAD) | load
         # A partition exists for as long as its pod does.

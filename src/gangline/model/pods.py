@@ -77,6 +77,7 @@ class Held(Grant, frozen=True):
 
     shares: tuple[Share, ...] = ()
     initialized: bool = False  # once true, init containers hold nothing but their partitions
+    failed: bool = False  # the device plugin could not give them
 
     def devices(self) -> list[Json]:
         return [

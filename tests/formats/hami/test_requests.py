@@ -110,8 +110,8 @@ def test_a_bad_annotation_is_refused_by_name(key, value):
 @pytest.mark.parametrize(
     ("amounts", "annotations", "words"),
     [
-        ({"kunlunxin.com/vxpu": 1}, {}, "XPU devices are not supported"),
-        ({"enflame.com/gcu-memory": 20480}, {}, "Enflame devices are not supported"),
+        ({"kunlunxin.com/vxpu": 1}, {}, "XPU is not supported"),
+        ({"enflame.com/gcu-memory": 20480}, {}, "Enflame is not supported"),
         ({NPU: 1, f"{NPU}-core": 50}, {}, "soft splitting"),
         ({NPU: 1}, {"huawei.com/vnpu-mode": "hami-core"}, "mode 'hami-core'"),
         ({f"{VGPU}number": 1}, {f"{VGPU}mode": "mig"}, "mode 'mig'"),

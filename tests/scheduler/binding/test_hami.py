@@ -197,11 +197,11 @@ EXAMPLES = {
     "ascend-job-310P": ("ascend", "a,Ascend310P,3072,0:;"),
     # It uses other resource names than the defaults, which a device config file must give.
     "mlu-default_use": (None, "too small for 10 cambricon.com/mlu370.smlu.vcore"),
-    "awsneuron-allocate_core": (None, "AWSNeuron devices are not supported"),
-    "enflame-vgcu_use": (None, "Enflame devices are not supported"),
-    "kunlun-default_use": (None, "XPU devices are not supported"),
-    "metax-sgpu-default_use": (None, "Metax-SGPU devices are not supported"),
-    "mthreads-default_use": (None, "Mthreads devices are not supported"),
+    "awsneuron-allocate_core": (None, "AWSNeuron is not supported"),
+    "enflame-vgcu_use": (None, "Enflame is not supported"),
+    "kunlun-default_use": (None, "XPU is not supported"),
+    "metax-sgpu-default_use": (None, "Metax-SGPU is not supported"),
+    "mthreads-default_use": (None, "Mthreads is not supported"),
 }
 
 

@@ -44,6 +44,10 @@ def phase_key(vendor: Vendor) -> str:
     return f"{vendor.domain}/bind-phase"
 
 
+def has_failed(annotations: Mapping[str, str]) -> bool:
+    return "failed" in map(annotations.get, ("hami.io/bind-phase", "volcano.sh/bind-phase"))
+
+
 def allocation(
     vendor: Vendor,
     node: str,

@@ -90,6 +90,12 @@ def read_cards(
         cards += [_card(vendor, card, usable, card.id in cordoned) for card in listed]
         if any(card.mode == "mig" and not card.mig_profiles for card in listed):
             problems.append(f"{vendor.register} lists no migProfiles, so MIG cards are not used")
+        problems += [
+            f"a second device plugin offers {rival}, so it may give out the cards in "
+            f"{vendor.register} too"
+            for rival in vendor.rivals
+            if allocatable.get(rival)
+        ]
         try:
             links |= _links(annotations.get(vendor.links) or "null")
         except InvalidError as error:
@@ -105,7 +111,7 @@ def _check(cards: list[Card], listed: list[_Card]) -> None:
     if len(ids) > MOST_CARDS:
         raise InvalidError("", f"a node may have at most {MOST_CARDS} cards")
     if len(set(ids)) < len(ids):
-        raise InvalidError("id", "two cards have the same")
+        raise InvalidError("id", "two cards have the same, or two device plugins offer one card")
 
 
 def _card(vendor: Vendor, card: _Card, usable: bool, cordoned: bool) -> Card:

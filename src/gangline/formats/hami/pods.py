@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gangline.formats import keys
 from gangline.formats.hami import requests
-from gangline.formats.hami.allocations import read_shares
+from gangline.formats.hami.allocations import has_failed, read_shares
 from gangline.formats.hami.requests import Stated, read_ask
 from gangline.formats.hami.vendors import Vendors
 from gangline.formats.pod_wire import PodObject, PodSpec
@@ -73,7 +73,8 @@ class PodCards:
             return ()
         initialized = pod.status.condition("Initialized")
         shares = read_shares(self._vendors, _stated(pod.spec), annotations)
-        return (Held(shares, initialized is not None and initialized.status == "True"),)
+        done = initialized is not None and initialized.status == "True"
+        return (Held(shares, done, has_failed(annotations)),)
 
 
 def _stated(spec: PodSpec) -> list[Stated]:

@@ -130,7 +130,7 @@ def read_request(vendor: Vendor, stated: Stated) -> CardRequest | None:
 def _refuse(vendor: Vendor, stated: Stated) -> None:
     for resource in (vendor.count, *vendor.details):
         if stated.number(resource, quantity.LARGEST):
-            problem = f"{vendor.word} devices are not supported: they need {vendor.unsupported}"
+            problem = f"{vendor.word} is not supported: it needs {vendor.unsupported}"
             raise UnsupportedError(f"{stated.field}[{resource}]", problem)
 
 

@@ -53,6 +53,8 @@ class Vendor(Struct, frozen=True):
     config_keys: tuple[str, ...] = ("resourceCountName", "resourceMemoryName", "resourceCoreName")
     # What it would take to support this vendor, when we do not.
     unsupported: str = ""
+    # The resources under which other device plugins would offer the same cards.
+    rivals: tuple[str, ...] = ()
 
     # The node annotations that list cards and score their links, or else how to count cards.
     register: str = ""
@@ -166,6 +168,8 @@ def _slots_only(word: str, count: str, short: str) -> Vendor:
     )
 
 
+_OLDER_VOLCANO = ("volcano.sh/gpu-number", "volcano.sh/gpu-memory")
+
 NVIDIA = Vendor(
     "NVIDIA",
     "nvidia.com/gpu",
@@ -174,6 +178,7 @@ NVIDIA = Vendor(
     "nvidia.com/gpumem-percentage",
     "nvidia.com/priority",
     section="nvidia",
+    rivals=_OLDER_VOLCANO,
     register="hami.io/node-nvidia-register",
     links="hami.io/node-nvidia-score",
     whole_is_exclusive=True,
@@ -196,6 +201,7 @@ ROWS = (
         "volcano.sh/vgpu-memory",
         "volcano.sh/vgpu-cores",
         "volcano.sh/vgpu-memory-percentage",
+        rivals=(NVIDIA.count, *_OLDER_VOLCANO),
         register="volcano.sh/node-vgpu-register",
         model_keys=NVIDIA.model_keys,
         id_keys=("volcano.sh/vgpu-use-gpuuuid", "volcano.sh/vgpu-nouse-gpuuuid"),
@@ -203,6 +209,12 @@ ROWS = (
         modes=("hami-core", "mps"),
         lock=VOLCANO_LOCK,
         volcano=True,
+    ),
+    Vendor(
+        "Volcano's older GPU sharing",
+        _OLDER_VOLCANO[0],
+        _OLDER_VOLCANO[1],
+        unsupported="its vgpu plugin, and volcano.sh/vgpu-number in place of this resource",
     ),
     Vendor(
         "MLU",

@@ -1,5 +1,7 @@
 """The bind step of a pod with shares: it takes the node's lock and tells the plugin its cards."""
 
+from math import inf
+
 from gangline.engine import PodInfo
 from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.formats import kinds
@@ -10,6 +12,7 @@ from gangline.model.api import Kind, Lane, Reply
 from gangline.model.nodes import Node
 from gangline.model.pods import held_in
 from gangline.model.reasons import Reason, Refusal
+from gangline.scheduler.binding.card_failures import CardFailures
 from gangline.scheduler.binding.node_lock import NodeLocks
 from gangline.scheduler.binding.steps import BindBatch, Step
 from gangline.scheduler.context import Context
@@ -25,8 +28,9 @@ class ShareStep(Step):
         super().__init__(context)
         self._plugin = context.ledger.plugin(GpuSharePlugin)
         self._locks = NodeLocks(context)
+        self._failures = CardFailures(context)
         self._warned: dict[str, set[str]] = {}  # by node
-        self._leading_since = float("inf")
+        self._leading_since = inf
         context.watchers.append(self._changed)
         context.tasks.start(self._note_the_time(), Lane.OBJECT)
 
@@ -40,13 +44,17 @@ class ShareStep(Step):
         node = context.ledger.node_of(info)
         if not vendor.volcano and len(node) <= _LONGEST_LABEL:
             yield from self._label(info, node)
+        ask, held, attempt = info.pod.shape.cards, held_in(booking.grants), object()
         if vendor.lock and (refusal := (yield from self._locks.take(vendor.lock, node, info))):
+            self._failures.note(
+                node, (share.card for share in held.shares) if held else (), attempt
+            )
             return refusal
-        ask, held = info.pod.shape.cards, held_in(booking.grants)
         if info.booking is not booking or not (ask and held):
             return None
         # The wait for the lock can be long.
         if lost := self._plugin.lost_card(info):
+            self._failures.note(node, [lost], attempt)
             return Refusal(Reason.BIND_FAILED, f"card {lost} on {node} is no longer available")
         cards = self._plugin.occupancy.at[booking.row].cards
         annotations |= allocations.allocation(
@@ -85,8 +93,10 @@ class ShareStep(Step):
                 for problem in node.cards.problems:
                     self._warn(key, "BadDeviceAnnotation", problem)
         elif kind is kinds.POD and (info := self.context.pod(key)):
-            pod = info.pod
-            if pod.created > self._leading_since and not info.since and held_in(pod.grants):
+            pod, held = info.pod, held_in(info.pod.grants)
+            if held and held.failed and not pod.terminating and self._leading_since < inf:
+                self._failures.note(pod.node, (share.card for share in held.shares), pod.uid)
+            if pod.created > self._leading_since and not info.since and held:
                 text = "another scheduler is giving out this node's cards, which can overbook them"
                 self._warn(pod.node, "SecondAllocator", text)
 

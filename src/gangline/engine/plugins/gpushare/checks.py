@@ -26,7 +26,7 @@ from gangline.engine.plugins.interface import (
 )
 from gangline.engine.plugins.node_resources import how_many
 from gangline.engine.work import Cycle
-from gangline.model.cards import CardAsk, CardRequest, Prefer
+from gangline.model.cards import CardAsk, CardRequest, FailingCards, Prefer
 from gangline.model.pods import Grant, Held, Shape
 from gangline.model.reasons import ClusterEvent, Reason
 
@@ -52,9 +52,12 @@ class Scored(Score):
         self.stepwise = self._wish is Prefer.EMPTIEST
 
     def preference(self, rows: Rows) -> Vector | None:
-        return self.score(rows) if self._wish is Prefer.EMPTIEST else None
+        return self._packing(rows) if self._wish is Prefer.EMPTIEST else None
 
     def score(self, rows: Rows) -> Vector | None:
+        return self._packing(rows)
+
+    def _packing(self, rows: Rows) -> Vector | None:
         ask = self._shape.cards
         if ask and self._wish:
             weight = 2 * SCORE if self._wish is Prefer.FULLEST else -2 * SCORE
@@ -88,6 +91,25 @@ class Shared(Scored, Filter, Allocator):
         self.wake = (ClusterEvent.QUOTA,) if self.coupled else ()
         # A search takes the same pods off a node and puts them back many times.
         self._rooms: dict[Hashable, int] = {}
+        rows, failing = index.ledger.nodes.rows, index.ledger.all(FailingCards)
+        self._failing = {rows[name]: cards.ids for name, cards in failing.items() if name in rows}
+        self.stepwise |= bool(self._failing)
+
+    def preference(self, rows: Rows) -> Vector | None:
+        return _sum(super().preference(rows), self._off_failing_cards(rows))
+
+    def score(self, rows: Rows) -> Vector | None:
+        return _sum(super().score(rows), self._off_failing_cards(rows))
+
+    def _off_failing_cards(self, rows: Rows) -> Vector | None:
+        """A node comes last if the pod would get a card there that keeps failing."""
+        if not self._failing:
+            return None
+        scores = np.zeros(len(self._sharing), np.int64)
+        for row in np.intersect1d(np.arange(len(scores))[rows], list(self._failing)).tolist():
+            shares = next(self._choice(row).ways(), ()) if self._sharing[row] else ()
+            scores[row] = -_LAST * any(share.card in self._failing[row] for share in shares)
+        return scores[rows]
 
     def room_at(self, row: int) -> int:
         index, node = self._index, self._index.occupancy.at.get(row)
@@ -222,6 +244,7 @@ class Shared(Scored, Filter, Allocator):
             self._cycle.budget,
             aim,
             named,
+            self._failing.get(row, ()),
         )
 
     def _over_quota(self, row: int, held: Held) -> Obstacle | None:
@@ -291,6 +314,12 @@ class Shared(Scored, Filter, Allocator):
 
 
 _ROOM = (ClusterEvent.ROOM,)
+_LAST = 100 * SCORE  # more than all other scores together
+
+
+def _sum(*scores: Vector | None) -> Vector | None:
+    given = [score for score in scores if score is not None]
+    return reduce(np.add, given) if given else None
 
 
 def _obstacle(misfit: Misfit, nodes: Mask, reason: Reason) -> Obstacle:

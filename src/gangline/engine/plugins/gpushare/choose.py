@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from fractions import Fraction
-from itertools import combinations, groupby
+from itertools import combinations, groupby, takewhile
 
 from msgspec.structs import replace
 
@@ -34,7 +34,10 @@ class Choice:
     """This class lists the ways to give one pod its cards on one node.
 
     Without a policy, cards with `aim` thousandths free go first. Of cards that are alike only one
-    is tried, unless their ids are among the `named`.
+    is tried, unless their ids are among the `named`. The `failing` cards go last.
+
+    The kubelet passes an init container's devices on to the containers after it, and a device
+    plugin may follow the kubelet. So the ways in which that changes nothing come first.
     """
 
     def __init__(
@@ -46,52 +49,79 @@ class Choice:
         budget: Budget,
         aim: int = 0,
         named: Container[str] = (),
+        failing: Container[str] = (),
     ) -> None:
         # Why the first way that failed did so.
         self.misfit: Misfit | None = None
         self._types, self._fills, self._links = types, fills, links
         self._ask, self._aim, self._named = ask, aim, named
+        self._failing = failing
         self._spend = budget.spend
         self._shares: list[Share] = []
-        self._steps = _STEPS + len(ask.requests)
+        self._steps = 0
 
     def ways(self) -> Iterator[tuple[Share, ...]]:
         """Best first. Shares are in container order."""
         # A small container can spoil the only card that a larger one fits on. Init containers go
-        # last, so that they can borrow the cards of those that follow them.
+        # last, and from the back, so that each can borrow the cards of those that follow it.
+        inits = [one for one in self._ask.requests if one.container.stage is Stage.INIT]
         requests = sorted(
-            self._ask.requests,
-            key=lambda one: (
-                one.container.stage is Stage.INIT,
-                (-one.memory_percent, -one.memory_mib, -one.cores),
-            ),
+            (one for one in self._ask.requests if one.container.stage is not Stage.INIT),
+            key=lambda one: (-one.memory_percent, -one.memory_mib, -one.cores),
         )
-        return self._extend(requests)
+        requests += reversed(inits)
+        seen = set()
+        for inheriting in (True, False) if inits and len(requests) > 1 else (False,):
+            self._steps = _STEPS + len(requests)
+            for way in self._extend(requests, inheriting):
+                if way not in seen:
+                    seen.add(way)
+                    yield way
 
-    def _extend(self, requests: list[CardRequest]) -> Iterator[tuple[Share, ...]]:
+    def _extend(self, requests: list[CardRequest], inheriting: bool) -> Iterator[tuple[Share, ...]]:
         if not requests:
             yield tuple(sorted(self._shares, key=lambda share: share.container.index))
             return
+        heirs = self._heirs(requests[0])
         for picked in self._picks(requests[0]):
             self._steps -= 1
             self._spend(20 + len(requests) // 8)
+            if inheriting and heirs and not _is_inherited(picked, heirs):
+                return  # the cards of heirs come first, so no later pick is better
             self._shares += picked
-            yield from self._extend(requests[1:])
+            yield from self._extend(requests[1:], inheriting)
             del self._shares[-len(picked) :]
             if self._steps <= 0:
                 return
+
+    def _heirs(self, request: CardRequest) -> dict[str, int]:
+        """For an init container: by card, the first container after it that has the card."""
+        heirs: dict[str, int] = {}
+        if request.container.stage is Stage.INIT:
+            for share in self._shares:
+                if (index := share.container.index) > request.container.index:
+                    heirs[share.card] = min(heirs.get(share.card, index), index)
+        return heirs
+
+    def _reusable(self, fill: Fill, request: CardRequest) -> list[Share]:
+        """The pod's partitions of this card that are large enough, and idle while this runs."""
+        if fill.card.profiles is None or request.container.stage is not Stage.INIT:
+            return []
+        own = [share for share in self._shares if share.card == fill.card.id]
+        busy = {share.span for share in own if share.container.runs_with(request.container)}
+        idle = {
+            share.span: replace(share, container=request.container)
+            for share in sorted(own, key=lambda share: share.container.index)
+            if share.span not in busy and share.memory_mib >= request.on(fill.card)[0]
+        }
+        return list(idle.values())
 
     def _beside(self, request: CardRequest) -> list[Fill]:
         """The cards as they are while this container runs."""
         shares = [
             share
             for share in self._shares
-            if share.span
-            or request.container.stage is not Stage.INIT
-            or (
-                share.container.stage is Stage.SIDECAR
-                and share.container.index < request.container.index
-            )
+            if share.span or share.container.runs_with(request.container)
         ]
         fills = dict(self._fills)
         add(fills, Holding(tuple(shares), peak_loads(shares), (), None))
@@ -106,6 +136,7 @@ class Choice:
         policy = self._ask.policy
         fills = self._beside(request)
         fitting = self._fitting(fills, request)
+        fitting += [f for f in fills if self._reusable(f, request) and f not in fitting]
         allowed = [fill for fill in fitting if policy.apart not in fill.groups]
         allowed.sort(key=self._order(request))
         options = [
@@ -117,6 +148,7 @@ class Choice:
             self.misfit = self.misfit or self._why(request, fills, len(fitting), len(allowed))
         if policy.best_linked:
             options.sort(key=lambda option: -self._linkage(option[0]))
+        options.sort(key=lambda option: any(share.card in self._failing for share in option[0]))
         for best, group in options:
             yield best
             for some in self._sets(group, min(request.count, len(group))):
@@ -144,31 +176,33 @@ class Choice:
         for i, fill in enumerate(fills[: len(fills) - count + 1]):
             card = fill.card
             self._spend(5)
-            unique = card.id in own or card.id in self._named
+            unique = card.id in own or card.id in self._named or card.id in self._failing
             like = card.id if unique else (replace(fill, card=card.anonymous()), card.numa)
             if like not in tried:
                 tried.add(like)
                 yield from ([fill, *rest] for rest in self._sets(fills[i + 1 :], count - 1))
 
     def _order(self, request: CardRequest) -> Callable[[Fill], tuple[object, ...]]:
-        policy = self._ask.policy
-        init = request.container.stage is Stage.INIT
-        borrowed = {share.card for share in self._shares if init}
+        policy, heirs = self._ask.policy, self._heirs(request)
 
         def key(fill: Fill) -> tuple[object, ...]:
+            first = heirs.get(fill.card.id, math.inf), fill.card.id in self._failing
             if policy.cards:
                 wishes = [_rank(wish, fill, policy) for wish in policy.cards]
-                return fill.card.id not in borrowed, *wishes, -fill.card.numa, -fill.card.index
+                return first, *wishes, -fill.card.numa, -fill.card.index
             # The score sees only a card's scarcer resource. A request that fits though it seems too
             # large wants the other one, which would else go to waste, so that card comes first.
             passed_over = fill.card.part(Load(1, *request.on(fill.card))) <= fill.free < self._aim
-            return fill.card.id not in borrowed, passed_over, fill.free, fill.card.index
+            return first, passed_over, fill.free, fill.card.index
 
         return key
 
     def _take(self, fills: list[Fill], request: CardRequest) -> list[Share]:
         """Up to the count, from cards that all fit and are in order of preference."""
-        if self._ask.policy.best_linked and len(fills) > request.count:
+        if (
+            self._ask.policy.best_linked
+            and len(fills := self._foremost(fills, request)) > request.count
+        ):
             sets = min(math.comb(len(fills), request.count), _MOST_SETS)
             self._spend(sets * (2 + request.count**2 // 16) + len(fills) ** 2)
             fills = _best_linked(fills, request.count, self._links)
@@ -182,14 +216,28 @@ class Choice:
                 break
         return shares
 
+    def _foremost(self, fills: list[Fill], request: CardRequest) -> list[Fill]:
+        """Links count for less than an heir's cards, and than keeping off those that fail."""
+        heirs = self._heirs(request)
+        if heirs:
+            first = min(heirs.values())
+            own = [fill for fill in fills if heirs.get(fill.card.id) == first]
+            return own if len(own) >= request.count else fills[: request.count]
+        sound = [fill for fill in fills if fill.card.id not in self._failing]
+        return sound if len(sound) >= request.count else fills
+
     def _partitions(self, fill: Fill, request: CardRequest, most: int) -> list[Share]:
         card = fill.card
-        memory_mib, _ = request.on(card)
-        shares: list[Share] = []
+        shares = self._reusable(fill, request)[:most]
         fills = {card.id: fill}
         while len(shares) < most and self._fitting([fills[card.id]], request):
+            # A partition lasts as long as its pod. One that an init container can use too is
+            # cheaper than two.
+            needs = [one.on(card)[0] for one in self._before(request) if one.count > len(shares)]
+            own, _ = request.on(card)
             profile, span = next(
                 place
+                for memory_mib in (max([own, *needs]), own)
                 for place in fills[card.id].open_partitions()
                 if place[0].memory_mib >= memory_mib
             )
@@ -200,8 +248,20 @@ class Choice:
             shares.append(share)
         return shares
 
+    def _before(self, request: CardRequest) -> Iterator[CardRequest]:
+        """The init containers that run just before this container."""
+        earlier = self._ask.requests[: self._ask.requests.index(request)]
+        return takewhile(lambda one: one.container.stage is Stage.INIT, reversed(earlier))
+
     def _linkage(self, shares: Sequence[Share]) -> int:
         return _linkage([share.card for share in shares], self._links)
+
+
+def _is_inherited(picked: list[Share], heirs: Mapping[str, int]) -> bool:
+    """Whether an init container's cards are the very ones that the next containers have."""
+    cards = {share.card for share in picked}
+    last = max(heirs.get(card, math.inf) for card in cards)
+    return all(index >= last for card, index in heirs.items() if card not in cards)
 
 
 def _rank(wish: Prefer, fill: Fill, policy: CardPolicy) -> Fraction | int:

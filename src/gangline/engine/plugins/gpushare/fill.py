@@ -1,6 +1,6 @@
 """How full one node's cards are. This is derived from its pods alone, in no particular order."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -11,6 +11,7 @@ from gangline.model.cards import (
     Card,
     CardAsk,
     CardRequest,
+    Container,
     Load,
     Profile,
     Share,
@@ -37,18 +38,15 @@ class Fill(Struct, frozen=True, gc=False):
     def usable(self) -> bool:
         return self.card.healthy and not self.unmapped
 
-    @property
-    def sound(self) -> bool:
-        """Whether it takes pods, and has given out no more than it has."""
-        card, load = self.card, self.load
-        slices = [first + i for first, size in self.spans for i in range(size)]
-        return (
-            self.usable
-            and not card.cordoned
-            and load.slots <= card.slots
-            and len(slices) == len(set(slices))
-            # A profile's sizes are rounded, so partitions are judged by their places alone.
-            and (bool(slices) or (load.memory_mib <= card.memory_mib and load.cores <= card.cores))
+    def takes(self, more: "Fill") -> bool:
+        """Whether one pod's part of the card fits beside this, which may be overbooked."""
+        card, own, load = self.card, more.load, self.load + more.load
+        if not self.usable or card.cordoned or load.slots > card.slots:
+            return False
+        if more.spans:  # a profile's sizes are rounded, so partitions are judged by their places
+            return all(map(self._is_open, more.spans))
+        return (not own.memory_mib or load.memory_mib <= card.memory_mib) and (
+            not own.cores or load.cores <= card.cores
         )
 
     @property
@@ -90,7 +88,8 @@ def holding(ask: CardAsk | None, held: Held, cards: Mapping[str, Card]) -> Holdi
     """Users can edit what a pod says it holds, so it is never less than its spec asks."""
     requests = {request.container.index: request for request in ask.requests} if ask else {}
     missing = {index: request.count for index, request in requests.items()}
-    shares, seen = [], set()
+    shares: list[Share] = []
+    users: dict[Hashable, Container] = {}  # the last container with each share or partition
     for share in held.shares:
         if not (card := cards.get(share.card)):
             continue
@@ -99,8 +98,9 @@ def holding(ask: CardAsk | None, held: Held, cards: Mapping[str, Card]) -> Holdi
             memory_mib, cores = request.on(card)
             if card.profiles is not None:
                 cores = 0
-            missing[index] -= (index, card.id, share.span) not in seen
-            seen.add((index, card.id, share.span))
+            place = card.id, share.span or index
+            missing[index] -= not (place in users and users[place].runs_with(share.container))
+            users[place] = share.container
             memory_mib, cores = max(memory_mib, share.memory_mib), max(cores, share.cores)
             share = replace(share, memory_mib=memory_mib, cores=cores)
         if share.span or not (held.initialized and share.container.stage is Stage.INIT):
@@ -143,7 +143,7 @@ def add(fills: dict[str, Fill], held: Holding) -> None:
         fills[card] = Fill(
             fill.card,
             fill.load + load,
-            fill.spans + tuple(filter(None, spans)),
+            fill.spans + tuple(dict.fromkeys(filter(None, spans))),
             fill.groups | {apart} if apart else fill.groups,
             fill.unmapped or (not all(spans) if partitioned else any(spans)),
         )

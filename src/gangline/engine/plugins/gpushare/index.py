@@ -64,9 +64,12 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
         """A card that a booked pod can no longer have: it has failed, or another pod has it."""
         assert info.booking
         held = held_in(info.booking.grants)
-        fills = self._fills(info.booking.row, lambda other: other is info or other.pod.node)
+        own = self._fills(info.booking.row, lambda other: other is info)
+        rest = self._fills(info.booking.row, lambda other: other is not info and other.pod.node)
         cards = [share.card for share in held.shares] if held else []
-        return next((card for card in cards if card not in fills or not fills[card].sound), "")
+        return next(
+            (card for card in cards if not (card in own and rest[card].takes(own[card]))), ""
+        )
 
     def loads(self) -> Iterator[tuple[str, Card, Load]]:
         """This yields every card with its node and its load, leaving out nominated pods."""
