@@ -115,6 +115,51 @@ def test_an_evicted_worker_ends_in_a_restart_or_a_failure_that_frees_the_gpus(cl
     cluster.wait_until(lambda: [n for n in uids(cluster) if "fails" in n] == ["fails-worker-3"])
 
 
+def test_preemptions_spend_no_retry_of_ours_and_other_owners_are_warned(cluster, controllers):
+    def preempt():
+        before = set(uids(cluster).values())
+        cluster.create(pod("urgent", gpus=8, priorityClassName="high"))
+        cluster.wait_phase("urgent", "Running")
+        cluster.wait_until(lambda: len(before - set(uids(cluster).values())) >= 5)
+
+    def runs_again():
+        cluster.delete("pods", "urgent")
+        cluster.wait_until(lambda: len(cluster.list("pods", fields="status.phase=Running")) >= 5)
+
+    cluster.start_controller_manager()
+    cluster.start_kubelets()
+    first = controllers()
+    cluster.create(
+        nodes(1),
+        priority_class("high", 1000),
+        vcjob(maxRetry=1, policies=[on("PodEvicted", "RestartJob"), on("PodFailed", "AbortJob")]),
+        mpijob(policy={"backoffLimit": 0}),
+    )
+    wait_state(cluster, "train", "Running")
+    wait_condition(cluster, "pi", "Running")
+    preempt()
+    first.kill()
+    controllers()
+    runs_again()
+    wait_state(cluster, "train", "Running")
+    assert "retryCount" not in cluster.get(VOLCANO_JOB, "train")["status"]
+    assert "Failed" not in conditions(cluster.get(MPI_JOB, "pi"))
+    launcher = cluster.get(BATCH_JOB, "pi-launcher")
+    assert launcher["status"]["failed"] == launcher["spec"]["backoffLimit"] == 1
+
+    cluster.delete("pods", "train-work-0")
+    cluster.delete("pods", next(name for name in uids(cluster) if "launcher" in name))
+    wait_state(cluster, "train", "Failed")
+    assert wait_condition(cluster, "pi", "Failed") == "BackoffLimitExceeded"
+
+    pods = template(spec={"schedulerName": "gangline", "restartPolicy": "Never"})
+    spec = {"parallelism": 2, "backoffLimit": 1, "template": pods}
+    cluster.create(BATCH_JOB.typed(metadata={"name": "j"}, spec=spec))
+    (event,) = cluster.wait_until(lambda: cluster.list("events", fields="reason=EvictionWouldFail"))
+    assert event["involvedObject"]["name"] == "j"
+    assert "podFailurePolicy" in event["message"]
+
+
 def test_a_waiting_launcher_holds_its_room_and_survives_suspension(cluster, controllers):
     cluster.start_controller_manager()
     controllers()

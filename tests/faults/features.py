@@ -81,6 +81,10 @@ class Feature:
     def judge_bind(self, pod, view, truth):
         """Assert that a pod that has just been bound has what it needs."""
 
+    def has_timer(self, view):
+        """Whether a write is still to come, although no pod moves. It must come in the end."""
+        return False
+
     def leaks(self, view):
         """What is still held for nobody, once the cluster is at rest."""
         return []

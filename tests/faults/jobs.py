@@ -1,5 +1,6 @@
 """Volcano Jobs and MPIJobs, run by the scheduler's own controllers."""
 
+from collections import Counter
 from contextlib import suppress
 
 from gangline.formats import kinds
@@ -38,8 +39,61 @@ class Housekeeper(Actor):
                     self.server.create(merge(job["spec"]["template"], pod))
 
 
+class Ranks(Actor):
+    """Pods crash when a peer is evicted. Only what else befalls them may cost their job a retry."""
+
+    def __init__(self, world):
+        super().__init__(world)
+        self._losses = Counter()  # by the job's UID
+        self._accounted = set()  # the UIDs of pods
+
+    def changed(self, kind, old, new):
+        if kind is kinds.VOLCANO_JOB and new and not self._gave_up():
+            status, losses = new.get("status", {}), self._losses[uid_of(new)]
+            assert status.get("retryCount", 0) <= losses, "an eviction spent a retry"
+            assert losses or dig(status, "state", "phase") != "Failed", "an eviction failed a job"
+        if kind is not kinds.POD or not old or (new and objects.is_terminating(old)):
+            return
+        job = objects.labels_of(old).get("job")
+        ended = not new or objects.is_terminating(new)
+        failed = new and objects.phase_of(new) == "Failed" != objects.phase_of(old)
+        _, request = self.world.network.landing or (None, None)
+        first = (ended or failed) and uid_of(old) not in self._accounted
+        self._accounted |= {uid_of(old)} if first else set()
+        if job == "train" and not request and first:
+            self._losses[owner_of(old)["uid"]] += 1
+        elif job in ("train", "mpi") and ended and request and request.method == "POST":
+            for peer in self.pods.values():
+                if (
+                    objects.labels_of(peer).get("job") == job
+                    and objects.phase_of(peer) == "Running"
+                ):
+                    self._lose_peer(peer)
+
+    def _lose_peer(self, pod):
+        owner = owner_of(pod)
+        if owner["apiVersion"] == kinds.VOLCANO_JOB.api_version:
+            self.later(0.002, self._crash, pod)
+        elif owner["apiVersion"] == "batch/v1" and not objects.is_terminating(pod):
+            launcher = self.server.objects[kinds.BATCH_JOB].get(f"default/{owner['name']}")
+            spared = not launcher or launcher["spec"].get("backoffLimit", 6) > 6
+            assert spared or self._gave_up(), "an eviction would spend a launcher's retry"
+
+    def _crash(self, pod):
+        if objects.phase_of(pod) == "Running":
+            self._accounted.add(uid_of(pod))
+            ended = {"exitCode": 1, "finishedAt": objects.stamp(int(self.world.now))}
+            containers = [{"state": {"terminated": ended}}]
+            self.world.kubelets.set_status(pod, phase="Failed", containerStatuses=containers)
+
+    def _gave_up(self):
+        lines = (line for replica in self.world.replicas for line, _ in replica.log.lines)
+        return "an eviction may spend a retry" in lines
+
+
 class Jobs(Feature):
     def start(self, world):
+        Ranks(world)
         Housekeeper(world)
         world.controllers = ("job", "mpijob")
         world.gang_scheduling = world.random.choice(("volcano", "gangline"))
@@ -63,6 +117,14 @@ class Jobs(Feature):
     def options(self, pod, view):
         """Their groups also have minimums by task and of resources."""
         return UNKNOWN if owner_of(gangs.group_of(pod, view)) and self._runs(pod) else [{}]
+
+    def has_timer(self, view):
+        """The record of an eviction is closed a while after it."""
+        statuses = (job.get("status") for job in view[kinds.VOLCANO_JOB].values())
+        accounts = (objects.annotations_of(job) for job in view[kinds.BATCH_JOB].values())
+        return any(dig(each, "controlledResources", "eviction") for each in statuses) or any(
+            "exposed" in each.get("gangline.io/evictions", "") for each in accounts
+        )
 
     def _runs(self, pod):
         return objects.labels_of(pod).get("job") in ("mpi", "train")

@@ -258,7 +258,8 @@ class Simulation:
         world = self.world
         for _ in range(_MOST_RESTS):
             world.run(_REST_SECONDS)
-            if world.now - self._moved_at >= _REST_SECONDS:
+            timed = any(feature.has_timer(world.server.objects) for feature in self.features)
+            if world.now - self._moved_at >= _REST_SECONDS and not timed:
                 waiting = filter(gangs.is_waiting, world.all(kinds.POD))
                 holders = [pod for pod in waiting if "reserved on" in _why(pod)]
                 self.checker.keeps_the_promise(holders)

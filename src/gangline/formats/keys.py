@@ -54,6 +54,7 @@ MOVABLE = "gangline.io/movable"
 ENDS_AT = "gangline.io/ends-at"
 
 # On workloads and their pods.
+BATCH_JOB_NAME = "batch.kubernetes.io/job-name"
 TEMPLATE_HASH = "pod-template-hash"
 JOBSET_ROLE = "jobset.sigs.k8s.io/replicatedjob-name"
 JOBSET_ATTEMPT = "jobset.sigs.k8s.io/restart-attempt"

@@ -81,7 +81,7 @@ def _workload_source(row: Row, scheduler_names: Container[str], reader: pods.Pod
         return reading.workload(wire.identify(body), wishes=NO_WISHES, problem=problem)
 
     def read(source: Any) -> Workload:
-        return row.read(source, reading)
+        return row.workload(source, reading)
 
     return Source(row.kind, row.wire, Workload, read, salvage, None, row.suffix, row.selector)
 

@@ -44,6 +44,18 @@ class Completions(Struct, frozen=True, gc=False):
     pods: int
 
 
+class Fragility(Struct, frozen=True, gc=False):
+    """An eviction would fail this object for good, unless its owner applies the remedy."""
+
+    subject: Subject
+    remedy: str
+
+    @property
+    def warning(self) -> str:
+        kind = self.subject.kind.name
+        return f"it can be evicted, and that would fail the {kind} for good; {self.remedy}"
+
+
 class Workload(Struct, frozen=True, kw_only=True, gc=False):
     """The key is namespace/name/Kind.group. One with no roles leaves each pod a job of its own."""
 
@@ -60,4 +72,5 @@ class Workload(Struct, frozen=True, kw_only=True, gc=False):
     wishes: Wishes = NO_WISHES
     idle: bool = False  # it is suspended or has ended, so no more pods will come
     completions: Completions | None = None
+    fragility: Fragility | None = None
     problem: str = ""

@@ -50,6 +50,8 @@ class GangTimeout:
                     context.event(*subject, "GangReleased", text, True)
                 hold = min(TIMEOUT_SECONDS / 8 * 2**job.releases, _LONGEST_HOLD)
                 context.engine.hold(job, members, self._tasks.now + hold)
+                if precautions := [t for each in context.before_eviction for t in each(members)]:
+                    yield Together(precautions)
                 yield Together([self._delete(info) for info in members])
         self._watched.discard(job)
 

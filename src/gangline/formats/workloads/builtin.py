@@ -4,14 +4,14 @@ from msgspec.structs import replace
 
 from gangline.formats import keys
 from gangline.formats.wire import Meta, Object, Wire
-from gangline.formats.workloads import wishes
+from gangline.formats.workloads import job_failure, wishes
 from gangline.formats.workloads.reading import BriefTemplate, Count, Reading, Template
 from gangline.model.workloads import Completions, Role, Workload
 
 _TEMPLATE = ("spec", "template")
 
 
-class _JobSpec(Wire):
+class _JobSpec(job_failure.Retries):
     parallelism: Count = 1
     completions: Count | None = None
     template: BriefTemplate = BriefTemplate()
@@ -58,6 +58,17 @@ def read_job(source: JobObject, reading: Reading) -> Workload:
         counted = Completions(meta.controller.uid, attempt, name, done)
     roles = _gang(meta, role, parallel=True)
     return reading.workload(meta, roles, completions=counted if done else None)
+
+
+def eviction_remedy(source: JobObject) -> str:
+    """The Jobs of an operator are not the user's to edit, so the operator's row speaks for them."""
+    spec, owner = source.spec, source.metadata.controller
+    if owner and owner.kind != "CronJob":
+        return ""
+    if not spec.failure(at_once(spec.parallelism, spec.completions)):
+        return ""
+    rule = job_failure.rule("Ignore")
+    return f"put {rule} first in spec.podFailurePolicy.rules, which needs restartPolicy: Never"
 
 
 def read_replicas(source: ReplicasObject, reading: Reading) -> Workload:

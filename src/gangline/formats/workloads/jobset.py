@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from gangline.formats import keys
 from gangline.formats.wire import Meta, Object, Wire
-from gangline.formats.workloads import wishes
+from gangline.formats.workloads import job_failure, wishes
 from gangline.formats.workloads.builtin import at_once
 from gangline.formats.workloads.reading import Count, Reading, Status, Template
 from gangline.model.workloads import Exclusion, Role, Workload
@@ -15,7 +15,7 @@ class _Dependency(Wire):
     status: str = ""
 
 
-class _JobSpec(Wire):
+class _JobSpec(job_failure.Retries):
     parallelism: Count = 1
     completions: Count | None = None
     template: Template = Template()
@@ -37,7 +37,27 @@ class _Startup(Wire):
     startup_policy_order: str = ""
 
 
+class _FailureRule(Wire):
+    action: str = ""
+    on_job_failure_reasons: tuple[str, ...] = ()
+    target_replicated_jobs: tuple[str, ...] = ()
+
+
+class _FailurePolicy(Wire):
+    max_restarts: int = 0
+    rules: tuple[_FailureRule, ...] = ()
+
+    def survives(self, job: str, reason: str) -> bool:
+        for rule in self.rules:
+            reasons, jobs = rule.on_job_failure_reasons, rule.target_replicated_jobs
+            if reason in (reasons or [reason]) and job in (jobs or [job]):
+                free = rule.action.endswith("IgnoreMaxRestarts")
+                return free or (rule.action != "FailJobSet" and self.max_restarts > 0)
+        return self.max_restarts > 0
+
+
 class _Spec(Wire):
+    failure_policy: _FailurePolicy = _FailurePolicy()
     replicated_jobs: tuple[_ReplicatedJob, ...] = ()
     startup_policy: _Startup = _Startup()
     suspend: bool = False
@@ -62,6 +82,22 @@ def read(source: JobSetObject, reading: Reading) -> Workload:
         role = _role(meta, job, i, later, reading)
         roles.append(replace(role, stage=",".join(sorted(before))))
     return reading.workload(meta, tuple(roles), idle=spec.suspend or source.status.ended)
+
+
+def eviction_remedy(source: JobSetObject) -> str:
+    owner = source.metadata.controller
+    for job in source.spec.replicated_jobs:
+        spec = job.template.spec
+        reason = spec.failure(at_once(spec.parallelism, spec.completions) * bool(job.replicas))
+        if reason and not source.spec.failure_policy.survives(job.name, reason):
+            where = "in its runtime's JobSet, " * bool(owner and owner.kind == "TrainJob")
+            return (
+                f"{where}put {job_failure.rule('FailJob')} first in podFailurePolicy.rules of "
+                f"the replicated job {job.name}, which needs restartPolicy: Never, and {{name: "
+                "evicted, action: RestartJobSetAndIgnoreMaxRestarts, onJobFailureReasons: "
+                f"[{job_failure.POLICY_REASON}]}} first in spec.failurePolicy.rules"
+            )
+    return ""
 
 
 def exclusive_label(annotations: dict[str, str]) -> str:

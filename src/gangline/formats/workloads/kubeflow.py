@@ -10,10 +10,13 @@ from gangline.formats.workloads.reading import BriefTemplate, Count, Path, Readi
 from gangline.model.workloads import Role, Workload
 
 _FIRST = ("master", "chief", "launcher")  # it has rank 0
+_RESTART_BY_DEFAULT = ("pytorch", "paddle")
+_FAIL_ON_ANY_FAILED_POD = ("tf", "xgb")  # unless its exit code has them restart it
 
 
 class ReplicaSpec(Wire):
     replicas: Count = 1
+    restart_policy: str = ""
     template: BriefTemplate = BriefTemplate()
 
 
@@ -26,6 +29,7 @@ class _Scheduling(Wire):
 class _RunPolicy(Wire):
     scheduling_policy: _Scheduling = _Scheduling()
     suspend: bool = False
+    backoff_limit: int | None = None
 
 
 class _Elastic(Wire):
@@ -56,6 +60,23 @@ def roles_in(specs: Mapping[str, ReplicaSpec], path: Path, reading: Reading) -> 
         reading.role(name.lower(), spec.replicas, spec.template, (*path, name, "template"))
         for name, spec in sorted(specs.items(), key=lambda s: (s[0].lower() not in _FIRST, s[0]))
     ]
+
+
+def eviction_remedy(framework: str, source: JobObject) -> str:
+    specs: dict[str, ReplicaSpec] = getattr(source.spec, f"{framework}_replica_specs")
+    default = "OnFailure" if framework in _RESTART_BY_DEFAULT else "Never"
+    strict = framework in _FAIL_ON_ANY_FAILED_POD
+    safe = ("ExitCode",) if strict else ("OnFailure", "ExitCode", "Always")
+    steps = [
+        f"set spec.{framework}ReplicaSpecs.{name}.restartPolicy: {safe[0]}"
+        for name, spec in sorted(specs.items())
+        if spec.replicas and (spec.restart_policy or default) not in safe
+    ]
+    # The restarts of the pods that lose their peers add up against it.
+    limit = source.spec.run_policy.backoff_limit
+    if limit is not None and limit < sum(spec.replicas for spec in specs.values()):
+        steps.append("remove spec.runPolicy.backoffLimit")
+    return " and ".join(steps)
 
 
 def read(framework: str, source: JobObject, reading: Reading) -> Workload:

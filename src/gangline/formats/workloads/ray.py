@@ -35,6 +35,7 @@ class ClusterObject(Object):
 
 class _JobSpec(Wire):
     submission_mode: str = ""
+    backoff_limit: int = 0
     submitter_pod_template: Template | None = None
 
 
@@ -59,6 +60,10 @@ def read_job(source: JobObject, reading: Reading) -> Workload:
     return reading.workload(
         meta, guest=guest, host=host + key_suffix(cluster.api_version, cluster.name)
     )
+
+
+def eviction_remedy(source: JobObject) -> str:
+    return "" if source.spec.backoff_limit else "raise spec.backoffLimit: each eviction spends one"
 
 
 def read(source: ClusterObject, reading: Reading) -> Workload:

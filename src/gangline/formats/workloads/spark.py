@@ -50,8 +50,14 @@ class _Options(Wire):
     priority_class_name: str = ""
 
 
+class _Restart(Wire):
+    type: str = ""
+    on_failure_retries: int = 0
+
+
 class _Spec(Wire):
     type: str = "Scala"
+    restart_policy: _Restart = _Restart()
     driver: _Pods = _Pods()
     executor: _Pods = _Pods()
     node_selector: dict[str, str] = {}
@@ -82,6 +88,13 @@ def read(source: ApplicationObject, reading: Reading) -> Workload:
         priority_class=options.priority_class_name or own.priority_class,
     )
     return reading.workload(meta, (driver, executors), wishes=own, idle=spec.suspend)
+
+
+def eviction_remedy(source: ApplicationObject) -> str:
+    policy = source.spec.restart_policy
+    if policy.type == "Always" or (policy.type == "OnFailure" and policy.on_failure_retries):
+        return ""
+    return "set spec.restartPolicy: {type: OnFailure, onFailureRetries: 10}"
 
 
 def template_of(source: ApplicationObject, role: str) -> Template:

@@ -12,6 +12,7 @@ from gangline.formats import keys, kinds
 from gangline.formats.templates import whole_number
 from gangline.formats.wire import Meta, Object, Owner, is_true
 from gangline.formats.workloads import (
+    argo,
     builtin,
     custom,
     jobset,
@@ -25,10 +26,11 @@ from gangline.formats.workloads import (
 from gangline.formats.workloads.reading import Reading, key_suffix
 from gangline.model.api import Kind
 from gangline.model.errors import InvalidError
+from gangline.model.groups import Subject
 from gangline.model.membership import NO_WISHES, Membership, Wishes
 from gangline.model.policy import CustomKind, WorkloadKinds
 from gangline.model.runs import NO_OPTIONS
-from gangline.model.workloads import Workload
+from gangline.model.workloads import Fragility, Workload
 
 
 class Row(Struct, frozen=True):
@@ -39,6 +41,8 @@ class Row(Struct, frozen=True):
     read: Callable[[Any, Reading], Workload] = builtin.read_metadata
     gangs: bool = False  # its objects are gangs without being annotated as such
     selector: str = ""  # a label selector for the objects that are worth watching
+    # What to change in an object that an eviction would fail, or else nothing.
+    eviction_remedy: Callable[[Any], str] = lambda _: ""
     # The labels on its pods.
     name_label: str = ""
     uid_label: str = ""
@@ -52,6 +56,13 @@ class Row(Struct, frozen=True):
     def suffix(self) -> str:
         return key_suffix(self.kind.api_version, self.kind.name)
 
+    def workload(self, source: Any, reading: Reading) -> Workload:
+        read, meta = self.read(source, reading), source.metadata
+        if remedy := self.eviction_remedy(source):
+            subject = read.subject or Subject(self.kind, meta.key, meta.uid)
+            return replace(read, fragility=Fragility(subject, remedy))
+        return read
+
 
 def _kubeflow(kind: Kind, framework: str) -> Row:
     return Row(
@@ -59,6 +70,7 @@ def _kubeflow(kind: Kind, framework: str) -> Row:
         kubeflow.JobObject,
         partial(kubeflow.read, framework),
         gangs=True,
+        eviction_remedy=partial(kubeflow.eviction_remedy, framework),
         role_label="training.kubeflow.org/replica-type",
         index_label="training.kubeflow.org/replica-index",
     )
@@ -76,6 +88,7 @@ ROWS = (
         jobset.JobSetObject,
         jobset.read,
         gangs=True,
+        eviction_remedy=jobset.eviction_remedy,
         name_label="jobset.sigs.k8s.io/jobset-name",
         uid_label="jobset.sigs.k8s.io/jobset-uid",
         role_label=keys.JOBSET_ROLE,
@@ -103,20 +116,32 @@ ROWS = (
         replica_label="ray.io/worker-group-replica-index",
         index_label="ray.io/replica-host-index",
     ),
-    Row(kinds.RAY_JOB, ray.JobObject, ray.read_job),
+    Row(kinds.RAY_JOB, ray.JobObject, ray.read_job, eviction_remedy=ray.eviction_remedy),
     Row(kinds.RAY_SERVICE),
     Row(
         kinds.SPARK_APPLICATION,
         spark.ApplicationObject,
         spark.read,
         gangs=True,
+        eviction_remedy=spark.eviction_remedy,
         name_label="sparkoperator.k8s.io/app-name",
         role_label="spark-role",
         attempt_label="sparkoperator.k8s.io/submission-id",
     ),
-    Row(kinds.WORKFLOW, selector="workflows.argoproj.io/completed!=true"),
+    Row(
+        kinds.WORKFLOW,
+        argo.WorkflowObject,
+        eviction_remedy=argo.eviction_remedy,
+        selector="workflows.argoproj.io/completed!=true",
+    ),
     Row(kinds.KAI_GROUP, kai.GroupObject, kai.read, gangs=True),
-    Row(kinds.BATCH_JOB, builtin.JobObject, builtin.read_job, index_label=keys.COMPLETION_INDEX),
+    Row(
+        kinds.BATCH_JOB,
+        builtin.JobObject,
+        builtin.read_job,
+        eviction_remedy=builtin.eviction_remedy,
+        index_label=keys.COMPLETION_INDEX,
+    ),
     Row(kinds.CRON_JOB),
     Row(kinds.DEPLOYMENT, builtin.ReplicasObject, builtin.read_replicas),
     # A Deployment's ReplicaSets, which are most of them, need not be read: their names tell.

@@ -23,6 +23,7 @@ from gangline.offline.explain.whatif import WhatIf
 from gangline.offline.loading.load import Loaded
 from gangline.offline.plan import Eviction, Plan
 from gangline.scheduler.status import reports
+from gangline.scheduler.workloads.fragile import at_risk
 
 _FUNNELS = 4
 _AHEAD = 10
@@ -224,6 +225,8 @@ def _describe(what_if: WhatIf, job: Job, plan: Plan, notes: list[str]) -> Explan
         state = State.FINISHED
     if leaving := sum(info.pod.terminating for info in held):
         notes.append(f"terminating, and holding room until gone: {count(leaving, 'pod')}")
+    if risk := at_risk(job, engine, what_if.workloads):
+        notes.append(risk.warning)
     if state is State.STARTING and (said := _last_said(what_if, held)):
         notes.append(said)
     return Explanation(

@@ -79,6 +79,7 @@ class WhatIf:
             for document in loaded.documents.get(kinds.POD, ())
         }
         self._effort, self._resolver = _EFFORT, loaded.resolver
+        self.workloads = loaded.resolver.workloads
         self._note_pods()
 
     def _note_pods(self) -> None:

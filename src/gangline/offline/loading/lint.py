@@ -12,6 +12,7 @@ from gangline.manifests.schema import ANYTHING, LABEL_SELECTOR, list_of, record
 from gangline.model.api import Json, Kind
 from gangline.model.wording import count
 from gangline.offline.loading.load import Loaded
+from gangline.scheduler.workloads.fragile import at_risk
 
 _NOTED_FIELDS = 20
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -87,6 +88,11 @@ def doubts(loaded: Loaded) -> Iterator[str]:
         group = job.group if any(info.waiting for info in job.pods.values()) else None
         if group and (warning := loaded.engine.tree.unmet_preference(group)):
             yield f"{job.name}: {warning}"
+    # Of a dump, only the jobs that are about to start: the rest are not this reader's.
+    starting = (job for job in jobs if job.waiting_count)
+    risks = (at_risk(job, loaded.engine, loaded.resolver.workloads) for job in starting)
+    for risk in list(dict.fromkeys(filter(None, risks)))[:_NOTED_FIELDS]:
+        yield f"{risk.subject.key}: {risk.warning}"
     if daemons := documents.get(kinds.DAEMON_SET):
         metas = (pod.read(Object).metadata for pod in documents.get(kinds.POD, ()))
         owners = {f"{meta.namespace}/{meta.controller.name}" for meta in metas if meta.controller}

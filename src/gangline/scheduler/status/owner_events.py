@@ -6,6 +6,7 @@ from gangline.model.containers import Cache
 from gangline.scheduler.context import Context
 from gangline.scheduler.status import reports
 from gangline.scheduler.tasks import Task
+from gangline.scheduler.workloads import fragile
 
 _REMEMBERED = 20_000  # gangs
 _PLACED = "placed"  # among the reasons that a gang has been told
@@ -14,6 +15,7 @@ _PLACED = "placed"  # among the reasons that a gang has been told
 class OwnerEvents:
     def __init__(self, context: Context) -> None:
         self._context, self._said = context, Cache(_REMEMBERED)
+        self._warned = Cache(_REMEMBERED)  # by a workload's UID
 
     def sync(self, job: Job) -> Task[bool]:
         """Only a new reason is worth an Event."""
@@ -30,6 +32,7 @@ class OwnerEvents:
 
     def warn_of_start(self, job: Job) -> None:
         """This says once, of a job that has been placed, which of its wishes were not heeded."""
+        self._warn_of_eviction(job)
         group = job.group
         if not (group and (group.topology or group.subgroups or group.expected)):
             return
@@ -41,3 +44,14 @@ class OwnerEvents:
             if any(each.has_claims for each in group.expected):
                 text = "its later pods have resourceClaims, for which no devices are held"
                 self._context.event(*subject, "DevicesNotHeld", text, True)
+
+    def _warn_of_eviction(self, job: Job) -> None:
+        """A new leader is silent about the pods that its predecessor placed."""
+        context, info = self._context, next(iter(job.pods.values()))
+        workloads = context.store.resolver.workloads
+        found = fragile.fragility(info, workloads) if workloads and info.since else None
+        if found is None or found.subject.uid in self._warned:
+            return
+        if fragile.can_be_evicted(info, context.engine):
+            self._warned.fetch(found.subject.uid, lambda: True)
+            context.event(*found.subject, "EvictionWouldFail", found.warning, True)
