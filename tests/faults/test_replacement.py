@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.engine.actions.replacement import HOLD_SECONDS
+from gangline.model.policy import Policy
 from tests.faults.actors import owned_by
 from tests.faults.memory import remembered
 from tests.faults.patches import merge
@@ -10,6 +10,7 @@ from tests.faults.world import World
 from tests.support import cards
 from tests.support.build import gang, group, node, nodes, pod, queue
 
+HOLD_SECONDS = Policy().restart_hold_seconds
 SUCCEEDED = {"status": {"phase": "Succeeded"}}
 
 

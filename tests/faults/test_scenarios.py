@@ -318,18 +318,24 @@ def test_a_gang_gets_its_node_back_though_the_member_is_recreated_after_the_drai
         ("a spare member is deleted", 0),
         ("the job is deleted", 0),
         ("the newcomer is more urgent", 0),
+        ("the newcomer is more urgent, but may not preempt", 120),
     ],
 )
 def test_a_lost_members_room_is_kept_for_a_while_if_a_successor_is_due(event, held):
     head, *members = gang("g", 2, gpus=8, spec={"minMember": 1 if "spare" in event else 2})
     members = [merge(each, {} if "bare" in event else owned_by("Job")) for each in members]
-    urgency = {"priority": 1, "preemptionPolicy": "Never"} if "urgent" in event else {}
-    world = checked(nodes(2), head, members).run(5).create(pod("new", gpus=8, **urgency)).run(5)
+    urgency = {"priority": 1} if "urgent" in event else {}
+    urgency |= {"preemptionPolicy": "Never"} if "may not" in event else {}
+    world = checked(nodes(2), head, members).run(5)
+    if event != "the newcomer is more urgent":
+        world.create(pod("new", gpus=8, **urgency)).run(5)
     world.workloads.ended.add("owner")
     if phase := {"a member fails": "Failed", "a member succeeds": "Succeeded"}.get(event):
         world.patch(members[0], {"status": {"phase": phase}})
     else:
-        world.delete(members[0]).run(0.5).delete(members[1] if "job" in event else [])
+        world.delete(members[0]).run(0.5).delete([members[1], head] if "job" in event else [])
+    if not world.pod("new"):
+        world.create(pod("new", gpus=8, **urgency))
     began = world.now
     world.run(200, until=lambda: "new" in world.bound)
     assert world.now - began == pytest.approx(held, abs=1)

@@ -8,6 +8,8 @@ from gangline.engine.ledger.members import counted, is_partial, lack, lack_now, 
 from gangline.engine.ledger.network import CLIQUE_LABEL
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.provisioning.asks import Ask, request_key
+from gangline.engine.upkeep.held_room import HeldRoom
+from gangline.engine.upkeep.restarts import Restarts
 from gangline.engine.views import LedgerView, Survey
 from gangline.engine.work import Limits
 
@@ -17,10 +19,12 @@ __all__ = [
     "Booking",
     "Decision",
     "Engine",
+    "HeldRoom",
     "Job",
     "LedgerView",
     "Limits",
     "PodInfo",
+    "Restarts",
     "State",
     "Survey",
     "accelerators_in",

@@ -5,7 +5,7 @@ from collections.abc import Hashable, Iterable
 
 from msgspec.structs import replace
 
-from gangline.engine.actions import allocate, backfill, preempt, reserve
+from gangline.engine.actions import allocate, backfill, borrow, preempt, reserve, take_back
 from gangline.engine.actions.attempt import Action, Decision, Kinds, Turn
 from gangline.engine.actions.backfill import ends_in_time, run_seconds
 from gangline.engine.actions.precedence import is_senior, may_pass, patience
@@ -22,10 +22,11 @@ from gangline.engine.plugins.node_affinity import selected
 from gangline.engine.provisioning.keeper import Keeper
 from gangline.engine.state import ClusterState
 from gangline.model.groups import ForbiddenGroups, Queue
+from gangline.model.holds import HoldReason
 from gangline.model.quantity import base_of, pool_of
 from gangline.model.reasons import ClusterEvent, Reason, Refusal, Topic
 
-ACTIONS: tuple[Action, ...] = (allocate, backfill, preempt, reserve)
+ACTIONS: tuple[Action, ...] = (allocate, backfill, take_back, preempt, borrow, reserve)
 
 # A nomination that moves wakes its neighbours, whose best nodes or cards may then move it back. So
 # a job whose nomination keeps moving listens to nothing for a moment.
@@ -111,7 +112,7 @@ class Turns:
         self._set_head(job, False)
         if job.reservation:
             self._requeuer.add(ClusterEvent.RESERVATION)
-        job.refusal = job.reservation = None
+        job.refusal = job.reservation = job.hold = None
         job.moves = job.overruns = 0
         job.provisioning, job.asks_nothing_for = "", None
         job.not_before = 0.0
@@ -132,7 +133,7 @@ class Turns:
         """When room starts to be held for it. A gang that has begun does not wait for that."""
         if not self._ledger.policy.reservations:
             return math.inf
-        if has_begun(job):
+        if has_begun(job) or (job.hold and job.hold.reason is not HoldReason.TIME_LIMIT):
             return -math.inf
         since = max(job.created, job.members.waiting_since.value if job.grouped else 0.0)
         return since + patience(self._state, job)
@@ -184,7 +185,7 @@ class Turns:
         group, nominations = job.group, self._ledger.nominations
         if len(kinds) < len(job.pods) or job in nominations or (group and group.subgroups):
             return job
-        if self.keeper.has_asked(job):
+        if job.hold or self.keeper.has_asked(job):
             return job
         pods: dict[Hashable, int] = {}
         for info, kind in kinds.items():
@@ -206,7 +207,8 @@ class Turns:
             *group.min_free.items(),
         )
         ways = frozenset(way for way in ways_in if any(way[1:]))
-        return job.account, job.minimum, terms, overdue, ways, *pods.items()
+        borrows = bool(self._ledger.spares) and borrow.may_borrow(self._state, job)
+        return job.account, job.minimum, terms, overdue, ways, borrows, *pods.items()
 
     def _attempt(
         self, job: Job, kinds: Kinds, signature: Hashable, overdue: bool, now: float

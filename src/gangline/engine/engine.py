@@ -1,6 +1,5 @@
 """Takes changes to the cluster, and decides about one job at a time."""
 
-import math
 from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import TypeVar
@@ -9,7 +8,6 @@ from msgspec.structs import replace
 
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.actions.outlook import outlook
-from gangline.engine.actions.replacement import Replacements
 from gangline.engine.actions.victims import budgets_of
 from gangline.engine.expected import Holds
 from gangline.engine.inventory import Inventory
@@ -41,7 +39,6 @@ from gangline.model.nodes import HyperNode, Node
 from gangline.model.pods import Pod, Shape
 from gangline.model.policy import Order, Policy
 from gangline.model.reasons import ClusterEvent, Refusal, Topic
-from gangline.model.runs import Purpose
 
 U = TypeVar("U", bound=Upkeep)
 
@@ -66,9 +63,9 @@ class Engine:
         self._wake = self._requeuer.add
         self._loop = Loop(self._state, self._pending, self._requeuer, limits)
         self._turns, self._searches = self._loop.turns, self._loop.searches
-        self._replacements = Replacements(self._state, self, self.changed)
         self._holds = Holds(self._ledger, self, self._touch)
-        self._upkeep = [each(self._state, self) for each in UPKEEP]
+        self._upkeep: list[Upkeep] = []
+        self._upkeep += (each(self._state, self) for each in UPKEEP)  # later ones look up earlier
         self.ledger: LedgerView = self._ledger
 
     # Views
@@ -174,6 +171,9 @@ class Engine:
         ):
             info.pod = pod  # every pod of a gang is marked in turn, and no decision reads the mark
             return info
+        if info and pod.terminating and info.pod.node and not info.pod.terminating:
+            for each in self._upkeep:
+                each.pod_terminating(info)
         info = self._ledger.put_pod(pod)
         if old and (old.gates, old.refusal) != (pod.gates, pod.refusal):
             info.refusal = None  # its job's next turn may end before it looks at its pods
@@ -222,7 +222,6 @@ class Engine:
 
     def pod_ending(self, info: PodInfo, last: Pod) -> None:
         """A pod is about to give up its room, which may be kept for its successor."""
-        self._replacements.note(info, last)
         for each in self._upkeep:
             each.pod_ending(info, last)
 
@@ -255,6 +254,8 @@ class Engine:
             self.reprieve(info, 0.0)
         self._state.disrupted.clear()
         self._holds.forget()
+        for each in self._upkeep:
+            each.forget()
         self._turns.keeper.note(Node)
 
     def release(self, info: PodInfo, refusal: Refusal | None = None, until: float = 0.0) -> None:
@@ -269,7 +270,7 @@ class Engine:
     def reprieve(self, info: PodInfo, until: float) -> None:
         """A victim stays after all, and is not chosen again for a while."""
         if info.booking and info.booking.state is State.RELEASING and not info.pod.terminating:
-            info.retry_at = until
+            info.retry_at, info.evicted = until, False
             for names in self._state.disrupted.values():
                 names.discard(info.pod.key)
             self._ledger.restate(info, State.BOUND)
@@ -281,6 +282,7 @@ class Engine:
         job.releases += 1
         job.held_until = until
         for info in members:
+            info.evicted = True
             self._ledger.restate(info, State.RELEASING)
         self._touch(job)
         self._absorb()
@@ -395,6 +397,10 @@ class Engine:
 
     # Decisions
 
+    def stand_by(self, now: float) -> None:
+        for each in self._upkeep:
+            each.stand_by(now)
+
     def take_over(self, now: float) -> None:
         """A new leader reclaims nothing by weight until it has tried each job that waits now."""
         self._turns.take_over(now)
@@ -403,14 +409,13 @@ class Engine:
 
     def next_alarm(self) -> float:
         """When `decide` may have work again, if nothing changes meanwhile."""
-        parts = self._requeuer, self._replacements, self._holds, self._loop, self._turns.admission
-        return min(self.next_retry(), *[part.next_alarm() for part in parts])
+        return min(self.next_retry(), self._requeuer.next_alarm())
 
     def next_retry(self) -> float:
-        """This is when a job is next due for another try of its own, or some upkeep is."""
-        return min(
-            self._pending.next_alarm(), *[each.next_alarm() for each in self._upkeep], math.inf
-        )
+        """This is the same, but for looking for victims again, which is in vain with no change."""
+        parts = self._pending, self._holds, self._loop, self._turns.admission
+        alarms = [part.next_alarm() for part in parts]
+        return min(alarms + [each.next_alarm() for each in self._upkeep])
 
     def read_ahead(self) -> bool:
         """This does a little work that would hold up a later decision. It says if there was any."""
@@ -441,7 +446,6 @@ class Engine:
         self._turns.keeper.review(now)
         if self._ledger.journal:
             self._absorb()
-        self._replacements.review(now)
         try:
             if decision := self._review(now) or self._loop.step(now):
                 self._holds.settle(decision, now)
@@ -451,7 +455,7 @@ class Engine:
                 for info in decision.placed:
                     limit = self._ledger.rules.time_limit(info)
                     fixed = homes.terms_of(
-                        info, decision.backfilled_until, limit, decision.borrowed
+                        info, decision.backfilled_until, limit, decision.borrowed, decision.began
                     )
                     self._ledger.fix_terms(info, fixed)
         finally:
@@ -470,9 +474,8 @@ class Engine:
     def _count_evictions(self, decision: Decision) -> None:
         if decision.victims:
             self._state.running.current_budgets()
-        if decision.victims and decision.purpose is Purpose.PREEMPT:
-            self._replacements.evicting_for(decision.job)
         for info in decision.victims:
+            info.evicted = True
             for budget in budgets_of(self._state, info):
                 self._state.disrupted.setdefault(budget.key, set()).add(info.pod.key)
             self._touch(info.job)

@@ -13,11 +13,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gangline.engine.actions.attempt import Decision
-from gangline.engine.actions.replacement import Pods
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import lack_in
 from gangline.engine.ledger.records import Job, PodInfo, State
 from gangline.engine.placement import pieces
+from gangline.engine.upkeep.interface import Door
 from gangline.model.groups import ExpectedPods, Group
 from gangline.model.pods import Pod, Shape
 
@@ -41,7 +41,7 @@ class Hold(Struct, eq=False):
 class Holds:
     """Makes, hands over and ends the placeholders of every group."""
 
-    def __init__(self, ledger: Ledger, pods: Pods, touch: Callable[[Job], None]) -> None:
+    def __init__(self, ledger: Ledger, pods: Door, touch: Callable[[Job], None]) -> None:
         """`touch` gives a job another turn."""
         self._ledger, self._pods, self._touch = ledger, pods, touch
         self._holds: dict[Job, Hold] = {}
@@ -85,7 +85,7 @@ class Holds:
     def settle(self, decision: Decision, now: float) -> None:
         """This takes the placeholders out of a decision, so that nobody binds or evicts them."""
         job = decision.job
-        for info in [info for info in decision.victims if info.pod.placeholder]:
+        for info in [e for e in decision.victims if e.pod.placeholder and not e.pod.held_for]:
             del decision.victims[info]
             decision.lost_holds.add(info.job)
             self._release(info.job)

@@ -13,6 +13,7 @@ from gangline.engine.pending.queue import PendingQueue
 from gangline.engine.pending.requeue import Requeuer
 from gangline.engine.state import ClusterState
 from gangline.engine.work import MILLISECOND, Limits
+from gangline.model.holds import Hold
 from gangline.model.reasons import Reason, Refusal
 
 _SET_ASIDE_SECONDS = 60.0
@@ -125,10 +126,11 @@ class Loop:
         self._lining_up = None
         if not pending.stale:
             return
-        stale, pending.stale = iter(pending.stale), {}
+        stale, pending.stale, holds = iter(pending.stale), {}, self._ledger.all(Hold)
         for job in islice(stale, _LINE_UP_BATCH if self._limits else None):
             try:
                 if job.waiting_count or (job.group and not job.admitted):
+                    job.hold = holds.get(job.identity) if holds else None
                     pending.enqueue(job, *order.place_in_line(self._state, job))
                 else:
                     self.turns.retire(job)

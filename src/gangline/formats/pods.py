@@ -144,6 +144,7 @@ class Pods:
             leads=_leads(labels, task),
             owner=owner.uid if owner and owner_kind == "Pod" else "",
             replaceable=owner is not None,
+            maker=self._maker(meta, owner) if owner and ours else "",
         )
         if _OPTIONS.isdisjoint(annotations) and _OPTIONS.isdisjoint(labels):
             return pod
@@ -151,6 +152,11 @@ class Pods:
             return _with_options(pod, meta)
         except InvalidError as error:
             return _invalid(pod, error)
+
+    def _maker(self, meta: wire.Meta, controller: wire.Owner) -> str:
+        found = self._table.owner(meta)
+        name = found[1] + found[0].suffix if found else controller.uid
+        return intern(f"{meta.namespace}/{name}")
 
     def salvage(self, body: Raw | bytes, error: InvalidError) -> Pod:
         """What can be read of a malformed pod, above all the room that it takes."""

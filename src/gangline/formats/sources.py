@@ -7,6 +7,7 @@ from msgspec import Raw, Struct
 
 from gangline.formats import (
     dra,
+    holds,
     kinds,
     limits,
     nodes,
@@ -29,6 +30,7 @@ from gangline.model.api import Kind
 from gangline.model.devices import Claim, DeviceClass, Slice, TaintRule
 from gangline.model.errors import InvalidError
 from gangline.model.groups import DisruptionBudget, Group, PriorityClass, Queue, ResourceQuota
+from gangline.model.holds import RoomHold
 from gangline.model.membership import NO_WISHES
 from gangline.model.nodes import HyperNode, Node
 from gangline.model.pods import Pod
@@ -166,5 +168,6 @@ def sources(
             ProvisioningRequest,
             provisioning.read,
         ),
+        Source(kinds.ROOM_HOLD, holds.HoldObject, RoomHold, holds.read, observed=holds.observed),
         Source(kinds.POD, PodObject, Pod, reader.read, reader.salvage, pods.observed),
     ]

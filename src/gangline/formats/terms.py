@@ -32,5 +32,5 @@ def _decode(text: str) -> Terms | None:
     except msgspec.DecodeError:
         return None
     numbers = [terms.priority, terms.cooldown_seconds, terms.backfilled_until]
-    numbers += terms.run_seconds, terms.limit_seconds
+    numbers += terms.run_seconds, terms.limit_seconds, terms.began
     return terms if max(map(abs, numbers)) <= LARGEST_TERM else None

@@ -131,6 +131,7 @@ class Terms(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True, ren
     backfilled_until: int = 0
     run_seconds: int = 0  # as it stated
     limit_seconds: int = 0  # its queue's time limit for it
+    began: int = 0  # it carries on a run that started then, in room that was held for it
     borrowed: bool = False  # it runs in room that is held for another job, which may take it back
     assumed: bool = False  # it came with no record, so these are what it had when we first saw it
 
@@ -148,6 +149,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     incumbent: bool = False  # another batch scheduler answers for it, and for its group's queue
     placeholder: bool = False  # no real pod: it keeps room, in its queue's name, for one to come
     held_for: str = ""  # for a placeholder outside any gang, the key of its hold
+    spare: bool = False  # such a placeholder keeps its whole node, as a spare
 
     group: str = ""  # its Group's key; without one it is a gang of one
     membership: Membership | None = None  # from which its workload's group is derived
@@ -184,6 +186,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     leads: bool = False  # a driver, master or launcher, without which its job ends
     owner: str = ""  # the UID of the pod that owns it, and takes it along when it goes
     replaceable: bool = False  # a controller recreates it
+    maker: str = ""  # the key of that Workload, or else the controller's namespace and UID
 
     @property
     def key(self) -> str:

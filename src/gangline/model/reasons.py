@@ -28,6 +28,7 @@ class Reason(StrEnum):
     QUEUE_FORBIDDEN = "QueueForbidden"
     QUEUE_QUOTA = "QueueQuota"
     QUEUE_ORDER = "QueueOrder"
+    RUN_TIME = "RunTimeTooLong"
     NAMESPACE_QUOTA = "NamespaceQuota"
 
     # The nodes.

@@ -6,6 +6,15 @@ _SHOWN = 8
 _MIN_RESOURCES = "the gang needs room for all of its minResources"
 
 
+def span(seconds: float) -> str:
+    """This spells a duration as users write one, such as 1d12h or 90s."""
+    left, parts = round(seconds), []
+    for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
+        number, left = divmod(left, size)
+        parts += [f"{number}{unit}"] if number else []
+    return "".join(parts) or "0s"
+
+
 def count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 

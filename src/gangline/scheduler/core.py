@@ -19,6 +19,8 @@ from gangline.scheduler.binding.binder import Binder
 from gangline.scheduler.context import Context, Log
 from gangline.scheduler.eviction import Evictor
 from gangline.scheduler.gang_timeout import GangTimeout
+from gangline.scheduler.hold_records import HoldRecords
+from gangline.scheduler.notice import Notices
 from gangline.scheduler.owner_lookup import OwnerLookup
 from gangline.scheduler.provisioner import Provisioner
 from gangline.scheduler.reconcile.runner import Runner
@@ -45,7 +47,9 @@ class Core(Context):
         self, sources: Iterable[Source], policy: Policy, log: Log, limits: Limits = _LIMITS
     ) -> None:
         super().__init__(Engine(policy, limits=limits), sources, log)
-        self._evictor = Evictor(self)
+        self._notices = Notices(self)
+        self._evictor = Evictor(self, self._notices)
+        self._hold_records = HoldRecords(self)
         self._gang_timeout = GangTimeout(self)
         self._status_writer = StatusWriter(self)
         self.binder = Binder(self, self._status_writer.pod_changed)
@@ -104,6 +108,7 @@ class Core(Context):
             self.store.resolver.job_changed(job)
             self._status_writer.job_changed(job)
             self._gang_timeout.note(job)
+        self._hold_records.kick()
         if changed:
             self._provisioner.kick()
         return decision is not None or bool(self.engine.changed) or self.store.resolver.unsettled
@@ -121,6 +126,9 @@ class Core(Context):
             self.binder.start(decision)
         if decision.victims:
             self._make_room(decision)
+        if decision.notices:
+            notices = [(info, *notice) for info, notice in decision.notices.items()]
+            self.tasks.start(self._notices.give(notices), Lane.OBJECT)
         if decision.refusal:
             self.binder.refused(decision.job)
 
@@ -153,7 +161,7 @@ class Core(Context):
         self._leading = True
         OwnerLookup(self).begin()
         self._provisioner.lead()
-        self.store.on_pod_end = self.engine.pod_ending
+        self._notices.lead()
         self.watchers.append(self._status_writer.object_changed)
         for kind in (kinds.QUEUE, kinds.HYPERNODE):
             self._status_writer.object_changed(kind, "")

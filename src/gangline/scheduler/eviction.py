@@ -1,5 +1,7 @@
 """Evicts a decision's victims, through the Eviction API so that budgets hold."""
 
+import math
+
 from gangline.engine import Decision, Job, PodInfo, State
 from gangline.formats import kinds
 from gangline.formats.group_apis import api_of, subject_of
@@ -7,31 +9,79 @@ from gangline.model import api
 from gangline.model.api import Lane, Reply
 from gangline.model.runs import Purpose
 from gangline.scheduler.context import Context
-from gangline.scheduler.tasks import Task, Together, backoff
+from gangline.scheduler.notice import Notices
+from gangline.scheduler.tasks import Task, Together, Wait, backoff
 
 _REPRIEVE_SECONDS = 30.0
 _TRIES = 8
+_LOOK_SECONDS = 1.0  # during a notice, at whether its victims are still needed
 
 
 class Evictor:
     """The evictor evicts a decision's victims, and reprieves those that the server refuses."""
 
-    def __init__(self, context: Context) -> None:
-        self._context, self._tasks = context, context.tasks
+    def __init__(self, context: Context, notices: Notices) -> None:
+        self._context, self._tasks, self._notices = context, context.tasks, notices
 
     def start(self, decision: Decision) -> None:
-        self._context.counts["preemptions"] += decision.purpose is Purpose.PREEMPT
-        self._tasks.start(self._evict_all(decision), Lane.BIND)
+        if decision.purpose is Purpose.TIME_LIMIT:
+            for info in decision.victims:
+                self._tasks.start(self._expire(info, decision), Lane.BIND)
+        else:
+            self._tasks.start(self._evict_all(decision), Lane.BIND)
+
+    def _expire(self, info: PodInfo, decision: Decision) -> Task[None]:
+        """The kubelet fails a pod that is past its deadline. No budget stops it, and logs stay."""
+        context, pod, why = self._context, info.pod, decision.victims[info]
+        seconds = max(int(min(self._tasks.now - pod.started, pod.deadline_seconds or math.inf)), 1)
+        body = {"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": seconds}}
+        reply: Reply = yield api.patch(kinds.POD.path(pod.namespace, pod.name), body)
+        if reply.ok:
+            for listener in context.evicted:
+                listener(info, decision, why)
+            context.counts["time_limits"] += 1
+            context.log.info("time limit", pod=pod.key, why=why)
+            context.pod_event(info, "TimeLimit", f"Ended: {why}", warning=True)
+        elif reply.status != 404:
+            self._reprieve(info, reply.message or "no answer")
+
+    def _wait_out_notice(self, decision: Decision, due: float) -> Task[bool]:
+        """This returns whether the victims are to go now.
+
+        Much may change during a notice. So a preemptor's victims stay, and the engine decides
+        again. It prefers pods that have had notice, and those then go at once.
+        """
+        engine, job, victims = self._context.engine, decision.job, decision.victims
+        yield from self._notices.give([(info, due, why) for info, why in victims.items()])
+        own = all(info.job is job for info in victims)
+        while needed := own or job in engine.ledger.nominations:
+            if self._tasks.now >= due or not any(info.booking for info in victims):
+                break
+            yield Wait(min(due, self._tasks.now + _LOOK_SECONDS))
+        if needed and decision.purpose is not Purpose.PREEMPT:
+            return True
+        for info in victims:
+            self._reprieve(info, None)
+        if needed:
+            engine.wake(job)
+        else:
+            self._notices.withdraw(victims)
+        return False
 
     def _evict_all(self, decision: Decision) -> Task[None]:
         """Half a set of victims helps nobody, so all are asked about before any goes."""
         job, victims, struck = decision.job, decision.victims, set(decision.lost_holds)
-        if len(victims) > 1:
+        due = self._notices.due(decision)
+        waits = due > self._tasks.now
+        self._context.counts["preemptions"] += decision.purpose is Purpose.PREEMPT and not waits
+        if len(victims) > 1 or waits:
             refusals = yield Together([self._evict(e, decision, struck, True) for e in victims])
             if any(refusal is not None for refusal in refusals):
                 for info, refusal in zip(victims, refusals, strict=True):
                     self._reprieve(info, refusal)
                 return
+        if waits and not (yield from self._wait_out_notice(decision, due)):
+            return
         if precautions := [
             task for each in self._context.before_eviction for task in each(victims)
         ]:

@@ -60,15 +60,14 @@ class Records:
     def _write(self, name: str, spec: Json | None) -> Task[Reply]:
         store, kind = self._context.store, self._kind
         cached, path = store.cached(kind, name), kind.path("", name)
-        reply: Reply
         if cached and spec is None:
-            reply = yield api.delete(path, cached.uid)
-            if reply.ok:
+            deleted: Reply = yield api.delete(path, cached.uid)
+            if deleted.ok:
                 store.forget(kind, name, cached.uid)
-            return reply
+            return deleted
         meta = {"name": name} | ({"resourceVersion": str(cached.version)} if cached else {})
         body = kind.typed(metadata=meta, spec=spec)
-        reply = yield api.put(path, body) if cached else api.post(kind.path(), body)
+        reply: Reply = yield api.put(path, body) if cached else api.post(kind.path(), body)
         if reply.ok:
             store.observe(kind, reply.body)
         return reply

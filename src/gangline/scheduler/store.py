@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw, Struct
 
-from gangline.engine import Engine, PodInfo
+from gangline.engine import Engine
 from gangline.formats import wire
 from gangline.formats.sources import Source
 from gangline.formats.versions import upgraded_json
@@ -57,8 +57,6 @@ class Store:
         self._engine, self._changed, self._malformed = engine, changed, malformed
         self._failed = failed
         self.resolver = Resolver(engine)  # every change goes through it
-        # Called before the ledger has the pod's end.
-        self.on_pod_end: Callable[[PodInfo, Pod], None] = lambda *_: None
 
     def missing(self) -> list[Kind]:
         return [kind for kind, cache in self.caches.items() if not cache.loaded]
@@ -218,7 +216,7 @@ class Store:
 
     def _ending(self, uid: str, last: Pod | None = None) -> None:
         if info := self._engine.ledger.pods.get(uid):
-            self.on_pod_end(info, last or info.pod)
+            self._engine.pod_ending(info, last or info.pod)
 
 
 def _number(meta: wire.Meta) -> int:

@@ -71,6 +71,7 @@ class Scheduler:
         jobs.append(asyncio.create_task(self._lead(sync_timeout)))
         jobs.append(asyncio.create_task(self._until_deposed()))
         jobs.append(asyncio.create_task(self.metrics.watch_for_stalls()))
+        jobs.append(asyncio.create_task(self._stand_by()))
         stopped = asyncio.create_task(stop.wait())
         try:
             ends: list[asyncio.Future[Any]] = [*jobs, stopped, self._broken]
@@ -86,6 +87,12 @@ class Scheduler:
             raise DeposedError
         if not self._senders and time.monotonic() >= self._in_doubt_until:
             await self._supervisor.release()
+
+    async def _stand_by(self) -> None:
+        while not self.leading:
+            self.core.engine.stand_by(self._now())
+            await asyncio.sleep(1)
+        await asyncio.Future()
 
     async def _until_deposed(self) -> None:
         await self._supervisor.watch()

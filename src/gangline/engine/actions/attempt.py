@@ -20,6 +20,7 @@ from gangline.engine.ledger.records import Booking, Job, Least, PodInfo, State
 from gangline.engine.placement import charges, diagnosis
 from gangline.engine.placement.division import divisions
 from gangline.engine.placement.gang import Gang
+from gangline.engine.placement.held import held_for_others
 from gangline.engine.placement.pools import Choice
 from gangline.engine.placement.rebook import proven, rebook
 from gangline.engine.quota.queues import Limit
@@ -49,6 +50,8 @@ class Decision(Struct):
     displaced: dict[Job, float] = {}  # whose reserved nodes it took, and when each may plan anew
     moved: bool = False  # it evicted nobody more, yet its nominations are not what they were
     backfilled_until: float = 0.0
+    began: float = 0.0  # its pods carry on a run that started then
+    notices: dict[PodInfo, tuple[float, str]] = {}  # when and why these pods will have to end
     borrowed: bool = False  # its pods are placed in room that is held for another job
     refusal: Refusal | None = None
     unresolvable: bool = False  # no amount of waiting would help
@@ -96,6 +99,7 @@ class Attempt:
         self.reservation, job.reservation = job.reservation, None
         self.held = self._withdraw(job)
         self.gang = Gang(state, cycle, job, kinds)
+        self._own_room: set[int] = set()  # the rows where room is held for it
         self._behind: tuple[Job, ...] = ()
         self._passed: dict[Job, None] | None = None
         self._undo = ExitStack()
@@ -104,6 +108,9 @@ class Attempt:
         if refusal := diagnosis.unknown_tier(self.gang):
             return self.refuse(refusal, unresolvable=True)
         with self._undo:
+            if self.ledger.held and (own := self.ledger.held.get(self.job.identity)):
+                self._own_room = {info.booking.row for info in own if info.booking}
+                self._undo.enter_context(self.lifted(own))
             for action in self.actions:
                 if decision := action.run(self):
                     return decision
@@ -123,7 +130,7 @@ class Attempt:
     @cached_property
     def refusal(self) -> Refusal:
         """This is why the gang does not fit as things are. Actions add to it."""
-        return self._never or diagnosis.not_now(self.gang)
+        return self._never or diagnosis.not_now(self.gang).noting(*held_for_others(self.gang))
 
     def refuse(self, refusal: Refusal, unresolvable: bool = False) -> Decision:
         """The job is to wait, for the refusal's topics and those of the gang's checks."""
@@ -203,7 +210,7 @@ class Attempt:
         if self.held and not gang.simple:  # its nominations save it a search that may be long
             return (rebook(gang, self.held) and self._placed()) or self._place_briefly()
         # Room that was cleared for the gang comes first, or the evictions were for nothing.
-        cleared = self.held and not (self.reservation or gang.topology)
+        cleared = ((self.held and not self.reservation) or self._own_room) and not gang.topology
         placed = (cleared and gang.place(self._nominated_nodes())) or gang.place()
         return placed and self._placed()
 
@@ -227,7 +234,7 @@ class Attempt:
         return bool(self.decision.placed)
 
     def _nominated_nodes(self) -> Domain:
-        rows, gang = {booking.row for booking in self.held.values()}, self.gang
+        rows, gang = {booking.row for booking in self.held.values()} | self._own_room, self.gang
         if gang.topology or gang.subgroups:
             return gang.tree.root.only(rows | gang.anchors)
         return Domain("", 0, "", np.array(sorted(rows)))
@@ -307,6 +314,17 @@ class Attempt:
         for bookings in held:
             for info, booking in bookings.items():
                 self.ledger.assign(info, booking)
+
+    @contextmanager
+    def lifted(self, placeholders: Iterable[PodInfo]) -> Iterator[None]:
+        """These leave the ledger for a while. The caller settles what becomes of them."""
+        self.state.running.refresh(self.cycle.budget)  # or it would lose sight of them
+        bookings = {info: info.booking for info in placeholders}
+        for info in bookings:
+            self.ledger.assign(info, None)
+        yield
+        for info, booking in bookings.items():
+            self.ledger.assign(info, booking)
 
     def _withdraw(self, holder: Job) -> dict[PodInfo, Booking]:
         held = {e: e.booking for e in self.ledger.nominations.get(holder, ()) if e.booking}

@@ -107,7 +107,7 @@ class Estimates:
             return result
 
         largest = cache(lambda name: np.maximum(-least(-self._running.requests[name][slots]), 1))
-        loss, smallest = least(self._candidates.loss[slots]), least(table["size"][slots])
+        loss, smallest = least(self._candidates.loss[slots]), least(self._candidates.size[slots])
         rank, youngest = least(self._candidates.rank[slots]), -least(-table["started"][slots])
         offers = {}
         for placer, room in self._rooms(level).items():

@@ -26,6 +26,8 @@ def outlook(state: ClusterState, job: Job, now: float) -> list[str]:
     if ready.refusal or not ready.kinds or job.queue not in state.queues.paths:
         return []
     gang = Gang(state, Cycle(now), job, ready.kinds)
+    if ledger.rules.in_use:
+        state.running.refresh(gang.cycle.budget)
     gang.want(max(gang.need.pods, 1))
     lines: list[str] = []
     choices: Sequence[Choice | None] = gang.choices
@@ -76,7 +78,11 @@ def _veto(gang: Gang, entitlement: Entitlement, info: PodInfo) -> str:
     if not info.evictable:
         return "not preemptable"
     if safe_until(info) > gang.cycle.now:
-        return "just started, or in a cooldown time"
+        return (
+            "within its minimum run time"
+            if info.job.protected_until > gang.cycle.now
+            else "just started, or in a cooldown time"
+        )
     for key, budget in gang.ledger.all(DisruptionBudget).items():
         covers = budget.selector is not None and matches(budget.selector, pod.labels)
         if covers and key.startswith(f"{pod.namespace}/") and budget.allowed <= 0:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from gangline.engine.actions.attempt import REPLAN_SECONDS, WAITS_BY_CHOICE, Attempt, Decision, Turn
 from gangline.engine.actions.estimates import could_help
 from gangline.engine.actions.idle import entitlement_of
+from gangline.engine.actions.lost_work import unsaved_seconds
 from gangline.engine.actions.precedence import (
     Standing,
     Tier,
@@ -35,10 +36,14 @@ Found = tuple[Plan, Victims]
 def run(attempt: Attempt) -> Decision | None:
     if attempt.unresolvable:
         return None
-    ledger, decision, topics = attempt.ledger, attempt.decision, attempt.refusal.wake
+    topics = attempt.refusal.wake
     plan = (None if attempt.reservation else attempt.still_clearing()) or _evict(attempt)
-    if plan is None:
-        return None
+    return wait_for(attempt, plan, topics) if plan else None
+
+
+def wait_for(attempt: Attempt, plan: Plan, topics: tuple[Topic, ...]) -> Decision:
+    """This nominates the gang for the room that a plan clears."""
+    ledger, decision = attempt.ledger, attempt.decision
     attempt.nominate(plan.bookings, plan.removed)
     if not decision.victims:
         decision.moved = any(info.booking != old for info, old in attempt.held.items())
@@ -163,9 +168,9 @@ def _waiting_costs_less(attempt: Attempt, plan: Plan, victims: Victims) -> bool:
         return False
     size = worth(policy, attempt.gang.least_charge)
     work = sum(
-        worth(policy, info.booking.charge) * (now - info.started)
+        worth(policy, info.booking.charge) * unsaved_seconds(info, now)
         for info in plan.removed
-        if info.booking and victims.reclaims(info)
+        if info.booking and victims.reclaims(info) and not info.pod.ends_at
     )
     since = min(info.pod.created for info in attempt.kinds)
     patience = min(work / max(size, 1), policy.reclaim_within_seconds)

@@ -143,7 +143,7 @@ class Removal:
     def cost(self, infos: Iterable[PodInfo]) -> Cost:
         slots = {info: self._running.slots[info] for info in infos}
         rank = max(starmap(self.candidates.rank_of, slots.items()), default=0.0)
-        return rank, sum(map(self._running.table["size"].item, slots.values()))
+        return rank, sum(map(self.candidates.size.item, slots.values()))
 
     def _cost_from(self, mark: int) -> Cost:
         return self.cost(info for bundle in self.bundles[mark:] for info in bundle)

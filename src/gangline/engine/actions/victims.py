@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gangline.engine.actions.bundles import is_torn, lost_with
+from gangline.engine.actions.lost_work import weights
 from gangline.engine.actions.precedence import Tier, has_known_priority
 from gangline.engine.ledger.nodes import Mask, Vector
 from gangline.engine.ledger.records import Job, PodInfo, State
@@ -20,7 +21,7 @@ from gangline.model.groups import DisruptionBudget
 from gangline.model.quantity import add, unevictable
 
 UNKNOWN_END = 1e18
-_RELEASING, _OVERRUN, _FIRST_TIER = 0, 1, 2
+_RELEASING, OVERRUN, _FIRST_TIER = 0, 1, 2
 _WHOLE = 0.5  # added to a rank where a job would end, so that spare pods of that rank go first
 _LATE_SECONDS = 300.0  # past its stated end by this much, a pod may run for any time
 
@@ -29,7 +30,8 @@ class Candidates:
     """Ranks the slots of the running pods: lower gives way first, and infinity never does."""
 
     rank: NDArray[np.float64]
-    loss: NDArray[np.int64]
+    size: NDArray[np.int64]  # what taking the pod alone costs
+    loss: NDArray[np.int64]  # the same with all that must go with it
 
     def levels(self) -> list[float]:
         """These are the ranks that there are, lowest first."""
@@ -64,7 +66,7 @@ class EndingPods(Candidates):
         stays = (table["account"] == 0) | (table["endless"] & (ends == UNKNOWN_END))
         stays[[running.slots[e] for e in gang.job.pods.values() if e.placed]] = True
         self.rank = np.where(stays, math.inf, ends)
-        self.loss = table["size"]
+        self.size = self.loss = table["size"]
 
 
 def budgets_of(state: ClusterState, info: PodInfo) -> list[DisruptionBudget]:
@@ -96,13 +98,17 @@ class Victims(Candidates):
                 if priority <= gang.job.priority and gang.state.queues.yields(queue, gang.job.queue)
             ]
             late = table["backfilled_until"] < now
-            self.rank[late & np.isin(table["account"], exposed)] = _OVERRUN
+            self.rank[late & np.isin(table["account"], exposed)] = OVERRUN
             self.rank[[running.slots[e] for e in gang.job.pods.values() if e.placed]] = math.inf
         safe = table["safe_until"]
         self.next_chance = float(safe[(safe > now) & (self.rank < math.inf)].min(initial=math.inf))
         self.rank[safe > now] = math.inf
         self.rank[live & table["releasing"]] = _RELEASING
-        self.loss = table["loss"]
+        self.size, self.loss = table["size"], table["loss"]
+        if (factors := weights(table, self.rank < math.inf, now)) is not None:
+            self.size, self.loss = (
+                np.ceil(n * factors).astype(np.int64) for n in (self.size, self.loss)
+            )
         self._spent: Counter[str] = Counter()
         self._budgets: dict[PodInfo, list[DisruptionBudget]] = {}
 
@@ -149,7 +155,7 @@ class Victims(Candidates):
         return bool(reclaimed and entitlement and not entitlement.is_stated(info.job.queue))
 
     def why(self, info: PodInfo) -> str:
-        if self.rank[self._state.running.slots[info]] == _OVERRUN:
+        if self.rank[self._state.running.slots[info]] == OVERRUN:
             return "it ran past the time that it was backfilled for"
         if info.job.queue == self._job.queue:
             return f"its priority {info.job.priority} is below {self._job.priority}"
@@ -277,7 +283,7 @@ class Victims(Candidates):
             add(charge, member.booking.charge)
         for plugin in self._state.ledger.pricing:
             add(charge, plugin.shared_charge(bundle))
-        overran = self.rank[self._state.running.slots[info]] == _OVERRUN
+        overran = self.rank[self._state.running.slots[info]] == OVERRUN
         assert info.booking
         lacking = partial(self._lacking, info.booking.row)
         borrowed = overran or (

@@ -68,6 +68,7 @@ class Copy:
     def twin(self, job: Job) -> Job | None:
         if twin := self.ledger.jobs.get(job.key):
             twin.refusal, twin.reservation, twin.extra = job.refusal, job.reservation, job.extra
+            twin.hold, twin.started = job.hold, job.started
         return twin
 
     def originals(self, infos: Iterable[PodInfo]) -> list[PodInfo]:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from gangline.engine.actions import allocate, backfill, reserve
+from gangline.engine.actions import preempt
 from gangline.engine.actions.attempt import Attempt, Decision, Turn
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victim_search import confirm
@@ -53,7 +53,7 @@ class Confirmation(Attempt):
         self.refusal = finding.refusal
         self.planless, self.decision.retry_at = finding.planless, finding.retry_at
         if not finding.evicts:  # evicting on these nodes was never weighed against other nodes
-            self.actions = allocate, backfill, reserve
+            self.actions = [each for each in turn.actions if each is not preempt]
 
     @cached_property
     def unresolvable(self) -> bool:

@@ -36,6 +36,7 @@ def terms_of(
     backfilled_until: float,
     limit: float = 0.0,
     borrowed: bool = False,
+    began: float = 0.0,
     assumed: bool = False,
 ) -> Terms:
     """This returns the terms that a pod has now, to be kept until it ends."""
@@ -50,6 +51,7 @@ def terms_of(
         backfilled_until=math.ceil(min(backfilled_until, LARGEST_TERM)),
         run_seconds=math.ceil(min(info.stated_seconds, LARGEST_TERM)),
         limit_seconds=math.ceil(min(limit, LARGEST_TERM)),
+        began=int(began),
         borrowed=borrowed,
         assumed=assumed,
     )

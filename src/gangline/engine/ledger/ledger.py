@@ -82,6 +82,8 @@ class Ledger:
         self.nominated = self.nodes.columns()  # the part of what is booked that is only nominated
         self.pods: dict[str, PodInfo] = {}  # by pod UID
         self.placeholders: dict[str, PodInfo] = {}  # those of them that are no real pods
+        self.held: dict[str, dict[PodInfo, None]] = {}  # those of a hold, by its key
+        self.spares: dict[PodInfo, None] = {}  # those that keep a spare node
         self.jobs: dict[str, Job] = {}
         self.pods_on_node: dict[int, dict[PodInfo, None]] = {}  # by row
         self.nominations: dict[Job, dict[PodInfo, None]] = {}
@@ -240,7 +242,7 @@ class Ledger:
         job = info.job
         job.pods[pod.uid] = info
         if pod.placeholder:
-            self.placeholders[pod.uid] = info
+            self._note_placeholder(info, 1)
         if pod.shape.inter_pod or pod.claims or (old and old.claims):
             self._note(info, old, pod)
         self._enter(info, self._booking_for(info, held, old.nominated if old else ""))
@@ -270,12 +272,24 @@ class Ledger:
     def remove_pod(self, uid: str) -> PodInfo | None:
         info = self.pods.pop(uid, None)
         if info is not None:
-            self.placeholders.pop(uid, None)
+            if info.pod.placeholder:
+                self._note_placeholder(info, -1)
             self._withdraw(info)
             if info.pod.claims:
                 self._note(info, info.pod, None)
             self._leave(info)
         return info
+
+    def _note_placeholder(self, info: PodInfo, sign: int) -> None:
+        pod = info.pod
+        if sign > 0:
+            self.placeholders[pod.uid] = info
+            self.spares |= {info: None} if pod.spare else {}
+        else:
+            del self.placeholders[pod.uid]
+            self.spares.pop(info, None)
+        if pod.held_for:
+            enlist(self.held, pod.held_for, info, sign)
 
     def _note(self, info: PodInfo, old: Pod | None, new: Pod | None) -> None:
         for index in self.indexes:

@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from gangline.engine.ledger.headcount import Member, Members, SubgroupKey
 from gangline.model.groups import Group
+from gangline.model.holds import Hold
 from gangline.model.pods import Grant, Phase, Pod
 from gangline.model.quantity import Resources, add
 from gangline.model.reasons import Reason, Refusal
@@ -86,6 +87,7 @@ class PodInfo(Struct, eq=False, gc=False):
     refusal: Refusal | None = None  # what holds up this pod alone
     retry_at: float = 0.0  # after a refused bind or eviction
     failures: int = 0
+    evicted: bool = False  # we have decided that it goes
 
     @property
     def placed(self) -> bool:
@@ -132,6 +134,11 @@ class PodInfo(Struct, eq=False, gc=False):
     @property
     def started(self) -> float:
         return self.pod.started or self.since or self.pod.created
+
+    @property
+    def began(self) -> float:
+        """This is when its run started, for time limits and the minimum run time."""
+        return (self.pod.terms and self.pod.terms.began) or self.started
 
     @property
     def subgroup(self) -> SubgroupKey | None:
@@ -184,6 +191,8 @@ class Job(Struct, eq=False, gc=False):
     started: bool | None = None  # whether it ever had its minimum bound; None when unknown
     refusal: Refusal | None = None
     reservation: Reservation | None = None
+    hold: Hold | None = None  # what is kept for it, as of when it last went in line
+    protected_until: float = 0.0  # by its queue's minimum run time
     provisioning: str = ""  # for users: whether it asks an autoscaler for nodes
     asks_nothing_for: Reason | None = None  # it makes no request while it waits for this reason
     releases: int = 0  # how often it was given back as a partial gang
@@ -225,7 +234,16 @@ class Job(Struct, eq=False, gc=False):
         return max(self.group.minimum, 1) + self.extra if self.group else 1
 
     @property
+    def identity(self) -> str:
+        """A job that is made again has the same, though its key may differ."""
+        if self.grouped:
+            return (self.group and self.group.identity) or self.key
+        return next((info.pod.maker for info in self.pods.values()), "")
+
+    @property
     def created(self) -> float:
+        if self.hold:
+            return self.hold.since
         if self.group:
             return self.group.created
         if self.grouped:

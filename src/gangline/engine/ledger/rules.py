@@ -1,5 +1,6 @@
 """Which rules hold for a queue's jobs, and how long they let a pod run."""
 
+import math
 from collections.abc import Mapping
 
 from msgspec.structs import replace
@@ -43,6 +44,11 @@ class Rules:
         if not (terms and terms.limit_seconds and (limit := rules.time_limit(terms.run_seconds))):
             return 0.0
         return max(limit, terms.limit_seconds)
+
+    def end(self, info: PodInfo) -> float:
+        """A placed pod will have ended by then, as far as anybody has said."""
+        stated, limit = info.stated_seconds or math.inf, self.time_limit(info) or math.inf
+        return min(info.started + stated, info.began + limit)
 
     def run_seconds(self, info: PodInfo) -> float:
         """The pod will run this long at most, as far as anybody has said. 0 is unknown."""

@@ -24,6 +24,8 @@ _WORTH = {CPU: 32.0, PODS: 32.0, MEMORY: 4 / 2**30}
 _ACCELERATOR_WORTH = 1024.0
 _MOST_WORTH = 2**40  # a million GPUs, so that sums fit the columns whatever a pod claims
 
+_HELD_DISCOUNT = 16  # taking held room loses no work
+
 _BACKLOG, _BATCH = 4000, 200  # pods
 _POD_WORK = 8
 
@@ -37,6 +39,9 @@ _FIELDS = np.dtype(
         ("leads", np.bool_),  # other pods of its job go if it does
         ("releasing", np.bool_),
         ("started", np.float64),
+        ("checkpoints", np.float64),  # their interval, or 0
+        ("checkpointed", np.float64),  # when its job last said that it had saved its work, or 0
+        ("ends_at", np.float64),  # it has had notice for then, or 0
         ("ends", np.float64),  # infinite when unknown
         ("endless", np.bool_),
         ("safe_until", np.float64),  # infinite for a pod that is never evicted
@@ -65,7 +70,12 @@ def safe_until(info: PodInfo) -> float:
     if not (placed and (willing or (terms and terms.evictable))):
         return math.inf
     cooldown = min(pod.cooldown_seconds, terms.cooldown_seconds if terms else math.inf)
-    return max(info.started + cooldown if cooldown else 0.0, info.retry_at)
+    # Room that a pod was only lent, or lent for a time, is not protected beyond that.
+    lent_until = (
+        (0 if terms.borrowed else terms.backfilled_until or math.inf) if terms else math.inf
+    )
+    protected = min(job.protected_until, lent_until)
+    return max(info.started + cooldown if cooldown else 0.0, protected, info.retry_at)
 
 
 class RunningPods:
@@ -158,7 +168,12 @@ class RunningPods:
         booked = [(p, p.booking) for p in job.pods.values() if p.booking and not p.nominated]
         if not booked:
             return
-        sizes = [worth(self._ledger.policy, booking.charge) for _, booking in booked]
+        ledger, held = self._ledger, booked[0][0].pod.held_for
+        sizes = [worth(ledger.policy, booking.charge) for _, booking in booked]
+        sizes = [size // _HELD_DISCOUNT + 1 for size in sizes] if held else sizes
+        least = 0.0 if held else ledger.rules(job.queue).min_run_seconds
+        job.protected_until = least and min(info.began for info, _ in booked) + least
+        checkpointed = max(info.pod.checkpointed for info, _ in booked)
         whole = sum(size for size, (info, _) in zip(sizes, booked, strict=True) if info.placed)
         can_spare = bool(job.group) and sum(e.counts for e in job.pods.values()) > job.minimum
         can_spare &= not job.indivisible
@@ -178,7 +193,10 @@ class RunningPods:
                 leads,
                 releasing,
                 info.started,
-                info.started + (self._ledger.run_seconds(info) or math.inf),
+                info.options.checkpoint_seconds or 0.0,
+                checkpointed,
+                pod.ends_at,
+                ledger.rules.end(info),
                 pod.endless,
                 safe_until(info),
                 (pod.terms and pod.terms.backfilled_until) or pod.backfilled_until or math.inf,

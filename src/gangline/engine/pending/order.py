@@ -13,7 +13,8 @@ from gangline.model.policy import Order
 def place_in_line(state: ClusterState, job: Job) -> tuple[str, Order]:
     share = _dominant_share(state, job) if job.placed else None
     order = state.ledger.policy.job_order(job.priority, share, *seniority(state, job))
-    return URGENT if has_begun(job) and is_partial(job) else job.queue, order
+    resumes = job.hold is not None and job.hold.key in state.ledger.held
+    return URGENT if resumes or (has_begun(job) and is_partial(job)) else job.queue, order
 
 
 def _dominant_share(state: ClusterState, job: Job) -> float:

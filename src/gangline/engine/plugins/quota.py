@@ -35,7 +35,10 @@ class QuotaPlugin(PreFilter, Index, Pricing):
     ) -> Resources:
         if row is None:
             return charge
-        return self.itemised(info, pools_of(self.ledger.nodes.at[row], self.ledger.policy), charge)
+        node = self.ledger.nodes.at[row]
+        if info.pod.terminating and not _is_ready(node):
+            return {}  # no kubelet will confirm its end, and its successor needs the quota
+        return self.itemised(info, pools_of(node, self.ledger.policy), charge)
 
     def itemised(self, info: PodInfo, pools: Iterable[str], charge: Resources) -> Resources:
         if pools:
@@ -54,9 +57,8 @@ class QuotaPlugin(PreFilter, Index, Pricing):
     def changed(self, old: object | None, new: object | None) -> Iterable[Topic]:
         ledger, infos = self.ledger, list[PodInfo]()
         if isinstance(old, Node | None) and isinstance(new, Node | None):
-            if (node := new or old) and pools_of(old, ledger.policy) != pools_of(
-                new, ledger.policy
-            ):
+            before, after = ((pools_of(n, ledger.policy), _is_ready(n)) for n in (old, new))
+            if (node := new or old) and before != after:
                 infos += ledger.pods_on_node.get(ledger.nodes.rows[node.key], ())
         elif isinstance(old, Group | None) and isinstance(new, Group | None):
             job = ledger.jobs.get(new.key if new else old.key if old else "")
@@ -73,3 +75,7 @@ class QuotaPlugin(PreFilter, Index, Pricing):
             infos += () if same else ledger.pods.values()
         with ledger.recounting(info for info in infos if info.booking):
             return (ClusterEvent.QUOTA,) if infos else ()
+
+
+def _is_ready(node: Node | None) -> bool:
+    return node is not None and node.ready

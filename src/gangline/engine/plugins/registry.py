@@ -16,10 +16,14 @@ from gangline.engine.plugins.node_affinity import NodeAffinityPlugin
 from gangline.engine.plugins.node_ports import NodePortsPlugin
 from gangline.engine.plugins.node_resources import NodeResourcesPlugin
 from gangline.engine.plugins.quota import QuotaPlugin
+from gangline.engine.plugins.run_time import RunTimePlugin
+from gangline.engine.plugins.spare_nodes import SpareNodesPlugin
 from gangline.engine.plugins.volumes.plugin import VolumesPlugin
 
 BUILT_IN: tuple[type[Plugin], ...] = (
     NodeAffinityPlugin,
+    RunTimePlugin,
+    SpareNodesPlugin,
     VolumesPlugin,
     DraPlugin,  # before NodeResourcesPlugin, whose allocatable it adds to
     NodeResourcesPlugin,

@@ -81,6 +81,7 @@ class Reading(Struct, frozen=True):
             parent=parent,
             roles=roles,
             wishes=fields.pop("wishes", None) or wishes.read(meta),
+            idle=fields.pop("idle", False) or meta.deletion_timestamp is not None,
             **fields,
         )
 

@@ -28,6 +28,7 @@ _NOT_FOR_LACK_OF_NODES = (
     Reason.QUEUE_FORBIDDEN,
     Reason.QUEUE_QUOTA,
     Reason.QUEUE_ORDER,
+    Reason.RUN_TIME,
     Reason.NAMESPACE_QUOTA,
 )
 

@@ -117,5 +117,13 @@ def group_of(key: str, sample: Pod, lineage: Lineage) -> Group:
         problem=owner.problem if owner else "",
         admitted=True,
         derived=True,
+        identity=_identity(key, sample),
         subject=owner.subject if owner and gang else None,
     )
+
+
+def _identity(key: str, sample: Pod) -> str:
+    if key.endswith(sample.uid):  # a group of one, made only to give the pod a priority
+        return sample.maker
+    *workload, _attempt, stage = key.split("/")
+    return "/".join((*workload, "", stage))

@@ -11,8 +11,8 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from gangline.engine import Engine, Job
-from gangline.model.containers import Timers, enlist, tally_in
+from gangline.engine import Engine, Job, Restarts
+from gangline.model.containers import Cache, Timers, enlist, tally_in
 from gangline.model.groups import Group, PriorityClass, Queue
 from gangline.model.membership import Membership
 from gangline.model.pods import Phase, Pod
@@ -24,6 +24,7 @@ from gangline.scheduler.workloads.lineage import Lineage
 from gangline.scheduler.workloads.stated import StatedGroups
 
 PATIENCE_SECONDS = 30.0  # the longest that pods wait for an owner whose kind is watched
+_MOST_DELETED = 10_000
 
 
 class Family(Struct, eq=False):
@@ -69,6 +70,9 @@ class Resolver:
         self.workloads: dict[str, Workload] = {}
         self.watched: set[str] = set()  # the key suffixes of the kinds that are being watched
         self.on_unseen: Callable[[str], None] = lambda key: None
+        self._deleted = Cache(_MOST_DELETED)  # workloads, whose pods go some time after them
+        self._restarts = engine.upkeep(Restarts)
+        self._restarts.is_active = self.is_active
         self._stated = StatedGroups(engine)
         self._entries: dict[str, Entry] = {}
         self._families: dict[Hashable, Family] = {}
@@ -122,6 +126,12 @@ class Resolver:
             self.watched ^= {suffix}
             self._changed(suffix)
 
+    def is_active(self, key: str) -> bool | None:
+        """This says whether a workload will make more pods, or None if we have not seen it."""
+        if (workload := self.workloads.get(key)) is not None:
+            return not workload.idle
+        return False if key in self._deleted else None
+
     def unseen(self) -> list[str]:
         waiting = (each for each in self._families.values() if each.waits and each.asked)
         return list(dict.fromkeys(each.member.owner for each in waiting))
@@ -161,6 +171,10 @@ class Resolver:
         old = self.workloads.pop(key, None)
         if new:
             self.workloads[key] = new
+        if new is None:
+            self._deleted.fetch(key, bool)
+        if new is None or new.idle:
+            self._restarts.owner_ended(key)
         before, after = (each.completions if each else None for each in (old, new))
         if before != after:
             self._count_completions(before, -1)

@@ -1,0 +1,58 @@
+"""Gives a gang that has lost a node one of its spares, and evicts the pods that borrowed it."""
+
+import math
+from collections.abc import Collection, Sequence
+
+from gangline.engine.actions import preempt
+from gangline.engine.actions.attempt import Attempt, Decision
+from gangline.engine.actions.victims import OVERRUN, Victims
+from gangline.engine.ledger.members import has_begun
+from gangline.engine.ledger.records import PodInfo, State
+from gangline.engine.ledger.running import safe_until
+from gangline.engine.placement.gang import Gang
+from gangline.model.holds import HoldReason, spares_key
+from gangline.model.reasons import ClusterEvent
+
+
+def run(attempt: Attempt) -> Decision | None:
+    ledger, job = attempt.ledger, attempt.job
+    if not ledger.spares or attempt.gang.satisfied:
+        return None
+    if not (has_begun(job) or (job.hold and job.hold.reason is HoldReason.RESTART)):
+        return None
+    keys = spares_key(job.identity), spares_key(f"/{job.queue}")
+    spares = [info for key in keys for info in ledger.held.get(key, ())]
+    rows = {info.booking.row for info in spares if info.booking}
+    if not rows or (not attempt.reservation and attempt.still_clearing()):
+        return None
+    with attempt.lifted(spares):
+        if attempt.place():
+            return attempt.decision
+        borrowers = Borrowers(attempt.looking_ahead, rows)
+        if plan := attempt.find_room_in_any_pool(borrowers):
+            attempt.decision.victims = {e: borrowers.why(e) for e in plan.removed if e.placed}
+            for info in attempt.decision.victims:
+                ledger.restate(info, State.RELEASING)
+            return preempt.wait_for(attempt, plan, (ClusterEvent.ROOM,))
+    return None
+
+
+class Borrowers(Victims):
+    """Shares and priorities protect no borrower. Its vetoes and budgets still do."""
+
+    def __init__(self, gang: Gang, rows: Collection[int]) -> None:
+        super().__init__(gang, None, [], overruns=False)
+        slots = gang.state.running.slots
+        for info in (info for row in rows for info in gang.ledger.pods_on_node.get(row, ())):
+            lent = info.pod.terms and info.pod.terms.borrowed and info.job is not gang.job
+            if lent and info in slots and self.rank[slots[info]] == math.inf:
+                self.rank[slots[info]] = OVERRUN if safe_until(info) <= gang.cycle.now else math.inf
+
+    def why(self, info: PodInfo) -> str:
+        return "it had borrowed a spare node, which is needed now"
+
+    def _ranks_below(self, info: PodInfo) -> bool:
+        return True
+
+    def _queue_can_give(self, info: PodInfo, bundle: Sequence[PodInfo]) -> bool:
+        return True

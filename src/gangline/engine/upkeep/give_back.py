@@ -1,0 +1,104 @@
+"""Gives back a gang that has lost a member and found no node for it, to start whole elsewhere."""
+
+from gangline.engine.actions.attempt import Decision
+from gangline.engine.ledger.members import is_partial
+from gangline.engine.ledger.records import Job, PodInfo, State
+from gangline.engine.state import ClusterState
+from gangline.engine.upkeep.held_room import HeldRoom
+from gangline.engine.upkeep.interface import Door, Upkeep
+from gangline.model.containers import Timers
+from gangline.model.groups import Queue
+from gangline.model.holds import Hold, HoldReason
+from gangline.model.pods import Phase, Pod
+from gangline.model.policy import Policy
+from gangline.model.runs import Purpose
+from gangline.model.wording import span
+
+
+class GiveBack(Upkeep):
+    """A job is known by its key here, so that one that has gone is not kept alive."""
+
+    def __init__(self, state: ClusterState, door: Door) -> None:
+        super().__init__(state, door)
+        self._lost: dict[str, None] = {}  # their time starts at the next review
+        self._due = Timers[str]()
+        self._waited: set[str] = set()  # once more, for their victims to go
+        self._look_at_all = True
+
+    def pod_terminating(self, info: PodInfo) -> None:
+        self.pod_ending(info, info.pod)
+
+    def pod_ending(self, info: PodInfo, last: Pod) -> None:
+        job, lost = info.job, info.placed and last.phase is not Phase.SUCCEEDED
+        if lost and job.grouped and not self._look_at_all and self._patience(job):
+            self._lost[job.key] = None
+
+    def object_changed(self, kind: type, key: str) -> None:
+        self._look_at_all |= kind is Queue or kind is Policy
+
+    def decided(self, decision: Decision, now: float) -> None:
+        if decision.placed and not is_partial(decision.job):
+            self._due.cancel(decision.job.key)
+            self._waited.discard(decision.job.key)
+
+    def next_alarm(self) -> float:
+        return self._due.earliest()
+
+    def review(self, now: float) -> Decision | None:
+        jobs = self.ledger.jobs
+        if self._look_at_all:
+            self._look_at_all = False
+            if self.ledger.rules.in_use:
+                self._lost |= {key: None for key, job in jobs.items() if job.started}
+        while self._lost:
+            if (job := jobs.get(self._lost.popitem()[0])) and self._is_broken(job):
+                self._due.set(job.key, now + self._patience(job))
+        while self._due.earliest() <= now:
+            job = jobs.get(key := self._due.pop())
+            if not (job and self._is_broken(job)):
+                self._waited.discard(key)
+            elif decision := self._give_back(job, now):
+                return decision
+        return None
+
+    def _patience(self, job: Job) -> float:
+        return self.ledger.rules(job.queue).give_back_seconds
+
+    def _is_broken(self, job: Job) -> bool:
+        return bool(job.started and job.group and self._patience(job) and is_partial(job))
+
+    def _give_back(self, job: Job, now: float) -> Decision | None:
+        patience = self._patience(job)
+        self._due.set(job.key, now + patience)  # an eviction may be refused, too
+        members = [info for info in job.pods.values() if info.placed and not info.pod.placeholder]
+        if not (self._lacks_a_node(job) and all(e.pod.node and e.pod.replaceable for e in members)):
+            return None
+        if job in self.ledger.nominations and not job.reservation and job.key not in self._waited:
+            self._waited.add(job.key)
+            return None
+        hold = Hold(
+            key=job.identity,
+            reason=HoldReason.GIVEN_BACK,
+            job=job.name,
+            queue=job.queue,
+            priority=job.priority,
+            since=job.created,
+        )
+        room = self.door.upkeep(HeldRoom)
+        room.drop(hold.key)
+        room.keep(hold, (), now)
+        for info in members:
+            self.ledger.restate(info, State.RELEASING)
+        why = f"its gang lost a member and found no node within {span(patience)}, so it starts anew"
+        return Decision(job, victims=dict.fromkeys(members, why), purpose=Purpose.GIVE_BACK)
+
+    def _lacks_a_node(self, job: Job) -> bool:
+        """A gang that does without its lost member, as its owner makes no other, may still work.
+
+        But some owners wait for ever for a pod that is stuck on a dead node.
+        """
+        if any(not (info.pod.gates or info.pod.placeholder) for info in job.waiting()):
+            return True
+        stuck = (info.booking for info in job.pods.values() if info.pod.terminating)
+        nodes = (self.ledger.nodes.at[booking.row] for booking in stuck if booking)
+        return any(node is None or not node.ready for node in nodes)

@@ -1,0 +1,228 @@
+"""Holds room for pods that are yet to be made again, with a placeholder pod in each place.
+
+A placeholder is booked, charged and evicted as the job's own pod would be, so holding room gives
+a job nothing that running would not. At the job's turn its placeholders step aside.
+"""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from gangline.engine.actions.attempt import Decision
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.members import lack_now
+from gangline.engine.ledger.records import Job, PodInfo, State
+from gangline.engine.state import ClusterState
+from gangline.engine.upkeep.interface import Door, Upkeep
+from gangline.model.containers import Timers
+from gangline.model.devices import Claim
+from gangline.model.holds import Hold, HoldReason, Place, RoomHold
+from gangline.model.pods import ClaimGrant, Phase, Pod, Terms
+from gangline.model.quantity import Resources, add, base_of
+
+# A hold with no room keeps a job's place in line. It is renewed while the job has pods that wait.
+LINE_SECONDS = 600.0
+
+
+class HeldRoom(Upkeep):
+    """Other upkeep says what to hold. This hands it over, ends it, and adopts recorded holds."""
+
+    def __init__(self, state: ClusterState, door: Door) -> None:
+        super().__init__(state, door)
+        self.holds = self.ledger.all(Hold)
+        self.places: dict[str, dict[str, Place]] = {}  # by hold and name
+        self.changed: dict[str, None] = {}  # for whoever records the holds to empty
+        self._ends = Timers[tuple[str, str]]()  # of a place, or of a hold under the name ""
+        self._adopted = False
+
+    def record(self, key: str) -> RoomHold | None:
+        if key not in self.holds:
+            return None
+        places = tuple(self.places[key].values())
+        until = max((each.until for each in places), default=self._ends.when((key, "")))
+        return RoomHold("", self.holds[key], places, until)
+
+    def keep(self, hold: Hold, places: Iterable[Place], now: float) -> None:
+        """This makes a hold, or adds to it. A place replaces one of the same name."""
+        key, known = hold.key, self.places.setdefault(hold.key, {})
+        self.door.put(hold, key)
+        for place in places:
+            old, known[place.name] = known.get(place.name), place
+            self._ends.cancel((key, place.name))
+            self._ends.set((key, place.name), place.until)
+            if old is None or old.node != place.node:
+                self.door.remove_pod(_uid(key, place.name))
+                self.door.put_pod(_placeholder(hold, place, now))
+        self._note(key, now)
+
+    def release(self, key: str, names: Iterable[str], now: float) -> None:
+        """These places are given up, but the job keeps its place in line."""
+        for name in list(names):
+            del self.places[key][name]
+            self._ends.cancel((key, name))
+            self.door.remove_pod(_uid(key, name))
+        self._note(key, now)
+
+    def drop(self, key: str) -> None:
+        if key in self.holds:
+            self.release(key, self.places[key], 0.0)
+            self._ends.cancel((key, ""))
+            del self.places[key]
+            self.door.remove(Hold, key)
+
+    def _note(self, key: str, now: float) -> None:
+        self.changed[key] = None
+        self._ends.cancel((key, ""))
+        if not self.places[key]:
+            self._ends.set((key, ""), now + LINE_SECONDS)
+        if self.holds[key].reason is not HoldReason.SPARE:
+            self.door.wake(*self._successors(key))
+
+    def _successors(self, key: str) -> list[Job]:
+        if job := self.ledger.jobs.get(key):
+            return [job] if job.waiting_count else []
+        return [job for job in self.door.places if job.identity == key]
+
+    def next_alarm(self) -> float:
+        return self._ends.earliest()
+
+    def review(self, now: float) -> None:
+        if not self._adopted:
+            self._adopted = True
+            for record in list(self.ledger.all(RoomHold).values()):
+                self._adopt(record, now)
+        while self.holds and self._ends.earliest() <= now:
+            key, name = self._ends.pop()
+            if name:
+                self.release(key, [name], now)
+            if self.places[key]:
+                continue
+            if self._successors(key):
+                self.keep(replace(self.holds[key], began=0.0), (), now)
+            else:
+                self.drop(key)
+
+    def _adopt(self, record: RoomHold, now: float) -> None:
+        """The last leader may have handed the room over without recording that."""
+        hold = record.hold
+        self.changed[hold.key] = None
+        if record.until > now and (hold.reason is HoldReason.SPARE or not self.is_running(hold)):
+            self.keep(hold, (), now)
+            for place in record.places:
+                if place.until > now and is_free(self.ledger, place):
+                    self.keep(hold, [place], now)
+
+    def is_running(self, hold: Hold) -> bool:
+        """This takes a pass over all jobs."""
+        jobs = (job for job in self.ledger.jobs.values() if job.grouped and job.placed)
+        return any(job.identity == hold.key and not lack_now(job) for job in jobs)
+
+    def forget(self) -> None:
+        for key in list(self.holds):
+            self.drop(key)
+        self._adopted = False
+
+    def decided(self, decision: Decision, now: float) -> None:
+        if not self.holds:
+            return
+        for info in [info for info in decision.victims if info.pod.held_for]:
+            del decision.victims[info]
+            self.release(info.pod.held_for, [name_of(info)], now)
+        for victim in dict.fromkeys(info.job for info in decision.victims):
+            lost = self.holds.get(victim.identity) if victim.grouped and not victim.placed else None
+            if lost and lost.reason is HoldReason.RESTART:
+                self.release(lost.key, self.places[lost.key], now)
+        job = decision.job
+        if decision.waits or (hold := self.holds.get(job.identity)) is None:
+            return
+        if decision.placed:
+            decision.began = hold.began
+            self._hand_over(hold, job, decision.placed, now)
+        elif job in self.ledger.nominations and not job.reservation and self.places[hold.key]:
+            self._hand_over(hold, job, list(self.ledger.nominations[job]), now)
+
+    def _hand_over(self, hold: Hold, job: Job, infos: list[PodInfo], now: float) -> None:
+        """Each pod uses up one place, on its own node if there is one."""
+        left: dict[str, list[str]] = {}
+        for name, place in self.places[hold.key].items():
+            left.setdefault(place.node, []).append(name)
+        used = [names.pop() for e in infos if (names := left.get(self.ledger.node_of(e)))]
+        rest = [name for names in left.values() for name in names]
+        used += rest[: len(infos) - len(used)]
+        whole = hold.reason is HoldReason.RESTART and not job.waiting_count
+        if infos[0].placed and (whole or len(used) == len(self.places[hold.key])):
+            self.drop(hold.key)
+        else:
+            self.release(hold.key, used, now)
+
+
+def place_of(ledger: Ledger, info: PodInfo) -> Place:
+    """This is the room that a booked pod has, with its shares and devices."""
+    pod, booking = info.pod, info.booking
+    assert booking
+    grants = {g.key: g for g in booking.grants if isinstance(g, ClaimGrant)}
+    for ref in pod.claims:
+        # A claim that the pod does not own outlives it, and its successor will name it again.
+        claim = ledger.all(Claim).get(ref.key)
+        if claim and claim.allocation and claim.owner == pod.uid:
+            grants.setdefault(claim.key, ClaimGrant(claim.key, "", claim.spec, claim.allocation))
+    devices = (replace(each, key=f"{key}/held", uid="") for key, each in grants.items())
+    return Place(
+        name=pod.name,
+        node=ledger.node_of(info),
+        shape=pod.shape,
+        charge=plain(booking.charge),
+        grants=(*(g for g in booking.grants if not isinstance(g, ClaimGrant)), *devices),
+        evictable=info.evictable,
+        maker=pod.maker,
+    )
+
+
+def plain(charge: Resources) -> Resources:
+    """The ledger itemises a charge again, by the node's pools."""
+    return {name: units for name, units in charge.items() if base_of(name) == name}
+
+
+def is_free(ledger: Ledger, place: Place) -> bool:
+    """This says whether no job has taken the room, or has evicted pods to get it."""
+    if (row := ledger.nodes.rows.get(place.node)) is None:
+        return False
+    if ledger.nodes.at[row] is None:
+        return True
+    lacking = {
+        r: n - ledger.free[r].item(row) for r, n in place.shape.requests.items() if r in ledger.free
+    }
+    for info in ledger.pods_on_node.get(row, ()):
+        if info.booking and (info.booking.state is State.RELEASING or info.booking.reserved):
+            add(lacking, info.pod.shape.requests, -1)
+    return all(units <= 0 for units in lacking.values())
+
+
+def name_of(placeholder: PodInfo) -> str:
+    return placeholder.pod.uid.removeprefix(_uid(placeholder.pod.held_for, ""))
+
+
+def _uid(key: str, name: str) -> str:
+    return f"held/{key}/{name}"
+
+
+def _placeholder(hold: Hold, place: Place, now: float) -> Pod:
+    spare, (namespace, _, name) = hold.reason is HoldReason.SPARE, hold.job.rpartition("/")
+    return Pod(
+        uid=_uid(hold.key, place.name),
+        namespace=namespace,
+        name=f"{name} ({'spare' if spare else 'held'})",
+        shape=place.shape,
+        created=now,
+        placeholder=True,
+        held_for=hold.key,
+        spare=spare,
+        priority=hold.priority,
+        terms=Terms(queue=hold.queue, priority=hold.priority, evictable=place.evictable),
+        node=place.node,
+        grants=place.grants,
+        phase=Phase.RUNNING,
+        evictable=place.evictable,
+        endless=spare,
+        run_seconds=0.0 if spare else max(place.until - now, 1.0),
+    )

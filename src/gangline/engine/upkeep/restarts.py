@@ -1,0 +1,149 @@
+"""Keeps a gang's room while an owner makes its lost pods again: one of them, or all.
+
+A gang has first call on room only for pods that exist. In a busy cluster the room would be gone a
+moment before that.
+"""
+
+from collections import deque
+from collections.abc import Callable
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gangline.engine.ledger.members import lack_now
+from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine.state import ClusterState
+from gangline.engine.upkeep.held_room import HeldRoom, is_free, place_of
+from gangline.engine.upkeep.interface import Door, Upkeep
+from gangline.model.groups import Group
+from gangline.model.holds import Hold, HoldReason, Place
+from gangline.model.pods import Phase, Pod
+
+_MOST_LOSSES = 20_000  # that a standby remembers
+_STANDBY_SECONDS = 60.0  # a leader has recorded any older loss, or has long been gone
+
+
+class Loss(Struct, gc=False):
+    hold: Hold
+    job: str  # the key of the one that lost the pod
+    place: Place
+    again: bool  # it was noted when the pod began to terminate
+    seen: float = 0.0  # by a standby
+
+
+class Restarts(Upkeep):
+    def __init__(self, state: ClusterState, door: Door) -> None:
+        super().__init__(state, door)
+        self._room = door.upkeep(HeldRoom)
+        # This says whether an owner will make more pods, or None if we do not watch its kind.
+        self.is_active: Callable[[str], bool | None] = lambda maker: None
+        self._losses: deque[Loss] = deque(maxlen=_MOST_LOSSES)
+        self._doubted: dict[str, None] = {}  # holds whose owner or group may have ended
+
+    def pod_terminating(self, info: PodInfo) -> None:
+        """From now on, other jobs would count on its room."""
+        self._note(info, again=False)
+
+    def pod_ending(self, info: PodInfo, last: Pod) -> None:
+        if last.terminating or last.phase is not Phase.SUCCEEDED:
+            self._note(info, again=info.pod.terminating)
+
+    def _note(self, info: PodInfo, again: bool) -> None:
+        pod, job, terms = info.pod, info.job, info.pod.terms
+        if not (job.grouped and pod.node and pod.replaceable and info.booking) or info.evicted:
+            return
+        lent = terms and (terms.borrowed or terms.backfilled_until)
+        replicas = pod.endless and job.minimum == 1
+        if lent or replicas or not self.ledger.policy.restart_hold_seconds:
+            return
+        if self._is_expected(job.identity, pod.maker):
+            self._losses.append(
+                Loss(self._hold_for(info), job.key, place_of(self.ledger, info), again)
+            )
+
+    def _hold_for(self, info: PodInfo) -> Hold:
+        job = info.job
+        return Hold(
+            key=job.identity,
+            reason=HoldReason.RESTART,
+            job=job.name,
+            queue=job.queue,
+            priority=job.priority,
+            since=job.created,
+            began=info.began,
+        )
+
+    def owner_ended(self, maker: str) -> None:
+        if self._room.holds:
+            self._doubted[maker] = None
+
+    def object_changed(self, kind: type, key: str) -> None:
+        if kind is Group and key in self._room.holds:
+            self._doubted[key] = None
+
+    def stand_by(self, now: float) -> None:
+        """A job may restart while nobody leads, so the next leader must have seen its pods go."""
+        for loss in reversed(self._losses):
+            if loss.seen:
+                break
+            loss.seen = now
+        while self._losses and self._losses[0].seen < now - _STANDBY_SECONDS:
+            self._losses.popleft()
+
+    def take_over(self, now: float) -> None:
+        """The last leader may have started the successors of the losses that a standby saw."""
+        whole = (job for job in self.ledger.jobs.values() if job.grouped and job.placed)
+        running = {job.identity for job in whole if not lack_now(job)} if self._losses else set()
+        losses = [
+            replace(each, again=False) for each in self._losses if each.hold.key not in running
+        ]
+        self._losses.clear()
+        self._losses.extend(losses)
+
+    def review(self, now: float) -> None:
+        if self._doubted:
+            self._doubted.clear()
+            self._end_those_in_vain(now)
+        until = now + self.ledger.policy.restart_hold_seconds
+        while self._losses:
+            loss = self._losses.popleft()
+            key, place = loss.hold.key, replace(loss.place, until=until)
+            held, hold = self._room.places.get(key, {}), self._room.holds.get(key)
+            if place.name in held and hold:
+                self._room.keep(hold, [place], now)
+            elif self._needs(loss) and is_free(self.ledger, place):
+                self._room.keep(_merged(hold, loss.hold), [place], now)
+
+    def _needs(self, loss: Loss) -> bool:
+        """A hold that has ended while its pods terminated is not made again as they go."""
+        job: Job | None = self.ledger.jobs.get(loss.job)
+        if loss.again and not self._room.places.get(loss.hold.key):
+            return False
+        if not self._is_expected(loss.hold.key, loss.place.maker):
+            return False
+        return job is None or (bool(lack_now(job)) and bool(job.placed or job.started is not False))
+
+    def _is_expected(self, key: str, maker: str) -> bool:
+        """The owner is a better sign than the group, which Volcano deletes when a job restarts."""
+        active = self.is_active(maker)
+        return key in self.ledger.all(Group) if active is None else active
+
+    def _end_those_in_vain(self, now: float) -> None:
+        room = self._room
+        for key in [key for key, hold in room.holds.items() if hold.reason is HoldReason.RESTART]:
+            places = room.places[key]
+            vain = [
+                name for name, place in places.items() if not self._is_expected(key, place.maker)
+            ]
+            if vain and len(vain) == len(places):
+                room.drop(key)
+            elif vain:
+                room.release(key, vain, now)
+
+
+def _merged(old: Hold | None, new: Hold) -> Hold:
+    if old is None or old.reason is not HoldReason.RESTART:
+        return new
+    return replace(
+        old, since=min(old.since, new.since), began=min(old.began or new.began, new.began)
+    )
