@@ -1,5 +1,7 @@
 """Manifests with defaults, so that a test states only what matters."""
 
+from datetime import UTC, datetime
+
 GPU = "nvidia.com/gpu"
 
 
@@ -149,3 +151,11 @@ def hypernode(name, tier, *, nodes=(), children=(), members=(), **spec):
     ]
     spec = {"tier": tier, "members": [*exact, *members], **spec}
     return _object("topology.volcano.sh/v1alpha1", "HyperNode", name, spec=spec)
+
+
+def window(name, start, end, *nodes, **spec):
+    """The times are Unix times."""
+    times = (f"{datetime.fromtimestamp(each, UTC):%Y-%m-%dT%H:%M:%SZ}" for each in (start, end))
+    spec = dict(zip(("start", "end"), times, strict=True)) | spec
+    spec |= {"nodeNames": list(nodes)} if nodes else {}
+    return _object("scheduling.gangline.io/v1alpha1", "NodeWindow", name, spec=spec)

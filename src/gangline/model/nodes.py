@@ -17,6 +17,7 @@ class Node(Struct, frozen=True, gc=False):
     cards: NodeCards = NO_CARDS
     created: float = 0.0
     features: tuple[str, ...] = ()  # that its kubelet declares
+    conditions: tuple[str, ...] = ()  # each as Type=Status, which no heartbeat changes
 
 
 class HyperNode(Struct, frozen=True, gc=False):

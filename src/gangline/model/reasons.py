@@ -34,6 +34,8 @@ class Reason(StrEnum):
     # The nodes.
     NO_MATCHING_NODE = "NoMatchingNode"
     NODES_DRAINING = "NodesDraining"
+    NODES_BOOKED = "NodesBooked"
+    NODES_EXCLUDED = "NodesExcluded"
     NEVER_FITS = "NeverFits"
     NO_ROOM = "InsufficientResources"
     HOST_PORT = "HostPortInUse"
@@ -84,6 +86,7 @@ class Refusal(Struct, frozen=True, gc=False):
     wake: tuple[Topic, ...] = ()
     sample: Sample | None = None
     notes: tuple[str, ...] = ()
+    new_nodes_help: bool = True  # false if what has closed its nodes would close new ones too
 
     @property
     def message(self) -> str:

@@ -11,6 +11,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gangline.engine.actions.idle import entitlement_of
+from gangline.engine.actions.in_time import in_time
 from gangline.engine.actions.precedence import outranks
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victim_search import VictimSearch
@@ -148,6 +149,7 @@ class Attempt:
             refusal = refusal.awaiting(ClusterEvent.VICTIMS)
         topics = (topic for placer in placers for check in placer.checks for topic in check.wake)
         self.decision.refusal = refusal.awaiting(*topics)
+        self.decision.retry_at = min(self.decision.retry_at, *(each.until for each in placers))
         self.decision.unresolvable, self.decision.least = unresolvable, least
         return self.decision
 
@@ -341,6 +343,9 @@ class Attempt:
 
     def find_room(self, candidates: Candidates) -> Plan | None:
         """This finds the cheapest of the candidates whose going would let the gang fit."""
+        return in_time(self.looking_ahead, candidates, lambda: self._search(candidates))
+
+    def _search(self, candidates: Candidates) -> Plan | None:
         return VictimSearch(self.looking_ahead, candidates).find()
 
     def find_room_in_any_pool(self, candidates: Candidates) -> Plan | None:

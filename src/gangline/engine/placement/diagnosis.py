@@ -1,6 +1,7 @@
 """Says why a gang did not fit, with numbers."""
 
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from msgspec.structs import replace
@@ -19,16 +20,21 @@ from gangline.model.reasons import ClusterEvent, Reason, Refusal, Sample, Topic
 from gangline.model.wording import Cause, NoFit, TooLarge, count, when_empty
 
 # What no waiting can cure takes the blame for a node first.
-_LASTING = (Reason.NO_MATCHING_NODE, Reason.NEVER_FITS, Reason.NODES_DRAINING)
+_CLOSED_FOR_NOW = (Reason.NODES_EXCLUDED, Reason.NODES_BOOKED)
+_CLOSED = (Reason.NODES_DRAINING, *_CLOSED_FOR_NOW)
+_LASTING = (Reason.NO_MATCHING_NODE, Reason.NEVER_FITS, *_CLOSED)
 _TREE: Topic = HyperNode
 _ONE_POD = NoFit(())
+_NOTES = 4
 
 
 def funnel(placer: Placer, info: PodInfo) -> list[tuple[Obstacle, int]]:
     """Each obstacle in turn, with how many of the remaining nodes it rules out."""
     obstacles = [obstacle for check in placer.filters for obstacle in check.why(info)]
     placer.cycle.budget.spend((20 + 4 * placer.pass_work) * len(obstacles))
-    obstacles.sort(key=lambda o: _LASTING.index(o.reason) if o.reason in _LASTING else 3)
+    obstacles.sort(
+        key=lambda o: _LASTING.index(o.reason) if o.reason in _LASTING else len(_LASTING)
+    )
     left = placer.ledger.nodes.present.copy()
     steps = []
     for obstacle in obstacles:
@@ -44,7 +50,9 @@ def _blame(placer: Placer, info: PodInfo, cause: NoFit = _ONE_POD) -> Refusal:
     nodes = tuple([(ruled_out, obstacle.text) for obstacle, ruled_out in steps])
     wake = tuple(dict.fromkeys(topic for obstacle, _ in steps for topic in obstacle.wake))
     reason = steps[-1][0].reason if steps else Reason.NO_MATCHING_NODE
-    return Refusal(reason, replace(cause, nodes=nodes), wake, _sample(info))
+    # A new node could be like any of those that the same cause has closed.
+    helps = not steps or not all(each.new_too for each, _ in steps if each.reason is reason)
+    return Refusal(reason, replace(cause, nodes=nodes), wake, _sample(info), new_nodes_help=helps)
 
 
 def _sample(info: PodInfo) -> Sample:
@@ -81,7 +89,8 @@ def never(gang: Gang) -> Refusal | None:
         with gang.confined(choice):
             if (here := _never(gang)) is None:
                 return None
-        refusal = refusal or here
+        if refusal is None or (here.reason in _CLOSED_FOR_NOW and refusal.reason not in _CLOSED):
+            refusal = here
     return refusal
 
 
@@ -96,7 +105,9 @@ def _never(gang: Gang) -> Refusal | None:
             return limit.refusal(needed)
     if text := _nearest_domain(gang, ceilings):
         text += ", even when empty" if _has_domains(gang.tree) else ""
-        return Refusal(Reason.TOPOLOGY, text, (_TREE,))
+        refusal = Refusal(Reason.TOPOLOGY, text, (_TREE,))
+        closed = _with_closed(refusal, ceilings, lambda opened: not _nearest_domain(gang, opened))
+        return closed if closed.reason in _CLOSED_FOR_NOW else replace(refusal, notes=closed.notes)
     return None
 
 
@@ -115,13 +126,39 @@ def _too_large(gang: Gang, need: Need, ceilings: dict[Placer, Vector]) -> Refusa
             if not all(check.freedom(info) for check in placer.filters):
                 return _blame(placer, info, NoFit((), named=True))
     notes = [c.rationing for c in placer.filters if c.rationing and isinstance(cause, TooLarge)]
-    uncordoned = {placer: placer.ceiling(uncordoned=True) for placer in ceilings}
-    if draining := int(np.any([uncordoned[p] > ceilings[p] for p in ceilings], axis=0).sum()):
-        notes.append(f"{count(draining, 'more node')} draining (cordoned)")
-    # A large cluster always has some node draining, which is to blame only if it would suffice.
-    curable = draining and not _shortfall(gang, need, uncordoned)
-    reason = Reason.NODES_DRAINING if curable else Reason.NEVER_FITS
-    return Refusal(reason, cause, (), _sample(sample), tuple(notes))
+    refusal = Refusal(Reason.NEVER_FITS, cause, (), _sample(sample), tuple(notes))
+    return _with_closed(refusal, ceilings, lambda opened: not _shortfall(gang, need, opened))
+
+
+def _with_closed(
+    refusal: Refusal, ceilings: dict[Placer, Vector], enough: Callable[[dict[Placer, Vector]], bool]
+) -> Refusal:
+    """This notes the nodes that would suit the gang, but are cordoned, excluded or booked.
+
+    A large cluster always has some of those, which are to blame only if they would suffice.
+    """
+    opened = {placer: placer.ceiling(uncordoned=True) for placer in ceilings}
+    closed = {p: nodes for p in ceilings if (nodes := opened[p] > ceilings[p]).any()}
+    obstacles = [
+        replace(each, nodes=each.nodes & nodes)
+        for placer, nodes in closed.items()
+        for each, _ in funnel(placer, placer.sample)
+        if each.reason in _CLOSED
+    ]
+    if not obstacles:
+        return refusal
+    obstacles.sort(key=lambda each: _CLOSED.index(each.reason))
+    left, counts = np.any([*closed.values()], axis=0), Counter[str]()
+    for each in obstacles:
+        counts[each.text] += int((left & each.nodes).sum())
+        left &= ~each.nodes
+    blamed = [each for each in obstacles if counts[each.text]]
+    notes = [f"{count(n, 'more node')} {text}" for text, n in counts.items() if n]
+    refusal = refusal.noting(*notes[-_NOTES:])
+    if not (blamed and enough(opened)):
+        return refusal
+    helps = not all(each.new_too for each in blamed if each.reason is blamed[-1].reason)
+    return replace(refusal, reason=blamed[-1].reason, new_nodes_help=helps)
 
 
 def _scarcest(gang: Gang, ceilings: dict[Placer, Vector]) -> PodSet:

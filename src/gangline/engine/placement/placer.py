@@ -1,5 +1,6 @@
 """Books alike pods on the best nodes. Gangs, topology and preemption all place through this."""
 
+import math
 from collections.abc import Iterator, Sequence
 from itertools import islice
 
@@ -60,6 +61,17 @@ class Placer:
             if extra:
                 filters.insert(0, extra)
         self._extra, self._room, self.preferred_order = extra, None, None
+
+    @property
+    def until(self) -> float:
+        """Time alone changes its answers then."""
+        return min([check.until for check in self.filters], default=math.inf)
+
+    def postpone(self, start: float | None) -> None:
+        """The pods would start only then, which may close more nodes. None undoes every call."""
+        for check in self.filters:
+            check.postpone(start)
+        self._room = None
 
     def room(self) -> Vector:
         """At most how many more pods fit on each node. Do not modify or keep it."""

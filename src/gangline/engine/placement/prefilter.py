@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import lack_in, lack_now
 from gangline.engine.ledger.records import Job, PodInfo
-from gangline.engine.plugins.interface import PreFilter
+from gangline.engine.plugins.interface import PreFilter, TimedPreFilter
 from gangline.model.reasons import Reason, Refusal, Topic
 
 # A job with more waiting pods than this has them all checked only so often, unless it may start.
@@ -46,7 +46,7 @@ def standing_refusal(job: Job, now: float) -> Refusal | None:
 
 def ready_pods(ledger: Ledger, job: Job, waiting: list[PodInfo], now: float) -> Ready:
     """Also leaves on each of the other pods the reason why it may not be placed."""
-    prefilters = [plugin.prefilter for plugin in ledger.plugins if isinstance(plugin, PreFilter)]
+    prefilters = _prefilters(ledger, now)
     ledger.meter.add(4 * len(waiting))
     kinds: dict[PodInfo, Hashable] = {}
     held_up: list[PodInfo] = []
@@ -73,6 +73,14 @@ def ready_pods(ledger: Ledger, job: Job, waiting: list[PodInfo], now: float) -> 
             held_up.append(info)
     wake = tuple({topic: None for e in held_up if e.refusal for topic in e.refusal.wake})
     return Ready(kinds, _too_few(job, kinds, held_up), wake, retry_at)
+
+
+def _prefilters(ledger: Ledger, now: float) -> list[Callable[[PodInfo], Refusal | Hashable]]:
+    timed = (each.prefilter_at(now) for each in ledger.plugins if isinstance(each, TimedPreFilter))
+    return [
+        *(each.prefilter for each in ledger.plugins if isinstance(each, PreFilter)),
+        *filter(None, timed),
+    ]
 
 
 def _too_few(job: Job, kinds: dict[PodInfo, Hashable], held_up: list[PodInfo]) -> Refusal | None:

@@ -6,8 +6,9 @@ A `Plugin` lives as long as the ledger. It may be any of `PreFilter` and `Checke
 read the plugin's live state on each call, because trials book and remove pods between calls.
 """
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 import numpy as np
 from msgspec import Struct
@@ -48,6 +49,7 @@ class Obstacle(Struct, frozen=True):
     reason: Reason
     text: str
     wake: tuple[Topic, ...] = ()
+    new_too: bool = False  # it would keep the pod off a new node that is like these
 
 
 class Check:
@@ -66,6 +68,8 @@ class Check:
     precise = False
     # One answer for all nodes costs about this many simple passes over them, as for several terms.
     passes = 1
+    # Time alone changes its answers then.
+    until = math.inf
 
 
 class Filter(Check, ABC):
@@ -97,8 +101,11 @@ class Filter(Check, ABC):
         return self.room_at(row) > 0
 
     def uncordoned(self) -> Vector:
-        """This returns what `ceiling` would be if no node were cordoned."""
+        """This returns what `ceiling` would be if no node were cordoned, booked or excluded."""
         return self.ceiling()
+
+    def postpone(self, start: float | None) -> None:
+        """The pods would start only then, which may close more nodes. None undoes every call."""
 
     def after_eviction(self) -> Vector:
         """This is `ceiling`, less the nodes where no eviction could help.
@@ -178,6 +185,14 @@ class PreFilter(Plugin, ABC):
 
         Pods of one shape with equal tokens share a check, and may share a verdict.
         """
+
+
+class TimedPreFilter(Plugin, ABC):
+    """A plugin that tells pods apart by something that depends on the time."""
+
+    @abstractmethod
+    def prefilter_at(self, now: float) -> Callable[[PodInfo], Hashable] | None:
+        """This returns what gives each pod a token, as `prefilter` does, if any pod needs one."""
 
 
 class Preparer(Plugin, ABC):

@@ -30,6 +30,8 @@ _MENDED_BY_NODES = (
     Reason.NEVER_FITS,
     Reason.NO_MATCHING_NODE,
     Reason.NODES_DRAINING,
+    Reason.NODES_BOOKED,
+    Reason.NODES_EXCLUDED,
     Reason.HOST_PORT,
     Reason.POD_ANTI_AFFINITY,
     Reason.TOPOLOGY_SPREAD,
@@ -116,7 +118,7 @@ class Asks:
                 continue
             refusal = self._refusal_of(job)
             asked = job.key in claimed and request_of(self._ledger, job)
-            lacks_nodes = refusal and job.admitted and refusal.reason in _MENDED_BY_NODES
+            lacks_nodes = job.admitted and refusal and _is_mended_by_nodes(refusal)
             goes_on = asked and (refusal is None or refusal.reason in _PASSING)
             if (lacks_nodes or goes_on) and may_ask(job):
                 looked_at[job.queue] += 1
@@ -157,6 +159,10 @@ class Asks:
         else:
             state = "none is ordered yet" if request.accepted else "no autoscaler has answered"
         return f"it has asked for {nodes} by ProvisioningRequest {request.name}: {state}"
+
+
+def _is_mended_by_nodes(refusal: Refusal) -> bool:
+    return refusal.reason in _MENDED_BY_NODES and refusal.new_nodes_help
 
 
 def _describes_itself(shape: Shape) -> bool:
