@@ -247,6 +247,28 @@ def test_a_successor_adopts_running_jobs_and_answers_what_happened_meanwhile(clu
     assert "cannot" not in second.log()
 
 
+def test_defaults_are_stored_and_a_group_that_loses_its_pods_reads_pending(cluster, controllers):
+    def group_phase():
+        return cluster.list(VOLCANO_GROUP)[0]["status"]["phase"]
+
+    cluster.start_kubelets()
+    controllers()
+    nameless = {"replicas": 2, "template": template(gpus=1)}
+    cluster.create(nodes(1), vcjob(nameless, plugins={"pytorch": []}))
+    wait_state(cluster, "train", "Running")
+    spec = cluster.get(VOLCANO_JOB, "train")["spec"]
+    assert (spec["minAvailable"], spec["tasks"][0]["name"]) == (2, "default0")
+    assert spec["plugins"] == {"pytorch": [], "svc": []}
+    assert [each["metadata"]["name"] for each in cluster.list("queues")] == ["default", "root"]
+
+    cluster.wait_until(lambda: group_phase() == "Running")
+    cluster.patch("nodes", "n0", {"spec": {"unschedulable": True}})
+    for name in uids(cluster):
+        cluster.delete("pods", name)
+    for phase in ("Pending", "Inqueue"):
+        cluster.wait_until(lambda phase=phase: group_phase() == phase)
+
+
 def test_a_deployment_is_ganged_and_its_queue_closes_when_it_has_gone(cluster, controllers):
     cluster.start_controller_manager()
     running = controllers()

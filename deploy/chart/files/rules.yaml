@@ -75,7 +75,7 @@ mpijob:
 - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
 - {apiGroups: [''], resources: [secrets], verbs: [create, get]}
 job:
-- {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [delete, get, list, watch]}
+- {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [delete, get, list, patch, watch]}
 - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [delete, get, list, watch]}
 - {apiGroups: [''], resources: [pods], verbs: [create, delete, get, list, watch]}
 - {apiGroups: [''], resources: [services], verbs: [create, delete, get, list, patch, watch]}
@@ -98,8 +98,8 @@ podgroup:
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, list, watch]}
 queue:
-- {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, list, patch, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [create, get, list, patch, watch]}
 - {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [delete, get, list, watch]}
-- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
 - {apiGroups: [''], resources: [namespaces], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [queues/status], verbs: [patch]}

@@ -64,7 +64,7 @@ CONTROLLERS = {
             kinds.NAMESPACE,
         ),
         {
-            (kinds.VOLCANO_JOB, ""): ("delete",),
+            (kinds.VOLCANO_JOB, ""): ("patch", "delete"),
             (kinds.VOLCANO_JOB, "status"): ("patch",),
             (kinds.VOLCANO_JOB, "finalizers"): ("update",),
             (kinds.COMMAND, ""): ("delete",),
@@ -87,10 +87,11 @@ CONTROLLERS = {
         {
             kinds.QUEUE: queue.reconcile,
             kinds.COMMAND: queue.screen_command,
+            kinds.NAMESPACE: queue.create_standard,
         },
-        (kinds.VOLCANO_GROUP, kinds.NAMESPACE),
+        (kinds.VOLCANO_GROUP,),
         {
-            (kinds.QUEUE, ""): ("patch",),
+            (kinds.QUEUE, ""): ("create", "patch"),
             (kinds.QUEUE, "status"): ("patch",),
             (kinds.COMMAND, ""): ("delete",),
         },

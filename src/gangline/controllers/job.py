@@ -6,7 +6,15 @@ so a restart that is cut short is finished by the next controller, and is never 
 
 from msgspec.structs import replace
 
-from gangline.controllers import eviction, job_events, job_objects, job_plugins, parts, queue
+from gangline.controllers import (
+    defaults,
+    eviction,
+    job_events,
+    job_objects,
+    job_plugins,
+    parts,
+    queue,
+)
 from gangline.controllers.cache import View
 from gangline.controllers.eviction import Eviction
 from gangline.controllers.job_events import ALL, EVICTION, RESTART, UNFINISHED, Crew, stamp
@@ -15,6 +23,7 @@ from gangline.controllers.writes import (
     CreateEach,
     Delete,
     Note,
+    Optional,
     Outcome,
     Patch,
     Precaution,
@@ -54,6 +63,11 @@ def reconcile(stored: VolcanoJob, view: View, now: float) -> Outcome:
     step = _Pass(job, old, view, now)
     writes = step.run()
     recorded = set_status(kinds.VOLCANO_JOB, meta, old, step.status)
+    # Both are guarded, so they cannot go in one pass.
+    settled = not recorded and step.phase not in _FINAL
+    if settled and (patch := defaults.for_job(stored, job, view.settings.scheduler_names[0])):
+        otherwise = "Jobs get no stored defaults, which a roll-back to Volcano needs"
+        recorded = [Optional(Patch(kinds.VOLCANO_JOB, meta, patch, guarded=True), otherwise)]
     # The status goes before any act: if it was computed from a stale job, nothing else happens.
     return Outcome([*step.checks, *recorded, *step.notes, *writes], step.again_at)
 

@@ -67,7 +67,7 @@ def group(job: Job, name: str, released: Sequence[Task], view: View) -> Json:
     annotations = {
         key: text
         for key, text in job.meta.annotations.items()
-        if key not in (_LAST_APPLIED, keys.STARTED)
+        if key not in (_LAST_APPLIED, keys.STARTED, keys.DEFAULTED)
     }
     metadata = {"labels": job.meta.labels, "annotations": annotations}
     body = parts.child(kinds.VOLCANO_GROUP, name, kinds.VOLCANO_JOB, job.meta, **metadata)

@@ -1,12 +1,22 @@
 """Opening and closing queues, and the Commands that ask for it."""
 
+from gangline.controllers import defaults
 from gangline.controllers.cache import View
-from gangline.controllers.writes import Confirm, Delete, Note, Outcome, Patch, Write
+from gangline.controllers.writes import (
+    Confirm,
+    Create,
+    Delete,
+    Note,
+    Optional,
+    Outcome,
+    Patch,
+    Write,
+)
 from gangline.formats import keys, kinds, volcano, wire
 from gangline.formats.controlled import Command, Group, Queue
 from gangline.formats.templates import require
 from gangline.formats.wire import Meta
-from gangline.model.api import Kind
+from gangline.model.api import Json, Kind
 from gangline.model.groups import admits
 from gangline.model.policy import DEFAULT_QUEUE, ROOT, queue_for
 
@@ -82,7 +92,8 @@ def reconcile(queue: Queue, view: View, _: float) -> Outcome:
     """One write a pass, in an order that lets any pass be the last before a crash."""
     meta = queue.metadata
     if meta.name != ROOT and not queue.spec.parent:
-        return Outcome([Patch(kinds.QUEUE, meta, {"spec": {"parent": ROOT}}, guarded=True)])
+        spec = defaults.for_queue(queue.spec.reclaimable, queue.spec.weight).get("spec", {})
+        return Outcome([Patch(kinds.QUEUE, meta, {"spec": spec | {"parent": ROOT}}, guarded=True)])
     parent = view.get(kinds.QUEUE, queue.spec.parent, Queue)
     under_closed = parent is not None and parent.closed
     marked = meta.annotations.get(_CLOSED_BY_PARENT) == "true"
@@ -98,7 +109,24 @@ def reconcile(queue: Queue, view: View, _: float) -> Outcome:
         return Outcome([_mark(queue, True)])
     if marked and not under_closed and not queue.closed:
         return Outcome([_mark(queue, False)])
-    return Outcome(_set_state(queue, view, under_closed if marked else queue.closed))
+    if writes := _set_state(queue, view, under_closed if marked else queue.closed):
+        return Outcome(writes)
+    patch = defaults.for_queue(queue.spec.reclaimable, queue.spec.weight)
+    return Outcome([Patch(kinds.QUEUE, meta, patch, guarded=True)] if patch else [])
+
+
+def create_standard(namespace: wire.Object, view: View, _: float) -> Outcome:
+    """This keeps `root` and `default`. It runs for the one object that every cluster has."""
+    if namespace.metadata.name != "kube-system":
+        return Outcome()
+    specs: dict[str, Json] = {
+        ROOT: {"weight": 1, "reclaimable": False},
+        DEFAULT_QUEUE: {"weight": 1, "reclaimable": True, "parent": ROOT},
+    }
+    otherwise = "the root and default queues get no Queue object, which Volcano's tools expect"
+    missing = (name for name in specs if view.get(kinds.QUEUE, name, Queue) is None)
+    bodies = (kinds.QUEUE.typed(metadata={"name": name}, spec=specs[name]) for name in missing)
+    return Outcome([Optional(Create(kinds.QUEUE, body), otherwise) for body in bodies])
 
 
 def objection(action: str, queue: Queue, under_closed: bool) -> str:

@@ -67,7 +67,14 @@ class Note(Struct, frozen=True):
     counter: str = ""
 
 
-Single = Create | Ensure | Patch | Delete | Confirm | Note
+class Optional(Struct, frozen=True):
+    """An earlier release's role does not allow this write. The pass goes on if it is refused."""
+
+    write: Create | Patch
+    otherwise: str  # what the log then says that the user is missing
+
+
+Single = Create | Ensure | Patch | Delete | Confirm | Note | Optional
 Write = Single | CreateEach
 
 

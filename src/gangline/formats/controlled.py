@@ -173,6 +173,8 @@ class PriorityClass(Object):
 
 class _QueueSpec(Wire):
     parent: str = ""
+    reclaimable: bool | None = None
+    weight: int = 0
 
 
 class _QueueStatus(Wire):

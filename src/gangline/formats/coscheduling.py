@@ -57,13 +57,15 @@ def observed(source: GroupObject) -> GroupStatus:
 
 
 def report(ours: GroupStatus, before: GroupStatus | None, pods: int, minimum: int) -> GroupStatus:
-    if before and before.phase in ("Finished", "Failed"):
+    """A group has not failed while its failed pods have been replaced, as a launcher is."""
+    replaced = pods - ours.failed >= minimum
+    if before and (before.phase == "Finished" or (before.phase == "Failed" and not replaced)):
         return before
     if pods < minimum:
         phase = "Pending"
     elif ours.succeeded >= minimum:
         phase = "Finished"
-    elif ours.failed and ours.failed + ours.running + ours.succeeded >= minimum:
+    elif not replaced and ours.failed + ours.running + ours.succeeded >= minimum:
         phase = "Failed"
     else:
         phase = "Running" if ours.running + ours.succeeded >= minimum else "Scheduling"

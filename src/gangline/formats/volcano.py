@@ -148,6 +148,12 @@ def group_observed(source: GroupObject) -> GroupStatus:
     return GroupStatus(status.phase, status.running, status.succeeded, status.failed, conditions)
 
 
+def group_report(ours: GroupStatus, before: GroupStatus | None, *_: int) -> GroupStatus:
+    """As under Volcano, a group that has stopped running reads Pending before it reads Inqueue."""
+    stopped = ours.phase == "Inqueue" and before and before.phase in ("Running", "Unknown")
+    return ours._replace(phase="Pending") if stopped else ours
+
+
 def group_status_patch(
     report: GroupStatus, before: GroupStatus | None, transition: str, now: float
 ) -> Json:

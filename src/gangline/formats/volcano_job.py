@@ -3,9 +3,11 @@
 from collections.abc import Collection
 from graphlib import CycleError, TopologicalSorter
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
-from gangline.formats import volcano_plugins, wire
+from gangline.formats import keys, volcano_plugins, wire
 from gangline.formats.templates import MAX_PODS, Role, convert, is_dns_label, read_template, require
 from gangline.formats.volcano_plugins import Flag, Flags
 from gangline.formats.wire import Meta, Object, Wire
@@ -23,6 +25,7 @@ ACTIONS = (
 )
 # The reason in the status of a job that the controller turns away.
 REFUSED = "ValidationError"
+WHOLE_JOB = "*"  # in place of a task's name
 _DEFAULT_RETRIES = 3
 # Linux starts no program that has a longer environment variable.
 _LONGEST_VARIABLE = 128 * 1024
@@ -154,7 +157,7 @@ class Job(Struct, frozen=True):
 
 def read(job: VolcanoJob) -> Job:
     """Apply the defaults and check every rule that needs no other object. Raises InvalidError."""
-    spec = convert(job.spec, Spec, "spec")
+    spec = _without_outgrown_defaults(convert(job.spec, Spec, "spec"), job.metadata)
     require(spec.tasks, "spec.tasks", "needs at least one task")
     plugins, warnings = volcano_plugins.read(spec.plugins)
     tasks: dict[str, Task] = {}
@@ -185,6 +188,28 @@ def read(job: VolcanoJob) -> Job:
     _check_topology(spec.network_topology, "spec.networkTopology")
     _check_volumes(spec.volumes, job.status)
     return valid
+
+
+def stored_minimums(meta: Meta) -> dict[str, int]:
+    """The values of minAvailable that we wrote into the spec, by task."""
+    try:
+        return msgspec.json.decode(meta.annotations.get(keys.DEFAULTED, "{}"), type=dict[str, int])
+    except msgspec.DecodeError:
+        return {}
+
+
+def _without_outgrown_defaults(spec: Spec, meta: Meta) -> Spec:
+    """A minimum that the user never wrote must not make the job invalid when it is scaled down."""
+    if not (ours := stored_minimums(meta)):
+        return spec
+    tasks = tuple(
+        replace(task, min_available=None)
+        if task.replicas < ours.get(task.name, 0) == task.min_available
+        else task
+        for task in spec.tasks
+    )
+    outgrown = sum(task.replicas for task in tasks) < ours.get(WHOLE_JOB, 0) == spec.min_available
+    return replace(spec, tasks=tasks, min_available=0 if outgrown else spec.min_available)
 
 
 def _task(spec: TaskSpec, name: str, field: str) -> Task:

@@ -22,6 +22,7 @@ class Result(Struct, frozen=True):
     ok: bool
     version: int = 0
     note: Note | None = None
+    forbidden: bool = False
 
 
 def version_of(meta: Meta) -> int:
@@ -56,11 +57,12 @@ def _failure(verb: str, kind: Kind, name: str, reply: Reply) -> Result:
     message = f"cannot {verb} {kind.name} {name}: {reply.message}"
     if reply.status == 404 and verb == "create" and kind.optional:
         message += f"; is the CRD {kind} installed?"
-    return Result(False, note=Note(f"Failed{verb.title()}", message, warning=True))
+    note = Note(f"Failed{verb.title()}", message, warning=True)
+    return Result(False, note=note, forbidden=reply.status == 403)
 
 
 def _path(kind: Kind, body: Json) -> str:
-    return kind.path(body["metadata"]["namespace"], body["metadata"]["name"])
+    return kind.path(body["metadata"].get("namespace", ""), body["metadata"]["name"])
 
 
 def _claim(kind: Kind, body: Json, found: Reply) -> Result:
@@ -68,15 +70,15 @@ def _claim(kind: Kind, body: Json, found: Reply) -> Result:
     name = body["metadata"]["name"]
     if not found.ok:
         return Result(False) if found.status == 404 else _failure("get", kind, name, found)
-    meta, wanted = _meta(found), body["metadata"]["ownerReferences"][0]
-    if meta.controller and meta.controller.uid == wanted["uid"]:
+    meta, wanted = _meta(found), next(iter(body["metadata"].get("ownerReferences", ())), None)
+    if wanted is None or (meta.controller and meta.controller.uid == wanted["uid"]):
         return Result(True, version_of(meta))
     message = f"{kind.name} {name} already exists, and not for this {wanted['kind']}"
     return Result(False, note=Note("ErrResourceExists", message, warning=True))
 
 
 def _create(kind: Kind, body: Json) -> Task[Result]:
-    reply: Reply = yield api.post(kind.path(body["metadata"]["namespace"]), body)
+    reply: Reply = yield api.post(kind.path(body["metadata"].get("namespace", "")), body)
     if reply.status == 409:
         return _claim(kind, body, (yield api.get(_path(kind, body))))
     if not reply.ok:

@@ -20,6 +20,7 @@ from gangline.controllers.writes import (
     Create,
     Delete,
     Note,
+    Optional,
     Outcome,
     Single,
     Write,
@@ -42,6 +43,7 @@ _Id = tuple[str, Kind, str]
 _FIRST_RETRY, _LAST_RETRY = 0.25, 30.0
 # A write is never observed if a relist skips over its whole life.
 _ECHO_PATIENCE = 10.0
+_FORBIDDEN_SECONDS = 60.0  # an optional write is not tried again for this long
 _PASSES_PER_STEP = 16
 _BATCH = 32
 # A pass reads all of a job's pods, and each of them asks for a pass whenever it changes. So the
@@ -82,6 +84,7 @@ class Runner:
         # Each key holds its own deadline: a resourceVersion, or a time that `_Item.alarm` confirms.
         self._awaited = defaultdict[Kind, Timers[tuple[_Id, int]]](Timers)
         self._alarms = Timers[tuple[_Id, float]]()
+        self._forbidden_until: dict[str, float] = {}  # by what an optional write is for
         self.unloaded = set(self.kinds)
         context.before_eviction.append(self._precautions)
 
@@ -227,7 +230,9 @@ class Runner:
         if isinstance(batch[0], Note):
             self._tell(kind, meta, batch[0])
             return True
-        acts = [act for act in batch if not isinstance(act, Note)]
+        if isinstance(batch[0], Optional):
+            return (yield from self._try(item, batch[0]))
+        acts = [act for act in batch if not isinstance(act, Note | Optional)]
         results = yield Together([requests.carry_out(act) for act in acts])
         failures = [result for result in results if isinstance(result, Exception) or not result.ok]
         written = acts[0].kind
@@ -239,6 +244,19 @@ class Runner:
             self._context.log.warning("write refused", object=meta.key, error=note.message)
             self._tell(kind, meta, note)
         return not failures
+
+    def _try(self, item: _Item, optional: Optional) -> Task[bool]:
+        purpose, kind = optional.otherwise, optional.write.kind
+        if self._context.tasks.now < self._forbidden_until.get(purpose, 0.0):
+            return True
+        result = yield from requests.carry_out(optional.write)
+        item.unseen[kind] = max(item.unseen.get(kind, 0), result.version)
+        if result.note and purpose not in self._forbidden_until:
+            self._context.log.warning(purpose, error=result.note.message)
+            self._forbidden_until[purpose] = 0.0
+        if result.forbidden:
+            self._forbidden_until[purpose] = self._context.tasks.now + _FORBIDDEN_SECONDS
+        return result.ok or result.note is not None
 
     def _tell(self, kind: Kind, meta: Meta, note: Note) -> None:
         if note.counter:
