@@ -24,8 +24,12 @@ BAD_JOB = vcjob(minAvailable=9)
 def release(cluster):
     for kind in ("clusterroles", "clusterrolebindings"):
         cluster.delete(kind, "gangline")
+    cluster.delete("runtimeclasses", "nvidia")
+    runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
+    cluster.create(runtime | {"metadata": {"name": "nvidia"}})
     release = Release(cluster)
     release.values = {"webhook": {"enabled": True, "routeGpuPods": True, "port": free_port()}}
+    release.values["deviceConfig"] = "nvidia: {overwriteEnv: true, runtimeClassName: nvidia}"
     release.install(**release.values)
     release.reach_webhook_on_loopback()
     return release
@@ -78,6 +82,15 @@ def test_bad_objects_are_refused_and_nobody_is_locked_out(cluster, release, sche
 
     assert routed(gpu_pod("share"))
     assert not routed(pod("plain", cpu=1, schedulerName="default-scheduler"))
+    [plain] = cluster.get("pods", "plain")["spec"]["containers"]
+    assert plain["env"] == [{"name": "NVIDIA_VISIBLE_DEVICES", "value": "none"}]
+    countless = cluster.create(cards.pod("countless", None, 2000))["spec"]
+    assert countless["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "1"
+    assert countless["runtimeClassName"] == "nvidia"
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota"}
+    quota["metadata"] = {"name": "cards", "namespace": "default"}
+    cluster.create(quota | {"spec": {"hard": {f"limits.{cards.MEMORY}": "3000"}}})
+    assert "exceeding resource quota" in attempt(cluster, cards.pod("large", 2, 2000))
     assert not routed(gpu_pod("opted-out", 500, labels={"hami.io/webhook": "ignore"}))
     for namespace in ("kube-system", "sched"):
         assert not routed(gpu_pod("system", 500, namespace=namespace))

@@ -159,25 +159,6 @@ def test_deleting_a_queue(name, complaint):
 
 
 @pytest.mark.parametrize(
-    ("scheduler", "resources", "edits"),
-    [
-        ("default-scheduler", {"nvidia.com/gpu": "1"}, ["gangline"]),
-        ("default-scheduler", {"nvidia.com/gpu": "0"}, []),
-        ("default-scheduler", {"aws.amazon.com/neuron": "1", "example.com/nic": "1"}, []),
-        ("other", {"nvidia.com/gpu": "1"}, []),
-        (
-            "gangline",
-            {"nvidia.com/priority": "1"},
-            [[{"name": "CUDA_TASK_PRIORITY", "value": "1"}]],
-        ),
-    ],
-)
-def test_routing(scheduler, resources, edits):
-    patch = ADMISSION.route(pod("p", resources=resources, schedulerName=scheduler))
-    assert [edit["value"] for edit in patch] == edits
-
-
-@pytest.mark.parametrize(
     ("quota", "complaint"),
     [
         ({"deserved": 8}, ""),

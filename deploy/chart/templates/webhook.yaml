@@ -28,6 +28,9 @@ objectSelector:
   - {key: hami.io/webhook, operator: NotIn, values: [ignore]}
 rules:
 - {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+{{- end }}
+
+{{- define "gangline.asksForADevice" }}
 matchConditions:
 - name: asks-for-a-device
   expression: >-
@@ -71,6 +74,7 @@ webhooks:
 - name: gpus.gangline.io
   {{- include "gangline.hook" (list . "/validate") | nindent 2 }}
   {{- include "gangline.gpuPods" . | indent 2 }}
+  {{- include "gangline.asksForADevice" . | indent 2 }}
   {{- include "gangline.notOurOwn" . | nindent 2 }}
 {{- if .Values.webhook.routeGpuPods }}
 ---
@@ -81,5 +85,9 @@ webhooks:
 - name: route.gangline.io
   {{- include "gangline.hook" (list . "/route") | nindent 2 }}
   {{- include "gangline.gpuPods" . | indent 2 }}
+  {{- /* With overwriteEnv, the pods that ask for no card are edited too. */}}
+  {{- if not (regexMatch "(?i)overwriteEnv\\W+(true|yes|on)\\b" .Values.deviceConfig) }}
+  {{- include "gangline.asksForADevice" . | indent 2 }}
+  {{- end }}
 {{- end }}
 {{- end }}

@@ -25,6 +25,18 @@ DeviceConfigFile = Annotated[
     str | None,
     typer.Option(metavar="FILE", help="HAMi's device config: resource names and their defaults."),
 ]
+NodePolicy = Annotated[
+    str, typer.Option(metavar="binpack|spread", help="For pods with cards that name no policy.")
+]
+CardPolicy = Annotated[
+    str,
+    typer.Option(
+        metavar="POLICY,...", help="binpack, spread, numa, mutex or topology-aware, likewise."
+    ),
+]
+NodeLabelSelector = Annotated[
+    str, typer.Option(metavar="KEY=VALUE,...", help="Give out shared cards only on these nodes.")
+]
 
 
 class Format(StrEnum):
@@ -35,19 +47,23 @@ class Format(StrEnum):
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
 
 
-def vendors_in(path: str | None) -> "Vendors":
+def vendors_in(
+    path: str | None, nodes: str = "", cards: str = "", selector: str = "", webhook: bool = False
+) -> "Vendors":
     """Prints the file's warnings. Raises InvalidError."""
     from gangline.formats.documents import printable
-    from gangline.formats.hami.config import read_device_config
+    from gangline.formats.hami.config import read_device_config, with_flags
+    from gangline.formats.hami.requests import CARD_POLICY, NODE_POLICY
     from gangline.offline.loading import files
 
     try:
-        vendors, warnings = read_device_config(None if path is None else files.settings(path))
+        document = None if path is None else files.settings(path)
+        vendors, warnings = read_device_config(document, webhook)
     except InvalidError as error:
         raise InvalidError(printable(str(path)), printable(str(error))) from None
     for warning in warnings:
         typer.echo(printable(f"warning: {path}: {warning}"), err=True)
-    return vendors
+    return with_flags(vendors, {NODE_POLICY: nodes, CARD_POLICY: cards}, selector)
 
 
 @contextmanager

@@ -5,9 +5,12 @@ from typing import Annotated
 import typer
 
 from gangline.cli.common import (
+    CardPolicy,
     DeviceConfigFile,
     Format,
     Kubeconfig,
+    NodeLabelSelector,
+    NodePolicy,
     Output,
     SchedulerConf,
     print_json,
@@ -39,6 +42,9 @@ def explain(
     ] = None,
     scheduler_conf: SchedulerConf = None,
     device_config_file: DeviceConfigFile = None,
+    node_scheduler_policy: NodePolicy = "",
+    gpu_scheduler_policy: CardPolicy = "",
+    node_label_selector: NodeLabelSelector = "",
     now: Now = None,
     output: Output = Format.TABLE,
 ) -> None:
@@ -59,7 +65,9 @@ def explain(
             raise InvalidError("--namespace", "cannot be given with NAMESPACE/NAME")
         name = f"{namespace}/{name}" if namespace else name
         policy, warnings = config.load(scheduler_conf)
-        vendors = vendors_in(device_config_file)
+        vendors = vendors_in(
+            device_config_file, node_scheduler_policy, gpu_scheduler_policy, node_label_selector
+        )
         if filename:
             documents, taken = files.read_dated([*filename, *(more or ())])
             if not documents:

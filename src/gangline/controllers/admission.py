@@ -9,17 +9,16 @@ from msgspec import Struct
 from gangline.controllers import mpi_objects, queue_rules
 from gangline.controllers.cache import ControllerCache, Settings, View
 from gangline.controllers.queue import check_accepts_jobs
+from gangline.controllers.routing import Routing
 from gangline.formats import controlled, kinds, mpijob, pool_quotas, volcano, volcano_job, wire
 from gangline.formats.hami.pods import PodCards
 from gangline.formats.hami.vendors import Vendors
 from gangline.formats.pod_wire import PodObject
 from gangline.formats.templates import Role, convert, require
-from gangline.model import quantity
 from gangline.model.api import Json, Kind
 from gangline.model.cards import CardAsk
 from gangline.model.errors import InvalidError
 
-_PRIORITY_VARIABLE = "CUDA_TASK_PRIORITY"
 _CHANGEABLE = "only minAvailable, priorityClassName, and a task's replicas and minAvailable can"
 
 
@@ -46,7 +45,8 @@ class Admission:
     """The webhook asks this class whether to refuse or edit each object."""
 
     def __init__(self, settings: Settings, vendors: Vendors) -> None:
-        self._settings, self._vendors = settings, vendors
+        self._settings = settings
+        self.routing = Routing(settings.scheduler_names, vendors)
         self._cards = PodCards(vendors)
         self._checks: dict[Kind, Callable[[Json, Json | None, _Known], list[str]]] = {
             kinds.VOLCANO_JOB: self._job,
@@ -68,32 +68,6 @@ class Admission:
         if old and _terms(change.kind, old) == _terms(change.kind, new):
             return []
         return self._checks[change.kind](new, old, _Known(queues, namespace))
-
-    def route(self, pod: Json) -> list[Json]:
-        """A JSON patch that gives us a pod that asks for cards, as HAMi's webhook would."""
-        spec, names = pod["spec"], self._settings.scheduler_names
-        scheduler = spec.get("schedulerName") or "default-scheduler"
-        if scheduler not in (*names, "default-scheduler"):
-            return []
-        patch, asks = [], False
-        for group in ("initContainers", "containers"):
-            for i, container in enumerate(spec.get(group) or ()):
-                limits = container.get("resources", {}).get("limits", {})
-                for name, amount in limits.items():
-                    vendor = self._vendors.by_resource.get(name)
-                    if not vendor or vendor.unsupported:
-                        continue
-                    number = quantity.parse(amount)
-                    asks |= number != 0
-                    if name == vendor.priority:
-                        variable = {"name": _PRIORITY_VARIABLE, "value": str(number)}
-                        rest = (
-                            e for e in container.get("env", ()) if e["name"] != variable["name"]
-                        )
-                        patch.append(_set(f"/spec/{group}/{i}/env", [*rest, variable]))
-        if asks and scheduler not in names:
-            patch.append(_set("/spec/schedulerName", names[0]))
-        return patch
 
     def _job(self, new: Json, old: Json | None, known: _Known) -> list[str]:
         job = volcano_job.read(convert(new, volcano_job.VolcanoJob, ""))
@@ -161,10 +135,6 @@ def _terms(kind: Kind, manifest: Json) -> object:
     annotations = manifest["metadata"].get("annotations") or {}
     quotas = pool_quotas.ANNOTATIONS if kind == kinds.QUEUE else ()
     return manifest.get("spec"), [annotations.get(key) for key in quotas]
-
-
-def _set(path: str, value: object) -> Json:
-    return {"op": "add", "path": path, "value": value}
 
 
 def _accepted(manifest: Json) -> volcano_job.Job | None:

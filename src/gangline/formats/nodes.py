@@ -3,6 +3,7 @@
 from gangline.formats import wire
 from gangline.formats.hami.locks import locks_in
 from gangline.formats.hami.nodes import read_cards
+from gangline.formats.hami.registers import Host
 from gangline.formats.hami.vendors import Vendors
 from gangline.formats.wire import Object, Wire
 from gangline.model.nodes import Node
@@ -40,7 +41,9 @@ def read(node: NodeObject, vendors: Vendors) -> Node:
         cordoned=node.spec.unschedulable,
         ready=all(c.status == "True" for c in status.conditions if c.type == "Ready"),
         created=wire.seconds(meta.creation_timestamp),
-        cards=read_cards(vendors, meta.name, meta.annotations, capacity, allocatable),
+        cards=read_cards(
+            vendors, Host(meta.name, meta.annotations, capacity, allocatable, meta.labels)
+        ),
         features=status.declared_features,
     )
 

@@ -8,7 +8,8 @@ from typing import Any
 from msgspec import Struct, inspect
 
 from gangline.formats import keys
-from gangline.formats.hami import allocations, nodes, requests
+from gangline.formats.hami import nodes, requests
+from gangline.formats.hami.hooks.nvidia import MIG_ALLOCATIONS
 from gangline.formats.hami.vendors import ROWS
 from gangline.formats.wire import Meta
 from gangline.model.api import Json
@@ -26,18 +27,11 @@ ANNOTATIONS = frozenset(
             if name.isupper()
             for key in ((value,) if isinstance(value, str) else value)
         ),
-        allocations.MIG_ALLOCATIONS,
+        MIG_ALLOCATIONS,
         nodes.CORDON,
-        requests.NODE_POLICY,
-        requests.CARD_POLICY,
-        requests.WEIGHTS,
-        requests.GROUP_POLICY,
-        *(
-            key
-            for row in ROWS
-            for key in (row.register, row.links, row.allocated_key, row.mode_key, row.numa_key)
-        ),
-        *(key for row in ROWS for key in (*row.model_keys, *row.id_keys)),
+        *requests.POLICY_KEYS,
+        *(key for row in ROWS for key in (row.register, row.links, row.allocated_key)),
+        *(key for row in ROWS for key in (*row.wish_keys, *row.node_keys, *row.ratings)),
     )
 )
 # The same keys, for the chips that a device config file adds.

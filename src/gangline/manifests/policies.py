@@ -78,7 +78,7 @@ def _stays_evictable() -> str:
 def _bound_pod_rules() -> list[Rule]:
     shares = (
         "[object, oldObject].all(pod, pod.metadata.?annotations.orValue({}).all(key, "
-        "!key.matches('^hami[.]io/.+-devices-allocated$') || "
+        "!key.matches('^hami[.]io/(.+-devices|kunlun)-allocated$') || "
         "object.metadata.?annotations[?key] == oldObject.metadata.?annotations[?key]))"
     )
     owners = (

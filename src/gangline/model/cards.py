@@ -12,6 +12,8 @@ MOST_CARDS = 64  # on one node
 
 # The slices of a partitioned card that one instance covers: the first, and how many.
 Span = tuple[int, int]
+# Where a card is cut in one of several fixed geometries, each has this many slice numbers.
+GEOMETRY = 128
 
 
 class Units(Struct, frozen=True, gc=False):
@@ -60,7 +62,25 @@ class Profile(Struct, frozen=True, gc=False):
     name: str
     memory_mib: int
     cores: int
-    spans: tuple[Span, ...]
+    spans: tuple[Span, ...] = ()
+    # For a size that has no places: how many of the card's slices it takes.
+    slices: int = 0
+    # What the device plugin calls it, or its geometry.
+    id: str = ""
+
+    @property
+    def size(self) -> int:
+        """A card that registers no memory is partitioned by its cores."""
+        return self.memory_mib or self.cores
+
+
+class Wiring(Enum):
+    """Which sets of a node's cards can work together, by their indexes."""
+
+    PAIRS = auto()  # whole modules: 0 and 1, 2 and 3...
+    WINGS = auto()  # within 0 to 3 or 4 to 7, or else the same places in both
+    RING = auto()  # consecutive
+    BLOCKS = auto()  # 4, 8 or 16 consecutive, from a multiple of that number
 
 
 class Card(Struct, frozen=True, gc=False):
@@ -75,12 +95,25 @@ class Card(Struct, frozen=True, gc=False):
     mode: str = ""
     healthy: bool = True
     cordoned: bool = False
-    # Smallest first. None on a card that is shared in software.
+    # Best first. None on a card that is shared in software.
     profiles: tuple[Profile, ...] | None = None
+    # Where a request is rounded up to a size that may go anywhere on the card: smallest first.
+    sizes: tuple[Profile, ...] = ()
+    # Cards with the same number above 0 are on one board or network.
+    group: int = 0
+    wiring: Wiring | None = None
+    minor: str = ""  # its device file's number, for a plugin that must be told
+
+    @property
+    def fixes_cores(self) -> bool:
+        """Whether memory picks a partition, which then has its profile's cores."""
+        return self.profiles is not None and self.memory_mib > 0
 
     def anonymous(self) -> "Card":
         """Without all that tells it from others of its model."""
-        return replace(self, id="", index=0, numa=0, healthy=True, cordoned=False)
+        return replace(
+            self, id="", index=0, numa=0, healthy=True, cordoned=False, group=0, minor=""
+        )
 
     def part(self, load: Load) -> int:
         """Thousandths of this card: the larger of two fractions. Slots count when neither does."""
@@ -107,6 +140,9 @@ class NodeCards(Struct, frozen=True, gc=False):
     # Resources that count sharing slots on this node, even if its cards could not be read.
     shared: tuple[str, ...] = ()
     problems: tuple[str, ...] = ()
+    # The plugin's own verdict on giving a pod so many cards: the links lost, and those it gets.
+    losses: Mapping[int, int] = {}
+    gains: Mapping[int, int] = {}
 
 
 NO_CARDS = NodeCards()
@@ -148,6 +184,15 @@ class CardRequest(Struct, frozen=True, gc=False):
     cores: int = 0
     # Whether `cores` is a percentage of the number of cores that the card has.
     cores_relative: bool = False
+    # Whether it is rounded up to one of the card's sizes.
+    rounded: bool = False
+    # The number of slices, or of single cores, if the container asked for those.
+    slices: int = 0
+    # Whether it takes cores from the others on its card, and so needs none to be free.
+    urgent: bool = False
+    # A card keeps the bits of its holders' marks, and refuses a request that shuns any of them.
+    mark: int = 0
+    shuns: int = 0
 
     @property
     def absolute(self) -> tuple[int, int]:
@@ -161,10 +206,30 @@ class CardRequest(Struct, frozen=True, gc=False):
             and self.memory_mib >= other.memory_mib
             and self.memory_percent >= other.memory_percent
             and self.cores >= other.cores
+            and (self.slices, self.shuns) == (other.slices, other.shuns)
         )
+
+    def size_on(self, card: Card) -> Profile | None:
+        """The smallest of the card's sizes that will do."""
+        fitting = (
+            size
+            for size in card.sizes
+            if self.slices in (0, size.slices)
+            and size.memory_mib >= self.memory_mib
+            and size.cores >= self.cores
+        )
+        return next(fitting, None)
+
+    def partition_on(self, card: Card) -> int:
+        """The least size of a partition for this."""
+        memory_mib, cores = self.on(card)
+        return memory_mib if card.memory_mib else cores
 
     def on(self, card: Card) -> tuple[int, int]:
         """The memory and cores that this takes of a card."""
+        if self.rounded and card.sizes:
+            size = self.size_on(card) or card
+            return size.memory_mib, size.cores
         memory_mib = self.memory_mib
         if self.memory_percent:  # never 0, which a device plugin takes for no limit
             memory_mib = max(card.memory_mib * self.memory_percent // 100, 1)
@@ -215,6 +280,12 @@ class CardPolicy(Struct, frozen=True, gc=False):
     same_numa: bool = False
     # Pods with the same name here never share a card.
     apart: str = ""
+    # These are the vendor's rules, and no pod's wishes.
+    same_cards: bool = False  # for all the pod's containers
+    wired: bool = False  # only some sets of cards will do
+    idle_group: bool = False  # no card in the group may be in use
+    one_group: bool = False  # a node is better if one group has all the cards
+    rated: bool = False  # nodes are ranked by their losses or gains
 
 
 class CardAsk(Struct, frozen=True, cache_hash=True):
@@ -240,7 +311,7 @@ class CardAsk(Struct, frozen=True, cache_hash=True):
             for _ in range(min(request.count, MOST_CARDS))
         ]
         load = peak_loads(shares)[""]
-        if card and card.profiles is not None:  # the profile decides the cores
+        if card and card.fixes_cores:
             load = replace(load, cores=0)
         part = card.part(load) if card else 1
         return self.units.charge(part, load)

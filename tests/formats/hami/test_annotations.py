@@ -4,10 +4,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from gangline.formats.hami.allocations import MIG_ALLOCATIONS, read_shares
+from gangline.formats.hami.allocations import read_shares
+from gangline.formats.hami.hooks.nvidia import MIG_ALLOCATIONS
 from gangline.formats.hami.locks import Holder, read_lock
 from gangline.formats.hami.nodes import read_cards
-from gangline.formats.hami.requests import Stated
+from gangline.formats.hami.registers import Host
+from gangline.formats.hami.stated import Stated
 from gangline.formats.hami.vendors import DEFAULT_VENDORS
 from gangline.model.cards import Container
 from tests.support.build import GPU
@@ -43,7 +45,7 @@ def damaged(*samples):
 
 
 def cards(annotations, room=ROOM):
-    return read_cards(DEFAULT_VENDORS, "n", annotations, room, room)
+    return read_cards(DEFAULT_VENDORS, Host("n", annotations, room, room))
 
 
 def ids(node, resource):

@@ -1,7 +1,8 @@
 import pytest
 
 from gangline.formats.hami.config import read_device_config
-from gangline.formats.hami.requests import Stated, read_ask
+from gangline.formats.hami.requests import read_ask
+from gangline.formats.hami.stated import Stated
 from gangline.formats.hami.vendors import DEFAULT_VENDORS
 from gangline.model.cards import Container
 from gangline.model.errors import InvalidError, UnsupportedError
@@ -110,11 +111,7 @@ def test_a_bad_annotation_is_refused_by_name(key, value):
 @pytest.mark.parametrize(
     ("amounts", "annotations", "words"),
     [
-        ({"kunlunxin.com/vxpu": 1}, {}, "XPU is not supported"),
-        ({"enflame.com/gcu-memory": 20480}, {}, "Enflame is not supported"),
-        ({NPU: 1, f"{NPU}-core": 50}, {}, "soft splitting"),
-        ({NPU: 1}, {"huawei.com/vnpu-mode": "hami-core"}, "mode 'hami-core'"),
-        ({f"{VGPU}number": 1}, {f"{VGPU}mode": "mig"}, "mode 'mig'"),
+        ({f"{VGPU}number": 1}, {f"{VGPU}mode": "vfio"}, "mode 'vfio'"),
         ({GPU: 1, MLU: 1}, {}, "cannot ask for both"),
     ],
 )
@@ -154,6 +151,10 @@ def test_a_list_of_chips_replaces_the_built_in_one():
     ("config", "words"),
     [
         ([1], "Expected object"),
+        ({"kind": "Pod"}, "or its ConfigMap"),
+        ({"kind": "ConfigMap", "data": {"x": ""}}, "has no key device-config.yaml"),
+        ({"kind": "ConfigMap", "data": {"device-config.yaml": "a: ["}}, r"data\[device-config"),
+        ({"nvidia": {"gpuCorePolicy": "always"}}, r"nvidia\.gpuCorePolicy"),
         ({"nvidia": {"defaultCores": 101}}, r"nvidia\.defaultCores"),
         ({"nvidia": {"resourceCountName": 3}}, r"nvidia\.resourceCountName"),
         ({"hygon": {"resourceCountName": GPU}}, "two meanings"),
@@ -165,13 +166,17 @@ def test_a_bad_config_file_names_its_field(config, words):
         read_device_config(config)
 
 
+def test_the_config_map_is_read_as_it_is():
+    data = {"device-config.yaml": "nvidia:\n  defaultMemory: 2000\n"}
+    config_map = {"apiVersion": "v1", "kind": "ConfigMap", "data": data}
+    assert ask(wanted(cores=1), config=config_map).requests[0].memory_mib == 2000
+
+
 def test_settings_that_do_nothing_here_are_warned_of():
     config = {"acme": {}, "nvidia": {"runtimeClassName": "nvidia", "overwriteEnv": False}}
     config["hygon"] = {"memoryFacter": 2, "deviceMemoryScaling": 2, "defaultGPUNum": 1}
-    config["vnpus"] = {"hamiVnpuCore": True}
     assert read_device_config(config)[1] == [
         "acme: unknown vendor, ignored",
-        "vnpus.hamiVnpuCore: soft splitting is not supported; templates are used",
-        "nvidia.runtimeClassName: takes effect only through HAMi's webhook",
+        "nvidia.runtimeClassName: takes effect only through the webhook that routes pods",
         "hygon.memoryFacter: unknown, ignored; did you mean memoryFactor?",
     ]

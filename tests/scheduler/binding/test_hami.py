@@ -1,6 +1,7 @@
 """Binding pods with shares, against a modelled API server on a fake clock."""
 
 import json
+import re
 
 import pytest
 import yaml
@@ -8,7 +9,7 @@ import yaml
 from gangline.formats import kinds, wire
 from tests.faults.network import NO_ANSWER, Fate, error
 from tests.faults.world import START, World
-from tests.support import build
+from tests.support import build, vendors
 from tests.support.cards import (
     ALLOCATED,
     LINKS,
@@ -29,6 +30,7 @@ from tests.support.upstream import UPSTREAM, needs_upstream
 
 MLU_LOCK = "cambricon.com/dsmlu.lock"
 NOW = str(int(START))
+NOW_NS = f"{NOW} in nanoseconds"
 MLU_SHARE = {MLU: "1", MLU_MEMORY: "20", MLU_CORES: "10"}
 
 
@@ -88,6 +90,12 @@ NODES = {
     ),
     "gcu": build.node("n", resources={"enflame.com/gcu": "2"}),
     "metax": build.node("n", resources={"metax-tech.com/gpu": "2"}),
+    "neuron": vendors.neuron_node(),
+    "enflame": vendors.enflame_node(),
+    "xpu": vendors.xpu_node(),
+    "kunlun": vendors.kunlun_node(),
+    "sgpu": vendors.sgpu_node(),
+    "mthreads": vendors.mthreads_node(),
 }
 
 
@@ -153,11 +161,83 @@ def test_the_plugin_finds_the_pod_through_the_lock_and_its_cards_by_container():
             {"hami.io/enflame-gcu-devices-allocated": "n-GCU-0,GCU,100,100:;"},
             {},
         ),
+        (
+            "mthreads",
+            {"mthreads.com/vgpu": "2"},
+            {
+                "hami.io/mthreads-vgpu-devices-allocated": (
+                    "n-mthreads-0,Mthreads,49152,16:n-mthreads-1,Mthreads,49152,16:;"
+                ),
+                "mthreads.com/gpu-index": "0,1",
+                "mthreads.com/predicate-node": "n",
+                "mthreads.com/predicate-time": NOW_NS,
+            },
+            {},
+        ),
+        (
+            "kunlun",
+            {"kunlunxin.com/xpu": "1"},
+            {
+                "hami.io/kunlun-allocated": "n-kunlun-0,kunlun,98304,100:;",
+                "BAIDU_COM_DEVICE_IDX": "0",
+            },
+            {},
+        ),
+        (
+            "xpu",
+            {"kunlunxin.com/vxpu": "1", "kunlunxin.com/vxpu-memory": "30000"},
+            {"hami.io/xpu-devices-to-allocate": "x0,XPU,49152,50:;"},
+            {LOCK: "2026-01-01T00:00:00Z,default,p"},
+        ),
+        (
+            "sgpu",
+            {
+                "metax-tech.com/sgpu": "1",
+                "metax-tech.com/vmemory": "512Mi",
+                "metax-tech.com/vcore": "60",
+            },
+            {
+                "hami.io/metax-sgpu-devices-to-allocate": "m0,Metax-SGPU,512,60:;",
+                "metax-tech.com/gpu-devices-allocated": '[[{"uuid":"m0","compute":60,"vRam":512}]]',
+                "metax-tech.com/predicate-time": NOW_NS,
+            },
+            {LOCK: "2026-01-01T00:00:00Z,default,p"},
+        ),
+        (
+            "enflame",
+            {"enflame.com/gcu-memory": "10"},
+            {
+                "hami.io/enflame-vgpu-devices-allocated": "n-enflame-drs-0,Enflame,20480,50:;",
+                "enflame.com/gcu-assigned": "false",
+                "enflame.com/gcu-assigned-index": "0",
+                "enflame.com/gcu-assigned-minor": "4",
+                "enflame.com/gcu-request-size": "3",
+                "assigned-containers": '{"main":{"allocated":false,"request":3,'
+                '"profileID":"1","profileName":"3g.20gb"}}',
+            },
+            {},
+        ),
+        (
+            "neuron",
+            {"aws.amazon.com/neuroncore": "4"},
+            {
+                "hami.io/aws-neuron-devices-allocated": (
+                    "n-AWSNeuron-0,AWSNeuron,0,3:n-AWSNeuron-1,AWSNeuron,0,3:;"
+                ),
+                "AWS_NEURON_IDS": "0,1,2,3",
+                "NEURON_RESOURCE_TYPE": "aws.amazon.com/neuroncore",
+                "NEURON_ALLOCATED": "false",
+                "NEURON_ALLOC_TIME": NOW_NS,
+            },
+            {},
+        ),
+        ("neuron", {"aws.amazon.com/neuron": "2"}, {"AWS_NEURON_IDS": "0,1"}, {}),
     ],
 )
 def test_each_vendors_plugin_gets_its_own_annotations_and_lock(vendor, resources, expected, locks):
     world = frozen(NODES[vendor], build.pod("p", resources=resources)).run(1)
-    assert expected.items() <= annotations(world).items()
+    written = {k: re.sub(rf"^{NOW}\d{{9}}$", NOW_NS, v) for k, v in annotations(world).items()}
+    assert expected.items() <= written.items()
     assert {k: v for k in (LOCK, MLU_LOCK, "hamivgpu") if (v := lock(world, k))} == locks
     before = world.core.engine.queues.allocated("default")
     assert world.crash().run(1).core.engine.queues.allocated("default") == before
@@ -174,6 +254,25 @@ def test_partitions_are_listed_for_the_plugin_and_survive_a_restart():
     ]
     world.crash().create(pod("q", 1, 100)).run(5)
     assert '"start":4' in annotations(world, "q")["hami.io/vgpu-mig-allocations"]
+
+
+def test_neuron_cores_keep_their_numbers_over_a_restart():
+    def core(name):
+        return build.pod(name, resources={"aws.amazon.com/neuroncore": "1"})
+
+    world = World(NODES["neuron"], core("a"), core("b")).run(5)
+    world.delete(core("a"))
+    world.run(5).crash().create(core("c"), core("d")).run(5)
+    assert [annotations(world, name)["AWS_NEURON_IDS"] for name in "bcd"] == ["1", "0", "2"]
+
+
+def test_a_soft_share_of_an_npu_has_no_template():
+    host = vendors.ascend_node("310P", [None], **{"hami-vnpu-core": "true"})
+    amounts = {"": "1", "-memory": "3072", "-core": "40"}
+    resources = {f"huawei.com/Ascend310P{name}": n for name, n in amounts.items()}
+    soft = build.pod("p", resources=resources, annotations={"huawei.com/vnpu-mode": "hami-core"})
+    written = annotations(World(host, soft).run(1))["huawei.com/Ascend310P"]
+    assert written == '[{"UUID":"0","memory":3072,"core":40}]'
 
 
 UUID = "GPU-03f69c50-207a-2038-9b45-23cac89cb67d"
@@ -197,11 +296,17 @@ EXAMPLES = {
     "ascend-job-310P": ("ascend", "a,Ascend310P,3072,0:;"),
     # It uses other resource names than the defaults, which a device config file must give.
     "mlu-default_use": (None, "too small for 10 cambricon.com/mlu370.smlu.vcore"),
-    "awsneuron-allocate_core": (None, "AWSNeuron is not supported"),
-    "enflame-vgcu_use": (None, "Enflame is not supported"),
-    "kunlun-default_use": (None, "XPU is not supported"),
-    "metax-sgpu-default_use": (None, "Metax-SGPU is not supported"),
-    "mthreads-default_use": (None, "Mthreads is not supported"),
+    "awsneuron-allocate_core": ("neuron", "n-AWSNeuron-0,AWSNeuron,0,1:;"),
+    "enflame-vgcu_use": (
+        "enflame",
+        " ".join(
+            f"n-enflame-drs-{share}:;"
+            for share in ("0,Enflame,20480,50", "1,Enflame,6144,17", "0,Enflame,20480,50")
+        ),
+    ),
+    "kunlun-default_use": ("xpu", "x0,XPU,24576,25:;"),
+    "metax-sgpu-default_use": ("sgpu", "m0,Metax-SGPU,4096,60:;"),
+    "mthreads-default_use": ("mthreads", "n-mthreads-0,Mthreads,16384,8:;"),
 }
 
 
@@ -226,7 +331,7 @@ def test_hamis_examples_are_placed_or_refused_with_a_reason(path):
     world = World(NODES[vendor], manifests).run(5)
     assert len(world.bound) == len(manifests)
     written = [item for name in sorted(world.bound) for item in annotations(world, name).items()]
-    assert " ".join(text for key, text in written if key.endswith("-allocated")) == expected
+    assert " ".join(t for key, t in written if re.match("hami.*-allocated", key)) == expected
     if vendor == "ascend":
         assert ("huawei.com/Ascend310P", '[{"UUID":"a","temp":"vir01","memory":3072}]') in written
 

@@ -9,7 +9,8 @@ from msgspec.structs import replace
 from gangline.formats import keys
 from gangline.formats.hami import requests
 from gangline.formats.hami.allocations import has_failed, read_shares
-from gangline.formats.hami.requests import Stated, read_ask
+from gangline.formats.hami.requests import read_ask
+from gangline.formats.hami.stated import Stated
 from gangline.formats.hami.vendors import Vendors
 from gangline.formats.pod_wire import PodObject, PodSpec
 from gangline.model.cards import CardAsk, Container, Stage
@@ -34,7 +35,7 @@ class PodCards:
         self._vendors = vendors
         self._allocation_keys = frozenset(vendor.allocated_key for vendor in vendors.supported)
         self._wish_keys = frozenset(requests.POLICY_KEYS).union(
-            *((*v.model_keys, *v.id_keys, v.mode_key, v.numa_key) for v in vendors.supported)
+            *(vendor.wish_keys for vendor in vendors.supported)
         )
 
     def wishes(self, annotations: Mapping[str, str]) -> dict[str, str] | None:
@@ -47,7 +48,7 @@ class PodCards:
         return {key: annotations[key] for key in sorted(wanted.intersection(annotations))}
 
     def asked(self, pod: PodObject) -> Asked:
-        vendors, stated, meta = self._vendors, _stated(pod.spec), pod.metadata
+        vendors, stated, meta = self._vendors, containers_of(pod.spec), pod.metadata
         name = meta.annotations.get(keys.GROUP_NAME)
         group = f"{meta.namespace}/{name}" if name else ""
         try:
@@ -72,12 +73,12 @@ class PodCards:
         if not pod.spec.node_name or self._allocation_keys.isdisjoint(annotations):
             return ()
         initialized = pod.status.condition("Initialized")
-        shares = read_shares(self._vendors, _stated(pod.spec), annotations)
+        shares = read_shares(self._vendors, containers_of(pod.spec), annotations)
         done = initialized is not None and initialized.status == "True"
         return (Held(shares, done, has_failed(annotations)),)
 
 
-def _stated(spec: PodSpec) -> list[Stated]:
+def containers_of(spec: PodSpec) -> list[Stated]:
     stated: list[Stated] = []
     for field, containers in (
         ("initContainers", spec.init_containers),

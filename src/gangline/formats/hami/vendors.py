@@ -1,10 +1,10 @@
-"""One row per kind of card. Everything that differs between vendors is here."""
+"""One row per kind of card. What a row cannot say about a vendor is in `hooks/`."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from msgspec import Struct
 
-from gangline.model.cards import Units
+from gangline.model.cards import Units, Wiring
 
 # The protocol's numbers are 32-bit.
 LARGEST = 2**31 - 1
@@ -31,11 +31,31 @@ class Counted(Struct, frozen=True):
     slots: int
     # 0 when the node's capacity states memory and cores, which are then divided among cards.
     memory_mib: int = 0
+    cores: int = 100
 
 
 class Template(Struct, frozen=True):
     name: str
     memory: int
+
+
+class Geometry(Struct, frozen=True):
+    """This is one way to cut the cards of some models into MIG instances, listed in order."""
+
+    models: tuple[str, ...]
+    name: str
+    instances: tuple[Template, ...]
+
+
+class Edits(Struct, frozen=True):
+    """These are the device config's settings for the webhook."""
+
+    # For a container that names memory or cores, and no count.
+    default_count: int = 0
+    runtime_class: str = ""
+    core_policy: str = ""
+    # Whether a container that asks for no card is kept from seeing all of them.
+    hides_cards: bool = False
 
 
 class Vendor(Struct, frozen=True):
@@ -51,6 +71,10 @@ class Vendor(Struct, frozen=True):
     # Where the device config file names the first three.
     section: str = ""
     config_keys: tuple[str, ...] = ("resourceCountName", "resourceMemoryName", "resourceCoreName")
+    # Its row in `hooks/table.py`, if it needs code, and the annotations that only the hook reads.
+    hook: str = ""
+    pod_keys: tuple[str, ...] = ()
+    node_keys: tuple[str, ...] = ()
     # What it would take to support this vendor, when we do not.
     unsupported: str = ""
     # The resources under which other device plugins would offer the same cards.
@@ -60,7 +84,20 @@ class Vendor(Struct, frozen=True):
     register: str = ""
     links: str = ""
     counted: Counted | None = None
+    # The node annotations with the plugin's own losses and gains, by number of cards.
+    ratings: tuple[str, str] = ("", "")
+    # The key in a card's `custominfo` that names its board or network.
+    group_key: str = ""
+    groups_are_boards: bool = False
+    wiring: Wiring | None = None
+    geometries: tuple[Geometry, ...] = ()
 
+    # The numbers of cards that a container may ask for, if not any.
+    counts: tuple[int, ...] = ()
+    # Whether a count alone means whole cards, which a node that registers none can give too.
+    counts_whole: bool = True
+    # Whether a container may leave out the count.
+    implies_count: bool = False
     memory_unit_mib: int = 1
     default_memory_mib: int = 0
     default_percent: int = 100
@@ -73,18 +110,28 @@ class Vendor(Struct, frozen=True):
     # Memory is rounded up to one of these. The last has no name, and is the whole card.
     templates: tuple[Template, ...] = ()
     largest_request_mib: int = LARGEST
+    # The device config's `superPod`, `hamiVnpuCore` and `sgpuTopologyAware`.
+    modules: bool = False
+    soft: bool = False
+    prefers_one_group: bool = False
+
+    edits: Edits = Edits()
+    # The environment variable, and its value, with which a container sees no card.
+    hidden: tuple[str, str] = ("", "")
 
     # Pod annotations: the allow and deny lists, and the mode.
     model_keys: tuple[str, str] = ("", "")
     id_keys: tuple[str, str] = ("", "")
+    more_id_keys: tuple[str, str] = ("", "")
     mode_key: str = ""
     modes: tuple[str, ...] = ()
     numa_key: str = ""
 
     # Pod annotations that carry the allocation.
     stem: str = ""
+    allocated_as: str = ""  # where the key does not follow from the stem
+    writes_to_allocate: bool = True
     writes_model: bool = False
-    writes_profile: bool = False
     lock: Lock | None = HAMI_LOCK
     # Volcano's plugin has its own spelling of registrations and allocations.
     volcano: bool = False
@@ -99,15 +146,24 @@ class Vendor(Struct, frozen=True):
 
     @property
     def allocated_key(self) -> str:
-        if self.volcano:
-            return "volcano.sh/vgpu-ids-new"
-        return f"hami.io/{self.stem}-devices-allocated"
+        return self.allocated_as or f"hami.io/{self.stem}-devices-allocated"
 
     @property
     def to_allocate_key(self) -> str:
         if self.volcano:
             return "volcano.sh/devices-to-allocate"
         return f"hami.io/{self.stem}-devices-to-allocate"
+
+    @property
+    def wish_keys(self) -> tuple[str, ...]:
+        """The pod annotations that bear on a request."""
+        lists = (*self.model_keys, *self.id_keys, *self.more_id_keys)
+        return tuple(filter(None, (*lists, self.mode_key, self.numa_key, *self.pod_keys)))
+
+    @property
+    def sizes(self) -> tuple[str, ...]:
+        """The resources that say how large a share is."""
+        return tuple(filter(None, (self.memory, self.percentage, self.cores)))
 
     @property
     def details(self) -> tuple[str, ...]:
@@ -126,6 +182,7 @@ def iluvatar(word: str) -> Vendor:
         f"iluvatar.ai/{word}.vMem",
         f"iluvatar.ai/{word}.vCore",
         section="iluvatars",
+        hook="iluvatar",
         register=f"hami.io/node-{word}-register",
         memory_unit_mib=256,
         several_are_whole=True,
@@ -134,9 +191,7 @@ def iluvatar(word: str) -> Vendor:
     )
 
 
-def ascend(
-    word: str, whole_mib: int, templates: dict[str, int], capacity_mib: int = 0, pairs: bool = False
-) -> Vendor:
+def ascend(word: str, whole_mib: int, templates: dict[str, int], capacity_mib: int = 0) -> Vendor:
     by_size = sorted(templates.items(), key=lambda template: template[1])
     return Vendor(
         word,
@@ -145,7 +200,13 @@ def ascend(
         f"huawei.com/{word}-core",
         section="vnpus",
         config_keys=("resourceName", "resourceMemoryName", "resourceCoreName"),
-        unsupported="cards that are allocated in pairs" if pairs else "",
+        hook="ascend",
+        node_keys=("hami-vnpu-core",),
+        group_key="NetworkID" if word.startswith("Ascend910") else "",
+        prefers_one_group=word.startswith("Ascend910"),
+        wiring=Wiring.PAIRS if word == "Ascend910C" else None,
+        modules=word == "Ascend910C",
+        hidden=("ASCEND_VISIBLE_DEVICES", ""),
         register=f"hami.io/node-register-{word}",
         templates=(*(Template(*template) for template in by_size), Template("", whole_mib)),
         largest_request_mib=max(capacity_mib, whole_mib),
@@ -155,13 +216,16 @@ def ascend(
     )
 
 
-def _slots_only(word: str, count: str, short: str) -> Vendor:
+def _slots_only(word: str, count: str, short: str, board_key: str = "") -> Vendor:
     domain = count.partition("/")[0]
     return Vendor(
         word,
         count,
         section=word.lower(),
         register=f"hami.io/node-{short}-register",
+        group_key=board_key,
+        groups_are_boards=bool(board_key),
+        prefers_one_group=bool(board_key),
         default_percent=0,
         id_keys=_keys(domain, "gpuuuid"),
         stem=word,
@@ -178,7 +242,10 @@ NVIDIA = Vendor(
     "nvidia.com/gpumem-percentage",
     "nvidia.com/priority",
     section="nvidia",
+    hook="nvidia",
     rivals=_OLDER_VOLCANO,
+    edits=Edits(default_count=1),
+    hidden=("NVIDIA_VISIBLE_DEVICES", "none"),
     register="hami.io/node-nvidia-register",
     links="hami.io/node-nvidia-score",
     whole_is_exclusive=True,
@@ -206,7 +273,11 @@ ROWS = (
         model_keys=NVIDIA.model_keys,
         id_keys=("volcano.sh/vgpu-use-gpuuuid", "volcano.sh/vgpu-nouse-gpuuuid"),
         mode_key="volcano.sh/vgpu-mode",
-        modes=("hami-core", "mps"),
+        modes=NVIDIA.modes,
+        hook="volcano",
+        counts_whole=False,
+        implies_count=True,
+        allocated_as="volcano.sh/vgpu-ids-new",
         lock=VOLCANO_LOCK,
         volcano=True,
     ),
@@ -228,7 +299,7 @@ ROWS = (
         model_keys=_keys("cambricon.com", "mlutype"),
         id_keys=_keys("cambricon.com", "gpuuuid"),
         stem="cambricon-mlu",
-        writes_profile=True,
+        hook="cambricon",
         lock=CAMBRICON_LOCK,
     ),
     Vendor(
@@ -258,7 +329,7 @@ ROWS = (
         writes_model=True,
     ),
     _slots_only("Biren", "birentech.com/gpu", "biren"),
-    _slots_only("Vastai", "vastaitech.com/va", "va"),
+    _slots_only("Vastai", "vastaitech.com/va", "va", board_key="AIC"),
     Vendor(
         "GCU",
         "enflame.com/gcu",
@@ -275,6 +346,7 @@ ROWS = (
         section="metax",
         counted=Counted("metax", slots=1, memory_mib=65536),
         default_cores=100,
+        ratings=("metax-tech.com/gpu.topology.losses", "metax-tech.com/gpu.topology.scores"),
         stem="metax-gpu",
         lock=None,
     ),
@@ -286,7 +358,7 @@ ROWS = (
     ascend("Ascend910B3", 65536, _ASCEND_64),
     ascend("Ascend910B4-1", 65536, _ASCEND_64),
     ascend("Ascend910B4", 32768, {"vir05_1c_8g": 8192, "vir10_3c_16g": 16384}),
-    ascend("Ascend910C", 65536, _ASCEND_64, pairs=True),
+    ascend("Ascend910C", 65536, _ASCEND_64),
     ascend("Ascend310P", 21527, {"vir01": 3072, "vir02": 6144, "vir04": 12288}, 24576),
     Vendor(
         "Mthreads",
@@ -294,7 +366,13 @@ ROWS = (
         "mthreads.com/sgpu-memory",
         "mthreads.com/sgpu-core",
         section="mthreads",
-        unsupported="one card for all of a pod's containers",
+        hook="mthreads",
+        counted=Counted("mthreads", slots=100, cores=16),
+        memory_unit_mib=512,
+        id_keys=_keys("mthreads.ai", "gpuuuid"),
+        stem="mthreads-vgpu",
+        writes_to_allocate=False,
+        lock=None,
     ),
     Vendor(
         "XPU",
@@ -302,9 +380,31 @@ ROWS = (
         "kunlunxin.com/vxpu-memory",
         section="kunlun",
         config_keys=_SHARED_KEYS,
-        unsupported="one slice size per card, and Kunlun's card topology",
+        hook="kunlun-shared",
+        register="hami.io/node-register-xpu",
+        wiring=Wiring.WINGS,
+        counts=(1, 2, 4, 8),
+        counts_whole=False,
+        largest_request_mib=98304,
+        id_keys=_keys("hami.io", "xpu-uuid", "no-use"),
+        more_id_keys=_keys("baidu.com", "gpuuuid"),
+        stem="xpu",
     ),
-    Vendor("kunlun", "kunlunxin.com/xpu", section="kunlun", unsupported="Kunlun's card topology"),
+    Vendor(
+        "kunlun",
+        "kunlunxin.com/xpu",
+        section="kunlun",
+        hook="kunlun",
+        counted=Counted("kunlun", slots=1, memory_mib=98304),
+        wiring=Wiring.WINGS,
+        counts=(1, 2, 4, 8),
+        default_cores=100,
+        id_keys=_keys("hami.io", "xpu-uuid", "no-use"),
+        more_id_keys=_keys("baidu.com", "gpuuuid"),
+        allocated_as="hami.io/kunlun-allocated",
+        writes_to_allocate=False,
+        lock=None,
+    ),
     Vendor(
         "Metax-SGPU",
         "metax-tech.com/sgpu",
@@ -312,7 +412,17 @@ ROWS = (
         "metax-tech.com/vcore",
         section="metax",
         config_keys=_SHARED_KEYS,
-        unsupported="matching the QoS classes of pods on a card",
+        hook="metax",
+        pod_keys=tuple(
+            f"metax-tech.com/sgpu-{name}" for name in ("qos-policy", "app-class", "topology-aware")
+        ),
+        register="metax-tech.com/node-gpu-devices",
+        group_key="linkZone",
+        counts_whole=False,
+        memory_unit_mib=1024,
+        default_cores=100,
+        id_keys=_keys("metax-tech.com", "gpuuuid"),
+        stem="metax-sgpu",
     ),
     Vendor(
         "Enflame",
@@ -321,26 +431,49 @@ ROWS = (
         "enflame.com/gcu-core",
         section="enflame",
         config_keys=("resourceNameDRSGCU", "resourceNameGCUMemory", "resourceNameGCUCore"),
-        unsupported="Enflame's slice profiles",
+        hook="enflame",
+        register="enflame.com/gcu-drs-capacity",
+        counts_whole=False,
+        implies_count=True,
+        id_keys=_keys("enflame.com", "gpuuuid"),
+        stem="enflame-vgpu",
+        writes_to_allocate=False,
+        lock=None,
     ),
     Vendor(
         "AWSNeuron",
         "aws.amazon.com/neuron",
         cores="aws.amazon.com/neuroncore",
         section="awsneuron",
-        unsupported="contiguous, aligned ranges of devices and cores",
+        hook="neuron",
+        counted=Counted("AWSNeuron", slots=1),
+        wiring=Wiring.BLOCKS,
+        implies_count=True,
+        id_keys=_keys("aws.amazon.com", "neuron-uuid"),
+        stem="aws-neuron",
+        writes_to_allocate=False,
+        lock=None,
     ),
 )
 
 
 class Vendors:
-    """The rows in force, indexed."""
+    """The rows in force, indexed, with the settings that hold for all of them."""
 
-    def __init__(self, rows: Iterable[Vendor]) -> None:
+    def __init__(
+        self,
+        rows: Iterable[Vendor],
+        policies: Mapping[str, str] | None = None,
+        node_labels: Mapping[str, str] | None = None,
+    ) -> None:
         self.rows = tuple(row for row in rows if row.count)
         self.supported = tuple(row for row in self.rows if not row.unsupported)
         self.by_resource = {name: row for row in self.rows for name in (row.count, *row.details)}
         self.details = frozenset(name for row in self.supported for name in row.details)
+        # The policy annotations of a pod that has none of its own.
+        self.policies = dict(policies or {})
+        # Only the cards of nodes with these labels take new pods.
+        self.node_labels = dict(node_labels or {})
 
 
 DEFAULT_VENDORS = Vendors(ROWS)

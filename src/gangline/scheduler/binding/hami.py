@@ -6,6 +6,7 @@ from gangline.engine import PodInfo
 from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.formats import kinds
 from gangline.formats.hami import allocations
+from gangline.formats.hami.hooks.base import Given
 from gangline.formats.hami.vendors import Vendor
 from gangline.model import api
 from gangline.model.api import Kind, Lane, Reply
@@ -58,7 +59,7 @@ class ShareStep(Step):
             return Refusal(Reason.BIND_FAILED, f"card {lost} on {node} is no longer available")
         cards = self._plugin.occupancy.at[booking.row].cards
         annotations |= allocations.allocation(
-            vendor, node, cards, held.shares, ask.containers, context.tasks.now
+            vendor, Given(node, cards, held.shares, ask, context.tasks.now)
         )
         return None
 

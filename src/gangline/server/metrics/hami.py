@@ -11,6 +11,7 @@ from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.model.cards import Card, Load, Share
 
 _MIB = 2**20
+_ZONE = "vGPU"  # HAMi puts it on every series, and its dashboards select by it
 _CARDS_AT_ONCE = 100
 _CARD = "node device_uuid device_index device_type"
 _SHARE = "namespace node pod container_index device_uuid"
@@ -56,7 +57,7 @@ class CardMetrics(Collector):
 
     def _shares(self, uid: str) -> Iterator[Sample]:
         info = self._ledger.pods.get(uid)
-        if not (info and info.booking and (pod := info.pod).node):
+        if not (info and info.booking and (pod := info.pod).node) or pod.placeholder:
             return
         node = self._rule.occupancy.at.get(info.booking.row)
         if node and uid in node.holdings:
@@ -87,9 +88,9 @@ def _families(samples: Iterable[Sample]) -> Iterator[Metric]:
         series[values] = series.get(values, 0) + amount
     for name, series in totals.items():
         about, labels = _GAUGES[name]
-        family = GaugeMetricFamily(f"hami_{name}", about, labels=labels.split())
+        family = GaugeMetricFamily(f"hami_{name}", about, labels=[*labels.split(), "zone"])
         for values, amount in series.items():
-            family.add_metric(list(map(str, values)), amount)
+            family.add_metric([*map(str, values), _ZONE], amount)
         yield family
 
 

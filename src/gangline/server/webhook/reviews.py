@@ -10,7 +10,9 @@ import structlog
 from aiohttp import web
 
 from gangline.controllers.admission import Admission, Change
+from gangline.controllers.routing import check_quotas
 from gangline.formats import kinds, wire
+from gangline.formats.hami.edits import Edited
 from gangline.formats.wire import Wire
 from gangline.kube.client import Client
 from gangline.model import api
@@ -65,7 +67,12 @@ def application(admission: Admission, client: Client) -> web.Application:
         return {"warnings": admission.check(change, queues, namespace)}
 
     async def route(request: _Request) -> Json:
-        if not (patch := request.object and admission.route(request.object)):
+        edited = admission.routing.route(request.object) if request.object else Edited()
+        if edited.shares and request.namespace:
+            # If the quotas cannot be read, the scheduler still holds the pod to them.
+            reply = await client.send(api.get(kinds.RESOURCE_QUOTA.path(request.namespace)))
+            check_quotas(edited, msgspec.json.decode(reply.body)["items"] if reply.ok else ())
+        if not (patch := edited.patch):
             return {}
         encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
         return {"patchType": "JSONPatch", "patch": encoded}

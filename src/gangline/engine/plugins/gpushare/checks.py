@@ -93,13 +93,41 @@ class Shared(Scored, Filter, Allocator):
         self._rooms: dict[Hashable, int] = {}
         rows, failing = index.ledger.nodes.rows, index.ledger.all(FailingCards)
         self._failing = {rows[name]: cards.ids for name, cards in failing.items() if name in rows}
-        self.stepwise |= bool(self._failing)
+        self._largest = max(ask.requests, key=lambda request: request.count)
+        self._wants_group = ask.policy.one_group and self._largest.count > 1
+        self.stepwise |= bool(self._failing) or self._wants_group or ask.policy.rated
 
     def preference(self, rows: Rows) -> Vector | None:
         return _sum(super().preference(rows), self._off_failing_cards(rows))
 
     def score(self, rows: Rows) -> Vector | None:
-        return _sum(super().score(rows), self._off_failing_cards(rows))
+        return _sum(super().score(rows), self._off_failing_cards(rows), self._linkage(rows))
+
+    def _linkage(self, rows: Rows) -> Vector | None:
+        """Well linked cards count for more than packing."""
+        ask, occupancy = self._ask, self._index.occupancy
+        if ask.policy.rated:
+            key = "ratings", sum(one.count for one in ask.requests), self._wish is Prefer.EMPTIEST
+            ranks: Vector = self._index.ledger.nodes.cached(key, lambda: self._ranks(*key[1:]))
+            return ranks[rows]
+        if not self._wants_group:
+            return None
+        cards, count = occupancy.cards()[:, :, rows], self._largest.count
+        self._cycle.budget.spend(100 + cards[0].size // 10)
+        most = fit.in_one_group(occupancy.types, cards, ask, self._largest)
+        return np.asarray(2 * SCORE * (most == count) + SCORE * most // count, np.int64)
+
+    def _ranks(self, count: int, by_gains: bool) -> Vector:
+        """The device plugin's own ratings have no scale, so only their order counts."""
+        rated = {}
+        for row, node in self._index.occupancy.at.items():
+            ratings = node.registered.gains if by_gains else node.registered.losses
+            if count in ratings:
+                rated[row] = ratings[count] if by_gains else -ratings[count]
+        ranks = np.zeros(len(self._sharing), np.int64)
+        values, places = np.unique(list(rated.values()), return_inverse=True)
+        ranks[list(rated)] = (places + 1) * 3 * SCORE * min(len(values), 8) // max(len(values), 1)
+        return ranks
 
     def _off_failing_cards(self, rows: Rows) -> Vector | None:
         """A node comes last if the pod would get a card there that keeps failing."""
@@ -124,7 +152,10 @@ class Shared(Scored, Filter, Allocator):
 
     def _room_on(self, row: int, node: SharedNode) -> int:
         self._cycle.budget.spend(15 + 2 * len(node.cards))
-        key = row, tuple([(f.load, f.spans, f.groups, f.unmapped) for f in node.fills.values()])
+        key = (
+            row,
+            tuple([(f.load, f.spans, f.groups, f.unmapped, f.marks) for f in node.fills.values()]),
+        )
         if (room := self._rooms.get(key)) is None:
             occupancy, room = self._index.occupancy, UNLIMITED
             cards = occupancy.cards()[:, :, row : row + 1]
@@ -294,7 +325,10 @@ class Shared(Scored, Filter, Allocator):
     def _room_is_exact(self) -> bool:
         (request, *more), policy = self._ask.requests, self._ask.policy
         partitions = request.count > 1 and fit.any_partitioned(self._index.occupancy.cards())
-        return not (more or partitions or policy.same_numa or policy.apart)
+        wired = request.count > 1 and policy.wired
+        return not (
+            more or partitions or wired or policy.same_numa or policy.apart or policy.idle_group
+        )
 
     def _veto(self, row: int) -> Obstacle | None:
         choice, first = self._choice(row), None

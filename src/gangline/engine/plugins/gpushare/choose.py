@@ -1,13 +1,14 @@
 """Which cards of one node a pod gets."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from fractions import Fraction
-from itertools import combinations, groupby, takewhile
+from itertools import combinations, groupby, islice, takewhile
 
 from msgspec.structs import replace
 
-from gangline.engine.plugins.gpushare import fit
+from gangline.engine.plugins.gpushare import fit, wiring
 from gangline.engine.plugins.gpushare.fill import Fill, Holding, add
 from gangline.engine.plugins.gpushare.fit import CardTypes, Misfit
 from gangline.engine.work import Budget
@@ -112,7 +113,8 @@ class Choice:
         idle = {
             share.span: replace(share, container=request.container)
             for share in sorted(own, key=lambda share: share.container.index)
-            if share.span not in busy and share.memory_mib >= request.on(fill.card)[0]
+            if share.span not in busy
+            and (share.memory_mib or share.cores) >= request.partition_on(fill.card)
         }
         return list(idle.values())
 
@@ -124,7 +126,9 @@ class Choice:
             if share.span or share.container.runs_with(request.container)
         ]
         fills = dict(self._fills)
-        add(fills, Holding(tuple(shares), peak_loads(shares), (), None))
+        # A pod's own containers shun each other's marks, but do not keep apart.
+        ask = replace(self._ask, policy=CardPolicy()) if request.shuns else None
+        add(fills, Holding(tuple(shares), peak_loads(shares), (), ask))
         return list(fills.values())
 
     def _fitting(self, fills: list[Fill], request: CardRequest) -> list[Fill]:
@@ -137,8 +141,11 @@ class Choice:
         fills = self._beside(request)
         fitting = self._fitting(fills, request)
         fitting += [f for f in fills if self._reusable(f, request) and f not in fitting]
-        allowed = [fill for fill in fitting if policy.apart not in fill.groups]
-        allowed.sort(key=self._order(request))
+        allowed = self._allowed(fills, fitting)
+        allowed.sort(key=self._order(request, allowed))
+        if request.count > 1 and allowed and (wired := allowed[0].card.wiring):
+            yield from self._wired(wiring.SETS[wired], request, fills, allowed)
+            return
         options = [
             (shares, group)
             for group in (_by_numa(allowed) if policy.same_numa else [allowed])
@@ -160,9 +167,36 @@ class Choice:
                 if self._steps <= 0:
                     return
 
+    def _allowed(self, fills: list[Fill], fitting: list[Fill]) -> list[Fill]:
+        policy = self._ask.policy
+        allowed = [fill for fill in fitting if policy.apart not in fill.groups]
+        if policy.same_cards and self._shares:
+            own = {share.card for share in self._shares}
+            allowed = [fill for fill in allowed if fill.card.id in own]
+        if policy.idle_group:
+            busy = {f.card.group for f in fills if f.load.slots and f.card.units == self._ask.units}
+            allowed = [fill for fill in allowed if fill.card.group not in busy - {0}]
+        return allowed
+
+    def _wired(
+        self, sets: wiring.Sets, request: CardRequest, fills: list[Fill], allowed: list[Fill]
+    ) -> Iterator[list[Share]]:
+        by_index, first = {fill.card.index: fill for fill in allowed}, self._first(request)
+        indexes = islice(sets(list(by_index), request.count), _STEPS)
+        found = [[by_index[index] for index in sorted(some)] for some in indexes]
+        self._spend(len(allowed) ** 2 // 4 + request.count * len(found))
+        if not found:
+            few = len(allowed) < request.count
+            why = self._why(request, fills, 0, 0) if few else Misfit.CardTopologyNotFit
+            self.misfit = self.misfit or why
+        found.sort(key=lambda some: sorted(map(first, some)))
+        return (self._fill(some, request) for some in found)
+
     def _why(self, request: CardRequest, fills: list[Fill], fitting: int, allowed: int) -> Misfit:
         if self._ask.policy.same_numa and allowed >= request.count:
             return Misfit.NumaNotFit
+        if allowed < fitting and self._ask.policy.same_cards:
+            return Misfit.CardNotFoundCustomFilterRule
         if allowed < fitting:
             return Misfit.ExclusiveDeviceAllocateConflict
         tests = fit.misfits(self._types, self._types.encode(fills), self._ask, request)
@@ -177,23 +211,34 @@ class Choice:
             card = fill.card
             self._spend(5)
             unique = card.id in own or card.id in self._named or card.id in self._failing
-            like = card.id if unique else (replace(fill, card=card.anonymous()), card.numa)
+            like = (
+                card.id if unique else (replace(fill, card=card.anonymous()), card.numa, card.group)
+            )
             if like not in tried:
                 tried.add(like)
                 yield from ([fill, *rest] for rest in self._sets(fills[i + 1 :], count - 1))
 
-    def _order(self, request: CardRequest) -> Callable[[Fill], tuple[object, ...]]:
-        policy, heirs = self._ask.policy, self._heirs(request)
+    def _first(self, request: CardRequest) -> Callable[[Fill], tuple[float, bool]]:
+        """This order comes before any wish: an heir's cards, then those that are not failing."""
+        heirs = self._heirs(request)
+        return lambda fill: (heirs.get(fill.card.id, math.inf), fill.card.id in self._failing)
+
+    def _order(
+        self, request: CardRequest, fills: list[Fill]
+    ) -> Callable[[Fill], tuple[object, ...]]:
+        policy, first_of = self._ask.policy, self._first(request)
+        sizes = Counter(fill.card.group for fill in fills if fill.card.id not in self._failing)
 
         def key(fill: Fill) -> tuple[object, ...]:
-            first = heirs.get(fill.card.id, math.inf), fill.card.id in self._failing
+            group = _group_rank(fill.card.group, sizes, request.count)
+            first = first_of(fill), group if request.count > 1 else ()
             if policy.cards:
                 wishes = [_rank(wish, fill, policy) for wish in policy.cards]
-                return first, *wishes, -fill.card.numa, -fill.card.index
+                return first, *wishes, group, -fill.card.numa, -fill.card.index
             # The score sees only a card's scarcer resource. A request that fits though it seems too
             # large wants the other one, which would else go to waste, so that card comes first.
             passed_over = fill.card.part(Load(1, *request.on(fill.card))) <= fill.free < self._aim
-            return first, passed_over, fill.free, fill.card.index
+            return first, passed_over, fill.free, group, fill.card.index
 
         return key
 
@@ -206,10 +251,14 @@ class Choice:
             sets = min(math.comb(len(fills), request.count), _MOST_SETS)
             self._spend(sets * (2 + request.count**2 // 16) + len(fills) ** 2)
             fills = _best_linked(fills, request.count, self._links)
+        return self._fill(fills, request)
+
+    def _fill(self, fills: list[Fill], request: CardRequest) -> list[Share]:
         shares: list[Share] = []
         for fill in fills:
-            if fill.card.profiles is None:
-                shares.append(Share(request.container, fill.card.id, *request.on(fill.card)))
+            if (card := fill.card).profiles is None:
+                name = size.name if request.rounded and (size := request.size_on(card)) else ""
+                shares.append(Share(request.container, card.id, *request.on(card), name))
             else:
                 shares += self._partitions(fill, request, request.count - len(shares))
             if len(shares) == request.count:
@@ -233,13 +282,15 @@ class Choice:
         while len(shares) < most and self._fitting([fills[card.id]], request):
             # A partition lasts as long as its pod. One that an init container can use too is
             # cheaper than two.
-            needs = [one.on(card)[0] for one in self._before(request) if one.count > len(shares)]
-            own, _ = request.on(card)
+            needs = [
+                one.partition_on(card) for one in self._before(request) if one.count > len(shares)
+            ]
+            own = request.partition_on(card)
             profile, span = next(
                 place
-                for memory_mib in (max([own, *needs]), own)
+                for size in (max([own, *needs]), own)
                 for place in fills[card.id].open_partitions()
-                if place[0].memory_mib >= memory_mib
+                if place[0].size >= size
             )
             share = Share(
                 request.container, card.id, profile.memory_mib, profile.cores, profile.name, span
@@ -255,6 +306,15 @@ class Choice:
 
     def _linkage(self, shares: Sequence[Share]) -> int:
         return _linkage([share.card for share in shares], self._links)
+
+
+def _group_rank(group: int, sizes: Mapping[int, int], count: int) -> tuple[int, ...]:
+    """The smallest group that has enough cards goes first, and else the largest."""
+    size = sizes.get(group, 0)
+    if not group or size < count:
+        return 2, -size * bool(group), group
+    # A lone card should not break up a pair.
+    return count == 1 and size % 2 == 0, size, group
 
 
 def _is_inherited(picked: list[Share], heirs: Mapping[str, int]) -> bool:

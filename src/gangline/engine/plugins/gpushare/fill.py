@@ -6,6 +6,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gangline.model.cards import (
+    GEOMETRY,
     NO_LOAD,
     WHOLE,
     Card,
@@ -33,6 +34,7 @@ class Fill(Struct, frozen=True, gc=False):
     groups: frozenset[str] = frozenset()
     # Whether a holder's partition is unknown, so that no place on the card is known to be free.
     unmapped: bool = False
+    marks: int = 0  # of its holders' requests
 
     @property
     def usable(self) -> bool:
@@ -57,12 +59,16 @@ class Fill(Struct, frozen=True, gc=False):
             return 0
         if not (load.memory_mib or load.cores):
             return thousandths(card.slots - load.slots, card.slots)
-        memory = thousandths(card.memory_mib - load.memory_mib, card.memory_mib)
+        memory = (
+            thousandths(card.memory_mib - load.memory_mib, card.memory_mib)
+            if card.memory_mib
+            else WHOLE
+        )
         cores = thousandths(card.cores - load.cores, card.cores) if card.cores else WHOLE
         return max(min(memory, cores), 0)
 
     def open_partitions(self) -> list[tuple[Profile, Span]]:
-        """Each profile that can still be made, smallest first, with its best place."""
+        """Each profile that can still be made, in the card's order, with its best place."""
         places = (
             (profile, next((span for span in profile.spans if self._is_open(span)), None))
             for profile in self.card.profiles or ()
@@ -71,7 +77,11 @@ class Fill(Struct, frozen=True, gc=False):
 
     def _is_open(self, span: Span) -> bool:
         first, size = span
-        return all(first + size <= start or start + length <= first for start, length in self.spans)
+        return all(
+            (first + size <= start or start + length <= first)
+            and first // GEOMETRY == start // GEOMETRY
+            for start, length in self.spans
+        )
 
 
 class Holding(Struct, frozen=True, gc=False):
@@ -96,8 +106,11 @@ def holding(ask: CardAsk | None, held: Held, cards: Mapping[str, Card]) -> Holdi
         request = requests.get(index := share.container.index)
         if ask and request and card.units == ask.units:
             memory_mib, cores = request.on(card)
-            if card.profiles is not None:
+            if card.fixes_cores:
                 cores = 0
+            if share.span and not share.profile:  # Volcano records the request, not the instance
+                sizes = (one.memory_mib for one in card.profiles or () if share.span in one.spans)
+                memory_mib = max(memory_mib, next(sizes, 0))
             place = card.id, share.span or index
             missing[index] -= not (place in users and users[place].runs_with(share.container))
             users[place] = share.container
@@ -136,8 +149,13 @@ def fill_cards(
 
 def add(fills: dict[str, Fill], held: Holding) -> None:
     apart = held.ask.policy.apart if held.ask else ""
+    marked = [request for request in held.ask.requests if request.mark] if held.ask else ()
     for card, load in held.loads.items():
         fill = fills[card]
+        marks = fill.marks
+        for request in marked:
+            if any(s.card == card and s.container == request.container for s in held.shares):
+                marks |= request.mark
         spans = [share.span for share in held.shares if share.card == card]
         partitioned = fill.card.profiles is not None
         fills[card] = Fill(
@@ -146,6 +164,7 @@ def add(fills: dict[str, Fill], held: Holding) -> None:
             fill.spans + tuple(dict.fromkeys(filter(None, spans))),
             fill.groups | {apart} if apart else fill.groups,
             fill.unmapped or (not all(spans) if partitioned else any(spans)),
+            marks,
         )
 
 

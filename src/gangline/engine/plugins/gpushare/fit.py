@@ -1,6 +1,6 @@
 """Whether a request fits a card. The one test serves a whole cluster's cards or a single node's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from enum import Enum
 
 import numpy as np
@@ -11,7 +11,7 @@ from gangline.model.cards import Card, CardAsk, CardFilter, CardRequest, Units
 
 # The first axis is the fields below, the second a node's cards, and any third the nodes.
 Cards = NDArray[np.int64]
-FIELDS = 13
+FIELDS = 15
 (
     _TYPE,
     _ID,
@@ -26,6 +26,8 @@ FIELDS = 13
     _PARTITIONED,
     _LARGEST_PARTITION,
     _NUMA,
+    _GROUP,
+    _MARKS,
 ) = range(FIELDS)
 
 
@@ -43,6 +45,9 @@ class Misfit(Enum):
     CardInsufficientCore = "too few free cores on a card"
     CardComputeUnitsExhausted = "all cores of a card taken"
     CardMigTopologyInfeasible = "no free MIG profile that large"
+    ModeNotFit = "no profile of that size"
+    CardNotFoundCustomFilterRule = "no card that the vendor's rules let it share"
+    CardTopologyNotFit = "no free set of so many cards that are wired together"
     NumaNotFit = "too few free cards on one NUMA node"
 
 
@@ -50,7 +55,7 @@ class CardTypes:
     """This numbers each distinct model and mode, so that a filter is judged once for each."""
 
     def __init__(self) -> None:
-        self._numbers: dict[tuple[str, str, str], int] = {}
+        self._numbers: dict[Hashable, int] = {}
         # Number 0 pads the nodes that have fewer cards than others.
         self._examples = [Card("", Units(""), 0, "", 0, 0, 0)]
 
@@ -60,7 +65,7 @@ class CardTypes:
     def _fields(self, fill: Fill) -> tuple[int, ...]:
         card, load = fill.card, fill.load
         number = self._numbers.setdefault(
-            (card.units.count, card.model, card.mode), len(self._examples)
+            (card.units.count, card.model, card.mode, card.sizes), len(self._examples)
         )
         if number == len(self._examples):
             self._examples.append(card)
@@ -77,8 +82,10 @@ class CardTypes:
             card.cores,
             max(card.cores - load.cores, 0),
             card.profiles is not None,
-            partitions[-1][0].memory_mib if partitions else -1,
+            max(profile.size for profile, _ in partitions) if partitions else -1,
             card.numa,
+            card.group,
+            fill.marks,
         )
 
     def counted_by(self, resource: str, cards: Cards) -> NDArray[np.bool_]:
@@ -86,6 +93,12 @@ class CardTypes:
 
     def admitted(self, wanted: CardFilter, cards: Cards) -> NDArray[np.bool_]:
         return _by_type([wanted.admits_type(card) for card in self._examples], cards)
+
+    def rounded(self, request: CardRequest, cards: Cards) -> tuple[Cards, Cards]:
+        """The memory and cores of the size that each card would give. Both are 0 without one."""
+        sizes = (request.size_on(card) for card in self._examples)
+        amounts = np.array([(s.memory_mib, s.cores) if s else (0, 0) for s in sizes], np.int64)
+        return amounts[cards[_TYPE], 0], amounts[cards[_TYPE], 1]
 
 
 def _by_type(answers: list[bool], cards: Cards) -> NDArray[np.bool_]:
@@ -108,6 +121,15 @@ def _tests(
     yield Misfit.CardTimeSlicingExhausted, np.maximum(cards[_SLOTS] - cards[_SLOTS_USED], 0)
     if ask.policy.idle_only:
         yield Misfit.ExclusiveDeviceAllocateConflict, (cards[_SLOTS_USED] == 0).astype(np.int64)
+    if request.shuns:
+        yield Misfit.CardNotFoundCustomFilterRule, cards[_MARKS] & request.shuns == 0
+    if request.rounded:
+        size_memory, size_cores = types.rounded(request, cards)
+        yield Misfit.ModeNotFit, size_memory > 0
+        yield Misfit.CardInsufficientMemory, _times(cards[_MEMORY_FREE], size_memory)
+        yield Misfit.CardInsufficientCore, _times(cards[_CORES_FREE], size_cores)
+        return
+    cores: Cards | int = request.cores
     memory = request.memory_mib or cards[_MEMORY] * request.memory_percent // 100
     if request.memory_mib or request.memory_percent:
         yield Misfit.CardInsufficientMemory, _times(cards[_MEMORY_FREE], memory)
@@ -118,13 +140,13 @@ def _tests(
         # A partition takes its profile's cores, which may be fewer than were asked for.
         times = cards[_CORES_FREE] // request.cores
         yield Misfit.CardInsufficientCore, times * np.where(cards[_PARTITIONED], cards[_SLOTS], 1)
-    else:
+    elif not request.urgent:
         yield Misfit.CardComputeUnitsExhausted, (cards[_CORES_FREE] > 0) | (cards[_CORES] == 0)
     if request.cores == 100:
         alone = (cards[_SLOTS_USED] == 0) | (cards[_CORES] != 100)
         yield Misfit.ExclusiveDeviceAllocateConflict, alone
     if any_partitioned(cards):
-        large_enough = cards[_LARGEST_PARTITION] >= memory
+        large_enough = cards[_LARGEST_PARTITION] >= np.where(cards[_MEMORY], memory, cores)
         yield Misfit.CardMigTopologyInfeasible, large_enough | (cards[_PARTITIONED] == 0)
 
 
@@ -165,6 +187,15 @@ def _sets(cards: Cards, each: Cards, count: int) -> Cards:
             break
         most = np.minimum(most, distinct // count)
     return most
+
+
+def in_one_group(types: CardTypes, cards: Cards, ask: CardAsk, request: CardRequest) -> Cards:
+    """For each node, the most of the request's cards that one board or network could give."""
+    fitting = capacity(types, cards, ask, request) > 0
+    most = np.zeros(cards.shape[2:], np.int64)
+    for group in range(1, int(cards[_GROUP].max(initial=0)) + 1):
+        most = np.maximum(most, (fitting & (cards[_GROUP] == group)).sum(axis=0))
+    return np.minimum(most, request.count)
 
 
 def misfits(

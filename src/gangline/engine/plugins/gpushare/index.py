@@ -83,7 +83,8 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
     def _fills(self, row: int, counts: Callable[[PodInfo], object]) -> dict[str, Fill]:
         if not (node := self.occupancy.at.get(row)):
             return {}
-        uids = (info.pod.uid for info in self.ledger.pods_on_node.get(row, ()) if counts(info))
+        infos = self.ledger.pods_on_node.get(row, ())
+        uids = (info.pod.uid for info in infos if counts(info) and not info.pod.placeholder)
         holdings = {uid: node.holdings[uid] for uid in uids if uid in node.holdings}
         return fill_cards(node.registered.cards, holdings, {})[0]
 

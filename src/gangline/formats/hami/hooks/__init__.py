@@ -1,0 +1,1 @@
+"""The code that some vendors need beside their rows in `vendors.py`."""
