@@ -49,8 +49,13 @@ class Checker:
             assert counted, f"the room of {key} is free, although its Binding is yet to land"
         if decision.placed:
             self._judge_placement(decision)
-        if decision.victims:
+        if decision.victims and decision.purpose == "Preempted":
             self._judge_preemption(decision)
+        elif decision.victims:
+            self.tally[f"decisions of purpose {decision.purpose}"] += 1
+            self._preemptions |= {uid_of(pods[key]): decision for key in decision.victims}
+            judged = [feature.judge_upkeep(decision) for feature in self._features]
+            assert any(judged), f"nothing calls for victims of purpose {decision.purpose}"
 
     def _binds_to_come(self):
         for request in self._world.network.in_the_air:
@@ -111,7 +116,7 @@ class Checker:
             pods = replica.watches[kinds.POD].seen
             victim = pods.get(parse(request.path)[1])
             decision = victim and self._preemptions.get(uid_of(victim))
-            if decision and decision.replica is replica:
+            if decision and decision.replica is replica and decision.purpose == "Preempted":
                 names = (group_id(pod) for pod in pods.values())
                 wanted = group_id(decision.view[kinds.POD][decision.members[0]]) in names
                 assert wanted, f"{key_of(victim)} is being evicted for a job that has gone"

@@ -75,6 +75,9 @@ class Feature:
     def judge_placement(self, placed, members, view, search):
         """Assert what only the placement as a whole shows."""
 
+    def judge_upkeep(self, decision):
+        """Assert that victims that are no preemptor's had to go. True if they are its concern."""
+
     def judge_write(self, kind, old, new, truth):
         """Assert that a scheduler's write, which has just landed, did no harm."""
 

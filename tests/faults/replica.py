@@ -32,6 +32,7 @@ class Decision(NamedTuple):
     leaving: list  # pods that were on their way out already
     alone: bool  # no room is held for any other job
     nominated: int  # how many of its pods room is held for
+    purpose: str = "Preempted"  # why its victims go
 
 
 class Log:
@@ -188,7 +189,8 @@ class Replica:
         leaving = [key for key in intents[State.RELEASING] if key not in victims]
         alone = intents[State.NOMINATED].keys() <= set(members)
         nominated = len(intents[State.NOMINATED].keys() & members)
-        return Decision(self, view, members, placed, victims, leaving, alone, nominated)
+        purpose = outcome.purpose.value
+        return Decision(self, view, members, placed, victims, leaving, alone, nominated, purpose)
 
     def _pump(self):
         self._soon = False

@@ -1,5 +1,7 @@
 """Nodes."""
 
+from sys import intern
+
 from gangline.formats import wire
 from gangline.formats.hami.locks import locks_in
 from gangline.formats.hami.nodes import read_cards
@@ -45,6 +47,7 @@ def read(node: NodeObject, vendors: Vendors) -> Node:
             vendors, Host(meta.name, meta.annotations, capacity, allocatable, meta.labels)
         ),
         features=status.declared_features,
+        conditions=tuple(sorted(intern(f"{c.type}={c.status}") for c in status.conditions)),
     )
 
 
