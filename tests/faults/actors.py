@@ -66,6 +66,9 @@ class Kubelets(Actor):
             return
         if not (old and node_of(old)):
             self.later(self.start_seconds, self._start, new)
+        deadline = new["spec"].get("activeDeadlineSeconds")
+        if old and deadline != old["spec"].get("activeDeadlineSeconds"):
+            self.later(self.stop_seconds, self._exceed, new)
         if is_terminating(new) and not (old and is_terminating(old)):
             self.later(self.stop_seconds + self.lingers(new), self._remove, new)
 
@@ -91,6 +94,11 @@ class Kubelets(Actor):
                     if name in wanted:
                         wanted[name] += units
         return all(units <= objects.amount(room[r]) for r, units in wanted.items() if r in room)
+
+    def _exceed(self, pod):
+        """The scheduler sets only deadlines that have passed."""
+        if phase_of(pod) in ("Pending", "Running"):
+            self.set_status(pod, phase="Failed", reason="DeadlineExceeded")
 
     def _succeed(self, pod):
         if phase_of(pod) == "Running":

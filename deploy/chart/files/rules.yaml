@@ -53,6 +53,8 @@ scheduler:
 - {apiGroups: [argoproj.io], resources: [workflows], verbs: [get, list, watch]}
 - {apiGroups: [scheduling.run.ai], resources: [podgroups], verbs: [get, list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
+- {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [get, list, watch]}
+- {apiGroups: [kubeflow.org], resources: [mpijobs], verbs: [get, list, watch]}
 - {apiGroups: [batch], resources: [cronjobs], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [deployments], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [replicasets], verbs: [get, list, watch]}

@@ -49,9 +49,9 @@ NATIVE_GROUP = Kind(
     deniable=True,
 )
 
-VOLCANO_JOB = Kind("Job", "batch.volcano.sh/v1alpha1", "jobs", optional=True)
+VOLCANO_JOB = Kind("Job", "batch.volcano.sh/v1alpha1", "jobs", optional=True, deniable=True)
 COMMAND = Kind("Command", "bus.volcano.sh/v1alpha1", "commands", optional=True)
-MPI_JOB = Kind("MPIJob", "kubeflow.org/v2beta1", "mpijobs", optional=True)
+MPI_JOB = Kind("MPIJob", "kubeflow.org/v2beta1", "mpijobs", optional=True, deniable=True)
 
 POD_TEMPLATE = Kind("PodTemplate", "v1", "podtemplates")
 PROVISIONING_REQUEST = Kind(

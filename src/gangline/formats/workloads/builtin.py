@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from gangline.formats import keys
 from gangline.formats.wire import Meta, Object, Wire
 from gangline.formats.workloads import job_failure, wishes
-from gangline.formats.workloads.reading import BriefTemplate, Count, Reading, Template
+from gangline.formats.workloads.reading import BriefTemplate, Count, Reading, Status, Template
 from gangline.model.workloads import Completions, Role, Workload
 
 _TEMPLATE = ("spec", "template")
@@ -14,10 +14,11 @@ _TEMPLATE = ("spec", "template")
 class _JobSpec(job_failure.Retries):
     parallelism: Count = 1
     completions: Count | None = None
+    suspend: bool = False
     template: BriefTemplate = BriefTemplate()
 
 
-class _JobStatus(Wire):
+class _JobStatus(Status):
     succeeded: Count = 0
 
 
@@ -57,7 +58,8 @@ def read_job(source: JobObject, reading: Reading) -> Workload:
         attempt, name = meta.labels.get(keys.JOBSET_ATTEMPT, ""), meta.labels[keys.JOBSET_ROLE]
         counted = Completions(meta.controller.uid, attempt, name, done)
     roles = _gang(meta, role, parallel=True)
-    return reading.workload(meta, roles, completions=counted if done else None)
+    idle = spec.suspend or source.status.ended
+    return reading.workload(meta, roles, completions=counted if done else None, idle=idle)
 
 
 def eviction_remedy(source: JobObject) -> str:

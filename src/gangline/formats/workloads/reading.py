@@ -23,7 +23,7 @@ Path = tuple[str | int, ...]
 DEFAULT_SCHEDULER = "default-scheduler"
 # These make one object that makes the pods. Their users know the job by the outer name.
 _FRONTS = ("TrainJob", "RayJob", "RayService")
-_ENDS = ("Complete", "Completed", "Succeeded", "Failed")
+_ENDS = ("Complete", "Completed", "Succeeded", "Failed", "FailureTarget", "SuccessCriteriaMet")
 
 
 class _Scheduler(Wire):

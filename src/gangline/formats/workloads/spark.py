@@ -68,8 +68,17 @@ class _Spec(Wire):
     suspend: bool = False
 
 
+class _State(Wire):
+    state: str = ""
+
+
+class _Status(Wire):
+    application_state: _State = _State()
+
+
 class ApplicationObject(Object):
     spec: _Spec = _Spec()
+    status: _Status = _Status()
 
 
 def read(source: ApplicationObject, reading: Reading) -> Workload:
@@ -87,7 +96,8 @@ def read(source: ApplicationObject, reading: Reading) -> Workload:
         queue=options.queue or own.queue,
         priority_class=options.priority_class_name or own.priority_class,
     )
-    return reading.workload(meta, (driver, executors), wishes=own, idle=spec.suspend)
+    ended = source.status.application_state.state in ("SUCCEEDING", "COMPLETED", "FAILED")
+    return reading.workload(meta, (driver, executors), wishes=own, idle=spec.suspend or ended)
 
 
 def eviction_remedy(source: ApplicationObject) -> str:

@@ -14,6 +14,7 @@ from gangline.formats.wire import Meta, Object, Owner, is_true
 from gangline.formats.workloads import (
     argo,
     builtin,
+    controlled,
     custom,
     jobset,
     kai,
@@ -142,6 +143,8 @@ ROWS = (
         eviction_remedy=builtin.eviction_remedy,
         index_label=keys.COMPLETION_INDEX,
     ),
+    Row(kinds.VOLCANO_JOB, controlled.VolcanoJobObject, controlled.read_volcano_job),
+    Row(kinds.MPI_JOB, controlled.MPIJobObject, controlled.read_mpi_job),
     Row(kinds.CRON_JOB),
     Row(kinds.DEPLOYMENT, builtin.ReplicasObject, builtin.read_replicas),
     # A Deployment's ReplicaSets, which are most of them, need not be read: their names tell.

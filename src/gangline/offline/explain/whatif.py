@@ -7,7 +7,6 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gangline.engine import PodInfo
 from gangline.formats import kinds, wire
 from gangline.formats.documents import Document
 from gangline.formats.sources import Source
@@ -142,8 +141,8 @@ class WhatIf:
         by_key = {info.pod.key: info for info in started}
         for steps_left in range(_FORESEEN_STEPS, 0, -1):
             for info in started:
-                if info.placed and info.pod.run_seconds and _end(info) > now:
-                    heapq.heappush(ends, (_end(info), info.pod.uid))
+                if info.placed and now < (end := self.ledger.rules.end(info)) < math.inf:
+                    heapq.heappush(ends, (end, info.pod.uid))
             if not ends:
                 break
             # With many to come, several share a step, which makes the answer a little late.
@@ -167,7 +166,3 @@ class WhatIf:
             self.engine.remove(Group, key)
         self.engine.discard_decisions(())
         self.engine.changed.clear()
-
-
-def _end(info: PodInfo) -> float:
-    return info.started + info.pod.run_seconds

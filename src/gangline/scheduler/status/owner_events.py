@@ -1,8 +1,10 @@
 """Says why a gang waits in an Event on its workload, which has no status of ours to say it in."""
 
-from gangline.engine import Job, lack_now
+from gangline.engine import Job, LedgerView, PodInfo, lack_now
+from gangline.formats import keys, kinds
 from gangline.formats.group_apis import subject_of
 from gangline.model.containers import Cache
+from gangline.model.wording import count
 from gangline.scheduler.context import Context
 from gangline.scheduler.status import reports
 from gangline.scheduler.tasks import Task
@@ -33,6 +35,7 @@ class OwnerEvents:
     def warn_of_start(self, job: Job) -> None:
         """This says once, of a job that has been placed, which of its wishes were not heeded."""
         self._warn_of_eviction(job)
+        self._warn_of_spares(job)
         group = job.group
         if not (group and (group.topology or group.subgroups or group.expected)):
             return
@@ -55,3 +58,22 @@ class OwnerEvents:
         if fragile.can_be_evicted(info, context.engine):
             self._warned.fetch(found.subject.uid, lambda: True)
             context.event(*found.subject, "EvictionWouldFail", found.warning, True)
+
+    def _warn_of_spares(self, job: Job) -> None:
+        info = next(iter(job.pods.values()))
+        if info.options.spare_nodes and (text := unheeded_spares(self._context.ledger, info)):
+            said: set[str] = self._said.fetch(job.key, set)
+            if text not in said:
+                said.add(text)
+                subject = job.group and subject_of(job.group)
+                about = subject or (kinds.POD, info.pod.key, info.pod.uid)
+                self._context.event(*about, "SparesNotAllowed", text, True)
+
+
+def unheeded_spares(ledger: LedgerView, info: PodInfo) -> str:
+    asked, job = info.options.spare_nodes or 0, info.job
+    most = ledger.rules(job.queue).max_spare_nodes
+    if not asked or (job.grouped and asked <= most):
+        return ""
+    why = f"queue {job.queue} allows {most}" if job.grouped else "only a gang can have any"
+    return f"{keys.SPARE_NODES} asks for {count(asked, 'node')}, but {why}"

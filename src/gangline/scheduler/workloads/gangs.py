@@ -90,6 +90,7 @@ class Layout:
             rank=pod.rank if position is None else self._first_rank[role.name] + position,
             labels={**pod.labels, **labels} if labels else pod.labels,
             leads=pod.leads or leader,
+            maker=f"{member.owner}#{member.part}" if member.part else pod.maker,
         )
 
     def _labels(self, member: Membership, role: Role) -> Labels:

@@ -12,6 +12,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from gangline.engine import Engine, Job, Restarts
+from gangline.formats.templates import whole_number
 from gangline.model.containers import Cache, Timers, enlist, tally_in
 from gangline.model.groups import Group, PriorityClass, Queue
 from gangline.model.membership import Membership
@@ -128,8 +129,9 @@ class Resolver:
 
     def is_active(self, key: str) -> bool | None:
         """This says whether a workload will make more pods, or None if we have not seen it."""
+        key, _, part = key.partition("#")  # a LeaderWorkerSet that scales down loses its last parts
         if (workload := self.workloads.get(key)) is not None:
-            return not workload.idle
+            return not workload.idle and (whole_number(part) or 0) < (workload.parts if part else 1)
         return False if key in self._deleted else None
 
     def unseen(self) -> list[str]:

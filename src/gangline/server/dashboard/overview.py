@@ -48,6 +48,7 @@ async def _map(engine: Engine, pace: Pace) -> Json:
     jobs: dict[Job, int] = {}
     names: list[tuple[str, str]] = []
     reserved = {e.booking.row for held in ledger.nominations.values() for e in held if e.booking}
+    held = _held(engine)
     for name, row in sorted(ledger.nodes.rows.items()):
         await pace.rest()
         node, cells = ledger.nodes.at[row], list[int]()
@@ -59,11 +60,16 @@ async def _map(engine: Engine, pace: Pace) -> Json:
             cells += (card.used if card.healthy or card.holders else -1, first)
         if node and cells:
             rack = homes.get(row) or next(filter(None, map(node.labels.get, _PLACE_LABELS)), "")
-            state = _state(node) or "reserved" * (row in reserved)
+            state = _state(node) or held.get(row) or "reserved" * (row in reserved)
             racks.setdefault(rack, []).append(
                 msgspec.Raw(msgspec.json.encode((name, state, cells)))
             )
     return {"racks": list(racks.items()), "jobs": names, "nodes": len(ledger.all(Node))}
+
+
+def _held(engine: Engine) -> dict[int, str]:
+    infos = (info for alike in engine.ledger.held.values() for info in alike)
+    return {e.booking.row: "spare" if e.pod.spare else "held" for e in infos if e.booking}
 
 
 def _state(node: Node) -> str:
@@ -78,7 +84,7 @@ def node_detail(engine: Engine, name: str) -> Json | None:
     row = ledger.nodes.rows[name]
     return {
         "name": name,
-        "state": _state(node),
+        "state": _state(node) or _held(engine).get(row, ""),
         "taints": list(map(str, node.taints)),
         "resources": [
             (resource, (total - ledger.free[resource].item(row)) / scale, total / scale)

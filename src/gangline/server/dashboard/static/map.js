@@ -65,6 +65,8 @@ function drawLabel(pen, { name, nodes, x, y, span }, theme) {
   }
 }
 
+export const HELD = ["reserved", "held", "spare"];
+
 // `jobs` has a colour for each job, and whether the filter matches it.
 // Returns a function that finds the node at a point.
 export function drawMap(canvas, racks, jobs, matches, selected) {
@@ -102,11 +104,11 @@ export function drawMap(canvas, racks, jobs, matches, selected) {
     if (!state && name !== selected) continue;
     pen.globalAlpha = 1;
     ink = null;
-    if (state === "reserved") {
+    if (HELD.includes(state)) {
       pen.fillStyle = text;
       pen.fillRect(x, y + h, w - 1, 2);
     }
-    if (name === selected || state !== "reserved") {
+    if (name === selected || !HELD.includes(state)) {
       pen.strokeStyle = name === selected ? text : bad;
       pen.strokeRect(x - 1.5, y - 1.5, w + 2, h + 2);
     }

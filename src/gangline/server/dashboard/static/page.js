@@ -1,6 +1,6 @@
 // Names and messages come from users, so they enter the page only as text nodes.
 
-import { drawMap } from "./map.js";
+import { drawMap, HELD } from "./map.js";
 
 const POLL_MS = 1500;
 const COLOURS = [
@@ -100,7 +100,7 @@ function showMap(matches) {
   const keys = [
     ...queues.map((queue) => [swatch(colourOf(queue)), queue || "no queue"]),
     state.racks.length ? [swatch("var(--free)"), "free"] : ["No node has a GPU."],
-    states.has("reserved") && [el("i.swatch.held"), "held for a waiting job"],
+    HELD.some((held) => states.has(held)) && [el("i.swatch.held"), "held for a job, or a spare"],
     (states.has("cordoned") || states.has("not ready")) && [el("i.swatch.down"), "cordoned or not ready"],
   ];
   fill("legend", keys.filter(Boolean).map((key) => el("span.faint", ...key)));

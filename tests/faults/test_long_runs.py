@@ -1,0 +1,321 @@
+"""Restarts, lost nodes, spares, notice and time limits, through the whole scheduler."""
+
+import pytest
+
+from gangline.formats import kinds
+from gangline.model.policy import Policy
+from gangline.model.runs import RunRules
+from tests.faults.actors import owned_by
+from tests.faults.memory import remembered
+from tests.faults.objects import annotations_of, phase_of
+from tests.faults.patches import merge
+from tests.faults.world import World
+from tests.support import cards
+from tests.support.build import budget, flatten, gang, group, node, nodes, pod, queue
+
+HOLD = Policy().restart_hold_seconds
+ENDS_AT = "gangline.io/ends-at"
+IN_ONE_RACK = {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
+
+
+def owned(manifests, name="owner"):
+    meta = owned_by("Job", name)
+    return [merge(each, meta) if each["kind"] == "Pod" else each for each in flatten(manifests)]
+
+
+def racks(*sizes):
+    return [
+        node(f"r{rack}n{i}", labels={"rack": f"r{rack}"})
+        for rack, size in enumerate(sizes)
+        for i in range(size)
+    ]
+
+
+def ruled(*manifests, **rules):
+    policy = Policy(rules=RunRules(**rules), topology_labels=("rack",))
+    return World(*manifests, policy=policy).run(5)
+
+
+def lose_node(world, member):
+    name = world.bound[member]
+    return world.patch(node(name), {"spec": {"unschedulable": True}}).delete(pod(member))
+
+
+def evictions(world):
+    requests = (request for _, request in world.network.sent if request.path.endswith("/eviction"))
+    return {request.path.split("/")[-2] for request in requests if b"All" not in request.body}
+
+
+def holds(world):
+    return {each["spec"]["reason"]: each["spec"] for each in world.all(kinds.ROOM_HOLD)}
+
+
+def spares(world):
+    return {place["node"] for place in holds(world).get("Spare", {}).get("places", ())}
+
+
+def events(world, reason):
+    return [each["message"] for each in world.all(kinds.EVENT) if each["reason"] == reason]
+
+
+# Restarts
+
+
+@pytest.mark.parametrize("fault", ["none", "crash", "crash with a standby", "crash before"])
+@pytest.mark.parametrize("shares", [False, True], ids=["whole GPUs", "shares"])
+def test_a_job_that_restarts_keeps_its_room(fault, shares):
+    if shares:
+        members = [cards.pod(f"g-{i}", memory=30000, group="g") for i in range(2)]
+        site, rival = cards.node("n", [cards.card("c", 65536)]), cards.pod("new", memory=30000)
+    else:
+        members, site, rival = gang("g", 2, gpus=8)[1:], nodes(2), pod("new", gpus=1)
+    world = World(site, group("g", 2), members := owned(members)).run(5).create(rival).run(400)
+    before = world.bound
+    assert set(before) == {"g-0", "g-1"}
+    world.workloads.ended.add("owner")
+    if fault in ("crash with a standby", "crash before"):
+        world.add_replica()
+        world.run(1)
+    if fault == "crash before":
+        world.pause(1000)
+    world.delete(members, grace=None).run(30)
+    if fault != "crash before":
+        late = merge(rival, {"metadata": {"name": "late"}})
+        world.delete(rival).create(late).run(2)
+        assert "while default/g restarts" in world.why("late")
+    if fault.startswith("crash") and fault != "crash before":
+        world.crash()
+    assert world.run(30).create(members[0]).run(10).bound == {}
+    assert world.create(members[1]).run(5).bound == before
+    assert not holds(world)
+
+
+def test_held_room_is_given_up_in_time_and_leaves_nothing_behind():
+    members = owned(gang("g", 2, gpus=8))
+    world = World(nodes(2), members).run(5).create(pod("new", gpus=1))
+    world.workloads.ended.add("owner")
+    assert world.delete(members[1:]).run(HOLD - 2).bound == {}
+    assert set(world.run(4).bound) == {"new"}
+    assert not holds(world)
+    assert list(remembered(world.delete(members[0], pod("new")).run(60).core)) == []
+
+
+def test_another_queue_reclaims_held_room_as_it_would_the_pods():
+    members = owned(gang("g", 2, gpus=8, spec={"queue": "a"}))
+    world = World(nodes(2), queue("a"), queue("b"), members).run(5)
+    world.workloads.ended.add("owner")
+    world.delete(members[1:]).run(5).create(pod("new", gpus=8, queue="b")).run(5)
+    assert (set(world.bound), evictions(world)) == ({"new"}, set())
+
+
+def test_a_victim_holds_nothing():
+    world = World(nodes(2), owned(gang("g", 2, gpus=8))).run(5)
+    world.create(pod("urgent", gpus=8, priority=9)).run(10).create(pod("new", gpus=8)).run(5)
+    assert set(world.bound) == {"urgent", "new"}
+
+
+# Lost nodes
+
+
+def test_a_successor_preempts_inside_its_gangs_rack():
+    members = owned(gang("g", 2, gpus=8, priority=5, spec=IN_ONE_RACK))
+    world = ruled(racks(3, 1), members).create(pod("low", gpus=8, nodeSelector={"rack": "r0"}))
+    lose_node(world.run(5), "g-1").run(10)
+    assert (world.running, evictions(world)) == ({"g": 2}, {"low"})
+
+
+def test_a_pod_that_is_stuck_on_a_dead_node_leaves_its_quota_to_its_successor():
+    head, *members = gang("g", 2, gpus=8, spec={"queue": "a"})
+    members = [merge(each, owned_by("ReplicaSet")) for each in members]
+    world = ruled(nodes(3), queue("a", capability={"nvidia.com/gpu": "16"}), head, members)
+    world.kubelets.lingers = lambda pod: 1e6
+    dead = {"conditions": [{"type": "Ready", "status": "Unknown"}]}
+    name = world.bound["g-1"]
+    world.patch(node(name), {"status": dead, "spec": {"unschedulable": True}})
+    assert world.delete(members[1], grace=None).run(10).running == {"g": 2}
+
+
+@pytest.mark.parametrize(
+    ("case", "given_back"),
+    [("plain", True), ("crash", True), ("off", False), ("bare", False), ("budget", False)],
+)
+def test_a_gang_that_finds_no_node_is_given_back_and_starts_whole_elsewhere(case, given_back):
+    head, first, second = gang("g", 2, gpus=8, labels={"app": "g"}, spec=IN_ONE_RACK)
+    members = [first, *owned([second])] if case == "bare" else owned([first, second])
+    guard = budget("b", {"app": "g"}, minAvailable=1) if case == "budget" else []
+    world = ruled(racks(2, 2), head, members, guard, give_back_seconds=600 * (case != "off"))
+    lose_node(world, "g-1").run(590)
+    assert (world.running, evictions(world)) == ({"g": 1}, set())
+    if case == "crash":
+        world.crash().run(600)
+    assert world.run(30).running == {"g": 2 if given_back else 1}
+    assert {name[:2] for name in world.bound.values()} == {"r1" if given_back else "r0"}
+
+
+def test_a_gang_that_is_given_back_keeps_its_place_though_its_group_is_made_anew():
+    head, *members = owned(gang("g", 2, gpus=8, spec=IN_ONE_RACK))
+    world = ruled(racks(2, 2), head, members, give_back_seconds=60)
+    world.create(busy := gang("busy", 2, gpus=8, spec=IN_ONE_RACK)).run(5)
+    lose_node(world.create(gang("young", 2, gpus=8, spec=IN_ONE_RACK)), "g-1").run(100)
+    world.delete(head).create(head).run(2000).crash().run(30)
+    assert world.delete(busy).run(5).running == {"g": 2}
+
+
+# Spares
+
+
+def with_a_spare(*more, asked="queue", **rules):
+    wish = {"gangline.io/spare-nodes": "1"} if asked == "job" else {}
+    members = owned(gang("g", 2, gpus=8, annotations=wish, spec=IN_ONE_RACK | {"queue": "a"}))
+    rules = {"max_spare_nodes" if asked == "job" else "spare_nodes": 1} | rules
+    never = queue("b", deserved={"nvidia.com/gpu": "0"})
+    return ruled(racks(3), more or queue("a"), never, members, **rules).run(15)
+
+
+@pytest.mark.parametrize("asked", ["queue", "job"])
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_spare_is_lent_and_taken_back_at_once(asked, crashes):
+    world = with_a_spare(asked=asked, min_run_seconds=3600, notice_seconds=600)
+    (spare,) = spares(world)
+    assert world.get(kinds.QUEUE, "a")["status"]["allocated"]["nvidia.com/gpu"] == "24"
+    protected = pod("kept", gpus=1, queue="a", annotations={"volcano.sh/preemptable": "false"})
+    world.create(
+        protected, gang("pair", 2, gpus=1, spec={"queue": "b"}), pod("small", gpus=1, queue="b")
+    ).run(5)
+    world.delete(gang("pair", 2))
+    assert world.bound["small"] == spare
+    if crashes:
+        world.crash().run(30)
+    lose_node(world, "g-1").run(5)
+    assert (world.bound["g-1"], evictions(world)) == (spare, {"small"})
+
+
+def test_a_spare_counts_against_quota():
+    assert not spares(with_a_spare(queue("a", capability={"nvidia.com/gpu": "16"})))
+    world = with_a_spare(queue("a", capability={"nvidia.com/gpu": "24"}))
+    assert "QueueQuota" in world.create(pod("own", gpus=1, queue="a")).run(5).why("own")
+
+
+def test_a_spare_ends_with_its_job():
+    world = with_a_spare()
+    assert spares(world)
+    world.workloads.ended.add("owner")
+    assert not holds(world.delete(gang("g", 2)).run(30))
+    assert list(remembered(world.core)) == []
+
+
+def test_a_job_is_told_if_its_queue_allows_no_spares():
+    world = with_a_spare(asked="job", max_spare_nodes=0)
+    assert not spares(world)
+    assert events(world, "SparesNotAllowed") == [
+        "gangline.io/spare-nodes asks for 1 node, but queue a allows 0"
+    ]
+
+
+# Eviction with care
+
+
+def test_a_minimum_run_time_protects_a_job_for_that_long():
+    world = ruled(nodes(1), pod("low", gpus=8), min_run_seconds=600)
+    assert set(world.create(pod("high", gpus=8, priority=9)).run(590).bound) == {"low"}
+    assert set(world.run(15).bound) == {"high"}
+
+
+@pytest.mark.parametrize(
+    ("old", "victim"),
+    [
+        ({}, "young"),
+        ({"gangline.io/checkpoint-interval": "1h"}, "old"),
+        ({"gangline.io/checkpoint-interval": "6h"}, "young"),
+        ({"gangline.io/last-checkpoint": "2026-01-01T10:05:00Z"}, "old"),
+    ],
+)
+def test_a_victim_is_costed_by_the_work_since_its_checkpoint(old, victim):
+    world = ruled(nodes(2), pod("old", gpus=8, annotations=old)).run(9 * 3600)
+    world.create(pod("young", gpus=8)).run(4200).create(pod("high", gpus=8, priority=9)).run(5)
+    assert evictions(world) == {victim}
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_victims_get_notice_before_they_go(crashes):
+    world = ruled(nodes(2), pod("low-0", gpus=8), pod("low-1", gpus=8), notice_seconds=300)
+    world.create(pod("high", gpus=8, priority=9)).run(100)
+    (told,) = (name for name in world.bound if ENDS_AT in annotations_of(world.pod(name)))
+    if crashes:
+        world.crash()
+    assert not evictions(world.run(195))
+    assert (evictions(world.run(15)), "high" in world.bound) == ({told}, True)
+    assert len(events(world, "EndingSoon")) == 1
+
+
+@pytest.mark.parametrize("change", ["the preemptor is deleted", "a node is added", "is cordoned"])
+def test_a_notice_is_withdrawn_if_the_eviction_would_be_in_vain(change):
+    world = ruled(nodes(1), pod("low", gpus=8), notice_seconds=300)
+    world.create(pod("high", gpus=8, priority=9)).run(100)
+    if "deleted" in change:
+        world.delete(pod("high"))
+    elif "added" in change:
+        world.create(node("more"))
+    else:
+        world.patch(node("n0"), {"spec": {"unschedulable": True}})
+    assert not evictions(world.run(600))
+    assert ENDS_AT not in annotations_of(world.pod("low"))
+
+
+# Time limits
+
+
+@pytest.mark.parametrize(
+    ("stated", "annotations", "hours"),
+    [
+        (None, {}, 1),
+        ("02:00:00", {}, 2),
+        (None, {"gangline.io/default-run-time": "0"}, 3),
+        (None, {"gangline.io/default-run-time": "0.1d"}, 2.4),
+    ],
+)
+def test_a_job_ends_at_its_time_limit_after_notice(stated, annotations, hours):
+    wish = {"gangline.io/run-time": stated} if stated else {}
+    job = [group("g", 2, queue="child", annotations=wish), gang("g", 2, gpus=8)[1:]]
+    tree = queue("top", annotations=annotations), queue("child", parent="top")
+    world = ruled(nodes(2), tree, job, default_run_seconds=3600, max_run_seconds=3 * 3600)
+    world.patch(job[0], {"metadata": {"annotations": {"gangline.io/run-time": "3h"}}})
+    assert not events(world.crash().run(hours * 3600 - 310), "EndingSoon")
+    assert len(events(world.run(290), "EndingSoon")) == 2
+    assert world.running == {"g": 2}
+    assert {phase_of(each) for each in world.run(30).all(kinds.POD)} == {"Failed"}
+
+
+def test_a_job_that_states_too_long_a_run_waits_until_its_queue_allows_it():
+    job = pod("long", gpus=8, queue="a", annotations={"gangline.io/run-time": "2-00:00:00"})
+    world = ruled(nodes(1), queue("a"), job, max_run_seconds=86400)
+    assert "states a run time of 2d, and queue a allows 1d" in world.why("long")
+    world.patch(queue("a"), {"metadata": {"annotations": {"gangline.io/max-run-time": "3d"}}})
+    assert world.run(5).bound
+
+
+def test_a_limit_spares_the_pods_that_ran_before_it_and_can_be_raised():
+    world = ruled(nodes(2), queue("a"), pod("old", gpus=8, queue="a"))
+
+    def limit(text):
+        return world.patch(queue("a"), queue("a", annotations={"gangline.io/max-run-time": text}))
+
+    limit("1h").run(5).create(pod("new", gpus=8, queue="a")).run(3500)
+    assert set(limit("2h").run(3600).bound) == {"old", "new"}
+    assert set(world.run(200).bound) == {"old"}
+
+
+def test_a_restart_does_not_renew_the_limit_and_the_job_then_goes_to_the_back():
+    members = owned(gang("g", 2, gpus=8))
+    world = ruled(nodes(2), members, max_run_seconds=3600).create(gang("next", 2, gpus=8))
+    assert world.run(3000).delete(members[1:]).run(10).running == {"g": 2}
+    assert world.run(650).running == {"next": 2}
+
+
+def test_backfill_trusts_a_queues_limit():
+    long = pod("long", gpus=8, annotations={"gangline.io/run-time": "10h"})
+    world = ruled(nodes(2), long, default_run_seconds=3600, max_run_seconds=86400)
+    world.create(gang("big", 2, gpus=8, annotations={"gangline.io/run-time": "1d"}))
+    world.patch(group("big", 2), {"metadata": {"annotations": {"sla-waiting-time": "1m"}}})
+    assert "reserved" in world.run(400).why("big-0")
+    assert "short" in world.create(pod("short", gpus=8)).run(5).bound
