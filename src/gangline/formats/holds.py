@@ -35,7 +35,7 @@ class _Device(Wire):
 class _Place(Wire):
     name: str
     node: str
-    until: datetime
+    until: datetime | None = None
     requests: dict[str, int] = {}
     charge: dict[str, int] = {}
     ports: tuple[Port, ...] = ()
@@ -50,7 +50,7 @@ class _Spec(Wire):
     reason: HoldReason
     job: str
     queue: str
-    until: datetime
+    until: datetime | None = None
     priority: int = 0
     since: int = 0
     began: int = 0
@@ -77,7 +77,7 @@ def read(source: HoldObject) -> RoomHold:
         began=spec.began,
     )
     places = tuple(_read_place(each, spec.identity) for each in spec.places)
-    return RoomHold(source.metadata.name, hold, places, wire.seconds(spec.until))
+    return RoomHold(source.metadata.name, hold, places, wire.seconds(spec.until) or math.inf)
 
 
 def _read_place(place: _Place, identity: str) -> Place:
@@ -96,7 +96,7 @@ def _read_place(place: _Place, identity: str) -> Place:
         grants=tuple(grants),
         evictable=place.evictable,
         maker=place.maker,
-        until=wire.seconds(place.until),
+        until=wire.seconds(place.until) or math.inf,
     )
 
 
@@ -170,5 +170,5 @@ def _write_place(place: Place) -> _Place:
     )
 
 
-def _time(seconds: float) -> datetime:
-    return datetime.fromtimestamp(math.ceil(seconds), UTC)
+def _time(seconds: float) -> datetime | None:
+    return datetime.fromtimestamp(math.ceil(seconds), UTC) if seconds < math.inf else None

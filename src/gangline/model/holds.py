@@ -1,5 +1,6 @@
 """Room, or a place in line, that is kept for a job whose pods are yet to be made again."""
 
+import math
 from enum import StrEnum
 
 from msgspec import Struct
@@ -38,7 +39,7 @@ class Place(Struct, frozen=True, kw_only=True, gc=False):
     grants: tuple[Grant, ...] = ()
     evictable: bool = True
     maker: str = ""  # the owner that is to make the successor
-    until: float = 0.0
+    until: float = math.inf  # a spare lasts as long as its gang
 
 
 class RoomHold(Struct, frozen=True, gc=False):

@@ -20,8 +20,9 @@ from gangline.model.holds import Hold, HoldReason, Place, RoomHold
 from gangline.model.pods import ClaimGrant, Phase, Pod, Terms
 from gangline.model.quantity import Resources, add, base_of
 
-# A hold with no room keeps a job's place in line. It is renewed while the job has pods that wait.
-LINE_SECONDS = 600.0
+# A hold with no room keeps a job's place in line. It ends after a week, or at the first look that
+# finds no pod of the job waiting.
+_LINE_SECONDS, _LOOK_SECONDS = 7 * 86400.0, 600.0
 
 
 class HeldRoom(Upkeep):
@@ -33,13 +34,14 @@ class HeldRoom(Upkeep):
         self.places: dict[str, dict[str, Place]] = {}  # by hold and name
         self.changed: dict[str, None] = {}  # for whoever records the holds to empty
         self._ends = Timers[tuple[str, str]]()  # of a place, or of a hold under the name ""
+        self._in_line_until: dict[str, float] = {}
         self._adopted = False
 
     def record(self, key: str) -> RoomHold | None:
         if key not in self.holds:
             return None
         places = tuple(self.places[key].values())
-        until = max((each.until for each in places), default=self._ends.when((key, "")))
+        until = max((each.until for each in places), default=self._in_line_until[key])
         return RoomHold("", self.holds[key], places, until)
 
     def keep(self, hold: Hold, places: Iterable[Place], now: float) -> None:
@@ -67,14 +69,15 @@ class HeldRoom(Upkeep):
         if key in self.holds:
             self.release(key, self.places[key], 0.0)
             self._ends.cancel((key, ""))
-            del self.places[key]
+            del self.places[key], self._in_line_until[key]
             self.door.remove(Hold, key)
 
     def _note(self, key: str, now: float) -> None:
         self.changed[key] = None
         self._ends.cancel((key, ""))
+        self._in_line_until.setdefault(key, now + _LINE_SECONDS)
         if not self.places[key]:
-            self._ends.set((key, ""), now + LINE_SECONDS)
+            self._ends.set((key, ""), now + _LOOK_SECONDS)
         if self.holds[key].reason is not HoldReason.SPARE:
             self.door.wake(*self._successors(key))
 
@@ -97,16 +100,20 @@ class HeldRoom(Upkeep):
                 self.release(key, [name], now)
             if self.places[key]:
                 continue
-            if self._successors(key):
+            if now >= self._in_line_until[key] or not self._successors(key):
+                self.drop(key)
+            elif name:
                 self.keep(replace(self.holds[key], began=0.0), (), now)
             else:
-                self.drop(key)
+                self._ends.set((key, ""), now + _LOOK_SECONDS)
 
     def _adopt(self, record: RoomHold, now: float) -> None:
         """The last leader may have handed the room over without recording that."""
         hold = record.hold
         self.changed[hold.key] = None
         if record.until > now and (hold.reason is HoldReason.SPARE or not self.is_running(hold)):
+            if not record.places:
+                self._in_line_until[hold.key] = record.until
             self.keep(hold, (), now)
             for place in record.places:
                 if place.until > now and is_free(self.ledger, place):

@@ -28,7 +28,6 @@ from gangline.model.pods import Pod, Shape
 from gangline.model.policy import Policy
 from gangline.model.quantity import add
 
-_RENEW_SECONDS = 3600.0  # a spare lasts twice this, unless a leader renews it
 _PAUSE_SECONDS = 10.0  # between two looks at one job's or queue's spares
 _LOST_SECONDS = 60.0  # after a spare was reclaimed
 
@@ -41,7 +40,7 @@ class Spares(Upkeep):
         self._todo: list[tuple[str, Job, int]] = []
         self._look_at_all = True
         self._stale, self._lacking = False, False
-        self._looked_at, self._renew_at = -math.inf, math.inf
+        self._looked_at, self._again_at = -math.inf, math.inf
         self._not_before: dict[str, float] = {}
         self._kept: dict[str, int] = {}  # how many spares each hold had
 
@@ -84,7 +83,7 @@ class Spares(Upkeep):
     def next_alarm(self) -> float:
         if self._todo or self._stale:
             return self._looked_at + _PAUSE_SECONDS * (not self._todo)
-        return self._renew_at
+        return self._again_at
 
     def review(self, now: float) -> None:
         if self._look_at_all:
@@ -106,7 +105,7 @@ class Spares(Upkeep):
         self._stale, self._lacking, self._looked_at = False, False, now
         wanted = {key for key, _, _ in self._todo}
         self._not_before = {key: at for key, at in self._not_before.items() if at > now}
-        self._renew_at = min(self._not_before.values(), default=math.inf)
+        self._again_at = min(self._not_before.values(), default=math.inf)
         # A gang that restarts has no pods for a moment, and is about to need its spares.
         restarting = [h for h in self._room.holds.values() if h.reason is HoldReason.RESTART]
         needed = {spares_key(key) for h in restarting for key in (h.key, f"/{h.queue}")}
@@ -116,8 +115,6 @@ class Spares(Upkeep):
                 if key not in needed:
                     self._room.drop(key)
                     self._kept.pop(key, None)
-        if wanted:
-            self._renew_at = min(self._renew_at, now + _RENEW_SECONDS)
 
     def _wishes(self) -> Iterator[tuple[str, Job, int]]:
         """A queue's spares are chosen to suit its gang on the most nodes."""
@@ -152,13 +149,12 @@ class Spares(Upkeep):
         names = [ledger.nodes.names[row] for row in best[:wanted]]
         if unwanted := [each for each in held if each not in names]:
             self._room.release(key, unwanted, now)
-        shape, until = Shape(job.namespace, {}, charge), now + 2 * _RENEW_SECONDS
+        shape = Shape(job.namespace, {}, charge)
         for node in names:
-            if node in held and held[node].until > now + 1.5 * _RENEW_SECONDS:
-                continue
-            if node in held or self._can_pay(job, sample, charge):
-                place = Place(name=node, node=node, shape=shape, charge=charge, until=until)
-                self._room.keep(hold, [place], now)
+            if node not in held and self._can_pay(job, sample, charge):
+                self._room.keep(
+                    hold, [Place(name=node, node=node, shape=shape, charge=charge)], now
+                )
         kept = self._kept[key] = len(self._room.places.get(key, ()))
         self._lacking |= kept < wanted or any(costs[row][0] for row in best[:wanted])
         if not kept:
