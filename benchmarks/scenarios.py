@@ -35,6 +35,7 @@ class Scenario:
     gates: Mapping[str, bool] = field(default_factory=dict)
 
 
+NO_HISTORY = gangline("--history=off", name="no-history")
 WORKER = {"gpus": 1, "cpu": 4, "memory": "32Gi", "schedulerName": SCHEDULER_NAME}
 
 
@@ -116,7 +117,15 @@ SCENARIOS = {
             Target(RATE, "bind-only", at_least=0.75),
             Target(CPU, "kube-scheduler", at_most=0.2),
             Target(MEMORY, "kube-scheduler", at_most=1),
+            Target(RATE, "no-history", at_least=0.95),
         ),
+        contenders=(gangline(), NO_HISTORY, kube_scheduler(), bind_only()),
+    ),
+    "history": Scenario(
+        "The same as gangs, with only the history on against off.",
+        lambda scale: nodes(scale) + gangs(scale),
+        targets=(Target(RATE, "no-history", at_least=0.95), Target(CPU, "no-history")),
+        contenders=(gangline(), NO_HISTORY),
     ),
     "jobsets": Scenario(
         "One-GPU pods in JobSets of 100, against the same in PodGroups. Gangline binds both.",

@@ -81,7 +81,7 @@ def main():
             kubectl = [plane.kubectl, f"--kubeconfig={plane.kubeconfig}"]
             kubectl += [f"--cache-dir={plane.folder / 'kubectl'}"]
             subprocess.run([*kubectl, "create", "-f", QUICKSTART], check=True, capture_output=True)
-            run = ["run", "--kubeconfig", sandbox.scheduler_kubeconfig]
+            run = ["run", "--kubeconfig", sandbox.scheduler_kubeconfig, "--history", "off"]
             plane.processes.start("gangline", [*GANGLINE, *run, "--listen-address", "127.0.0.1:0"])
             status = watch(plane)
     except SandboxError as error:

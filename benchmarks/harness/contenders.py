@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import tempfile
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -44,7 +45,8 @@ def gangline(*arguments, name="gangline", leader_elect=False, manifests=None):
         command += ["--kubeconfig", plane.service_account_kubeconfig(*ACCOUNT)]
         command += ["--scheduler-name", SCHEDULER_NAME]
         command += ["--listen-address", f"127.0.0.1:{http.port}"]
-        process = plane.processes.start(name, command, _ENVIRONMENT)
+        history = {"GANGLINE_HISTORY": f"{tempfile.mkdtemp(dir=plane.folder)}/history.db"}
+        process = plane.processes.start(name, command, _ENVIRONMENT | history)
         process.wait_until(lambda: http.answers("/readyz"))
         process.http = http
         return process

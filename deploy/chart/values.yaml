@@ -26,6 +26,17 @@ webhook:
   routeGpuPods: false
   port: 9443
 
+# What each job did, for `gangline history` and `gangline usage`. With neither of the last two
+# values, each pod keeps a SQLite file of its own, WHICH IS LOST WITH THAT POD, as in an upgrade.
+history:
+  enabled: true
+  # A job is forgotten this long after it has ended. "0" keeps all.
+  retention: 400d
+  # A PersistentVolumeClaim for the SQLite file, which then survives the pod. Needs replicas: 1.
+  sqliteClaim: ""
+  # A Secret whose key `uri` is a postgresql:// URL. All replicas write there, and it survives them.
+  postgresqlSecret: ""
+
 monitoring:
   # These two need the Prometheus operator's CRDs.
   serviceMonitor: false

@@ -56,7 +56,9 @@ class Release:
         local = {"metrics": free_port(), "webhook": webhook_port or ports.get("webhook")}
         swaps = {f"=:{port}": f"=127.0.0.1:{local[name]}" for name, port in ports.items()}
         swaps[container["volumeMounts"][0]["mountPath"]] = str(folder)
-        command, *arguments = container["args"]
+        swaps[container["volumeMounts"][2]["mountPath"]] = str(folder)
+        [history] = container["env"]
+        command, *arguments = *container["args"], f"--history={history['value']}"
         assert command == "run"
         for old, new in swaps.items():
             arguments = [argument.replace(old, new) for argument in arguments]

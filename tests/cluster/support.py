@@ -22,10 +22,10 @@ GANGLINE = [sys.executable, "-m", "gangline"]
 
 
 def environment():
-    """For a child that runs the code under test, and can find no cluster by itself."""
+    """For a child that runs the code under test, and can find no cluster or history by itself."""
     kept = {k: v for k, v in os.environ.items() if not k.startswith("KUBERNETES_")}
     source = str(Path(gangline.__file__).parents[1])
-    return kept | {"PYTHONPATH": source, "KUBECONFIG": os.devnull}
+    return kept | {"PYTHONPATH": source, "KUBECONFIG": os.devnull, "GANGLINE_HISTORY": "off"}
 
 
 def wait_until(condition, timeout=60):

@@ -11,6 +11,7 @@ from gangline import manifests
 from gangline.cli import app
 from tests.cluster.chart import CHART, Release
 from tests.support.build import gang, node
+from tests.support.history import Stored
 from tests.support.jobs import vcjob
 from tests.support.upstream import UPSTREAM, needs_upstream
 
@@ -100,10 +101,32 @@ def test_the_webhook_adds_rights_only_to_its_own_objects(cluster):
         ({"controllers": ["cron"]}, "controllers"),
         ({"webhook": {"enable": True}}, "enable"),
         ({"webhook": {"routeGpuPods": True}}, "needs webhook.enabled"),
+        ({"history": {"sqliteClaim": "data"}}, "needs replicas=1"),
     ],
 )
 def test_bad_values_are_refused(cluster, values, complaint):
     assert complaint in Release(cluster).helm("template", values=values, fails=True)
+
+
+@pytest.mark.parametrize(
+    ("history", "location", "volume"),
+    [
+        (None, "/var/lib/gangline/history.db", "emptyDir"),
+        ({"sqliteClaim": "data"}, "/var/lib/gangline/history.db", "persistentVolumeClaim"),
+        ({"postgresqlSecret": "pg"}, {"secretKeyRef": {"name": "pg", "key": "uri"}}, "emptyDir"),
+        ({"enabled": False}, "off", "emptyDir"),
+    ],
+    ids=["an older release's values", "a volume", "PostgreSQL", "off"],
+)
+def test_the_chart_offers_both_databases(cluster, history, location, volume):
+    rendered = Release(cluster).render(history=history, replicas=1)
+    [deployment] = (item for item in rendered if item["kind"] == "Deployment")
+    cluster.create(deployment | {"metadata": {"name": "gangline", "namespace": "default"}})
+    pod = deployment["spec"]["template"]["spec"]
+    [variable] = pod["containers"][0]["env"]
+    assert variable["name"] == "GANGLINE_HISTORY"
+    assert (variable.get("value") or variable["valueFrom"]) == location
+    assert volume in pod["volumes"][-1]
 
 
 def test_monitoring_is_optional(cluster):
@@ -139,6 +162,7 @@ def test_install_upgrade_and_uninstall_on_an_empty_cluster(bare, scheduler, tmp_
     bare.create(node("n"), gang("g", 2, gpus=1))
     bare.wait_bound(2)
     first.stop()
+    assert [life.name for life in Stored(tmp_path / "history.db").lives()] == ["g"]
 
     config = "actions: enqueue, allocate, shuffle"
     names = ["volcano", "gangline"]

@@ -14,12 +14,15 @@ from gangline.controllers.cache import Settings
 from gangline.controllers.catalog import CONTROLLERS
 from gangline.formats import controlled, kinds, wire
 from gangline.formats.sources import sources
+from gangline.history.database import Database
+from gangline.history.writer import Writer
 from gangline.model.api import Change
 from gangline.model.nodes import Node
 from gangline.model.policy import Policy
 from gangline.scheduler.core import Core
 from gangline.scheduler.reconcile.runner import Runner
 from gangline.scheduler.shadow import Shadow
+from gangline.server.history import History
 from gangline.server.keys import make_keys
 from gangline.server.metrics import hami as card_metrics
 from gangline.server.metrics.gangline import Metrics
@@ -41,10 +44,12 @@ def new(kind=Core):
 def served():
     core = new()
     core.runner = Runner(core, CONTROLLERS, Settings(make_keys))
+    history = History(core, Writer(Database("unused.db"), 0), lambda: True)
+    registries = [Metrics(each, lambda: True).registry for each in (core, new(Shadow))]
     return {f"hami_{name}" for name in card_metrics._GAUGES} | {
         family.name + "_total" * (family.type == "counter")
-        for each in (core, new(Shadow))
-        for family in Metrics(each, lambda: True).registry.collect()
+        for collector in (*registries, history)
+        for family in collector.collect()
         if not family.name.startswith("process_")
     }
 

@@ -33,3 +33,8 @@ groups:
     for: 1h
     labels: {severity: info}
     annotations: {summary: "Pods in queue {{ $labels.queue }} need someone to act: {{ $labels.reason }}."}
+  - alert: GanglineHistoryIsNotWritten
+    expr: gangline_history_up == 0 or increase(gangline_history_dropped_records_total[1h]) > 0
+    for: 10m
+    labels: {severity: warning}
+    annotations: {summary: "A replica cannot write its history, and its log says why. Scheduling goes on."}

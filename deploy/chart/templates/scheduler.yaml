@@ -1,6 +1,14 @@
 {{- if has .Values.podSchedulerName .Values.schedulerNames }}
 {{- fail "podSchedulerName is one of schedulerNames: Gangline cannot schedule its own first pod" }}
 {{- end }}
+{{- /* An upgrade with --reuse-values from an older release has no such values. */}}
+{{- $history := .Values.history | default dict }}
+{{- if and $history.sqliteClaim $history.postgresqlSecret }}
+{{- fail "set history.sqliteClaim or history.postgresqlSecret, and not both" }}
+{{- end }}
+{{- if and $history.sqliteClaim (gt (int .Values.replicas) 1) }}
+{{- fail "history.sqliteClaim needs replicas=1; two replicas share a history through history.postgresqlSecret" }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "gangline.metadata" . | nindent 2 }}
@@ -13,6 +21,10 @@ kind: Deployment
 metadata: {{- include "gangline.metadata" . | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
+  {{- if $history.sqliteClaim }}
+  # The old pod must let go of the volume before the new one can have it.
+  strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: 1}}
+  {{- end }}
   selector:
     matchLabels: {app.kubernetes.io/name: gangline}
   template:
@@ -38,6 +50,7 @@ spec:
         runAsNonRoot: true
         runAsUser: 65532
         runAsGroup: 65532
+        fsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
       - name: gangline
@@ -62,9 +75,21 @@ spec:
         {{- if .Values.webhook.enabled }}
         - --webhook-address=:{{ .Values.webhook.port }}
         {{- end }}
+        - --history-retention={{ dig "retention" "400d" $history }}
         {{- range .Values.extraArgs }}
         - {{ quote . }}
         {{- end }}
+        # `gangline usage` reads this too, under `kubectl exec`.
+        env:
+        - name: GANGLINE_HISTORY
+          {{- if not (dig "enabled" true $history) }}
+          value: "off"
+          {{- else if $history.postgresqlSecret }}
+          valueFrom:
+            secretKeyRef: {name: {{ quote $history.postgresqlSecret }}, key: uri}
+          {{- else }}
+          value: /var/lib/gangline/history.db
+          {{- end }}
         ports:
         - {name: metrics, containerPort: {{ .Values.port }}}
         {{- if .Values.webhook.enabled }}
@@ -86,11 +111,19 @@ spec:
         volumeMounts:
         - {name: config, mountPath: /etc/gangline, readOnly: true}
         - {name: scratch, mountPath: /tmp}
+        - {name: history, mountPath: /var/lib/gangline}
       volumes:
       - name: config
         configMap: {name: gangline}
       - name: scratch
         emptyDir: {medium: Memory, sizeLimit: 16Mi}
+      - name: history
+        {{- if $history.sqliteClaim }}
+        persistentVolumeClaim: {claimName: {{ quote $history.sqliteClaim }}}
+        {{- else }}
+        # It has no sizeLimit, since the kubelet would evict the scheduler for passing one.
+        emptyDir: {}
+        {{- end }}
 ---
 apiVersion: v1
 kind: Service

@@ -7,6 +7,7 @@ import typer
 
 from gangline.cli import job, queue
 from gangline.cli.explain import explain
+from gangline.cli.history import history, usage
 from gangline.cli.manifests import manifests
 from gangline.cli.plan import plan
 from gangline.cli.run import run
@@ -28,7 +29,7 @@ def _app(completion: bool) -> typer.Typer:
         pretty_exceptions_enable=False,
         add_completion=completion,
     )
-    for command in (run, plan, explain, snapshot, simulate, manifests, sandbox):
+    for command in (run, plan, explain, snapshot, simulate, history, usage, manifests, sandbox):
         app.command()(command)
     app.add_typer(job.app, name="job")
     app.add_typer(queue.app, name="queue")

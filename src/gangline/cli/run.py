@@ -12,6 +12,7 @@ from gangline.cli.common import (
     refusing_bad_input,
     vendors_in,
 )
+from gangline.cli.history import Location
 from gangline.manifests import DEFAULT_NAMESPACE, NAME
 from gangline.model.errors import InvalidError
 
@@ -87,6 +88,10 @@ def run(
             show_default="default",
         ),
     ] = None,
+    history: Location = None,
+    history_retention: Annotated[
+        str, typer.Option(help="Forget a job this long after it has ended. 0 keeps all.")
+    ] = "400d",
     log_level: Annotated[
         LogLevel, typer.Option(help="debug adds how each waiting pod's request was read.")
     ] = LogLevel.INFO,
@@ -126,6 +131,8 @@ def run(
             namespace=leader_elect_resource_namespace,
             sync_timeout=wire.duration(seconds, "--resource-sync-timeout"),
             log_level=log_level,
+            history=history or ("off" if shadow else ""),
+            history_retention=wire.run_time(history_retention, "--history-retention"),
         )
         raise typer.Exit(server.run(options))
 

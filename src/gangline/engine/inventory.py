@@ -4,16 +4,15 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
+from gangline.engine.holdings import Holding, allocated, holding_of, part_of
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.dra.plugin import DraPlugin
-from gangline.engine.plugins.dra.pools import Pool
 from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.model.api import Json
-from gangline.model.cards import MOST_CARDS, WHOLE, Card, Load, thousandths
-from gangline.model.devices import Claim, Device, Result
+from gangline.model.cards import MOST_CARDS, WHOLE, Card, Load
+from gangline.model.devices import Device
 from gangline.model.nodes import Node
-from gangline.model.pods import ClaimGrant
 from gangline.model.policy import Policy
 from gangline.model.quantity import Resources
 
@@ -33,16 +32,6 @@ def accelerators_in(policy: Policy, charge: Resources) -> float:
     return sum(units for name, units in charge.items() if policy.is_accelerator(name)) / 1000
 
 
-def _allocated(ledger: Ledger, info: PodInfo) -> Iterator[ClaimGrant]:
-    """A bound pod's devices are on its claims, rather than in its booking."""
-    assert info.booking
-    granted = {grant.key for grant in info.booking.grants if isinstance(grant, ClaimGrant)}
-    for ref in info.pod.claims:
-        claim = ledger.all(Claim).get(ref.key)
-        if claim and claim.allocation and claim.key not in granted:
-            yield ClaimGrant(claim.key, claim.uid, claim.spec, claim.allocation)
-
-
 class Inventory:
     """The inventory lists each node's accelerators, and the bound pods that hold them."""
 
@@ -56,8 +45,11 @@ class Inventory:
     def devices_of(self, info: PodInfo) -> list[Json]:
         """A booked pod's cards and devices, as a plan lists them."""
         assert info.booking
-        grants = (*info.booking.grants, *_allocated(self._ledger, info))
+        grants = (*info.booking.grants, *allocated(self._ledger, info))
         return [device for grant in grants for device in grant.devices()]
+
+    def held_by(self, info: PodInfo) -> Holding:
+        return holding_of(self._ledger, info)
 
     def loads(self) -> Iterator[tuple[str, Card, Load]]:
         return self._cards.loads()
@@ -91,13 +83,13 @@ class Inventory:
             if self._ledger.policy.is_accelerator(f"/{driver.partition('.')[0]}"):
                 for name in map(_card_of, pool.offered[node.key]):
                     cards[name] = Accelerator(name, driver, not pool.flaw)
-        grants = {g.key: (info, g) for info in residents for g in _allocated(self._ledger, info)}
+        grants = {g.key: (info, g) for info in residents for g in allocated(self._ledger, info)}
         for info, grant in grants.values():
             for result in grant.allocation.results:
                 own = pools.get(result.device[:2])
                 device = own.devices.get(result.device) if own and not result.admin else None
                 if own and device and _card_of(device) in cards:
-                    cards[_card_of(device)].holders.append((info, _part(own, device, result)))
+                    cards[_card_of(device)].holders.append((info, part_of(own, device, result)))
         return list(cards.values())
 
 
@@ -117,12 +109,3 @@ def _card_of(device: Device) -> str:
     """The partitions of one card draw on one set of counters."""
     driver, pool, name = device.id
     return f"{driver}/{pool}/{device.counters[0][0][0] if device.counters else name}"
-
-
-def _part(pool: Pool, device: Device, result: Result) -> int:
-    if result.consumed is None:
-        parts = [thousandths(n, pool.budgets.get(counter, 0)) for counter, n in device.counters]
-    else:
-        sizes = device.capacity
-        parts = [thousandths(n, sizes[name].value) for name, n in result.consumed if name in sizes]
-    return max(parts, default=WHOLE)

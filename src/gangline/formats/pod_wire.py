@@ -104,8 +104,17 @@ class Condition(wire.ExplainedCondition):
         return self.message.partition(":")[0]
 
 
+class Terminated(Wire):
+    finished_at: datetime | None = None
+
+
+class ContainerState(Wire):
+    terminated: Terminated | None = None
+
+
 class ContainerStatus(Wire):
     name: str = ""
+    state: ContainerState = ContainerState()
     resources: Requirements | None = None
     allocated_resources: dict[str, Quantity] = {}
 

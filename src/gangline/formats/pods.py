@@ -23,12 +23,13 @@ from gangline.formats.workloads.wishes import tier_topology
 from gangline.model import quantity
 from gangline.model.errors import InvalidError
 from gangline.model.groups import SYSTEM_CLASSES
-from gangline.model.pods import Pod, Shape
+from gangline.model.pods import Phase, Pod, Shape
 from gangline.model.reasons import Reason, Refusal
 from gangline.model.runs import least_time
 
 _CRITICAL_PRIORITY = 2_000_000_000
 GENERATED_GROUP = "/podgroup-"  # later pods of the same owner may get no such group
+_FINISHED = (Phase.SUCCEEDED, Phase.FAILED)
 _FIXED_OWNERS = ("DaemonSet", "Node")  # their pods come straight back to the same node
 _SERVICE_OWNERS = (*_FIXED_OWNERS, "ReplicaSet", "StatefulSet", "ReplicationController")
 _OPTIONS = frozenset(
@@ -101,6 +102,7 @@ class Pods:
             or namespace == "kube-system"
         )
         scheduled = status.condition("PodScheduled") if spec.node_name else None
+        disruption = status.condition("DisruptionTarget") if spec.node_name else None
         started = status.start_time or (scheduled.last_transition_time if scheduled else None)
         index = labels.get(keys.COMPLETION_INDEX) or meta.name.rpartition("-")[2]
         task = annotations.get(keys.TASK) or labels.get(keys.TASK, "")
@@ -136,6 +138,8 @@ class Pods:
             phase=status.phase,
             terminating=meta.deletion_timestamp is not None,
             started=wire.seconds(started),
+            ended=_ended(status) if status.phase in _FINISHED else 0.0,
+            disrupted=disruption.reason if disruption and disruption.status == "True" else "",
             may_evict=spec.preemption_policy != "Never",
             evictable=not critical and owner_kind not in _FIXED_OWNERS,
             run_seconds=max(spec.active_deadline_seconds, 0),
@@ -180,6 +184,13 @@ def observed(source: PodObject) -> Observed | None:
         return None
     said = source.status.condition("PodScheduled") or Condition()
     return Observed(said.reason, said.cause, said.message, source.status.nominated_node_name)
+
+
+def _ended(status: PodStatus) -> float:
+    """This is 0 unless every container says when it ended."""
+    states = (each.state.terminated for each in status.container_statuses)
+    times = [wire.seconds(state.finished_at if state else None) for state in states]
+    return max(times) if times and min(times) > 0 else 0.0
 
 
 def _consumes(annotations: Mapping[str, str]) -> str:

@@ -55,7 +55,12 @@ def expire(connection: sa.Connection, before: float) -> bool:
 @cache
 def _merges(dialect: str) -> dict[sa.Table, Any]:
     insert: Any = postgresql.insert if dialect == "postgresql" else sqlite.insert
-    job, run, gap, at = insert(jobs), insert(runs), insert(gaps), sa.bindparam("at")
+    job, run, gap, at = (
+        insert(jobs),
+        insert(runs),
+        insert(gaps),
+        sa.bindparam("at", type_=sa.Double),
+    )
     latest = ("queue", "priority", "stated_seconds", "as_of", "ended")
     return {
         jobs: job.on_conflict_do_update(

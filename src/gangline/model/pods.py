@@ -172,6 +172,8 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     phase: Phase = Phase.PENDING
     terminating: bool = False
     started: float = 0.0
+    ended: float = 0.0  # once it has finished, if its containers say when
+    disrupted: str = ""  # the reason of its DisruptionTarget condition, while that holds
 
     may_evict: bool = True
     evictable: bool = True

@@ -59,6 +59,8 @@ class Options(Struct, frozen=True, kw_only=True):
     log_level: str
     webhook: Address | None
     namespace: str  # of the webhook's Service and Secret
+    history: str  # a file, a URL, "off", or empty for the default file
+    history_retention: float
 
     @property
     def settings(self) -> Settings:
@@ -104,6 +106,7 @@ async def _serve(options: Options) -> int:
         lease = Lease(client, *options.lease) if options.lease else None
         supervisor = Supervisor(thread.loop, lease)
         scheduler = Scheduler(core, await enter(client.fork()), supervisor)
+        await _record_history(stack, scheduler, options)
         if file:
             stack.callback(asyncio.create_task(file.follow(scheduler.configure)).cancel)
         app = probes.application(scheduler, supervisor)
@@ -123,6 +126,20 @@ async def _serve(options: Options) -> int:
             return 1
     log.info("stopped")
     return 0
+
+
+async def _record_history(stack: AsyncExitStack, scheduler: Scheduler, options: Options) -> None:
+    if options.history == "off":
+        return
+    # SQLAlchemy is slow to load, and only this needs it.
+    from gangline.history.database import Database
+    from gangline.history.writer import Writer
+    from gangline.server.history import History
+
+    writer = Writer(Database(options.history), options.history_retention)
+    history = History(scheduler.core, writer, lambda: scheduler.leading)
+    scheduler.metrics.registry.register(history)
+    await stack.enter_async_context(history.recording())
 
 
 async def _serve_dashboard(stack: AsyncExitStack, scheduler: Scheduler, options: Options) -> None:

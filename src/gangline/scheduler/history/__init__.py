@@ -1,0 +1,1 @@
+"""Turns what the watches show into records of each job's life."""
