@@ -17,6 +17,8 @@ from gangline.offline import plan as planner
 from tests.support.build import flatten
 
 START = 1_767_225_600.0
+PASSED = 6 * 3600  # a job that needs over a quarter of a small cluster is passed for this long
+BY_AGE = Policy(order_by_size=False)
 # No decision fits its turn, so each is searched for on the copy, in many slices, and confirmed.
 ALL_IN_SLICES = Limits(turn=0, brief=0, per_pod=0, slice=300)
 

@@ -2,10 +2,19 @@
 
 import math
 from collections.abc import Hashable, Iterable
+from itertools import chain
 
 from msgspec.structs import replace
 
-from gangline.engine.actions import allocate, backfill, borrow, preempt, reserve, take_back
+from gangline.engine.actions import (
+    allocate,
+    backfill,
+    borrow,
+    opportunistic,
+    preempt,
+    reserve,
+    take_back,
+)
 from gangline.engine.actions.attempt import Action, Decision, Kinds, Turn
 from gangline.engine.actions.backfill import ends_in_time, run_seconds
 from gangline.engine.actions.precedence import is_senior, may_pass, patience
@@ -15,18 +24,26 @@ from gangline.engine.ledger.members import has_begun
 from gangline.engine.ledger.pools import in_pool
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.pending.admission import Admission
-from gangline.engine.pending.queue import URGENT, PendingQueue
+from gangline.engine.pending.queue import URGENT, EquivalenceClass, PendingQueue
 from gangline.engine.pending.requeue import Requeuer
+from gangline.engine.pending.seniority import is_resuming, owes_place_to_run_time
 from gangline.engine.placement.prefilter import ready_pods, standing_refusal
 from gangline.engine.plugins.node_affinity import selected
 from gangline.engine.provisioning.keeper import Keeper
 from gangline.engine.state import ClusterState
 from gangline.model.groups import ForbiddenGroups, Queue
-from gangline.model.holds import HoldReason
 from gangline.model.quantity import base_of, pool_of
 from gangline.model.reasons import ClusterEvent, Reason, Refusal, Topic
 
-ACTIONS: tuple[Action, ...] = (allocate, backfill, take_back, preempt, borrow, reserve)
+ACTIONS: tuple[Action, ...] = (
+    allocate,
+    backfill,
+    take_back,
+    borrow,
+    preempt,
+    opportunistic,
+    reserve,
+)
 
 # A nomination that moves wakes its neighbours, whose best nodes or cards may then move it back. So
 # a job whose nomination keeps moving listens to nothing for a moment.
@@ -34,6 +51,7 @@ _FREE_MOVES, _SETTLE_SECONDS = 3, 1.0
 # Shares by weight are trusted this long after the last inherited job had its first turn. Long
 # searches may stretch that round, so it has a limit.
 _TRUST_SECONDS, _FIRST_ROUND_SECONDS = 1.0, 30.0
+_STARTUP_SECONDS = 300.0  # a job is not held to its run time for the time that it takes to start
 
 
 class Turns:
@@ -93,11 +111,13 @@ class Turns:
         for holder, when in decision.displaced.items():
             self._pending.set_alarm(holder, when)
         if decision.refusal is None:
+            self._hold_to_run_time(decision, now)
             self._proceed(decision, now)
         else:
             # Waiting may yet change the verdict.
             if not (overdue or (decision.unresolvable and kinds)):
                 decision.retry_at = min(decision.retry_at, due)
+            decision.retry_at = min(decision.retry_at, job.seniority.passed_until)
             self._park(decision, signature, overdue, until, tried)
         if reserved and not job.reservation:
             self._requeuer.add(ClusterEvent.RESERVATION)
@@ -133,7 +153,7 @@ class Turns:
         """When room starts to be held for it. A gang that has begun does not wait for that."""
         if not self._ledger.policy.reservations:
             return math.inf
-        if has_begun(job) or (job.hold and job.hold.reason is not HoldReason.TIME_LIMIT):
+        if has_begun(job) or is_resuming(job):
             return -math.inf
         since = max(job.created, job.members.waiting_since.value if job.grouped else 0.0)
         return since + patience(self._state, job)
@@ -181,7 +201,7 @@ class Turns:
         )
 
     def _signature(self, job: Job, kinds: Kinds, overdue: bool, now: float) -> Hashable:
-        """Equal for jobs that would get the same verdict."""
+        """Of two jobs with equal signatures, the later in line is refused if the earlier is."""
         group, nominations = job.group, self._ledger.nominations
         if len(kinds) < len(job.pods) or job in nominations or (group and group.subgroups):
             return job
@@ -192,13 +212,9 @@ class Turns:
             key = kind, info.pod.task, info.pod.may_evict, info.pod.topology
             pods[key] = pods.get(key, 0) + 1
         seconds = run_seconds(self._state, kinds) if nominations else math.inf
-        reserved = (
-            [h for h in nominations if h.reservation] if overdue or seconds < math.inf else []
-        )
-        ways_in = (
-            (h, ends_in_time(h, seconds, now), overdue and is_senior(self._state, job, h))
-            for h in reserved
-        )
+        holders = nominations if seconds < math.inf else ()
+        backfills = frozenset(h for h in holders if ends_in_time(h, seconds, now))
+        willing = opportunistic.is_willing(self._state, job, kinds)
         terms = group and (
             group.priority_class,
             group.may_evict,
@@ -206,15 +222,15 @@ class Turns:
             *group.task_minimums.items(),
             *group.min_free.items(),
         )
-        ways = frozenset(way for way in ways_in if any(way[1:]))
         borrows = bool(self._ledger.spares) and borrow.may_borrow(self._state, job)
-        return job.account, job.minimum, terms, overdue, ways, borrows, *pods.items()
+        return job.account, job.minimum, terms, overdue, backfills, willing, borrows, *pods.items()
 
     def _attempt(
         self, job: Job, kinds: Kinds, signature: Hashable, overdue: bool, now: float
     ) -> Decision:
         own = self._searches.knows(job)
-        if not own and (eq_class := self._pending.asleep(signature, now)):
+        eq_class = None if own else self._pending.asleep(signature, now)
+        if eq_class and not self._is_senior_to_class(job, eq_class, overdue):
             return Decision(
                 job,
                 refusal=eq_class.refusal,
@@ -230,6 +246,14 @@ class Turns:
             job, kinds, actions, overdue, self._pending.parked, stride, self._shares_known_at
         )
         return self._dispatcher.decide(turn, now)
+
+    def _is_senior_to_class(self, job: Job, eq_class: EquivalenceClass, overdue: bool) -> bool:
+        """This says whether the job may take reserved room that the class's first may not."""
+        state, first = self._state, eq_class.jobs[0][1]
+        return self._pending.places[job][1] < eq_class.jobs[0][0] and any(
+            is_senior(state, job, holder, overdue) and not is_senior(state, first, holder, overdue)
+            for holder in self._ledger.nominations
+        )
 
     def _behind_head(self, job: Job, kinds: Kinds) -> Refusal | None:
         head, places = self._heads.get(job.queue, job), self._pending.places
@@ -271,6 +295,14 @@ class Turns:
         job.reservation = None
         for info in list(self._ledger.nominations.get(job, ())):
             self._ledger.assign(info, None)
+
+    def _hold_to_run_time(self, decision: Decision, now: float) -> None:
+        """A job that went ahead by its stated run time has backfilled, in effect."""
+        job, seconds = decision.job, decision.job.seniority.promised_seconds
+        if seconds and decision.placed and not decision.backfilled_until:
+            passed = chain(decision.displaced, self._pending.next_after(job))
+            if any(owes_place_to_run_time(job, other) for other in passed):
+                decision.backfilled_until = now + seconds + _STARTUP_SECONDS
 
     def _proceed(self, decision: Decision, now: float) -> None:
         job = decision.job

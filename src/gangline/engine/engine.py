@@ -21,6 +21,7 @@ from gangline.engine.loop import Loop
 from gangline.engine.pending.backlog import Backlog, Verdicts
 from gangline.engine.pending.queue import PendingQueue
 from gangline.engine.pending.requeue import Requeuer
+from gangline.engine.pending.seniority import reranked
 from gangline.engine.placement.diagnosis import funnel
 from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.prefilter import ready_pods
@@ -326,6 +327,8 @@ class Engine:
             self._demand_changed()
         if kind is ResourceQuota:
             self._wake(ClusterEvent.QUOTA)
+        if kind in (Queue, DisruptionBudget):
+            self._pending.stale.update(dict.fromkeys(reranked(self._pending.places, old, new)))
         self._absorb()
         for each in self._upkeep:
             each.object_changed(kind, key)

@@ -7,7 +7,7 @@ from gangline.engine.actions.attempt import Decision
 from gangline.engine.background.dispatch import Dispatcher, searched
 from gangline.engine.cycle import Turns
 from gangline.engine.ledger.records import Job
-from gangline.engine.pending import order
+from gangline.engine.pending import order, seniority
 from gangline.engine.pending.pacing import Pacing
 from gangline.engine.pending.queue import PendingQueue
 from gangline.engine.pending.requeue import Requeuer
@@ -38,6 +38,7 @@ class Loop:
         self.turns = Turns(state, pending, requeuer, dispatcher)
         self._pacing = Pacing()
         self._lining_up: Job | None = None  # the next of the jobs that one batch left over
+        self._factor = 0.0  # for small clusters, as of when the waiting jobs went in line
         self._sliced_at = 0  # the ledger's work when the last slice ran
 
     def next_alarm(self) -> float:
@@ -119,11 +120,22 @@ class Loop:
         self._pending.changed[job] = None
         self._pending.set_alarm(job, now + _SET_ASIDE_SECONDS)
 
+    def _note_cluster_size(self, now: float) -> None:
+        """How long a job is passed depends on the cluster's size, but only in a small cluster."""
+        self._state.resized, factor = False, seniority.small_cluster_factor(self._state)
+        if factor != self._factor:
+            self._factor = factor
+            for job in self._pending.places:
+                if seniority.seniority(self._state, job, now) != job.seniority:
+                    self._pending.stale[job] = None
+
     def _line_up(self, now: float) -> None:
         pending = self._pending
         self._requeuer.deliver(now)
         pending.stale.update(dict.fromkeys(pending.due(now)))
         self._lining_up = None
+        if self._state.resized and (pending.places or pending.stale):
+            self._note_cluster_size(now)
         if not pending.stale:
             return
         stale, pending.stale, holds = iter(pending.stale), {}, self._ledger.all(Hold)
@@ -131,6 +143,7 @@ class Loop:
             try:
                 if job.waiting_count or (job.group and not job.admitted):
                     job.hold = holds.get(job.identity) if holds else None
+                    job.seniority = seniority.seniority(self._state, job, now)
                     pending.enqueue(job, *order.place_in_line(self._state, job))
                 else:
                     self.turns.retire(job)

@@ -19,6 +19,7 @@ class ClusterState:
         self.running = RunningPods(ledger)
         # By budget: the pods that we evicted and that its status may not reflect yet.
         self.disrupted: dict[str, set[str]] = {}
+        self.resized = True  # the capacity may have changed; for the loop to reset
         self._tree: NetworkTree | None = None
         self._had_rules = ledger.rules.in_use
         self._layout = 0  # of the nodes, when the tree was built
@@ -46,6 +47,7 @@ class ClusterState:
             self._had_rules = self.ledger.rules.in_use
 
     def forget_capacity(self) -> None:
+        self.resized = True
         if "queues" in self.__dict__:
             self.queues.forget()
 

@@ -1,7 +1,7 @@
 """Volcano's scheduler configuration, or the ConfigMaps around it, as a Policy."""
 
 from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta
@@ -31,6 +31,7 @@ _KEYS = (
     "poolLabels",
     "oneGpuModel",
     "elasticPodsEvict",
+    "jobOrder",
     "holdTime",
     "restartHoldTime",
     "queueDefaults",
@@ -101,6 +102,7 @@ class _File(Wire):
     network_topology_discovery: tuple[_Discovery, ...] = ()
     topology_labels: Annotated[tuple[_Label, ...], Meta(max_length=_MOST_TIERS)] = ()
     topology_by_default: bool = True
+    job_order: Literal["size", "age"] | None = None
     pool_labels: Annotated[tuple[_Label, ...], Meta(max_length=_MOST_TIERS)] = _DEFAULT.pool_labels
     one_gpu_model: bool = _DEFAULT.one_gpu_model
     elastic_pods_evict: bool = _DEFAULT.elastic_pods_evict
@@ -140,9 +142,17 @@ def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
             accelerators=file.accelerators,
             workloads=workload_config.read(file.workloads),
         )
-    settings.set(topology_by_default=file.topology_by_default)
+    settings.set(topology_by_default=file.topology_by_default, order_by_size=_by_size(file))
     warnings = [printable(f"{source}: {warning}") for warning in settings.warnings]
     return settings.policy, warnings
+
+
+def _by_size(file: _File) -> bool:
+    """A file that lists its own order, or says when a gang stops being passed, goes by age."""
+    if file.job_order:
+        return file.job_order == "size"
+    reserve = (action.arguments for action in file.configurations if action.name == "reserve")
+    return file.tiers is None and not any("after" in arguments for arguments in reserve)
 
 
 def _hold_seconds(text: str) -> float:

@@ -78,6 +78,7 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     order_by_priority: bool = True
     order_by_share: bool = True
+    order_by_size: bool = True  # for a while, small and short jobs pass older ones
 
     # None packs accelerators, and keeps other pods off their nodes.
     resource_scores: tuple[ResourceScore, ...] | None = None
@@ -99,10 +100,11 @@ class Policy(Struct, frozen=True, kw_only=True):
     def is_accelerator(self, resource: str) -> bool:
         return is_accelerator(resource, self.accelerators)
 
-    def job_order(self, priority: int, share: float | None, due: float, key: str) -> Order:
+    def job_order(self, priority: int, share: float | None, seniority: Order, key: str) -> Order:
         """This is a job's place in its queue. `share` is None until some of its pods are placed."""
         dominant = share if share and self.order_by_share else 0.0
-        return -priority if self.order_by_priority else 0, share is not None, dominant, due, key
+        first = -priority if self.order_by_priority else 0
+        return first, share is not None, dominant, seniority, key
 
     def queue_order(self, priority: int, branches: list[tuple[float, str]]) -> Order:
         """Queues go by priority, then by the shares of the branches where two of them part."""

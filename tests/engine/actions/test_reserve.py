@@ -4,14 +4,14 @@ import pytest
 
 from gangline.model.policy import Policy
 from tests.support.build import GPU, gang, node, nodes, pod, queue
-from tests.support.scene import START, Scene, plan
+from tests.support.scene import BY_AGE, PASSED, START, Scene, plan
 
 
 def timed(name, seconds, gpus=1, **options):
     return pod(name, gpus=gpus, annotations={"gangline.io/run-time": f"{seconds}s"}, **options)
 
 
-@pytest.mark.parametrize(("policy", "starts"), [(Policy(), True), (Policy(reservations=0), False)])
+@pytest.mark.parametrize(("policy", "starts"), [(BY_AGE, True), (Policy(reservations=0), False)])
 def test_a_stream_of_small_pods_does_not_starve_a_large_one(policy, starts):
     scene = Scene(node("n"), policy=policy)
     for minute in range(27):
@@ -39,8 +39,9 @@ def test_nothing_is_reserved_behind_a_service():
 
 
 def reserved():
-    """Half of one node is busy for an hour, and the whole is reserved."""
-    return Scene(node("n"), timed("old", 3600, 4, on="n"), pod("big", gpus=8)).run().run(300)
+    """Half of one node is busy for 55 more minutes, and the whole is reserved."""
+    old = timed("old", PASSED + 3300, 4, on="n")
+    return Scene(node("n"), old, pod("big", gpus=8)).run().run(PASSED)
 
 
 @pytest.mark.parametrize(
@@ -104,7 +105,8 @@ def test_a_reservation_keeps_only_its_rivals_from_making_one(second, reserves):
 
 
 def test_a_gang_that_needs_reserved_nodes_reserves_before_later_jobs_do():
-    scene = Scene(nodes(2), [timed(f"old{i}", 3600, 8, on=f"n{i}") for i in range(2)])
+    running = [timed(f"old{i}", 3600, 8, on=f"n{i}") for i in range(2)]
+    scene = Scene(nodes(2), running, policy=BY_AGE)
     for job in (pod("first", gpus=8), gang("whole", 2, gpus=8), pod("last", gpus=8)):
         scene.apply(job).run().run(300)
     assert scene.delete_pods("first").run().info("whole-0").job.reservation
@@ -139,7 +141,7 @@ def test_a_stream_of_large_gangs_does_not_starve_a_smaller_one():
         return gang(f"large{i}", 2, gpus=8, spec={"queue": "b"}, annotations=told)
 
     queues = queue("a", deserved={GPU: 0}), queue("b", deserved={GPU: 0}, priority=1)
-    scene = Scene(nodes(2), queues, large(0), large(1)).run().run(1)
+    scene = Scene(nodes(2), queues, large(0), large(1), policy=BY_AGE).run().run(1)
     scene.apply(pod("small", gpus=8, queue="a")).run().run(1).apply(large(2), large(3)).run(598)
     scene.delete(large(0)).run().run(600).delete(large(1)).run()
     assert scene.running == {"small": 1}
@@ -179,7 +181,7 @@ def test_a_gang_reserves_once_the_service_in_its_way_has_gone():
     service = pod("web", gpus=1, on="n")
     service["metadata"]["ownerReferences"] = owner
     scene = Scene(node("n"), service, pod("old", gpus=1, on="n"), pod("big", gpus=8))
-    scene.run().run(300).delete_pods("web").run(2)
+    scene.run().run(PASSED).delete_pods("web").run(2)
     assert "small" not in scene.apply(pod("small", gpus=1)).run().bound
 
 
@@ -200,7 +202,7 @@ def test_a_job_takes_idle_reserved_room_once_it_is_within_its_share():
     queues = queue("a", deserved={GPU: 4}), queue("b", deserved={GPU: 8})
     running = pod("old", gpus=4, on="n0", queue="a"), pod("own", gpus=2, on="n0", queue="b")
     scene = Scene(nodes(2), queues, running, policy=Policy(reclaim=False))
-    scene.apply(gang("big", 2, gpus=8, spec={"queue": "a"})).run().run(300)
+    scene.apply(gang("big", 2, gpus=8, spec={"queue": "a"})).run().run(PASSED)
     assert "new" not in scene.apply(pod("new", gpus=8, queue="b")).run().bound
     assert "new" in scene.delete_pods("own").run(2).bound
 

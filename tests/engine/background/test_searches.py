@@ -12,7 +12,7 @@ from gangline.model.policy import Policy
 from tests.support import hard_jobs
 from tests.support.build import GPU, budget, gang, group, node, nodes, pod, priority_class, queue
 from tests.support.interpod import HOST, app, near, term
-from tests.support.scene import ALL_IN_SLICES, Scene
+from tests.support.scene import ALL_IN_SLICES, BY_AGE, PASSED, Scene
 
 URGENT = {"spec": {"priorityClassName": "high"}}
 HIGH = priority_class("high", 10)
@@ -221,7 +221,7 @@ def test_many_cheap_refusals_give_way_to_another_namespace_and_to_nothing_else(a
             cycle.budget.spend(1400)
 
     futile = [pod(f"h{i}", gpus=9, cpu=i + 1, namespace="hog") for i in range(700)]
-    scene = Scene(nodes(1), futile, limits=Limits(), plugins=[Slow])
+    scene = Scene(nodes(1), futile, policy=BY_AGE, limits=Limits(), plugins=[Slow])
     scene.now = began = scene.now + 1
     scene.apply(pod("late", namespace="hog" if alone else "other"))
     while "late" not in scene.bound:
@@ -284,6 +284,6 @@ def test_a_plan_is_confirmed_in_the_order_in_which_the_queue_could_give_its_pods
 def test_a_job_does_not_pass_an_overdue_one_because_both_were_being_searched_for():
     held = pod("held", gpus=2, on="n0", queue="a")
     scene = Scene(nodes(1), queue("a", capability={GPU: 4}), held, limits=ALL_IN_SLICES)
-    scene.apply(pod("first", gpus=4, queue="a")).now += 301
+    scene.apply(pod("first", gpus=4, queue="a")).now += PASSED
     scene.apply(pod("second", gpus=2, queue="a")).run().run(5)
     assert scene.why("second").startswith("QueueOrder")

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from gangline.formats import keys, terms
 from gangline.model.reasons import Reason, Refusal
 from tests.support.build import GPU, budget, gang, group, node, nodes, pod, priority_class, queue
-from tests.support.scene import ALL_IN_SLICES, Scene, evicted, nodes_of, plan, reasons_of
+from tests.support.scene import ALL_IN_SLICES, PASSED, Scene, evicted, nodes_of, plan, reasons_of
 
 SMALL = queue("small", capability={GPU: 8})
 VETO = {keys.PREEMPTABLE: "false"}
@@ -229,8 +229,8 @@ def test_a_pinned_member_brings_no_reservation_forward():
     ],
 )
 def test_protected_work_backfills_only_by_its_deadline(annotations, more, protected, deadline):
-    old = pod("old", gpus=8, on="n0", annotations={keys.RUN_TIME: "1h"})
-    scene = Scene(nodes(2), old, gang("big", 2, gpus=8)).run().run(300)
+    old = pod("old", gpus=8, on="n0", annotations={keys.RUN_TIME: "7h"})
+    scene = Scene(nodes(2), old, gang("big", 2, gpus=8)).run().run(PASSED)
     annotations = annotations | {keys.RUN_TIME: "1m"}
     options = {"labels": {"app": "x"}, "activeDeadlineSeconds": deadline}
     scene.apply(more, pod("late", gpus=8, annotations=annotations, **options)).run()

@@ -4,7 +4,7 @@ import pytest
 
 from gangline.model.policy import Policy
 from tests.support.build import GPU, gang, node, nodes, pod, queue
-from tests.support.scene import Scene, evicted, nodes_of, plan
+from tests.support.scene import PASSED, Scene, evicted, nodes_of, plan
 
 FAST = {"nodeSelector": {"model": "fast"}}
 VETO = {"volcano.sh/preemptable": "false"}
@@ -165,7 +165,7 @@ def test_a_job_within_quota_passes_one_that_waits_for_quota(holder, starts):
         queue("b", parent="team", deserved={GPU: 6}),
     )
     held = pod("held", gpus=4, on="n0", queue=holder)
-    scene = Scene(nodes(2), queues, held, pod("large", gpus=8, queue="b")).run().run(400)
+    scene = Scene(nodes(2), queues, held, pod("large", gpus=8, queue="b")).run().run(PASSED)
     assert ("small" in scene.apply(pod("small", gpus=2, queue="b")).run(1).bound) == starts
 
 

@@ -5,7 +5,7 @@ import pytest
 from gangline.engine.quota.fair_share import ShareRequest, divide
 from gangline.model.policy import Policy
 from tests.support.build import GPU, gang, group, node, nodes, pod, priority_class, queue
-from tests.support.scene import Scene, nodes_of, plan, reasons_of
+from tests.support.scene import PASSED, Scene, nodes_of, plan, reasons_of
 
 
 def jobs(name, count, **wants):
@@ -173,7 +173,7 @@ def test_fifo_holds_later_jobs_behind_one_that_waits(strategy, passes):
 
 def test_a_gang_that_waits_long_for_quota_holds_its_turn():
     scene = Scene(nodes(4), queue("q", capability=gpus(8)), jobs("q", 8)).run()
-    scene.apply(gang("big", 2, gpus=4, spec={"queue": "q"})).run().run(301)
+    scene.apply(gang("big", 2, gpus=4, spec={"queue": "q"})).run().run(16 * 3600)
     for i in range(8):
         scene.apply(pod(f"late-{i}", gpus=1, queue="q")).delete_pods(f"q-{i}").run(1)
     assert scene.running == {"big": 2}
@@ -259,7 +259,7 @@ def test_fifo_holds_when_its_first_job_is_one_of_several_alike():
 
 def test_work_that_needs_none_of_the_quota_passes_a_gang_that_waits_for_it():
     scene = Scene(nodes(2), queue("q", capability=gpus(8)), jobs("q", 1)).run()
-    scene.apply(pod("big", gpus=8, queue="q")).run().run(301)
+    scene.apply(pod("big", gpus=8, queue="q")).run().run(PASSED)
     scene.apply(pod("cpu", cpu=1, queue="q"), pod("gpu", gpus=1, queue="q")).run()
     assert scene.running == {"q": 1, "cpu": 1}
     assert scene.why("gpu").endswith("default/big is ahead of it in queue q, and waits for quota")

@@ -58,13 +58,13 @@ def test_fairness_is_the_share_that_the_worst_served_queue_had(simulate):
     assert report["default"]["fairness"] == round(1800 / 1830, 4)
 
 
-def test_reservations_halve_the_wait_of_a_gang_that_small_jobs_would_starve(simulate):
+def test_reservations_bound_the_wait_of_a_gang_that_small_jobs_would_starve(simulate):
     """Hour-long jobs of one node keep four nodes 90% busy, and a gang needs all four."""
     rows = [f"{i * 1000},3600,8,0,,4000" for i in range(40)] + ["5500,600,32"]
     report = simulate(rows, "--nodes", "4", "--policy", "default", "--policy", "no-reservations")
     on, off = report["results"]
-    # The last job to start before the gang is overdue, at 5000, ends at 8600.
-    assert (waits(on)["9-63"], waits(off)["9-63"]) == (8600 - 5500, 42600 - 5500)
+    # The last job to pass the gang, within six hours of its arrival, starts at 27000.
+    assert (waits(on)["9-63"], waits(off)["9-63"]) == (30600 - 5500, 42600 - 5500)
     assert on["utilisation"] >= off["utilisation"] - 0.03
 
 

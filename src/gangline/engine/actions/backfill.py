@@ -30,13 +30,19 @@ def run_seconds(state: ClusterState, infos: Collection[PodInfo]) -> float:
     kubelet will end them.
     """
     stated = max(state.ledger.run_seconds(info) or math.inf for info in infos)
-    if stated == math.inf or not any(_is_protected(state, info, stated) for info in infos):
+    if stated == math.inf or not any(is_protected(state, info, stated) for info in infos):
         return stated
+    return enforced_seconds(state, infos)
+
+
+def enforced_seconds(state: ClusterState, infos: Collection[PodInfo]) -> float:
+    """The pods' kubelets will end them after this long."""
     enforced = (least_time(e.pod.deadline_seconds, state.ledger.rules.time_limit(e)) for e in infos)
     return max(seconds or math.inf for seconds in enforced)
 
 
-def _is_protected(state: ClusterState, info: PodInfo, seconds: float) -> bool:
+def is_protected(state: ClusterState, info: PodInfo, seconds: float) -> bool:
+    """This says whether a veto may keep the pod from being evicted after it has run this long."""
     queues = state.queues.paths.get(info.job.queue, ())
     return (
         not info.evictable

@@ -24,14 +24,16 @@ def patience(state: ClusterState, job: Job) -> float:
     return own or state.ledger.policy.reserve_after_seconds
 
 
-def seniority(state: ClusterState, job: Job) -> tuple[float, str]:
-    return job.created + patience(state, job), job.key
+def is_senior(state: ClusterState, job: Job, holder: Job, overdue: bool) -> bool:
+    """This says whether a job has the better claim to room that one of its priority has reserved.
 
-
-def is_senior(state: ClusterState, job: Job, holder: Job) -> bool:
-    """Whether an overdue job has the older claim to room that another has reserved."""
+    Once the holder may not be passed any more, the job must be overdue too.
+    """
     equals = holder.reservation is not None and holder.priority == job.priority
-    return equals and seniority(state, job) < seniority(state, holder)
+    own, other = job.seniority, holder.seniority
+    return (
+        equals and (overdue or other.passable) and (own.order, job.key) < (other.order, holder.key)
+    )
 
 
 def outranks(
@@ -45,7 +47,7 @@ def outranks(
 
     `entitlements` gives the job's in each pool that it may use. None stands for having none.
     """
-    queues, senior = state.queues, overdue and is_senior(state, job, holder)
+    queues, senior = state.queues, is_senior(state, job, holder, overdue)
     if holder.queue in (job.queue, "") or holder.queue not in queues.paths:
         return holder.priority < job.priority or senior
     if holder.reservation is None:  # the room that a reclaim freed is its queue's due
@@ -61,7 +63,7 @@ def outranks(
         each.borrowed(holder.queue, charge, lambda: charge, nominated=True)
         for each in entitled or entitlements()[:1]
     )
-    # Age decides unless just one of the two would stay within its queue's share.
+    # Seniority decides unless just one of the two would stay within its queue's share.
     return bool(entitled) if bool(entitled) == borrows else senior
 
 
@@ -86,10 +88,14 @@ def _least_charge(job: Job, pods: Iterable[PodInfo]) -> Resources:
 
 
 def may_evict(gang: Gang) -> bool:
-    group = gang.job.group
-    named = gang.ledger.all(PriorityClass).get(group.priority_class or "") if group else None
+    return allows_evicting(gang.ledger, gang.job, gang.pods)
+
+
+def allows_evicting(ledger: Ledger, job: Job, pods: Iterable[PodInfo]) -> bool:
+    group = job.group
+    named = ledger.all(PriorityClass).get(group.priority_class or "") if group else None
     allowed = (group is None or group.may_evict) and (named is None or named.may_evict)
-    return allowed and all(e.pod.may_evict for e in gang.pods)
+    return allowed and all(e.pod.may_evict for e in pods)
 
 
 def borrowers(gang: Gang, entitlement: Entitlement) -> list[Tier]:

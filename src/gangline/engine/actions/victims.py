@@ -23,6 +23,7 @@ from gangline.model.quantity import add, unevictable
 UNKNOWN_END = 1e18
 _RELEASING, OVERRUN, _FIRST_TIER = 0, 1, 2
 _WHOLE = 0.5  # added to a rank where a job would end, so that spare pods of that rank go first
+_UNKNOWN_LOSS = 2**30
 _LATE_SECONDS = 300.0  # past its stated end by this much, a pod may run for any time
 
 
@@ -63,10 +64,26 @@ class EndingPods(Candidates):
         ends = np.clip(table["ends"], now, UNKNOWN_END)
         ends[table["ends"] + _LATE_SECONDS <= now] = UNKNOWN_END
         ends[table["releasing"]] = now
+        if table["borrowed"].any():
+            lent = table["borrowed"] & _exposed(gang) & (table["safe_until"] <= now)
+            ends[lent & (table["backfilled_until"] < math.inf)] = now
         stays = (table["account"] == 0) | (table["endless"] & (ends == UNKNOWN_END))
         stays[[running.slots[e] for e in gang.job.pods.values() if e.placed]] = True
         self.rank = np.where(stays, math.inf, ends)
-        self.size = self.loss = table["size"]
+        # The more pods of unknown length a node has, the later the last of them ends.
+        self.size = self.loss = np.where(ends == UNKNOWN_END, _UNKNOWN_LOSS, table["size"])
+
+
+def _exposed(gang: Gang) -> Mask:
+    """These pods give way to the gang's reservation once their time in reserved room is up."""
+    running, job = gang.state.running, gang.job
+    table, accounts = running.table, np.zeros(len(running.accounts) + 1, bool)
+    for (queue, priority), index in running.accounts.items():
+        accounts[index] = priority <= job.priority and gang.state.queues.yields(queue, job.queue)
+    # An opportunistic pod took no room from a job that came after it.
+    later = table["borrowed"] & (table["backfilled_until"] < job.created)
+    exposed: Mask = accounts[table["account"]] & ~later
+    return exposed
 
 
 def budgets_of(state: ClusterState, info: PodInfo) -> list[DisruptionBudget]:
@@ -91,17 +108,17 @@ class Victims(Candidates):
         if entitlement:
             self.rank[self._within_stated_quota(entitlement, tiers)] = math.inf
         live = table["account"] > 0
+        next_overrun = math.inf
         if overruns:
-            exposed = [
-                index
-                for (queue, priority), index in running.accounts.items()
-                if priority <= gang.job.priority and gang.state.queues.yields(queue, gang.job.queue)
-            ]
-            late = table["backfilled_until"] < now
-            self.rank[late & np.isin(table["account"], exposed)] = OVERRUN
+            until = np.where(_exposed(gang), table["backfilled_until"], math.inf)
+            late = (until < now) | (table["borrowed"] & (until < math.inf))
+            next_overrun = until[~late].min(initial=math.inf) + 1
+            self.rank[late] = OVERRUN
             self.rank[[running.slots[e] for e in gang.job.pods.values() if e.placed]] = math.inf
         safe = table["safe_until"]
-        self.next_chance = float(safe[(safe > now) & (self.rank < math.inf)].min(initial=math.inf))
+        self.next_chance = float(
+            safe[(safe > now) & (self.rank < math.inf)].min(initial=next_overrun)
+        )
         self.rank[safe > now] = math.inf
         self.rank[live & table["releasing"]] = _RELEASING
         self.size, self.loss = table["size"], table["loss"]
@@ -156,6 +173,8 @@ class Victims(Candidates):
 
     def why(self, info: PodInfo) -> str:
         if self.rank[self._state.running.slots[info]] == OVERRUN:
+            if info.pod.terms and info.pod.terms.borrowed:
+                return "it ran opportunistically in reserved room, whose holder can start now"
             return "it ran past the time that it was backfilled for"
         if info.job.queue == self._job.queue:
             return f"its priority {info.job.priority} is below {self._job.priority}"

@@ -52,7 +52,7 @@ class Copy:
         self.state.disrupted = {key: set(pods) for key, pods in self._live.disrupted.items()}
         self.state.queues.forget()
         for job in ledger.nominations:
-            job.reservation = source.jobs[job.key].reservation
+            self.twin(source.jobs[job.key])
         for name, accounts in ledger.accounts.items():
             for priority, account in accounts.items():
                 if account.unfit != (unfit := source.accounts[name][priority].unfit):
@@ -68,6 +68,7 @@ class Copy:
     def twin(self, job: Job) -> Job | None:
         if twin := self.ledger.jobs.get(job.key):
             twin.refusal, twin.reservation, twin.extra = job.refusal, job.reservation, job.extra
+            twin.seniority = job.seniority
             twin.hold, twin.started = job.hold, job.started
         return twin
 

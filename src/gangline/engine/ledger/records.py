@@ -76,6 +76,21 @@ class Reservation(Struct, frozen=True, gc=False):
     firm: bool = False  # it keeps nodes that were added for the gang, so it gives way to nobody
 
 
+class Seniority(Struct, frozen=True, gc=False):
+    """This is a waiting job's rank among its priority. pending/seniority.py works it out."""
+
+    passable: bool = True  # smaller and shorter jobs go before it
+    gpu_seconds: float = math.inf
+    time: float = math.inf
+    passed_until: float = math.inf  # when its rank is to be worked out again
+    size: float = 0.0  # in GPUs
+    promised_seconds: float = 0.0  # its rank rests on this run time, which only we can enforce
+
+    @property
+    def order(self) -> tuple[bool, float, float]:
+        return self.passable, self.gpu_seconds, self.time
+
+
 class PodInfo(Struct, eq=False, gc=False):
     """This record holds a pod, its job, its booking, and how our attempts on it have gone."""
 
@@ -191,6 +206,7 @@ class Job(Struct, eq=False, gc=False):
     started: bool | None = None  # whether it ever had its minimum bound; None when unknown
     refusal: Refusal | None = None
     reservation: Reservation | None = None
+    seniority: Seniority = Seniority()  # as of when it last went in line
     hold: Hold | None = None  # what is kept for it, as of when it last went in line
     protected_until: float = 0.0  # by its queue's minimum run time
     provisioning: str = ""  # for users: whether it asks an autoscaler for nodes

@@ -46,6 +46,7 @@ _FIELDS = np.dtype(
         ("endless", np.bool_),
         ("safe_until", np.float64),  # infinite for a pod that is never evicted
         ("backfilled_until", np.float64),
+        ("borrowed", np.bool_),
     ],
     align=True,
 )
@@ -200,6 +201,7 @@ class RunningPods:
                 pod.endless,
                 safe_until(info),
                 (pod.terms and pod.terms.backfilled_until) or pod.backfilled_until or math.inf,
+                bool(pod.terms and pod.terms.borrowed),
             )
 
     def _take(self, info: PodInfo, booking: Booking) -> int:

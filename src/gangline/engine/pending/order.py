@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-from gangline.engine.actions.precedence import seniority
 from gangline.engine.ledger.members import has_begun, is_partial
 from gangline.engine.ledger.records import Job
 from gangline.engine.pending.queue import URGENT
@@ -12,7 +11,7 @@ from gangline.model.policy import Order
 
 def place_in_line(state: ClusterState, job: Job) -> tuple[str, Order]:
     share = _dominant_share(state, job) if job.placed else None
-    order = state.ledger.policy.job_order(job.priority, share, *seniority(state, job))
+    order = state.ledger.policy.job_order(job.priority, share, job.seniority.order, job.key)
     resumes = job.hold is not None and job.hold.key in state.ledger.held
     return URGENT if resumes or (has_begun(job) and is_partial(job)) else job.queue, order
 

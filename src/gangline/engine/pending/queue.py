@@ -6,7 +6,8 @@ change that could help wakes only the first job of the class; the next is tried 
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from itertools import chain
 
 from msgspec import Struct
 
@@ -101,6 +102,15 @@ class PendingQueue:
         if eq_class and eq_class.topics and eq_class.until <= now:
             self.rouse(eq_class)
         return eq_class if eq_class and eq_class.topics else None
+
+    def next_after(self, job: Job) -> Iterator[Job]:
+        """Of the job's line, and of each class parked from it, this yields the next behind it."""
+        name, order = self.places[job]
+        parked = (each.jobs for each in self._classes.values() if not each.unresolvable)
+        for line in chain([self.lines.get(name)], parked):
+            if line and self.places[line[0][1]][0] == name:
+                index = bisect_left(line, (order,))
+                yield from (other for _, other in line[index : index + 1])
 
     def unresolvable_like(self, signature: Hashable) -> list[Job]:
         """These parked jobs have this signature, and were last told that no waiting would help."""

@@ -39,6 +39,10 @@ def describe(refusal: Refusal, job: Job) -> str:
     if sample and sample.job != job.key:  # alike jobs share a verdict, which names one's pod
         alike = (info.pod.name for info in job.pods.values() if info.pod.shape is sample.shape)
         refusal = replace(refusal, sample=replace(sample, name=next(alike, sample.name)))
+    if job.reservation and (until := job.seniority.passed_until) < math.inf:
+        refusal = refusal.noting(
+            f"smaller and shorter jobs may pass it until {wire.timestamp(until)}"
+        )
     if job.reservation and job.reservation.start < math.inf:
         refusal = refusal.noting(f"expected to start by {wire.timestamp(job.reservation.start)}")
     if job.provisioning:

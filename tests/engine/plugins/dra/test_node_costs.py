@@ -6,7 +6,7 @@ from tests.faults.network import Fate, error
 from tests.faults.world import World
 from tests.support.build import container, node, pod, priority_class
 from tests.support.dra import ask, claim, device, device_class, device_slice, using
-from tests.support.scene import evicted, nodes_of, plan, reasons_of
+from tests.support.scene import BY_AGE, evicted, nodes_of, plan, reasons_of
 
 NODE = node("n", memory="16Gi"), device_class()
 STATUS = "nodeAllocatableResourceClaimStatuses"
@@ -48,7 +48,7 @@ def user(name, of="c", **spec):
 def test_the_cost_is_booked_and_recorded_so_that_a_new_leader_counts_it(fields, wanted, cost):
     manifests, left = [NODE, offering(fields, fields), claim("c", wanted), user("p")], 14 - cost
     others = [pod("q", memory=f"{left + 1}Gi"), pod("r", memory=f"{left}Gi")]
-    assert nodes_of(plan(manifests, others)) == {"p": "n", "r": "n"}
+    assert nodes_of(plan(manifests, others, policy=BY_AGE)) == {"p": "n", "r": "n"}
     world = World(manifests).run(5).crash().create(others).run(60)
     assert world.bound == {"p": "n", "r": "n"}
     (entry,) = world.pod("p")["status"][STATUS]

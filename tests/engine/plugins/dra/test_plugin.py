@@ -29,7 +29,7 @@ from tests.support.dra import (
     template,
     using,
 )
-from tests.support.scene import Scene, evicted, nodes_of, plan, reasons_of
+from tests.support.scene import PASSED, Scene, evicted, nodes_of, plan, reasons_of
 
 INDEX = attribute("index")
 QUOTA = "deviceclass/gpu"
@@ -425,7 +425,7 @@ def test_a_victims_device_is_free_only_once_its_claim_is_cleared_and_nobody_else
 def test_a_large_claim_is_not_starved_by_small_ones():
     small = [running(f"s{i}", f"gpu-{i}") for i in range(2)]
     scene = Scene(cluster(devices=2)[:3], small, claim("c", ask(count=2)), pod("big", **using("c")))
-    scene.run().run(after=scene.ledger.policy.reserve_after_seconds + 1)
+    scene.run().run(PASSED)
     for i in range(2):
         scene.engine.remove_pod(f"s{i}")
         scene.apply(claim(f"next{i}"), pod(f"next{i}", **using(f"next{i}"))).run(after=70)
@@ -438,6 +438,6 @@ def test_the_manual_s_example_and_a_plain_gpu_pod_run_on_the_sandbox_s_devices()
     example = yaml.safe_load_all(manual.partition("```yaml")[2].partition("```")[0])
     given = devices_of(plan(list(dra_nodes(1)), list(example), pod("plain", gpus=3)))
     assert given == {
-        "plain": ["node-0/gpu-0", "node-0/gpu-1", "node-0/gpu-2"],
-        "trainer": ["node-0/gpu-4", "node-0/gpu-5"],
+        "plain": ["node-0/gpu-2", "node-0/gpu-3", "node-0/gpu-4"],
+        "trainer": ["node-0/gpu-0", "node-0/gpu-1"],
     }
