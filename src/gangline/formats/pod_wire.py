@@ -93,6 +93,7 @@ class PodSpec(Wire):
     priority_class_name: str = ""
     preemption_policy: str = ""
     active_deadline_seconds: int = 0
+    termination_grace_period_seconds: int = 30
 
 
 class Condition(wire.ExplainedCondition):
@@ -106,6 +107,8 @@ class Condition(wire.ExplainedCondition):
 
 class Terminated(Wire):
     finished_at: datetime | None = None
+    reason: str = ""
+    exit_code: int = 0
 
 
 class ContainerState(Wire):
@@ -137,6 +140,7 @@ class ClaimCost(Wire):
 
 class PodStatus(Wire):
     phase: Phase = Phase.PENDING
+    reason: str = ""
     conditions: tuple[Condition, ...] = ()
     nominated_node_name: str = ""
     start_time: datetime | None = None
