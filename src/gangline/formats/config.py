@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Meta
 
 from gangline.formats import documents, runs, wire
+from gangline.formats.bad_nodes import Section as BadNodesSection
 from gangline.formats.config_plugins import Arguments, Settings, read_plugins
 from gangline.formats.documents import Document, printable
 from gangline.formats.wire import Wire
@@ -36,6 +37,7 @@ _KEYS = (
     "restartHoldTime",
     "queueDefaults",
     "accelerators",
+    "badNodes",
 )
 _ALWAYS = ("enqueue", "allocate", "backfill")
 _ACTIONS = (*_ALWAYS, "preempt", "reclaim", "gangpreempt", "gangreclaim", "reserve")
@@ -96,6 +98,7 @@ class _Provisioning(Wire, forbid_unknown_fields=True):
 
 class _File(Wire):
     provisioning: _Provisioning | None = None
+    bad_nodes: BadNodesSection | None = None
     actions: str = ""
     tiers: tuple[_Tier, ...] | None = None
     configurations: tuple[_Named, ...] = ()
@@ -139,6 +142,7 @@ def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
             hold_seconds=_hold_seconds(file.hold_time),
             restart_hold_seconds=wire.run_time(str(file.restart_hold_time), "restartHoldTime"),
             rules=runs.default_rules(file.queue_defaults),
+            bad_nodes=file.bad_nodes and file.bad_nodes.read(),
             accelerators=file.accelerators,
             workloads=workload_config.read(file.workloads),
         )

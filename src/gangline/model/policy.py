@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from gangline.model.accelerators import is_accelerator
+from gangline.model.maintenance import BadNodes
 from gangline.model.provisioning import Provisioning
 from gangline.model.quantity import Resources
 from gangline.model.runs import RunRules
@@ -74,6 +75,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     restart_hold_seconds: float = 120.0  # and this long for the successors of lost pods
     rules: RunRules = RunRules()  # for a queue that states and inherits none
     overcommit: float | None = None  # admit groups up to this multiple of the cluster
+    bad_nodes: BadNodes | None = None
     provisioning: Provisioning | None = None  # when set, gangs ask an autoscaler for nodes
 
     order_by_priority: bool = True

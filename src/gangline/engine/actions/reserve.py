@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Decision
+from gangline.engine.actions.in_time import is_open
 from gangline.engine.actions.victims import UNKNOWN_END, EndingPods
 from gangline.engine.ledger.members import has_begun
 from gangline.engine.ledger.records import PodInfo, Reservation
@@ -25,6 +26,7 @@ def run(attempt: Attempt) -> Decision | None:
         or now >= reservation.made + REPLAN_SECONDS
         or len(bookings) < attempt.gang.need.pods
         or not all(ledger.nodes.usable[booking.row] for booking in bookings.values())
+        or not is_open(attempt.gang, bookings)
     )
     # A fresh reservation is never given up, so gangs cannot take turns at this without end.
     if stale and not has_begun(job) and _reserved_ahead(attempt) >= ledger.policy.reservations:

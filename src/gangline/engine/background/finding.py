@@ -84,7 +84,7 @@ class Confirmation(Attempt):
     def batch_sizes(self) -> list[int]:
         return [len(self._finding.plan.bookings)] if self._finding.plan else []
 
-    def find_room(self, candidates: Candidates) -> Plan | None:
+    def _search(self, candidates: Candidates) -> Plan | None:
         plan, waits = self._finding.plan, isinstance(candidates, EndingPods)
         return plan and confirm(self.looking_ahead, candidates, plan, newcomers=waits)
 

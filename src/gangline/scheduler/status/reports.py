@@ -61,7 +61,9 @@ def is_limited(engine: Engine, job: Job) -> bool:
 
 def lacks_nodes(refusal: Refusal | None) -> bool:
     """A job that has yet to be tried may turn out to."""
-    return refusal is None or refusal.reason not in _NOT_FOR_LACK_OF_NODES
+    return refusal is None or (
+        refusal.new_nodes_help and refusal.reason not in _NOT_FOR_LACK_OF_NODES
+    )
 
 
 def _awaits_request(engine: Engine, info: PodInfo, refusal: Refusal) -> bool:
@@ -81,7 +83,7 @@ def pod_report(
     reason = "Unschedulable"
     if refusal.reason in (Reason.BIND_FAILED, Reason.INTERNAL_ERROR):
         reason = "SchedulerError"
-    elif refusal.reason in _NOT_FOR_LACK_OF_NODES:
+    elif not lacks_nodes(refusal):
         reason = refusal.reason.value
     elif not info.booking and is_limited(engine, info.job):
         of_job = engine.refusal(info.job)
