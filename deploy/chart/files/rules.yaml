@@ -37,6 +37,7 @@ scheduler:
 - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
 - {apiGroups: [topology.volcano.sh], resources: [hypernodes/status], verbs: [patch]}
 - {apiGroups: [scheduling.gangline.io], resources: [roomholds], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [scheduling.gangline.io], resources: [usagerecords], verbs: [get, list, watch, create, update, delete]}
 - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch]}
 - {apiGroups: [kubeflow.org], resources: [tfjobs], verbs: [get, list, watch]}
 - {apiGroups: [kubeflow.org], resources: [xgboostjobs], verbs: [get, list, watch]}

@@ -11,6 +11,7 @@ from gangline.formats import (
     kinds,
     limits,
     nodes,
+    past_use,
     pods,
     provisioning,
     slices,
@@ -33,6 +34,7 @@ from gangline.model.groups import DisruptionBudget, Group, PriorityClass, Queue,
 from gangline.model.holds import RoomHold
 from gangline.model.membership import NO_WISHES
 from gangline.model.nodes import HyperNode, Node
+from gangline.model.past_use import UsageRecord
 from gangline.model.pods import Pod
 from gangline.model.policy import WorkloadKinds
 from gangline.model.provisioning import ProvisioningRequest
@@ -169,5 +171,12 @@ def sources(
             provisioning.read,
         ),
         Source(kinds.ROOM_HOLD, holds.HoldObject, RoomHold, holds.read, observed=holds.observed),
+        Source(
+            kinds.USAGE_RECORD,
+            past_use.RecordObject,
+            UsageRecord,
+            past_use.read,
+            observed=past_use.observed,
+        ),
         Source(kinds.POD, PodObject, Pod, reader.read, reader.salvage, pods.observed),
     ]

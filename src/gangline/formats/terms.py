@@ -31,6 +31,6 @@ def _decode(text: str) -> Terms | None:
         terms = msgspec.json.decode(text, type=Terms)
     except msgspec.DecodeError:
         return None
-    numbers = [terms.priority, terms.cooldown_seconds, terms.backfilled_until]
+    numbers = [terms.priority, terms.cooldown_seconds, terms.backfilled_until, terms.turn_until]
     numbers += terms.run_seconds, terms.limit_seconds, terms.began
     return terms if max(map(abs, numbers)) <= LARGEST_TERM else None

@@ -57,6 +57,7 @@ _CLUSTER_RULES: list[tuple[Kind, str, str]] = [
     (kinds.HYPERNODE, "", "list watch"),
     (kinds.HYPERNODE, "status", "patch"),
     (kinds.ROOM_HOLD, "", "get list watch create update delete"),
+    (kinds.USAGE_RECORD, "", "get list watch create update delete"),
     # Pods' owners, from which gangs and queues follow.
     *((row.kind, "", "get list watch") for row in ROWS),
 ]

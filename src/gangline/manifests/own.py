@@ -9,6 +9,12 @@ def crds() -> list[Json]:
     """The spec of a kind that only the scheduler writes is kept as it comes."""
     return [
         define(
+            kinds.USAGE_RECORD,
+            {"spec": ANYTHING},
+            status_subresource=False,
+            Written="date .spec.at",
+        ),
+        define(
             kinds.ROOM_HOLD,
             {"spec": ANYTHING},
             status_subresource=False,

@@ -51,6 +51,7 @@ class Decision(Struct):
     displaced: dict[Job, float] = {}  # whose reserved nodes it took, and when each may plan anew
     moved: bool = False  # it evicted nobody more, yet its nominations are not what they were
     backfilled_until: float = 0.0
+    turn_until: float = 0.0  # past use let it start above its queue's share
     began: float = 0.0  # its pods carry on a run that started then
     notices: dict[PodInfo, tuple[float, str]] = {}  # when and why these pods will have to end
     borrowed: bool = False  # its pods are placed in room that is held for another job

@@ -38,6 +38,7 @@ def terms_of(
     borrowed: bool = False,
     began: float = 0.0,
     assumed: bool = False,
+    turn_until: float = 0.0,
 ) -> Terms:
     """This returns the terms that a pod has now, to be kept until it ends."""
     pod, job = info.pod, info.job
@@ -53,6 +54,7 @@ def terms_of(
         limit_seconds=math.ceil(min(limit, LARGEST_TERM)),
         began=int(began),
         borrowed=borrowed,
+        turn_until=math.ceil(min(turn_until, LARGEST_TERM)),
         assumed=assumed,
     )
 
