@@ -12,6 +12,7 @@ from msgspec import Raw
 from msgspec.structs import replace
 
 from gangline.formats import keys, mounts, runs, terms, wire
+from gangline.formats.bad_nodes import failed_for
 from gangline.formats.dra import pod_claims
 from gangline.formats.group_apis import GROUP_APIS
 from gangline.formats.hami.pods import PodCards
@@ -144,6 +145,8 @@ class Pods:
             evictable=not critical and owner_kind not in _FIXED_OWNERS,
             run_seconds=max(spec.active_deadline_seconds, 0),
             deadline_seconds=max(spec.active_deadline_seconds, 0),
+            grace_seconds=max(spec.termination_grace_period_seconds, 0),
+            failed_for=failed_for(source) if status.phase is Phase.FAILED else "",
             endless=owner_kind in _SERVICE_OWNERS,
             leads=_leads(labels, task),
             owner=owner.uid if owner and owner_kind == "Pod" else "",

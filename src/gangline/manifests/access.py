@@ -56,6 +56,8 @@ _CLUSTER_RULES: list[tuple[Kind, str, str]] = [
     (kinds.POD_TEMPLATE, "", "create delete"),
     (kinds.HYPERNODE, "", "list watch"),
     (kinds.HYPERNODE, "status", "patch"),
+    (kinds.NODE_WINDOW, "", "list watch"),
+    (kinds.NODE_EXCLUSION, "", "get list watch create update delete"),
     (kinds.ROOM_HOLD, "", "get list watch create update delete"),
     (kinds.USAGE_RECORD, "", "get list watch create update delete"),
     # Pods' owners, from which gangs and queues follow.

@@ -185,6 +185,8 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     run_seconds: float = 0.0  # 0 when unknown
     deadline_seconds: float = 0.0  # the run time that its kubelet enforces, or 0
     backfilled_until: float = 0.0
+    grace_seconds: float = 30.0  # it may take this long to stop
+    failed_for: str = ""  # its owner's UID, or its own, if it failed and its node may be to blame
     endless: bool = False  # a service, which nobody should wait for
     leads: bool = False  # a driver, master or launcher, without which its job ends
     owner: str = ""  # the UID of the pod that owns it, and takes it along when it goes
