@@ -132,6 +132,7 @@ def test_a_scrape_lets_the_ledger_change_and_names_each_series_once(monkeypatch)
     assert [sample.value for sample in found["gangline_waiting_pods"]] == [600]
     assert len(found["hami_gpu_shared_count"]) == 240
     assert len(found["hami_vgpu_memory_allocated_bytes"]) == 120
+    assert {sample.labels["zone"] for sample in found["hami_gpu_shared_count"]} == {"vGPU"}
 
     async def meddle(_):
         turn = next(turns)

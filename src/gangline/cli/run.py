@@ -6,8 +6,11 @@ from typing import Annotated
 import typer
 
 from gangline.cli.common import (
+    CardPolicy,
     DeviceConfigFile,
     Kubeconfig,
+    NodeLabelSelector,
+    NodePolicy,
     SchedulerConf,
     refusing_bad_input,
     vendors_in,
@@ -35,6 +38,9 @@ def run(
     ] = None,
     scheduler_conf: SchedulerConf = None,
     device_config_file: DeviceConfigFile = None,
+    node_scheduler_policy: NodePolicy = "",
+    gpu_scheduler_policy: CardPolicy = "",
+    node_label_selector: NodeLabelSelector = "",
     listen_address: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to serve /healthz, /readyz, /metrics.")
     ] = ":8080",
@@ -121,7 +127,13 @@ def run(
             gang_scheduling=gang_scheduling,
             queue_command_namespaces=tuple(queue_command_namespace or ["default"]),
             scheduler_conf=scheduler_conf,
-            vendors=vendors_in(device_config_file),
+            vendors=vendors_in(
+                device_config_file,
+                node_scheduler_policy,
+                gpu_scheduler_policy,
+                node_label_selector,
+                webhook=bool(webhook_address),
+            ),
             shadow=shadow,
             probes=_address(listen_address, "--listen-address"),
             dashboard=None if dashboard == "off" else _address(dashboard, "--dashboard-address"),

@@ -186,9 +186,7 @@ class Choice:
         found = [[by_index[index] for index in sorted(some)] for some in indexes]
         self._spend(len(allowed) ** 2 // 4 + request.count * len(found))
         if not found:
-            few = len(allowed) < request.count
-            why = self._why(request, fills, 0, 0) if few else Misfit.CardTopologyNotFit
-            self.misfit = self.misfit or why
+            self.misfit = self.misfit or self._short(request, fills) or Misfit.CardTopologyNotFit
         found.sort(key=lambda some: sorted(map(first, some)))
         return (self._fill(some, request) for some in found)
 
@@ -199,8 +197,11 @@ class Choice:
             return Misfit.CardNotFoundCustomFilterRule
         if allowed < fitting:
             return Misfit.ExclusiveDeviceAllocateConflict
+        return self._short(request, fills) or Misfit.CardMigTopologyInfeasible
+
+    def _short(self, request: CardRequest, fills: list[Fill]) -> Misfit | None:
         tests = fit.misfits(self._types, self._types.encode(fills), self._ask, request)
-        return next((misfit for misfit, short in tests if short), Misfit.CardMigTopologyInfeasible)
+        return next((misfit for misfit, short in tests if short), None)
 
     def _sets(self, fills: list[Fill], count: int) -> Iterator[list[Fill]]:
         if not count:
