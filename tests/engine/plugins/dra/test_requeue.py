@@ -5,7 +5,7 @@ import pytest
 from gangline.engine.plugins.dra.plugin import DraPlugin
 from tests.support.build import gang, node, pod
 from tests.support.dra import allocated, ask, claim, device, device_class, device_slice, using
-from tests.support.scene import Scene
+from tests.support.scene import BY_AGE, Scene
 
 NIC = "nic.example.com"
 HELD = allocated(claim("held"), "n0", "gpu-0")
@@ -40,6 +40,7 @@ def parked():
         [claim("team"), gang("sharers", 2, **using("team"))],
         pod("unbacked", resources={"example.com/fpga": "1"}),
         pod("huge", cpu=1000),
+        policy=BY_AGE,  # or a change to the size of so small a cluster would put all in line anew
     ).run()
 
 
