@@ -1,7 +1,9 @@
 """`gangline simulate`."""
 
+import math
+from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -9,19 +11,27 @@ from gangline.cli.common import Format, Output, print_json, refusing_bad_input
 from gangline.model.errors import InvalidError
 
 if TYPE_CHECKING:
+    from gangline.offline.simulation.machines import Failures
     from gangline.offline.simulation.report import Variant
-    from gangline.offline.simulation.site import Site
-    from gangline.offline.simulation.workload import TimedJob
 
 _USUAL = ("default", "no-reservations", "no-preemption", "no-topology")
 _NODES, _JOBS, _LOAD, _SEED = 64, 400, 0.9, 1
-_MOST_BYTES = 256 * 2**20
+_OTHERS = ("one-rack", "opportunistic", "oldest-first", "no-restart-holds")
+_FAILURES = "Failures and checkpoints"
+
+
+def _span(about: str, default: str | bool = False) -> Any:
+    return typer.Option(metavar="SPAN", help=about, show_default=default, rich_help_panel=_FAILURES)
 
 
 def simulate(
     table: Annotated[
-        Path | None,
-        typer.Argument(metavar="[JOBS.csv]", help="Timed jobs. By default, a synthetic workload."),
+        str | None,
+        typer.Argument(
+            metavar="[JOBS]",
+            help="A table of jobs, the output of sacct -P, a trace, or Gangline's history as a "
+            "file or a URL. By default, a synthetic workload.",
+        ),
     ] = None,
     filename: Annotated[
         list[str] | None,
@@ -29,7 +39,7 @@ def simulate(
     ] = None,
     policy: Annotated[
         list[str] | None,
-        typer.Option(metavar="NAME", help=f"One of {', '.join(_USUAL)}, one-rack. Repeatable."),
+        typer.Option(metavar="NAME", help=f"One of {', '.join(_USUAL + _OTHERS)}. Repeatable."),
     ] = None,
     scheduler_conf: Annotated[
         list[Path] | None,
@@ -51,7 +61,7 @@ def simulate(
         typer.Option(help="The part of the GPU time that they ask for.", show_default=str(_LOAD)),
     ] = None,
     seed: Annotated[
-        int | None, typer.Option(help="Picks the synthetic jobs.", show_default=str(_SEED))
+        int | None, typer.Option(help="Picks whatever is drawn at random.", show_default=str(_SEED))
     ] = None,
     state_times: Annotated[
         bool,
@@ -59,6 +69,28 @@ def simulate(
             "--state-times", help="Jobs with no stated time state 1 to 3 times the truth."
         ),
     ] = False,
+    since: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only a history's jobs from this time.")
+    ] = None,
+    until: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Only a history's jobs before this time.")
+    ] = None,
+    node_mtbf: Annotated[str | None, _span("Nodes fail: each once in this time, as 150d.")] = None,
+    repair_time: Annotated[str | None, _span("A failed node is back after this.", "4h")] = None,
+    restart_time: Annotated[
+        str | None, _span("An operator takes this long to make lost pods again.", "1m")
+    ] = None,
+    restart: Annotated[
+        Literal["whole", "member"] | None,
+        typer.Option(
+            help="What it makes again, unless a job says.",
+            show_default="whole",
+            rich_help_panel=_FAILURES,
+        ),
+    ] = None,
+    checkpoint: Annotated[
+        str | None, _span("Jobs save their work this often, unless they say.", "never")
+    ] = None,
     html: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write a page of charts.")
     ] = None,
@@ -67,29 +99,43 @@ def simulate(
     """Compare policies by replaying timed jobs through the real engine. Needs no cluster."""
 
     from gangline.cli import simulate_view
-    from gangline.offline.simulation import page, site, trace, workload
+    from gangline.formats import wire
+    from gangline.model.runs import RunOptions
+    from gangline.offline.simulation import page, readers, site, trace, workload
 
     with refusing_bad_input():
         _exclude(table, "a table of jobs", jobs=jobs, load=load)
-        _exclude(table and not state_times, "a table of jobs", seed=seed)
+        _exclude(table and not (state_times or node_mtbf), "a table of jobs", seed=seed)
+        _exclude(not table, "a synthetic workload", since=since, until=until)
+        _exclude(
+            not node_mtbf, "no --node-mtbf", repair_time=repair_time, restart_time=restart_time
+        )
         _exclude(filename, "--filename", nodes=nodes)
         _exclude(not filename, "a synthetic cluster", rack_label=rack_label)
         if load is not None and not 0.01 <= load <= 100:
             raise InvalidError("--load", "must be from 0.01 to 100; 0.9 is 90%")
         if html and not html.parent.is_dir():
             raise InvalidError("--html", f"there is no folder {str(html.parent)!r}")
+        seed = _SEED if seed is None else seed
+        failures = _failures(node_mtbf, repair_time, restart_time, seed) if node_mtbf else None
+        saving = RunOptions(
+            checkpoint_seconds=wire.run_time(checkpoint, "--checkpoint") if checkpoint else None
+        )
+        span = _moment(since, "--since", -math.inf), _moment(until, "--until", math.inf)
         labels, variants, notes = _variants(policy, scheduler_conf or [], rack_label)
         cluster = trace.read_cluster(filename) if filename else site.synthetic(nodes or _NODES)
         where = site.survey(cluster, labels, next(iter(variants.values())).policy)
-        seed = _SEED if seed is None else seed
         if table:
-            timed = _read_jobs(table, where, notes)
+            timed, more, about = readers.read_jobs(table, where, *span)
         else:
-            timed = workload.synthetic(where, jobs or _JOBS, load or _LOAD, seed)
+            timed, more = workload.synthetic(where, jobs or _JOBS, load or _LOAD, seed), []
+            about = f"synthetic jobs (seed {seed}, load {load or _LOAD:g})"
+        timed = workload.with_defaults(timed, saving, restart and workload.Restart(restart))
         if state_times:
             timed = workload.with_stated_times(timed, seed)
-        report = simulate_view.compare_with_progress(where, timed, variants)
-        report.notes += notes
+        report = simulate_view.compare_with_progress(where, timed, variants, failures)
+        report.notes += notes + more
+        report.input = f"Input: {about}, on {', '.join(filename or ['a synthetic cluster'])}."
         if output is Format.JSON:
             print_json(report)
         else:
@@ -105,6 +151,29 @@ def _exclude(given: object, what: str, **options: object) -> None:
     for name, value in options.items():
         if given and value is not None:
             raise InvalidError(f"--{name.replace('_', '-')}", f"has no effect with {what}")
+
+
+def _moment(text: str | None, flag: str, default: float) -> float:
+    from gangline.formats import wire
+
+    try:
+        return default if text is None else wire.seconds(datetime.fromisoformat(text))
+    except (ValueError, OverflowError):
+        raise InvalidError(flag, f"{text!r} is not a time like 2026-01-05T10:00:00Z") from None
+
+
+def _failures(mtbf: str, repair: str | None, restart: str | None, seed: int) -> "Failures":
+    from gangline.formats import wire
+    from gangline.offline.simulation.machines import Failures
+
+    if not 3600 <= (seconds := wire.run_time(mtbf, "--node-mtbf")) < math.inf:
+        raise InvalidError("--node-mtbf", "must be an hour or more")
+    return Failures(
+        node_mtbf_seconds=seconds,
+        repair_seconds=wire.run_time(repair or "4h", "--repair-time"),
+        restart_seconds=wire.run_time(restart or "1m", "--restart-time"),
+        seed=seed,
+    )
 
 
 def _variants(
@@ -127,23 +196,3 @@ def _variants(
     for name, (policy, _) in loaded.items():
         variants[f"./{name}" if name in known else name] = Variant(policy)
     return labels, variants, [warning for _, some in loaded.values() for warning in some]
-
-
-def _read_jobs(path: Path, site: "Site", notes: list[str]) -> "list[TimedJob]":
-    from gangline.formats.documents import printable
-    from gangline.offline.simulation import job_table, trace
-
-    source = printable(str(path))
-    try:
-        with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
-    except OSError as error:
-        raise InvalidError(source, f"cannot be read: {error.strerror}") from None
-    if len(data) > _MOST_BYTES:
-        raise InvalidError(source, f"is larger than the limit of {_MOST_BYTES >> 20} MiB")
-    if trace.lists_pods(data, source):
-        jobs, more = trace.read_jobs(data, source)
-    else:
-        jobs, more = job_table.read(data, source, site)
-    notes += more
-    return jobs

@@ -8,12 +8,15 @@ from rich.text import Text
 
 from gangline.formats.documents import printable
 from gangline.offline.simulation import figures
+from gangline.offline.simulation.machines import Failures
 from gangline.offline.simulation.report import Report, Variant, compare
 from gangline.offline.simulation.site import Site
 from gangline.offline.simulation.workload import TimedJob
 
 
-def compare_with_progress(site: Site, jobs: list[TimedJob], variants: dict[str, Variant]) -> Report:
+def compare_with_progress(
+    site: Site, jobs: list[TimedJob], variants: dict[str, Variant], failures: Failures | None
+) -> Report:
     console = Console(stderr=True)
     name = TextColumn("{task.description}", markup=False)
     columns = name, BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
@@ -21,7 +24,7 @@ def compare_with_progress(site: Site, jobs: list[TimedJob], variants: dict[str, 
         *columns, console=console, transient=True, disable=not console.is_terminal
     ) as bar:
         tasks = {policy: bar.add_task(policy, total=len(jobs)) for policy in variants}
-        return compare(site, jobs, variants, lambda policy: bar.advance(tasks[policy]))
+        return compare(site, jobs, variants, lambda policy: bar.advance(tasks[policy]), failures)
 
 
 def show(report: Report) -> None:
@@ -33,14 +36,18 @@ def show(report: Report) -> None:
         table.add_column(Text(result.policy), justify="right", overflow="fold")
     for part in (
         figures.overall,
+        figures.recoveries,
         figures.median_waits,
         figures.waits,
+        figures.waits_by_priority,
+        figures.waits_by_queue,
         figures.racks,
         figures.pools,
     ):
         for figure in part(report):
             table.add_row(Text(printable(figure.title)), *figure.texts)
         table.add_section()
-    console.print(figures.headline(report), "", table, sep="\n")
+    about = Text(f"{printable(report.input)} {figures.failures(report)}".strip())
+    console.print(figures.headline(report), about, "", table, sep="\n")
     for note in figures.notes(report):
         console.print(Text(f"Note: {printable(note)}", "dim"))

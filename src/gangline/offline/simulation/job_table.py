@@ -1,30 +1,43 @@
 """Timed jobs from a table."""
 
 import re
+from collections.abc import Iterable
 from datetime import datetime
 from itertools import islice
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from gangline.formats import wire
 from gangline.formats.documents import printable
+from gangline.formats.runs import MOST_SPARE_NODES
 from gangline.model import quantity
 from gangline.model.errors import InvalidError
 from gangline.model.nodes import Topology
 from gangline.model.policy import DEFAULT_QUEUE, ROOT
 from gangline.model.quantity import CPU, MEMORY
+from gangline.model.runs import NO_OPTIONS, RunOptions
 from gangline.offline.simulation import tables
 from gangline.offline.simulation.site import Site
 from gangline.offline.simulation.tables import Row
-from gangline.offline.simulation.workload import MOST_JOBS, SOFT, TimedJob, fewest_pods, pod_asking
+from gangline.offline.simulation.workload import (
+    MOST_JOBS,
+    SOFT,
+    Restart,
+    TimedJob,
+    fewest_pods,
+    pod_asking,
+)
 
 REQUIRED = ("submit", "run_time", "gpus")
 _OPTIONAL = (
     *("name", "pods", "stated_time", "queue", "namespace", "priority", "topology", "model"),
-    *(CPU, MEMORY),
+    *(CPU, MEMORY, "checkpoint", "restart", "spare_nodes", "movable", "opportunistic"),
 )
 # Microsoft's ITP traces have their own titles for our columns.
 _ITP = {"submit": "submission_time", "run_time": "duration", "gpus": "num_gpu", "name": "job_id"}
+_FLAGS = {"true": True, "false": False, "yes": True, "no": False, "1": True, "0": False}
+_T = TypeVar("_T")
 _MOST_PODS = 10_000
 _MOST_GPUS = 100_000
 _MOST_SECONDS = 10**10  # room for a Unix time
@@ -37,12 +50,33 @@ _SERIAL_DATE = re.compile(r"[45]\d{4}([.,]\d+)?", re.ASCII)  # days since 1900, 
 
 def read(data: bytes, source: str, site: Site) -> tuple[list[TimedJob], list[str]]:
     """The jobs, from time 0 in order of submission, and notes. Raises InvalidError."""
-    titles = _ITP if tables.columns(data, source, [_ITP[name] for name in REQUIRED]) else {}
-    required = [titles.get(name, name) for name in REQUIRED]
-    found = islice(tables.rows(data, source, required), MOST_JOBS + 1)
-    rows = [row.renamed(titles) if titles else row for row in found]
+    titles, header = {}, tables.columns(data, source, REQUIRED)
+    if not header:
+        titles, header = _ITP, tables.columns(data, source, [_ITP[name] for name in REQUIRED])
+    if not header:
+        raise InvalidError(printable(source), _lacking(data, source))
+    rows = tables.rows(data, source, [titles.get(name, name) for name in REQUIRED])
+    jobs = jobs_of((row.renamed(titles) if titles else row for row in rows), source, site)
+    known = {*REQUIRED, *_OPTIONAL, *titles.values()} - (set() if site.pools else {"model"})
+    unknown = [name for name in header if name and name not in known]
+    return jobs, [f"{source}: ignored the columns {', '.join(unknown)}"] if unknown else []
+
+
+def _lacking(data: bytes, source: str) -> str:
+    problem = f"has no header row with the columns {', '.join(REQUIRED)}"
+    for names in (REQUIRED, [_ITP[name] for name in REQUIRED]):
+        headers = (tables.columns(data, source, (name,)) for name in names)
+        if header := next(filter(None, headers), None):
+            lacks = ", ".join(name for name in names if name not in header)
+            return f"{problem}: {'it' if names is REQUIRED else 'as an ITP trace it'} lacks {lacks}"
+    return f"{problem}, and is no output of sacct -P and no ITP or Alibaba trace"
+
+
+def jobs_of(found: Iterable[Row], source: str, site: Site, what: str = "jobs") -> list[TimedJob]:
+    """This reads rows that have the job table's columns. Raises InvalidError."""
+    rows = list(islice(found, MOST_JOBS + 1))
     if not 0 < len(rows) <= MOST_JOBS:
-        raise InvalidError(printable(source), f"must list from 1 to {MOST_JOBS:,} jobs")
+        raise InvalidError(printable(source), f"must list from 1 to {MOST_JOBS:,} {what}")
     for row in rows:
         if _dated(row) != _dated(rows[0]):
             first, this = (each.text("submit")[:40] for each in (rows[0], row))
@@ -55,11 +89,7 @@ def read(data: bytes, source: str, site: Site) -> tuple[list[TimedJob], list[str
     month_first = _is_month_first(rows)
     jobs = [_job(row, i, site, month_first) for i, row in enumerate(rows, 1)]
     jobs.sort(key=lambda job: job.submit)
-    header = tables.columns(data, source, required) or ()
-    known = {*REQUIRED, *_OPTIONAL, *titles.values()} - (set() if site.pools else {"model"})
-    unknown = [name for name in header if name and name not in known]
-    notes = [f"{source}: ignored the columns {', '.join(unknown)}"] if unknown else []
-    return [replace(job, submit=job.submit - jobs[0].submit) for job in jobs], notes
+    return [replace(job, submit=job.submit - jobs[0].submit) for job in jobs]
 
 
 def _job(row: Row, number: int, site: Site, month_first: bool) -> TimedJob:
@@ -77,9 +107,9 @@ def _job(row: Row, number: int, site: Site, month_first: bool) -> TimedJob:
     requests |= {name: _quantity(row, name) for name in (CPU, MEMORY) if row.text(name)}
     return TimedJob(
         name=row.text("name") or f"job-{number}",
-        submit=_date(row, month_first) if _dated(row) else _seconds(row, "submit"),
-        run_time=_seconds(row, "run_time"),
-        stated_time=_seconds(row, "stated_time") if row.text("stated_time") else 0.0,
+        submit=_date(row, month_first) if _dated(row) else seconds(row, "submit"),
+        run_time=seconds(row, "run_time"),
+        stated_time=seconds(row, "stated_time") if row.text("stated_time") else 0.0,
         gpus=gpus,
         pods=pods,
         pod=pod_asking(requests, _selector(row, site)),
@@ -87,7 +117,26 @@ def _job(row: Row, number: int, site: Site, month_first: bool) -> TimedJob:
         namespace=_namespace(row),
         priority=_priority(row),
         topology=_topology(row.text("topology")),
+        options=_options(row),
+        restart=_choice(row, "restart", {each.value: each for each in Restart}),
     )
+
+
+def _options(row: Row) -> RunOptions:
+    spares = row.number("spare_nodes", MOST_SPARE_NODES) if row.text("spare_nodes") else None
+    options = RunOptions(
+        checkpoint_seconds=seconds(row, "checkpoint") if row.text("checkpoint") else None,
+        spare_nodes=spares,
+        movable=_choice(row, "movable", _FLAGS),
+        opportunistic=_choice(row, "opportunistic", _FLAGS),
+    )
+    return NO_OPTIONS if options == NO_OPTIONS else options
+
+
+def _choice(row: Row, column: str, choices: dict[str, _T]) -> _T | None:
+    if (text := row.text(column).lower()) and text not in choices:
+        raise row.error(column, f"{text[:40]!r} is not one of {', '.join(choices)}")
+    return choices.get(text)
 
 
 def _namespace(row: Row) -> str:
@@ -145,20 +194,20 @@ def _decimal(row: Row, column: str, wanted: str) -> float:
     return float(value)
 
 
-def _seconds(row: Row, column: str) -> float:
+def seconds(row: Row, column: str) -> float:
     text = row.text(column)
     if clock := _CLOCK.fullmatch(text):
         parts = (float(part.replace(",", ".")) for part in clock.groups("0"))
-        seconds = sum(n * unit for n, unit in zip(parts, (86400, 3600, 60, 1), strict=True))
-    elif text.lower().endswith(("h", "m", "s")):
+        found = sum(n * unit for n, unit in zip(parts, (86400, 3600, 60, 1), strict=True))
+    elif text.lower().endswith(("d", "h", "m", "s")):
         spelled = "".join(text.lower().replace(",", ".").split())
-        seconds = wire.duration(spelled, row.place(column))
+        found = wire.run_time(spelled, row.place(column))
     else:
         dated = ", or 2026-01-05 10:00:00" if column == "submit" else ""
-        seconds = _decimal(row, column, f"a time like 90, 1h30m or 1:30:00{dated}")
-    if seconds > _MOST_SECONDS:
+        found = _decimal(row, column, f"a time like 90, 1h30m or 1:30:00{dated}")
+    if found > _MOST_SECONDS:
         raise row.error(column, f"is past the limit of {_MOST_SECONDS:,} seconds")
-    return seconds
+    return found
 
 
 def _quantity(row: Row, column: str) -> str:

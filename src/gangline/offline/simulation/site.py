@@ -20,6 +20,7 @@ from gangline.offline.plan import take_away
 
 GPU = "nvidia.com/gpu"
 NODE_GPUS = 8
+_SYNTHETIC = "the synthetic cluster"
 _RACK_NODES = 8
 _SPINE_RACKS = 4
 
@@ -36,6 +37,11 @@ class Site(Struct, frozen=True):
     rack_gpus: int  # in its largest rack
     pools: dict[str, str]  # the label that names each
     notes: list[str]
+    gpus_by_node: dict[str, int]  # of the usable nodes that have any
+
+    @property
+    def synthetic(self) -> bool:
+        return self.documents[0].source == _SYNTHETIC
 
     def engine(self, policy: Policy) -> Engine:
         return _emptied(self.documents, policy)[0]
@@ -75,6 +81,7 @@ def survey(
         int(level.sums(per_node).max()) if domains else 0,
         {pool: key for key in policy.pool_labels[::-1] for pool in _values(engine, key)},
         notes,
+        {ledger.nodes.names[row]: int(gpus) for row, gpus in enumerate(per_node) if gpus},
     )
 
 
@@ -115,7 +122,7 @@ def synthetic(nodes: int) -> list[Document]:
         domains = list(_domains(names, tier, tier_name, size))
         names = [domain["metadata"]["name"] for domain in domains]
         bodies += domains
-    return [Document("the synthetic cluster", "", body) for body in bodies]
+    return [Document(_SYNTHETIC, "", body) for body in bodies]
 
 
 def _domains(names: list[str], tier: int, tier_name: str, size: int) -> Iterator[Json]:

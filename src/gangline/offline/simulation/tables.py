@@ -76,18 +76,31 @@ def columns(data: bytes, source: str, required: Collection[str]) -> list[str] | 
     return found[2] if found else None
 
 
-def rows(data: bytes, source: str, required: Collection[str]) -> Iterator[Row]:
-    """Each row that is not empty, below the header that has these columns. Raises InvalidError."""
+def rows(data: bytes, source: str, required: Collection[str], free_text: str = "") -> Iterator[Row]:
+    """Each row that is not empty, below the header that has these columns. Raises InvalidError.
+
+    Some programs put bars between cells and quote nothing, so their `free_text` column may hold
+    both bars and quotes.
+    """
     text, source = _text(data, source), printable(source)
     if not (found := _header(text, required)):
         raise InvalidError(source, f"has no header row with the columns {', '.join(required)}")
     delimiter, above, header = found
     if twice := [name for name in header if name and header.count(name) > 1]:
         raise InvalidError(source, f"has two columns named {printable(twice[0])}")
-    reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    raw = delimiter == "|" and bool(free_text) and f'"{free_text}"' not in text[:65536].lower()
+    reader = csv.reader(
+        io.StringIO(text, newline=""),
+        delimiter=delimiter,
+        skipinitialspace=True,
+        quoting=csv.QUOTE_NONE if raw else csv.QUOTE_MINIMAL,
+    )
     try:
         for values in islice(reader, above + 1, None):
             where = f"{source}: line {reader.line_num}"
+            if raw and free_text in header and (extra := len(values) - len(header)) > 0:
+                at = header.index(free_text)
+                values[at : at + extra + 1] = ["|".join(values[at : at + extra + 1])]
             values = [value.strip() for value in values]
             if any(values[len(header) :]):
                 raise InvalidError(where, f"has more than the header's {len(header)} columns")

@@ -2,6 +2,7 @@
 
 import math
 import random
+from enum import StrEnum
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,6 +10,7 @@ from msgspec.structs import replace
 from gangline.model.api import Json
 from gangline.model.nodes import Topology
 from gangline.model.policy import DEFAULT_QUEUE
+from gangline.model.runs import NO_OPTIONS, RunOptions
 from gangline.offline.simulation.site import Site
 
 MOST_JOBS = 200_000
@@ -26,6 +28,13 @@ _STATED_STEP = 900
 _URGENT = 0.05  # of the jobs that fit on one node
 
 
+class Restart(StrEnum):
+    """What a job's operator makes again when one of its pods is lost."""
+
+    WHOLE = "whole"
+    MEMBER = "member"  # the others keep their nodes, and do no work until the gang is whole
+
+
 class TimedJob(Struct, frozen=True, kw_only=True, eq=False):
     """A gang of alike pods. Times are in seconds."""
 
@@ -40,6 +49,12 @@ class TimedJob(Struct, frozen=True, kw_only=True, eq=False):
     namespace: str = "default"
     priority: int = 0
     topology: Topology | None = SOFT
+    options: RunOptions = NO_OPTIONS
+    restart: Restart | None = None
+
+    @property
+    def restarts_whole(self) -> bool:
+        return self.restart is not Restart.MEMBER
 
 
 def pod_asking(requests: dict[str, str], selector: dict[str, str] | None = None) -> Json:
@@ -71,6 +86,15 @@ def with_stated_times(jobs: list[TimedJob], seed: int) -> list[TimedJob]:
     """Gives each job that states no run time one that a user might have stated."""
     rng = random.Random(seed)
     return [replace(j, stated_time=j.stated_time or _overstated(rng, j.run_time)) for j in jobs]
+
+
+def with_defaults(
+    jobs: list[TimedJob], options: RunOptions, restart: Restart | None
+) -> list[TimedJob]:
+    """A job takes from these whatever it does not state."""
+    if options == NO_OPTIONS:
+        options = NO_OPTIONS  # which the engine tells by identity
+    return [replace(j, options=j.options.over(options), restart=j.restart or restart) for j in jobs]
 
 
 def _overstated(rng: random.Random, seconds: float) -> float:
