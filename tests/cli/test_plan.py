@@ -5,6 +5,7 @@ import yaml
 from typer.testing import CliRunner
 
 from gangline.cli import app
+from tests.support import cards
 from tests.support.build import flatten, gang, group, node, pod, queue
 
 PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
@@ -89,3 +90,19 @@ def test_an_indenting_tab_is_named():
     result = CliRunner().invoke(app, ["plan", "-"], input="kind: Pod\nmetadata:\n\tname: p\n")
     assert "line 3" in result.stderr
     assert "indented with a tab" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("flags", "card"),
+    [
+        ((), "a-0"),
+        (("--gpu-scheduler-policy", "spread"), "a-1"),
+        (("--node-scheduler-policy", "spread"), "b-0"),
+        (("--node-label-selector", "gpu=on"), "b-0"),
+    ],
+)
+def test_it_takes_the_flags_of_hamis_scheduler(flags, card):
+    hosts = [cards.node("a", 2), cards.node("b", 2, labels={"gpu": "on"})]
+    old = cards.pod("old", 1, 4000, on="a", holds="a-0,NVIDIA,4000,0:;")
+    result = plan(hosts, old, cards.pod("p", 1, 4000), arguments=("-o", "json", *flags))
+    assert json.loads(result.stdout)["bindings"][0]["devices"][0]["id"] == card

@@ -7,8 +7,11 @@ from typing import Annotated
 import typer
 
 from gangline.cli.common import (
+    CardPolicy,
     DeviceConfigFile,
     Format,
+    NodeLabelSelector,
+    NodePolicy,
     Output,
     SchedulerConf,
     print_json,
@@ -29,6 +32,9 @@ def plan(
     ],
     scheduler_conf: SchedulerConf = None,
     device_config_file: DeviceConfigFile = None,
+    node_scheduler_policy: NodePolicy = "",
+    gpu_scheduler_policy: CardPolicy = "",
+    node_label_selector: NodeLabelSelector = "",
     now: Now = None,
     output: Output = Format.TABLE,
 ) -> None:
@@ -41,7 +47,14 @@ def plan(
     with refusing_bad_input():
         policy, warnings = config.load(scheduler_conf)
         documents, taken = files.read_dated(paths)
-        result = plan.make(documents, policy, moment(now, taken), vendors_in(device_config_file))
+        result = plan.make(
+            documents,
+            policy,
+            moment(now, taken),
+            vendors_in(
+                device_config_file, node_scheduler_policy, gpu_scheduler_policy, node_label_selector
+            ),
+        )
     result.notes[:0] = warnings
     if output is Format.JSON:
         print_json(result)
