@@ -24,6 +24,8 @@ webhook:
   enabled: false
   # Also take over the default scheduler's GPU pods, as HAMi's webhook does.
   routeGpuPods: false
+  # With Fail, what the webhook cannot check is refused, as while Gangline is down.
+  failurePolicy: Ignore
   port: 9443
 
 # What each job did, for `gangline history` and `gangline usage`. With neither of the last two

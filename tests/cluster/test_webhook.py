@@ -13,7 +13,7 @@ from gangline.sandbox.processes import free_port
 from gangline.server.webhook import certificates
 from tests.cluster.chart import Release
 from tests.support import cards
-from tests.support.build import group, pod, queue
+from tests.support.build import group, hypernode, pod, queue
 from tests.support.jobs import mpijob, task, vcjob
 
 HOST = "gangline.sched.svc"
@@ -101,6 +101,27 @@ def test_bad_objects_are_refused_and_nobody_is_locked_out(cluster, release, sche
     running.stop()
     assert not attempt(cluster, BAD_JOB | {"metadata": {"name": "late", "namespace": "default"}})
     assert not routed(gpu_pod("late"))
+
+
+def test_defaults_are_written_and_an_admin_can_fail_closed(cluster, release, scheduler, tmp_path):
+    strict = {"webhook": release.values["webhook"] | {"failurePolicy": "Fail"}}
+    release.helm("upgrade", values=strict)
+    release.reach_webhook_on_loopback()
+    assert "failed calling webhook" in cluster.wait_until(lambda: attempt(cluster, vcjob()))
+    assert not attempt(cluster, gpu_pod("system", namespace="kube-system"))
+    release.start_pod(scheduler, tmp_path)
+    cluster.wait_until(lambda: not attempt(cluster, vcjob()))
+
+    job = vcjob(plugins={"pytorch": []}) | {"metadata": {"generateName": "job-"}}
+    spec = cluster.create(job)["spec"]
+    assert (spec["minAvailable"], spec["schedulerName"]) == (2, "gangline")
+    assert (spec["plugins"], spec["tasks"][0]["maxRetry"]) == ({"pytorch": [], "svc": []}, 3)
+    assert cluster.create(queue("lab"))["spec"]["reclaimable"] is True
+    home = {"metadata": {"annotations": {"scheduling.volcano.sh/queue-name": "lab"}}}
+    cluster.patch("namespaces", "default", home)
+    assert cluster.create(group("g", 1))["spec"]["queue"] == "lab"
+    members = [{"type": "Node", "selector": {"regexMatch": {"pattern": "("}}}]
+    assert "regexMatch.pattern" in attempt(cluster, hypernode("rack", 1, members=members))
 
 
 def test_replicas_share_one_certificate_and_renew_it(cluster, release, scheduler, tmp_path):

@@ -8,7 +8,7 @@ from gangline.formats.hami.vendors import DEFAULT_VENDORS
 from gangline.model.errors import InvalidError
 from gangline.server.keys import make_keys
 from tests.engine.placement.test_pools import team
-from tests.support.build import group, pod, queue
+from tests.support.build import group, hypernode, pod, queue
 from tests.support.cards import CORES, MEMORY
 from tests.support.jobs import mpijob, task, template, vcjob
 
@@ -51,6 +51,9 @@ def cpu(name, guarantee=None, deserved=None, capability=None, **spec):
         (mpijob(worker={"template": ELSEWHERE}), "Worker.template.spec.containers[0]"),
         (mpijob(workers=0, policy={"managedBy": "kueue.x-k8s.io/multikueue"}), ""),
         (group("g", -1), "spec.minMember"),
+        (hypernode("spine", 2, children=["to-come"]), ""),
+        (hypernode("spine", 2, children=["spine"]), "cannot include itself"),
+        (hypernode("rack", 1), "needs at least one member"),
         (pod("p", resources={MEMORY: "100"}), "needs nvidia.com/gpu"),
         (pod("p", resources={MEMORY: "100"}, schedulerName="other"), ""),
         (pod("p", gpus=1, resources={MEMORY: "100"}, on="n"), "spec.nodeName"),
@@ -111,6 +114,15 @@ def spelled(cpu, **sidecar):
 )
 def test_updates_of_a_job(old, new, complaint):
     expect(verdict(new, old), complaint)
+
+
+def test_a_manifest_still_applies_over_its_stored_defaults():
+    new = vcjob(task(template=template(spec={"hostNetwork": True})))
+    patch = ADMISSION.defaults(ADMISSION.kinds[0], new)
+    added = {each["path"].removeprefix("/spec/"): each["value"] for each in patch}
+    del added["/metadata/annotations"]
+    assert added["tasks"][0]["template"]["spec"]["dnsPolicy"] == "ClusterFirstWithHostNet"
+    assert verdict(new, new | {"spec": new["spec"] | added}) == ""
 
 
 TREE = [

@@ -1,18 +1,18 @@
 {{- /*
-Nothing here may lock a cluster out. Every hook fails open, and none sees kube-system or
-Gangline's namespace. Gangline fills in the Secret and each caBundle.
+Nothing here may lock a cluster out. Every hook fails open unless the admin says otherwise, and none
+sees kube-system or Gangline's namespace. Gangline fills in the Secret and each caBundle.
 */}}
 {{- define "gangline.hook" -}}
 admissionReviewVersions: [v1]
 sideEffects: None
-failurePolicy: Ignore
+failurePolicy: {{ (first .).Values.webhook.failurePolicy | default "Ignore" }}
 timeoutSeconds: 5
 clientConfig:
   service:
     name: gangline
     namespace: {{ (first .).Release.Namespace | quote }}
     port: {{ (first .).Values.webhook.port }}
-    path: {{ last . }}
+    path: {{ if eq ((first .).Values.webhook.failurePolicy | default "") "Fail" }}/strict{{ end }}{{ last . }}
 namespaceSelector:
   matchExpressions:
   - key: kubernetes.io/metadata.name
@@ -69,6 +69,7 @@ webhooks:
   - {apiGroups: [kubeflow.org], apiVersions: [v2beta1], resources: [mpijobs], operations: [CREATE, UPDATE]}
   - {apiGroups: [scheduling.volcano.sh], apiVersions: [v1beta1], resources: [queues], operations: [CREATE, UPDATE, DELETE]}
   - {apiGroups: [scheduling.volcano.sh], apiVersions: [v1beta1], resources: [podgroups], operations: [CREATE]}
+  - {apiGroups: [topology.volcano.sh], apiVersions: [v1alpha1], resources: [hypernodes], operations: [CREATE, UPDATE]}
   matchConditions:
   {{- include "gangline.notOurOwn" . | nindent 2 }}
 - name: gpus.gangline.io
@@ -76,12 +77,19 @@ webhooks:
   {{- include "gangline.gpuPods" . | indent 2 }}
   {{- include "gangline.asksForADevice" . | indent 2 }}
   {{- include "gangline.notOurOwn" . | nindent 2 }}
-{{- if .Values.webhook.routeGpuPods }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata: {name: gangline}
 webhooks:
+- name: defaults.gangline.io
+  {{- include "gangline.hook" (list . "/default") | nindent 2 }}
+  rules:
+  - {apiGroups: [batch.volcano.sh], apiVersions: [v1alpha1], resources: [jobs], operations: [CREATE]}
+  - {apiGroups: [scheduling.volcano.sh], apiVersions: [v1beta1], resources: [queues, podgroups], operations: [CREATE]}
+  matchConditions:
+  {{- include "gangline.notOurOwn" . | nindent 2 }}
+{{- if .Values.webhook.routeGpuPods }}
 - name: route.gangline.io
   {{- include "gangline.hook" (list . "/route") | nindent 2 }}
   {{- include "gangline.gpuPods" . | indent 2 }}

@@ -1,16 +1,25 @@
 """What the admission webhook refuses and edits. The rules are those of the controllers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
 
-from gangline.controllers import mpi_objects, queue_rules
+from gangline.controllers import defaults, mpi_objects, queue_rules
 from gangline.controllers.cache import ControllerCache, Settings, View
 from gangline.controllers.queue import check_accepts_jobs
 from gangline.controllers.routing import Routing
-from gangline.formats import controlled, kinds, mpijob, pool_quotas, volcano, volcano_job, wire
+from gangline.formats import (
+    controlled,
+    keys,
+    kinds,
+    mpijob,
+    pool_quotas,
+    volcano,
+    volcano_job,
+    wire,
+)
 from gangline.formats.hami.pods import PodCards
 from gangline.formats.hami.vendors import Vendors
 from gangline.formats.pod_wire import PodObject
@@ -18,6 +27,7 @@ from gangline.formats.templates import Role, convert, require
 from gangline.model.api import Json, Kind
 from gangline.model.cards import CardAsk
 from gangline.model.errors import InvalidError
+from gangline.model.policy import queue_for
 
 _CHANGEABLE = "only minAvailable, priorityClassName, and a task's replicas and minAvailable can"
 
@@ -31,7 +41,7 @@ class Change(Struct, frozen=True):
 
     @property
     def needs_queues(self) -> bool:
-        return self.kind not in (kinds.POD, kinds.MPI_JOB)
+        return self.kind in (kinds.VOLCANO_JOB, kinds.VOLCANO_GROUP, kinds.QUEUE)
 
 
 class _Known(Struct, frozen=True):
@@ -53,6 +63,7 @@ class Admission:
             kinds.MPI_JOB: self._mpijob,
             kinds.VOLCANO_GROUP: self._group,
             kinds.QUEUE: self._queue,
+            kinds.HYPERNODE: _hypernode,
             kinds.POD: self._pod,
         }
         self.kinds = tuple(self._checks)
@@ -69,10 +80,41 @@ class Admission:
             return []
         return self._checks[change.kind](new, old, _Known(queues, namespace))
 
+    def defaults(self, kind: Kind, new: Json, namespace: Json | None = None) -> list[Json]:
+        """This returns a JSON patch for a new object. An invalid one is left to `check`."""
+        patch: Json = {}
+        with suppress(InvalidError):
+            patch = self._missing(kind, new, namespace)
+        return list(_operations(new, patch, ""))
+
+    def _missing(self, kind: Kind, new: Json, namespace: Json | None) -> Json:
+        if kind == kinds.QUEUE:
+            spec = convert(new, controlled.Queue, "").spec
+            return defaults.for_queue(spec.reclaimable, spec.weight)
+        if kind == kinds.VOLCANO_GROUP and namespace:
+            stated = convert(new, controlled.Group, "").queue
+            home = convert(namespace, wire.Object, "").metadata.annotations.get(keys.QUEUE_NAME, "")
+            queue = queue_for(stated, home)
+            return {"spec": {"queue": queue}} if queue != stated else {}
+        if kind == kinds.VOLCANO_JOB:
+            # A name is generated only after this webhook.
+            named = new | {"metadata": {"name": "job"} | new["metadata"]}
+            stored = convert(named, volcano_job.VolcanoJob, "")
+            job = volcano_job.read(stored)
+            return defaults.for_job(stored, job, self._settings.scheduler_names[0])
+        return {}
+
+    def _filled(self, manifest: Json) -> volcano_job.Job:
+        stored = convert(manifest, volcano_job.VolcanoJob, "")
+        spec = defaults.job_spec(
+            stored, volcano_job.read(stored), self._settings.scheduler_names[0]
+        )
+        return volcano_job.read(msgspec.structs.replace(stored, spec=spec))
+
     def _job(self, new: Json, old: Json | None, known: _Known) -> list[str]:
-        job = volcano_job.read(convert(new, volcano_job.VolcanoJob, ""))
-        if before := old and _accepted(old):
-            _check_unchanged(_fixed(before), _fixed(job))
+        job = self._filled(new)
+        if old and _is_accepted(old):
+            _check_unchanged(_fixed(self._filled(old)), _fixed(job))
         else:
             self._check_queue(job.queue, job.meta.namespace, known)
         for i, task in enumerate(job.tasks.values()):
@@ -137,23 +179,38 @@ def _terms(kind: Kind, manifest: Json) -> object:
     return manifest.get("spec"), [annotations.get(key) for key in quotas]
 
 
-def _accepted(manifest: Json) -> volcano_job.Job | None:
-    """None for a job that the controller turns away, which any edit may put right."""
+def _hypernode(new: Json, *_: object) -> list[str]:
+    """Its members need not exist yet, so a tree can be applied in any order."""
+    source = convert(new, volcano.HyperNodeObject, "")
+    require(source.spec.members, "spec.members", "needs at least one member")
+    hypernode = volcano.read_hypernode(source)
+    require(not hypernode.problem, "", hypernode.problem)
+    require(hypernode.key not in hypernode.children, "spec.members", "cannot include itself")
+    return []
+
+
+def _operations(old: Json, patch: Json, path: str) -> Iterator[Json]:
+    """This turns a merge patch that removes nothing into a JSON patch."""
+    for key, value in patch.items():
+        at = f"{path}/{key.replace('~', '~0').replace('/', '~1')}"
+        if isinstance(value, dict) and isinstance(old.get(key), dict):
+            yield from _operations(old[key], value, at)
+        else:
+            yield {"op": "add", "path": at, "value": value}
+
+
+def _is_accepted(manifest: Json) -> bool:
+    """Any edit may put right a job that the controller turns away."""
     with suppress(InvalidError):
         source = convert(manifest, volcano_job.VolcanoJob, "")
-        if source.status.state.reason != volcano_job.REFUSED:
-            return volcano_job.read(source)
-    return None
+        volcano_job.read(source)
+        return source.status.state.reason != volcano_job.REFUSED
+    return False
 
 
 def _fixed(job: volcano_job.Job) -> Json:
-    """What an update may not change, by field, with defaults filled in.
-
-    Volcano's webhook wrote defaults into stored jobs, and their manifests must still apply.
-    """
+    """What an update may not change, by field. A manifest without the defaults still applies."""
     fields = _fields(job.spec, "spec", "minAvailable", "priorityClassName", "tasks") | {
-        "spec.queue": job.queue,
-        "spec.maxRetry": job.max_retry,
         "spec.plugins": job.plugins,
         "spec.tasks": list(job.tasks),
         "spec.volumes": [
@@ -163,7 +220,6 @@ def _fixed(job: volcano_job.Job) -> Json:
     for i, task in enumerate(job.tasks.values()):
         at = f"spec.tasks[{i}]"
         fields |= _fields(task.spec, at, "name", "replicas", "minAvailable")
-        fields[f"{at}.maxRetry"] = task.max_retry
         fields[f"{at}.template"] = _canonical(task.template)
     return fields
 

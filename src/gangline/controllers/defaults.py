@@ -1,6 +1,7 @@
 """The defaults that Volcano's webhook writes into a spec, on which its controller and tools rely.
 
-Each function returns a merge patch, which is empty if nothing is missing.
+The controllers and our own webhook both write them. Each `for_` function returns a merge patch,
+which is empty if nothing is missing.
 """
 
 import json
@@ -11,7 +12,7 @@ from gangline.formats.volcano_job import Job, Task, VolcanoJob
 from gangline.model.api import Json
 
 
-def for_job(stored: VolcanoJob, job: Job, scheduler_name: str) -> Json:
+def job_spec(stored: VolcanoJob, job: Job, scheduler_name: str) -> Json:
     spec = stored.spec | {
         "queue": job.queue,
         "schedulerName": job.spec.scheduler_name or scheduler_name,
@@ -22,7 +23,11 @@ def for_job(stored: VolcanoJob, job: Job, scheduler_name: str) -> Json:
         spec["minAvailable"] = job.minimum
     if job.plugins:
         spec["plugins"] = {name: [] for name in job.plugins} | stored.spec["plugins"]
-    if spec == stored.spec:
+    return spec
+
+
+def for_job(stored: VolcanoJob, job: Job, scheduler_name: str) -> Json:
+    if (spec := job_spec(stored, job, scheduler_name)) == stored.spec:
         return {}
     derived = {} if job.spec.min_available else {volcano_job.WHOLE_JOB: job.minimum}
     derived |= {t.name: t.minimum for t in job.tasks.values() if t.spec.min_available is None}

@@ -1,4 +1,7 @@
-"""/validate and /route, which take and give AdmissionReviews."""
+"""/validate, /default and /route, which take and give AdmissionReviews.
+
+Under /strict, each refuses what it cannot check.
+"""
 
 import base64
 from collections.abc import Awaitable, Callable
@@ -41,30 +44,43 @@ class _Review(Wire):
     request: _Request
 
 
+class _UncheckedError(Exception):
+    """What a check needs cannot be read."""
+
+
 def application(admission: Admission, client: Client) -> web.Application:
     served = {_Resource(kind.group, kind.plural): kind for kind in admission.kinds}
+
+    async def queues() -> list[Json]:
+        # Not from the watch: one `kubectl apply` may create a queue, its child and a job.
+        reply = await client.send(api.get(kinds.QUEUE.path()))
+        if not (reply.ok or reply.status == 404):
+            raise _UncheckedError("it cannot read the queues")
+        return msgspec.json.decode(reply.body)["items"] if reply.ok else []
+
+    async def namespace(request: _Request) -> Json | None:
+        if not request.namespace:
+            return None
+        # A list, as the released role has no right to get one.
+        query = urlencode({"fieldSelector": f"metadata.name={request.namespace}"})
+        reply = await client.send(api.get(f"{kinds.NAMESPACE.path()}?{query}"))
+        if not reply.ok:
+            raise _UncheckedError("it cannot read the namespace")
+        return next(iter(msgspec.json.decode(reply.body)["items"]), None)
 
     async def validate(request: _Request) -> Json:
         if request.resource not in served:
             return {}
         change = Change(served[request.resource], request.object, request.old_object)
-        queues = []
-        if change.needs_queues:
-            # Not from the watch: one `kubectl apply` may create a queue, its child and a job.
-            reply = await client.send(api.get(kinds.QUEUE.path()))
-            if reply.ok:
-                queues = msgspec.json.decode(reply.body)["items"]
-            elif reply.status != 404:
-                return {"warnings": ["Gangline did not check this: it cannot read the queues"]}
-        namespace = None
-        if change.needs_queues and request.namespace:
-            # A list, as the released role has no right to get one.
-            query = urlencode({"fieldSelector": f"metadata.name={request.namespace}"})
-            reply = await client.send(api.get(f"{kinds.NAMESPACE.path()}?{query}"))
-            if not reply.ok:
-                return {"warnings": ["Gangline did not check this: it cannot read the namespace"]}
-            namespace = next(iter(msgspec.json.decode(reply.body)["items"]), None)
-        return {"warnings": admission.check(change, queues, namespace)}
+        if not change.needs_queues:
+            return {"warnings": admission.check(change, [])}
+        return {"warnings": admission.check(change, await queues(), await namespace(request))}
+
+    async def default(request: _Request) -> Json:
+        if not (request.object and (kind := served.get(request.resource))):
+            return {}
+        home = await namespace(request) if kind == kinds.VOLCANO_GROUP else None
+        return _patched(admission.defaults(kind, request.object, home))
 
     async def route(request: _Request) -> Json:
         edited = admission.routing.route(request.object) if request.object else Edited()
@@ -72,17 +88,30 @@ def application(admission: Admission, client: Client) -> web.Application:
             # If the quotas cannot be read, the scheduler still holds the pod to them.
             reply = await client.send(api.get(kinds.RESOURCE_QUOTA.path(request.namespace)))
             check_quotas(edited, msgspec.json.decode(reply.body)["items"] if reply.ok else ())
-        if not (patch := edited.patch):
-            return {}
-        encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
-        return {"patchType": "JSONPatch", "patch": encoded}
+        return _patched(edited.patch)
 
     app = web.Application(client_max_size=_MAX_BYTES)
-    app.add_routes(web.post(f"/{f.__name__}", partial(_answer, f)) for f in (validate, route))
+    for judge in (validate, default, route):
+        app.router.add_post(f"/{judge.__name__}", partial(_answer, judge, False))
+        app.router.add_post(f"/strict/{judge.__name__}", partial(_answer, judge, True))
     return app
 
 
-async def _answer(judge: Callable[[_Request], Awaitable[Json]], http: web.Request) -> web.Response:
+def _patched(patch: list[Json]) -> Json:
+    encoded = base64.b64encode(msgspec.json.encode(patch)).decode()
+    return {"patchType": "JSONPatch", "patch": encoded} if patch else {}
+
+
+def _unchecked(why: str, strict: bool) -> Json:
+    if strict:
+        message = f"Gangline cannot check this: {why}"
+        return {"allowed": False, "status": {"code": 503, "message": message}}
+    return {"allowed": True, "warnings": [f"Gangline did not check this: {why}"]}
+
+
+async def _answer(
+    judge: Callable[[_Request], Awaitable[Json]], strict: bool, http: web.Request
+) -> web.Response:
     try:
         request = wire.decode(await http.read(), _Review).request
     except InvalidError as error:
@@ -91,9 +120,10 @@ async def _answer(judge: Callable[[_Request], Awaitable[Json]], http: web.Reques
         verdict = {"allowed": True} | await judge(request)
     except InvalidError as error:
         verdict = {"allowed": False, "status": {"code": 403, "message": str(error)}}
+    except _UncheckedError as error:
+        verdict = _unchecked(str(error), strict)
     except Exception:
-        # A bug of ours must not stop anyone's work.
         log.exception("cannot review an object", resource=request.resource.resource)
-        verdict = {"allowed": True, "warnings": ["Gangline did not check this: see its log"]}
+        verdict = _unchecked("see its log", strict)
     head = {"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview"}
     return web.json_response(head | {"response": {"uid": request.uid} | verdict})
