@@ -147,13 +147,12 @@ def test_sqlite_with_one_replica(cluster, scheduler, tmp_path):
     # SQLite has no server to restart. It is out of reach while another program holds its lock.
     with closing(sqlite3.connect(trial.location, isolation_level=None)) as locker:
         locker.execute("BEGIN IMMEDIATE")
-        trial.submit("unwritten", "b", 1)
-        trial.submit("leaderless", "b", 1, seconds=8, gpus=2)
-        cluster.wait_until(lambda: leader.metric("gangline_history_errors_total"))
+        trial.submit("unwritten", "b", 1, gpus=2)
+        trial.submit("leaderless", "b", 1, seconds=4, gpus=2)
+        cluster.wait_until(lambda: leader.metric("gangline_history_queued_records"))
         leader.kill()
     cluster.wait_until(lambda: "leaderless-0" in trial.count.ends)
     scheduler("--history", trial.location)
     trial.submit("after", "b", 1)
     cluster.wait_until(lambda: trial.state("leaderless") == "Succeeded")
-    time.sleep(2)
     trial.end_and_compare()

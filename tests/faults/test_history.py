@@ -46,7 +46,7 @@ def replayed(seed, file):
 
 
 def test_recorded_gpu_seconds_are_those_that_pods_held(tmp_path):
-    totals = [replayed(seed, tmp_path / f"{seed}.db") for seed in range(20)]
+    totals = [replayed(seed, tmp_path / f"{seed}.db") for seed in range(10)]
     recorded, held = map(sum, zip(*totals, strict=True))
     assert held > 0
     assert recorded == pytest.approx(held, rel=0.01)

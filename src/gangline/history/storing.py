@@ -1,6 +1,7 @@
 """Merges records into the tables.
 
-A record that comes twice changes nothing, and two replicas' records agree in either order.
+A record that comes twice changes nothing, and two replicas' records agree in either order, to
+within half a second.
 """
 
 from collections.abc import Iterator, Sequence
@@ -15,6 +16,7 @@ from gangline.history.tables import events, gaps, jobs, progress, runs
 from gangline.model.history import Batch, Census, Outcome
 
 _SHORTEST_GAP = 10.0  # seconds
+_STAMP_SECONDS = 0.5  # a time from an object's stamp may be off by this, so it corrects only more
 _KEYS_AT_ONCE = 2000
 
 
@@ -79,7 +81,7 @@ def _merged_run(new: Any) -> dict[str, Any]:
     """A replica can only see things late, so the earlier time wins. Any time beats an estimate."""
     old = runs.c
     open_or_guessed = old.ended.is_(None) | old.estimated
-    ends = ~new.estimated & (open_or_guessed | (new.ended < old.ended))
+    ends = ~new.estimated & (open_or_guessed | (new.ended < old.ended - _STAMP_SECONDS))
     # One replica may have seen the eviction, and the other only that the pod had gone.
     explains = (new.outcome == Outcome.EVICTED.value) | (old.outcome == Outcome.DELETED.value)
     explains = ~new.estimated & (open_or_guessed | (explains & new.ended.is_not(None)))
@@ -89,7 +91,7 @@ def _merged_run(new: Any) -> dict[str, Any]:
         ("ended", "estimated"): ends,
         ("outcome", "reason"): explains,
         ("gpus", "model", "devices", "claims", "claimed_gpus"): holds_more,
-        ("started",): new.started < old.started,
+        ("started",): new.started < old.started - _STAMP_SECONDS,
         ("lost_from",): old.lost_from.is_(None),
         ("job", "queue"): (old.job < 0) & (new.job >= 0),
     }

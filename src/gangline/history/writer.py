@@ -35,6 +35,11 @@ class Writer:
     def queued(self) -> int:
         return self.accepted - self.written
 
+    @property
+    def has_room(self) -> bool:
+        """Repeating a large cluster must not fill the queue, or it would be repeated again."""
+        return self.queued < self._limit / 2
+
     def start(self) -> None:
         self._thread.start()
 

@@ -53,11 +53,12 @@ class History(Collector):
                 if self._leading():
                     recorder.check()
             self._pass_on()
-            await asyncio.sleep(0.01 if recorder.behind else _PERIOD_SECONDS)
+            hurry = recorder.behind and self._writer.has_room
+            await asyncio.sleep(0.01 if hurry else _PERIOD_SECONDS)
 
     def _pass_on(self) -> None:
         try:
-            self._writer.put(self._recorder.take())
+            self._writer.put(self._recorder.take(self._writer.has_room))
         except Exception as error:
             self._core.failed(error)
 

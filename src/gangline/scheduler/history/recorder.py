@@ -61,7 +61,7 @@ class Recorder:
         self.totals = Totals()
         self._lives: dict[int, _Life] = {}
         self._pods: dict[str, _Member] = {}
-        self._groups: dict[Job, _Member] = {}
+        self._groups: dict[str, _Member] = {}  # by the job's key
         # What is to be sent.
         self._jobs: dict[_Life, None] = {}
         self._runs: dict[_Member, None] = {}
@@ -90,12 +90,13 @@ class Recorder:
         """There is more to take at once."""
         return bool(self._to_repeat)
 
-    def take(self) -> Batch:
-        for _ in range(min(len(self._to_repeat), _OBJECTS_AT_ONCE)):
+    def take(self, has_room: bool = True) -> Batch:
+        """Without room it has only the news, and the repeat goes on later."""
+        for _ in range(min(len(self._to_repeat), _OBJECTS_AT_ONCE) * has_room):
             kind, key = self._to_repeat.pop()
             self._changed(kind, key)
-            job = self._group_job(kind, key)
-            if member := self._groups.get(job) if job else self._pods.get(key):
+            api = BY_KIND.get(kind)
+            if member := self._groups.get(key + api.suffix) if api else self._pods.get(key):
                 self._jobs[member.life] = self._runs[member] = None
         now = self._now()
         for member in [each for each in self._runs if each.info and each.info.pod.claims]:
@@ -159,15 +160,12 @@ class Recorder:
         if pod.finished:
             self._end(member)
 
-    def _group_job(self, kind: Kind, key: str) -> Job | None:
-        return self._ledger.jobs.get(key + BY_KIND[kind].suffix) if kind in BY_KIND else None
-
     def _group_changed(self, kind: Kind, key: str) -> None:
         """A Volcano Job has no pods until its group is admitted, so the group gives the reason."""
-        cached, job = self._context.store.cached(kind, key), self._group_job(kind, key)
+        cached, key = self._context.store.cached(kind, key), key + BY_KIND[kind].suffix
+        job = self._ledger.jobs.get(key)
         if cached is None:
-            for gone in [each for each in self._groups if each.group is None]:
-                self._drop_group(gone)
+            self._drop_group(key)
         if not (cached and job and job.group):
             return
         if job.pods and groupless_id(job) in self._lives:
@@ -177,7 +175,7 @@ class Recorder:
         if said and said.phase == "Pending" and not job.pods:
             for _, cause, message in said.conditions:
                 if cause in _REASONS:
-                    member = self._groups[job] = self._groups.get(job) or self._join(job, None)
+                    member = self._groups[key] = self._groups.get(key) or self._join(job, None)
                     self._waits(member, cause, message, cached.version)
 
     def _evicted(self, info: PodInfo, decision: Decision, why: str) -> None:
@@ -213,11 +211,11 @@ class Recorder:
         if life.unfinished == 1:
             self._jobs[life] = None
         if self._groups and info:
-            self._drop_group(job)
+            self._drop_group(job.key)
         return _Member(life, job, info)
 
-    def _drop_group(self, job: Job) -> None:
-        if member := self._groups.pop(job, None):
+    def _drop_group(self, key: str) -> None:
+        if member := self._groups.pop(key, None):
             self._end(member)
             self._leave(member)
 
@@ -329,7 +327,7 @@ class Recorder:
 
 def _seen(stamp: float, now: float) -> float:
     """An object's times are cut to the second. Ours is exact, unless the watch was late."""
-    return min(now, stamp + 1) if stamp else now
+    return stamp + 0.5 if stamp and now > stamp + 1 else now
 
 
 def _ended(member: _Member, run: Run, info: PodInfo, now: float) -> Run:
