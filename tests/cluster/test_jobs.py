@@ -204,6 +204,33 @@ def test_a_job_starts_once_its_priority_class_exists(cluster, controllers, setti
     assert cluster.get(groups, "pi")["spec"]["minResources"] == {GPU: "3"}
 
 
+def test_the_operators_flags_and_a_roll_back_to_it(cluster, controllers, scheduler):
+    cluster.start_controller_manager()
+    first = controllers(
+        "--gang-scheduling=template", "--cluster-domain=lab.example", "--namespace=default"
+    )
+    own = {"template": template(spec={"schedulerName": "other"})}
+    foreign = mpijob("foreign") | {"metadata": {"name": "foreign", "namespace": "kube-public"}}
+    cluster.create(nodes(1), foreign, mpijob("alone", 1, worker=own), mpijob(workers=1))
+    assert len(cluster.wait_bound(2)) == 2
+    alone = cluster.wait_until(lambda: cluster.get("pods", "alone-worker-0"))
+    assert alone["spec"]["schedulerName"] == "other"
+    assert [each["metadata"]["name"] for each in cluster.list(VOLCANO_GROUP)] == ["pi"]
+    assert ".svc.lab.example slots" in cluster.get("configmaps", "pi-config")["data"]["hostfile"]
+    assert "status" not in cluster.get(MPI_JOB, "foreign", "kube-public")
+
+    first.stop()
+    cluster.patch(BATCH_JOB, "pi-launcher", {"spec": {"suspend": True}})
+    cluster.delete("pods", "pi-worker-0")
+    cluster.start_kubelets()
+    cluster.wait_until(lambda: not cluster.bound())
+    scheduler("--scheduler-name=gangline", "--scheduler-name=volcano")
+    # As mpi-operator makes it under --gang-scheduling=volcano. The launcher still names us.
+    cluster.create(pod("pi-worker-0", gpus=1, group="pi", schedulerName="volcano"))
+    cluster.patch(BATCH_JOB, "pi-launcher", {"spec": {"suspend": False}})
+    cluster.wait_bound(2)
+
+
 def test_a_successor_adopts_running_jobs_and_answers_what_happened_meanwhile(cluster, controllers):
     def versions():
         kinds = (MPI_JOB, VOLCANO_JOB, BATCH_JOB, "services", "configmaps", "networkpolicies")

@@ -413,3 +413,35 @@ def test_the_limits_that_admission_checks_follow_a_waiting_jobs_size():
     driver.settle()
     annotations = driver.get(VOLCANO_GROUP, "pi")["metadata"]["annotations"]
     assert annotations["gangline.io/min-limits"] == '{"cpu": "11"}'
+
+
+@pytest.mark.parametrize(
+    ("setting", "named", "scheduler", "ganged"),
+    [
+        ("", "second", "second", True),
+        ("", "other", "first", True),
+        ("template", "", "first", True),
+        ("template", "other", "other", False),
+        ("none", "second", "second", False),
+        ("none", "", "", False),
+    ],
+)
+def test_whose_scheduler_a_job_gets(setting, named, scheduler, ganged):
+    job = mpijob(worker={"template": template(spec={"schedulerName": named})})
+    driver = running(job, gang_scheduling=setting, scheduler_names=("first", "second"))
+    assert driver.get(POD, "pi-worker-0")["spec"]["schedulerName"] == scheduler
+    assert ("pi" in driver.all(VOLCANO_GROUP), "Running" in state(driver)) == (ganged, True)
+    driver.assert_settled()
+
+
+def test_a_cluster_domain_ends_every_name_and_finalizers_are_left_out():
+    held = template() | {"metadata": {"finalizers": ["example.com/keep"]}}
+    driver = running(mpijob(workers=1, worker={"template": held}), cluster_domain="lab.example")
+    data, worker = driver.get(CONFIG_MAP, "pi-config")["data"], driver.get(POD, "pi-worker-0")
+    assert all("pi-worker-0.pi.default.svc.lab.example" in text for text in data.values())
+    assert worker["spec"]["dnsConfig"]["searches"] == ["pi.default.svc.lab.example"]
+    assert ("finalizers" in worker["metadata"], driver.events[0][0]) == (False, "UnusedFinalizers")
+
+
+def test_another_namespaces_jobs_are_left_alone():
+    assert Driver(mpijob(), mpi_namespace="lab").requests == []

@@ -83,9 +83,14 @@ def run(
     gang_scheduling: Annotated[
         str,
         typer.Option(
-            metavar="volcano|NAME",
-            help="The scheduler for MPIJobs. Any but volcano gets coscheduling's PodGroup.",
+            metavar="volcano|NAME|none|template",
+            help="The scheduler for MPIJobs. Any but volcano gets coscheduling's PodGroup. With "
+            "none there are no gangs, and with template none if a job names another scheduler.",
         ),
+    ] = "",
+    namespace: Annotated[str, typer.Option(help="Run only the MPIJobs of this namespace.")] = "",
+    cluster_domain: Annotated[
+        str, typer.Option(help="End the host names in an MPIJob's hostfile with this domain.")
     ] = "",
     queue_command_namespace: Annotated[
         list[str] | None,
@@ -112,8 +117,7 @@ def run(
         lease = leader_elect_resource_namespace, leader_elect_resource_name
         seconds = resource_sync_timeout + "s" * resource_sync_timeout[-1:].isdigit()
         named = catalog.named(controllers.split(","))
-        if gang_scheduling and "mpijob" not in named:
-            raise InvalidError("--gang-scheduling", "has no effect without --controllers mpijob")
+        _check_mpi_flags("mpijob" in named, gang_scheduling, namespace, cluster_domain)
         if queue_command_namespace and "queue" not in named:
             problem = "has no effect without --controllers queue"
             raise InvalidError("--queue-command-namespace", problem)
@@ -125,6 +129,8 @@ def run(
             scheduler_names=tuple(scheduler_name or (_INCUMBENTS if shadow else [NAME])),
             controllers=named,
             gang_scheduling=gang_scheduling,
+            mpi_namespace=namespace,
+            cluster_domain=cluster_domain,
             queue_command_namespaces=tuple(queue_command_namespace or ["default"]),
             scheduler_conf=scheduler_conf,
             vendors=vendors_in(
@@ -147,6 +153,18 @@ def run(
             history_retention=wire.run_time(history_retention, "--history-retention"),
         )
         raise typer.Exit(server.run(options))
+
+
+def _check_mpi_flags(running: bool, gang_scheduling: str, namespace: str, domain: str) -> None:
+    from gangline.formats.templates import is_dns_label, require
+
+    flags = {"gang-scheduling": gang_scheduling, "namespace": namespace, "cluster-domain": domain}
+    for flag, value in flags.items():
+        require(running or not value, f"--{flag}", "has no effect without --controllers mpijob")
+    valid = not namespace or is_dns_label(namespace)
+    require(valid, "--namespace", f"{namespace!r} is not a namespace's name")
+    valid = not domain or all(map(is_dns_label, domain.split(".")))
+    require(valid, "--cluster-domain", f"{domain!r} is not a domain such as cluster.local")
 
 
 def _address(text: str, flag: str) -> tuple[str, int]:

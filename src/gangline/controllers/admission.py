@@ -124,11 +124,14 @@ class Admission:
 
     def _mpijob(self, new: Json, *_: object) -> list[str]:
         source = convert(new, mpijob.MPIJob, "")
-        if source.managed_elsewhere:
+        if not self._settings.manages(source):
             return []
-        job, gang = mpijob.read(source), mpi_objects.new_gang(self._settings)
+        job = mpijob.read(source)
+        gang = mpi_objects.new_gang(job, self._settings)
         for role in job.roles:
-            self._check_template(f"spec.mpiReplicaSpecs.{role.name}", role, gang.scheduler_name)
+            own = role.pod.scheduler_name or "default-scheduler"
+            field = f"spec.mpiReplicaSpecs.{role.name}"
+            self._check_template(field, role, gang.scheduler_name if gang else own)
         return list(mpi_objects.warnings(job, gang).values())
 
     def _group(self, new: Json, old: Json | None, known: _Known) -> list[str]:

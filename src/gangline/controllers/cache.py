@@ -55,6 +55,11 @@ class Settings(Struct, frozen=True):
     gang_scheduling: str = ""
     queue_command_namespaces: tuple[str, ...] = ("default",)  # vcctl uses this one
     workloads: WorkloadKinds = WorkloadKinds()
+    mpi_namespace: str = ""  # the only one whose MPIJobs are ours
+    cluster_domain: str = ""
+
+    def manages(self, job: MPIJob) -> bool:
+        return not job.managed_elsewhere and self.mpi_namespace in ("", job.metadata.namespace)
 
 
 def decode(kind: Kind, body: Raw | bytes, settings: Settings) -> tuple[Meta, Any]:

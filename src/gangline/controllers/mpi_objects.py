@@ -9,7 +9,7 @@ from gangline.controllers import parts
 from gangline.controllers.cache import Settings, View
 from gangline.controllers.writes import Create, Ensure
 from gangline.formats import keys, kinds
-from gangline.formats.mpijob import Job
+from gangline.formats.mpijob import Job, SchedulingPolicy
 from gangline.formats.templates import PodSpec, Role, is_extended
 from gangline.model.api import Json, Kind
 
@@ -53,13 +53,18 @@ class Gang(Struct, frozen=True):
     scheduler_name: str
 
 
-def new_gang(settings: Settings) -> Gang:
-    coscheduling = settings.gang_scheduling not in ("", "volcano")
-    kind = kinds.COSCHEDULING_GROUP if coscheduling else kinds.VOLCANO_GROUP
-    return Gang(kind, settings.gang_scheduling or settings.scheduler_names[0])
+def new_gang(job: Job, settings: Settings) -> Gang | None:
+    """With None, the job gets no PodGroup and each template keeps its schedulerName."""
+    setting, ours = settings.gang_scheduling, settings.scheduler_names
+    named = [role.pod.scheduler_name for role in job.roles if role.pod.scheduler_name]
+    if setting == "none" or (setting == "template" and not set(named) <= set(ours)):
+        return None
+    if setting in ("", "template"):
+        return Gang(kinds.VOLCANO_GROUP, next((name for name in named if name in ours), ours[0]))
+    return Gang(kinds.VOLCANO_GROUP if setting == "volcano" else kinds.COSCHEDULING_GROUP, setting)
 
 
-def warnings(job: Job, gang: Gang) -> dict[str, str]:
+def warnings(job: Job, gang: Gang | None) -> dict[str, str]:
     """What the spec says to no effect, by the reason of its Event."""
     found, policy = {}, job.spec.run_policy.scheduling_policy
     if others := sorted(job.spec.mpi_replica_specs.keys() - {"Launcher", "Worker"}):
@@ -69,8 +74,13 @@ def warnings(job: Job, gang: Gang) -> dict[str, str]:
         if role.pod.restart_policy not in ("", job.restart_policy(role)):
             problem = f"restartPolicy gives way to the replica spec's, {job.restart_policy(role)}"
             found["SetPodTemplateRestartPolicy"] = f"{subject} {problem}"
-        if role.pod.scheduler_name not in ("", gang.scheduler_name):
+        if gang and role.pod.scheduler_name not in ("", gang.scheduler_name):
             found[OTHER_SCHEDULER] = f"{subject} schedulerName gives way to {gang.scheduler_name}"
+        if role.template.get("metadata", {}).get("finalizers"):
+            found["UnusedFinalizers"] = f"{subject} finalizers are not copied to its pods"
+    if gang is None:
+        unused = {"UnusedSchedulingPolicy": "schedulingPolicy has no use without a gang"}
+        return found if policy == SchedulingPolicy() else found | unused
     field, stated = "scheduleTimeoutSeconds", bool(policy.schedule_timeout_seconds)
     if gang.kind == kinds.COSCHEDULING_GROUP:
         field, stated = "priorityClass", bool(policy.priority_class)
@@ -100,10 +110,12 @@ def service(job: Job, publish_not_ready: bool) -> Json:
     return _child(job, kinds.SERVICE) | {"spec": parts.headless(_selector(job), publish_not_ready)}
 
 
-def config_map(job: Job, running_workers: Iterable[str]) -> Json:
+def config_map(job: Job, running_workers: Iterable[str], domain: str) -> Json:
+    suffix = f"{job.meta.name}.{job.meta.namespace}.svc.{domain}".removesuffix(".")
+
     def hosts(workers: Iterable[str]) -> list[str]:
         first = [launcher_name(job)] if job.spec.run_launcher_as_worker else []
-        return [f"{pod}.{job.meta.name}.{job.meta.namespace}.svc" for pod in (*first, *workers)]
+        return [f"{pod}.{suffix}" for pod in (*first, *workers)]
 
     slots = " slots=" if job.spec.mpi_implementation == "OpenMPI" else ":"
     wanted = hosts(worker_name(job, index) for index in range(job.workers))
@@ -164,6 +176,7 @@ def _template(job: Job, role: Role, hostname: str, index: int | None, gang: Gang
     elif gang:
         labels[keys.COSCHEDULING_GROUP] = name
     template = parts.draft(role, labels, annotations)
+    template["metadata"].pop("finalizers", None)
     spec = template["spec"]
     spec |= {"hostname": hostname, "subdomain": name, "restartPolicy": job.restart_policy(role)}
     if gang:
@@ -176,15 +189,15 @@ def _template(job: Job, role: Role, hostname: str, index: int | None, gang: Gang
     return template
 
 
-def worker(job: Job, role: Role, index: int, gang: Gang | None) -> Create:
+def worker(job: Job, role: Role, index: int, gang: Gang | None, domain: str) -> Create:
     name = worker_name(job, index)
     template = _template(job, role, name, index + job.spec.run_launcher_as_worker, gang)
     spec = template["spec"]
     main = spec["containers"][0]
     if not main.get("command") and not main.get("args"):
         main["command"] = ["/usr/sbin/sshd", "-De"]
-    domain = f"{job.meta.name}.{job.meta.namespace}.svc.cluster.local"
-    parts.append([spec.setdefault("dnsConfig", {})], "searches", domain)
+    search = f"{job.meta.name}.{job.meta.namespace}.svc.{domain or 'cluster.local'}"
+    parts.append([spec.setdefault("dnsConfig", {})], "searches", search)
     return parts.create_pod(name, template, kinds.MPI_JOB, job.meta)
 
 

@@ -78,7 +78,7 @@ def before_eviction(victim: Pod, view: View) -> Precaution | None:
     meta = victim.metadata
     name = meta.labels.get(mpi_objects.JOB_NAME, "")
     job = view.get(kinds.MPI_JOB, f"{meta.namespace}/{name}", MPIJob)
-    if job is None or job.managed_elsewhere:
+    if job is None or not view.settings.manages(job):
         return None
 
     def patch(launcher: BatchJob, now: float) -> Patch | None:

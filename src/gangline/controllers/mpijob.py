@@ -23,7 +23,7 @@ _GROUP_KINDS = (kinds.VOLCANO_GROUP, kinds.COSCHEDULING_GROUP)
 
 
 def reconcile(stored: MPIJob, view: View, now: float) -> Outcome:
-    if stored.managed_elsewhere or stored.metadata.deletion_timestamp:
+    if not view.settings.manages(stored) or stored.metadata.deletion_timestamp:
         return Outcome()
     report = Report(stored.status, now)
     writes: list[Write] = []
@@ -45,7 +45,7 @@ class _Pass:
 
     def __init__(self, job: Job, status: Status, view: View, now: float) -> None:
         self.job, self.view, self.now = job, view, now
-        self.policy = job.spec.run_policy
+        self.policy, self.domain = job.spec.run_policy, view.settings.cluster_domain
         self.pods = view.owned(kinds.POD, job.meta, Pod)
         self.indexes = {mpi_objects.worker_name(job, i): i for i in range(job.workers)}
         workers = [p for name, p in self.pods.items() if name in self.indexes and not p.terminating]
@@ -72,7 +72,7 @@ class _Pass:
         if report.status.completion_time:
             return self._clean_up(report.status)
         gang = self._gang()
-        if gang and not report.status.holds("Created"):
+        if not report.status.holds("Created"):
             unused = mpi_objects.warnings(self.job, gang).items()
             report.notes += [Note(reason, text, warning=True) for reason, text in unused]
         mpi_status.update(report, self.job, self.members)
@@ -120,7 +120,7 @@ class _Pass:
             labels, annotations = pod.metadata.labels, pod.metadata.annotations
             scheduler = pod.spec.scheduler_name
         else:
-            return mpi_objects.new_gang(self.view.settings)
+            return mpi_objects.new_gang(self.job, self.view.settings)
         for kind, link in zip(
             _GROUP_KINDS,
             (annotations.get(keys.GROUP_NAME), labels.get(keys.COSCHEDULING_GROUP)),
@@ -167,7 +167,7 @@ class _Pass:
         running = (p.metadata.name for p in self.members.workers if p.status.phase == "Running")
         return [
             *self._keep(kinds.SERVICE, mpi_objects.service(job, publish)),
-            *self._keep(kinds.CONFIG_MAP, mpi_objects.config_map(job, running)),
+            *self._keep(kinds.CONFIG_MAP, mpi_objects.config_map(job, running, self.domain)),
         ]
 
     def _create_missing(self, gang: Gang | None) -> list[Write]:
@@ -175,7 +175,8 @@ class _Pass:
         creations: list[Write] = []
         missing = [index for name, index in self.indexes.items() if name not in self.pods]
         if (role := job.worker) and missing and not self.policy.suspend:
-            creations.append(CreateEach(mpi_objects.worker(job, role, i, gang) for i in missing))
+            workers = (mpi_objects.worker(job, role, i, gang, self.domain) for i in missing)
+            creations.append(CreateEach(workers))
         if self.members.launcher is None:
             creations.append(mpi_objects.launcher(job, gang))
         return [mpi_objects.secret(job, self.view), *creations] if creations else []

@@ -47,6 +47,8 @@ class Options(Struct, frozen=True, kw_only=True):
     scheduler_names: tuple[str, ...]
     controllers: dict[str, Controller]
     gang_scheduling: str
+    mpi_namespace: str
+    cluster_domain: str
     queue_command_namespaces: tuple[str, ...]
     scheduler_conf: Path | None
     vendors: Vendors
@@ -65,7 +67,12 @@ class Options(Struct, frozen=True, kw_only=True):
     @property
     def settings(self) -> Settings:
         return Settings(
-            make_keys, self.scheduler_names, self.gang_scheduling, self.queue_command_namespaces
+            make_keys,
+            self.scheduler_names,
+            self.gang_scheduling,
+            self.queue_command_namespaces,
+            mpi_namespace=self.mpi_namespace,
+            cluster_domain=self.cluster_domain,
         )
 
 
