@@ -11,14 +11,20 @@ from rich.text import Text
 from gangline.formats.documents import printable
 from gangline.model.wording import count
 from gangline.offline.plan import Binding, Plan
+from gangline.offline.windows import Window
 
 _NAMED = 6
 
 
-def show(plan: Plan) -> None:
+def terminal() -> Console:
     console = Console(highlight=False)
     if not console.is_terminal:
         console.width = 120
+    return console
+
+
+def show(plan: Plan) -> None:
+    console = terminal()
     starting: dict[str, list[Binding]] = {}
     for binding in plan.bindings:
         starting.setdefault(binding.job, []).append(binding)
@@ -33,12 +39,27 @@ def show(plan: Plan) -> None:
     waits = ((job, str(pods), reason, text) for (job, reason, text), pods in waiting.items())
     _table(console, "yellow", ("Waits", "Pods", "Reason", "Detail"), waits)
     _table(console, "cyan", ("Node", "Card", "Shares", "Memory (MiB)", "Cores"), _fills(plan))
+    show_windows(console, plan.windows)
     for note in plan.notes:
         console.print(Text(f"Note: {printable(note)}", "dim"))
     console.print(
         f"{count(len(plan.bindings), 'pod')} to bind, {len(plan.evictions)} to evict, "
         f"{len(plan.pending)} waiting."
     )
+
+
+def show_windows(console: Console, windows: list[Window]) -> None:
+    rows = ((w.name, w.state, w.start, w.end or "-", w.use, _some(w.nodes) or "-") for w in windows)
+    _table(console, "blue", ("Window", "State", "Start", "End", "For", "Nodes"), rows)
+    hits = (
+        (w.name, hit.job, hit.queue or "-", str(len(hit.pods)), hit.ends or "unknown", hit.fate)
+        for w in windows
+        for hit in w.hits
+    )
+    _table(console, "magenta", ("Window", "Hits", "Queue", "Pods", "Ends", "Outcome"), hits)
+    for window in windows:
+        for problem in window.problems:
+            console.print(Text(printable(f"Note: window {window.name}: {problem}"), "dim"))
 
 
 def _table(

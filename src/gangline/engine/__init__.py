@@ -8,8 +8,10 @@ from gangline.engine.ledger.members import counted, is_partial, lack, lack_now, 
 from gangline.engine.ledger.network import CLIQUE_LABEL
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.provisioning.asks import Ask, request_key
+from gangline.engine.upkeep.bad_nodes import NodeHealth
 from gangline.engine.upkeep.held_room import HeldRoom
 from gangline.engine.upkeep.restarts import Restarts
+from gangline.engine.upkeep.windows import Windows
 from gangline.engine.views import LedgerView, Survey
 from gangline.engine.work import Limits
 
@@ -23,10 +25,12 @@ __all__ = [
     "Job",
     "LedgerView",
     "Limits",
+    "NodeHealth",
     "PodInfo",
     "Restarts",
     "State",
     "Survey",
+    "Windows",
     "accelerators_in",
     "barring",
     "counted",

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Raw, Struct
 
 from gangline.formats import (
+    bad_nodes,
     dra,
     holds,
     kinds,
@@ -17,6 +18,7 @@ from gangline.formats import (
     slices,
     volcano,
     volumes,
+    windows,
     wire,
 )
 from gangline.formats.affinity import read_namespace
@@ -32,6 +34,7 @@ from gangline.model.devices import Claim, DeviceClass, Slice, TaintRule
 from gangline.model.errors import InvalidError
 from gangline.model.groups import DisruptionBudget, Group, PriorityClass, Queue, ResourceQuota
 from gangline.model.holds import RoomHold
+from gangline.model.maintenance import NodeExclusion, NodeWindow
 from gangline.model.membership import NO_WISHES
 from gangline.model.nodes import HyperNode, Node
 from gangline.model.past_use import UsageRecord
@@ -136,6 +139,14 @@ def sources(
             volcano.hypernode_observed,
         ),
         *(_group_source(api, vendors) for api in GROUP_APIS),
+        Source(kinds.NODE_WINDOW, windows.WindowObject, NodeWindow, windows.read, windows.salvage),
+        Source(
+            kinds.NODE_EXCLUSION,
+            bad_nodes.ExclusionObject,
+            NodeExclusion,
+            bad_nodes.read_exclusion,
+            observed=bad_nodes.observed,
+        ),
         Source(kinds.STORAGE_CLASS, volumes.ClassObject, StorageClass, volumes.read_class),
         Source(kinds.CSI_DRIVER, volumes.DriverObject, CSIDriver, volumes.read_driver),
         Source(kinds.CSI_NODE, volumes.NodeObject, CSINode, volumes.read_node),

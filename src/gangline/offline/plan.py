@@ -13,6 +13,7 @@ from gangline.model.reasons import Reason
 from gangline.offline.loading.claims import release_claims
 from gangline.offline.loading.lint import doubts
 from gangline.offline.loading.load import load
+from gangline.offline.windows import Window, report
 from gangline.scheduler.status.reports import describe
 
 
@@ -54,6 +55,7 @@ class Plan(Struct):
     pending: list[Pending]
     notes: list[str]
     cards: list[CardFill]
+    windows: list[Window] = []  # with the pods that each would hit, once the plan is carried out
 
 
 def make(
@@ -61,7 +63,9 @@ def make(
 ) -> Plan:
     """Raises InvalidError."""
     loaded = load(documents, policy, now, vendors)
-    return settle(loaded.engine, now, [*loaded.notes, *doubts(loaded)])
+    plan = settle(loaded.engine, now, [*loaded.notes, *doubts(loaded)])
+    plan.windows = [each for each in report(loaded.engine, now) if each.state != "Ended"]
+    return plan
 
 
 def settle(engine: Engine, now: float, notes: list[str]) -> Plan:

@@ -48,8 +48,8 @@ class Evictor:
     def _wait_out_notice(self, decision: Decision, due: float) -> Task[bool]:
         """This returns whether the victims are to go now.
 
-        Much may change during a notice. So a preemptor's victims stay, and the engine decides
-        again. It prefers pods that have had notice, and those then go at once.
+        Much may change during a notice. So a preemptor's or a window's victims stay, and the engine
+        decides again. It prefers pods that have had notice, and those then go at once.
         """
         engine, job, victims = self._context.engine, decision.job, decision.victims
         yield from self._notices.give([(info, due, why) for info, why in victims.items()])
@@ -58,7 +58,7 @@ class Evictor:
             if self._tasks.now >= due or not any(info.booking for info in victims):
                 break
             yield Wait(min(due, self._tasks.now + _LOOK_SECONDS))
-        if needed and decision.purpose is not Purpose.PREEMPT:
+        if needed and decision.purpose not in (Purpose.PREEMPT, Purpose.WINDOW):
             return True
         for info in victims:
             self._reprieve(info, None)

@@ -1,5 +1,6 @@
 """The built-in plugins, in the order in which an explanation applies them."""
 
+from gangline.engine.plugins.bad_nodes import BadNodesPlugin
 from gangline.engine.plugins.binpack import BinpackPlugin
 from gangline.engine.plugins.dra.plugin import DraPlugin
 from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
@@ -19,9 +20,12 @@ from gangline.engine.plugins.quota import QuotaPlugin
 from gangline.engine.plugins.run_time import RunTimePlugin
 from gangline.engine.plugins.spare_nodes import SpareNodesPlugin
 from gangline.engine.plugins.volumes.plugin import VolumesPlugin
+from gangline.engine.plugins.windows import WindowsPlugin
 
 BUILT_IN: tuple[type[Plugin], ...] = (
     NodeAffinityPlugin,
+    BadNodesPlugin,
+    WindowsPlugin,
     RunTimePlugin,
     SpareNodesPlugin,
     VolumesPlugin,

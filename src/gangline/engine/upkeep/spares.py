@@ -23,6 +23,7 @@ from gangline.engine.upkeep.interface import Door, Upkeep
 from gangline.engine.work import Cycle
 from gangline.model.groups import Group, Queue
 from gangline.model.holds import Hold, HoldReason, Place, spares_key
+from gangline.model.maintenance import Exclusions, NodeWindow
 from gangline.model.nodes import Node
 from gangline.model.pods import Pod, Shape
 from gangline.model.policy import Policy
@@ -47,7 +48,7 @@ class Spares(Upkeep):
     def object_changed(self, kind: type, key: str) -> None:
         self._look_at_all |= kind is Queue or kind is Policy
         self._stale |= bool(self._gangs) and (
-            kind is Node or (kind is Group and key in self._gangs)
+            kind in (Node, NodeWindow, Exclusions) or (kind is Group and key in self._gangs)
         )
 
     def pod_ending(self, info: PodInfo, last: Pod) -> None:

@@ -1,14 +1,17 @@
 """What the dashboard shows. The ledger may change at every `await`, so none is relied on after."""
 
 import heapq
+import time
 from collections import Counter
 from itertools import groupby
 
 import msgspec
 
-from gangline.engine import Engine, Job
+from gangline.engine import Engine, Job, NodeHealth, Windows
+from gangline.formats import wire
 from gangline.model.api import Json
 from gangline.model.groups import Queue
+from gangline.model.maintenance import NodeWindow
 from gangline.model.nodes import Node
 from gangline.model.policy import DEFAULT_QUEUE, ROOT
 from gangline.model.quantity import CPU, MEMORY
@@ -48,7 +51,7 @@ async def _map(engine: Engine, pace: Pace) -> Json:
     jobs: dict[Job, int] = {}
     names: list[tuple[str, str]] = []
     reserved = {e.booking.row for held in ledger.nominations.values() for e in held if e.booking}
-    held = _held(engine)
+    marked = _held(engine) | _closed(engine)
     for name, row in sorted(ledger.nodes.rows.items()):
         await pace.rest()
         node, cells = ledger.nodes.at[row], list[int]()
@@ -60,7 +63,7 @@ async def _map(engine: Engine, pace: Pace) -> Json:
             cells += (card.used if card.healthy or card.holders else -1, first)
         if node and cells:
             rack = homes.get(row) or next(filter(None, map(node.labels.get, _PLACE_LABELS)), "")
-            state = _state(node) or held.get(row) or "reserved" * (row in reserved)
+            state = _state(node) or marked.get(row) or "reserved" * (row in reserved)
             racks.setdefault(rack, []).append(
                 msgspec.Raw(msgspec.json.encode((name, state, cells)))
             )
@@ -76,6 +79,26 @@ def _state(node: Node) -> str:
     return "not ready" if not node.ready else "cordoned" * node.cordoned
 
 
+def _closed(engine: Engine) -> dict[int, str]:
+    now, nodes_of = time.time(), engine.upkeep(Windows).nodes
+    active = (w for w in engine.ledger.all(NodeWindow).values() if w.start <= now < w.end)
+    booked = {name: "booked" for window in active for name in nodes_of(window)}
+    states = booked | dict.fromkeys(engine.upkeep(NodeHealth).exclusions.closed, "excluded")
+    rows = engine.ledger.nodes.rows
+    return {rows[name]: state for name, state in states.items() if name in rows}
+
+
+def _closures(engine: Engine, name: str) -> list[str]:
+    now, nodes_of = time.time(), engine.upkeep(Windows).nodes
+    windows, bad = engine.ledger.all(NodeWindow).values(), engine.upkeep(NodeHealth).exclusions
+    lines = [f"booked by {each}" for each in windows if now < each.end and name in nodes_of(each)]
+    if each := bad.closed.get(name):
+        lines.append(f"excluded until {wire.timestamp(each.until)}: {each.message}")
+    elif each := bad.over_cap.get(name):
+        lines.append(f"used last, as the cap allows no more exclusions: {each.message}")
+    return lines
+
+
 def node_detail(engine: Engine, name: str) -> Json | None:
     ledger = engine.ledger
     node = ledger.all(Node).get(name)
@@ -84,7 +107,8 @@ def node_detail(engine: Engine, name: str) -> Json | None:
     row = ledger.nodes.rows[name]
     return {
         "name": name,
-        "state": _state(node) or _held(engine).get(row, ""),
+        "state": _state(node) or (_held(engine) | _closed(engine)).get(row, ""),
+        "closures": _closures(engine, name),
         "taints": list(map(str, node.taints)),
         "resources": [
             (resource, (total - ledger.free[resource].item(row)) / scale, total / scale)

@@ -9,6 +9,7 @@ from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollec
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gangline.engine import NodeHealth
 from gangline.model.api import Lane
 from gangline.scheduler.core import Core
 from gangline.scheduler.shadow import Shadow
@@ -116,8 +117,18 @@ class Metrics(Collector):
         for lane in Lane:
             queued.add_metric([lane.name.lower()], core.tasks.queued(lane))
         yield queued
+        yield self._bad_nodes()
         yield from self._waiting()
         yield from self._queues()
+
+    def _bad_nodes(self) -> Metric:
+        exclusions = self._core.engine.upkeep(NodeHealth).exclusions
+        about, labels = "1 for each node that is found bad.", ["node", "cause", "state"]
+        family = GaugeMetricFamily("gangline_bad_node", about, labels=labels)
+        for state, nodes in (("excluded", exclusions.closed), ("capped", exclusions.over_cap)):
+            for name, each in nodes.items():
+                family.add_metric([name, each.condition or "failures", state], 1)
+        return family
 
     def _waiting(self) -> Iterator[Metric]:
         engine, pods = self._core.engine, Counter[tuple[str, str]]()

@@ -97,11 +97,12 @@ function showMap(matches) {
   nodeAt = drawMap(byId("map"), state.racks, jobs, matches, selected);
   const queues = [...new Set(state.jobs.map(([, queue]) => queue))].sort(byName).slice(0, 20);
   const states = new Set(state.racks.flatMap(([, nodes]) => nodes.map((node) => node[1])));
+  const down = ["cordoned", "not ready", "booked", "excluded"].filter((each) => states.has(each));
   const keys = [
     ...queues.map((queue) => [swatch(colourOf(queue)), queue || "no queue"]),
     state.racks.length ? [swatch("var(--free)"), "free"] : ["No node has a GPU."],
     HELD.some((held) => states.has(held)) && [el("i.swatch.held"), "held for a job, or a spare"],
-    (states.has("cordoned") || states.has("not ready")) && [el("i.swatch.down"), "cordoned or not ready"],
+    down.length && [el("i.swatch.down"), down.join(", ")],
   ];
   fill("legend", keys.filter(Boolean).map((key) => el("span.faint", ...key)));
 }
@@ -228,6 +229,7 @@ async function showNode() {
   close.onclick = () => select("");
   fill("node", [
     el("h2", node.name, node.state && el("span.pill.bad", node.state), close),
+    ...node.closures.map((line) => el("div.faint", line)),
     ...node.taints.map((taint) => el("div.faint", `tainted ${taint}`)),
     ...usage,
     el("ul", ...node.cards.filter(([id]) => id).map(cardRow), ...tallyRows(node.cards.filter(([id]) => !id))),
