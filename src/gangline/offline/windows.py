@@ -4,7 +4,7 @@ import math
 
 from msgspec import Struct
 
-from gangline.engine import Engine, Job, PodInfo, Windows
+from gangline.engine import Engine, Job, NodeHealth, PodInfo, Windows
 from gangline.formats import wire
 from gangline.model.maintenance import NodeWindow
 from gangline.model.wording import count
@@ -46,6 +46,18 @@ class Window(Struct):
 def report(engine: Engine, now: float) -> list[Window]:
     windows = sorted(engine.ledger.all(NodeWindow).values(), key=lambda w: (w.start, w.key))
     return [_window(engine, window, now) for window in windows]
+
+
+def notes_on(engine: Engine, job: Job, now: float) -> list[str]:
+    """These name the windows that would hit a job, and the bad nodes that it runs on."""
+    upkeep, notes = engine.upkeep(Windows), []
+    for _, window in sorted(engine.ledger.all(NodeWindow).items()):
+        if infos := upkeep.hits(window, now).get(job):
+            fate = _hit(engine, job, infos, upkeep.losses(window, infos)).fate
+            notes.append(f"{count(len(infos), 'pod')} of it may run into {window}: {fate}")
+    closed = engine.upkeep(NodeHealth).exclusions.closed
+    nodes = sorted(closed.keys() & map(engine.ledger.node_of, job.pods.values()))
+    return notes + [f"its node {n} is excluded for new work: {closed[n].message}" for n in nodes]
 
 
 def _window(engine: Engine, window: NodeWindow, now: float) -> Window:

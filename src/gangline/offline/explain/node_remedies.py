@@ -1,13 +1,16 @@
 """The changes to the cluster's nodes that might start a job."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
 from msgspec.structs import replace
 
+from gangline.engine import Windows
 from gangline.formats import kinds, wire
 from gangline.formats.documents import Document
+from gangline.model.maintenance import NodeWindow
 from gangline.model.nodes import HyperNode, Node
 from gangline.model.quantity import add
 from gangline.model.wording import count
@@ -47,6 +50,26 @@ def cordons(case: Case) -> Iterator[Remedy]:
         return [Change(Verb.UNCORDON, text, ",".join(chosen))]
 
     yield Remedy(apply, len(names))
+
+
+def windows_met(case: Case) -> list[NodeWindow]:
+    """These have yet to end, and book nodes that the job's selectors allow."""
+    what_if = case.what_if
+    rows, nodes_of = what_if.ledger.nodes.rows, what_if.engine.upkeep(Windows).nodes
+    return [
+        window
+        for _, window in sorted(what_if.ledger.all(NodeWindow).items())
+        if what_if.now < window.end
+        if any(s.selected[rows[name]] for name in nodes_of(window) for s in case.surveys)
+    ]
+
+
+def windows(case: Case) -> Iterator[Remedy]:
+    def apply(window: NodeWindow, draft: Draft, step: int) -> list[Change]:
+        draft.put(replace(window, end=0.0))
+        return [Change(Verb.DELETE_WINDOW, f"delete window {window.key}", window.key)]
+
+    return (Remedy(partial(apply, window)) for window in windows_met(case)[:_NAMED])
 
 
 def more_nodes(case: Case) -> Iterator[Remedy]:

@@ -19,13 +19,14 @@ from gangline.model.pods import Pod, Shape
 from gangline.model.quantity import CPU, add, base_of, in_thousandths, pool_of, say, spell
 from gangline.model.selectors import Taint, tolerated
 from gangline.model.wording import count
-from gangline.offline.explain.node_remedies import cordons, more_nodes
+from gangline.offline.explain.node_remedies import cordons, more_nodes, windows, windows_met
 from gangline.offline.explain.suggestions import Case, Change, Remedy, Verb
 from gangline.offline.explain.whatif import Draft, WhatIf
 from gangline.offline.loading.identity import changed
 
 _TAINT_SETS = 3
 _POD_KINDS = 3
+_SUBMIT_SECONDS = 300  # for its owner to submit a job again
 _CONSTRAINTS = (
     ("affinity", "nodeAffinity"),
     ("affinity", "podAffinity"),
@@ -36,8 +37,8 @@ _CONSTRAINTS = (
 
 def remedies(case: Case) -> list[Remedy]:
     """What the job's owner can change comes first."""
-    owners = _replicas, _requests, _tolerations, _constraints, _tiers
-    finders = *owners, _quotas, cordons, more_nodes
+    owners = _replicas, _requests, _tolerations, _constraints, _tiers, _deadlines
+    finders = *owners, _quotas, cordons, windows, more_nodes
     return [remedy for find in finders for remedy in find(case) if remedy.steps > 0]
 
 
@@ -47,6 +48,21 @@ def remedies(case: Case) -> list[Remedy]:
 def _edit_specs(draft: Draft, edit: Callable[[Json], Json]) -> None:
     for uid, document in draft.pods.items():
         draft.pods[uid] = changed(document, spec=edit(document.body["spec"]))
+
+
+def _deadlines(case: Case) -> Iterator[Remedy]:
+    """A job that is certain to end before a window may use its nodes. Longest comes first."""
+    grace = max((info.pod.grace_seconds for info in case.job.waiting()), default=0.0)
+    left = (each.start - case.what_if.now - grace - _SUBMIT_SECONDS for each in windows_met(case))
+    minutes = sorted({int(seconds // 60) for seconds in left if seconds >= 60}, reverse=True)
+
+    def apply(draft: Draft, step: int) -> list[Change]:
+        seconds = 60 * minutes[step]
+        _edit_specs(draft, lambda spec: spec | {"activeDeadlineSeconds": seconds})
+        text = f"set activeDeadlineSeconds to {seconds}, so that it ends before a window starts"
+        return [Change(Verb.DEADLINE, text, value=str(seconds))]
+
+    yield Remedy(apply, len(minutes))
 
 
 def _shrink_group(draft: Draft, **fields: Any) -> None:

@@ -22,9 +22,11 @@ class Verb(StrEnum):
     UNSELECT = "DropSelector"
     DROP = "DropConstraint"
     TIER = "Tier"
+    DEADLINE = "Deadline"
     QUEUE_QUOTA = "QueueQuota"
     NAMESPACE_QUOTA = "NamespaceQuota"
     UNCORDON = "Uncordon"
+    DELETE_WINDOW = "DeleteWindow"
     NODES = "AddNodes"
 
 

@@ -7,10 +7,12 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from gangline.engine import NodeHealth
 from gangline.formats import kinds, wire
 from gangline.formats.documents import Document
 from gangline.formats.sources import Source
 from gangline.model.groups import Group
+from gangline.model.maintenance import NodeWindow
 from gangline.model.pods import Pod
 from gangline.offline import plan
 from gangline.offline.loading.identity import kind_of
@@ -132,7 +134,7 @@ class WhatIf:
         nothing else arrives. It moves the engine's clock on, so no trial may follow.
         """
         self.trial()
-        ends: list[tuple[float, str]] = []
+        ends = sorted((at, "") for at in self._reopenings() if self.now < at < math.inf)
         now, started = self.now, [e for e in self.ledger.pods.values() if not e.pod.placeholder]
         for info in (info for info in started if info.pod.terminating):
             meta = self.pod_documents[info.pod.uid].read(wire.Object).metadata
@@ -154,6 +156,12 @@ class WhatIf:
             if reached():
                 return now
         return None
+
+    def _reopenings(self) -> list[float]:
+        """Nobody knows when a node's condition will clear."""
+        excluded = self.engine.upkeep(NodeHealth).exclusions.closed.values()
+        windows = self.ledger.all(NodeWindow).values()
+        return [w.end for w in windows] + [each.until for each in excluded if not each.condition]
 
     def close(self) -> None:
         """The collector cannot see a ledger's records, so it would never free a full one."""
