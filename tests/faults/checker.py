@@ -96,6 +96,7 @@ class Checker:
             whole = len(left) >= gangs.minimum_of(victim, view)
             assert whole or not any(map(objects.holds_room, left)), "a victim's gang was torn"
         victims = [pods[key] for key in decision.victims]
+        self.tally["opportunists evicted"] += any(map(_was_lent_room, victims))
         if not any(_has_overrun(victim, view, self._world.now) for victim in victims):
             self.tally["reclaims"] += self._promise.judge_victims(victims, waiting[0], view)
         futile = self._search.fits(waiting[0], view, gone) is False
@@ -214,9 +215,16 @@ def _excused(waiting):
     return any(objects.condition_of(p, "PodScheduled")["reason"] == "QueueOrder" for p in waiting)
 
 
+def _was_lent_room(pod):
+    given = annotations_of(pod)
+    lent = '"borrowed":true' in given.get("gangline.io/bound-as", "")
+    return lent and "gangline.io/backfilled-until" in given
+
+
 def _has_overrun(victim, view, now):
-    until = (annotations_of(p).get("gangline.io/backfilled-until") for p in peers_of(victim, view))
-    return any(float(moment) < now for moment in until if moment)
+    peers = peers_of(victim, view)
+    until = (annotations_of(p).get("gangline.io/backfilled-until") for p in peers)
+    return any(map(_was_lent_room, peers)) or any(float(moment) < now for moment in until if moment)
 
 
 def _protection(victim, waiting, view, now):

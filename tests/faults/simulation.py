@@ -53,6 +53,7 @@ FEATURES = {
     **PLAIN,
     clusters.ScatteredUse: 0.25,
     tenants.Tenants: 0.35,
+    features.Opportunists: 0.3,
 }
 _STORM_SECONDS = 60
 _REST_SECONDS = 500  # longer than any back-off that so short a storm can build up
@@ -78,7 +79,9 @@ class Simulation:
         self.world = world = World(seed=seed)
         self.dice = dice = world.random
         world.policy = Policy(
-            reservations=dice.choice((0, 2)), reserve_after_seconds=dice.choice((5, 30, 300))
+            reservations=dice.choice((0, 2)),
+            reserve_after_seconds=dice.choice((5, 30, 300)),
+            order_by_size=seed % 3 != 2,
         )
         if seed % 4 == 3:
             world.limits = ALL_IN_SLICES

@@ -246,3 +246,17 @@ def test_plan_takes_a_file_and_notes_its_warnings(tmp_path):
     result = json.loads(CliRunner().invoke(app, command, input=yaml.safe_dump_all(cluster)).stdout)
     assert result["evictions"] == []
     assert "plugin tdm" in result["notes"][0]
+
+
+@pytest.mark.parametrize(
+    ("file", "by_size"),
+    [
+        ("actions: allocate, backfill, reserve", True),
+        ("{actions: reserve, configurations: [{name: reserve, arguments: {after: 1h}}]}", False),
+        (text("priority"), False),
+        (text("priority", jobOrder="size"), True),
+        ("jobOrder: age", False),
+    ],
+)
+def test_a_file_s_own_order_wins(file, by_size):
+    assert read(file)[0].order_by_size == by_size

@@ -26,7 +26,7 @@ from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.pending.admission import Admission
 from gangline.engine.pending.queue import URGENT, EquivalenceClass, PendingQueue
 from gangline.engine.pending.requeue import Requeuer
-from gangline.engine.pending.seniority import is_resuming, owes_place_to_run_time
+from gangline.engine.pending.seniority import goes_by_run_time, is_resuming, owes_place_to_run_time
 from gangline.engine.placement.prefilter import ready_pods, standing_refusal
 from gangline.engine.plugins.node_affinity import selected
 from gangline.engine.provisioning.keeper import Keeper
@@ -211,9 +211,7 @@ class Turns:
         for info, kind in kinds.items():
             key = kind, info.pod.task, info.pod.may_evict, info.pod.topology
             pods[key] = pods.get(key, 0) + 1
-        seconds = run_seconds(self._state, kinds) if nominations else math.inf
-        holders = nominations if seconds < math.inf else ()
-        backfills = frozenset(h for h in holders if ends_in_time(h, seconds, now))
+        backfills = self._backfills(job, kinds, now)
         willing = opportunistic.is_willing(self._state, job, kinds)
         terms = group and (
             group.priority_class,
@@ -225,12 +223,20 @@ class Turns:
         borrows = bool(self._ledger.spares) and borrow.may_borrow(self._state, job)
         return job.account, job.minimum, terms, overdue, backfills, willing, borrows, *pods.items()
 
+    def _backfills(self, job: Job, kinds: Kinds, now: float) -> Hashable:
+        """This part of a signature stands for the reservations before which the job would end."""
+        if (seconds := run_seconds(self._state, kinds)) == math.inf:
+            return None
+        if goes_by_run_time(job, seconds):  # the first of them ends soonest, whoever holds room
+            return job.namespace
+        return frozenset(h for h in self._ledger.nominations if ends_in_time(h, seconds, now))
+
     def _attempt(
         self, job: Job, kinds: Kinds, signature: Hashable, overdue: bool, now: float
     ) -> Decision:
         own = self._searches.knows(job)
         eq_class = None if own else self._pending.asleep(signature, now)
-        if eq_class and not self._is_senior_to_class(job, eq_class, overdue):
+        if eq_class and not self._may_pass_its_class(job, kinds, eq_class, overdue, now):
             return Decision(
                 job,
                 refusal=eq_class.refusal,
@@ -247,11 +253,20 @@ class Turns:
         )
         return self._dispatcher.decide(turn, now)
 
-    def _is_senior_to_class(self, job: Job, eq_class: EquivalenceClass, overdue: bool) -> bool:
+    def _may_pass_its_class(
+        self, job: Job, kinds: Kinds, eq_class: EquivalenceClass, overdue: bool, now: float
+    ) -> bool:
         """This says whether the job may take reserved room that the class's first may not."""
         state, first = self._state, eq_class.jobs[0][1]
-        return self._pending.places[job][1] < eq_class.jobs[0][0] and any(
-            is_senior(state, job, holder, overdue) and not is_senior(state, first, holder, overdue)
+        if self._pending.places[job][1] > eq_class.jobs[0][0]:
+            return False
+        seconds = run_seconds(state, kinds)
+        return any(
+            ends_in_time(holder, seconds, now)
+            or (
+                is_senior(state, job, holder, overdue)
+                and not is_senior(state, first, holder, overdue)
+            )
             for holder in self._ledger.nominations
         )
 
@@ -352,6 +367,12 @@ class Turns:
             self._heads[job.queue] = job
 
     def _offer_backfill(self) -> None:
-        for job in self._pending.parked:
-            if job.reservation is None and any(map(self._ledger.run_seconds, job.pods.values())):
-                self._pending.stale[job] = None
+        for eq_class in dict.fromkeys(self._pending.parked.values()):
+            first = eq_class.jobs[0][1]
+            pods = first.waiting()
+            if first.reservation or not pods:
+                continue
+            if goes_by_run_time(first, seconds := run_seconds(self._state, pods)):
+                self._pending.rouse(eq_class)
+            elif seconds < math.inf:
+                self._pending.stale.update({job: None for _, job in eq_class.jobs})

@@ -360,3 +360,13 @@ def test_the_command_prints_text_as_text(tmp_path):
     for namespace, status in (("default", 0), ("other", 2)):
         assert CliRunner().invoke(app, [*command, "-n", namespace]).exit_code == status
     assert CliRunner().invoke(app, [*command, "--kubeconfig", "x"]).exit_code == 2
+
+
+@pytest.mark.parametrize(
+    ("borrowed", "note"),
+    [(True, "evicted when the holder can start"), (False, "evicted after 2026-01-01T01:00:00Z")],
+)
+def test_it_says_on_what_condition_a_job_runs(borrowed, note):
+    record = {"queue": "default", "backfilledUntil": int(START) + 3600, "borrowed": borrowed}
+    running = pod("p", on="n", annotations={"gangline.io/bound-as": json.dumps(record)})
+    assert explain("p", node("n"), running).notes[-1].endswith(note)

@@ -29,6 +29,8 @@ def run_seconds(state: ClusterState, infos: Collection[PodInfo]) -> float:
     A stated run time counts only if we could evict the pods once it has passed, or if their
     kubelet will end them.
     """
+    if not state.ledger.run_seconds(next(iter(infos))):
+        return math.inf
     stated = max(state.ledger.run_seconds(info) or math.inf for info in infos)
     if stated == math.inf or not any(is_protected(state, info, stated) for info in infos):
         return stated

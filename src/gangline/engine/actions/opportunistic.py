@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from gangline.engine.actions.attempt import Attempt, Decision
 from gangline.engine.actions.backfill import is_protected
+from gangline.engine.actions.overruns import can_enforce
 from gangline.engine.actions.precedence import allows_evicting
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.state import ClusterState
@@ -30,7 +31,7 @@ def is_willing(state: ClusterState, job: Job, infos: Collection[PodInfo]) -> boo
     policy, default = state.ledger.policy, state.ledger.rules(job.queue).opportunistic
     return (
         all(default if (own := info.options.opportunistic) is None else own for info in infos)
-        and (policy.preempt or policy.reclaim)
+        and can_enforce(policy)
         and not job.placed
         and not any(is_protected(state, info, 0.0) for info in infos)
     )

@@ -50,6 +50,8 @@ def run(attempt: Attempt) -> Decision | None:
     attempt.nominate(bookings, cleared)
     # A fresh plan stands until something changes, or until the room should have been free.
     again = max(reservation.made + REPLAN_SECONDS, reservation.start if stale else now)
+    if not attempt.reservation and reservation.start <= now and any(e.placed for e in cleared):
+        again = now  # only a holder may evict the pods whose time is up
     attempt.decision.retry_at = min(attempt.decision.retry_at, again)
     nodes = count(len({booking.row for booking in bookings.values()}), "node")
     return attempt.refuse(attempt.refusal.noting(f"room is reserved on {nodes} as it frees"))

@@ -10,6 +10,7 @@ import math
 from collections.abc import Iterable
 
 from gangline.engine.actions.backfill import enforced_seconds, run_seconds
+from gangline.engine.actions.overruns import can_enforce
 from gangline.engine.actions.precedence import patience
 from gangline.engine.ledger.members import has_begun, is_partial
 from gangline.engine.ledger.records import Job, PodInfo, Seniority
@@ -53,6 +54,12 @@ def is_resuming(job: Job) -> bool:
     return job.hold is not None and job.hold.reason is not HoldReason.TIME_LIMIT
 
 
+def goes_by_run_time(job: Job, seconds: float) -> bool:
+    """This says whether it is this run time that orders the job among those of its size."""
+    own = job.seniority
+    return own.passable and seconds < _UNSTATED_SECONDS and own.gpu_seconds == own.size * seconds
+
+
 def owes_place_to_run_time(job: Job, other: Job) -> bool:
     """This says whether the other job would be ahead if this one had stated no run time."""
     own = job.seniority
@@ -73,8 +80,7 @@ def _run_times(state: ClusterState, job: Job, pods: list[PodInfo]) -> tuple[floa
     stated = min(run_seconds(state, pods), enforced)
     # Pods that are this much younger than their job may replace some that ran too long.
     second_try = job.grouped and job.members.waiting_since.value >= job.created + stated
-    can_evict = policy.reservations and (policy.preempt or policy.reclaim)
-    return stated if can_evict and not second_try else enforced, enforced
+    return stated if can_enforce(policy) and not second_try else enforced, enforced
 
 
 def _size(policy: Policy, job: Job, pods: list[PodInfo]) -> float:

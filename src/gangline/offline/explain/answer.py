@@ -225,6 +225,7 @@ def _describe(what_if: WhatIf, job: Job, plan: Plan, notes: list[str]) -> Explan
         state = State.FINISHED
     if leaving := sum(info.pod.terminating for info in held):
         notes.append(f"terminating, and holding room until gone: {count(leaving, 'pod')}")
+    notes += _conditions(held)
     if risk := at_risk(job, engine, what_if.workloads):
         notes.append(risk.warning)
     if state is State.STARTING and (said := _last_said(what_if, held)):
@@ -248,6 +249,19 @@ def _describe(what_if: WhatIf, job: Job, plan: Plan, notes: list[str]) -> Explan
         evictions=[eviction for eviction in plan.evictions if eviction.beneficiary == job.name],
         notes=notes,
     )
+
+
+def _conditions(held: list[PodInfo]) -> list[str]:
+    """This says on what condition a job's pods got ahead of others, if they did."""
+    marked = (info.pod.terms for info in held if info.pod.terms and info.pod.terms.backfilled_until)
+    if (terms := next(marked, None)) is None:
+        return []
+    if terms.borrowed:
+        return [
+            "it runs opportunistically in reserved room, and is evicted when the holder can start"
+        ]
+    until = wire.timestamp(terms.backfilled_until)
+    return [f"its stated run time let it pass other jobs, so it may be evicted after {until}"]
 
 
 def _hold(what_if: WhatIf, job: Job) -> Hold | None:
