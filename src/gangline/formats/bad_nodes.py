@@ -27,6 +27,10 @@ class _Failures(Wire, forbid_unknown_fields=True):
     namespaces: Annotated[int, Meta(ge=1)] = _RULE.namespaces
     within: str = f"{_RULE.within_seconds:g}s"
 
+    def read(self) -> FailureRule:
+        within = _span(self.within, "badNodes.failures.within")
+        return FailureRule(jobs=self.jobs, namespaces=self.namespaces, within_seconds=within)
+
 
 class Section(Wire, forbid_unknown_fields=True):
     conditions: Annotated[tuple[_Condition, ...], Meta(max_length=100)] = ()
@@ -41,14 +45,9 @@ class Section(Wire, forbid_unknown_fields=True):
             raise InvalidError("badNodes.conditions", "every healthy node has Ready=True")
         if not (conditions or self.failures):
             raise InvalidError("badNodes", "needs conditions or failures")
-        rule = self.failures and FailureRule(
-            jobs=self.failures.jobs,
-            namespaces=self.failures.namespaces,
-            within_seconds=_span(self.failures.within, "badNodes.failures.within"),
-        )
         return BadNodes(
             conditions=conditions,
-            failures=rule,
+            failures=self.failures.read() if self.failures else None,
             exclude_seconds=_span(self.exclude_for, "badNodes.excludeFor"),
             max_percent=self.max_percent,
         )

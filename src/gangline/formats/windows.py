@@ -48,7 +48,7 @@ def read(source: WindowObject) -> NodeWindow:
     start, end = moment(spec.start, "spec.start"), moment(spec.end, "spec.end")
     if end <= start:
         raise InvalidError("spec.end", "must be later than the start")
-    selector = spec.node_selector and _selector(spec.node_selector)
+    selector = _selector(spec.node_selector) if spec.node_selector else None
     if not (spec.node_names or selector or spec.all_nodes):
         raise InvalidError("spec", "needs nodeNames, nodeSelector or allNodes")
     warn = spec.warn_before

@@ -110,6 +110,12 @@ BOTH = node("n0", labels={MODEL: "h"}), node("n1", labels={MODEL: "h"})
             id="its GPU model",
         ),
         pytest.param(
+            [BOTH, node("a", labels={MODEL: "a"})],
+            gang("a", 2, gpus=8),
+            "NodesBooked",
+            id="it would have to mix models",
+        ),
+        pytest.param(
             [nodes(2), pod("busy", gpus=8, on="n1")],
             gang("a", 1, gpus=8),
             "InsufficientResources",

@@ -162,6 +162,12 @@ class Placer:
         self._spend(3 * self.pass_work * self._filter_passes)
         return _smallest([c.uncordoned() if uncordoned else c.ceiling() for c in self.filters])
 
+    def ceiling_in_the_end(self) -> Vector:
+        """This is `ceiling`, once what closes nodes only for a known time has passed."""
+        self._spend(3 * self.pass_work * self._filter_passes)
+        rooms = [c.uncordoned() if c.until < math.inf else c.ceiling() for c in self.filters]
+        return _smallest(rooms)
+
     def book(self, info: PodInfo, row: int) -> bool:
         """Book a pod on an open node, unless an allocator vetoes it."""
         self._spend(12)

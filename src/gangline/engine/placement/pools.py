@@ -119,7 +119,8 @@ class _Options:
     ) -> None:
         self._job, self._placer, self._queues, self._limits = job, placer, queues, limits
         self._pods = min(pods, max(job.minimum - job.placed, 1))
-        self._ceiling, self._charge = placer.ceiling(), placer.sample.charge
+        # A gang waits for the end of a window, rather than mix GPU models for its whole run.
+        self._ceiling, self._charge = placer.ceiling_in_the_end(), placer.sample.charge
 
     def of(self, classes: list[PoolClass], together: bool) -> list[InPools]:
         self._placer.cycle.budget.spend(6 * self._placer.pass_work * len(classes))
