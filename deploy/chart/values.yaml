@@ -6,7 +6,7 @@ image:
 
 # Pods with one of these as their schedulerName are Gangline's. Its controllers use the first.
 schedulerNames: [gangline]
-# Any of mpijob, job, podgroup and queue, or all. Each brings its own rights.
+# Any of mpijob, job, cronjob, jobflow, podgroup and queue, or all. Each brings its own rights.
 controllers: []
 # The text of a scheduler configuration, in Volcano's format. A change needs no restart.
 schedulerConfig: ""

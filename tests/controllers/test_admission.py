@@ -10,7 +10,7 @@ from gangline.server.keys import make_keys
 from tests.engine.placement.test_pools import team
 from tests.support.build import group, hypernode, pod, queue
 from tests.support.cards import CORES, MEMORY
-from tests.support.jobs import mpijob, task, template, vcjob
+from tests.support.jobs import cron_job, job_flow, job_templates, mpijob, task, template, vcjob
 
 ADMISSION = Admission(Settings(make_keys), DEFAULT_VENDORS)
 BAD_SHARE = template(gpus=1, resources={CORES: "500"})
@@ -184,3 +184,18 @@ def test_an_edit_of_only_a_pools_quota_is_checked_along_the_tree(quota, complain
     top = team("top", h100={"deserved": 8, "capability": 16})
     old, new = (team("a", spec={"parent": "top"}, h100=each) for each in ({}, quota))
     expect(verdict(new, old, [top, old]), complaint)
+
+
+@pytest.mark.parametrize(
+    ("new", "complaint"),
+    [
+        (cron_job(), ""),
+        (cron_job(timeZone="Mars/Olympus"), "spec.timeZone"),
+        (job_flow({"a": "", "b": "a"}), ""),
+        (job_flow({"a": "b", "b": "a"}), "cycle"),
+        (*job_templates("a"), ""),
+        (*job_templates("a", minAvailable=9), "spec.tasks[0].minAvailable"),
+    ],
+)
+def test_what_makes_jobs(new, complaint):
+    expect(verdict(new), complaint)

@@ -35,6 +35,30 @@ def vcjob(*tasks, name="train", **spec):
     }
 
 
+def _named(api_version, kind, name, spec):
+    meta = {"name": name, "namespace": "default"}
+    return {"apiVersion": api_version, "kind": kind, "metadata": meta, "spec": spec}
+
+
+def cron_job(every="* * * * *", **spec):
+    made_from = {"metadata": {"labels": {"team": "a"}}, "spec": {"tasks": [task()]}}
+    spec = {"schedule": every, "jobTemplate": made_from} | spec
+    return _named("batch.volcano.sh/v1alpha1", "CronJob", "nightly", spec)
+
+
+def job_templates(names, **fields):
+    spec = {"tasks": [task(**fields)]}
+    return [_named("flow.volcano.sh/v1alpha1", "JobTemplate", name, spec) for name in names]
+
+
+def job_flow(steps, **spec):
+    """Each step has a letter for its name, and the letters of those that it waits for."""
+    flows = [
+        {"name": name, "dependsOn": {"targets": [*targets]}} for name, targets in steps.items()
+    ]
+    return _named("flow.volcano.sh/v1alpha1", "JobFlow", "flow", {"flows": flows} | spec)
+
+
 def on(event, action, **fields):
     return {"event": event, "action": action, **fields}
 

@@ -94,6 +94,18 @@ job:
 - {apiGroups: [batch.volcano.sh], resources: [jobs/status], verbs: [patch]}
 - {apiGroups: [batch.volcano.sh], resources: [jobs/finalizers], verbs: [update]}
 - {apiGroups: [''], resources: [secrets], verbs: [create, get]}
+cronjob:
+- {apiGroups: [batch.volcano.sh], resources: [cronjobs], verbs: [get, list, watch]}
+- {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [create, delete, get, list, watch]}
+- {apiGroups: [batch.volcano.sh], resources: [cronjobs/status], verbs: [patch]}
+- {apiGroups: [batch.volcano.sh], resources: [cronjobs/finalizers], verbs: [update]}
+jobflow:
+- {apiGroups: [flow.volcano.sh], resources: [jobflows], verbs: [get, list, watch]}
+- {apiGroups: [flow.volcano.sh], resources: [jobtemplates], verbs: [get, list, watch]}
+- {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [create, delete, get, list, watch]}
+- {apiGroups: [flow.volcano.sh], resources: [jobflows/status], verbs: [patch]}
+- {apiGroups: [flow.volcano.sh], resources: [jobflows/finalizers], verbs: [update]}
+- {apiGroups: [flow.volcano.sh], resources: [jobtemplates/status], verbs: [patch]}
 podgroup:
 - {apiGroups: [''], resources: [pods], verbs: [get, list, patch, watch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [create, delete, get, list, patch, watch]}

@@ -65,7 +65,8 @@ webhooks:
 - name: jobs.gangline.io
   {{- include "gangline.hook" (list . "/validate") | nindent 2 }}
   rules:
-  - {apiGroups: [batch.volcano.sh], apiVersions: [v1alpha1], resources: [jobs], operations: [CREATE, UPDATE]}
+  - {apiGroups: [batch.volcano.sh], apiVersions: [v1alpha1], resources: [jobs, cronjobs], operations: [CREATE, UPDATE]}
+  - {apiGroups: [flow.volcano.sh], apiVersions: [v1alpha1], resources: [jobflows, jobtemplates], operations: [CREATE, UPDATE]}
   - {apiGroups: [kubeflow.org], apiVersions: [v2beta1], resources: [mpijobs], operations: [CREATE, UPDATE]}
   - {apiGroups: [scheduling.volcano.sh], apiVersions: [v1beta1], resources: [queues], operations: [CREATE, UPDATE, DELETE]}
   - {apiGroups: [scheduling.volcano.sh], apiVersions: [v1beta1], resources: [podgroups], operations: [CREATE]}

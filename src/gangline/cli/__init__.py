@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gangline.cli import job, queue
+from gangline.cli import job, jobflow, queue
 from gangline.cli.explain import explain
 from gangline.cli.history import history, usage
 from gangline.cli.manifests import manifests
@@ -32,6 +32,8 @@ def _app(completion: bool) -> typer.Typer:
     for command in (run, plan, explain, snapshot, simulate, history, usage, manifests, sandbox):
         app.command()(command)
     app.add_typer(job.app, name="job")
+    app.add_typer(jobflow.app("Manage Volcano's JobFlows."), name="jobflow")
+    app.add_typer(jobflow.app("Manage the JobTemplates that JobFlows run."), name="jobtemplate")
     app.add_typer(queue.app, name="queue")
     return app
 

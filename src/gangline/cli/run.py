@@ -77,7 +77,8 @@ def run(
     controllers: Annotated[
         str,
         typer.Option(
-            metavar="NAME,...", help="Also run these: mpijob, job, podgroup, queue, or all."
+            metavar="NAME,...",
+            help="Also run these: mpijob, job, cronjob, jobflow, podgroup, queue, or all.",
         ),
     ] = "",
     gang_scheduling: Annotated[

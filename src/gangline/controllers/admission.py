@@ -12,11 +12,13 @@ from gangline.controllers.queue import check_accepts_jobs
 from gangline.controllers.routing import Routing
 from gangline.formats import (
     controlled,
+    jobflow,
     keys,
     kinds,
     mpijob,
     pool_quotas,
     volcano,
+    volcano_cron_job,
     volcano_job,
     wire,
 )
@@ -63,6 +65,9 @@ class Admission:
             kinds.MPI_JOB: self._mpijob,
             kinds.VOLCANO_GROUP: self._group,
             kinds.QUEUE: self._queue,
+            kinds.VOLCANO_CRON_JOB: _cron_job,
+            kinds.JOB_FLOW: _job_flow,
+            kinds.JOB_TEMPLATE: _job_template,
             kinds.HYPERNODE: _hypernode,
             kinds.POD: self._pod,
         }
@@ -180,6 +185,20 @@ def _terms(kind: Kind, manifest: Json) -> object:
     annotations = manifest["metadata"].get("annotations") or {}
     quotas = pool_quotas.ANNOTATIONS if kind == kinds.QUEUE else ()
     return manifest.get("spec"), [annotations.get(key) for key in quotas]
+
+
+def _cron_job(new: Json, *_: object) -> list[str]:
+    volcano_cron_job.read(convert(new, volcano_cron_job.CronJobObject, ""))
+    return []
+
+
+def _job_flow(new: Json, *_: object) -> list[str]:
+    return jobflow.read(convert(new, jobflow.FlowObject, "")).warnings
+
+
+def _job_template(new: Json, *_: object) -> list[str]:
+    volcano_job.check_template("flow", new.get("spec") or {}, "")
+    return []
 
 
 def _hypernode(new: Json, *_: object) -> list[str]:

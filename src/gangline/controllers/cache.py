@@ -11,7 +11,9 @@ from typing import Any, Literal, TypeVar
 from msgspec import Raw, Struct
 
 from gangline.formats import controlled, keys, kinds, wire
+from gangline.formats.jobflow import BY_TEMPLATE, FlowObject
 from gangline.formats.mpijob import MPIJob
+from gangline.formats.volcano_cron_job import CronJobObject
 from gangline.formats.volcano_job import VolcanoJob
 from gangline.formats.wire import Meta
 from gangline.model.api import Kind
@@ -19,7 +21,7 @@ from gangline.model.policy import WorkloadKinds
 
 T = TypeVar("T")
 
-Index = Literal["key", "owner", "queue", "parent", "target"]
+Index = Literal["key", "owner", "queue", "parent", "target", "template"]
 Topic = tuple[Kind, Index, str]
 
 _JOBS = {(kind.api_version, kind.name) for kind in (kinds.MPI_JOB, kinds.VOLCANO_JOB)}
@@ -27,6 +29,9 @@ _CHILDREN = (kinds.SERVICE, kinds.CONFIG_MAP, kinds.NETWORK_POLICY)
 _FORMATS: dict[Kind, type] = {
     kinds.MPI_JOB: MPIJob,
     kinds.VOLCANO_JOB: VolcanoJob,
+    kinds.VOLCANO_CRON_JOB: CronJobObject,
+    kinds.JOB_FLOW: FlowObject,
+    kinds.JOB_TEMPLATE: FlowObject,
     kinds.COMMAND: controlled.Command,
     kinds.QUEUE: controlled.Queue,
     kinds.PRIORITY_CLASS: controlled.PriorityClass,
@@ -100,6 +105,8 @@ def _topics(kind: Kind, item: Any) -> Iterator[Topic]:
         yield kind, "queue", item.metadata.annotations.get(keys.QUEUE_NAME, "")
     elif kind == kinds.COMMAND:
         yield kind, "target", item.target_key
+    elif kind == kinds.VOLCANO_JOB and (template := item.metadata.annotations.get(BY_TEMPLATE)):
+        yield kind, "template", template
 
 
 class ControllerCache:

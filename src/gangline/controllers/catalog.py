@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from gangline.controllers import job, mpi_retries, mpijob, podgroup, queue
+from gangline.controllers import cron_job, job, jobflow, mpi_retries, mpijob, podgroup, queue
 from gangline.controllers.cache import View
 from gangline.controllers.writes import Outcome, Precaution
 from gangline.formats import kinds
@@ -77,6 +77,25 @@ CONTROLLERS = {
             (kinds.VOLCANO_GROUP, ""): _KEEP,
         },
         job.before_eviction,
+    ),
+    "cronjob": Controller(
+        {kinds.VOLCANO_CRON_JOB: cron_job.reconcile},
+        (kinds.VOLCANO_JOB,),
+        {
+            (kinds.VOLCANO_CRON_JOB, "status"): ("patch",),
+            (kinds.VOLCANO_CRON_JOB, "finalizers"): ("update",),
+            (kinds.VOLCANO_JOB, ""): ("create", "delete"),
+        },
+    ),
+    "jobflow": Controller(
+        {kinds.JOB_FLOW: jobflow.reconcile, kinds.JOB_TEMPLATE: jobflow.reconcile_template},
+        (kinds.VOLCANO_JOB,),
+        {
+            (kinds.JOB_FLOW, "status"): ("patch",),
+            (kinds.JOB_FLOW, "finalizers"): ("update",),
+            (kinds.JOB_TEMPLATE, "status"): ("patch",),
+            (kinds.VOLCANO_JOB, ""): ("create", "delete"),
+        },
     ),
     "podgroup": Controller(
         {kinds.POD: podgroup.reconcile, kinds.VOLCANO_GROUP: podgroup.follow_scale},

@@ -50,6 +50,13 @@ NATIVE_GROUP = Kind(
 )
 
 VOLCANO_JOB = Kind("Job", "batch.volcano.sh/v1alpha1", "jobs", optional=True, deniable=True)
+VOLCANO_CRON_JOB = Kind(
+    "CronJob", VOLCANO_JOB.api_version, "cronjobs", optional=True, deniable=True
+)
+JOB_FLOW, JOB_TEMPLATE = (
+    Kind(name, "flow.volcano.sh/v1alpha1", f"{name.lower()}s", optional=True, deniable=True)
+    for name in ("JobFlow", "JobTemplate")
+)
 COMMAND = Kind("Command", "bus.volcano.sh/v1alpha1", "commands", optional=True)
 MPI_JOB = Kind("MPIJob", "kubeflow.org/v2beta1", "mpijobs", optional=True, deniable=True)
 

@@ -190,6 +190,14 @@ def read(job: VolcanoJob) -> Job:
     return valid
 
 
+def check_template(name: str, spec: Json, prefix: str) -> None:
+    """Raises InvalidError, with the prefix before its field, unless such a Job would be valid."""
+    try:
+        read(VolcanoJob(Meta(name), spec))
+    except InvalidError as error:
+        raise InvalidError(prefix + error.field, error.problem) from None
+
+
 def stored_minimums(meta: Meta) -> dict[str, int]:
     """The values of minAvailable that we wrote into the spec, by task."""
     try:

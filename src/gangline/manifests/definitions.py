@@ -133,6 +133,23 @@ _VOLCANO_JOB = record(
     ttlSecondsAfterFinished=COUNT,
 )
 
+_CRON_JOB = record(
+    "schedule",
+    "jobTemplate",
+    schedule=TEXT,
+    timeZone=TEXT,
+    suspend=FLAG | {"default": False},
+    concurrencyPolicy=one_of("Allow Forbid Replace", default="Allow"),
+    startingDeadlineSeconds=integer(64, minimum=0),
+    successfulJobsHistoryLimit=COUNT | {"default": 3},
+    failedJobsHistoryLimit=COUNT | {"default": 1},
+    jobTemplate=record(metadata=ANYTHING, spec=_VOLCANO_JOB),
+)
+_FLOW_STEP = record(
+    "name", name=text(minLength=1), dependsOn=record(targets=TEXTS, probe=ANYTHING), patch=ANYTHING
+)
+_JOB_FLOW = record(flows=list_of(_FLOW_STEP), jobRetainPolicy=one_of("retain delete"))
+
 _TARGET = record(
     *("apiVersion", "kind", "name", "uid"),
     **dict.fromkeys(("apiVersion", "kind", "name", "uid"), TEXT),
@@ -205,6 +222,21 @@ def crds() -> list[Json]:
             Running="integer .status.running",
             Queue="string .spec.queue",
         ),
+        define(
+            kinds.VOLCANO_CRON_JOB,
+            {"spec": _CRON_JOB, "status": ANYTHING},
+            short_names="cronvcjob cronvj",
+            Schedule="string .spec.schedule",
+            Suspend="boolean .spec.suspend",
+            LastSchedule="date .status.lastScheduleTime",
+        ),
+        define(
+            kinds.JOB_FLOW,
+            {"spec": _JOB_FLOW, "status": ANYTHING},
+            short_names="jf",
+            Status="string .status.state.phase",
+        ),
+        define(kinds.JOB_TEMPLATE, {"spec": _VOLCANO_JOB, "status": ANYTHING}, short_names="jt"),
         define(
             kinds.COMMAND,
             {"action": TEXT, "target": _TARGET, "reason": TEXT, "message": TEXT},

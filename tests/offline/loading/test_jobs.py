@@ -8,7 +8,7 @@ from gangline.offline import plan
 from gangline.offline.loading.admission import Admission
 from gangline.offline.loading.jobs import expand_jobs
 from tests.support.build import nodes, queue
-from tests.support.jobs import mpijob, on, task, vcjob
+from tests.support.jobs import cron_job, job_flow, job_templates, mpijob, on, task, vcjob
 
 
 def expanded(*manifests):
@@ -77,3 +77,24 @@ def test_a_dump_gains_only_what_a_larger_manifest_adds():
 def test_an_invalid_job_is_refused_by_file_object_and_field():
     with pytest.raises(InvalidError, match=r"jobs.yaml: Job default/train: spec.minAvailable"):
         expanded(vcjob(minAvailable=9))
+
+
+@pytest.mark.parametrize(
+    ("manifests", "jobs", "note"),
+    [
+        ([cron_job("@hourly")], ["nightly-60"], "its run of 1970-01-01T01:00:00Z is planned"),
+        ([cron_job(suspend=True)], [], "suspended"),
+        ([job_flow({"a": "", "b": "a"}), *job_templates("ab")], ["flow-a"], "left out: b"),
+        ([job_flow({"a": ""})], [], "there is no JobTemplate a"),
+        ([job_flow({"a": ""}) | {"status": {"state": {}}}, *job_templates("a")], [], ""),
+    ],
+)
+def test_a_cron_job_or_a_flow_gives_the_jobs_that_would_come_first(manifests, jobs, note):
+    admission = expanded(*manifests)
+    assert list(bodies(admission, POD)) == [f"{job}-work-{i}" for job in jobs for i in (0, 1)]
+    assert note in "".join(admission.notes)
+
+
+def test_a_bad_schedule_names_its_file():
+    with pytest.raises(InvalidError, match=r"jobs.yaml: CronJob default/nightly: spec.schedule"):
+        expanded(cron_job("soon"))

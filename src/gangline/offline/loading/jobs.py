@@ -4,14 +4,16 @@ from typing import Any, NoReturn
 
 import msgspec
 
-from gangline.controllers import cache, catalog, mpi_objects
+from gangline.controllers import cache, catalog, cron_job, mpi_objects
 from gangline.controllers.cache import ControllerCache, Settings, View
+from gangline.controllers.jobflow import job_for
 from gangline.controllers.writes import Confirm, Create, Note, Patch, singly
-from gangline.formats import kinds, mpijob, volcano_job
+from gangline.formats import jobflow, kinds, mpijob, volcano_cron_job, volcano_job, wire
 from gangline.formats.documents import Document, printable
 from gangline.formats.mpijob import MPIJob
 from gangline.formats.volcano_job import VolcanoJob
 from gangline.model.api import Kind
+from gangline.model.errors import InvalidError
 from gangline.offline.loading import workloads
 from gangline.offline.loading.admission import Admission
 from gangline.offline.loading.identity import Key, changed, merged
@@ -21,6 +23,8 @@ _CONTROLLERS = {
     kinds.VOLCANO_JOB: catalog.CONTROLLERS["job"],
 }
 _READ = {kind for each in _CONTROLLERS.values() for kind in each.watches} - {kinds.COMMAND}
+_READ |= {kinds.JOB_FLOW, kinds.JOB_TEMPLATE}
+_MAKERS = (kinds.VOLCANO_CRON_JOB, kinds.JOB_FLOW)  # of Volcano Jobs
 # Creating a job takes two passes. One that is being restarted would take any number.
 _PASSES = 3
 
@@ -31,10 +35,11 @@ def no_keys(_: str) -> NoReturn:
 
 def expand_jobs(admission: Admission, now: float) -> None:
     """Add what each job lacks; nothing is deleted. Raises InvalidError for a new, invalid job."""
-    jobs = [key for key in admission.objects if key[0] in _CONTROLLERS]
-    if jobs:
+    if any(key[0] in _CONTROLLERS or key[0] in _MAKERS for key in admission.objects):
         expansion = _Expansion(admission, now)
-        for key in jobs:
+        for key in [key for key in admission.objects if key[0] in _MAKERS]:
+            expansion.make_jobs(key)
+        for key in [key for key in admission.objects if key[0] in _CONTROLLERS]:
             expansion.expand(key)
         for launcher in workloads.missing(admission.objects):
             admission.create(launcher)
@@ -71,6 +76,42 @@ class _Expansion:
 
     def _note(self, job: Document, text: str) -> None:
         self._admission.notes[f"{job.title}: {printable(text)}"] = None
+
+    def make_jobs(self, key: Key) -> None:
+        """One that has a status is running on a cluster, whose controller has made its Jobs."""
+        document = self._admission.objects[key]
+        if document.stored or document.body.get("status"):
+            return
+        make = self._next_run if key[0] is kinds.VOLCANO_CRON_JOB else self._first_steps
+        for creation in make(document):
+            self._create(document, creation)
+
+    def _next_run(self, document: Document) -> list[Create]:
+        source = document.read(volcano_cron_job.CronJobObject)
+        with document.blamed():
+            cron = volcano_cron_job.read(source)
+        if cron.spec.suspend or (at := cron.schedule.next_after(self._now, self._now)) is None:
+            self._note(document, "it is suspended or never runs, and gets no pods")
+            return []
+        self._note(document, f"its run of {wire.timestamp(at)} is planned as if it began now")
+        return [cron_job.job_for(cron, at)]
+
+    def _first_steps(self, document: Document) -> list[Create]:
+        source, creations = document.read(jobflow.FlowObject), []
+        with document.blamed():
+            flow = jobflow.read(source)
+        for text in flow.warnings:
+            self._note(document, text)
+        if later := [step for step, targets in flow.steps.items() if targets]:
+            self._note(document, f"steps that depend on others are left out: {', '.join(later)}")
+        for step, targets in flow.steps.items():
+            try:
+                creation = job_for(flow, step, View(self._cache, self._settings))
+            except InvalidError as error:
+                self._note(document, f"step {step} would wait: {error}")
+            else:
+                creations += [] if targets else [creation]
+        return creations
 
     def expand(self, key: Key) -> None:
         kind, namespace, name = key

@@ -3,10 +3,15 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    Metric,
+    UnknownMetricFamily,
+)
 from prometheus_client.registry import Collector
 
-from gangline.controllers import mpi_status
+from gangline.controllers import jobflow, mpi_status
 from gangline.formats import keys, kinds
 from gangline.model.policy import queue_for
 from gangline.scheduler.reconcile.runner import Runner
@@ -25,6 +30,18 @@ class JobMetrics(Collector):
             yield from self._mpi_jobs()
         if "queue" in self._runner.controllers:
             yield from self._queues()
+        if "jobflow" in self._runner.controllers:
+            yield from self._flows()
+
+    def _flows(self) -> Iterator[Metric]:
+        for phase, name in jobflow.COUNTERS.items():
+            # A counter's name would get the suffix _total, which Volcano's lacks.
+            about = f"JobFlows that this process has marked {phase}."
+            metric = UnknownMetricFamily(name, about, labels=("jobflow_namespace",))
+            for key, count in sorted(self._runner.counts.items()):
+                if key.startswith(f"{name}/"):
+                    metric.add_metric((key.partition("/")[2],), count)
+            yield metric
 
     def _mpi_jobs(self) -> Iterator[Metric]:
         for condition, name in mpi_status.COUNTERS.items():
