@@ -29,6 +29,7 @@ from gangline.engine.plugins.interface import Plugin
 from gangline.engine.plugins.node_affinity import selected
 from gangline.engine.plugins.registry import BUILT_IN
 from gangline.engine.provisioning.asks import Ask, Asks
+from gangline.engine.quota.past_use import PastUse
 from gangline.engine.quota.queues import Queues
 from gangline.engine.state import ClusterState
 from gangline.engine.upkeep.interface import Upkeep
@@ -74,6 +75,10 @@ class Engine:
     @property
     def queues(self) -> Queues:
         return self._state.queues
+
+    @property
+    def past_use(self) -> PastUse:
+        return self._state.past
 
     @property
     def tree(self) -> NetworkTree:
@@ -201,6 +206,7 @@ class Engine:
             self._ledger.nodes.forget()
         self._ledger.configure(policy)
         self._absorb()
+        self._state.past.configure()
         self._searches.note_object(Policy, "")
         self._state.changed(Policy)
         self._turns.keeper.note(Node)
@@ -368,6 +374,7 @@ class Engine:
                 if self._pending.listeners:  # none while the first lists load
                     self._wake_for_move(info, old)
         for job, left in ledger.rehomed.items():
+            self._state.past.note(job.pods.values())
             self._state.running.note(job.pods.values())
             self._touch(job)
             if left not in ("", job.queue):
@@ -377,6 +384,7 @@ class Engine:
             if topics := index.news():
                 self._wake(*topics)
         self._state.running.note(moved)
+        self._state.past.note(moved)
         self._searches.note_pods([*moved, changed] if changed else moved)
         if changed is not None:
             self._state.running.note((changed,))
@@ -458,7 +466,12 @@ class Engine:
                 for info in decision.placed:
                     limit = self._ledger.rules.time_limit(info)
                     fixed = homes.terms_of(
-                        info, decision.backfilled_until, limit, decision.borrowed, decision.began
+                        info,
+                        decision.backfilled_until,
+                        limit,
+                        decision.borrowed,
+                        decision.began,
+                        turn_until=decision.turn_until,
                     )
                     self._ledger.fix_terms(info, fixed)
         finally:

@@ -8,6 +8,8 @@ from gangline.engine.background.dispatch import Dispatcher, searched
 from gangline.engine.cycle import Turns
 from gangline.engine.ledger.records import Job
 from gangline.engine.pending import order, seniority
+from gangline.engine.pending.earned import turn_until
+from gangline.engine.pending.fairness import Fairness
 from gangline.engine.pending.pacing import Pacing
 from gangline.engine.pending.queue import PendingQueue
 from gangline.engine.pending.requeue import Requeuer
@@ -37,6 +39,7 @@ class Loop:
         self.searches = dispatcher.searches
         self.turns = Turns(state, pending, requeuer, dispatcher)
         self._pacing = Pacing()
+        self._fairness = Fairness(state, pending, requeuer)
         self._lining_up: Job | None = None  # the next of the jobs that one batch left over
         self._factor = 0.0  # for small clusters, as of when the waiting jobs went in line
         self._sliced_at = 0  # the ledger's work when the last slice ran
@@ -47,9 +50,10 @@ class Loop:
         if job := self.searches.next_job:
             namespaces.append(job.namespace)
         free_at = min(map(self._pacing.free_at, namespaces), default=math.inf)
-        return min(free_at, self.searches.chores_at())
+        return min(free_at, self.searches.chores_at(), self._fairness.next_alarm())
 
     def step(self, now: float) -> Decision | None:
+        self._fairness.review(now)
         self._line_up(now)
         if self._lining_up:  # no turn yet, as a more urgent job may be to come
             return Decision(self._lining_up, waits=True)
@@ -89,13 +93,15 @@ class Loop:
             if namespace is not None:
                 job = pending.pop_deferred(namespace)
             else:
-                job = pending.pop(order.next_line(self._state, pending.lines))
+                job = pending.pop(self._fairness.next_line())
                 if self._pacing.free_at(job.namespace) > now:
                     self.turns.defer(job)
                     return Decision(job, waits=True)
             pending.changed[job] = None
             with self._ledger.trial() as trial:
                 decision = self.turns.take(job, now)
+                if decision.placed:
+                    decision.turn_until = turn_until(self._state, pending, decision, now)
                 trial.keep()
         except Exception as error:
             # If not even a job could be picked, one must still leave, or this would never end.
@@ -131,6 +137,7 @@ class Loop:
 
     def _line_up(self, now: float) -> None:
         pending = self._pending
+        self._fairness.sort_namespaces()
         self._requeuer.deliver(now)
         pending.stale.update(dict.fromkeys(pending.due(now)))
         self._lining_up = None
@@ -144,7 +151,8 @@ class Loop:
                 if job.waiting_count or (job.group and not job.admitted):
                     job.hold = holds.get(job.identity) if holds else None
                     job.seniority = seniority.seniority(self._state, job, now)
-                    pending.enqueue(job, *order.place_in_line(self._state, job))
+                    line, place = order.place_in_line(self._state, job)
+                    pending.enqueue(job, line, self._fairness.with_position(job, line, place))
                 else:
                     self.turns.retire(job)
             except Exception as error:
@@ -153,4 +161,6 @@ class Loop:
                 raise
         if rest := dict.fromkeys(stale):
             self._lining_up, pending.stale = next(iter(rest)), rest | pending.stale
+        else:
+            self._fairness.sort_namespaces()
         self._requeuer.deliver(now)

@@ -5,6 +5,7 @@ from functools import cached_property
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.network import NetworkTree
 from gangline.engine.ledger.running import RunningPods
+from gangline.engine.quota.past_use import PastUse
 from gangline.engine.quota.queues import Queues
 from gangline.model.groups import DisruptionBudget, Queue
 from gangline.model.nodes import HyperNode
@@ -17,6 +18,7 @@ class ClusterState:
     def __init__(self, ledger: Ledger) -> None:
         self.ledger = ledger
         self.running = RunningPods(ledger)
+        self.past = PastUse(ledger)
         # By budget: the pods that we evicted and that its status may not reflect yet.
         self.disrupted: dict[str, set[str]] = {}
         self.resized = True  # the capacity may have changed; for the loop to reset
@@ -26,7 +28,7 @@ class ClusterState:
 
     @cached_property
     def queues(self) -> Queues:
-        return Queues(self.ledger)
+        return Queues(self.ledger, self.past)
 
     @property
     def tree(self) -> NetworkTree:

@@ -36,6 +36,7 @@ _KEYS = (
     "holdTime",
     "restartHoldTime",
     "queueDefaults",
+    "pastUseHalfLife",
     "accelerators",
     "badNodes",
 )
@@ -111,6 +112,7 @@ class _File(Wire):
     elastic_pods_evict: bool = _DEFAULT.elastic_pods_evict
     hold_time: str = f"{_DEFAULT.hold_seconds:g}s"
     restart_hold_time: str | int = f"{_DEFAULT.restart_hold_seconds:g}s"
+    past_use_half_life: str | int = f"{_DEFAULT.half_life_seconds:g}s"
     queue_defaults: dict[str, str | int | bool] = {}
     accelerators: frozenset[_Resource] = frozenset()
     workloads: workload_config.Section = workload_config.Section()
@@ -141,6 +143,7 @@ def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
             elastic_pods_evict=file.elastic_pods_evict,
             hold_seconds=_hold_seconds(file.hold_time),
             restart_hold_seconds=wire.run_time(str(file.restart_hold_time), "restartHoldTime"),
+            half_life_seconds=_half_life(str(file.past_use_half_life)),
             rules=runs.default_rules(file.queue_defaults),
             bad_nodes=file.bad_nodes and file.bad_nodes.read(),
             accelerators=file.accelerators,
@@ -162,6 +165,13 @@ def _by_size(file: _File) -> bool:
 def _hold_seconds(text: str) -> float:
     if (seconds := wire.duration(text, "holdTime")) < 0:
         raise InvalidError("holdTime", f"{text} is negative")
+    return seconds
+
+
+def _half_life(text: str) -> float:
+    seconds = wire.run_time(text, "pastUseHalfLife")
+    if seconds and not 60 <= seconds <= 3650 * 86400:
+        raise InvalidError("pastUseHalfLife", "must be from 1m to 3650d, or 0 to turn past use off")
     return seconds
 
 

@@ -80,6 +80,7 @@ class Policy(Struct, frozen=True, kw_only=True):
 
     order_by_priority: bool = True
     order_by_share: bool = True
+    half_life_seconds: float = 7 * 86400.0  # of past use; with 0 it does not count
     order_by_size: bool = True  # for a while, small and short jobs pass older ones
 
     # None packs accelerators, and keeps other pods off their nodes.

@@ -22,6 +22,7 @@ from gangline.scheduler.gang_timeout import GangTimeout
 from gangline.scheduler.hold_records import HoldRecords
 from gangline.scheduler.notice import Notices
 from gangline.scheduler.owner_lookup import OwnerLookup
+from gangline.scheduler.past_use import UsageWriter
 from gangline.scheduler.provisioner import Provisioner
 from gangline.scheduler.reconcile.runner import Runner
 from gangline.scheduler.status.writer import StatusWriter
@@ -54,6 +55,7 @@ class Core(Context):
         self._status_writer = StatusWriter(self)
         self.binder = Binder(self, self._status_writer.pod_changed)
         self._provisioner = Provisioner(self)
+        self._usage_writer = UsageWriter(self)
         self._leading = False
         self.recent: deque[RecentDecision] = deque(maxlen=_RECENT)
         self.runner: Runner | None = None  # set before the first list, to run controllers
@@ -99,6 +101,7 @@ class Core(Context):
             self.store.resolver.settle(now)
             if decision := self.engine.decide(now):
                 self._carry_out(decision, now)
+            self._usage_writer.step(now)
         except Exception as error:
             self.failed(error)
             return True
@@ -115,7 +118,7 @@ class Core(Context):
 
     def next_alarm(self) -> float:
         alarm = min(self.tasks.next_alarm(), self.engine.next_alarm())
-        alarm = min(alarm, self.store.resolver.next_alarm())
+        alarm = min(alarm, self.store.resolver.next_alarm(), self._usage_writer.next_alarm())
         return min(alarm, self.runner.next_alarm()) if self.runner else alarm
 
     def _carry_out(self, decision: Decision, now: float) -> None:

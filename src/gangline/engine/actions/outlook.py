@@ -71,6 +71,10 @@ def _veto(gang: Gang, entitlement: Entitlement, info: PodInfo) -> str:
     other, pod = info.job.queue, info.pod
     if not gang.state.queues.yields(other, gang.job.queue):
         return "the queue is not reclaimable"
+    if entitlement.has_used_more(other):
+        return "that queue has used far less of late"
+    if entitlement.keeps_turn(info):
+        return "started on that queue's turn, as it had used less"
     if not entitlement.against(other):
         return "the job has no claim against that part of the queue tree"
     if not entitlement.borrowed(other, info.booking.charge, lambda: gang.least_charge):

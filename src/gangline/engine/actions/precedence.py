@@ -5,6 +5,7 @@ from functools import cache
 
 from msgspec import Struct
 
+from gangline.engine.actions.fair_order import goes_first
 from gangline.engine.actions.idle import entitlement_of
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Job, PodInfo
@@ -30,6 +31,9 @@ def is_senior(state: ClusterState, job: Job, holder: Job, overdue: bool) -> bool
     Once the holder may not be passed any more, the job must be overdue too.
     """
     equals = holder.reservation is not None and holder.priority == job.priority
+    if equals and job.queue == holder.queue:
+        if (by_use := goes_first(state, job, holder)) is not None:
+            return by_use
     own, other = job.seniority, holder.seniority
     return (
         equals and (overdue or other.passable) and (own.order, job.key) < (other.order, holder.key)
@@ -54,8 +58,12 @@ def outranks(
         return False
     if holder.priority < job.priority:
         return True
+    by_use = goes_first(state, job, holder)
     if entitlements is None:
-        return senior
+        return senior if by_use is None else by_use
+    stated = any(queue.stated for queue in queues.apart(job.queue, holder.queue))
+    if by_use is not None:
+        return by_use or (stated and any(each.is_stated(holder.queue) for each in entitlements()))
     booking = next(iter(state.ledger.nominations[holder])).booking
     charge = booking.charge if booking else {}
     entitled = [each for each in entitlements() if each.against(holder.queue)]

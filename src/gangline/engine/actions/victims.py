@@ -306,7 +306,9 @@ class Victims(Candidates):
         assert info.booking
         lacking = partial(self._lacking, info.booking.row)
         borrowed = overran or (
-            self._entitlement and self._entitlement.borrowed(name, charge, lacking)
+            self._entitlement
+            and self._entitlement.borrowed(name, charge, lacking)
+            and not any(self._entitlement.keeps_turn(member) for member in bundle)
         )
         return bool(borrowed) and all(
             queues.placed(queue.key, resource) - charge[resource] >= guarantee

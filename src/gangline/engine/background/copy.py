@@ -21,6 +21,7 @@ class Copy:
     def __init__(self, live: ClusterState) -> None:
         self._live, source = live, live.ledger
         self.state = ClusterState(Ledger(source.policy, [type(each) for each in source.plugins]))
+        self.state.past = live.past  # it names only queues, and no trial changes it
         self.ledger = self.state.ledger
         # What has changed on the live ledger since it was copied.
         self._pods = dict.fromkeys(source.pods)

@@ -1,7 +1,5 @@
 """The order in which queues and jobs get their turn."""
 
-from collections.abc import Collection
-
 from gangline.engine.ledger.members import has_begun, is_partial
 from gangline.engine.ledger.records import Job
 from gangline.engine.pending.queue import URGENT
@@ -20,9 +18,3 @@ def _dominant_share(state: ClusterState, job: Job) -> float:
     used = job.members.used
     capacity = state.queues.capacity
     return max((n / capacity[name] for name, n in used.items() if name in capacity), default=0)
-
-
-def next_line(state: ClusterState, lines: Collection[str]) -> str:
-    if URGENT in lines:
-        return URGENT
-    return next(iter(lines)) if len(lines) == 1 else state.queues.first(lines)

@@ -6,7 +6,7 @@ change that could help wakes only the first job of the class; the next is tried 
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator
 from itertools import chain
 
 from msgspec import Struct
@@ -51,6 +51,7 @@ class PendingQueue:
         self.listeners: dict[Topic, dict[EquivalenceClass, None]] = {}
         self.wants = RoomIndex[EquivalenceClass]()  # of those that listen for room
         self._classes: dict[Hashable, EquivalenceClass] = {}
+        self.classes = self._classes.values()
         self._alarms = Timers[Job]()
         self.next_alarm, self.due = self._alarms.earliest, self._alarms.due
 
@@ -77,6 +78,18 @@ class PendingQueue:
         if not self.deferred[namespace]:
             del self.deferred[namespace]
         return job
+
+    def sort(self, queues: Container[str]) -> int:
+        """The orders of these queues' jobs have changed in place. This counts the jobs."""
+        classes = [each for each in self.classes if self.places[each.jobs[0][1]][0] in queues]
+        lines = [line for name, line in self.lines.items() if name in queues]
+        lines += [*self.deferred.values(), *(each.jobs for each in classes)]
+        for line in lines:
+            line.sort()
+        for each in classes:
+            if not each.topics:
+                self._line_up(each.jobs[0][1])
+        return sum(map(len, lines)) + len(self.classes) + len(self.lines)
 
     def withdraw(self, job: Job) -> None:
         self._alarms.cancel(job)

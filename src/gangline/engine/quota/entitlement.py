@@ -4,18 +4,26 @@ There are two grounds. A job within a stated `deserved` or `guarantee` is owed i
 else is idle. A job within its queue's share by weight is owed room too, but that share is of what
 the contenders can really use. Either way, work that could itself reclaim is never reclaimed, so
 that queues cannot take turns at evicting each other.
+
+Past use gives no grounds. It only takes some away from a reclaim by weight.
 """
 
 from bisect import bisect_left
 from collections.abc import Callable, Collection
 from functools import cached_property
 
+from gangline.engine.ledger.records import PodInfo
+from gangline.engine.quota.gpu_units import gpus, measured
 from gangline.engine.quota.queues import Limit, Queues
 from gangline.model.groups import Queue
 from gangline.model.policy import ROOT
 from gangline.model.quantity import Resources, base_of, pool_of
 
 _STEPS = 16  # in which idle room is added to what is divided
+# A queue that has used this many times as much as another, for its weight, takes nothing from it.
+_FAR_AHEAD = 2.0
+# One that has used this part of it, or less, need not wait for the end of the other's turn.
+_FAR_BEHIND = 0.25
 
 
 class Entitlement:
@@ -39,6 +47,7 @@ class Entitlement:
         }
         self._held = {r: queues.claimed(ROOT, r) for r in charge if not pool_of(r)}
         self._totals: dict[int, dict[str, int]] = {}
+        self._leads: dict[str, float | None] = {}
         self.guaranteed = False
         # The lowest queue on its path that states a quota for such a job, and whether it fits.
         self._stating, self.stated = len(path), False
@@ -75,7 +84,7 @@ class Entitlement:
     def against(self, other: str) -> bool:
         if self._stating < len(self._queues.apart(self.queue, other)):
             return self.stated
-        return self._step is not None
+        return not self.has_used_more(other) and self._step is not None
 
     def limits(self, others: Collection[str]) -> list[Limit]:
         """The pods that are really booked must stay within the grounds of their reclaim."""
@@ -92,6 +101,36 @@ class Entitlement:
 
     def _limit(self, name: str, resource: str, total: int) -> Limit:
         return Limit(resource, total - self._queues.claimed(name, resource), name, total)
+
+    # Past use
+
+    def has_used_more(self, other: str) -> bool:
+        return (self._lead(other) or 0.0) >= _FAR_AHEAD
+
+    def waits_for_turns(self, other: str) -> bool:
+        """This says whether what the other queue started on its turn is out of the job's reach."""
+        return bool(self._queues.past.holdings.on_turn) and (self._lead(other) or 0.0) > _FAR_BEHIND
+
+    def keeps_turn(self, info: PodInfo) -> bool:
+        return self._queues.past.holdings.has_turn(info.pod.uid) and self.waits_for_turns(
+            info.job.queue
+        )
+
+    def _lead(self, other: str) -> float | None:
+        """This is its queue's past use over the other's, where they part, if that has a say."""
+        queues, past = self._queues, self._queues.past
+        if not past.in_force or other == self.queue:
+            return None
+        if other not in self._leads:
+            self._leads[other] = None
+            equals = queues.paths[other][0].priority == queues.paths[self.queue][0].priority
+            own, theirs = queues.apart(self.queue, other), queues.apart(other, self.queue)
+            if equals and own and theirs and not self.is_stated(other):
+                more = gpus(measured(past.policy, self._charge))
+                mine = past.expected(own[-1].key, more, self.queue) / own[-1].weight
+                rival = past.expected(theirs[-1].key, 0.0, other) / theirs[-1].weight
+                self._leads[other] = mine / rival if rival else None
+        return self._leads[other]
 
     # Shares by weight
 
@@ -140,6 +179,8 @@ class Entitlement:
         """
         queues, stated = self._queues, self.is_stated(other)
         excess = {}
+        turns = not nominated and self.waits_for_turns(other)
+        on_turn = queues.past.branch(queue.key).on_turn if turns else {}
         for r in queues.counted(queue.key, resources):
             if queue.deserved:
                 # Where more is deserved than the cluster has, all are cut in proportion.
@@ -155,7 +196,7 @@ class Entitlement:
             else:
                 continue
             holds = queues.used(queue.key, r, True) if nominated else queues.placed(queue.key, r)
-            excess[r] = holds > kept
+            excess[r] = holds - on_turn.get(r, 0) > kept
         return excess
 
     @cached_property

@@ -16,6 +16,7 @@ from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Thousandths
 from gangline.engine.ledger.pools import in_pool, pool_classes
 from gangline.engine.quota.fair_share import ShareRequest, divide
+from gangline.engine.quota.past_use import PastUse
 from gangline.engine.quota.usage import Usage
 from gangline.model.containers import Cache
 from gangline.model.groups import Queue
@@ -63,8 +64,9 @@ class Queues(Usage):
     ledger says whose demand has, and the caller calls `forget` when the nodes have.
     """
 
-    def __init__(self, ledger: Ledger) -> None:
+    def __init__(self, ledger: Ledger, past: PastUse) -> None:
         super().__init__(ledger)
+        self.past = past
         self._wants: dict[str, dict[str, int]] = {}  # of each queue's own jobs
         self._noted = ledger.changed_queues
         self._noted.update(dict.fromkeys(ledger.accounts))
@@ -319,7 +321,7 @@ class Queues(Usage):
         )
 
     def first(self, names: Collection[str]) -> str:
-        """This picks the queue whose turn it is."""
+        """This picks the queue whose turn it is, while past use has no say."""
         self._catch_up()
         orders = self._orders
         for name in [name for name in names if name not in orders]:

@@ -1,0 +1,252 @@
+"""How many GPUs each queue and namespace has held on average, with older use counting for less.
+
+An average is brought up to date only when what it counts changes, so idle queues cost nothing.
+"""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.records import PodInfo
+from gangline.engine.quota.gpu_units import above, gpus, measured
+from gangline.engine.quota.holdings import Holdings
+from gangline.engine.quota.usage import Usage
+from gangline.model.past_use import RECORD_NAME, QueueUse, UsageRecord
+from gangline.model.policy import ROOT, Policy
+from gangline.model.quantity import Resources, add
+
+# In half-lives. With the default of a week, these are a minute, an hour and twelve hours.
+_TICK, HOUR, _USUAL_RUN = 1 / 10080, 1 / 168, 1 / 14
+_LONGEST_RUN = 1 / 2
+_NEGLIGIBLE_GPUS = 1e-4
+_MOST_QUEUES, _MOST_NAMESPACES = 2000, 5000  # in a record, which is then under 1 MiB
+
+
+class Average(Struct, gc=False):
+    """From time `at`, `level` approaches `rate`, and halves the distance in each half-life."""
+
+    level: float = 0.0
+    rate: float = 0.0
+    at: float = 0.0
+
+
+class Branch(Average):
+    """This is for a queue with all those below it. Its rate leaves out stated quota."""
+
+    held: Resources = {}
+    on_turn: Resources = {}
+    run_seconds: float = 0.0
+
+
+_NOTHING = Branch()
+
+
+class PastUse:
+    """Counting begins with the first `review`, from the cluster's record if there is one."""
+
+    def __init__(self, ledger: Ledger) -> None:
+        self._ledger = ledger
+        self._reset()
+        self._loaded = False
+        self.changes = 0  # how often what is held has changed
+
+    def _reset(self) -> None:
+        self.half_life = self._ledger.policy.half_life_seconds
+        self.holdings = Holdings(self._ledger)
+        self._branches: dict[str, Branch] = {}
+        self._namespaces: dict[tuple[str, str], Average] = {}
+        self._ended: list[tuple[str, float, float]] = []  # each pod's queue, GPUs and start
+        self._tree: Usage | None = None
+        self._since, self._forgot_at = math.inf, -math.inf
+        self.now = -math.inf  # it moves in ticks, so that what follows from it can be kept
+        self.in_force = False  # too short a past says nothing
+
+    def configure(self) -> None:
+        """The policy has changed. Turning past use off forgets it."""
+        ledger, old = self._ledger, self.holdings
+        if not (self.half_life and ledger.policy.half_life_seconds):
+            self._reset()
+        elif self._since < math.inf:
+            means = self.record(self.now)
+            self.half_life = ledger.policy.half_life_seconds
+            self._restore(means, self.now)
+        self.half_life, self.holdings = ledger.policy.half_life_seconds, Holdings(ledger)
+        self.holdings.changed |= old.changed | dict.fromkeys(old.of_namespace)
+        self.note(ledger.pods.values())
+
+    def note(self, infos: Iterable[PodInfo]) -> None:
+        """These pods, or their bookings, may have changed. No trial is open."""
+        if not self.half_life:
+            return
+        for info in infos:
+            left = self.holdings.note(info)
+            if left and info.pod.node and not info.pod.placeholder and self._tree:
+                size = gpus(measured(self.policy, left.charge))
+                self._ended.append((left.queue, size, info.started))
+        if self._tree is None:  # a standby
+            self.holdings.changed.clear()
+
+    def review(self, tree: Usage, now: float) -> list[str]:
+        """This counts from now on what is held now. It returns the queues where that changed."""
+        holdings, loaded, self._loaded = self.holdings, self._loaded, True
+        if not self.half_life:
+            return []
+        if tree is not self._tree:
+            self.now = -math.inf
+            holdings.changed |= dict.fromkeys(holdings.of_namespace)
+            holdings.changed |= {(name, ""): None for name in self._branches}
+        self._tree, self._since = tree, min(self._since, now)
+        holdings.end_turns(now)
+        changed = self._settle(tree, now) if holdings.changed else []
+        if not loaded and (record := self._ledger.all(UsageRecord).get(RECORD_NAME)):
+            self._restore(record, now)
+            self._count_since(tree, min(record.at, now), now)
+        while self._ended:
+            self._learn(*self._ended.pop(), now)
+        if not 0 <= now - self.now < _TICK * self.half_life:
+            self.now, self.in_force = now, now - self._since >= HOUR * self.half_life
+        if now - self._forgot_at >= self.half_life:
+            self._forgot_at = now
+            self._forget_idle(now)
+        return changed
+
+    # Answers
+
+    @property
+    def policy(self) -> Policy:
+        return self._ledger.policy
+
+    @property
+    def is_shared(self) -> bool:
+        return len(self._namespaces) > 1
+
+    def branch(self, queue: str) -> Branch:
+        return self._branches.get(queue, _NOTHING)
+
+    def of_queue(self, queue: str) -> float:
+        return self._mean(self.branch(queue), self.now)
+
+    def of_namespace(self, queue: str, namespace: str) -> float:
+        return self._mean(self._namespaces.get((queue, namespace), _NOTHING), self.now)
+
+    def expected(self, queue: str, more: float, leaf: str, namespace: str = "") -> float:
+        """This is the average halfway through a usual run of the leaf queue, with `more` GPUs.
+
+        Going by the average of this moment, a queue would get all the room that frees at once, and
+        one with large jobs would overshoot its share by half a job at each turn.
+        """
+        average = self._namespaces.get((queue, namespace)) if namespace else self.branch(queue)
+        average = average or _NOTHING
+        run = max(self._usual_run(leaf), HOUR * self.half_life)
+        ahead = min(run, _LONGEST_RUN * self.half_life) / 2
+        level = self._level(average, self.now + ahead) + more * self._weight(ahead)
+        return level / self._weight(self.now + ahead - self._since)
+
+    # Averages
+
+    def _weight(self, seconds: float) -> float:
+        """The last so many seconds count for this part of an endless past."""
+        return -math.expm1(-math.log(2) * max(seconds, 0.0) / self.half_life)
+
+    def _level(self, average: Average, now: float) -> float:
+        return average.level + (average.rate - average.level) * self._weight(now - average.at)
+
+    def _mean(self, average: Average, now: float) -> float:
+        weight = self._weight(now - self._since) if self.half_life else 0.0
+        return self._level(average, now) / weight if weight else 0.0
+
+    def _change(self, average: Average, rate: float, now: float) -> None:
+        average.level, average.rate, average.at = self._level(average, now), rate, now
+
+    def _settle(self, tree: Usage, now: float) -> list[str]:
+        holdings, depths = self.holdings, dict[str, int]()
+        for key in holdings.changed:
+            if key[1]:
+                rate = gpus(holdings.of_namespace.get(key, {}))
+                self._change(self._namespaces.setdefault(key, Average()), rate, now)
+            depths |= {name: depth for depth, name in enumerate(tree.ancestry(key[0])[::-1])}
+        depths.pop(ROOT, None)
+        for name in sorted(depths, key=depths.__getitem__, reverse=True):
+            self._settle_branch(tree, name, now)
+        holdings.changed.clear()
+        self.changes += 1
+        return list(depths)
+
+    def _settle_branch(self, tree: Usage, name: str, now: float) -> None:
+        held = dict(self.holdings.of_queue.get(name, {}))
+        on_turn, rate = dict(self.holdings.on_turn.get(name, {})), gpus(held)
+        for child in map(self.branch, tree.busy_children(name) if tree.children.get(name) else ()):
+            add(held, child.held)
+            add(on_turn, child.on_turn)
+            rate += child.rate
+        if name in tree.paths and (quota := tree.paths[name][0].stated):
+            rate = gpus(above(held, quota))
+        branch = self._branches.setdefault(name, Branch())
+        branch.held, branch.on_turn = held, on_turn
+        self._change(branch, rate, now)
+
+    def _usual_run(self, queue: str) -> float:
+        return self.branch(queue).run_seconds or _USUAL_RUN * self.half_life
+
+    def _learn(self, queue: str, size: float, started: float, now: float) -> None:
+        """Each pod's run time counts as much as the pod does in its queue's average."""
+        seconds, branch = max(now - started, 0.0), self._branches.get(queue)
+        if branch and (work := size * self._weight(seconds)):
+            usual = self._usual_run(queue)
+            part = work / max(self._level(branch, now), gpus(branch.held) * work / size, work)
+            branch.run_seconds = max(usual + (min(seconds, self.half_life) - usual) * part, 1.0)
+
+    # The record
+
+    def record(self, now: float) -> UsageRecord:
+        """Of too many queues or namespaces, those that have used least are left out."""
+        used = {key: self._mean(each, now) for key, each in self._namespaces.items()}
+        namespaces: dict[str, dict[str, float]] = {}
+        for queue, name in heapq.nlargest(_MOST_NAMESPACES, used, key=used.__getitem__):
+            namespaces.setdefault(queue, {})[name] = used[queue, name]
+        means = {name: self._mean(each, now) for name, each in self._branches.items()}
+        queues = {
+            name: QueueUse(means[name], self.branch(name).run_seconds, namespaces.get(name, {}))
+            for name in heapq.nlargest(_MOST_QUEUES, means, key=means.__getitem__)
+        }
+        return UsageRecord(RECORD_NAME, min(self._since, now), now, queues)
+
+    def _forget_idle(self, now: float) -> None:
+        def counts(average: Average) -> bool:
+            return bool(average.rate) or self._mean(average, now) >= _NEGLIGIBLE_GPUS
+
+        self._namespaces = {key: each for key, each in self._namespaces.items() if counts(each)}
+        used = {queue for queue, _ in self._namespaces}
+        self._branches = {
+            name: each
+            for name, each in self._branches.items()
+            if each.held or each.on_turn or name in used or counts(each)
+        }
+
+    def _restore(self, record: UsageRecord, now: float) -> None:
+        at = min(record.at, now)  # the last leader's clock may have been ahead of ours
+        self._since = at - (record.at - record.since)
+        weight = self._weight(at - self._since) * (1 - self._weight(now - at))
+        for queue, use in record.queues.items():
+            branch = self._branches.setdefault(queue, Branch())
+            branch.level, branch.at, branch.run_seconds = use.gpus * weight, now, use.run_seconds
+            for name, mean in use.namespaces.items():
+                average = self._namespaces.setdefault((queue, name), Average())
+                average.level, average.at = mean * weight, now
+
+    def _count_since(self, tree: Usage, written: float, now: float) -> None:
+        """This adds what the pods that still run have used since the record was written."""
+        gained: dict[tuple[str, str], float] = defaultdict(float)
+        for info, held in self.holdings.pods.items():
+            size = gpus(measured(self.policy, held.charge))
+            seconds = now - max(info.started, written)
+            gained[held.queue, info.pod.namespace] += size * self._weight(seconds)
+        for key, level in gained.items():
+            self._namespaces.setdefault(key, Average(at=now)).level += level
+            for branch in map(self._branches.get, tree.ancestry(key[0])):
+                if branch and branch.rate:
+                    branch.level += level * branch.rate / gpus(branch.held)
