@@ -5,6 +5,7 @@ import pytest
 from gangline.engine.actions.attempt import Attempt
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.pending import order
+from gangline.engine.pending.fairness import Fairness
 from gangline.formats import pods
 from gangline.scheduler.binding.hami import ShareStep
 from gangline.scheduler.status.writer import StatusWriter
@@ -37,7 +38,7 @@ def sabotage(monkeypatch, owner, name, when):
     [
         (Attempt, "run", lambda attempt, *_: attempt.gang.job.name == "default/bad"),
         (order, "place_in_line", lambda _, job: job.name == "default/bad"),
-        (order, "next_line", lambda _, lines: "a" in lines),
+        (Fairness, "next_line", lambda fairness: "a" in fairness._pending.lines),
         (ShareStep, "_label", lambda _, info, *__: info.pod.name == "bad"),
     ],
     ids=["placing it", "lining it up", "choosing its queue", "preparing its bind"],

@@ -68,6 +68,7 @@ def test_a_backfilled_job_that_overruns_is_evicted():
 
 def test_an_overrun_does_not_expose_a_queue_that_is_not_reclaimable():
     scene = reserved().apply(queue("q", reclaimable=False, deserved={GPU: 0}))
+    scene.engine.configure(Policy(half_life_seconds=0))  # or the new queue would have its turn
     assert "late" not in scene.apply(timed("late", 600, queue="q")).run().bound
     assert (
         "due" in scene.apply(pod("due", gpus=1, queue="q", activeDeadlineSeconds=600)).run().bound
@@ -201,7 +202,7 @@ def test_reserved_room_passes_to_the_older_gang_when_the_holder_outgrows_its_sha
 def test_a_job_takes_idle_reserved_room_once_it_is_within_its_share():
     queues = queue("a", deserved={GPU: 4}), queue("b", deserved={GPU: 8})
     running = pod("old", gpus=4, on="n0", queue="a"), pod("own", gpus=2, on="n0", queue="b")
-    scene = Scene(nodes(2), queues, running, policy=Policy(reclaim=False))
+    scene = Scene(nodes(2), queues, running, policy=Policy(reclaim=False, half_life_seconds=0))
     scene.apply(gang("big", 2, gpus=8, spec={"queue": "a"})).run().run(PASSED)
     assert "new" not in scene.apply(pod("new", gpus=8, queue="b")).run().bound
     assert "new" in scene.delete_pods("own").run(2).bound
