@@ -180,8 +180,8 @@ def main():
             errors, busy, lost = measure(SCENARIOS[name], policy, stated, options.seed)
             worst = max(worst, *map(abs, errors.values()))
             print(
-                f"{name:11} {'stated' if stated else 'unstated':9} busy {busy:4.0%}  lost {lost:5.1%}"
-                f"  {time.process_time() - began:4.1f} CPU s ",
+                f"{name:11} {'stated' if stated else 'unstated':9} busy {busy:4.0%}"
+                f"  lost {lost:5.1%}  {time.process_time() - began:4.1f} CPU s ",
                 *(f" {team} {error:+.1%}" for team, error in errors.items()),
                 flush=True,
             )

@@ -68,7 +68,7 @@ def ranks(state: ClusterState, job: Job, pods: list[PodInfo] | None = None) -> l
 
 def first(rivals: list[list[Rank]], depth: int = 0) -> list[Rank]:
     """Among its siblings, each queue is represented by the job that goes first below it."""
-    if all([len(each) == depth + 1 for each in rivals]):
+    if max(map(len, rivals)) == min(map(len, rivals)) == depth + 1:
         return min(rivals, key=lambda each: each[depth])
     branches: dict[str, list[list[Rank]]] = {}
     for each in rivals:
@@ -93,7 +93,7 @@ def _asked(state: ClusterState, pods: list[PodInfo]) -> Resources:
 def _against_quota(
     state: ClusterState, queue: Queue, asked: Resources, pods: list[PodInfo]
 ) -> tuple[float, float | None]:
-    """This returns the GPUs that a job adds above a quota and, if it adds none, how full that is."""
+    """This returns the GPUs that a job adds above a quota and, if none, how full that is."""
     quota, held = queue.stated, state.past.branch(queue.key).held
     named = [r for r in quota if base_of(r) in asked and _may_use(state, pods, r)]
     after = dict(held)

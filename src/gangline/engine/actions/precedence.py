@@ -31,9 +31,9 @@ def is_senior(state: ClusterState, job: Job, holder: Job, overdue: bool) -> bool
     Once the holder may not be passed any more, the job must be overdue too.
     """
     equals = holder.reservation is not None and holder.priority == job.priority
-    if equals and job.queue == holder.queue:
-        if (by_use := goes_first(state, job, holder)) is not None:
-            return by_use
+    by_use = goes_first(state, job, holder) if equals and job.queue == holder.queue else None
+    if by_use is not None:
+        return by_use
     own, other = job.seniority, holder.seniority
     return (
         equals and (overdue or other.passable) and (own.order, job.key) < (other.order, holder.key)
