@@ -11,6 +11,7 @@ from tests.faults import (
     features,
     gangs,
     jobs,
+    maintenance,
     memory,
     objects,
     queues,
@@ -53,6 +54,8 @@ FEATURES = {
     **PLAIN,
     clusters.ScatteredUse: 0.25,
     tenants.Tenants: 0.35,
+    maintenance.Windows: 0.2,
+    maintenance.BadNodes: 0.2,
     features.Opportunists: 0.3,
 }
 _STORM_SECONDS = 60

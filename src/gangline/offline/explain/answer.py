@@ -22,6 +22,7 @@ from gangline.offline.explain.suggestions import Case, Suggestion, suggest
 from gangline.offline.explain.whatif import WhatIf
 from gangline.offline.loading.load import Loaded
 from gangline.offline.plan import Eviction, Plan
+from gangline.offline.windows import notes_on
 from gangline.scheduler.status import reports
 from gangline.scheduler.workloads.fragile import at_risk
 
@@ -164,6 +165,7 @@ def _explain(what_if: WhatIf, name: str, keys: list[str], notes: list[str]) -> E
     job = min(jobs, key=lambda job: (job not in order, order.get(job, ("", ()))[1], job.key))
     if len(jobs) > 1:
         notes.append(f"{name} has {len(jobs)} pods or groups, scheduled apart; this is the next")
+    notes += notes_on(engine, job, what_if.now)
     result = _describe(what_if, job, plan, notes)
     if result.reason is None:
         return result
