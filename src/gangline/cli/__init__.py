@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from gangline.cli import job, jobflow, queue
+from gangline.cli import job, jobflow, queue, window
 from gangline.cli.explain import explain
 from gangline.cli.history import history, usage
 from gangline.cli.manifests import manifests
@@ -35,6 +35,7 @@ def _app(completion: bool) -> typer.Typer:
     app.add_typer(jobflow.app("Manage Volcano's JobFlows."), name="jobflow")
     app.add_typer(jobflow.app("Manage the JobTemplates that JobFlows run."), name="jobtemplate")
     app.add_typer(queue.app, name="queue")
+    app.add_typer(window.app, name="window")
     return app
 
 

@@ -20,6 +20,7 @@ from gangline.scheduler.context import Context, Log
 from gangline.scheduler.eviction import Evictor
 from gangline.scheduler.gang_timeout import GangTimeout
 from gangline.scheduler.hold_records import HoldRecords
+from gangline.scheduler.maintenance import ExclusionWriter, WindowWarnings
 from gangline.scheduler.notice import Notices
 from gangline.scheduler.owner_lookup import OwnerLookup
 from gangline.scheduler.past_use import UsageWriter
@@ -56,6 +57,7 @@ class Core(Context):
         self.binder = Binder(self, self._status_writer.pod_changed)
         self._provisioner = Provisioner(self)
         self._usage_writer = UsageWriter(self)
+        self._exclusions = ExclusionWriter(self)
         self._leading = False
         self.recent: deque[RecentDecision] = deque(maxlen=_RECENT)
         self.runner: Runner | None = None  # set before the first list, to run controllers
@@ -105,6 +107,7 @@ class Core(Context):
         except Exception as error:
             self.failed(error)
             return True
+        self._exclusions.step()
         changed = list(islice(self.engine.changed, _CHANGED_BATCH))
         for job in changed:
             del self.engine.changed[job]
@@ -164,6 +167,8 @@ class Core(Context):
         self._leading = True
         OwnerLookup(self).begin()
         self._provisioner.lead()
+        self._exclusions.lead()
+        WindowWarnings(self).lead()
         self._notices.lead()
         self.watchers.append(self._status_writer.object_changed)
         for kind in (kinds.QUEUE, kinds.HYPERNODE):
