@@ -180,6 +180,13 @@ def test_an_evicted_liar_is_not_believed_again():
     assert list(scene.bound) == ["second"]
 
 
+def test_an_overrun_does_not_expose_a_queue_s_own_quota_to_a_borrower():
+    queues = queue("default", deserved={GPU: 8}), queue("other", deserved={GPU: 0})
+    scene = contest(timed("honest", "9h"), timed("liar", "1h"), queues).delete_pods("honest")
+    scene.apply(pod("borrower", gpus=8, queue="other"))
+    assert scene.run().run(DAY).run(600).victims == []
+
+
 # Failover and cost
 
 

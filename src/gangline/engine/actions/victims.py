@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from gangline.engine.actions.bundles import is_torn, lost_with
 from gangline.engine.actions.lost_work import weights
+from gangline.engine.actions.overruns import time_is_up
 from gangline.engine.actions.precedence import Tier, has_known_priority
 from gangline.engine.ledger.nodes import Mask, Vector
 from gangline.engine.ledger.records import Job, PodInfo, State
@@ -64,26 +65,12 @@ class EndingPods(Candidates):
         ends = np.clip(table["ends"], now, UNKNOWN_END)
         ends[table["ends"] + _LATE_SECONDS <= now] = UNKNOWN_END
         ends[table["releasing"]] = now
-        if table["borrowed"].any():
-            lent = table["borrowed"] & _exposed(gang) & (table["safe_until"] <= now)
-            ends[lent & (table["backfilled_until"] < math.inf)] = now
+        ends[(time_is_up(gang) < now) & (table["safe_until"] <= now)] = now
         stays = (table["account"] == 0) | (table["endless"] & (ends == UNKNOWN_END))
         stays[[running.slots[e] for e in gang.job.pods.values() if e.placed]] = True
         self.rank = np.where(stays, math.inf, ends)
         # The more pods of unknown length a node has, the later the last of them ends.
         self.size = self.loss = np.where(ends == UNKNOWN_END, _UNKNOWN_LOSS, table["size"])
-
-
-def _exposed(gang: Gang) -> Mask:
-    """These pods give way to the gang's reservation once their time in reserved room is up."""
-    running, job = gang.state.running, gang.job
-    table, accounts = running.table, np.zeros(len(running.accounts) + 1, bool)
-    for (queue, priority), index in running.accounts.items():
-        accounts[index] = priority <= job.priority and gang.state.queues.yields(queue, job.queue)
-    # An opportunistic pod took no room from a job that came after it.
-    later = table["borrowed"] & (table["backfilled_until"] < job.created)
-    exposed: Mask = accounts[table["account"]] & ~later
-    return exposed
 
 
 def budgets_of(state: ClusterState, info: PodInfo) -> list[DisruptionBudget]:
@@ -110,10 +97,9 @@ class Victims(Candidates):
         live = table["account"] > 0
         next_overrun = math.inf
         if overruns:
-            until = np.where(_exposed(gang), table["backfilled_until"], math.inf)
-            late = (until < now) | (table["borrowed"] & (until < math.inf))
-            next_overrun = until[~late].min(initial=math.inf) + 1
-            self.rank[late] = OVERRUN
+            until = time_is_up(gang)
+            next_overrun = until[until >= now].min(initial=math.inf) + 1
+            self.rank[until < now] = OVERRUN
             self.rank[[running.slots[e] for e in gang.job.pods.values() if e.placed]] = math.inf
         safe = table["safe_until"]
         self.next_chance = float(
