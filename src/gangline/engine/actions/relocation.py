@@ -1,0 +1,124 @@
+"""Finds pods whose going lets a gang fit, and a new place for every one of them."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from gangline.engine.actions.in_time import free_at
+from gangline.engine.actions.removal import Plan
+from gangline.engine.actions.victims import Candidates
+from gangline.engine.ledger.records import Booking, Job, PodInfo, State
+from gangline.engine.ledger.running import worth
+from gangline.engine.placement.gang import Gang
+from gangline.engine.placement.prefilter import ready_pods
+from gangline.engine.placement.rebook import rebook
+from gangline.model.pods import Shape
+from gangline.model.policy import ROOT
+
+_TRIES = 8
+
+Bookings = Mapping[PodInfo, Booking]
+
+
+class Relocation(Struct):
+    """A plan, and where the successors of its victims would go."""
+
+    plan: Plan
+    destinations: dict[PodInfo, Booking]
+    stuck: list[PodInfo]  # these have nowhere to go, so the plan is of no use
+
+
+def is_scattered(gang: Gang) -> bool:
+    """This says whether the gang wants cards, and its nodes have enough of them free in all."""
+    ledger, queues, requests = gang.ledger, gang.state.queues, gang.least().in_all
+    cards = {r: n for r, n in gang.least_charge.items() if ledger.policy.is_accelerator(r)}
+    if not cards:
+        return False
+    # Shares and devices are in no column, so only the whole cluster's count is at hand.
+    if any(n > queues.capacity.get(r, math.inf) - queues.placed(ROOT, r) for r, n in cards.items()):
+        return False
+    usable = np.any([placer.ceiling() for placer in gang.placers], axis=0)
+    return all(
+        np.maximum(ledger.free[name][usable], 0).sum() >= requests[name]
+        for name in cards.keys() & requests.keys() & ledger.allocatable.keys()
+    )
+
+
+def relocations(
+    gang: Gang,
+    candidates: Candidates,
+    find: Callable[[Candidates], Plan | None],
+    taken: Bookings,
+    known: Bookings,
+) -> Iterator[Relocation]:
+    """This yields ever dearer ways, each without the pods that were stuck in the last.
+
+    `taken` is room that the gang may take from other jobs, but the moved pods may not. `known`
+    are the destinations that a search on the copy found.
+    """
+    running, most = gang.state.running, gang.ledger.policy.defragmentation.pods_per_hour
+    failures = Counter[Shape]()
+    for _ in range(_TRIES):
+        if (plan := find(candidates)) is None:
+            return
+        going = [info for info in plan.removed if info.placed]
+        found = _relocate(gang, plan, free_at(gang, candidates, plan), taken, known)
+        yield found
+        banned = found.stuck
+        if not banned:  # the caller wants fewer pods
+            banned = [info for info in going if len(info.job.pods) > most] or going
+        elif not found.destinations and banned[0].job.minimum == 1:
+            # If two alike pods found no room though each had the first pick, nor will the others.
+            failures[shape := banned[0].pod.shape] += 1
+            if failures[shape] > 1 and not banned[0].pod.mounts:
+                slots = np.flatnonzero(candidates.rank < math.inf).tolist()
+                gang.cycle.budget.spend(len(slots) // 4)
+                infos = filter(None, map(running.pods.__getitem__, slots))
+                banned = [e for e in infos if e.pod.shape is shape and e.job.minimum == 1]
+        candidates.rank[[running.slots[info] for info in banned if info.placed]] = math.inf
+
+
+def _relocate(gang: Gang, plan: Plan, start: float, taken: Bookings, known: Bookings) -> Relocation:
+    """The running pods stand in for their successors, the largest first."""
+    ledger, found = gang.ledger, Relocation(plan, {}, [])
+    going: dict[Job, list[PodInfo]] = {}
+    for info in sorted(plan.removed, key=lambda info: -worth(ledger.policy, info.charge)):
+        if info.placed:
+            going.setdefault(info.job, []).append(info)
+    with ledger.trial():
+        for info in plan.removed:
+            ledger.assign(info, None)
+        for info, booking in taken.items():
+            ledger.assign(info, booking)
+        for info, booking in plan.bookings.items():
+            ledger.assign(info, replace(booking, state=State.NOMINATED))
+        for job, infos in going.items():
+            if not _place(gang, job, infos, start, known):
+                found.stuck = infos
+                break
+            found.destinations |= {info: info.booking for info in infos if info.booking}
+    return found
+
+
+def _place(gang: Gang, job: Job, infos: list[PodInfo], start: float, known: Bookings) -> bool:
+    if job.queue not in gang.state.queues.paths:
+        return False
+    refusals = {info: info.refusal for info in infos}
+    try:
+        ready = ready_pods(gang.ledger, job, infos, gang.cycle.now)
+    finally:
+        for info, refusal in refusals.items():
+            info.refusal = refusal
+    if ready.refusal or len(ready.kinds) < len(infos):
+        return False
+    successors = Gang(gang.state, gang.cycle, job, ready.kinds)
+    successors.want(len(infos))
+    for placer in successors.placers:
+        placer.postpone(start)
+    if all(info in known for info in infos):
+        return rebook(successors, {info: at for info, at in known.items() if info in ready.kinds})
+    return successors.place() and all(info.booking for info in infos)
