@@ -6,6 +6,7 @@ from msgspec.structs import replace
 from gangline.engine import HeldRoom
 from gangline.formats import wire
 from gangline.model.policy import Policy
+from tests.engine.placement.test_pools import PRODUCT, team
 from tests.support import cards, dra, storage
 from tests.support.build import (
     GPU,
@@ -94,7 +95,7 @@ CASES = [
     case("a window", two(window("w", START + 3600, START + 7200, "n1")), {}),
     case("a local volume", two(storage.bound("data", on="n0"), volumes=storage.mounting("data")), {}),
     case("a volume that another node can reach", two(storage.bound("data", mode="ReadWriteOncePod"), volumes=storage.mounting("data")), {"a": "n1"}),
-    case("a gang moves whole", [nodes(3), movable_gang("g", ["n0", "n1"], gpus=2), fixed("n1", 4), fixed("n2", 6), BIG], {"g-0": "n1", "g-1": "n1"}),
+    case("a gang moves whole", [nodes(3), movable_gang("g", ["n0", "n1"], gpus=2), fixed("n1", 4), fixed("n2", 7), BIG], {"g-0": "n1", "g-1": "n1"}),
     case("a gang with an unmarked member", [nodes(2), movable_gang("g", ["n0", "n1"], gpus=1)[:2], pod("g-1", gpus=1, on="n1", group="g"), BIG], {}),
     case("a spare member moves alone", [nodes(2), movable_gang("g", ["n0", "n1"], gpus=2, minimum=1), fixed("n1"), BIG], {"g-0": "n1"}),
     case("a gang stays in one rack", [nodes(4), RACKS, movable_gang("g", ["n0", "n1"], gpus=4, spec=IN_A_RACK), fixed("n1", 4), fixed("n2", 4), fixed("n3", 8), BIG], {}),
@@ -118,8 +119,6 @@ def test_a_search_in_the_background_finds_the_same(manifests, moves, policy):
 
 @pytest.mark.parametrize(("in_pool", "moves"), [(0, {}), (1, {"a": "n1"})])
 def test_a_successor_needs_quota_in_its_new_pool(in_pool, moves):
-    from tests.engine.placement.test_pools import PRODUCT, team
-
     machines = [node("n0", labels={PRODUCT: "h100"}), node("n1", labels={PRODUCT: "a100"})]
     quota = team("q", h100={"capability": 8}, a100={"capability": in_pool})
     result = plan(machines, quota, small("a", "n0", queue="q"), fixed("n1"), BIG, policy=defragmenting())
@@ -150,7 +149,7 @@ def test_a_pod_with_a_claim_gets_other_devices():
         return [claim, movable(user) if name == "a" else user]
 
     slices = [dra.device_slice(on, [dra.device("d0"), dra.device("d1")]) for on in ("n0", "n1")]
-    big = dra.claim("big", dra.ask(count=2)), pod("big", **dra.using("big"))
+    big = dra.claim("big", dra.ask(count=2)), pod("big", priority=1, **dra.using("big"))
     late = dra.claim("late"), pod("late", **dra.using("late"))
     cluster = nodes(2, gpus=0), dra.device_class(), slices, holder("a", "n0"), holder("b", "n1")
     result = plan(cluster, big, late, policy=defragmenting())
