@@ -8,6 +8,7 @@ from gangline.formats import kinds
 from gangline.model.policy import ResourceScore
 from gangline.model.runs import Defragmentation
 from tests.faults import gangs, objects
+from tests.faults.actors import RUNS_FOR, owned_by
 from tests.faults.features import Feature
 from tests.faults.objects import annotations_of, dig, key_of, name_of, node_of, uid_of
 from tests.faults.search import Search, on, tenants
@@ -51,17 +52,20 @@ class Moves(Feature):
         world.on_decision.append(self._decided)
 
     def furnish(self, dice, nodes):
-        nodes[:] = [build.node(f"n{i}", gpus=8, cpu=16) for i in range(dice.randint(3, 4))]
+        nodes[:] = [build.node(f"n{i}", gpus=8, cpu=16) for i in range(dice.choice((2, 3, 3)))]
         return []
 
     def dress(self, dice, draft):
         late = 20 < draft.arrives < _STORM_SECONDS and dice.random() < 0.6
         if late or draft.name.startswith("late"):
             draft.size, draft.gpus = dice.choice((1, 1, 1, 2)), dice.choice((7, 8, 8))
+            draft.add({"metadata": {"annotations": {RUNS_FOR: "25"}}})
             return
-        draft.size, draft.gpus = dice.choice((1, 1, 2, 3)), dice.choice((1, 1, 2))
+        draft.size, draft.gpus = dice.choice((1, 2, 2, 3)), dice.choice((1, 1, 2))
         if dice.random() < 0.9:
             draft.add({"metadata": {"annotations": {MOVABLE: "true"}}})
+        if dice.random() < 0.8:
+            draft.add(owned_by(dice.choice(("Job", "ReplicaSet")), draft.name))
 
     def upset(self, seconds):
         self._upsets.append((self._world.now, self._world.now + seconds))
@@ -163,11 +167,12 @@ class MoveSimulation(Simulation):
 
     def _storm(self):
         self.moves.upset(_STORM_SECONDS + _ECHOES)
+        self._submit("small", 0)
         super()._storm()
         for index in range(3):
-            self._submit(f"small{index}", _ECHOES)
-            self._submit(f"late{index}", _ECHOES + 2 * _SETTLES * (index + 1))
-        self.world.run(_ECHOES + 8 * _SETTLES)
+            self._submit(f"small{index}", arrival := _ECHOES + 2 * _SETTLES * index)
+            self._submit(f"late{index}", arrival + 10)
+        self.world.run(_ECHOES + 6 * _SETTLES)
 
     def run(self):
         super().run()

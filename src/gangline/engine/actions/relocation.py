@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 
 import numpy as np
 from msgspec import Struct
-from msgspec.structs import replace
 
 from gangline.engine.actions.in_time import free_at
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victims import Candidates
-from gangline.engine.ledger.records import Booking, Job, PodInfo, State
+from gangline.engine.ledger.records import Booking, Job, PodInfo
 from gangline.engine.ledger.running import worth
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.prefilter import ready_pods
@@ -92,10 +91,8 @@ def _relocate(gang: Gang, plan: Plan, start: float, taken: Bookings, known: Book
     with ledger.trial():
         for info in plan.removed:
             ledger.assign(info, None)
-        for info, booking in taken.items():
+        for info, booking in (*taken.items(), *plan.bookings.items()):
             ledger.assign(info, booking)
-        for info, booking in plan.bookings.items():
-            ledger.assign(info, replace(booking, state=State.NOMINATED))
         for job, infos in going.items():
             if not _place(gang, job, infos, start, known):
                 found.stuck = infos
