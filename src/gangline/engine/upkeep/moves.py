@@ -61,17 +61,19 @@ class Moves(Upkeep):
         return all(row is not None and nodes.usable[row] for row in rows)
 
     def _place_of(self, info: PodInfo) -> Place | None:
-        hold = self._room.holds.get(key := info.job.identity) if self._room.holds else None
-        moving = hold and hold.reason is HoldReason.MOVE
-        return self._room.places[key].get(info.pod.name) if moving else None
+        key = info.job.identity
+        return self._room.places[key].get(info.pod.name) if self._is_moving(key) else None
+
+    def _is_moving(self, key: str) -> bool:
+        return key in self._room.holds and self._room.holds[key].reason is HoldReason.MOVE
 
     def pod_reprieved(self, info: PodInfo) -> None:
         self.state.moves.cancel(info)
-        if self._place_of(info):
+        if self._room.holds and self._is_moving(info.job.identity):
             self._staying.append((info.job.identity, info.pod.name))
 
     def pod_ending(self, info: PodInfo, last: Pod) -> None:
-        if last.phase is Phase.SUCCEEDED and not last.terminating:
+        if info.evicted and last.phase is Phase.SUCCEEDED and not last.terminating:
             self.pod_reprieved(info)
 
     def next_alarm(self) -> float:
@@ -80,8 +82,8 @@ class Moves(Upkeep):
     def review(self, now: float) -> None:
         while self._staying:
             key, name = self._staying.pop()
-            if name in self._room.places.get(key, ()):
-                self._room.release(key, [name], now)
+            if self._is_moving(key):
+                self._room.release(key, self._room.places[key].keys() & {name}, now)
                 if not self._room.places[key]:
                     self._room.drop(key)
 
