@@ -79,7 +79,10 @@ class Moves(Feature):
             return False
         view, pods = decision.view, decision.view[kinds.POD]
         waiting = next(p for p in map(pods.get, decision.members) if p and gangs.is_waiting(p))
-        victims, gone = [pods[key] for key in decision.victims], [*decision.victims, *decision.leaving]
+        victims, gone = (
+            [pods[key] for key in decision.victims],
+            [*decision.victims, *decision.leaving],
+        )
         for victim in victims:
             assert annotations_of(victim).get(MOVABLE) == "true", f"{key_of(victim)} is not movable"
             assert objects.owner_of(victim), f"nothing would make {key_of(victim)} again"
@@ -99,7 +102,9 @@ class Moves(Feature):
         # What a pod records of its cards and devices holds only on its old node.
         plain = (p for p in victims if not (dig(p, "spec", "resourceClaims") or _has_shares(p)))
         moved = {key_of(pod): on(pod, decision.moves[key_of(pod)]) for pod in plain}
-        after = view | {kinds.POD: {k: p for k, p in view[kinds.POD].items() if k not in gone} | moved}
+        after = view | {
+            kinds.POD: {k: p for k, p in view[kinds.POD].items() if k not in gone} | moved
+        }
         used = self.search.usage(tenants(after), after)
         for pod in moved.values():
             problem = self.search.forbidden(pod, after)

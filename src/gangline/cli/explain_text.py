@@ -63,6 +63,19 @@ def show(result: Explanation, now: float) -> None:
     quota = (q for q in result.quota if base_of(q.resource) == scarcest or q.capability is not None)
     section("Quota", map(_quota, quota), *headings)
     section("Reclaim", ([line] for line in result.reclaim))
+    if scattered := result.in_the_way:
+        blockers = [
+            (
+                e.pod,
+                f"on {e.node}",
+                f"fits on {e.to}" if e.to else "",
+                "; ".join(e.vetoes) or "movable",
+            )
+            for e in scattered.pods[:_PLACES]
+        ]
+        title = "Enough cards are free, but scattered. In the way"
+        section(title, [*blockers, *_more(len(scattered.pods) - _PLACES)])
+        section("Nothing is moved for it", ([line] for line in scattered.vetoes))
     ahead = [
         (
             rival.job,

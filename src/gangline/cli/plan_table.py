@@ -29,21 +29,25 @@ def show(plan: Plan) -> None:
     for binding in plan.bindings:
         starting.setdefault(binding.job, []).append(binding)
     evicted: dict[tuple[str, str], list[str]] = {}
-    for eviction in plan.evictions:
+    moved = {move.pod for move in plan.moves}
+    for eviction in (each for each in plan.evictions if each.pod not in moved):
         evicted.setdefault((eviction.beneficiary, eviction.why), []).append(eviction.pod)
     waiting = Counter((pod.job, pod.reason.value, pod.message) for pod in plan.pending)
     rows = ((job, str(len(pods)), _places(pods)) for job, pods in starting.items())
     _table(console, "green", ("Starts", "Pods", "Where"), rows)
     rows = ((_some(pods), job, why) for (job, why), pods in evicted.items())
     _table(console, "red", ("Evicted", "For", "Why"), rows)
+    moves = ((move.pod, move.origin, move.to, move.beneficiary) for move in plan.moves)
+    _table(console, "blue", ("Moved", "From", "To", "For"), moves)
     waits = ((job, str(pods), reason, text) for (job, reason, text), pods in waiting.items())
     _table(console, "yellow", ("Waits", "Pods", "Reason", "Detail"), waits)
     _table(console, "cyan", ("Node", "Card", "Shares", "Memory (MiB)", "Cores"), _fills(plan))
     show_windows(console, plan.windows)
     for note in plan.notes:
         console.print(Text(f"Note: {printable(note)}", "dim"))
+    moving = f" ({len(moved)} to move)" if moved else ""
     console.print(
-        f"{count(len(plan.bindings), 'pod')} to bind, {len(plan.evictions)} to evict, "
+        f"{count(len(plan.bindings), 'pod')} to bind, {len(plan.evictions)} to evict{moving}, "
         f"{len(plan.pending)} waiting."
     )
 

@@ -1,6 +1,7 @@
 """The ledger and every decision. Other packages import only what is named here."""
 
 from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.in_the_way import Fragmentation
 from gangline.engine.engine import Engine
 from gangline.engine.inventory import accelerators_in
 from gangline.engine.ledger.homes import barring
@@ -10,6 +11,7 @@ from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.provisioning.asks import Ask, request_key
 from gangline.engine.upkeep.bad_nodes import NodeHealth
 from gangline.engine.upkeep.held_room import HeldRoom
+from gangline.engine.upkeep.moves import Moves
 from gangline.engine.upkeep.restarts import Restarts
 from gangline.engine.upkeep.windows import Windows
 from gangline.engine.views import LedgerView, Survey
@@ -21,10 +23,12 @@ __all__ = [
     "Booking",
     "Decision",
     "Engine",
+    "Fragmentation",
     "HeldRoom",
     "Job",
     "LedgerView",
     "Limits",
+    "Moves",
     "NodeHealth",
     "PodInfo",
     "Restarts",

@@ -10,9 +10,11 @@ from gangline.engine.actions import (
     allocate,
     backfill,
     borrow,
+    move,
     opportunistic,
     preempt,
     reserve,
+    resume,
     take_back,
 )
 from gangline.engine.actions.attempt import Action, Decision, Kinds, Turn
@@ -36,10 +38,12 @@ from gangline.model.quantity import base_of, pool_of
 from gangline.model.reasons import ClusterEvent, Reason, Refusal, Topic
 
 ACTIONS: tuple[Action, ...] = (
+    resume,
     allocate,
     backfill,
     take_back,
     borrow,
+    move,
     preempt,
     opportunistic,
     reserve,

@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.in_the_way import Fragmentation, in_the_way
 from gangline.engine.actions.outlook import outlook
 from gangline.engine.actions.victims import budgets_of
 from gangline.engine.expected import Holds
@@ -146,6 +147,10 @@ class Engine:
         """This says on what grounds a waiting job may reclaim, and what the vetoes are."""
         return outlook(self._state, job, now)
 
+    def in_the_way(self, job: Job, now: float) -> Fragmentation | None:
+        """This names the pods that keep a waiting job from cards that are free but scattered."""
+        return in_the_way(self._state, job, now)
+
     def may_use_pool(self, shapes: Iterable[Shape], pool: str) -> bool:
         nodes = self._ledger.nodes
         inside = in_pool(nodes, self._ledger.policy, pool)
@@ -187,7 +192,12 @@ class Engine:
             self._wake(ClusterEvent.PODS)
         if old is None or old.node != pod.node or not pod.node or pod.finished or pod.terminating:
             self._demand_changed()
-        elif old.evictable != pod.evictable or old.cooldown_seconds != pod.cooldown_seconds:
+        elif (
+            old.evictable != pod.evictable
+            or old.cooldown_seconds != pod.cooldown_seconds
+            or old.options != pod.options
+            or old.checkpointed != pod.checkpointed
+        ):
             self._wake(ClusterEvent.VICTIMS)
         if job is not None and job is not info.job:
             self._touch(job)
@@ -283,6 +293,8 @@ class Engine:
             self._ledger.restate(info, State.BOUND)
             self._absorb(info)
             self._holds.renew(info.job)
+            for each in self._upkeep:
+                each.pod_reprieved(info)
 
     def hold(self, job: Job, members: list[PodInfo], until: float) -> None:
         """A partial gang's members are being deleted. Do not try it again for a while."""
@@ -473,6 +485,7 @@ class Engine:
                         decision.began,
                         turn_until=decision.turn_until,
                     )
+                    fixed = replace(fixed, moved=True) if decision.ends_move else fixed
                     self._ledger.fix_terms(info, fixed)
         finally:
             if self._ledger.journal:

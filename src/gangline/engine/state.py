@@ -3,6 +3,7 @@
 from functools import cached_property
 
 from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.moves import MoveLimits
 from gangline.engine.ledger.network import NetworkTree
 from gangline.engine.ledger.running import RunningPods
 from gangline.engine.quota.past_use import PastUse
@@ -22,6 +23,7 @@ class ClusterState:
         # By budget: the pods that we evicted and that its status may not reflect yet.
         self.disrupted: dict[str, set[str]] = {}
         self.resized = True  # the capacity may have changed; for the loop to reset
+        self.moves = MoveLimits()
         self._tree: NetworkTree | None = None
         self._had_rules = ledger.rules.in_use
         self._layout = 0  # of the nodes, when the tree was built

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta
 
+from gangline.formats import defragmentation as moves
 from gangline.formats import documents, runs, wire
 from gangline.formats.bad_nodes import Section as BadNodesSection
 from gangline.formats.config_plugins import Arguments, Settings, read_plugins
@@ -36,12 +37,13 @@ _KEYS = (
     "holdTime",
     "restartHoldTime",
     "queueDefaults",
+    "defragmentation",
     "pastUseHalfLife",
     "accelerators",
     "badNodes",
 )
 _ALWAYS = ("enqueue", "allocate", "backfill")
-_ACTIONS = (*_ALWAYS, "preempt", "reclaim", "gangpreempt", "gangreclaim", "reserve")
+_ACTIONS = (*_ALWAYS, "preempt", "reclaim", "gangpreempt", "gangreclaim", "reserve", "shuffle")
 # These tune how Volcano searches, and no answer depends on them.
 _SEARCH_ARGUMENTS = (
     "predicateErrorCacheEnable",
@@ -114,6 +116,7 @@ class _File(Wire):
     restart_hold_time: str | int = f"{_DEFAULT.restart_hold_seconds:g}s"
     past_use_half_life: str | int = f"{_DEFAULT.half_life_seconds:g}s"
     queue_defaults: dict[str, str | int | bool] = {}
+    defragmentation: moves.Section | None = None
     accelerators: frozenset[_Resource] = frozenset()
     workloads: workload_config.Section = workload_config.Section()
 
@@ -134,6 +137,9 @@ def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
         read_plugins(settings, plugins)
     for action in file.configurations:
         _configure_action(settings, action)
+    if "shuffle" in settings.actions and not settings.policy.rules.defragment:
+        settings.warn("action shuffle does nothing without the rescheduling plugin")
+    defragments = file.defragmentation is not None or settings.policy.rules.defragment
     with whole.blamed():
         settings.set(provisioning=file.provisioning and file.provisioning.read(settings))
         settings.set(
@@ -144,7 +150,8 @@ def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
             hold_seconds=_hold_seconds(file.hold_time),
             restart_hold_seconds=wire.run_time(str(file.restart_hold_time), "restartHoldTime"),
             half_life_seconds=_half_life(str(file.past_use_half_life)),
-            rules=runs.default_rules(file.queue_defaults),
+            rules=runs.default_rules({"defragment": defragments} | file.queue_defaults),
+            defragmentation=(file.defragmentation or moves.Section()).read(),
             bad_nodes=file.bad_nodes and file.bad_nodes.read(),
             accelerators=file.accelerators,
             workloads=workload_config.read(file.workloads),

@@ -212,6 +212,17 @@ def _deviceshare(settings: Settings, arguments: Arguments, off: Off) -> None:
         settings.set(spread_shares=spread)
 
 
+def _rescheduling(settings: Settings, _: Arguments, off: Off) -> None:
+    if "shuffle" not in settings.actions:
+        settings.warn("plugin rescheduling does nothing without the shuffle action")
+    elif "enabledVictim" not in off:
+        settings.set(rules=replace(settings.policy.rules, defragment=True))
+        settings.warn(
+            "plugin rescheduling turns on defragmentation: it does not balance load, and moves "
+            f"only pods marked {keys.MOVABLE}, when that starts a waiting job"
+        )
+
+
 class _Plugin(NamedTuple):
     read: Callable[[Settings, Arguments, Off], None] = lambda *_: None
     fixed: str = ""  # the switches that would matter, and that cannot be turned off here
@@ -241,6 +252,7 @@ _PLUGINS = {
     "nodegroup": _Plugin(_nodegroup, "enablePredicate enableNodeOrder enableHierarchy"),
     "sla": _Plugin(_sla, "enableJobOrder enableJobEnqueued"),
     "resourcequota": _Plugin(fixed="enableJobEnqueued"),
+    "rescheduling": _Plugin(_rescheduling),
     "pdb": _Plugin(fixed=_VETOES),
     "cdp": _Plugin(fixed=_VETOES),
 }

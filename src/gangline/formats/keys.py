@@ -51,6 +51,7 @@ SPARE_NODES = "gangline.io/spare-nodes"
 OPPORTUNISTIC = "gangline.io/opportunistic"
 CHECKPOINT_INTERVAL = "gangline.io/checkpoint-interval"
 LAST_CHECKPOINT = "gangline.io/last-checkpoint"
+DEFRAGMENT = "gangline.io/defragment"
 MOVABLE = "gangline.io/movable"
 ENDS_AT = "gangline.io/ends-at"
 

@@ -34,6 +34,7 @@ _RULES: tuple[tuple[str, str, str, Reader], ...] = (
     ("notice_seconds", keys.EVICTION_NOTICE, "evictionNotice", wire.run_time),
     ("spare_nodes", keys.SPARE_NODES, "spareNodes", _spares),
     ("max_spare_nodes", keys.MAX_SPARE_NODES, "maxSpareNodes", _spares),
+    ("defragment", keys.DEFRAGMENT, "defragment", _flag),
     ("opportunistic", keys.OPPORTUNISTIC, "opportunistic", _flag),
 )
 _OPTIONS: dict[str, tuple[str, Reader]] = {

@@ -134,6 +134,7 @@ class Terms(Struct, frozen=True, kw_only=True, gc=False, omit_defaults=True, ren
     began: int = 0  # it carries on a run that started then, in room that was held for it
     borrowed: bool = False  # it runs in room that is held for another job, which may take it back
     turn_until: int = 0  # past use let it start above its queue's share, which it may keep so long
+    moved: bool = False  # it succeeds a pod that was moved for another job
     assumed: bool = False  # it came with no record, so these are what it had when we first saw it
 
 

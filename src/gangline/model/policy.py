@@ -9,7 +9,7 @@ from gangline.model.accelerators import is_accelerator
 from gangline.model.maintenance import BadNodes
 from gangline.model.provisioning import Provisioning
 from gangline.model.quantity import Resources
-from gangline.model.runs import RunRules
+from gangline.model.runs import Defragmentation, RunRules
 from gangline.model.selectors import Selector
 
 ROOT = "root"
@@ -74,6 +74,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     hold_seconds: float = 300.0  # room is kept this long for pods that a group has yet to create
     restart_hold_seconds: float = 120.0  # and this long for the successors of lost pods
     rules: RunRules = RunRules()  # for a queue that states and inherits none
+    defragmentation: Defragmentation = Defragmentation()
     overcommit: float | None = None  # admit groups up to this multiple of the cluster
     bad_nodes: BadNodes | None = None
     provisioning: Provisioning | None = None  # when set, gangs ask an autoscaler for nodes

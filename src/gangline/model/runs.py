@@ -16,12 +16,22 @@ class RunRules(Struct, frozen=True, kw_only=True, gc=False):
     spare_nodes: int = 0  # that the queue's gangs share
     max_spare_nodes: int = 0  # that one job may ask for
     opportunistic: bool = False  # its jobs may run in reserved room that stands idle
+    defragment: bool = False  # pods may be moved for its jobs, and its own movable pods for others
 
     def time_limit(self, stated: float) -> float:
         """This is the limit of a job that states a run time, or 0. It returns 0 for no limit."""
         if not (self.default_run_seconds or self.max_run_seconds):
             return 0.0
         return least_time(stated or self.default_run_seconds, self.max_run_seconds)
+
+
+class Defragmentation(Struct, frozen=True, kw_only=True):
+    """These limit the moves in all the queues that defragment."""
+
+    pods_per_hour: int = 60
+    cooldown_seconds: float = 3600.0  # a moved pod's successor stays this long
+    max_lost_seconds: float = 0.0  # of one pod's unsaved work; 0 for no limit
+    hold_seconds: float = 300.0  # its new room is kept this long after it should have gone
 
 
 class RunOptions(Struct, frozen=True, kw_only=True, gc=False, cache_hash=True):

@@ -30,6 +30,15 @@ class Eviction(Struct):
     why: str
 
 
+class Move(Struct):
+    """The pod is among the evictions too. Room is held for its successor."""
+
+    pod: str
+    origin: str = field(name="from")
+    to: str
+    beneficiary: str = field(name="for")
+
+
 class Pending(Struct):
     pod: str
     reason: Reason
@@ -55,6 +64,7 @@ class Plan(Struct):
     pending: list[Pending]
     notes: list[str]
     cards: list[CardFill]
+    moves: list[Move] = []
     windows: list[Window] = []  # with the pods that each would hit, once the plan is carried out
 
 
@@ -71,12 +81,14 @@ def make(
 def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
     placed: dict[PodInfo, None] = {}
     evictions: list[Eviction] = []
+    moves: list[Move] = []
     acted = True
     while acted:  # the last round changes nothing, so each reason is true of the final state
         acted = False
         while decision := engine.decide(now):
             acted |= bool(decision.placed or decision.victims)
             placed.update(dict.fromkeys(decision.placed))
+            moves += _moves(engine, decision)
             evictions += _evict(engine, decision)
         if acted:
             engine.reconsider()
@@ -94,8 +106,16 @@ def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
             message = describe(refusal, info.job)
             pending.append(Pending(info.pod.key, refusal.reason, message, info.job.name))
     return Plan(
-        bindings, evictions, sorted(pending, key=lambda pod: pod.pod), notes, _cards(engine)
+        bindings, evictions, sorted(pending, key=lambda pod: pod.pod), notes, _cards(engine), moves
     )
+
+
+def _moves(engine: Engine, decision: Decision) -> list[Move]:
+    ledger = engine.ledger
+    return [
+        Move(info.pod.key, ledger.node_of(info), ledger.nodes.names[to.row], decision.job.name)
+        for info, to in decision.moves.items()
+    ]
 
 
 def _evict(engine: Engine, decision: Decision) -> list[Eviction]:

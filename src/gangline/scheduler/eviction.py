@@ -2,7 +2,7 @@
 
 import math
 
-from gangline.engine import Decision, Job, PodInfo, State
+from gangline.engine import Decision, Job, Moves, PodInfo, State
 from gangline.formats import kinds
 from gangline.formats.group_apis import api_of, subject_of
 from gangline.model import api
@@ -54,7 +54,7 @@ class Evictor:
         engine, job, victims = self._context.engine, decision.job, decision.victims
         yield from self._notices.give([(info, due, why) for info, why in victims.items()])
         own = all(info.job is job for info in victims)
-        while needed := own or job in engine.ledger.nominations:
+        while needed := (own or job in engine.ledger.nominations) and self._stands(decision):
             if self._tasks.now >= due or not any(info.booking for info in victims):
                 break
             yield Wait(min(due, self._tasks.now + _LOOK_SECONDS))
@@ -67,6 +67,9 @@ class Evictor:
         else:
             self._notices.withdraw(victims)
         return False
+
+    def _stands(self, decision: Decision) -> bool:
+        return not decision.moves or self._context.engine.upkeep(Moves).stands(decision)
 
     def _evict_all(self, decision: Decision) -> Task[None]:
         """Half a set of victims helps nobody, so all are asked about before any goes."""
@@ -81,6 +84,10 @@ class Evictor:
                     self._reprieve(info, refusal)
                 return
         if waits and not (yield from self._wait_out_notice(decision, due)):
+            return
+        if not self._stands(decision):
+            for info in victims:
+                self._reprieve(info, None)
             return
         if precautions := [
             task for each in self._context.before_eviction for task in each(victims)
@@ -110,6 +117,7 @@ class Evictor:
             listener(info, decision, why)
         cause = f": {why}" if job is victim else f" for {job.name}: {why}"
         context.counts["evictions"] += 1
+        context.counts["moves"] += decision.purpose is Purpose.MOVE
         context.log.info("evicted", pod=info.pod.key, beneficiary=job.name, why=why)
         context.pod_event(info, "Evict", f"Evicted{cause}", warning=True)
         if subject := victim.group and subject_of(victim.group):

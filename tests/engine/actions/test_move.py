@@ -68,39 +68,184 @@ CASES = [
     case("one pod in the way", two(), {"a": "n1"}),
     case("off by default", two(), {}, Policy()),
     case("not marked", two(annotations={MOVABLE: "false"}), {}),
-    case("no controller", [nodes(2), fixed("n0", annotations={MOVABLE: "true"}), fixed("n1"), BIG], {}),
+    case(
+        "no controller",
+        [nodes(2), fixed("n0", annotations={MOVABLE: "true"}), fixed("n1"), BIG],
+        {},
+    ),
     case("not preemptable", two(annotations={"volcano.sh/preemptable": "false"}), {}),
-    case("a budget is spent", two(budget("b", {"app": "a"}, minAvailable=1), labels={"app": "a"}), {}),
-    case("minimum run time", [nodes(2), aged(small("a", "n0"), 5), fixed("n1"), BIG], {}, defragmenting({"min_run_seconds": 600})),
+    case(
+        "a budget is spent", two(budget("b", {"app": "a"}, minAvailable=1), labels={"app": "a"}), {}
+    ),
+    case(
+        "minimum run time",
+        [nodes(2), aged(small("a", "n0"), 5), fixed("n1"), BIG],
+        {},
+        defragmenting({"min_run_seconds": 600}),
+    ),
     case("its queue opts out", two(queue("q", annotations=OFF), queue="q"), {}),
     case("its queue is not reclaimable", two(queue("q", reclaimable=False), queue="q"), {}),
     case("another queue's pod", two(queue("q"), queue="q"), {"a": "n1"}),
-    case("the job's queue opts out", two(queue("default", annotations=OFF), queue("q"), queue="q"), {}),
-    case("a queue opts in", two(queue("default", annotations={"gangline.io/defragment": "true"})), {"a": "n1"}, Policy()),
-    case("a job that never preempts", [*two()[:3], pod("big", gpus=8, preemptionPolicy="Never")], {}),
+    case(
+        "the job's queue opts out",
+        two(queue("default", annotations=OFF), queue("q"), queue="q"),
+        {},
+    ),
+    case(
+        "a queue opts in",
+        two(queue("default", annotations={"gangline.io/defragment": "true"})),
+        {"a": "n1"},
+        Policy(),
+    ),
+    case(
+        "a job that never preempts", [*two()[:3], pod("big", gpus=8, preemptionPolicy="Never")], {}
+    ),
     case("the job lacks quota", two(queue("default", capability={GPU: "9"})), {}),
     case("quota is just enough", two(queue("default", capability={GPU: "10"})), {"a": "n1"}),
     case("too few cards are free", [nodes(2), small("a", "n0"), fixed("n1", 8), BIG], {}),
-    case("a job with no cards", [nodes(2), small("a", "n0", cpu=1), fixed("n1", cpu=1), pod("big", cpu=64)], {}),
-    case("no hole is large enough", [nodes(3), small("a", "n0", 4), fixed("n1", 6), fixed("n2", 6), BIG], {}),
-    case("only one of two has room", [nodes(4), small("a", "n0", 2), small("b", "n0", 2), fixed("n1", 6), fixed("n2", 7), fixed("n3", 7), BIG], {}),
-    case("the fewest cards", [nodes(3), small("a", "n0", 2), small("b", "n1"), fixed("n2", 5), BIG], {"b": "n2"}),
-    case("the least unsaved work", [nodes(3), aged(small("a", "n0"), 600), aged(small("b", "n1", 2, annotations=HOURLY), 601), fixed("n2", 5), BIG], {"b": "n2"}),
-    case("too much unsaved work", [nodes(2), aged(small("a", "n0"), 20), fixed("n1"), BIG], {}, defragmenting(max_lost_seconds=600)),
-    case("a service loses nothing", [nodes(2), aged(movable(pod("a", gpus=1, on="n0"), kind="ReplicaSet"), 20), fixed("n1"), BIG], {"a": "n1"}, defragmenting(max_lost_seconds=600)),
-    case("more pods than the rate allows", two(small("b", "n0")), {}, defragmenting(pods_per_hour=1)),
-    case("a dearer pod if the cheapest is pinned", [nodes(3), small("a", "n0", nodeSelector={HOST: "n0"}), small("b", "n1", 2), fixed("n2", 6), BIG], {"b": "n2"}),
-    case("a taint", [node("n0"), node("n1", taints=[{"key": "t", "effect": "NoSchedule"}]), small("a", "n0"), BIG], {}),
-    case("anti-affinity", [nodes(3), small("a", "n0", affinity=apart_from("x")), fixed("n1", 7, labels={"app": "x"}), fixed("n2"), BIG], {"a": "n2"}),
+    case(
+        "a job with no cards",
+        [nodes(2), small("a", "n0", cpu=1), fixed("n1", cpu=1), pod("big", cpu=64)],
+        {},
+    ),
+    case(
+        "no hole is large enough",
+        [nodes(3), small("a", "n0", 4), fixed("n1", 6), fixed("n2", 6), BIG],
+        {},
+    ),
+    case(
+        "only one of two has room",
+        [
+            nodes(4),
+            small("a", "n0", 2),
+            small("b", "n0", 2),
+            fixed("n1", 6),
+            fixed("n2", 7),
+            fixed("n3", 7),
+            BIG,
+        ],
+        {},
+    ),
+    case(
+        "the fewest cards",
+        [nodes(3), small("a", "n0", 2), small("b", "n1"), fixed("n2", 5), BIG],
+        {"b": "n2"},
+    ),
+    case(
+        "the least unsaved work",
+        [
+            nodes(3),
+            aged(small("a", "n0"), 600),
+            aged(small("b", "n1", 2, annotations=HOURLY), 601),
+            fixed("n2", 5),
+            BIG,
+        ],
+        {"b": "n2"},
+    ),
+    case(
+        "too much unsaved work",
+        [nodes(2), aged(small("a", "n0"), 20), fixed("n1"), BIG],
+        {},
+        defragmenting(max_lost_seconds=600),
+    ),
+    case(
+        "a service loses nothing",
+        [
+            nodes(2),
+            aged(movable(pod("a", gpus=1, on="n0"), kind="ReplicaSet"), 20),
+            fixed("n1"),
+            BIG,
+        ],
+        {"a": "n1"},
+        defragmenting(max_lost_seconds=600),
+    ),
+    case(
+        "more pods than the rate allows", two(small("b", "n0")), {}, defragmenting(pods_per_hour=1)
+    ),
+    case(
+        "a dearer pod if the cheapest is pinned",
+        [
+            nodes(3),
+            small("a", "n0", nodeSelector={HOST: "n0"}),
+            small("b", "n1", 2),
+            fixed("n2", 6),
+            BIG,
+        ],
+        {"b": "n2"},
+    ),
+    case(
+        "a taint",
+        [
+            node("n0"),
+            node("n1", taints=[{"key": "t", "effect": "NoSchedule"}]),
+            small("a", "n0"),
+            BIG,
+        ],
+        {},
+    ),
+    case(
+        "anti-affinity",
+        [
+            nodes(3),
+            small("a", "n0", affinity=apart_from("x")),
+            fixed("n1", 7, labels={"app": "x"}),
+            fixed("n2"),
+            BIG,
+        ],
+        {"a": "n2"},
+    ),
     case("a window", two(window("w", START + 3600, START + 7200, "n1")), {}),
-    case("a local volume", two(storage.bound("data", on="n0"), volumes=storage.mounting("data")), {}),
-    case("a volume that another node can reach", two(storage.bound("data", mode="ReadWriteOncePod"), volumes=storage.mounting("data")), {"a": "n1"}),
-    case("a gang moves whole", [nodes(3), movable_gang("g", ["n0", "n1"], gpus=2), fixed("n1", 4), fixed("n2", 7), BIG], {"g-0": "n1", "g-1": "n1"}),
-    case("a gang with an unmarked member", [nodes(2), movable_gang("g", ["n0", "n1"], gpus=1)[:2], pod("g-1", gpus=1, on="n1", group="g"), BIG], {}),
-    case("a spare member moves alone", [nodes(2), movable_gang("g", ["n0", "n1"], gpus=2, minimum=1), fixed("n1"), BIG], {"g-0": "n1"}),
-    case("a gang stays in one rack", [nodes(4), RACKS, movable_gang("g", ["n0", "n1"], gpus=4, spec=IN_A_RACK), fixed("n1", 4), fixed("n2", 4), fixed("n3", 8), BIG], {}),
-    case("a rack is cleared", [nodes(4), RACKS, small("a", "n0"), fixed("n2", 7), gang("big", 2, gpus=8, spec=IN_A_RACK)], {"a": "n2"}),
-    case("moving comes before preempting", [nodes(2), small("a", "n0", 2), fixed("n1"), pod("big", gpus=8, priority=9)], {"a": "n1"}),
+    case(
+        "a local volume", two(storage.bound("data", on="n0"), volumes=storage.mounting("data")), {}
+    ),
+    case(
+        "a volume that another node can reach",
+        two(storage.bound("data", mode="ReadWriteOncePod"), volumes=storage.mounting("data")),
+        {"a": "n1"},
+    ),
+    case(
+        "a gang moves whole",
+        [nodes(3), movable_gang("g", ["n0", "n1"], gpus=2), fixed("n1", 4), fixed("n2", 7), BIG],
+        {"g-0": "n1", "g-1": "n1"},
+    ),
+    case(
+        "a gang with an unmarked member",
+        [
+            nodes(2),
+            movable_gang("g", ["n0", "n1"], gpus=1)[:2],
+            pod("g-1", gpus=1, on="n1", group="g"),
+            BIG,
+        ],
+        {},
+    ),
+    case(
+        "a spare member moves alone",
+        [nodes(2), movable_gang("g", ["n0", "n1"], gpus=2, minimum=1), fixed("n1"), BIG],
+        {"g-0": "n1"},
+    ),
+    case(
+        "a gang stays in one rack",
+        [
+            nodes(4),
+            RACKS,
+            movable_gang("g", ["n0", "n1"], gpus=4, spec=IN_A_RACK),
+            fixed("n1", 4),
+            fixed("n2", 4),
+            fixed("n3", 8),
+            BIG,
+        ],
+        {},
+    ),
+    case(
+        "a rack is cleared",
+        [nodes(4), RACKS, small("a", "n0"), fixed("n2", 7), gang("big", 2, gpus=8, spec=IN_A_RACK)],
+        {"a": "n2"},
+    ),
+    case(
+        "moving comes before preempting",
+        [nodes(2), small("a", "n0", 2), fixed("n1"), pod("big", gpus=8, priority=9)],
+        {"a": "n1"},
+    ),
 ]
 
 
@@ -121,7 +266,9 @@ def test_a_search_in_the_background_finds_the_same(manifests, moves, policy):
 def test_a_successor_needs_quota_in_its_new_pool(in_pool, moves):
     machines = [node("n0", labels={PRODUCT: "h100"}), node("n1", labels={PRODUCT: "a100"})]
     quota = team("q", h100={"capability": 8}, a100={"capability": in_pool})
-    result = plan(machines, quota, small("a", "n0", queue="q"), fixed("n1"), BIG, policy=defragmenting())
+    result = plan(
+        machines, quota, small("a", "n0", queue="q"), fixed("n1"), BIG, policy=defragmenting()
+    )
     assert moves_of(result) == moves
 
 
@@ -142,7 +289,13 @@ def test_a_pod_with_a_claim_gets_other_devices():
     def holder(name, on):
         claim = dra.allocated(dra.claim(name), on, "d0", pods=[(name, f"uid-{name}")])
         claim["metadata"]["ownerReferences"] = [
-            {"apiVersion": "v1", "kind": "Pod", "name": name, "uid": f"uid-{name}", "controller": True}
+            {
+                "apiVersion": "v1",
+                "kind": "Pod",
+                "name": name,
+                "uid": f"uid-{name}",
+                "controller": True,
+            }
         ]
         user = pod(name, on=on, **dra.using(name))
         user["metadata"]["uid"] = f"uid-{name}"
@@ -186,7 +339,9 @@ def test_an_early_successor_waits_for_its_quota_and_evicts_nobody(limits):
 def test_a_reservation_does_not_keep_the_successor_from_its_room():
     scene = moving(policy=replace(defragmenting(), reserve_after_seconds=0))
     scene.reap()
-    scene.run(1).apply(pod("next", gpus=8, priority=1, preemptionPolicy="Never", nodeSelector={HOST: "n1"}))
+    scene.run(1).apply(
+        pod("next", gpus=8, priority=1, preemptionPolicy="Never", nodeSelector={HOST: "n1"})
+    )
     assert "reserved" in scene.run(1).why("next")
     assert scene.apply(small("a-2", None)).run(1).bound["a-2"] == "n1"
 
@@ -207,7 +362,14 @@ def test_a_refused_eviction_ends_the_hold_and_spends_no_rate():
 
 
 def test_a_successor_is_not_moved_again_at_once():
-    scene = Scene(nodes(3), small("a", "n0"), fixed("n2", 8), pod("b", gpus=7, on="n1"), BIG, policy=defragmenting()).run()
+    scene = Scene(
+        nodes(3),
+        small("a", "n0"),
+        fixed("n2", 8),
+        pod("b", gpus=7, on="n1"),
+        BIG,
+        policy=defragmenting(),
+    ).run()
     scene.reap()
     scene.apply(small("a-2", None)).run(1).delete_pods("b", "big")
     scene.apply(fixed("n0"), pod("again", gpus=8)).run(3000)
@@ -216,7 +378,14 @@ def test_a_successor_is_not_moved_again_at_once():
 
 
 def test_the_rate_limit_spreads_moves_out():
-    cluster = nodes(3), small("a", "n0"), small("b", "n1"), fixed("n2", 6), BIG, pod("big-2", gpus=8)
+    cluster = (
+        nodes(3),
+        small("a", "n0"),
+        small("b", "n1"),
+        fixed("n2", 6),
+        BIG,
+        pod("big-2", gpus=8),
+    )
     scene = Scene(cluster, policy=defragmenting(pods_per_hour=1)).run()
     assert len(scene.run(3599).victims) == 1
     assert len(scene.run(2).victims) == 2
@@ -233,7 +402,14 @@ def test_a_move_waits_for_the_next_checkpoint():
 def test_a_change_that_allows_a_move_wakes_the_job(change):
     marked = change == "a hole opens"
     a = small("a", "n0", annotations={MOVABLE: str(marked)})
-    scene = Scene(nodes(2), a, fixed("n1", 7), [pod("b", gpus=1, on="n1")] * marked, BIG, policy=defragmenting()).run()
+    scene = Scene(
+        nodes(2),
+        a,
+        fixed("n1", 7),
+        [pod("b", gpus=1, on="n1")] * marked,
+        BIG,
+        policy=defragmenting(),
+    ).run()
     assert not scene.run(5).victims
     scene.delete_pods("b") if marked else scene.apply(small("a", "n0"))
     assert scene.run(5).victims == ["a"]

@@ -47,6 +47,8 @@ class Decision(Struct):
     placed: list[PodInfo] = []
     victims: dict[PodInfo, str] = {}  # with why each was chosen
     purpose: Purpose = Purpose.PREEMPT  # for any other, `job` may be the victims' own
+    moves: dict[PodInfo, Booking] = {}  # where the victims' successors are to go
+    ends_move: bool = False  # its pods are such successors
     lost_holds: set[Job] = set()  # victims whose room for later pods has been taken already
     displaced: dict[Job, float] = {}  # whose reserved nodes it took, and when each may plan anew
     moved: bool = False  # it evicted nobody more, yet its nominations are not what they were
@@ -89,6 +91,7 @@ class Attempt:
     """
 
     weighed = False  # whether it is settled already that evicting is better than waiting
+    destinations: Mapping[PodInfo, Booking] = {}  # of moved pods, where a search has found them
 
     def __init__(self, state: ClusterState, cycle: Cycle, turn: Turn) -> None:
         self.state, self.ledger, self.cycle, self.turn = state, state.ledger, cycle, turn
@@ -101,7 +104,8 @@ class Attempt:
         self.reservation, job.reservation = job.reservation, None
         self.held = self._withdraw(job)
         self.gang = Gang(state, cycle, job, kinds)
-        self._own_room: set[int] = set()  # the rows where room is held for it
+        self.own_room: set[int] = set()  # the rows where room is held for it
+        self.passed: dict[PodInfo, Booking] = {}  # the nominations that give way to it
         self._behind: tuple[Job, ...] = ()
         self._passed: dict[Job, None] | None = None
         self._undo = ExitStack()
@@ -111,7 +115,7 @@ class Attempt:
             return self.refuse(refusal, unresolvable=True)
         with self._undo:
             if self.ledger.held and (own := self.ledger.held.get(self.job.identity)):
-                self._own_room = {info.booking.row for info in own if info.booking}
+                self.own_room = {info.booking.row for info in own if info.booking}
                 self._undo.enter_context(self.lifted(own))
             for action in self.actions:
                 if decision := action.run(self):
@@ -213,9 +217,19 @@ class Attempt:
         if self.held and not gang.simple:  # its nominations save it a search that may be long
             return (rebook(gang, self.held) and self._placed()) or self._place_briefly()
         # Room that was cleared for the gang comes first, or the evictions were for nothing.
-        cleared = ((self.held and not self.reservation) or self._own_room) and not gang.topology
+        cleared = ((self.held and not self.reservation) or self.own_room) and not gang.topology
         placed = (cleared and gang.place(self._nominated_nodes())) or gang.place()
         return placed and self._placed()
+
+    def place_in_own_room(self) -> bool:
+        """This books the gang on the nodes where room is held for it, or books nothing."""
+        return self.gang.place(self._nominated_nodes()) and self._placed()
+
+    def own_room_clears(self) -> bool:
+        """This says whether it could be booked there once the leaving pods have gone."""
+        gang = self.looking_ahead
+        with self._without_leaving(self.own_room):
+            return gang.prove(self._nominated_nodes()) is not None
 
     def grow(self) -> bool:
         """This books some pods beyond the minimum."""
@@ -237,7 +251,7 @@ class Attempt:
         return bool(self.decision.placed)
 
     def _nominated_nodes(self) -> Domain:
-        rows, gang = {booking.row for booking in self.held.values()} | self._own_room, self.gang
+        rows, gang = {booking.row for booking in self.held.values()} | self.own_room, self.gang
         if gang.topology or gang.subgroups:
             return gang.tree.root.only(rows | gang.anchors)
         return Domain("", 0, "", np.array(sorted(rows)))
@@ -280,6 +294,8 @@ class Attempt:
             h for h in self.holders if h.reservation and h.queue != job.queue and h not in passed
         )
         self._undo.callback(self._note_displaced, passed)
+        nominated = (info for holder in passed for info in self.ledger.nominations.get(holder, ()))
+        self.passed = {info: info.booking for info in nominated if info.booking}
         self._undo.enter_context(self.without(passed))
         return bool(passed)
 

@@ -17,7 +17,7 @@ def in_time(gang: Gang, candidates: Candidates, find: Callable[[], Plan | None])
     timed = [placer for placer in gang.placers if placer.until < math.inf]
     try:
         while plan and timed:
-            start = _free_at(gang, candidates, plan)
+            start = free_at(gang, candidates, plan)
             for placer in timed:
                 placer.postpone(start)
             if is_open(gang, plan.bookings):
@@ -36,7 +36,7 @@ def is_open(gang: Gang, bookings: Mapping[PodInfo, Booking]) -> bool:
     return all(ceilings[gang.placer_of(info)][row] for info, row in rows)
 
 
-def _free_at(gang: Gang, candidates: Candidates, plan: Plan) -> float:
+def free_at(gang: Gang, candidates: Candidates, plan: Plan) -> float:
     """Pods with no known end may end at any moment, so the gang may as well wait for them."""
     now, rules = gang.cycle.now, gang.ledger.rules
     if isinstance(candidates, EndingPods):

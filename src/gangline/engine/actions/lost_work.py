@@ -25,12 +25,26 @@ def weights(
     Once one candidate speaks of checkpoints, all are weighed by their unsaved work.
     """
     intervals, saved, noticed = table["checkpoints"], table["checkpointed"], table["ends_at"] > 0
-    factors: NDArray[np.float64] | None = None
+    found: NDArray[np.float64] | None = None
     if (candidates & ((intervals > 0) | (saved > 0))).any():
-        seconds = np.maximum(now - np.maximum(table["started"], saved), 0.0)
-        on_schedule = (intervals > 0) & (saved <= table["started"])
-        np.fmod(seconds, intervals, out=seconds, where=on_schedule)
-        factors = np.minimum(seconds + _RESTART_SECONDS, _MOST_SECONDS) / _UNIT_SECONDS
+        found = factors(_unsaved(table, now))
     if (candidates & noticed).any():
-        factors = np.where(noticed, _NOTICED, 1.0 if factors is None else factors)
-    return factors
+        found = np.where(noticed, _NOTICED, 1.0 if found is None else found)
+    return found
+
+
+def if_moved(table: np.ndarray, now: float) -> NDArray[np.float64]:
+    """This gives each pod's unsaved seconds. A service that never saves has nothing to lose."""
+    stateless = table["endless"] & (table["checkpoints"] == 0) & (table["checkpointed"] == 0)
+    return np.where(stateless, 0.0, _unsaved(table, now))
+
+
+def factors(unsaved: NDArray[np.float64]) -> NDArray[np.float64]:
+    return np.minimum(unsaved + _RESTART_SECONDS, _MOST_SECONDS) / _UNIT_SECONDS
+
+
+def _unsaved(table: np.ndarray, now: float) -> NDArray[np.float64]:
+    intervals, saved = table["checkpoints"], table["checkpointed"]
+    seconds: NDArray[np.float64] = np.maximum(now - np.maximum(table["started"], saved), 0.0)
+    np.fmod(seconds, intervals, out=seconds, where=(intervals > 0) & (saved <= table["started"]))
+    return seconds

@@ -22,7 +22,7 @@ class Copy:
         self._live, source = live, live.ledger
         self.state = ClusterState(Ledger(source.policy, [type(each) for each in source.plugins]))
         self.state.past = live.past  # it names only queues, and no trial changes it
-        self.ledger = self.state.ledger
+        self.ledger, self.state.moves = self.state.ledger, live.moves
         # What has changed on the live ledger since it was copied.
         self._pods = dict.fromkeys(source.pods)
         self._objects = dict.fromkeys(source.keys())

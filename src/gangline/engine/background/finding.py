@@ -5,12 +5,12 @@ from functools import cached_property
 
 from msgspec import Struct
 
-from gangline.engine.actions import preempt
+from gangline.engine.actions import move, preempt
 from gangline.engine.actions.attempt import Attempt, Decision, Turn
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victim_search import confirm
 from gangline.engine.actions.victims import Candidates, EndingPods
-from gangline.engine.ledger.records import Need
+from gangline.engine.ledger.records import Booking, Need, PodInfo
 from gangline.engine.placement.rebook import rebook
 from gangline.engine.state import ClusterState
 from gangline.engine.work import Cycle
@@ -31,6 +31,7 @@ class Finding(Struct, kw_only=True):
     need: Need | None = None  # what the gang lacked then
     plan: Plan | None = None
     evicts: bool = False  # the plan is a preemption, not a placement or a reservation
+    moves: dict[PodInfo, Booking] = {}  # where its victims go, if they are moved
     refusal: Refusal = _OVERTAKEN  # why the gang does not fit as things are
     unresolvable: bool = False
     planless: bool = False
@@ -50,10 +51,13 @@ class Confirmation(Attempt):
         if finding.evicts and finding.need != self.gang.need:  # fewer victims may do now
             finding = Finding(work=finding.work, outdated=True)
         self._finding = finding
-        self.refusal = finding.refusal
+        self.refusal, self.destinations = finding.refusal, finding.moves
         self.planless, self.decision.retry_at = finding.planless, finding.retry_at
         if not finding.evicts:  # evicting on these nodes was never weighed against other nodes
             self.actions = [each for each in turn.actions if each is not preempt]
+        # Nor may the pods that were chosen to be moved be preempted instead.
+        unweighed = preempt if finding.moves else move
+        self.actions = [each for each in self.actions if each is not unweighed]
 
     @cached_property
     def unresolvable(self) -> bool:

@@ -192,7 +192,7 @@ class Searches:
                             decision.unresolvable,
                         )
                         finding.evicts = decision.refusal.reason is Reason.PREEMPTING
-                    finding.plan = plan if booked else None
+                    finding.plan, finding.moves = plan if booked else None, decision.moves
         except OutOfWorkError:
             finding.ran_out = True
         # Nothing pauses from here on, so the live records are those that the next turn meets.
@@ -200,6 +200,7 @@ class Searches:
             finding.plan = Plan(
                 found.cost, copy.originals(found.removed), copy.translate(found.bookings)
             )
+        finding.moves = copy.translate(finding.moves)
         finding.work = budget.spent
         ledger.commit()
         return finding

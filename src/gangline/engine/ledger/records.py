@@ -123,6 +123,12 @@ class PodInfo(Struct, eq=False, gc=False):
         )
 
     @property
+    def stands_in(self) -> bool:
+        """A trial has taken this running pod off its node, to see where its successor could go."""
+        pod = self.pod
+        return self.booking is None and bool(pod.node) and not (pod.terminating or pod.finished)
+
+    @property
     def counts(self) -> bool:
         """Whether it counts towards its gang's minimum."""
         return self.placed or (self.pod.phase is Phase.SUCCEEDED and not self.pod.terminating)

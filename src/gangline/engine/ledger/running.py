@@ -38,6 +38,8 @@ _FIELDS = np.dtype(
         ("spare", np.bool_),  # its job goes on without it
         ("leads", np.bool_),  # other pods of its job go if it does
         ("releasing", np.bool_),
+        ("movable", np.bool_),  # it is marked so, and a controller would make it again
+        ("moved", np.bool_),  # it succeeds a pod that was moved
         ("started", np.float64),
         ("checkpoints", np.float64),  # their interval, or 0
         ("checkpointed", np.float64),  # when its job last said that it had saved its work, or 0
@@ -193,6 +195,8 @@ class RunningPods:
                 can_spare and not leads,
                 leads,
                 releasing,
+                bool(pod.replaceable and info.options.movable),
+                bool(pod.terms and pod.terms.moved),
                 info.started,
                 info.options.checkpoint_seconds or 0.0,
                 checkpointed,

@@ -11,7 +11,7 @@ from gangline.engine.actions.precedence import (
     outranks,
     possible_entitlements,
 )
-from gangline.engine.ledger.records import Job, PodInfo, State
+from gangline.engine.ledger.records import Job, Least, PodInfo, State
 from gangline.engine.pending.queue import EquivalenceClass, PendingQueue
 from gangline.engine.state import ClusterState
 from gangline.model.nodes import Node
@@ -89,7 +89,7 @@ class Requeuer:
 
     def _may_preempt_or_reserve(self, eq_class: EquivalenceClass) -> bool:
         state, job, least = self._state, eq_class.jobs[0][1], eq_class.least
-        if job.reservation or least.planless:
+        if job.reservation or least.planless or self._may_move_pods(job, least):
             return True
         charge = least.charge
         if least.several_kinds and state.queues.pooled:  # any part of it may fall in one pool
@@ -100,6 +100,14 @@ class Requeuer:
         if holders and possible_entitlements(state, job.queue, charge):
             return True
         return any(outranks(state, job, holder, least.overdue, None) for holder in holders)
+
+    def _may_move_pods(self, job: Job, least: Least) -> bool:
+        ledger = self._ledger
+        return ledger.rules(job.queue).defragment and all(
+            self._room_in_all(name) >= units
+            for name, units in least.in_all.items()
+            if name in ledger.allocatable
+        )
 
     def _wake_for_room(self) -> None:
         """This wakes the jobs that may fit on the nodes where room was freed.

@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import lack_now
-from gangline.engine.ledger.records import Job, PodInfo, State
+from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.state import ClusterState
 from gangline.engine.upkeep.interface import Door, Upkeep
 from gangline.model.containers import Timers
@@ -111,13 +111,24 @@ class HeldRoom(Upkeep):
         """The last leader may have handed the room over without recording that."""
         hold = record.hold
         self.changed[hold.key] = None
-        if record.until > now and (hold.reason is HoldReason.SPARE or not self.is_running(hold)):
+        if hold.reason is HoldReason.MOVE:
+            self._adopt_move(record, now)
+        elif record.until > now and (hold.reason is HoldReason.SPARE or not self.is_running(hold)):
             if not record.places:
                 self._in_line_until[hold.key] = record.until
             self.keep(hold, (), now)
             for place in record.places:
                 if place.until > now and is_free(self.ledger, place):
                     self.keep(hold, [place], now)
+
+    def _adopt_move(self, record: RoomHold, now: float) -> None:
+        """A pod that still runs under a place's name was never evicted, or is the successor."""
+        hold, jobs = record.hold, self.ledger.jobs.values()
+        infos = (info for job in jobs if job.identity == hold.key for info in job.pods.values())
+        running = {info.pod.name for info in infos if info.placed}
+        for place in record.places:
+            if place.until > now and place.name not in running and is_free(self.ledger, place):
+                self.keep(hold, [place], now)
 
     def is_running(self, hold: Hold) -> bool:
         """This takes a pass over all jobs."""
@@ -143,7 +154,7 @@ class HeldRoom(Upkeep):
         if decision.waits or (hold := self.holds.get(job.identity)) is None:
             return
         if decision.placed:
-            decision.began = hold.began
+            decision.began, decision.ends_move = hold.began, hold.reason is HoldReason.MOVE
             self._hand_over(hold, job, decision.placed, now)
         elif job in self.ledger.nominations and not job.reservation and self.places[hold.key]:
             self._hand_over(hold, job, list(self.ledger.nominations[job]), now)
@@ -163,11 +174,12 @@ class HeldRoom(Upkeep):
             self.release(hold.key, used, now)
 
 
-def place_of(ledger: Ledger, info: PodInfo) -> Place:
-    """This is the room that a booked pod has, with its shares and devices."""
-    pod, booking = info.pod, info.booking
+def place_of(ledger: Ledger, info: PodInfo, elsewhere: Booking | None = None) -> Place:
+    """This is the room that a booked pod has, or would have elsewhere, with its devices."""
+    pod, booking = info.pod, elsewhere or info.booking
     assert booking
-    grants = {g.key: g for g in booking.grants if isinstance(g, ClaimGrant)}
+    claimed = (g for g in booking.grants if isinstance(g, ClaimGrant))
+    grants = {g.key: g for g in claimed if g.fresh or not elsewhere}
     for ref in pod.claims:
         # A claim that the pod does not own outlives it, and its successor will name it again.
         claim = ledger.all(Claim).get(ref.key)
@@ -176,7 +188,7 @@ def place_of(ledger: Ledger, info: PodInfo) -> Place:
     devices = (replace(each, key=f"{key}/held", uid="") for key, each in grants.items())
     return Place(
         name=pod.name,
-        node=ledger.node_of(info),
+        node=ledger.nodes.names[booking.row],
         shape=pod.shape,
         charge=plain(booking.charge),
         grants=(*(g for g in booking.grants if not isinstance(g, ClaimGrant)), *devices),

@@ -46,6 +46,9 @@ class Upkeep:
     def pod_ending(self, info: PodInfo, last: Pod) -> None:
         """A pod is about to be updated as finished, or removed. `last` is its last state."""
 
+    def pod_reprieved(self, info: PodInfo) -> None:
+        """A victim stays after all."""
+
     def decided(self, decision: Decision, now: float) -> None:
         """This sees each decision, which the ledger already shows, before the caller does."""
 

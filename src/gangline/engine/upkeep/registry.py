@@ -4,6 +4,7 @@ from gangline.engine.upkeep.bad_nodes import NodeHealth
 from gangline.engine.upkeep.give_back import GiveBack
 from gangline.engine.upkeep.held_room import HeldRoom
 from gangline.engine.upkeep.interface import Upkeep
+from gangline.engine.upkeep.moves import Moves
 from gangline.engine.upkeep.restarts import Restarts
 from gangline.engine.upkeep.spares import Spares
 from gangline.engine.upkeep.time_limits import TimeLimits
@@ -14,6 +15,7 @@ UPKEEP: tuple[type[Upkeep], ...] = (
     Windows,
     HeldRoom,
     Restarts,
+    Moves,
     GiveBack,
     TimeLimits,
     Spares,

@@ -110,7 +110,8 @@ class Restarts(Upkeep):
             key, place = loss.hold.key, replace(loss.place, until=until)
             held, hold = self._room.places.get(key, {}), self._room.holds.get(key)
             if place.name in held and hold:
-                self._room.keep(hold, [place], now)
+                if hold.reason is not HoldReason.MOVE:  # a new leader does not know who evicted it
+                    self._room.keep(hold, [place], now)
             elif self._needs(loss) and is_free(self.ledger, place):
                 self._room.keep(_merged(hold, loss.hold), [place], now)
 
@@ -128,13 +129,16 @@ class Restarts(Upkeep):
         active = self.is_active(maker)
         return key in self.ledger.all(Group) if active is None else active
 
+    def _is_in_vain(self, hold: Hold, place: Place) -> bool:
+        if hold.reason is HoldReason.MOVE:  # its pod may have no group
+            return self.is_active(place.maker) is False
+        return hold.reason is HoldReason.RESTART and not self._is_expected(hold.key, place.maker)
+
     def _end_those_in_vain(self, now: float) -> None:
         room = self._room
-        for key in [key for key, hold in room.holds.items() if hold.reason is HoldReason.RESTART]:
+        for key, hold in list(room.holds.items()):
             places = room.places[key]
-            vain = [
-                name for name, place in places.items() if not self._is_expected(key, place.maker)
-            ]
+            vain = [name for name, place in places.items() if self._is_in_vain(hold, place)]
             if vain and len(vain) == len(places):
                 room.drop(key)
             elif vain:

@@ -7,7 +7,7 @@ from enum import StrEnum
 import numpy as np
 from msgspec import Struct
 
-from gangline.engine import Job, LedgerView, PodInfo, Survey, counted, lack
+from gangline.engine import Fragmentation, Job, LedgerView, PodInfo, Survey, counted, lack
 from gangline.formats import wire
 from gangline.formats.documents import Document, printable
 from gangline.formats.group_apis import GROUP_APIS
@@ -108,6 +108,7 @@ class Explanation(Struct, rename="camel", kw_only=True):
     funnels: list[Funnel] = []
     quota: list[Quota] = []
     reclaim: list[str] = []  # its grounds, and what stands in the way
+    in_the_way: Fragmentation | None = None
     ahead: list[Rival] = []
     ahead_count: int = 0
     expected_start: str | None = None
@@ -174,6 +175,7 @@ def _explain(what_if: WhatIf, name: str, keys: list[str], notes: list[str]) -> E
     result.quota = _quota(what_if, job)
     if result.reason is not Reason.PREEMPTING and (job.admitted or not job.grouped):
         result.reclaim = engine.reclaim_outlook(job, what_if.now)
+        result.in_the_way = engine.in_the_way(job, what_if.now)
     rivals = _ahead(what_if, job)
     result.ahead, result.ahead_count = rivals[:_AHEAD], len(rivals)
     start = job.reservation.start if job.reservation else math.inf

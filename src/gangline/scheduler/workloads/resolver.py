@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from gangline.engine import Engine, Job, Restarts
+from gangline.engine import Engine, Job, Moves, PodInfo, Restarts
 from gangline.formats.templates import whole_number
 from gangline.model.containers import Cache, Timers, enlist, tally_in
 from gangline.model.groups import Group, PriorityClass, Queue
@@ -20,6 +20,7 @@ from gangline.model.pods import Phase, Pod
 from gangline.model.reasons import Reason, Refusal
 from gangline.model.workloads import Completions, Role, Workload
 from gangline.scheduler.workloads import lineage
+from gangline.scheduler.workloads.fragile import fragility
 from gangline.scheduler.workloads.gangs import Headcount, Layout
 from gangline.scheduler.workloads.lineage import Lineage
 from gangline.scheduler.workloads.stated import StatedGroups
@@ -74,6 +75,7 @@ class Resolver:
         self._deleted = Cache(_MOST_DELETED)  # workloads, whose pods go some time after them
         self._restarts = engine.upkeep(Restarts)
         self._restarts.is_active = self.is_active
+        engine.upkeep(Moves).ask_owners(self._veto_on_moving)
         self._stated = StatedGroups(engine)
         self._entries: dict[str, Entry] = {}
         self._families: dict[Hashable, Family] = {}
@@ -133,6 +135,13 @@ class Resolver:
         if (workload := self.workloads.get(key)) is not None:
             return not workload.idle and (whole_number(part) or 0) < (workload.parts if part else 1)
         return False if key in self._deleted else None
+
+    def _veto_on_moving(self, info: PodInfo) -> str:
+        if self.is_active(info.pod.maker) is False:
+            return "its owner has ended, or is suspended"
+        if found := fragility(info, self.workloads):
+            return f"an eviction would fail its {found.subject.kind.name}; {found.remedy}"
+        return ""
 
     def unseen(self) -> list[str]:
         waiting = (each for each in self._families.values() if each.waits and each.asked)

@@ -27,6 +27,7 @@ _COUNTERS = {
     "bind_errors": "Bindings that were refused or got no answer.",
     "preemptions": "Sets of victims chosen.",
     "evictions": "Pods evicted.",
+    "moves": "Pods evicted in order to defragment. They count as evictions too.",
     "evictions_refused": "Evictions that the API server refused.",
     "gangs_released": "Partial gangs whose pods were given back.",
     "events_dropped": "Events that were not recorded.",

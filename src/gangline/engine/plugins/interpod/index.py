@@ -184,7 +184,7 @@ class AffinityIndex(PreFilter, Index):
         for shape, infos in pods_by_shape(cycle, info.job).items():
             for other in () if shape is info.pod.shape else infos:
                 cycle.budget.spend(work)
-                if not other.pod.node and self.matches(query, other.pod):
+                if (not other.pod.node or other.stands_in) and self.matches(query, other.pod):
                     return True
         return False
 

@@ -125,9 +125,8 @@ class VolumesPlugin(PreFilter, Checker, Index):
         for each in pods_by_shape(cycle, info.job)[info.pod.shape]:
             mounts = len(each.pod.mounts)
             cycle.budget.spend(2 + mounts * (20 + mounts // 4))
-            if not (
-                each.pod.node or each.placed or isinstance(self.prefilter(each), Refusal | None)
-            ):
+            unplaced = not (each.pod.node or each.placed) or each.stands_in
+            if unplaced and not isinstance(self.prefilter(each), Refusal | None):
                 needs[each] = VolumeNeeds(self.ledger, self._supply, self._usage, each)
         return Volumes(self.ledger, cycle.budget, needs)
 
