@@ -183,6 +183,8 @@ class Opportunists(Feature):
     def dress(self, dice, draft):
         if dice.random() < 0.5:
             draft.add({"metadata": {"annotations": {keys.OPPORTUNISTIC: "true"}}})
+        else:  # or they would pass it as smaller jobs do, with no need to borrow
+            draft.add(group={"metadata": {"annotations": {"volcano.sh/sla-waiting-time": "1s"}}})
 
     def judge_bind(self, pod, view, truth):
         given = objects.annotations_of(pod)

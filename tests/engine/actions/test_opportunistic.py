@@ -7,6 +7,9 @@ from tests.support.build import GPU, budget, gang, nodes, pod, queue
 from tests.support.scene import ALL_IN_SLICES, PASSED, START, Scene, plan
 
 YES, NO = {keys.OPPORTUNISTIC: "true"}, {keys.OPPORTUNISTIC: "false"}
+NO_PAST = Policy(
+    half_life_seconds=0
+)  # or a queue that has used less would take the room as its turn
 
 
 def reserved(*more, holder=None, **options):
@@ -42,12 +45,12 @@ def guest(annotations=YES, gpus=4, **options):
         pytest.param(guest(), [], Policy(preempt=False, reclaim=False), False, id="no evictions"),
         pytest.param(guest(), [], Policy(evict_whole_gangs=False), False, id="none of whole jobs"),
         pytest.param(
-            guest(queue="q"), [queue("q", deserved={GPU: 0})], None, True, id="another queue"
+            guest(queue="q"), [queue("q", deserved={GPU: 0})], NO_PAST, True, id="another queue"
         ),
         pytest.param(
             guest(queue="q"),
             [queue("q", deserved={GPU: 0}, reclaimable=False)],
-            None,
+            NO_PAST,
             False,
             id="one that is not reclaimable",
         ),
