@@ -12,7 +12,8 @@ from tests.faults.objects import dig, key_of, name_of, owner_of, uid_of
 from tests.faults.patches import merge
 from tests.support import jobs
 
-_OWNERS = (kinds.VOLCANO_JOB, kinds.MPI_JOB, kinds.BATCH_JOB)
+_MAKERS = (kinds.JOB_FLOW, kinds.VOLCANO_CRON_JOB)
+_OWNERS = (*_MAKERS, kinds.VOLCANO_JOB, kinds.MPI_JOB, kinds.BATCH_JOB)
 
 
 class Housekeeper(Actor):
@@ -92,10 +93,13 @@ class Ranks(Actor):
 
 
 class Jobs(Feature):
+    def __init__(self):
+        self._makers, self._made = (), set()
+
     def start(self, world):
         Ranks(world)
         Housekeeper(world)
-        world.controllers = ("job", "mpijob")
+        world.controllers = ("job", "mpijob", *self._makers)
         world.gang_scheduling = world.random.choice(("volcano", "gangline"))
 
     def furnish(self, dice, nodes):
@@ -112,7 +116,22 @@ class Jobs(Feature):
         )
         task = jobs.task(replicas=dice.randint(1, 3), template=merge(template, label))
         train = merge(jobs.vcjob(task, schedulerName="gangline", policies=policies), label)
+        if len(nodes) == 3:
+            steps = [each | {"spec": train["spec"]} for each in jobs.job_templates("ab")]
+            self._makers = ("jobflow",)
+            train = [*steps, merge(jobs.job_flow({"a": "", "b": "a"}), label)]
+        elif len(nodes) == 4:  # it runs once, as the storm ends
+            cron = jobs.cron_job("1 0 1 1 *", jobTemplate={"spec": train["spec"]})
+            self._makers, train = ("cronjob",), merge(cron, label)
         return dice.choice(([mpi], [train], [mpi, train]))
+
+    def judge_write(self, kind, old, new, truth):
+        if kind is kinds.VOLCANO_JOB and old is None:
+            made = owner_of(new)["uid"], name_of(new)
+            assert made not in self._made, f"{key_of(new)} was made twice"
+            self._made.add(made)
+            first = dig(truth[kind].get("default/flow-a"), "status", "state", "phase")
+            assert name_of(new) != "flow-b" or first in ("Completed", None), "a step began early"
 
     def options(self, pod, view):
         """Their groups also have minimums by task and of resources."""
@@ -131,7 +150,12 @@ class Jobs(Feature):
 
     def leaks(self, view):
         pods = [pod for pod in view[kinds.POD].values() if self._runs(pod)]
-        leaks = []
+        leaks, names = [], {name_of(job) for job in view[kinds.VOLCANO_JOB].values()}
+        for cron in view[kinds.VOLCANO_CRON_JOB].values():
+            assert dig(cron, "status", "lastScheduleTime"), "a CronJob missed its run"
+        for flow in view[kinds.JOB_FLOW].values():
+            done = dig(flow, "status", "completedJobs")
+            assert ("flow-b" if done else "flow-a") in names, "a JobFlow is stuck"
         for job in view[kinds.VOLCANO_JOB].values():
             phase = dig(job, "status", "state", "phase")
             own = [pod for pod in pods if owner_of(pod)["uid"] == uid_of(job)]

@@ -64,6 +64,7 @@ _MOST_RESTS = 30
 _FRESH_SECONDS = 30
 _REPORTS = ("/events", "/podgroups", "/queues", "/hypernodes")
 _WORK = (
+    *(kinds.VOLCANO_CRON_JOB, kinds.JOB_FLOW),
     *(kinds.VOLCANO_JOB, kinds.MPI_JOB, kinds.BATCH_JOB),
     *(kinds.POD, kinds.VOLCANO_GROUP, kinds.COSCHEDULING_GROUP, kinds.NATIVE_GROUP),
 )

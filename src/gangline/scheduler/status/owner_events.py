@@ -50,9 +50,11 @@ class OwnerEvents:
 
     def _warn_of_eviction(self, job: Job) -> None:
         """A new leader is silent about the pods that its predecessor placed."""
-        context, info = self._context, next(iter(job.pods.values()))
-        workloads = context.store.resolver.workloads
-        found = fragile.fragility(info, workloads) if workloads and info.since else None
+        context, workloads = self._context, self._context.store.resolver.workloads
+        real = (info for info in job.pods.values() if not info.pod.placeholder)
+        if not (workloads and (info := next(real, None)) and info.since):
+            return
+        found = fragile.fragility(info, workloads)
         if found is None or found.subject.uid in self._warned:
             return
         if fragile.can_be_evicted(info, context.engine):
