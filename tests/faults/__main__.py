@@ -10,6 +10,7 @@ from multiprocessing import Pool
 
 from gangline.formats import kinds
 from tests.faults import objects
+from tests.faults.moves import MoveSimulation
 from tests.faults.owners import OwnerSimulation
 from tests.faults.simulation import SeedFailedError, Simulation
 
@@ -41,9 +42,12 @@ def narrate(simulation):
     world.server.observers.insert(0, changed)
 
 
-def run(seed, trace, owners):
-    """Every fifth seed also draws a cluster of workloads with owners."""
-    types = [Simulation] * (not owners) + [OwnerSimulation] * (owners or seed % 5 == 0)
+def run(seed, trace, owners, moves):
+    """Every fifth seed also draws a cluster of workloads with owners, and another one
+    whose pods are scattered and movable.
+    """
+    types = [OwnerSimulation] * owners + [MoveSimulation] * moves
+    types = types or [Simulation, *{0: [OwnerSimulation], 1: [MoveSimulation]}.get(seed % 5, ())]
     return sum((run_one(each(seed, print if trace else None), trace) for each in types), Counter())
 
 
@@ -65,6 +69,7 @@ def main():
     parser.add_argument("last", type=int, nargs="?")
     parser.add_argument("--trace", action="store_true", help="print all that happens")
     parser.add_argument("--owners", action="store_true", help="only workloads with owners")
+    parser.add_argument("--moves", action="store_true", help="only scattered, movable pods")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes run seeds")
     options = parser.parse_args()
     tally = Counter(failed=0)
@@ -74,7 +79,9 @@ def main():
         each = map
         if options.jobs > 1 and not options.trace:
             each = stack.enter_context(Pool(options.jobs)).imap_unordered
-        for outcome in each(partial(run, trace=options.trace, owners=options.owners), seeds):
+        for outcome in each(
+            partial(run, trace=options.trace, owners=options.owners, moves=options.moves), seeds
+        ):
             tally.update(outcome)
     print(", ".join(f"{count} {name}" for name, count in sorted(tally.items())))
     return bool(tally["failed"])

@@ -58,13 +58,15 @@ class Moves(Feature):
     def dress(self, dice, draft):
         late = 20 < draft.arrives < _STORM_SECONDS and dice.random() < 0.6
         if late or draft.name.startswith("late"):
-            draft.size, draft.gpus = dice.choice((1, 1, 1, 2)), dice.choice((7, 8, 8))
+            draft.size, draft.gpus = dice.choice((1, 1, 1, 1, 2)), dice.choice((7, 8, 8))
             draft.add({"metadata": {"annotations": {RUNS_FOR: "25"}}})
             return
         draft.size, draft.gpus = dice.choice((1, 2, 2, 3)), dice.choice((1, 1, 2))
-        if dice.random() < 0.9:
+        if draft.name.startswith("j"):  # or the storm's jobs would leave too few cards free
+            draft.add({"metadata": {"annotations": {RUNS_FOR: "80"}}})
+        if dice.random() < 0.95:
             draft.add({"metadata": {"annotations": {MOVABLE: "true"}}})
-        if dice.random() < 0.8:
+        if dice.random() < 0.9:
             draft.add(owned_by(dice.choice(("Job", "ReplicaSet")), draft.name))
 
     def upset(self, seconds):
@@ -160,13 +162,19 @@ def _has_shares(pod):
     return any(key.startswith("hami.io/") for key in annotations_of(pod))
 
 
+# With as many other features as usual, few jobs would wait only for scattered cards.
+_SHARES = {Moves: 1.0} | {
+    each: 1.0 if share == 1 else share / 2 for each, share in FEATURES.items()
+}
+
+
 class MoveSimulation(Simulation):
     """More large jobs come after the storm, when nothing excuses a move that fails."""
 
     options = " --moves"
 
     def __init__(self, seed, trace=None):
-        super().__init__(seed, trace, {Moves: 1.0, **FEATURES})
+        super().__init__(seed, trace, _SHARES)
         self.moves = self.features[0]
         self.moves.search = Search(self.features)
 

@@ -33,6 +33,7 @@ class Decision(NamedTuple):
     alone: bool  # no room is held for any other job
     nominated: int  # how many of its pods room is held for
     purpose: str = "Preempted"  # why its victims go
+    moves: dict | None = None  # the node where each victim's successor is to go
 
 
 class Log:
@@ -190,7 +191,10 @@ class Replica:
         alone = intents[State.NOMINATED].keys() <= set(members)
         nominated = len(intents[State.NOMINATED].keys() & members)
         purpose = outcome.purpose.value
-        return Decision(self, view, members, placed, victims, leaving, alone, nominated, purpose)
+        moves = {e.pod.key: ledger.nodes.names[to.row] for e, to in outcome.moves.items()}
+        return Decision(
+            self, view, members, placed, victims, leaving, alone, nominated, purpose, moves
+        )
 
     def _pump(self):
         self._soon = False

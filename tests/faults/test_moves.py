@@ -1,0 +1,77 @@
+"""Moves, through notice, refusals and failovers."""
+
+import pytest
+
+from gangline.formats import kinds
+from tests.faults.moves import MoveSimulation
+from tests.faults.world import World
+from tests.support.build import node, nodes, pod
+from tests.support.moves import defragmenting, small
+
+BIG = pod("big", gpus=8)
+AFTER = {"fixed": "n1", "big": "n0", "a": "n1"}
+
+
+def scattered(notice=0, **limits):
+    """`a` is to move to the last free card of n1, which a thief then wants too."""
+    policy = defragmenting({"notice_seconds": notice}, **limits)
+    world = World(nodes(2), small("a", "n0"), pod("fixed", gpus=7, on="n1"), policy=policy)
+    return world.run(5).create(BIG)
+
+
+def evictions(world):
+    sent = (request for _, request in world.network.sent if request.path.endswith("/eviction"))
+    return sum(b'"All"' not in request.body for request in sent)
+
+
+@pytest.mark.parametrize("standby", [False, True])
+@pytest.mark.parametrize("notice", [0, 20])
+@pytest.mark.parametrize("crash_after", [None, 1, 10, 25])
+def test_the_successor_gets_its_room_whenever_the_leader_fails(crash_after, notice, standby):
+    world = scattered(notice)
+    world.kubelets.lingers = lambda pod: 15
+    if standby:
+        world.add_replica()
+    if crash_after:
+        world.run(crash_after).crash()
+    world.run(5).create(pod("thief", gpus=1, nodeSelector={"kubernetes.io/hostname": "n1"}))
+    assert world.run(120).bound == AFTER
+    assert evictions(world) == 1
+    assert not world.all(kinds.ROOM_HOLD)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        pytest.param(lambda world: world.delete(BIG), id="the job is deleted"),
+        pytest.param(lambda world: world.create(node("n2")), id="the job starts elsewhere"),
+        pytest.param(
+            lambda world: world.patch(node("n1"), {"spec": {"unschedulable": True}}),
+            id="the new node is cordoned",
+        ),
+        pytest.param(
+            lambda world: world.create(
+                pod("urgent", gpus=1, priority=9, nodeSelector={"kubernetes.io/hostname": "n1"})
+            ),
+            id="the new room is preempted",
+        ),
+    ],
+)
+def test_a_move_is_called_off_during_its_notice(change):
+    world = scattered(notice=60).run(10)
+    assert world.all(kinds.ROOM_HOLD)
+    change(world)
+    assert world.run(120).bound["a"] == "n0"
+    assert not (evictions(world) or world.all(kinds.ROOM_HOLD))
+
+
+def test_a_new_leader_keeps_to_the_rate_and_the_cooldown():
+    world = scattered(pods_per_hour=1).run(30).crash().delete(BIG, pod("fixed"))
+    world.create(small("b", "n0", 2), pod("again", gpus=8)).run(3000)
+    assert evictions(world) == 1
+    assert "again" in world.run(700).bound
+
+
+def test_moves_keep_their_promises_through_a_storm_of_faults():
+    tallies = [MoveSimulation(seed).run().checker.tally for seed in range(12)]
+    assert sum(tally["undisturbed moves"] for tally in tallies) >= 3
