@@ -8,13 +8,12 @@ import argparse
 import random
 import time
 from collections import Counter
-from contextlib import suppress
-from functools import partial
 from typing import NamedTuple
 
 from gangline.formats.documents import Document
 from gangline.model.policy import Policy
-from gangline.offline.simulation.replay import History, Replay
+from gangline.offline.simulation.outcomes import History
+from gangline.offline.simulation.replay import Replay
 from gangline.offline.simulation.site import GPU, survey
 from gangline.offline.simulation.workload import TimedJob, fewest_pods, pod_asking
 from tests.support import build
@@ -100,28 +99,30 @@ def cluster(scenario):
     return survey([Document("the benchmark", "", each) for each in objects])
 
 
-class TimeIsUpError(Exception):
-    pass
-
-
 class Backlogs(Replay):
     """Each team submits as its jobs start, so that a whole cluster's worth of them always waits."""
 
     def __init__(self, scenario, policy, stated, seed, end):
         super().__init__(cluster(scenario), policy, lambda _: None)
         self._scenario, self._stated, self._end = scenario, stated, end
-        self._dice, self._waiting = random.Random(seed), Counter()
+        self._dice = random.Random(seed)
 
     def run_until_the_end(self):
-        with suppress(TimeIsUpError):
-            self.run(list(self._more_jobs()), lambda: None)
+        self.run([self._draw(team) for team in self._scenario.teams])
 
-    def _more_jobs(self):
+    def _step(self):
+        changed, waiting = super()._step(), Counter()
+        for live in self._operators.live.values():
+            waiting[live.history.job.name] += 0 if live.run else live.history.job.gpus
         for team in self._scenario.teams:
-            while self._waiting[team.name] < GPUS:
+            while waiting[team.name] < GPUS:
                 job = self._draw(team)
-                self._waiting[team.name] += job.gpus
-                yield job
+                history = History(job, f"{job.namespace}/job-{len(self.histories):07}")
+                self.histories[history.key] = history
+                self._clock.jobs.at(job.submit, self._operators.submit, history, job.run_time)
+                waiting[team.name] += job.gpus
+        self._open = int(self._clock.now < self._end)
+        return changed
 
     def _draw(self, team):
         gpus, dice = self._dice.choice(team.sizes), self._dice
@@ -129,7 +130,7 @@ class Backlogs(Replay):
         pods = fewest_pods(gpus, self._site)
         return TimedJob(
             name=team.name,
-            submit=self._now,
+            submit=self._clock.now,
             run_time=seconds,
             stated_time=round(seconds * dice.uniform(1, 2)) if self._stated else 0,
             gpus=gpus,
@@ -138,19 +139,6 @@ class Backlogs(Replay):
             queue="default" if self._scenario.namespaces else team.name,
             namespace=team.name,
         )
-
-    def _start(self, history, decision):
-        self._waiting[history.job.name] -= 0 if history.runs else history.job.gpus
-        super()._start(history, decision)
-        for job in self._more_jobs():
-            added = History(job, f"{job.namespace}/job-{len(self.histories):07}")
-            self.histories[added.key] = added
-            self._at(self._now, partial(self._submit, added))
-
-    def _advance(self, until):
-        if until > self._end:
-            raise TimeIsUpError
-        super()._advance(until)
 
 
 def measure(scenario, policy, stated, seed=0, days=30):

@@ -41,7 +41,7 @@ class Fairness:
         self._retried_at = -math.inf
 
     def next_alarm(self) -> float:
-        """Averages drift with time alone, so refused jobs get another try now and then."""
+        """Averages drift with time alone, so refused jobs get another try if nothing else happens."""
         if not (self._past.is_shared and self._pending.parked):
             return math.inf
         return self._retried_at + max(HOUR * self._past.half_life, _LEAST_PAUSE_SECONDS)
@@ -49,6 +49,8 @@ class Fairness:
     def review(self, now: float) -> None:
         past = self._past
         changed = past.review(self._state.queues, now)
+        if changed or not self._pending.parked:
+            self._retried_at = now
         if self._tick != (tick := (past.now, self._state.queues)):
             self._tick, self._sort_at = tick, 0
             self._ranks.clear()
@@ -58,9 +60,7 @@ class Fairness:
             self._forget(name)
             if len(self._positions.get(name, ())) > 1:
                 self._unsorted[name] = None
-        if not self._pending.parked:
-            self._retried_at = now
-        elif now >= self.next_alarm():
+        if now >= self.next_alarm():
             self._retried_at = now
             self._requeuer.add(ClusterEvent.ALL)
 

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import PodInfo, State
-from gangline.engine.quota.gpu_units import measured
-from gangline.model.containers import Timers
+from gangline.engine.quota.gpu_units import gpus, measured
+from gangline.model.containers import Timers, tally
 from gangline.model.quantity import Resources, add
 
 
@@ -15,6 +15,7 @@ class Held(Struct, frozen=True, gc=False):
     queue: str
     charge: Resources
     turn_until: float
+    gang: int  # its job's minimum
 
 
 class Holdings:
@@ -26,6 +27,7 @@ class Holdings:
         self.of_queue: dict[str, dict[str, int]] = {}
         self.of_namespace: dict[tuple[str, str], dict[str, int]] = {}
         self.on_turn: dict[str, dict[str, int]] = {}  # by queue: the charges of pods with a turn
+        self.sizes: dict[tuple[str, int], int] = {}  # the same by queue and GPUs of the pod's gang
         self.changed: dict[tuple[str, str], None] = {}
         self._turns = Timers[str]()  # by UID, which the copy of the ledger shares
 
@@ -34,7 +36,8 @@ class Holdings:
         booking, queue, old = info.booking, info.job.queue, self.pods.get(info)
         new = None
         if booking and queue and booking.state is not State.NOMINATED:
-            new = Held(queue, booking.charge, info.pod.terms.turn_until if info.pod.terms else 0)
+            turn_until = info.pod.terms.turn_until if info.pod.terms else 0
+            new = Held(queue, booking.charge, turn_until, info.job.minimum)
         if new == old:
             return None
         if old:
@@ -68,6 +71,8 @@ class Holdings:
         amounts, key = measured(self._ledger.policy, held.charge), (held.queue, info.pod.namespace)
         add(self.of_queue.setdefault(held.queue, {}), amounts, sign)
         add(self.of_namespace.setdefault(key, {}), amounts, sign)
+        size = gpus(amounts)
+        tally(self.sizes, (held.queue, math.ceil(size * held.gang)), sign * round(1000 * size))
         if not self.of_queue[held.queue]:
             del self.of_queue[held.queue]
         if not self.of_namespace[key]:

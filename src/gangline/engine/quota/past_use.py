@@ -22,6 +22,7 @@ from gangline.model.quantity import Resources, add
 # In half-lives. With the default of a week, these are a minute, an hour and twelve hours.
 _TICK, HOUR, _USUAL_RUN = 1 / 10080, 1 / 168, 1 / 14
 _LONGEST_RUN = 1 / 2
+_DRAIN = 0.7
 _NEGLIGIBLE_GPUS = 1e-4
 _MOST_QUEUES, _MOST_NAMESPACES = 2000, 5000  # in a record, which is then under 1 MiB
 
@@ -61,6 +62,7 @@ class PastUse:
         self._namespaces: dict[tuple[str, str], Average] = {}
         self._ended: list[tuple[str, float, float]] = []  # each pod's queue, GPUs and start
         self._tree: Usage | None = None
+        self._drains: dict[int, float] = {}
         self._since, self._forgot_at = math.inf, -math.inf
         self.now = -math.inf  # it moves in ticks, so that what follows from it can be kept
         self.in_force = False  # too short a past says nothing
@@ -109,6 +111,7 @@ class PastUse:
             self._learn(*self._ended.pop(), now)
         if not 0 <= now - self.now < _TICK * self.half_life:
             self.now, self.in_force = now, now - self._since >= HOUR * self.half_life
+            self._drains.clear()
         if now - self._forgot_at >= self.half_life:
             self._forgot_at = now
             self._forget_idle(now)
@@ -143,8 +146,20 @@ class PastUse:
         average = average or _NOTHING
         run = max(self._usual_run(leaf), HOUR * self.half_life)
         ahead = min(run, _LONGEST_RUN * self.half_life) / 2
-        level = self._level(average, self.now + ahead) + more * self._weight(ahead)
-        return level / self._weight(self.now + ahead - self._since)
+        then = self.now + self._drain(math.ceil(more)) + ahead
+        level = self._level(average, then) + more * self._weight(ahead)
+        return level / self._weight(then - self._since)
+
+    def _drain(self, size: int) -> float:
+        """A job of this many GPUs must wait about this long for smaller ones to clear its nodes."""
+        if size > 1 and size not in self._drains:
+            sizes = self.holdings.sizes
+            waits = (
+                held * self._usual_run(queue) * max(size - other, 0) / (size + other)
+                for (queue, other), held in sizes.items()
+            )
+            self._drains[size] = _DRAIN * math.fsum(waits) / max(sum(sizes.values()), 1)
+        return self._drains.get(size, 0.0)
 
     # Averages
 
