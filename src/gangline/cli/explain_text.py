@@ -76,6 +76,7 @@ def show(result: Explanation, now: float) -> None:
         title = "Enough cards are free, but scattered. In the way"
         section(title, [*blockers, *_more(len(scattered.pods) - _PLACES)])
         section("Nothing is moved for it", ([line] for line in scattered.vetoes))
+    section("Past use", ([line] for line in result.past_use))
     ahead = [
         (
             rival.job,

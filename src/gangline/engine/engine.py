@@ -7,6 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.behind import behind
 from gangline.engine.actions.in_the_way import Fragmentation, in_the_way
 from gangline.engine.actions.outlook import outlook
 from gangline.engine.actions.victims import budgets_of
@@ -150,6 +151,11 @@ class Engine:
     def in_the_way(self, job: Job, now: float) -> Fragmentation | None:
         """This names the pods that keep a waiting job from cards that are free but scattered."""
         return in_the_way(self._state, job, now)
+
+    def behind_by_use(self, job: Job, starting: list[Job]) -> list[str]:
+        """This says which of the starting and waiting jobs go before this one by past use."""
+        firsts = (each.jobs[0][1] for each in self._pending.classes if not each.unresolvable)
+        return behind(self._state, job, starting, firsts)
 
     def may_use_pool(self, shapes: Iterable[Shape], pool: str) -> bool:
         nodes = self._ledger.nodes

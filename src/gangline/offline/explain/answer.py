@@ -109,6 +109,7 @@ class Explanation(Struct, rename="camel", kw_only=True):
     quota: list[Quota] = []
     reclaim: list[str] = []  # its grounds, and what stands in the way
     in_the_way: Fragmentation | None = None
+    past_use: list[str] = []  # who goes first for having used less
     ahead: list[Rival] = []
     ahead_count: int = 0
     expected_start: str | None = None
@@ -177,6 +178,8 @@ def _explain(what_if: WhatIf, name: str, keys: list[str], notes: list[str]) -> E
         result.reclaim = engine.reclaim_outlook(job, what_if.now)
         result.in_the_way = engine.in_the_way(job, what_if.now)
     rivals = _ahead(what_if, job)
+    if result.reason in (Reason.NO_ROOM, Reason.QUEUE_QUOTA, Reason.QUEUE_ORDER):
+        result.past_use = engine.behind_by_use(job, _starting(what_if))
     result.ahead, result.ahead_count = rivals[:_AHEAD], len(rivals)
     start = job.reservation.start if job.reservation else math.inf
     reached = _goal(ledger, job)
@@ -365,15 +368,19 @@ def _real_pods(job: Job) -> int:
     return sum(not info.pod.placeholder for info in job.pods.values())
 
 
+def _starting(what_if: WhatIf) -> list[Job]:
+    undecided = filter(None, map(what_if.ledger.jobs.get, what_if.waiting))
+    return [job for job in undecided if _state(job) is State.STARTING]
+
+
 def _ahead(what_if: WhatIf, job: Job) -> list[Rival]:
     """Those that start first, those for which room is held, and those before it in its queue."""
     ledger, order = what_if.ledger, what_if.engine.places
     before = [o for o in order if o.queue == job.queue and job in order and order[o] < order[job]]
-    undecided = filter(None, map(ledger.jobs.get, what_if.waiting))
     holding = {*ledger.nominations, *what_if.engine.holds}
     rivals = dict.fromkeys(
         (
-            *(other for other in undecided if _state(other) is State.STARTING),
+            *_starting(what_if),
             *sorted(holding, key=lambda other: other.key),
             *sorted(before, key=order.__getitem__),
         )

@@ -13,6 +13,7 @@ from gangline.model.api import Json
 from gangline.model.errors import InvalidError
 from gangline.model.groups import Group
 from gangline.model.nodes import Node
+from gangline.model.past_use import RECORD_NAME, UsageRecord
 from gangline.model.policy import Policy
 from gangline.model.wording import count
 from gangline.offline.loading.load import load
@@ -105,6 +106,7 @@ def _emptied(documents: list[Document], policy: Policy) -> tuple[Engine, list[st
             take_away(engine, info)
     for key in list(engine.ledger.all(Group)):
         engine.remove(Group, key)
+    engine.remove(UsageRecord, RECORD_NAME)  # the replay makes its own past
     if pods:
         notes.append(
             f"the input has {count(pods.total(), 'pod')}: {pods[False]} left out, and "

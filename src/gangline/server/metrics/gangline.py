@@ -121,6 +121,7 @@ class Metrics(Collector):
         yield self._bad_nodes()
         yield from self._waiting()
         yield from self._queues()
+        yield from self._past_use()
 
     def _bad_nodes(self) -> Metric:
         exclusions = self._core.engine.upkeep(NodeHealth).exclusions
@@ -149,6 +150,20 @@ class Metrics(Collector):
         for labels, count in pods.items():
             family.add_metric(labels, count)
         yield family
+
+    def _past_use(self) -> Iterator[Metric]:
+        """A standby counts nothing until it leads."""
+        past = self._core.engine.past_use
+        about = "GPUs held on average, with older use counting for less."
+        queues = GaugeMetricFamily("gangline_queue_past_use_gpus", about, labels=["queue"])
+        namespaces = GaugeMetricFamily(
+            "gangline_namespace_past_use_gpus", about, labels=["queue", "namespace"]
+        )
+        for queue, use in past.record(past.now).queues.items():
+            queues.add_metric([queue], use.gpus)
+            for namespace, gpus in use.namespaces.items():
+                namespaces.add_metric([queue, namespace], gpus)
+        yield from (queues, namespaces)
 
     def _queues(self) -> Iterator[Metric]:
         queues = self._core.engine.queues
