@@ -4,7 +4,7 @@ import json
 import subprocess
 import time
 
-from pytest import approx
+import pytest
 
 from gangline import manifests
 from gangline.formats.kinds import USAGE_RECORD
@@ -54,8 +54,8 @@ def test_totals_survive_a_leaders_kill_and_decide_who_goes_first(cluster, schedu
     cluster.wait_until(lambda: "quiet" in recorded(cluster))
     now = time.time()
     kept = [0.5 ** ((now - moment) / HALF_LIFE) for moment in (began, ended)]
-    assert gpus(second, "steady") == approx(8, rel=0.1)
-    assert gpus(second, "hog") == approx(8 * (kept[1] - kept[0]) / (1 - kept[0]), rel=0.35)
+    assert gpus(second, "steady") == pytest.approx(8, rel=0.1)
+    assert gpus(second, "hog") == pytest.approx(8 * (kept[1] - kept[0]) / (1 - kept[0]), rel=0.35)
 
 
 def test_with_the_old_rights_it_schedules_and_says_what_it_lacks(cluster, scheduler, tmp_path):

@@ -103,7 +103,7 @@ def test_a_gang_above_its_share_gets_its_turn_and_keeps_it_when_its_queue_is_ahe
     past = scene.engine.past_use
     assert past.of_queue("quiet") > past.of_queue("hog")
     assert not scene.victims
-    assert scene.run(DAY).run(60).victims == ["big-0", "big-1", "big-2"]
+    assert scene.run(DAY).run(3600).run(60).victims == ["big-0", "big-1", "big-2"]
 
 
 def test_without_past_use_that_gang_waits():

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from pytest import approx
 
 from gangline.formats import config, kinds, wire
 from gangline.formats.past_use import RecordObject, read, spec_of
@@ -67,7 +66,7 @@ def in_h100(gpus):
 )
 def test_what_counts_as_use(objects, expected):
     scene = Scene(node("h", labels={MODEL: "H100"}), node("other"), objects).run().run(DAY)
-    assert used(scene) == approx(expected)
+    assert used(scene) == pytest.approx(expected)
 
 
 def test_use_halves_in_a_half_life_however_often_the_engine_looks():
@@ -76,7 +75,7 @@ def test_use_halves_in_a_half_life_however_often_the_engine_looks():
         scene.run()
         for _ in range(steps):
             scene.run(WEEK / steps)
-        assert used(scene) == approx({"default": 4}, rel=0.002)
+        assert used(scene) == pytest.approx({"default": 4}, rel=0.002)
 
 
 @pytest.mark.parametrize("gap", [0, 300, DAY])
@@ -91,22 +90,24 @@ def test_a_new_leader_adds_what_running_pods_have_used_since_the_record(gap):
     for info in old.ledger.pods.values():
         new.engine.put_pod(info.pod)
     new.now = old.now
-    assert used(new.run()) == approx(used(old), rel=0.001)
-    assert used(new.run(DAY)) == approx(used(old.run(DAY)), rel=0.001)
+    assert used(new.run()) == pytest.approx(used(old), rel=0.001)
+    assert used(new.run(DAY)) == pytest.approx(used(old.run(DAY)), rel=0.001)
 
 
 def test_a_record_from_the_future_counts_as_written_now():
-    assert used(Scene(nodes(1), record(START + WEEK, default=8)).run()) == approx({"default": 8})
+    assert used(Scene(nodes(1), record(START + WEEK, default=8)).run()) == pytest.approx(
+        {"default": 8}
+    )
 
 
 def test_a_new_half_life_keeps_the_averages_and_turning_it_off_forgets_them():
     scene = Scene(nodes(1), record(default=8), pod("p", gpus=2)).run()
     scene.engine.configure(Policy(half_life_seconds=DAY))
-    assert used(scene.run().run(DAY)) == approx({"default": 5}, rel=0.002)
+    assert used(scene.run().run(DAY)) == pytest.approx({"default": 5}, rel=0.002)
     scene.engine.configure(Policy(half_life_seconds=0))
     assert used(scene.run(60)) == {}
     scene.engine.configure(Policy())
-    assert used(scene.run().run(DAY)) == approx({"default": 2})
+    assert used(scene.run().run(DAY)) == pytest.approx({"default": 2})
 
 
 def test_the_record_keeps_the_largest_users_and_stays_small():

@@ -41,7 +41,7 @@ class Fairness:
         self._retried_at = -math.inf
 
     def next_alarm(self) -> float:
-        """Averages drift with time alone, so refused jobs get another try if nothing else happens."""
+        """Averages drift with time, so refused jobs get another try if nothing else happens."""
         if not (self._past.is_shared and self._pending.parked):
             return math.inf
         return self._retried_at + max(HOUR * self._past.half_life, _LEAST_PAUSE_SECONDS)
