@@ -4,10 +4,9 @@ The checker thinks in slots. A slot is anything with a capacity: a node's CPUs, 
 a card's memory, a device. Its first part is the feature that owns it.
 """
 
-import json
 from dataclasses import dataclass, field
 
-from gangline.formats import keys, kinds
+from gangline.formats import kinds
 from tests.faults import gangs, objects
 from tests.faults.objects import amount, dig, labels_of, name_of, node_of
 from tests.faults.patches import merge
@@ -175,21 +174,6 @@ class RunTimes(Feature):
         if dice.random() < 0.7:
             seconds = dice.choice((10, 30, 90))
             draft.add({"metadata": {"annotations": {"gangline.io/run-time": f"{seconds}s"}}})
-
-
-class Opportunists(Feature):
-    """Some jobs agree to run in reserved room, and to be evicted for it."""
-
-    def dress(self, dice, draft):
-        if dice.random() < 0.5:
-            draft.add({"metadata": {"annotations": {keys.OPPORTUNISTIC: "true"}}})
-        else:  # or they would pass it as smaller jobs do, with no need to borrow
-            draft.add(group={"metadata": {"annotations": {"volcano.sh/sla-waiting-time": "1s"}}})
-
-    def judge_bind(self, pod, view, truth):
-        given = objects.annotations_of(pod)
-        if json.loads(given[keys.BOUND_AS]).get("borrowed") and keys.BACKFILLED_UNTIL in given:
-            assert keys.OPPORTUNISTIC in given, "a pod that never agreed to it was lent room"
 
 
 class HostPorts(Feature):

@@ -14,6 +14,7 @@ from tests.faults import (
     maintenance,
     memory,
     objects,
+    opportunists,
     queues,
     storage,
     tenants,
@@ -56,7 +57,7 @@ FEATURES = {
     tenants.Tenants: 0.35,
     maintenance.Windows: 0.2,
     maintenance.BadNodes: 0.2,
-    features.Opportunists: 0.3,
+    opportunists.Opportunists: 0.3,
 }
 _STORM_SECONDS = 60
 _REST_SECONDS = 500  # longer than any back-off that so short a storm can build up
@@ -221,7 +222,9 @@ class Simulation:
         self.checker.at_rest()
         sent = len(world.network.sent)
         world.run(_REST_SECONDS)
-        assert not world.network.sent[sent:], f"it never stops writing: {world.network.sent[-1]}"
+        # Past use grows for as long as pods run, so its record is saved now and then.
+        more = [each for each in world.network.sent[sent:] if "/usagerecords/" not in each[1].path]
+        assert not more, f"it never stops writing: {more[-1]}"
         old = self._compare_with_a_fresh_process()
         self._delete_every_job(old)
 
