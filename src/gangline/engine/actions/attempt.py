@@ -27,6 +27,7 @@ from gangline.engine.placement.rebook import proven, rebook
 from gangline.engine.quota.queues import Limit
 from gangline.engine.state import ClusterState
 from gangline.engine.work import MILLISECOND, Cycle
+from gangline.model.holds import HoldReason
 from gangline.model.quantity import add
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 from gangline.model.runs import Purpose
@@ -281,6 +282,10 @@ class Attempt:
         passed = self._passed = dict.fromkeys(
             h for h in self.holders if outranks(self.state, job, h, self.overdue, entitlements)
         )
+        if self.own_room and job.hold and job.hold.reason is HoldReason.RESTART:
+            # These reservations were waiting for its run to end, and a restart does not end it.
+            waiting = (h for h in self.holders if h.reservation)
+            passed |= {h: None for h in waiting if self.own_room & self._rows_of(h)}
         if own and not self.reservation:
             # It has cleared nodes that others had reserved. Its victims' going changes the shares,
             # and if that cost it the room, they would come back and be evicted again.

@@ -116,8 +116,10 @@ def job_counts(report: Report) -> str:
 def failures(report: Report) -> str:
     if not (given := report.failures):
         return ""
+    days = round(given.node_mtbf_seconds / 86400)
     return (
-        f"A node fails once in {given.node_mtbf_seconds / 86400:g} days on average, and is "
+        f"Each node fails once in {f'{days} days' if days > 9 else span(given.node_mtbf_seconds)} "
+        "on average, and is "
         f"repaired in {span(given.repair_seconds)}."
     )
 

@@ -1,9 +1,9 @@
 """What happens to the nodes in a replay: failures, repairs and cordons."""
 
 import math
-import random
 from collections import Counter
 from collections.abc import Iterable
+from random import Random
 from typing import Protocol
 
 from msgspec import Struct
@@ -66,7 +66,7 @@ class Machines:
             self._clock.jobs.at(span.end, self._count_cordon, span.node, -1)
 
     def start_failing(self, failures: Failures, residents: Residents) -> None:
-        clock, rng, names = self._clock, random.Random(f"nodes {failures.seed}"), [*self._nodes]
+        clock, rng, names = self._clock, Random(f"nodes {failures.seed}"), [*self._nodes]
 
         def plan_next() -> None:
             gap = rng.expovariate(len(names) / failures.node_mtbf_seconds)

@@ -14,6 +14,7 @@ from gangline.offline.simulation.outcomes import History
 from gangline.offline.simulation.site import Site
 from gangline.offline.simulation.workload import SOFT, TimedJob
 
+_MOST_REPEATS = 100
 _MOST_IDLE_STEPS = 1000  # once nothing runs and no job is to come, the rest will never start
 
 
@@ -62,11 +63,13 @@ class Replay:
             history = History(job, f"{job.namespace}/job-{i:07}")
             self.histories[history.key] = history
             clock.jobs.at(job.submit, self._operators.submit, history, job.run_time)
-        changed, idle = True, 0
+        changed, idle, repeats = True, 0, 0
         while self._open and idle < _MOST_IDLE_STEPS:
             # The engine's other alarm is to look for victims, in vain if nothing has changed.
             alarm = engine.next_alarm() if changed else engine.next_retry()
-            alarm = alarm if alarm > clock.now else clock.now + 1
+            # Upkeep may ask to go on at once, but time must not stand still for good.
+            repeats = repeats + 1 if alarm <= clock.now else 0
+            alarm = max(alarm, clock.now + (repeats > _MOST_REPEATS))
             if (until := min(alarm, clock.jobs.next_due, clock.nodes.next_due)) == math.inf:
                 break
             idle = idle + 1 if clock.jobs.next_due == math.inf else 0

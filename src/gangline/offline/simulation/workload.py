@@ -2,6 +2,7 @@
 
 import math
 import random
+from collections.abc import Mapping
 from enum import StrEnum
 
 from msgspec import Struct
@@ -19,13 +20,23 @@ SOFT = Topology(hard=False)
 # Most jobs are small and most GPU time goes to the large ones, as in published cluster traces.
 _PERCENT_BY_GPUS = {1: 40, 2: 12, 4: 12, 8: 16, 16: 7, 32: 5, 64: 4, 128: 2.5, 256: 1.5}
 _PERCENT_BY_QUEUE = {"research": 50, "product": 30, "platform": 20}
-_MEDIAN_SECONDS = 1800  # for one GPU; it grows with the fourth root of the size
-_SIGMA = 1.2
-_SHORTEST, _LONGEST = 60, 24 * 3600
+_SHORTEST = 60
 _STATED = 0.9  # of the jobs state a run time
 _MOST_OVERSTATED = 3.0
 _STATED_STEP = 900
 _URGENT = 0.05  # of the jobs that fit on one node
+
+
+class Mix(Struct, frozen=True, kw_only=True):
+    """The sizes of synthetic jobs, and their log-normal run times."""
+
+    percent_by_gpus: Mapping[int, float]
+    median_seconds: float = 1800  # for one GPU; it grows with the fourth root of the size
+    sigma: float = 1.2
+    longest_seconds: float = 24 * 3600
+
+
+USUAL = Mix(percent_by_gpus=_PERCENT_BY_GPUS)
 
 
 class Restart(StrEnum):
@@ -69,13 +80,13 @@ def fewest_pods(gpus: int, site: Site) -> int:
     return next((gpus // size for size in sizes if gpus % size == 0), 1)
 
 
-def synthetic(site: Site, jobs: int, load: float, seed: int) -> list[TimedJob]:
+def synthetic(site: Site, jobs: int, load: float, seed: int, mix: Mix = USUAL) -> list[TimedJob]:
     """Jobs that arrive at random, and ask for `load` of the GPU time while they do."""
     rng = random.Random(seed)
-    mix = {gpus: n for gpus, n in _PERCENT_BY_GPUS.items() if gpus <= max(site.gpus / 2, 1)}
+    sizes = {gpus: n for gpus, n in mix.percent_by_gpus.items() if gpus <= max(site.gpus / 2, 1)}
     drawn = [
-        _draw(rng, f"job-{i}", gpus, site)
-        for i, gpus in enumerate(rng.choices(list(mix), list(mix.values()), k=jobs))
+        _draw(rng, f"job-{i}", gpus, site, mix)
+        for i, gpus in enumerate(rng.choices(list(sizes), list(sizes.values()), k=jobs))
     ]
     span = sum(job.gpus * job.run_time for job in drawn) / (site.gpus * load)
     submits = sorted([0.0, span, *(rng.uniform(0, span) for _ in range(jobs - 2))])
@@ -102,9 +113,9 @@ def _overstated(rng: random.Random, seconds: float) -> float:
     return max(steps, 1) * _STATED_STEP
 
 
-def _draw(rng: random.Random, name: str, gpus: int, site: Site) -> TimedJob:
-    seconds = rng.lognormvariate(math.log(_MEDIAN_SECONDS * gpus**0.25), _SIGMA)
-    seconds = round(min(max(seconds, _SHORTEST), _LONGEST))
+def _draw(rng: random.Random, name: str, gpus: int, site: Site, mix: Mix) -> TimedJob:
+    seconds = rng.lognormvariate(math.log(mix.median_seconds * gpus**0.25), mix.sigma)
+    seconds = round(min(max(seconds, _SHORTEST), mix.longest_seconds))
     stated = _overstated(rng, seconds)
     pods = fewest_pods(gpus, site)
     return TimedJob(
