@@ -84,11 +84,11 @@ def test_parked_jobs_change_places_as_their_namespaces_use_the_queue():
     assert order == "ababab"
 
 
-def hog_and_quiet(limits=None, policy=None):
+def hog_and_quiet(limits=None, policy=None, **options):
     """A gang above its queue's share has waited while the hog's four jobs ended."""
     scene = Scene(nodes(4), queue("hog"), queue("quiet"), limits=limits, policy=policy)
     scene.apply(pods("hog", 12, gpus=8, queue="hog")).run().run(3 * DAY)
-    scene.apply(gang("big", 3, gpus=8, spec={"queue": "quiet"})).run().run(600)
+    scene.apply(gang("big", 3, gpus=8, spec={"queue": "quiet"}, **options)).run().run(600)
     for name in list(scene.bound):
         scene.delete_pods(name).run(600)
     return scene.run(600)
@@ -112,12 +112,11 @@ def test_without_past_use_that_gang_waits():
 
 @both_ways
 @pytest.mark.parametrize(
-    ("fields", "gpus"), [({"deserved": {GPU: 16}}, 16), ({}, 16)], ids=["quota", "a newcomer"]
+    "fields", [{"deserved": {GPU: 16}}, {"weight": 4}], ids=["stated quota", "a newcomer"]
 )
-def test_a_turn_does_not_hold_against(fields, gpus, limits):
+def test_a_turn_does_not_hold_against(fields, limits):
     scene = hog_and_quiet(limits).run(2 * DAY)
-    weight = {"weight": 4}
-    scene.apply(queue("new", **fields, **weight), gang("new", 2, gpus=8, spec={"queue": "new"}))
+    scene.apply(queue("new", **fields), gang("new", 2, gpus=8, spec={"queue": "new"}))
     assert "big-0" in scene.run().run(60).victims
 
 
@@ -155,6 +154,20 @@ def test_a_queue_reclaims(fields, past, evictions):
     assert len(evicted(result)) == evictions
 
 
+def test_a_job_that_is_kept_out_of_reserved_room_does_not_evict_instead():
+    scene = Scene(nodes(4), queue("a", weight=3), queue("b"), record(a=17, b=10))
+    scene.apply(gang("a1", 2, gpus=8, spec={"queue": "a"})).run()
+    scene.apply(pods("b", 4, queue="b"), gang("a2", 2, gpus=8, spec={"queue": "a"})[0]).run()
+    scene.apply(gang("a2", 2, gpus=8, spec={"queue": "a"})).run().run(600)
+    scene.apply(pods("late", 9, queue="b")).run().run(600)
+    assert (scene.running, scene.victims) == ({"a1": 2, "b": 4}, [])
+
+
+def test_a_turn_lasts_for_the_run_time_that_the_job_states():
+    scene = hog_and_quiet(annotations={"gangline.io/run-time": "240h"})
+    assert not scene.run(9 * DAY).run(3600).run(60).victims
+
+
 def test_having_used_less_is_no_ground_for_an_eviction():
     running = [pod(f"{name}-old", gpus=8, queue=name, on=f"n{i}") for i, name in enumerate("ab")]
     scene = Scene(nodes(2), queue("a"), queue("b"), record(b=99), running, one_each("a")).run()
@@ -163,7 +176,7 @@ def test_having_used_less_is_no_ground_for_an_eviction():
 
 def test_idle_reserved_room_passes_to_a_queue_that_falls_behind_while_nothing_happens():
     site = nodes(2), queue("a"), queue("b"), record(a=1, b=9), pod("old", gpus=8, queue="a")
-    scene = Scene(site[:4], policy=Policy(reclaim=False)).apply(site[4]).run()
+    scene = Scene(site, policy=Policy(reclaim=False)).run()
     scene.apply(gang("big", 2, gpus=8, spec={"queue": "a"})).run().run(DAY)
     assert "b" not in scene.apply(one_each("b")).run().run(600).bound
     while "b" not in scene.bound:

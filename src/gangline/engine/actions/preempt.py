@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from gangline.engine.actions.attempt import REPLAN_SECONDS, WAITS_BY_CHOICE, Attempt, Decision, Turn
 from gangline.engine.actions.estimates import could_help
+from gangline.engine.actions.fair_order import goes_first
 from gangline.engine.actions.idle import entitlement_of
 from gangline.engine.actions.lost_work import unsaved_seconds
 from gangline.engine.actions.precedence import (
@@ -119,7 +120,11 @@ def _reclaim(attempt: Attempt) -> Found | None:
     job, entitlement = attempt.job, entitlement_of(attempt.gang)
     if not (attempt.ledger.policy.reclaim and entitlement.possible):
         return None
-    if not (tiers := borrowers(attempt.gang, entitlement)):
+    tiers = borrowers(attempt.gang, entitlement)
+    if tiers and _kept_from_idle_room(attempt):
+        stated = ([each for each in tier if entitlement.is_stated(each[0])] for tier in tiers)
+        tiers = list(filter(None, stated))
+    if not tiers:
         return None
     queues = {queue for tier in tiers for queue, _ in tier}
     with (
@@ -140,6 +145,20 @@ def _reclaim(attempt: Attempt) -> Found | None:
     if not all(map(entitlement.is_stated, others)) and _would_be_taken(attempt, plan):
         return None
     return found
+
+
+def _kept_from_idle_room(attempt: Attempt) -> bool:
+    """A job that past use keeps out of reserved room must not evict by weight instead."""
+    job, placers = attempt.job, attempt.gang.placers
+    first = [
+        holder
+        for holder in attempt.holders
+        if holder.queue != job.queue and holder.reservation
+        if goes_first(attempt.state, holder, job)
+    ]
+    room = [placer.most() for placer in placers] if first else []
+    with attempt.without(first):
+        return any(placer.most() > pods for placer, pods in zip(placers, room, strict=False))
 
 
 def _search(attempt: Attempt, entitlement: Entitlement | None, tiers: list[Tier]) -> Found | None:

@@ -20,6 +20,8 @@ from gangline.model.policy import ROOT
 from gangline.model.quantity import Resources, add
 
 _RIVALS = 32  # with more than this to look at, one of them is taken to have been passed
+_LONGEST = 4  # half-lives; a turn lasts for one, or for the job's run time up to this
+_STARTUP_SECONDS = 3600.0
 _STEPS = 64  # totals are rounded to this part of the cluster, so that their divisions are kept
 
 
@@ -39,7 +41,10 @@ def turn_until(state: ClusterState, pending: PendingQueue, decision: Decision, n
     own = ranks(state, job, pods)
     parts = (where_they_part(state, own, each) for each in chain([rival], islice(rivals, _RIVALS)))
     passed = any(each and each[0] < each[1] and each[0].queue in over for each in parts)
-    return now + state.past.half_life if passed or next(rivals, None) else 0.0
+    if not (passed or next(rivals, None)):
+        return 0.0
+    half_life, stated = state.past.half_life, max(map(state.ledger.run_seconds, pods))
+    return now + min(max(half_life, stated + _STARTUP_SECONDS * bool(stated)), _LONGEST * half_life)
 
 
 def _waiting(pending: PendingQueue) -> Iterator[Job]:
