@@ -105,6 +105,9 @@ class Kubelets(Actor):
             self.set_status(pod, phase="Succeeded")
 
     def set_status(self, pod, **status):
+        if status.get("phase") in ("Succeeded", "Failed") and phase_of(pod) == "Running":
+            ended = {"terminated": {"finishedAt": objects.stamp(int(self.world.now))}}
+            status["containerStatuses"] = [{"name": "main", "state": ended}]
         self.server.update(kinds.POD, key_of(pod), {"status": status})
 
     def _remove(self, pod):
