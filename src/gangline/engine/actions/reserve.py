@@ -6,6 +6,7 @@ import numpy as np
 
 from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Decision
 from gangline.engine.actions.in_time import is_open
+from gangline.engine.actions.overdrawn import overdrawn_pods
 from gangline.engine.actions.victims import UNKNOWN_END, EndingPods
 from gangline.engine.ledger.members import has_begun
 from gangline.engine.ledger.records import PodInfo, Reservation
@@ -35,9 +36,12 @@ def run(attempt: Attempt) -> Decision | None:
     attempt.reserving = True
     if stale:
         attempt.state.running.refresh(attempt.cycle.budget)
-        # The last pod may have gone while its devices are still being freed.
+        overdrawn = overdrawn_pods(attempt.gang, now)
         plan = (
-            attempt.find_room_in_any_pool(EndingPods(attempt.gang, now)) or attempt.still_clearing()
+            (attempt.find_room_in_any_pool(overdrawn) if overdrawn else None)
+            or attempt.find_room_in_any_pool(EndingPods(attempt.gang, now))
+            # The last pod may have gone while its devices are still being freed.
+            or attempt.still_clearing()
         )
         if plan is None:  # perhaps for lack of the nodes that another reservation holds
             attempt.planless = True

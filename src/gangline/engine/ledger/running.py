@@ -5,7 +5,9 @@ where that would stall the scheduler is it read ahead, a little at a time.
 """
 
 import math
+import zlib
 from collections.abc import Iterable
+from functools import lru_cache
 
 import numpy as np
 
@@ -33,6 +35,7 @@ _FIELDS = np.dtype(
     [
         ("row", np.int64),
         ("account", np.int64),  # an index into `accounts`, or 0 for an empty slot
+        ("namespace", np.int64),  # as `namespace_id` gives it
         ("size", np.int64),
         ("loss", np.int64),  # its size, or its whole gang's if that cannot spare it
         ("spare", np.bool_),  # its job goes on without it
@@ -52,6 +55,12 @@ _FIELDS = np.dtype(
     ],
     align=True,
 )
+
+
+@lru_cache(maxsize=1024)
+def namespace_id(name: str) -> int:
+    """Two names hardly ever share one, and no eviction depends on it."""
+    return zlib.crc32(name.encode())
 
 
 def worth(policy: Policy, charge: Resources) -> int:
@@ -190,6 +199,7 @@ class RunningPods:
             self.table[slot] = (
                 booking.row,
                 account,
+                namespace_id(pod.namespace),
                 0 if releasing else size,
                 0 if releasing else size if can_spare and not leads else whole,
                 can_spare and not leads,

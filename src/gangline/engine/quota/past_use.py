@@ -130,6 +130,10 @@ class PastUse:
     def branch(self, queue: str) -> Branch:
         return self._branches.get(queue, _NOTHING)
 
+    def usual_run(self, queue: str) -> float:
+        seconds = self.branch(queue).run_seconds or _USUAL_RUN * self.half_life
+        return min(max(seconds, HOUR * self.half_life), _LONGEST_RUN * self.half_life)
+
     def of_queue(self, queue: str) -> float:
         return self._mean(self.branch(queue), self.now)
 
@@ -144,8 +148,7 @@ class PastUse:
         """
         average = self._namespaces.get((queue, namespace)) if namespace else self.branch(queue)
         average = average or _NOTHING
-        run = max(self._usual_run(leaf), HOUR * self.half_life)
-        ahead = min(run, _LONGEST_RUN * self.half_life) / 2
+        ahead = self.usual_run(leaf) / 2
         then = self.now + self._drain(math.ceil(more)) + ahead
         level = self._level(average, then) + more * self._weight(ahead)
         return level / self._weight(then - self._since)
@@ -155,7 +158,7 @@ class PastUse:
         if size > 1 and size not in self._drains:
             sizes = self.holdings.sizes
             waits = (
-                held * self._usual_run(queue) * max(size - other, 0) / (size + other)
+                held * self.usual_run(queue) * max(size - other, 0) / (size + other)
                 for (queue, other), held in sizes.items()
             )
             self._drains[size] = _DRAIN * math.fsum(waits) / max(sum(sizes.values()), 1)
@@ -204,14 +207,11 @@ class PastUse:
         branch.held, branch.on_turn = held, on_turn
         self._change(branch, rate, now)
 
-    def _usual_run(self, queue: str) -> float:
-        return self.branch(queue).run_seconds or _USUAL_RUN * self.half_life
-
     def _learn(self, queue: str, size: float, started: float, now: float) -> None:
         """Each pod's run time counts as much as the pod does in its queue's average."""
         seconds, branch = max(now - started, 0.0), self._branches.get(queue)
         if branch and (work := size * self._weight(seconds)):
-            usual = self._usual_run(queue)
+            usual = self.usual_run(queue)
             part = work / max(self._level(branch, now), gpus(branch.held) * work / size, work)
             branch.run_seconds = max(usual + (min(seconds, self.half_life) - usual) * part, 1.0)
 
