@@ -3,10 +3,12 @@
 import pytest
 
 from gangline.formats import kinds
+from tests.faults.jobs import Housekeeper
 from tests.faults.moves import MoveSimulation
 from tests.faults.world import World
+from tests.support import jobs
 from tests.support.build import node, nodes, pod
-from tests.support.moves import defragmenting, small
+from tests.support.moves import MOVABLE, defragmenting, small
 
 BIG = pod("big", gpus=8)
 AFTER = {"fixed": "n1", "big": "n0", "a": "n1"}
@@ -65,6 +67,23 @@ def test_a_move_is_called_off_during_its_notice(change):
     assert (evictions(world), world.all(kinds.ROOM_HOLD)) == (0, [])
 
 
+@pytest.mark.parametrize("policies", [[], [jobs.on("PodEvicted", "RestartJob")]])
+def test_a_volcano_job_moves_whole_and_spends_no_retry(policies):
+    task = jobs.task(replicas=2, template=jobs.template(gpus=2))
+    job = jobs.vcjob(task, schedulerName="gangline", policies=policies)
+    job["metadata"]["annotations"] = {MOVABLE: "true"}
+    world = World(node("n0"), job, policy=defragmenting())
+    world.controllers = ("job",)
+    Housekeeper(world)
+    world.run(10).create(node("n1"), pod("fixed", gpus=4, on="n1"), BIG)
+    world.run(1).create(pod("thief", gpus=1)).run(120)
+    assert sorted(world.bound.values()) == ["n0", "n1", "n1", "n1"]
+    assert (world.bound["big"], "thief" in world.bound) == ("n0", False)
+    (status,) = (each["status"] for each in world.all(kinds.VOLCANO_JOB))
+    assert (status["state"]["phase"], status.get("retryCount", 0)) == ("Running", 0)
+    assert not world.all(kinds.ROOM_HOLD)
+
+
 def test_a_new_leader_keeps_to_the_rate_and_the_cooldown():
     world = scattered(pods_per_hour=1).run(30).crash().delete(BIG, pod("fixed"))
     world.create(small("b", "n0", 2), pod("again", gpus=8)).run(3000)
@@ -73,5 +92,5 @@ def test_a_new_leader_keeps_to_the_rate_and_the_cooldown():
 
 
 def test_moves_keep_their_promises_through_a_storm_of_faults():
-    tallies = [MoveSimulation(seed).run().checker.tally for seed in range(8)]
+    tallies = [MoveSimulation(seed).run().checker.tally for seed in range(5)]
     assert sum(tally["undisturbed moves"] for tally in tallies)

@@ -309,6 +309,13 @@ def test_a_pod_with_a_claim_gets_other_devices():
     assert (moves_of(result), nodes_of(result)) == ({"a": "n1"}, {"big": "n0"})
 
 
+def test_many_cheap_pods_that_cannot_move_do_not_hide_those_that_can():
+    pinned = [small(f"p{i}", f"n{i}", nodeSelector={HOST: f"n{i}"}) for i in range(20)]
+    free = [small(f"m{i}", f"n{i}", 2) for i in range(20, 24)]
+    result = plan(nodes(24), pinned, free, gang("big", 4, gpus=8), policy=defragmenting())
+    assert sorted(moves_of(result)) == ["m20", "m21", "m22", "m23"]
+
+
 def moving(*more, policy=None, limits=None, **options):
     """`a` is on its way from n0 to the last free card of n1."""
     cluster = nodes(2), small("a", "n0", **options), fixed("n1", 7), BIG, more

@@ -70,15 +70,20 @@ def relocations(
         banned = found.stuck
         if not banned:  # the caller wants fewer pods
             banned = [info for info in going if len(info.job.pods) > most] or going
-        elif not found.destinations and banned[0].job.minimum == 1:
-            # If two alike pods found no room though each had the first pick, nor will the others.
-            failures[shape := banned[0].pod.shape] += 1
-            if failures[shape] > 1 and not banned[0].pod.mounts:
+        elif not found.destinations:
+            # If alike pods found no room twice though they had the first pick, nor will the others.
+            failures.update({e.pod.shape for e in banned if _is_plain(e)})
+            if hopeless := {shape for shape, times in failures.items() if times > 1}:
                 slots = np.flatnonzero(candidates.rank < math.inf).tolist()
                 gang.cycle.budget.spend(len(slots) // 4)
                 infos = filter(None, map(running.pods.__getitem__, slots))
-                banned = [e for e in infos if e.pod.shape is shape and e.job.minimum == 1]
+                banned = banned + [e for e in infos if e.pod.shape in hopeless and _is_plain(e)]
         candidates.rank[[running.slots[info] for info in banned if info.placed]] = math.inf
+
+
+def _is_plain(info: PodInfo) -> bool:
+    """Its shape says all about the room that it needs."""
+    return info.job.minimum == 1 and not (info.pod.mounts or info.pod.claims)
 
 
 def _relocate(gang: Gang, plan: Plan, start: float, taken: Bookings, known: Bookings) -> Relocation:
@@ -94,10 +99,12 @@ def _relocate(gang: Gang, plan: Plan, start: float, taken: Bookings, known: Book
         for info, booking in (*taken.items(), *plan.bookings.items()):
             ledger.assign(info, booking)
         for job, infos in going.items():
-            if not _place(gang, job, infos, start, known):
-                found.stuck = infos
-                break
-            found.destinations |= {info: info.booking for info in infos if info.booking}
+            with ledger.trial() as trial:
+                if _place(gang, job, infos, start, known):
+                    found.destinations |= {info: info.booking for info in infos if info.booking}
+                    trial.keep()
+                else:
+                    found.stuck += infos
     return found
 
 

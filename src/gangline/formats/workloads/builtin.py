@@ -20,6 +20,7 @@ class _JobSpec(job_failure.Retries):
 
 class _JobStatus(Status):
     succeeded: Count = 0
+    failed: Count = 0
 
 
 class JobObject(Object):
@@ -67,7 +68,7 @@ def eviction_remedy(source: JobObject) -> str:
     spec, owner = source.spec, source.metadata.controller
     if owner and owner.kind != "CronJob":
         return ""
-    if not spec.failure(at_once(spec.parallelism, spec.completions)):
+    if not spec.failure(at_once(spec.parallelism, spec.completions) + source.status.failed):
         return ""
     rule = job_failure.rule("Ignore")
     return f"put {rule} first in spec.podFailurePolicy.rules, which needs restartPolicy: Never"
