@@ -68,6 +68,8 @@ def create(
         print_json(window)
     else:
         _show([window])
+        if window.state == "Planned" and not lead_time:
+            typer.echo("It keeps jobs with no known run time away at once; see --lead-time.")
         typer.echo(f"Window {name} {'would be' if dry_run else 'is'} created.")
 
 
