@@ -1,6 +1,7 @@
 """`gangline simulate`."""
 
 import math
+import time
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -75,6 +76,14 @@ def simulate(
     until: Annotated[
         str | None, typer.Option(metavar="TIME", help="Only a history's jobs before this time.")
     ] = None,
+    start: Annotated[
+        str | None,
+        typer.Option(
+            metavar="TIME",
+            help="When the first job comes, for the NodeWindows in -f.",
+            show_default="now",
+        ),
+    ] = None,
     node_mtbf: Annotated[str | None, _span("Nodes fail: each once in this time, as 150d.")] = None,
     repair_time: Annotated[str | None, _span("A failed node is back after this.", "4h")] = None,
     restart_time: Annotated[
@@ -111,7 +120,7 @@ def simulate(
             not node_mtbf, "no --node-mtbf", repair_time=repair_time, restart_time=restart_time
         )
         _exclude(filename, "--filename", nodes=nodes)
-        _exclude(not filename, "a synthetic cluster", rack_label=rack_label)
+        _exclude(not filename, "a synthetic cluster", rack_label=rack_label, start=start)
         if load is not None and not 0.01 <= load <= 100:
             raise InvalidError("--load", "must be from 0.01 to 100; 0.9 is 90%")
         if html and not html.parent.is_dir():
@@ -124,7 +133,8 @@ def simulate(
         span = _moment(since, "--since", -math.inf), _moment(until, "--until", math.inf)
         labels, variants, notes = _variants(policy, scheduler_conf or [], rack_label)
         cluster = trace.read_cluster(filename) if filename else site.synthetic(nodes or _NODES)
-        where = site.survey(cluster, labels, next(iter(variants.values())).policy)
+        begins = _moment(start, "--start", time.time())
+        where = site.survey(cluster, labels, next(iter(variants.values())).policy, begins)
         if table:
             timed, more, about = readers.read_jobs(table, where, *span)
         else:

@@ -7,12 +7,15 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gangline.engine import Engine
-from gangline.formats import kinds
+from gangline.formats import kinds, wire
 from gangline.formats.documents import Document
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
 from gangline.model.groups import Group
+from gangline.model.holds import RoomHold
+from gangline.model.maintenance import NodeExclusion, NodeWindow
 from gangline.model.nodes import Node
+from gangline.model.past_use import UsageRecord
 from gangline.model.past_use import RECORD_NAME, UsageRecord
 from gangline.model.policy import Policy
 from gangline.model.wording import count
@@ -39,19 +42,31 @@ class Site(Struct, frozen=True):
     pools: dict[str, str]  # the label that names each
     notes: list[str]
     gpus_by_node: dict[str, int]  # of the usable nodes that have any
+    windows: list[NodeWindow]  # on the replay's clock
 
     @property
     def synthetic(self) -> bool:
         return self.documents[0].source == _SYNTHETIC
 
     def engine(self, policy: Policy) -> Engine:
-        return _emptied(self.documents, policy)[0]
+        engine = _emptied(self.documents, policy)[0]
+        for key in list(engine.ledger.all(NodeWindow)):
+            engine.remove(NodeWindow, key)
+        for window in self.windows:
+            engine.put(window, window.key)
+        return engine
 
 
 def survey(
-    documents: list[Document], labels: tuple[str, ...] = (), configured: Policy | None = None
+    documents: list[Document],
+    labels: tuple[str, ...] = (),
+    configured: Policy | None = None,
+    start: float = 0.0,
 ) -> Site:
-    """The configured policy names the pools and the accelerators. Raises InvalidError."""
+    """The configured policy names the pools and the accelerators. Raises InvalidError.
+
+    `start` is the Unix time at which a replay begins, for the documents' NodeWindows.
+    """
     policy = replace(configured or Policy(), topology_labels=labels)
     engine, notes = _emptied(documents, policy)
     ledger, capacity = engine.ledger, engine.queues.capacity
@@ -70,6 +85,16 @@ def survey(
     domains = level.domains if tier < engine.tree.root.tier else ()
     if labels and not domains:
         notes.append(f"no node has the label {labels[0]}, so there are no racks")
+    windows = [
+        replace(window, start=window.start - start, end=window.end - start)
+        for window in ledger.all(NodeWindow).values()
+        if window.end > start
+    ]
+    if stated := len(ledger.all(NodeWindow)):
+        notes.append(
+            f"the input has {count(stated, 'NodeWindow')}, of which {len(windows)} had not ended "
+            f"when the first job came, at {wire.timestamp(start)}; --start sets that time"
+        )
     return Site(
         documents,
         labels,
@@ -83,6 +108,7 @@ def survey(
         {pool: key for key in policy.pool_labels[::-1] for pool in _values(engine, key)},
         notes,
         {ledger.nodes.names[row]: int(gpus) for row, gpus in enumerate(per_node) if gpus},
+        windows,
     )
 
 
@@ -104,8 +130,9 @@ def _emptied(documents: list[Document], policy: Policy) -> tuple[Engine, list[st
         pods[stays] += 1
         if not stays:
             take_away(engine, info)
-    for key in list(engine.ledger.all(Group)):
-        engine.remove(Group, key)
+    for kind in (Group, RoomHold, NodeExclusion, UsageRecord):  # all are about the jobs of then
+        for key in list(engine.ledger.all(kind)):
+            engine.remove(kind, key)
     engine.remove(UsageRecord, RECORD_NAME)  # the replay makes its own past
     if pods:
         notes.append(
