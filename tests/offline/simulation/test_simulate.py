@@ -5,6 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from gangline.cli import app
+from gangline.formats import kinds
 from gangline.offline.simulation import site, workload
 from tests.support import cards
 from tests.support.build import nodes, pod, queue
@@ -128,6 +129,9 @@ def test_a_synthetic_workload_has_the_load_asked_for():
         ("absent.csv", "absent.csv: cannot be read"),
         ("jobs.csv --seed 0", "--seed: has no effect"),
         ("--policy best", "'best' is not one of default"),
+        ("--node-mtbf 1s", "--node-mtbf: must be an hour or more"),
+        ("--repair-time 1h", "--repair-time: has no effect"),
+        ("--checkpoint often", "--checkpoint: 'often' is not a duration"),
         ("--load nan", "--load: must be"),
         ("--html absent/page.html", "there is no folder"),
     ],
@@ -135,3 +139,30 @@ def test_a_synthetic_workload_has_the_load_asked_for():
 def test_bad_arguments_are_refused(arguments, problem):
     result = CliRunner().invoke(app, ["simulate", *arguments.split()])
     assert (result.exit_code, problem in result.output) == (2, True)
+
+
+def test_a_window_keeps_out_only_the_jobs_that_would_run_into_it(simulate):
+    spec = {"nodeNames": ["n0"], "start": "2026-01-05T11:00:00Z", "end": "2026-01-05T12:00:00Z"}
+    window = kinds.NODE_WINDOW.typed(metadata={"name": "firmware"}, spec=spec)
+    rows = ["0,30m,1,0,,40m", "0,30m,4,0,,2h"]
+    report = simulate(rows, "--start", "2026-01-05T10:00:00Z", cluster=[*nodes(1, "n"), window])
+    assert waits(report["default"]) == {"0-1": 0, "2-8": 7200}
+
+
+def test_failures_are_reported_with_goodput_and_the_time_to_run_again(simulate):
+    flags = "--nodes 6 --node-mtbf 5d --repair-time 10m --checkpoint 1h --restart member"
+    result = simulate(["0,10d,16"], *flags.split(), "--policy", "default")["default"]
+    (recovery,) = result["recoveries"]
+    assert (recovery["gpus"], recovery["medianSeconds"]) == ("9-127", 110)
+    assert 0 < result["lostGpuHours"] < 16 * recovery["failures"] < 16 * result["nodeFailures"]
+    assert result["utilisation"] < result["goodput"] < 1 / 3 + 0.001
+
+
+def test_the_page_shows_the_whole_run_its_input_and_what_each_policy_did_best(simulate, tmp_path):
+    report = simulate(["0,2h,8", "2h,6h,8", "3h,1h,8,9"], "--nodes", "1", "--html", "page.html")
+    page = (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert report["wholeRunSeconds"] == report["default"]["makespanSeconds"] > 10 * 3600
+    shown = "the jobs in jobs.csv", "Nothing is evicted", "Longest wait", "Mean wait, priority 9"
+    assert all(text in page for text in shown)
+    patient = page.partition("<figcaption>no-preemption<")[2].partition("</figure>")[0]
+    assert "Last job ends after: <strong>9.0 h" in patient

@@ -16,7 +16,6 @@ from gangline.model.holds import RoomHold
 from gangline.model.maintenance import NodeExclusion, NodeWindow
 from gangline.model.nodes import Node
 from gangline.model.past_use import UsageRecord
-from gangline.model.past_use import RECORD_NAME, UsageRecord
 from gangline.model.policy import Policy
 from gangline.model.wording import count
 from gangline.offline.loading.load import load
@@ -133,7 +132,6 @@ def _emptied(documents: list[Document], policy: Policy) -> tuple[Engine, list[st
     for kind in (Group, RoomHold, NodeExclusion, UsageRecord):  # all are about the jobs of then
         for key in list(engine.ledger.all(kind)):
             engine.remove(kind, key)
-    engine.remove(UsageRecord, RECORD_NAME)  # the replay makes its own past
     if pods:
         notes.append(
             f"the input has {count(pods.total(), 'pod')}: {pods[False]} left out, and "
