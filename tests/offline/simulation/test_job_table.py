@@ -99,3 +99,5 @@ def test_an_itp_trace_is_read_and_its_errors_use_its_own_titles():
     assert (found, notes) == ([("first", 0, 3600, 16, 2), ("second", 60, 600, 1, 1)], [])
     with pytest.raises(InvalidError, match="line 2: num_gpu: 'x' is not"):
         read(header + "first,0,1,x")
+    with pytest.raises(InvalidError, match=r"line 4: job_id: .* row of totals"):
+        read(header + "a,0,1,1\nb,5,1,1\nTotal,5,2,2")

@@ -89,6 +89,8 @@ def test_a_real_cluster_gets_each_pods_cpus_memory_and_gpu_model(read):
 def test_a_bad_field_is_named_as_sacct_names_it(read):
     with pytest.raises(InvalidError, match="line 2: elapsed: 'soon' is not"):
         read({"Elapsed": "soon"})
+    with pytest.raises(InvalidError, match="line 2: submit: is missing"):
+        read({"JobName": "two\nlines"})
 
 
 @pytest.mark.parametrize(

@@ -77,6 +77,10 @@ def jobs_of(found: Iterable[Row], source: str, site: Site, what: str = "jobs") -
     rows = list(islice(found, MOST_JOBS + 1))
     if not 0 < len(rows) <= MOST_JOBS:
         raise InvalidError(printable(source), f"must list from 1 to {MOST_JOBS:,} {what}")
+    if len(rows) > 1 and rows[-1].text("name").lower() in ("total", "totals", "grand total"):
+        raise rows[-1].error(
+            "name", "looks like a spreadsheet's row of totals: delete or rename it"
+        )
     for row in rows:
         if _dated(row) != _dated(rows[0]):
             first, this = (each.text("submit")[:40] for each in (rows[0], row))

@@ -58,6 +58,8 @@ def _header(data: bytes, source: str) -> list[str]:
 
 
 def _job(row: Row, found: dict[str, str], site: Site, odd: Counter[str]) -> Row | None:
+    if cut := [field for field in found.values() if field not in row.cells and "tres" not in field]:
+        raise row.error(cut[0], "is missing, as the line ends before it")
     elapsed = _seconds(row, found["Elapsed"])
     if not elapsed or row.cells.get("start", "any").lower() in _NO_TIME:
         odd["left out {} that never ran"] += 1
