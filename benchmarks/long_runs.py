@@ -27,9 +27,9 @@ LARGE = 128
 # About two thirds of the GPU time goes to jobs of 128 GPUs or more, which run for days.
 TRAINING = Mix(
     percent_by_gpus={1: 15, 2: 8, 4: 8, 8: 30, 16: 12, 32: 10, 64: 8, 128: 6, 256: 3},
-    median_seconds=12 * HOUR,
+    median_seconds=DAY,
     sigma=1.0,
-    longest_seconds=7 * DAY,
+    longest_seconds=10 * DAY,
 )
 HEALING = {
     "all off": Policy(restart_hold_seconds=0),
@@ -56,7 +56,7 @@ def busy_jobs(where, count, seed, mix):
 
 
 def training_jobs(where, seed):
-    jobs, rng = busy_jobs(where, 400, seed, TRAINING), random.Random(seed)
+    jobs, rng = busy_jobs(where, 200, seed, TRAINING), random.Random(seed)
     return [
         replace(
             job,

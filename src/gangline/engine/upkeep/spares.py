@@ -5,7 +5,7 @@ and is ready once the others have ended. Nobody is evicted to make a spare.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from msgspec.structs import replace
@@ -143,7 +143,9 @@ class Spares(Upkeep):
             key=key, reason=HoldReason.SPARE, job=name, queue=job.queue, priority=job.priority
         )
         rows = self._suitable(job, sample)
-        costs = {row: cost for row in rows if (cost := self._cost(row, key)) is not None}
+        costs = self._costs((row for row in rows if ledger.nodes.names[row] in held), key)
+        if sum(not ready_at for ready_at, _, _ in costs.values()) < wanted:  # else none is better
+            costs = self._costs(rows, key)
         best = sorted(costs, key=lambda row: (costs[row], rows[row], ledger.nodes.names[row]))
         if now < self._not_before.get(key, 0.0):
             wanted = min(wanted, len(held))
@@ -176,6 +178,9 @@ class Spares(Upkeep):
         rows = np.flatnonzero(fits & (tiers >= 0) & ledger.nodes.usable).tolist()
         at, policy = ledger.nodes.at, ledger.policy
         return {r: tiers.item(r) for r in rows if r not in own and pools_of(at[r], policy) == pools}
+
+    def _costs(self, rows: Iterable[int], key: str) -> dict[int, tuple[float, bool, int]]:
+        return {row: cost for row in rows if (cost := self._cost(row, key)) is not None}
 
     def _cost(self, row: int, key: str) -> tuple[float, bool, int] | None:
         """This says when the node would be ready, or returns None if it is promised to another."""
