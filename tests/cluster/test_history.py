@@ -75,7 +75,12 @@ class Trial:
         self.submit("victim", "a", 2)
         time.sleep(3)
         self.submit("urgent", "a", 2, priorityClassName="high")
-        self.cluster.wait_until(lambda: self.state("victim") == "Evicted")
+        self.cluster.wait_until(lambda: [len(step["pods"]) for step in self.evictions()] == [2])
+
+    def evictions(self):
+        """Only the leader knows whom they were for."""
+        [job] = self.ask("history", "victim")["jobs"]
+        return [step for step in job["events"] if step["beneficiary"]]
 
     def ask(self, *words):
         result = CliRunner().invoke(app, [*words, "--history", self.location, "-ojson"])
@@ -101,9 +106,7 @@ class Trial:
         assert {row["queue"] + row["model"] for row in report["usage"]} == {"aA100", "bH100"}
         assert report["lostGpuHours"] == pytest.approx(counted["victim"], rel=0.15)
         assert sorted(job["name"] for job in self.ask("history")["jobs"]) == sorted(counted)
-        [evicted] = (
-            e for e in self.ask("history", "victim")["jobs"][0]["events"] if e["beneficiary"]
-        )
+        [evicted] = self.evictions()
         assert (evicted["beneficiary"], len(evicted["pods"])) == ("default/urgent", 2)
 
 
