@@ -18,6 +18,7 @@ lint: .venv/dev
 bench: .venv/dev
 	$(BIN)/python -m benchmarks.live
 	$(BIN)/python -m benchmarks.engine
+	$(BIN)/python -m benchmarks.history
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit("Gangline needs Python 3.11 or later; try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
