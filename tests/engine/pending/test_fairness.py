@@ -154,13 +154,27 @@ def test_a_queue_reclaims(fields, past, evictions):
     assert len(evicted(result)) == evictions
 
 
+def draining():
+    """Each queue holds half. One is just far enough behind for its second gang to go first."""
+    site = nodes(4), queue("a", weight=3), queue("b"), record(a=18, b=6.5)
+    scene = Scene(site, gang("first", 2, gpus=8, spec={"queue": "a"})).run()
+    scene.apply(pods("small", 16, queue="b")).run()
+    scene.apply(pods("later", 16, queue="b"), gang("second", 2, gpus=8, spec={"queue": "a"}))
+    return scene.run().run(600).run(600)
+
+
 def test_a_job_that_is_kept_out_of_reserved_room_does_not_evict_instead():
-    scene = Scene(nodes(4), queue("a", weight=3), queue("b"), record(a=17, b=10))
-    scene.apply(gang("a1", 2, gpus=8, spec={"queue": "a"})).run()
-    scene.apply(pods("b", 4, queue="b"), gang("a2", 2, gpus=8, spec={"queue": "a"})[0]).run()
-    scene.apply(gang("a2", 2, gpus=8, spec={"queue": "a"})).run().run(600)
-    scene.apply(pods("late", 9, queue="b")).run().run(600)
-    assert (scene.running, scene.victims) == ({"a1": 2, "b": 4}, [])
+    scene = draining()
+    for i in range(12):
+        scene.delete_pods(f"small-{i}").run(600).run(60)
+    assert (scene.running, scene.victims) == ({"first": 2, "small": 4}, [])
+
+
+def test_a_gang_clears_the_nodes_of_the_queue_that_is_ahead_and_is_not_overtaken_meanwhile():
+    scene = draining()
+    for i in range(16):
+        scene.delete_pods(f"small-{i}").run(7200).run(60)
+    assert (scene.running, scene.victims) == ({"first": 2, "second": 2}, [])
 
 
 def test_a_turn_lasts_for_the_run_time_that_the_job_states():

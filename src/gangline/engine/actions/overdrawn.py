@@ -7,45 +7,65 @@ import math
 
 import numpy as np
 
+from gangline.engine.actions.attempt import Attempt
 from gangline.engine.actions.fair_order import orders_namespaces, ranks, use_in_queue
+from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victims import UNKNOWN_END, EndingPods
-from gangline.engine.ledger.records import Job
 from gangline.engine.ledger.running import namespace_id
 from gangline.engine.placement.gang import Gang
-from gangline.engine.quota.gpu_units import measured
-from gangline.engine.state import ClusterState
+from gangline.engine.quota.drains import Drain, held_by
+from gangline.engine.quota.gpu_units import gpus, measured
 
 # In its queue's usual run times. Nobody waits for a pod that is older, or says that it needs more.
 _PATIENCE = 3
 
 
-def overdrawn_pods(gang: Gang, now: float) -> EndingPods | None:
-    """None means that there are none, or that they are all the pods there are to wait for."""
-    state, job, running = gang.state, gang.job, gang.state.running
-    if not (state.past.in_force and state.past.is_shared) or job.placed or job.hold:
+def plan_among_overdrawn(attempt: Attempt) -> Plan | None:
+    """None leaves the gang to wait for whatever ends soonest."""
+    gang, job, past, now = attempt.gang, attempt.job, attempt.state.past, attempt.cycle.now
+    if not (past.in_force and past.is_shared) or job.placed or job.hold:
         return None
-    queues, namespaces = _queues_ahead(gang), _namespaces_ahead(state, job)
-    if not (queues or namespaces):
-        return None
-    table, usual, own = running.table, *np.zeros((2, len(running.accounts) + 1))
+    drains = {(job.queue, ""): Drain(), (job.queue, job.namespace): Drain()}
+    queues = _queues_ahead(gang, drains[job.queue, ""])
+    namespaces = _namespaces_ahead(gang, drains[job.queue, job.namespace])
+    pods = _ending(gang, queues, namespaces, now) if queues or namespaces else None
+    plan = attempt.find_room_in_any_pool(pods) if pods else None
+    size = gpus(measured(past.policy, gang.least_charge))
+    if plan and len(jobs := {info.job for info in plan.removed}) > 1:
+        wait = _PATIENCE * max(past.usual_run(each.queue) for each in jobs)
+        cleared = {(each.queue, each.namespace) for each in jobs}
+        ancestry = attempt.state.queues.ancestry
+        cleared |= {(name, "") for queue, _ in cleared for name in ancestry(queue)}
+        for user, drain in drains.items():
+            drain.at_least = {key: n for key, n in drain.at_least.items() if key in cleared}
+            if drain.at_least:
+                drain.until, drain.target = now + wait, held_by(past.holdings, user) + 0.99 * size
+                past.drains.begin(user, drain)
+    return plan
+
+
+def _ending(gang: Gang, queues: set[str], namespaces: list[str], now: float) -> EndingPods | None:
+    running, past = gang.state.running, gang.state.past
+    table, usual = running.table, np.zeros(len(running.accounts) + 1)
+    own = np.zeros(len(usual), bool)
     for (queue, _), index in running.accounts.items():
-        if queue in queues or queue == job.queue:
-            usual[index], own[index] = state.past.usual_run(queue), queue == job.queue
+        if queue in queues or queue == gang.job.queue:
+            usual[index], own[index] = past.usual_run(queue), queue == gang.job.queue
     patience = _PATIENCE * usual[table["account"]]
-    patience[(own[table["account"]] > 0) & ~np.isin(table["namespace"], namespaces)] = 0
+    ahead = np.isin(table["namespace"], [namespace_id(name) for name in namespaces])
+    patience[own[table["account"]] & ~ahead] = 0
     pods = EndingPods(gang, now)
     soon = np.where(pods.rank == UNKNOWN_END, now - table["started"], pods.rank - now) < patience
-    others = ~soon & (pods.rank > now) & (pods.rank < math.inf)
-    pods.rank[others] = math.inf
-    return pods if others.any() and soon.any() else None
+    pods.rank[~soon & (pods.rank > now)] = math.inf
+    return pods if soon.any() else None
 
 
-def _queues_ahead(gang: Gang) -> set[str]:
+def _queues_ahead(gang: Gang, drain: Drain) -> set[str]:
     """These have used more than the gang's queue, and would take again whatever room they free."""
     state, job = gang.state, gang.job
     queues, past, found = state.queues, state.past, set[str]()
     own, wanted = ranks(state, job), measured(past.policy, gang.least_charge)
-    for name in past.holdings.of_queue:
+    for name in list(past.holdings.of_queue):  # a search may pause, and pods come and go
         path = queues.paths.get(name)
         if not path or path[0].priority != queues.paths[job.queue][0].priority:
             continue
@@ -55,19 +75,20 @@ def _queues_ahead(gang: Gang) -> set[str]:
             rank, branch = parted
             accounts = queues.accounts(name)
             waits = any(a.demand.get(r, 0) > a.claims(r) for a in accounts for r in wanted)
-            theirs = past.expected(branch.key, 0.0, name) / branch.weight
-            if waits and rank.borrows and rank.use < theirs:
+            theirs = past.expected(branch.key, 0.0, name)
+            if waits and rank.borrows and rank.use < theirs / branch.weight:
                 found.add(name)
+                drain.at_most[rank.queue, ""] = rank.use * queues.paths[rank.queue][0].weight
+                drain.at_least[branch.key, ""] = theirs
     return found
 
 
-def _namespaces_ahead(state: ClusterState, job: Job) -> list[int]:
-    if not orders_namespaces(state, job.queue):
-        return []
-    past, own = state.past, use_in_queue(state, job)
-    return [
-        namespace_id(name)
-        for queue, name in past.holdings.of_namespace
-        if queue == job.queue and name != job.namespace
-        if own < past.expected(queue, 0.0, queue, name)
-    ]
+def _namespaces_ahead(gang: Gang, drain: Drain) -> list[str]:
+    state, job = gang.state, gang.job
+    if orders_namespaces(state, job.queue):
+        own = drain.at_most[job.queue, job.namespace] = use_in_queue(state, job)
+        for queue, name in state.past.holdings.of_namespace:
+            other = queue == job.queue and name != job.namespace
+            if other and own < (theirs := state.past.expected(queue, 0.0, queue, name)):
+                drain.at_least[queue, name] = theirs
+    return [name for _, name in drain.at_least]

@@ -6,7 +6,7 @@ import numpy as np
 
 from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Decision
 from gangline.engine.actions.in_time import is_open
-from gangline.engine.actions.overdrawn import overdrawn_pods
+from gangline.engine.actions.overdrawn import plan_among_overdrawn
 from gangline.engine.actions.victims import UNKNOWN_END, EndingPods
 from gangline.engine.ledger.members import has_begun
 from gangline.engine.ledger.records import PodInfo, Reservation
@@ -36,9 +36,8 @@ def run(attempt: Attempt) -> Decision | None:
     attempt.reserving = True
     if stale:
         attempt.state.running.refresh(attempt.cycle.budget)
-        overdrawn = overdrawn_pods(attempt.gang, now)
         plan = (
-            (attempt.find_room_in_any_pool(overdrawn) if overdrawn else None)
+            plan_among_overdrawn(attempt)
             or attempt.find_room_in_any_pool(EndingPods(attempt.gang, now))
             # The last pod may have gone while its devices are still being freed.
             or attempt.still_clearing()

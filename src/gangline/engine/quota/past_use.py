@@ -12,6 +12,7 @@ from msgspec import Struct
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import PodInfo
+from gangline.engine.quota.drains import Drains
 from gangline.engine.quota.gpu_units import above, gpus, measured
 from gangline.engine.quota.holdings import Holdings
 from gangline.engine.quota.usage import Usage
@@ -22,7 +23,7 @@ from gangline.model.quantity import Resources, add
 # In half-lives. With the default of a week, these are a minute, an hour and twelve hours.
 _TICK, HOUR, _USUAL_RUN = 1 / 10080, 1 / 168, 1 / 14
 _LONGEST_RUN = 1 / 2
-_DRAIN = 0.7
+_CLEARING = 0.7
 _NEGLIGIBLE_GPUS = 1e-4
 _MOST_QUEUES, _MOST_NAMESPACES = 2000, 5000  # in a record, which is then under 1 MiB
 
@@ -58,11 +59,12 @@ class PastUse:
     def _reset(self) -> None:
         self.half_life = self._ledger.policy.half_life_seconds
         self.holdings = Holdings(self._ledger)
+        self.drains = Drains()
         self._branches: dict[str, Branch] = {}
         self._namespaces: dict[tuple[str, str], Average] = {}
         self._ended: list[tuple[str, float, float]] = []  # each pod's queue, GPUs and start
         self._tree: Usage | None = None
-        self._drains: dict[int, float] = {}
+        self._clearing: dict[int, float] = {}
         self._since, self._forgot_at = math.inf, -math.inf
         self.now = -math.inf  # it moves in ticks, so that what follows from it can be kept
         self.in_force = False  # too short a past says nothing
@@ -103,6 +105,7 @@ class PastUse:
             holdings.changed |= {(name, ""): None for name in self._branches}
         self._tree, self._since = tree, min(self._since, now)
         holdings.end_turns(now)
+        self.drains.review(holdings, now)
         changed = self._settle(tree, now) if holdings.changed else []
         if not loaded and (record := self._ledger.all(UsageRecord).get(RECORD_NAME)):
             self._restore(record, now)
@@ -111,7 +114,7 @@ class PastUse:
             self._learn(*self._ended.pop(), now)
         if not 0 <= now - self.now < _TICK * self.half_life:
             self.now, self.in_force = now, now - self._since >= HOUR * self.half_life
-            self._drains.clear()
+            self._clearing.clear()
         if now - self._forgot_at >= self.half_life:
             self._forgot_at = now
             self._forget_idle(now)
@@ -149,20 +152,20 @@ class PastUse:
         average = self._namespaces.get((queue, namespace)) if namespace else self.branch(queue)
         average = average or _NOTHING
         ahead = self.usual_run(leaf) / 2
-        then = self.now + self._drain(math.ceil(more)) + ahead
+        then = self.now + self._time_to_clear(math.ceil(more)) + ahead
         level = self._level(average, then) + more * self._weight(ahead)
-        return level / self._weight(then - self._since)
+        return self.drains.bound((queue, namespace), level / self._weight(then - self._since))
 
-    def _drain(self, size: int) -> float:
+    def _time_to_clear(self, size: int) -> float:
         """A job of this many GPUs must wait about this long for smaller ones to clear its nodes."""
-        if size > 1 and size not in self._drains:
+        if size > 1 and size not in self._clearing:
             sizes = self.holdings.sizes
             waits = (
                 held * self.usual_run(queue) * max(size - other, 0) / (size + other)
                 for (queue, other), held in sizes.items()
             )
-            self._drains[size] = _DRAIN * math.fsum(waits) / max(sum(sizes.values()), 1)
-        return self._drains.get(size, 0.0)
+            self._clearing[size] = _CLEARING * math.fsum(waits) / max(sum(sizes.values()), 1)
+        return self._clearing.get(size, 0.0)
 
     # Averages
 
