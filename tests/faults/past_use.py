@@ -14,10 +14,10 @@ HALF_LIFE = 60.0  # the shortest that a configuration can have
 
 
 class PastUse:
-    """It counts only whole GPUs, in queues that state no quota, and so gives a lower bound."""
+    """It counts only whole GPUs, and judges only where no queue states a quota."""
 
-    def __init__(self, world, checker, view):
-        self._world, self._tally, self._view = world, checker.tally, view
+    def __init__(self, world, checker):
+        self._world, self._tally, self._view = world, checker.tally, checker._truth
         self._levels, self._held = Counter(), Counter()
         self._since = self._at = world.now
         world.server.observers.append(self._changed)
@@ -53,9 +53,13 @@ class PastUse:
 
     def _decided(self, decision):
         """A queue that has used about as much does not end another's turn."""
-        view, now = decision.view, self._world.now
+        view, now = decision.view | {gangs.BOUND_IN: self._view[gangs.BOUND_IN]}, self._world.now
         pods = view[kinds.POD]
         claimant = next((pods[key] for key in decision.members if key in pods), None)
+        self._tally["turns"] += any(
+            info.pod.key in decision.placed and info.pod.terms.turn_until
+            for info in decision.replica.core.ledger.pods.values()
+        )
         for victim in map(pods.get, decision.victims if claimant and self._is_plain() else ()):
             terms = json.loads(annotations_of(victim).get("gangline.io/bound-as", "{}"))
             if terms.get("turnUntil", 0) <= now or terms.get("backfilledUntil", now) < now:
@@ -66,22 +70,27 @@ class PastUse:
                 fair = self._mean(own) / _weight(own, view) < theirs / 2
                 assert fair, f"{key_of(victim)} was reclaimed during its queue's turn"
 
-    def at_rest(self, core):
+    def at_rest(self):
         """Long after the last change, only what runs is remembered."""
-        past = core.engine.past_use
-        for name in self._view[kinds.QUEUE] if self._is_plain() else ():
+        past = self._world.core.engine.past_use
+        for name in ("default", *self._view[kinds.QUEUE]) if self._is_plain() else ():
             if ROOT in path_of(name, self._view)[1:]:
                 # Each pod without a GPU counts for a little.
                 extra = past.of_queue(name) - self._mean(name)
                 assert -0.1 < extra < 1.1, f"the past use of {name} is off by {extra} GPUs"
                 self._tally["averages"] += self._mean(name) > 1
 
+    def compare(self, old, fresh):
+        """A process that has only the record and the pods knows the same past."""
+        before, after = (_averages(core, self._world.now) for core in (old, fresh))
+        for name in before | after:
+            assert abs(before[name] - after[name]) < 0.05, f"{name}: {before} became {after}"
 
-def averages(core):
-    """What a process believes, by queue and by namespace."""
-    record = core.engine.past_use.record(core.engine.past_use.now)
-    found = Counter({name: use.gpus for name, use in record.queues.items()})
-    for name, use in record.queues.items():
+
+def _averages(core, now):
+    found = Counter()
+    for name, use in core.engine.past_use.record(now).queues.items():
+        found[name] = use.gpus
         found.update({f"{name}/{namespace}": n for namespace, n in use.namespaces.items()})
     return found
 

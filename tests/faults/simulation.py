@@ -2,6 +2,8 @@
 
 from contextlib import suppress
 
+from msgspec.structs import replace
+
 from gangline.formats import kinds
 from gangline.model.policy import Policy
 from tests.faults import (
@@ -15,6 +17,7 @@ from tests.faults import (
     memory,
     objects,
     opportunists,
+    past_use,
     queues,
     storage,
     tenants,
@@ -88,6 +91,9 @@ class Simulation:
             reserve_after_seconds=dice.choice((5, 30, 300)),
             order_by_size=seed % 3 != 2,
         )
+        remembers = seed % 5 in (1, 3) and shares is FEATURES
+        if remembers:
+            world.policy = replace(world.policy, half_life_seconds=past_use.HALF_LIFE)
         if seed % 4 == 3:
             world.limits = ALL_IN_SLICES
         everything = dice.random() < 0.02
@@ -97,6 +103,7 @@ class Simulation:
         replaced = [feature.replaces for feature in drawn]
         self.features = [feature() for feature in drawn if feature not in replaced]
         self.checker = self._checker()
+        self.past_use = past_use.PastUse(world, self.checker) if remembers else None
         self.manifests = {}  # by kind and key, to create them again
         self._cancelled = set()
         self._moved_at = world.now
@@ -220,6 +227,8 @@ class Simulation:
         world = self.world
         self._rest()
         self.checker.at_rest()
+        if self.past_use:
+            self.past_use.at_rest()
         sent = len(world.network.sent)
         world.run(_REST_SECONDS)
         # Past use grows for as long as pods run, so its record is saved now and then.
@@ -247,6 +256,8 @@ class Simulation:
         differing = {key: (before.get(key), after.get(key)) for key in sorted(before | after)}
         differing = {key: pair for key, pair in differing.items() if pair[0] != pair[1]}
         assert delayed or not differing, f"a fresh process decides otherwise: {differing}"
+        if self.past_use:
+            self.past_use.compare(old[0].core, world.core)
         world.replicas.pop(0).alive = False
         return old
 
