@@ -170,7 +170,7 @@ def test_install_upgrade_and_uninstall_on_an_empty_cluster(bare, scheduler, tmp_
     release.helm("upgrade", values=values)
     assert "kind: CustomResourceDefinition" in release.helm("get", "manifest", "gangline")
     second = release.start_pod(scheduler, tmp_path)
-    assert "action shuffle is not supported" in second.log()
+    assert "action shuffle does nothing" in second.log()
     bare.create(vcjob())
     bare.wait_bound(4)
     second.stop()

@@ -189,6 +189,8 @@ class Replica:
         victims = [info.pod.key for info in outcome.victims]
         leaving = [key for key in intents[State.RELEASING] if key not in victims]
         alone = intents[State.NOMINATED].keys() <= set(members)
+        own = {outcome.job.identity, *(info.job.identity for info in outcome.moves)}
+        alone &= all(info.pod.held_for in ("", *own) for info in ledger.placeholders.values())
         nominated = len(intents[State.NOMINATED].keys() & members)
         purpose = outcome.purpose.value
         moves = {e.pod.key: ledger.nodes.names[to.row] for e, to in outcome.moves.items()}

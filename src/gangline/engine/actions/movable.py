@@ -7,10 +7,13 @@ import numpy as np
 
 from gangline.engine.actions import lost_work
 from gangline.engine.actions.victims import OVERRUN, Victims
+from gangline.engine.ledger.homes import barring
 from gangline.engine.ledger.nodes import Mask
-from gangline.engine.ledger.records import PodInfo
+from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.ledger.running import safe_until
 from gangline.engine.placement.gang import Gang
+from gangline.engine.state import ClusterState
+from gangline.model.groups import Queue
 from gangline.model.holds import Hold
 from gangline.model.wording import span
 
@@ -32,12 +35,10 @@ def vetoes(gang: Gang, info: PodInfo) -> Iterator[str]:
         yield "it is not marked gangline.io/movable"
     if not ledger.rules(job.queue).defragment and job.queue != gang.job.queue:
         yield f"defragmentation is off for queue {job.queue}"
-    if refusal := state.queues.refusal(job.queue):
-        yield refusal.message
+    if barred := _bars_successor(state, job):
+        yield barred
     elif not state.queues.yields(job.queue, gang.job.queue):
         yield f"queue {job.queue} is not reclaimable"
-    if job.named_queue != job.queue:
-        yield f"its successor would go to queue {job.named_queue}"
     if job.identity in ledger.all(Hold) or (job.identity and job.identity == gang.job.identity):
         yield "other pods of its owner are being replaced"
     if (until := safe_until(info)) == math.inf:
@@ -51,6 +52,19 @@ def vetoes(gang: Gang, info: PodInfo) -> Iterator[str]:
         lost = lost_work.if_moved(state.running.table[slot : slot + 1], now).item()
         if lost > limits.max_lost_seconds:
             yield f"it would lose {span(lost)} of work, which is more than maxLostWork"
+
+
+def _bars_successor(state: ClusterState, job: Job) -> str:
+    """A bound pod runs on through these, but a new pod would wait whatever room there is."""
+    group = job.group
+    if job.grouped and (group is None or group.problem or group.unsupported):
+        return "its PodGroup is missing, invalid or not supported"
+    if job.named_queue != job.queue:
+        return f"its successor would go to queue {job.named_queue}"
+    if barring(state.ledger.all(Queue), job.queue, job.namespace):
+        return f"its namespace may no longer use queue {job.queue}"
+    refusal = state.queues.refusal(job.queue)
+    return refusal.message if refusal else ""
 
 
 class Movable(Victims):
