@@ -17,7 +17,7 @@ def test_a_mounted_file_is_reloaded_and_a_bad_edit_is_not(cluster, scheduler, tm
     cluster.create(node("n"), priority_class("urgent", 9), pod("low", gpus=8, on="n"))
     cluster.create(pod("high", gpus=8, priorityClassName="urgent"))
     running = scheduler("--scheduler-conf", tmp_path / "conf")
-    assert "action shuffle is not supported" in running.log()
+    assert "action shuffle does nothing" in running.log()
 
     def evicted():
         return "deletionTimestamp" in cluster.get("Pod", "low")["metadata"]

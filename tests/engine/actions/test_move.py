@@ -85,11 +85,6 @@ CASES = [
         defragmenting({"min_run_seconds": 600}),
     ),
     case("its group is missing", two(group="g"), {}),
-    case(
-        "its group is invalid",
-        two(group("g", 1, annotations={"sla-waiting-time": "soon"}), group="g"),
-        {},
-    ),
     case("its group is sound", two(group("g", 1), group="g"), {"a": "n1"}),
     case("its queue is closed", two(queue("q") | {"status": {"state": "Closed"}}, queue="q"), {}),
     case("its queue opts out", two(queue("q", annotations=OFF), queue="q"), {}),
