@@ -108,6 +108,16 @@ def test_another_queue_reclaims_held_room_as_it_would_the_pods():
     assert (set(world.bound), evictions(world)) == ({"new"}, set())
 
 
+def test_a_backfilled_job_that_restarts_keeps_its_room_and_its_promise():
+    long = pod("long", gpus=8, annotations={"gangline.io/run-time": "10h"})
+    big = [group("big", 2, annotations={"sla-waiting-time": "1m"}), gang("big", 2, gpus=8)[1:]]
+    members = owned(gang("g", 2, gpus=4, annotations={"gangline.io/run-time": "1h"}))
+    world = World(nodes(2), long).run(5).create(big).run(100).create(members).run(600)
+    until = annotations_of(world.pod("g-0"))["gangline.io/backfilled-until"]
+    assert world.delete(members[1:]).run(10).running == {"long": 1, "g": 2}
+    assert annotations_of(world.pod("g-0"))["gangline.io/backfilled-until"] == until
+
+
 def test_a_victim_holds_nothing():
     world = World(nodes(2), owned(gang("g", 2, gpus=8))).run(5)
     world.create(pod("urgent", gpus=8, priority=9)).run(10).create(pod("new", gpus=8)).run(5)

@@ -55,6 +55,7 @@ class _Spec(Wire):
     since: int = 0
     began: int = 0
     places: tuple[_Place, ...] = ()
+    backfilled_until: int = 0
 
 
 class HoldObject(Object, kw_only=True):
@@ -75,6 +76,7 @@ def read(source: HoldObject) -> RoomHold:
         priority=spec.priority,
         since=spec.since,
         began=spec.began,
+        backfilled_until=spec.backfilled_until,
     )
     places = tuple(_read_place(each, spec.identity) for each in spec.places)
     return RoomHold(source.metadata.name, hold, places, wire.seconds(spec.until) or math.inf)
@@ -128,6 +130,7 @@ def spec_of(record: RoomHold) -> Json:
         int(hold.since),
         int(hold.began),
         tuple(map(_write_place, record.places[:MOST_PLACES])),
+        hold.backfilled_until,
     )
     written: Json = msgspec.to_builtins(spec)
     return written

@@ -27,6 +27,7 @@ class Hold(Struct, frozen=True, kw_only=True, gc=False):
     priority: int = 0
     since: float = 0.0  # the job counts as submitted then
     began: float = 0.0  # the start of the run that goes on in the held room
+    backfilled_until: int = 0  # that run has the room only until then
 
 
 class Place(Struct, frozen=True, kw_only=True, gc=False):

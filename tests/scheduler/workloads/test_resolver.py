@@ -506,7 +506,7 @@ def test_nothing_is_left_whatever_the_order_of_arrivals_and_deletions(seed):
     resolver, ledger = live.delete(there.values()).run(200).core.store.resolver, live.core.ledger
     assert (ledger.pods, ledger.jobs) == ({}, {})
     kept = {name for name, part in vars(resolver).items() if isinstance(part, dict) and part}
-    assert kept <= {"_deleted"}  # which is a cache of bounded size
+    assert not kept
 
 
 @pytest.mark.parametrize(("label", "warnings"), [("cloud/blok", 1), ("kubernetes.io/hostname", 0)])

@@ -19,6 +19,7 @@ from gangline.model.devices import Claim
 from gangline.model.holds import Hold, HoldReason, Place, RoomHold
 from gangline.model.pods import ClaimGrant, Phase, Pod, Terms
 from gangline.model.quantity import Resources, add, base_of
+from gangline.model.runs import least_time
 
 # A hold with no room keeps a job's place in line. It ends after a week, or at the first look that
 # finds no pod of the job waiting.
@@ -103,7 +104,7 @@ class HeldRoom(Upkeep):
             if now >= self._in_line_until[key] or not self._successors(key):
                 self.drop(key)
             elif name:
-                self.keep(replace(self.holds[key], began=0.0), (), now)
+                self.keep(replace(self.holds[key], began=0.0, backfilled_until=0), (), now)
             else:
                 self._ends.set((key, ""), now + _LOOK_SECONDS)
 
@@ -155,6 +156,7 @@ class HeldRoom(Upkeep):
             return
         if decision.placed:
             decision.began, decision.ends_move = hold.began, hold.reason is HoldReason.MOVE
+            decision.backfilled_until = least_time(decision.backfilled_until, hold.backfilled_until)
             self._hand_over(hold, job, decision.placed, now)
         elif job in self.ledger.nominations and not job.reservation and self.places[hold.key]:
             self._hand_over(hold, job, list(self.ledger.nominations[job]), now)
@@ -242,6 +244,7 @@ def _placeholder(hold: Hold, place: Place, now: float) -> Pod:
         grants=place.grants,
         phase=Phase.RUNNING,
         evictable=place.evictable,
+        backfilled_until=hold.backfilled_until,
         endless=spare,
         run_seconds=0.0 if spare else max(place.until - now, 1.0),
     )

@@ -15,11 +15,13 @@ from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.state import ClusterState
 from gangline.engine.upkeep.held_room import HeldRoom, is_free, place_of
 from gangline.engine.upkeep.interface import Door, Upkeep
+from gangline.model.containers import Cache
 from gangline.model.groups import Group
 from gangline.model.holds import Hold, HoldReason, Place
 from gangline.model.pods import Phase, Pod
 
 _MOST_LOSSES = 20_000  # that a standby remembers
+_MOST_DELETED = 10_000
 _STANDBY_SECONDS = 60.0  # a leader has recorded any older loss, or has long been gone
 
 
@@ -35,8 +37,9 @@ class Restarts(Upkeep):
     def __init__(self, state: ClusterState, door: Door) -> None:
         super().__init__(state, door)
         self._room = door.upkeep(HeldRoom)
-        # This says whether an owner will make more pods, or None if we do not watch its kind.
-        self.is_active: Callable[[str], bool | None] = lambda maker: None
+        self._deleted = Cache(_MOST_DELETED)  # owners, whose pods go some time after them
+        # This says whether an owner will make more pods, or None if there is no such object.
+        self.look_up: Callable[[str], bool | None] = lambda maker: None
         self._losses: deque[Loss] = deque(maxlen=_MOST_LOSSES)
         self._doubted: dict[str, None] = {}  # holds whose owner or group may have ended
 
@@ -52,7 +55,7 @@ class Restarts(Upkeep):
         pod, job, terms = info.pod, info.job, info.pod.terms
         if not (job.grouped and pod.node and pod.replaceable and info.booking) or info.evicted:
             return
-        lent = terms and (terms.borrowed or terms.backfilled_until)
+        lent = terms and terms.borrowed
         replicas = pod.endless and job.minimum == 1
         if lent or replicas or not self.ledger.policy.restart_hold_seconds:
             return
@@ -71,9 +74,17 @@ class Restarts(Upkeep):
             priority=job.priority,
             since=job.created,
             began=info.began,
+            backfilled_until=info.pod.terms.backfilled_until if info.pod.terms else 0,
         )
 
-    def owner_ended(self, maker: str) -> None:
+    def is_active(self, maker: str) -> bool | None:
+        """This says whether an owner will make more pods, or None if we have never seen it."""
+        active = self.look_up(maker)
+        return False if active is None and maker.partition("#")[0] in self._deleted else active
+
+    def owner_ended(self, maker: str, deleted: bool) -> None:
+        if deleted:
+            self._deleted.fetch(maker, bool)
         if self._room.holds:
             self._doubted[maker] = None
 
@@ -112,15 +123,16 @@ class Restarts(Upkeep):
             if place.name in held and hold:
                 if hold.reason is not HoldReason.MOVE:  # a new leader does not know who evicted it
                     self._room.keep(hold, [place], now)
-            elif self._needs(loss) and is_free(self.ledger, place):
+            elif self._needs(loss, now) and is_free(self.ledger, place):
                 self._room.keep(_merged(hold, loss.hold), [place], now)
 
-    def _needs(self, loss: Loss) -> bool:
+    def _needs(self, loss: Loss, now: float) -> bool:
         """A hold that has ended while its pods terminated is not made again as they go."""
         job: Job | None = self.ledger.jobs.get(loss.job)
         if loss.again and not self._room.places.get(loss.hold.key):
             return False
-        if not self._is_expected(loss.hold.key, loss.place.maker):
+        overran = 0 < loss.hold.backfilled_until <= now
+        if overran or not self._is_expected(loss.hold.key, loss.place.maker):
             return False
         return job is None or (bool(lack_now(job)) and bool(job.placed or job.started is not False))
 

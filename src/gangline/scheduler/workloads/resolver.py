@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from gangline.engine import Engine, Job, Moves, PodInfo, Restarts
 from gangline.formats.templates import whole_number
-from gangline.model.containers import Cache, Timers, enlist, tally_in
+from gangline.model.containers import Timers, enlist, tally_in
 from gangline.model.groups import Group, PriorityClass, Queue
 from gangline.model.membership import Membership
 from gangline.model.pods import Phase, Pod
@@ -26,7 +26,6 @@ from gangline.scheduler.workloads.lineage import Lineage
 from gangline.scheduler.workloads.stated import StatedGroups
 
 PATIENCE_SECONDS = 30.0  # the longest that pods wait for an owner whose kind is watched
-_MOST_DELETED = 10_000
 
 
 class Family(Struct, eq=False):
@@ -72,9 +71,8 @@ class Resolver:
         self.workloads: dict[str, Workload] = {}
         self.watched: set[str] = set()  # the key suffixes of the kinds that are being watched
         self.on_unseen: Callable[[str], None] = lambda key: None
-        self._deleted = Cache(_MOST_DELETED)  # workloads, whose pods go some time after them
         self._restarts = engine.upkeep(Restarts)
-        self._restarts.is_active = self.is_active
+        self._restarts.look_up = self.is_active
         engine.upkeep(Moves).ask_owners(self._veto_on_moving)
         self._stated = StatedGroups(engine)
         self._entries: dict[str, Entry] = {}
@@ -130,11 +128,11 @@ class Resolver:
             self._changed(suffix)
 
     def is_active(self, key: str) -> bool | None:
-        """This says whether a workload will make more pods, or None if we have not seen it."""
+        """This says whether a workload will make more pods, or None if there is none."""
         key, _, part = key.partition("#")  # a LeaderWorkerSet that scales down loses its last parts
         if (workload := self.workloads.get(key)) is not None:
             return not workload.idle and (whole_number(part) or 0) < (workload.parts if part else 1)
-        return False if key in self._deleted else None
+        return None
 
     def _veto_on_moving(self, info: PodInfo) -> str:
         if self.is_active(info.pod.maker) is False:
@@ -182,10 +180,8 @@ class Resolver:
         old = self.workloads.pop(key, None)
         if new:
             self.workloads[key] = new
-        if new is None:
-            self._deleted.fetch(key, bool)
         if new is None or new.idle:
-            self._restarts.owner_ended(key)
+            self._restarts.owner_ended(key, deleted=new is None)
         before, after = (each.completions if each else None for each in (old, new))
         if before != after:
             self._count_completions(before, -1)
