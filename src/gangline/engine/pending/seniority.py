@@ -32,7 +32,8 @@ _AS_ONE_GPU = {CPU: 32_000, MEMORY: 256_000 * 2**30}  # in thousandths
 def seniority(state: ClusterState, job: Job, now: float) -> Seniority:
     ledger, queue = state.ledger, state.ledger.all(Queue).get(job.queue)
     by_age, begun = not ledger.policy.order_by_size or (queue and queue.fifo), has_begun(job)
-    if by_age or (is_partial(job) if begun else is_resuming(job)):
+    has_new_nodes = job.reservation and job.reservation.firm  # an autoscaler added them for it
+    if by_age or has_new_nodes or (is_partial(job) if begun else is_resuming(job)):
         return Seniority(False, 0.0, job.created + patience(state, job))
     if begun:  # its spare pods pass nobody
         return Seniority(True, math.inf, job.created)

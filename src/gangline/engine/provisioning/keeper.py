@@ -99,6 +99,8 @@ class Keeper:
             self._release(job)
             decision.retry_at = min(decision.retry_at, self._keep(job, rows, now))
             decision.refusal = decision.refusal.awaiting((ProvisioningRequest, request.key))
+        if decision.refusal and rows and not self._rows(job):  # it may be passed again
+            self._pending.stale[job] = None
 
     def _live(self, job: Job, now: float) -> ProvisioningRequest | None:
         settings = self._ledger.policy.provisioning
