@@ -18,16 +18,33 @@ from gangline.engine.quota.gpu_units import gpus, measured
 
 # In its queue's usual run times. Nobody waits for a pod that is older, or says that it needs more.
 _PATIENCE = 3
+_CLEARLY = 1.03
 
 
-def plan_among_overdrawn(attempt: Attempt) -> Plan | None:
+def plan_beside_others(attempt: Attempt) -> Plan | None:
+    """Where no more gangs may reserve, one still may if another queue is clearly ahead of its own.
+
+    Otherwise a queue of small jobs would keep all that one reservation at a time leaves over.
+    """
+    job, past = attempt.job, attempt.state.past
+    if not past.in_force or gpus(measured(past.policy, attempt.gang.least_charge)) <= 1:
+        return None
+    holders = (each for each in attempt.ledger.nominations if each.reservation)
+    if any((each.queue, each.namespace) == (job.queue, job.namespace) for each in holders):
+        return None
+    return plan_among_overdrawn(attempt, 1.0 if attempt.reservation else _CLEARLY)
+
+
+def plan_among_overdrawn(attempt: Attempt, lead: float = 1.0) -> Plan | None:
     """None leaves the gang to wait for whatever ends soonest."""
     gang, job, past, now = attempt.gang, attempt.job, attempt.state.past, attempt.cycle.now
     if not (past.in_force and past.is_shared) or job.placed or job.hold:
         return None
     drains = {(job.queue, ""): Drain(), (job.queue, job.namespace): Drain()}
-    queues = _queues_ahead(gang, drains[job.queue, ""])
-    namespaces = _namespaces_ahead(gang, drains[job.queue, job.namespace])
+    queues = _queues_ahead(gang, drains[job.queue, ""], lead)
+    namespaces = _namespaces_ahead(gang, drains[job.queue, job.namespace], lead)
+    if queues or namespaces:
+        attempt.state.running.refresh(attempt.cycle.budget)
     pods = _ending(gang, queues, namespaces, now) if queues or namespaces else None
     plan = attempt.find_room_in_any_pool(pods) if pods else None
     size = gpus(measured(past.policy, gang.least_charge))
@@ -60,7 +77,7 @@ def _ending(gang: Gang, queues: set[str], namespaces: list[str], now: float) -> 
     return pods if soon.any() else None
 
 
-def _queues_ahead(gang: Gang, drain: Drain) -> set[str]:
+def _queues_ahead(gang: Gang, drain: Drain, lead: float) -> set[str]:
     """These have used more than the gang's queue, and would take again whatever room they free."""
     state, job = gang.state, gang.job
     queues, past, found = state.queues, state.past, set[str]()
@@ -76,19 +93,19 @@ def _queues_ahead(gang: Gang, drain: Drain) -> set[str]:
             accounts = queues.accounts(name)
             waits = any(a.demand.get(r, 0) > a.claims(r) for a in accounts for r in wanted)
             theirs = past.expected(branch.key, 0.0, name)
-            if waits and rank.borrows and rank.use < theirs / branch.weight:
+            if waits and rank.borrows and lead * rank.use < theirs / branch.weight:
                 found.add(name)
                 drain.at_most[rank.queue, ""] = rank.use * queues.paths[rank.queue][0].weight
                 drain.at_least[branch.key, ""] = theirs
     return found
 
 
-def _namespaces_ahead(gang: Gang, drain: Drain) -> list[str]:
+def _namespaces_ahead(gang: Gang, drain: Drain, lead: float) -> list[str]:
     state, job = gang.state, gang.job
     if orders_namespaces(state, job.queue):
         own = drain.at_most[job.queue, job.namespace] = use_in_queue(state, job)
         for queue, name in state.past.holdings.of_namespace:
             other = queue == job.queue and name != job.namespace
-            if other and own < (theirs := state.past.expected(queue, 0.0, queue, name)):
+            if other and lead * own < (theirs := state.past.expected(queue, 0.0, queue, name)):
                 drain.at_least[queue, name] = theirs
     return [name for _, name in drain.at_least]

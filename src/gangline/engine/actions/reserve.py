@@ -6,7 +6,7 @@ import numpy as np
 
 from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Decision
 from gangline.engine.actions.in_time import is_open
-from gangline.engine.actions.overdrawn import plan_among_overdrawn
+from gangline.engine.actions.overdrawn import plan_among_overdrawn, plan_beside_others
 from gangline.engine.actions.victims import UNKNOWN_END, EndingPods
 from gangline.engine.ledger.members import has_begun
 from gangline.engine.ledger.records import PodInfo, Reservation
@@ -30,14 +30,17 @@ def run(attempt: Attempt) -> Decision | None:
         or not is_open(attempt.gang, bookings)
     )
     # A fresh reservation is never given up, so gangs cannot take turns at this without end.
-    if stale and not has_begun(job) and _reserved_ahead(attempt) >= ledger.policy.reservations:
+    room = ledger.policy.reservations - _reserved_ahead(attempt) if stale else 1
+    plan = plan_beside_others(attempt) if room == 0 else None
+    if room <= 0 and not (plan or has_begun(job)):
         attempt.refusal = attempt.refusal.awaiting(ClusterEvent.RESERVATION)
         return None
     attempt.reserving = True
     if stale:
         attempt.state.running.refresh(attempt.cycle.budget)
         plan = (
-            plan_among_overdrawn(attempt)
+            plan
+            or plan_among_overdrawn(attempt)
             or attempt.find_room_in_any_pool(EndingPods(attempt.gang, now))
             # The last pod may have gone while its devices are still being freed.
             or attempt.still_clearing()

@@ -23,7 +23,7 @@ from gangline.model.quantity import Resources, add
 # In half-lives. With the default of a week, these are a minute, an hour and twelve hours.
 _TICK, HOUR, _USUAL_RUN = 1 / 10080, 1 / 168, 1 / 14
 _LONGEST_RUN = 1 / 2
-_CLEARING = 0.7
+_CLEARING = 1.4  # usual run times, for the last of many small jobs to end
 _NEGLIGIBLE_GPUS = 1e-4
 _MOST_QUEUES, _MOST_NAMESPACES = 2000, 5000  # in a record, which is then under 1 MiB
 
