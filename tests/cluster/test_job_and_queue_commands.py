@@ -60,7 +60,7 @@ def test_the_life_of_jobs_and_a_queue(cluster, controllers, cli):
     assert cli("job delete -N train") == "delete job train successfully\n"
     cli("queue delete -n lab")
     assert not cluster.get("jobs.batch.volcano.sh", "train")
-    assert [row["name"] for row in cli("queue list -o json")] == ["default"]
+    assert [row["name"] for row in cli("queue list -o json")] == ["default", "root"]
 
 
 def test_mistakes_get_one_clear_line(cluster, cli, monkeypatch):

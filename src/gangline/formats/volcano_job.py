@@ -192,6 +192,8 @@ def read(job: VolcanoJob) -> Job:
 
 def check_template(name: str, spec: Json, prefix: str) -> None:
     """Raises InvalidError, with the prefix before its field, unless such a Job would be valid."""
+    valid = all(map(is_dns_label, name.split(".")))
+    require(valid, "metadata.name", f"its Job's name, {name[:80]!r}, would not be a DNS name")
     try:
         read(VolcanoJob(Meta(name), spec))
     except InvalidError as error:
