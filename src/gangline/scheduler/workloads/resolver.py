@@ -135,7 +135,7 @@ class Resolver:
         return None
 
     def _veto_on_moving(self, info: PodInfo) -> str:
-        if self.is_active(info.pod.maker) is False:
+        if self._restarts.is_active(info.pod.maker) is False:
             return "its owner has ended, or is suspended"
         if found := fragility(info, self.workloads):
             return f"an eviction would fail its {found.subject.kind.name}; {found.remedy}"
