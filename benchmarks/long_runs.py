@@ -48,15 +48,20 @@ FRAGMENTING = Mix(
 )
 
 
-def busy_jobs(where, count, seed, mix):
-    """The load is full, and a tenth of the jobs wait at the start, so it is busy at once."""
-    jobs = workload.synthetic(where, count, 1.0, seed, mix)
-    backlog = jobs[count // 10].submit
-    return [replace(job, submit=max(job.submit - backlog, 0)) for job in jobs]
+def busy_jobs(where, count, seed, mix, backlog_seconds):
+    """Work comes as fast as the cluster could do it at 95%, after a backlog at the start.
+
+    Random arrivals would leave it idle for days on some seeds, when any policy heals at once.
+    """
+    jobs, due = [], -backlog_seconds
+    for job in workload.synthetic(where, count, 1.0, seed, mix):
+        jobs.append(replace(job, submit=max(round(due), 0)))
+        due += job.gpus * job.run_time / (0.95 * where.gpus)
+    return jobs
 
 
 def training_jobs(where, seed):
-    jobs, rng = busy_jobs(where, 200, seed, TRAINING), random.Random(seed)
+    jobs, rng = busy_jobs(where, 200, seed, TRAINING, 4 * DAY), random.Random(seed)
     return [
         replace(
             job,
@@ -143,7 +148,7 @@ def windows(seeds):
     for name, (cluster, cordons) in cases.items():
         figures = []
         for seed in seeds:
-            jobs = busy_jobs(where, 500, seed, mix)
+            jobs = busy_jobs(where, 500, seed, mix, 8 * HOUR)
             assert jobs[-1].submit > end
             jobs = [replace(j, stated_time=min(j.stated_time, DAY)) for j in jobs if j.submit < end]
             replay = run(cluster, policy, jobs, cordons=cordons)
