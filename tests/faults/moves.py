@@ -139,7 +139,7 @@ class Moves(Feature):
         limit = self._world.policy.defragmentation.pods_per_hour
         for index, move in enumerate(made):
             hour = [later for later in made[index:] if later.at < move.at + _HOUR]
-            own = sum(len(each.evicted) for each in hour if each.replica is move.replica)
+            own = len({uid for e in hour if e.replica is move.replica for uid in e.evicted})
             assert own <= limit, f"{own} pods were moved within an hour"
             end = move.at + self._notice + _SETTLES
             if any(start <= end and move.at <= until for start, until in self._upsets):

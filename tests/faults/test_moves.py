@@ -84,6 +84,15 @@ def test_a_volcano_job_moves_whole_and_spends_no_retry(policies):
     assert not world.all(kinds.ROOM_HOLD)
 
 
+def test_a_pod_that_tolerates_a_cordon_is_not_sent_to_a_cordoned_node():
+    tolerant = {"tolerations": [{"operator": "Exists"}]}
+    cluster = node("n0"), node("n1", unschedulable=True), pod("fixed", gpus=7, on="n1")
+    waiting = small("a", "n0", **tolerant), pod("big", gpus=8, **tolerant)
+    world, decisions = World(cluster, waiting, policy=defragmenting()), []
+    world.on_decision.append(decisions.append)
+    assert (world.run(120).bound["a"], decisions) == ("n0", [])
+
+
 def test_a_new_leader_keeps_to_the_rate_and_the_cooldown():
     world = scattered(pods_per_hour=1).run(30).crash().delete(BIG, pod("fixed"))
     world.create(small("b", "n0", 2), pod("again", gpus=8)).run(3000)

@@ -61,7 +61,7 @@ class Evictor:
         if needed and decision.purpose not in (Purpose.PREEMPT, Purpose.WINDOW):
             return True
         for info in victims:
-            self._reprieve(info, None)
+            self._reprieve(info, None, rests=bool(decision.moves))
         if needed:
             engine.wake(job)
         else:
@@ -87,7 +87,7 @@ class Evictor:
             return
         if not self._stands(decision):
             for info in victims:
-                self._reprieve(info, None)
+                self._reprieve(info, None, rests=True)
             return
         if precautions := [
             task for each in self._context.before_eviction for task in each(victims)
@@ -162,11 +162,12 @@ class Evictor:
             yield self._tasks.sleep(max(next(pauses), reply.retry_after))
         return "" if info.booking and not info.pod.terminating else None
 
-    def _reprieve(self, info: PodInfo, refusal: object) -> None:
+    def _reprieve(self, info: PodInfo, refusal: object, rests: bool = False) -> None:
+        """A pod that was refused, or that `rests`, is not chosen again at once."""
         if refusal:
             self._context.counts["evictions_refused"] += 1
             self._context.log.warning("cannot evict", pod=info.pod.key, error=str(refusal))
         if info.booking and info.booking.state is State.RELEASING:
             self._context.engine.reprieve(
-                info, self._tasks.now + _REPRIEVE_SECONDS if refusal else 0.0
+                info, self._tasks.now + _REPRIEVE_SECONDS if refusal or rests else 0.0
             )

@@ -125,4 +125,6 @@ def _place(gang: Gang, job: Job, infos: list[PodInfo], start: float, known: Book
         placer.postpone(start)
     if all(info in known for info in infos):
         return rebook(successors, {info: at for info, at in known.items() if info in ready.kinds})
-    return successors.place() and all(info.booking for info in infos)
+    # A pod may tolerate a cordon, but is not sent to a node that is about to be drained.
+    usable = gang.ledger.nodes.usable
+    return successors.place() and all(e.booking and usable[e.booking.row] for e in infos)
