@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gangline.engine import Limits
 from gangline.engine.engine import Engine
 from gangline.engine.plugins.registry import BUILT_IN
-from gangline.formats import wire
+from gangline.formats import marks, wire
 from gangline.formats.documents import Document
 from gangline.formats.sources import sources
 from gangline.model.pods import Pod
@@ -50,7 +50,8 @@ class Scene:
         self.now = START
         self.evictions = []  # the name of each victim, and of the job that it was evicted for
         self.decisions = 0
-        self.sources = {(s.kind.api_version, s.kind.name): s for s in sources({"gangline"})}
+        table = marks.keeping(self.ledger.policy.keys_read, sources({"gangline"}))
+        self.sources = {(s.kind.api_version, s.kind.name): s for s in table}
         self._uids = {}
         self._made = 0
         self.apply(*manifests)

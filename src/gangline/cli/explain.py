@@ -75,13 +75,12 @@ def explain(
         else:
             from gangline.offline.capture import capture
 
-            documents, taken = files.unpack(
-                parse(capture(kubeconfig, policy.workloads), "the cluster")
-            )
+            captured = capture(kubeconfig, policy.workloads, policy.keys_read.annotations)
+            documents, taken = files.unpack(parse(captured, "the cluster"))
         at = moment(now, taken)
         loaded = load(documents, policy, at, vendors)
         result = explain.explain(loaded, name, at, scheduler_name or ())
-    result.notes[:0] = warnings
+    result.notes[:0] = warnings + policy.problems()
     if output is Format.JSON:
         print_json(result)
     else:

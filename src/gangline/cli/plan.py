@@ -55,7 +55,7 @@ def plan(
                 device_config_file, node_scheduler_policy, gpu_scheduler_policy, node_label_selector
             ),
         )
-    result.notes[:0] = warnings
+    result.notes[:0] = warnings + policy.problems()
     if output is Format.JSON:
         print_json(result)
     else:

@@ -145,6 +145,9 @@ def simulate(
             timed = workload.with_stated_times(timed, seed)
         report = simulate_view.compare_with_progress(where, timed, variants, failures)
         report.notes += notes + more
+        for name, variant in variants.items():
+            found = variant.policy.problems() + workload.unmarked(timed, variant.policy)
+            report.notes += [f"{name}: {text}" for text in found]
         report.input = f"Input: {about}, on {', '.join(filename or ['a synthetic cluster'])}."
         if output is Format.JSON:
             print_json(report)

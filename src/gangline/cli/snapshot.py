@@ -14,5 +14,5 @@ def snapshot(kubeconfig: Kubeconfig = None, scheduler_conf: SchedulerConf = None
     from gangline.server import config
 
     with refusing_bad_input():
-        policy, _ = config.load(scheduler_conf)  # for the kinds of workload that it adds
-        sys.stdout.buffer.write(capture(kubeconfig, policy.workloads))
+        policy, _ = config.load(scheduler_conf)  # for the kinds and annotations that it adds
+        sys.stdout.buffer.write(capture(kubeconfig, policy.workloads, policy.keys_read.annotations))

@@ -33,6 +33,7 @@ from gangline.engine.placement.prefilter import ready_pods, standing_refusal
 from gangline.engine.plugins.node_affinity import selected
 from gangline.engine.provisioning.keeper import Keeper
 from gangline.engine.state import ClusterState
+from gangline.model.custom import RETRY_SECONDS
 from gangline.model.groups import ForbiddenGroups, Queue
 from gangline.model.quantity import base_of, pool_of
 from gangline.model.reasons import ClusterEvent, Reason, Refusal, Topic
@@ -122,6 +123,8 @@ class Turns:
             if not (overdue or (decision.unresolvable and kinds)):
                 decision.retry_at = min(decision.retry_at, due)
             decision.retry_at = min(decision.retry_at, job.seniority.passed_until)
+            if math.inf in job.ranks:  # a policy has failed to rank it
+                decision.retry_at = min(decision.retry_at, now + RETRY_SECONDS)
             self._park(decision, signature, overdue, until, tried)
         if reserved and not job.reservation:
             self._requeuer.add(ClusterEvent.RESERVATION)

@@ -203,6 +203,7 @@ class Holds:
             name=f"{template.task or 'pod'} to come",
             shape=template.shape,
             labels={**template.labels, **template.marks},
+            marks=sample.marks,
             task=template.task,
             refusal=template.shape.refusal,
             placeholder=True,

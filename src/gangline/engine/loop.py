@@ -13,6 +13,7 @@ from gangline.engine.pending.fairness import Fairness
 from gangline.engine.pending.pacing import Pacing
 from gangline.engine.pending.queue import PendingQueue
 from gangline.engine.pending.requeue import Requeuer
+from gangline.engine.plugins import custom
 from gangline.engine.state import ClusterState
 from gangline.engine.work import MILLISECOND, Limits
 from gangline.model.holds import Hold
@@ -151,6 +152,7 @@ class Loop:
                 if job.waiting_count or (job.group and not job.admitted):
                     job.hold = holds.get(job.identity) if holds else None
                     job.seniority = seniority.seniority(self._state, job, now)
+                    job.ranks = custom.ranks(self._ledger, job, now)
                     line, place = order.place_in_line(self._state, job)
                     pending.enqueue(job, line, self._fairness.with_position(job, line, place))
                 else:

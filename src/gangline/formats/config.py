@@ -14,6 +14,7 @@ from gangline.formats.documents import Document, printable
 from gangline.formats.wire import Wire
 from gangline.formats.workloads import config as workload_config
 from gangline.model.api import Json
+from gangline.model.custom import CustomPolicy
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
 from gangline.model.provisioning import Provisioning
@@ -41,6 +42,7 @@ _KEYS = (
     "pastUseHalfLife",
     "accelerators",
     "badNodes",
+    "policies",
 )
 _ALWAYS = ("enqueue", "allocate", "backfill")
 _ACTIONS = (*_ALWAYS, "preempt", "reclaim", "gangpreempt", "gangreclaim", "reserve", "shuffle")
@@ -99,7 +101,15 @@ class _Provisioning(Wire, forbid_unknown_fields=True):
         return Provisioning(self.class_name, self.parameters, seconds, self.requests_per_queue)
 
 
+class _Custom(Wire, forbid_unknown_fields=True):
+    name: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_][-A-Za-z0-9_.]*\Z", max_length=63)]
+    weight: Annotated[int, Meta(ge=0, le=10_000)] = 1
+    ignorable: bool = False
+    arguments: dict[str, Any] = {}
+
+
 class _File(Wire):
+    policies: Annotated[tuple[_Custom, ...], Meta(max_length=16)] = ()
     provisioning: _Provisioning | None = None
     bad_nodes: BadNodesSection | None = None
     actions: str = ""
@@ -154,11 +164,18 @@ def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
             defragmentation=(file.defragmentation or moves.Section()).read(),
             bad_nodes=file.bad_nodes and file.bad_nodes.read(),
             accelerators=file.accelerators,
+            custom=_custom(file.policies),
             workloads=workload_config.read(file.workloads),
         )
     settings.set(topology_by_default=file.topology_by_default, order_by_size=_by_size(file))
     warnings = [printable(f"{source}: {warning}") for warning in settings.warnings]
     return settings.policy, warnings
+
+
+def _custom(named: tuple[_Custom, ...]) -> tuple[CustomPolicy, ...]:
+    if len({each.name for each in named}) < len(named):
+        raise InvalidError("policies", "names a policy twice")
+    return tuple(CustomPolicy(**msgspec.structs.asdict(each)) for each in named)
 
 
 def _by_size(file: _File) -> bool:

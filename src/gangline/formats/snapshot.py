@@ -1,7 +1,7 @@
 """The snapshot file: what the scheduler read from a cluster at one time."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from datetime import datetime
 from typing import Any
 
@@ -9,6 +9,7 @@ import msgspec
 
 from gangline.formats import wire
 from gangline.formats.documents import Document, objects_in
+from gangline.formats.marks import MARKED
 from gangline.formats.redaction import redact
 from gangline.formats.sources import Source
 
@@ -21,10 +22,15 @@ class _Snapshot(wire.Wire):
     items: list[Any]
 
 
-def item(source: Source, body: bytes | msgspec.Raw) -> bytes:
-    """An object from a list, as a snapshot holds it."""
-    typed = source.kind.typed()
-    return msgspec.json.encode(typed | redact(msgspec.json.decode(body), source.wire))
+def item(source: Source, body: bytes | msgspec.Raw, annotations: Set[str] = frozenset()) -> bytes:
+    """An object from a list, as a snapshot holds it. Policies in Python read `annotations`."""
+    whole = msgspec.json.decode(body)
+    kept = redact(whole, source.wire)
+    if annotations and source.model in MARKED:
+        for key, value in (whole["metadata"].get("annotations") or {}).items():
+            if key in annotations:
+                kept["metadata"]["annotations"][key] = value
+    return msgspec.json.encode(source.kind.typed() | kept)
 
 
 def write(items: Iterable[bytes], now: float) -> bytes:

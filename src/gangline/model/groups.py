@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec import Struct
 
 from gangline.model.api import Kind
+from gangline.model.custom import Marks
 from gangline.model.nodes import Topology
 from gangline.model.pods import Shape
 from gangline.model.quantity import Resources, base_of
@@ -81,6 +82,7 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     subject: Subject | None = None  # that owner
     identity: str = ""  # shared by the groups of all its attempts, if their keys differ
     hold_periods: int = 1  # room for its expected pods is held for so many times the usual
+    marks: Marks | None = None  # for policies in Python
 
     admitted: bool = False
     started: bool | None = None  # whether it ever had its minimum; None when nobody recorded it

@@ -3,6 +3,7 @@
 from msgspec import Struct
 
 from gangline.model.cards import NO_CARDS, NodeCards
+from gangline.model.custom import Marks
 from gangline.model.quantity import Resources
 from gangline.model.selectors import Labels, Selector, Taint
 
@@ -18,6 +19,7 @@ class Node(Struct, frozen=True, gc=False):
     created: float = 0.0
     features: tuple[str, ...] = ()  # that its kubelet declares
     conditions: tuple[str, ...] = ()  # each as Type=Status, which no heartbeat changes
+    marks: Marks | None = None  # for policies in Python
 
 
 class HyperNode(Struct, frozen=True, gc=False):

@@ -7,6 +7,7 @@ from msgspec import Struct
 from gangline.model.affinity import InterPodTerms
 from gangline.model.api import Json
 from gangline.model.cards import CardAsk, Share
+from gangline.model.custom import Marks
 from gangline.model.devices import Allocation, ClaimCost, ClaimRef, ClaimSpec
 from gangline.model.membership import Membership
 from gangline.model.nodes import Topology
@@ -146,6 +147,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     name: str
     shape: Shape
     labels: Labels = {}
+    marks: Marks | None = None  # for policies in Python
     created: float = 0.0
     ours: bool = True
     incumbent: bool = False  # another batch scheduler answers for it, and for its group's queue

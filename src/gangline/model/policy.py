@@ -1,11 +1,14 @@
 """What an operator may tune. The defaults apply when there is no configuration file."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import or_
 from typing import Any
 
 from msgspec import Struct
 
 from gangline.model.accelerators import is_accelerator
+from gangline.model.custom import CustomPolicy, Keys
 from gangline.model.maintenance import BadNodes
 from gangline.model.provisioning import Provisioning
 from gangline.model.quantity import Resources
@@ -100,15 +103,27 @@ class Policy(Struct, frozen=True, kw_only=True):
     topology_labels: tuple[str, ...] = ()  # node label keys, tightest tier first
     topology_by_default: bool = True  # a gang that states no topology prefers a tight domain
     workloads: WorkloadKinds = WorkloadKinds()
+    custom: tuple[CustomPolicy, ...] = ()
+
+    @property
+    def keys_read(self) -> Keys:
+        """The policies in Python read these labels and annotations."""
+        return reduce(or_, (each.code.keys for each in self.custom if each.code), Keys())
+
+    def problems(self) -> list[str]:
+        """This says how the policies in Python have failed so far."""
+        return [text for each in self.custom if each.code for text in each.code.problems()]
 
     def is_accelerator(self, resource: str) -> bool:
         return is_accelerator(resource, self.accelerators)
 
-    def job_order(self, priority: int, share: float | None, seniority: Order, key: str) -> Order:
+    def job_order(
+        self, priority: int, ranks: Order, share: float | None, seniority: Order, key: str
+    ) -> Order:
         """This is a job's place in its queue. `share` is None until some of its pods are placed."""
         dominant = share if share and self.order_by_share else 0.0
         first = -priority if self.order_by_priority else 0
-        return first, share is not None, dominant, seniority, key
+        return first, ranks, share is not None, dominant, seniority, key
 
     def queue_order(self, priority: int, branches: list[tuple[float, str]]) -> Order:
         """Queues go by priority, then by the shares of the branches where two of them part."""

@@ -36,6 +36,7 @@ class Reason(StrEnum):
     NODES_DRAINING = "NodesDraining"
     NODES_BOOKED = "NodesBooked"
     NODES_EXCLUDED = "NodesExcluded"
+    POLICY = "RefusedByPolicy"
     NEVER_FITS = "NeverFits"
     NO_ROOM = "InsufficientResources"
     HOST_PORT = "HostPortInUse"

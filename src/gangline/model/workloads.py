@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from gangline.model.custom import Marks
 from gangline.model.groups import Subject
 from gangline.model.membership import NO_WISHES, Wishes
 from gangline.model.pods import Shape
@@ -73,4 +74,5 @@ class Workload(Struct, frozen=True, kw_only=True, gc=False):
     idle: bool = False  # it is suspended or has ended, so no more pods will come
     completions: Completions | None = None
     fragility: Fragility | None = None
+    marks: Marks | None = None  # for policies in Python
     problem: str = ""

@@ -3,6 +3,7 @@
 import asyncio
 import sys
 import time
+from collections.abc import Set
 from pathlib import Path
 
 import structlog
@@ -23,17 +24,26 @@ _TRIES = 5
 _BUILT_IN = WorkloadKinds()
 
 
-def capture(kubeconfig: Path | None, workloads: WorkloadKinds = _BUILT_IN) -> bytes:
+def capture(
+    kubeconfig: Path | None,
+    workloads: WorkloadKinds = _BUILT_IN,
+    annotations: Set[str] = frozenset(),
+) -> bytes:
     """The file's contents. Raises InvalidError."""
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # stdout is the result's
-    return asyncio.run(_capture(credentials.load(kubeconfig), sources((), workloads=workloads)))
+    table = sources((), workloads=workloads)
+    return asyncio.run(_capture(credentials.load(kubeconfig), table, annotations))
 
 
-async def _capture(access: credentials.Credentials, table: list[Source]) -> bytes:
+async def _capture(
+    access: credentials.Credentials, table: list[Source], annotations: Set[str]
+) -> bytes:
     now, forbidden = time.time(), list[str]()
     async with Client(access, read_only=True) as client:
         # All at once, so that the kinds are as near to one moment as lists can be.
-        lists = await asyncio.gather(*(_list(client, source, forbidden) for source in table))
+        lists = await asyncio.gather(
+            *(_list(client, source, forbidden, annotations) for source in table)
+        )
     if forbidden:
         print(
             f"warning: left out, as they may not be listed: {', '.join(sorted(forbidden))}",
@@ -42,7 +52,9 @@ async def _capture(access: credentials.Credentials, table: list[Source]) -> byte
     return snapshot.write((item for items in lists for item in items), now)
 
 
-async def _list(client: Client, source: Source, forbidden: list[str]) -> list[bytes]:
+async def _list(
+    client: Client, source: Source, forbidden: list[str], annotations: Set[str]
+) -> list[bytes]:
     items: list[bytes] = []
     listing = Listing()
 
@@ -52,9 +64,8 @@ async def _list(client: Client, source: Source, forbidden: list[str]) -> list[by
             listing = Listing.of(body)
             items.clear()
         elif change is Change.PUT:
-            items.append(
-                snapshot.item(source, upgraded_json(source.kind, listing.api_version, body))
-            )
+            upgraded = upgraded_json(source.kind, listing.api_version, body)
+            items.append(snapshot.item(source, upgraded, annotations))
 
     for tries_left in reversed(range(_TRIES)):
         try:

@@ -8,8 +8,10 @@ import structlog
 
 from gangline.formats import config
 from gangline.formats.documents import printable
+from gangline.model.custom import Keys
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
+from gangline.server import policies
 
 log = structlog.get_logger()
 
@@ -18,7 +20,10 @@ _POLL_SECONDS = 1.0
 
 def load(path: Path | None) -> tuple[Policy, list[str]]:
     """The policy and its warnings. Raises InvalidError."""
-    return (Policy(), []) if path is None else config.read(_contents(path), str(path))
+    if path is None:
+        return Policy(), []
+    policy, warnings = config.read(_contents(path), str(path))
+    return policies.load(policy, str(path)), warnings
 
 
 def _contents(path: Path) -> bytes:
@@ -39,7 +44,9 @@ class ConfigFile:
         contents = _contents(path)
         self._seen: bytes | str = contents  # text says why there are no contents
         self._handled: bytes | str = contents
+        self._kept: Keys | None = None  # the labels and annotations that objects are read for
         self.policy = self._parse(contents)
+        self._kept = self.policy.keys_read
 
     async def follow(self, apply: Callable[[Policy], None]) -> None:
         if not self._path.is_file():  # a pipe can be read only once
@@ -71,6 +78,10 @@ class ConfigFile:
 
     def _parse(self, contents: bytes) -> Policy:
         policy, warnings = config.read(contents, str(self._path))
+        policy = policies.load(policy, str(self._path), log.error)
+        if self._kept is not None and self._kept | policy.keys_read != self._kept:
+            problem = "reading more labels or annotations takes a restart"
+            raise InvalidError(printable(f"{self._path}: policies"), problem)
         for warning in warnings:
             log.warning("configuration", problem=warning)
         log.info(

@@ -18,6 +18,7 @@ from gangline.controllers import podgroup
 from gangline.controllers.admission import Admission
 from gangline.controllers.cache import Settings
 from gangline.controllers.catalog import Controller
+from gangline.formats import marks
 from gangline.formats.hami.vendors import Vendors
 from gangline.formats.sources import sources
 from gangline.kube import credentials
@@ -84,6 +85,7 @@ def run(options: Options) -> int:
 
 def _core(options: Options, policy: Policy) -> Core:
     read = sources(options.scheduler_names, options.vendors, policy.workloads)
+    read = marks.keeping(policy.keys_read, read)
     if "podgroup" in options.controllers:
         read = podgroup.holding_lone_pods(read, policy.workloads)
     core = (Shadow if options.shadow else Core)(read, policy, log)

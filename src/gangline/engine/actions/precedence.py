@@ -31,6 +31,8 @@ def is_senior(state: ClusterState, job: Job, holder: Job, overdue: bool) -> bool
     Once the holder may not be passed any more, the job must be overdue too.
     """
     equals = holder.reservation is not None and holder.priority == job.priority
+    if equals and job.queue == holder.queue and job.ranks != holder.ranks:
+        return job.ranks < holder.ranks
     by_use = goes_first(state, job, holder) if equals and job.queue == holder.queue else None
     if by_use is not None:
         return by_use

@@ -69,7 +69,7 @@ class Copy:
     def twin(self, job: Job) -> Job | None:
         if twin := self.ledger.jobs.get(job.key):
             twin.refusal, twin.reservation, twin.extra = job.refusal, job.reservation, job.extra
-            twin.seniority = job.seniority
+            twin.seniority, twin.ranks = job.seniority, job.ranks
             twin.hold, twin.started = job.hold, job.started
         return twin
 

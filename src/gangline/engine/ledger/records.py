@@ -213,6 +213,7 @@ class Job(Struct, eq=False, gc=False):
     refusal: Refusal | None = None
     reservation: Reservation | None = None
     seniority: Seniority = Seniority()  # as of when it last went in line
+    ranks: tuple[float, ...] = ()  # from the policies in Python, as of then too
     hold: Hold | None = None  # what is kept for it, as of when it last went in line
     protected_until: float = 0.0  # by its queue's minimum run time
     provisioning: str = ""  # for users: whether it asks an autoscaler for nodes

@@ -95,7 +95,7 @@ class Fairness:
     # Namespaces
 
     def with_position(self, job: Job, line: str, order: Order) -> Order:
-        """Priority, which an order starts with, comes before the namespace's position."""
+        """An order starts with priority and policies' ranks. The namespace's position is next."""
         position = _FIRST
         if line != URGENT:
             if (positions := self._positions.get(line)) is None:
@@ -104,7 +104,7 @@ class Fairness:
                 position = positions[job.namespace] = Position([0])
                 if len(positions) > 1:
                     self._unsorted[line] = None
-        return order[0], position, *order[1:]
+        return *order[:2], position, *order[2:]
 
     def sort_namespaces(self) -> None:
         """Under a long backlog this waits for some turns, so that it takes a tenth of the work."""

@@ -9,7 +9,9 @@ from gangline.model.policy import Order
 
 def place_in_line(state: ClusterState, job: Job) -> tuple[str, Order]:
     share = _dominant_share(state, job) if job.placed else None
-    order = state.ledger.policy.job_order(job.priority, share, job.seniority.order, job.key)
+    order = state.ledger.policy.job_order(
+        job.priority, job.ranks, share, job.seniority.order, job.key
+    )
     resumes = job.hold is not None and job.hold.key in state.ledger.held
     return URGENT if resumes or (has_begun(job) and is_partial(job)) else job.queue, order
 

@@ -22,7 +22,7 @@ from gangline.model.wording import Cause, NoFit, TooLarge, count, when_empty
 # What no waiting can cure takes the blame for a node first.
 _CLOSED_FOR_NOW = (Reason.NODES_EXCLUDED, Reason.NODES_BOOKED)
 _CLOSED = (Reason.NODES_DRAINING, *_CLOSED_FOR_NOW)
-_LASTING = (Reason.NO_MATCHING_NODE, Reason.NEVER_FITS, *_CLOSED)
+_LASTING = (Reason.NO_MATCHING_NODE, Reason.NEVER_FITS, Reason.POLICY, *_CLOSED)
 _TREE: Topic = HyperNode
 _ONE_POD = NoFit(())
 _NOTES = 4

@@ -2,6 +2,7 @@
 
 from gangline.engine.plugins.bad_nodes import BadNodesPlugin
 from gangline.engine.plugins.binpack import BinpackPlugin
+from gangline.engine.plugins.custom import CustomPlugin
 from gangline.engine.plugins.dra.plugin import DraPlugin
 from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.engine.plugins.interface import Plugin
@@ -24,6 +25,7 @@ from gangline.engine.plugins.windows import WindowsPlugin
 
 BUILT_IN: tuple[type[Plugin], ...] = (
     NodeAffinityPlugin,
+    CustomPlugin,
     BadNodesPlugin,
     WindowsPlugin,
     RunTimePlugin,

@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
 
 from gangline.engine import Engine
-from gangline.formats import kinds
+from gangline.formats import kinds, marks, wire
 from gangline.formats.documents import Document
 from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.formats.limits import BudgetObject
@@ -58,6 +59,7 @@ def load(
     for name, value in _SYSTEM_CLASSES.items():
         engine.put(PriorityClass(name, value), name)
     table = sources(_our_names(by_kind.get(kinds.POD, [])), vendors, policy.workloads)
+    table = marks.keeping(policy.keys_read, table)
     resolver = Resolver(engine, _USUAL_NAMES)
     resolver.start()
     for source in table:
@@ -83,7 +85,23 @@ def load(
     slices = sorted(engine.ledger.all(Slice).items(), reverse=True)
     withheld = {each.withheld: name for name, each in slices if each.withheld}  # one for each cause
     notes += sorted(f"ResourceSlice {name}: {why}" for why, name in withheld.items())
+    notes += _redacted(documents, policy)
     return Loaded(engine, notes, by_kind, table, resolver)
+
+
+def _redacted(documents: list[Document], policy: Policy) -> list[str]:
+    """Nothing else would show that a policy was tried without the annotations that it reads."""
+    unseen = set(policy.keys_read.annotations)
+    if not (stored := unseen and [each for each in documents if each.stored]):
+        return []
+    for document in stored:
+        with suppress(InvalidError):
+            unseen -= document.read(wire.Object).metadata.annotations.keys()
+    return [
+        f"a policy reads the annotation {key}, which none of the cluster's objects has; "
+        "a snapshot keeps it only if taken with --scheduler-conf"
+        for key in sorted(unseen)
+    ]
 
 
 def _settle(resolver: Resolver, engine: Engine, now: float) -> None:

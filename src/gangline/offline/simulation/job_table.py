@@ -30,9 +30,11 @@ from gangline.offline.simulation.workload import (
 )
 
 REQUIRED = ("submit", "run_time", "gpus")
+_METADATA = ("labels", "annotations")
 _OPTIONAL = (
     *("name", "pods", "stated_time", "queue", "namespace", "priority", "topology", "model"),
     *(CPU, MEMORY, "checkpoint", "restart", "spare_nodes", "movable", "opportunistic"),
+    *_METADATA,
 )
 # Microsoft's ITP traces have their own titles for our columns.
 _ITP = {"submit": "submission_time", "run_time": "duration", "gpus": "num_gpu", "name": "job_id"}
@@ -109,6 +111,8 @@ def _job(row: Row, number: int, site: Site, month_first: bool) -> TimedJob:
         raise row.error("queue", "a queue's name cannot end with a full stop")
     requests = {site.resource: str(gpus // pods)} if gpus else {}
     requests |= {name: _quantity(row, name) for name in (CPU, MEMORY) if row.text(name)}
+    pod = pod_asking(requests, _selector(row, site))
+    pod["metadata"] |= {name: _pairs(row, name) for name in _METADATA if row.text(name)}
     return TimedJob(
         name=row.text("name") or f"job-{number}",
         submit=_date(row, month_first) if _dated(row) else seconds(row, "submit"),
@@ -116,7 +120,7 @@ def _job(row: Row, number: int, site: Site, month_first: bool) -> TimedJob:
         stated_time=seconds(row, "stated_time") if row.text("stated_time") else 0.0,
         gpus=gpus,
         pods=pods,
-        pod=pod_asking(requests, _selector(row, site)),
+        pod=pod,
         queue=row.text("queue").lower() or DEFAULT_QUEUE,
         namespace=_namespace(row),
         priority=_priority(row),
@@ -124,6 +128,13 @@ def _job(row: Row, number: int, site: Site, month_first: bool) -> TimedJob:
         options=_options(row),
         restart=_choice(row, "restart", {each.value: each for each in Restart}),
     )
+
+
+def _pairs(row: Row, column: str) -> dict[str, str]:
+    pairs = [each.partition("=") for each in row.text(column).split()]
+    if not all(key and sign for key, sign, _ in pairs):
+        raise row.error(column, f"{row.text(column)[:40]!r} is not like key=value key=value")
+    return {key: value for key, _, value in pairs}
 
 
 def _options(row: Row) -> RunOptions:

@@ -10,7 +10,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from gangline.engine import Decision, Engine, PodInfo
-from gangline.formats import kinds
+from gangline.formats import kinds, marks
 from gangline.formats.sources import sources
 from gangline.model.groups import Group
 from gangline.model.nodes import Topology
@@ -54,7 +54,9 @@ class Operators:
         self.held: Counter[str] = Counter()  # thousandths of a GPU that bound pods have, by queue
         self._engine, self._clock, self._down = engine, clock, down
         self._wish, self._ended = wish, ended
-        self._source = next(s for s in sources({"gangline"}) if s.kind is kinds.POD)
+        self._keys = engine.ledger.policy.keys_read
+        table = marks.keeping(self._keys, sources({"gangline"}))
+        self._source = next(s for s in table if s.kind is kinds.POD)
         self._templates: dict[tuple[str, bytes], Pod] = {}
         self._serial = count()
 
@@ -68,6 +70,7 @@ class Operators:
             queue=job.queue,
             topology=self._wish(job),
             options=job.options,
+            marks=self._keys.pick(*job.metadata),
         )
         self._engine.put(group, key)
         self.live[key] = Live(history, left, left_at_submit=left)

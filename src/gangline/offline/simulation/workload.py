@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from gangline.model.api import Json
 from gangline.model.nodes import Topology
-from gangline.model.policy import DEFAULT_QUEUE
+from gangline.model.policy import DEFAULT_QUEUE, Policy
 from gangline.model.runs import NO_OPTIONS, RunOptions
+from gangline.model.selectors import Labels
 from gangline.offline.simulation.site import Site
 
 MOST_JOBS = 200_000
@@ -64,8 +65,22 @@ class TimedJob(Struct, frozen=True, kw_only=True, eq=False):
     restart: Restart | None = None
 
     @property
+    def metadata(self) -> tuple[Labels, Labels]:
+        """Its pods and its group have these labels and annotations."""
+        meta = self.pod["metadata"]
+        return meta.get("labels", {}), meta.get("annotations", {})
+
+    @property
     def restarts_whole(self) -> bool:
         return self.restart is not Restart.MEMBER
+
+
+def unmarked(jobs: list[TimedJob], policy: Policy) -> list[str]:
+    """This gives a note if the policies in Python can see nothing of what they read on jobs."""
+    keys = policy.keys_read
+    if not keys or any(keys.pick(*job.metadata) for job in jobs):
+        return []
+    return ["no job has a label or an annotation that its policies read"]
 
 
 def pod_asking(requests: dict[str, str], selector: dict[str, str] | None = None) -> Json:

@@ -119,6 +119,7 @@ def group_of(key: str, sample: Pod, lineage: Lineage) -> Group:
         derived=True,
         identity=_identity(key, sample),
         subject=owner.subject if owner and gang else None,
+        marks=owner.marks if owner and gang else None,
     )
 
 

@@ -119,9 +119,18 @@ class Metrics(Collector):
             queued.add_metric([lane.name.lower()], core.tasks.queued(lane))
         yield queued
         yield self._bad_nodes()
+        yield self._policy_failures()
         yield from self._waiting()
         yield from self._queues()
         yield from self._past_use()
+
+    def _policy_failures(self) -> Metric:
+        about = "Calls of a policy in Python that failed."
+        family = CounterMetricFamily("gangline_policy_failures", about, labels=["policy", "hook"])
+        for each in self._core.ledger.policy.custom:
+            for hook, calls in each.code.failures.items() if each.code else ():
+                family.add_metric([each.name, hook], calls)
+        return family
 
     def _bad_nodes(self) -> Metric:
         exclusions = self._core.engine.upkeep(NodeHealth).exclusions
