@@ -30,11 +30,11 @@ def goes_first(state: ClusterState, job: Job, other: Job) -> bool | None:
     equals = job.priority == other.priority and job.namespace != other.namespace
     if not (equals and orders_namespaces(state, job.queue)):
         return None
-    mine, theirs = use_in_queue(state, job), use_in_queue(state, other)
+    mine, theirs = _use_in_queue(state, job), _use_in_queue(state, other)
     return None if mine == theirs else mine < theirs
 
 
-def use_in_queue(state: ClusterState, job: Job) -> float:
+def _use_in_queue(state: ClusterState, job: Job) -> float:
     """This is how the job's namespace would stand in its queue if the job started."""
     more = gpus(_asked(state, _next_pods(job)))
     return state.past.expected(job.queue, more, job.queue, job.namespace)

@@ -8,7 +8,7 @@ import math
 import numpy as np
 
 from gangline.engine.actions.attempt import Attempt
-from gangline.engine.actions.fair_order import orders_namespaces, ranks, use_in_queue
+from gangline.engine.actions.fair_order import orders_namespaces, ranks
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victims import UNKNOWN_END, EndingPods
 from gangline.engine.ledger.running import namespace_id
@@ -56,7 +56,7 @@ def plan_among_overdrawn(attempt: Attempt, lead: float = 1.0) -> Plan | None:
         for user, drain in drains.items():
             drain.at_least = {key: n for key, n in drain.at_least.items() if key in cleared}
             if drain.at_least:
-                drain.until, drain.target = now + wait, held_by(past.holdings, user) + 0.99 * size
+                drain.until, drain.target = now + wait, held_by(past.holdings, user) + 0.6 * size
                 past.drains.begin(user, drain)
     return plan
 
@@ -95,17 +95,25 @@ def _queues_ahead(gang: Gang, drain: Drain, lead: float) -> set[str]:
             theirs = past.expected(branch.key, 0.0, name)
             if waits and rank.borrows and lead * rank.use < theirs / branch.weight:
                 found.add(name)
-                drain.at_most[rank.queue, ""] = rank.use * queues.paths[rank.queue][0].weight
-                drain.at_least[branch.key, ""] = theirs
+                # Not from `expected`, or two drains could keep each other's bounds for ever.
+                mine = past.projected(rank.queue, gpus(wanted), job.queue)
+                theirs = past.projected(branch.key, 0.0, name)
+                if mine / queues.paths[rank.queue][0].weight < theirs / branch.weight:
+                    drain.at_most[rank.queue, ""], drain.at_least[branch.key, ""] = mine, theirs
     return found
 
 
 def _namespaces_ahead(gang: Gang, drain: Drain, lead: float) -> list[str]:
-    state, job = gang.state, gang.job
-    if orders_namespaces(state, job.queue):
-        own = drain.at_most[job.queue, job.namespace] = use_in_queue(state, job)
-        for queue, name in state.past.holdings.of_namespace:
-            other = queue == job.queue and name != job.namespace
-            if other and lead * own < (theirs := state.past.expected(queue, 0.0, queue, name)):
-                drain.at_least[queue, name] = theirs
-    return [name for _, name in drain.at_least]
+    job, past, found = gang.job, gang.state.past, list[str]()
+    if not orders_namespaces(gang.state, job.queue):
+        return found
+    size = gpus(measured(past.policy, gang.least_charge))
+    own = lead * past.expected(job.queue, size, job.queue, job.namespace)
+    mine = past.projected(job.queue, size, job.queue, job.namespace)
+    for queue, name in past.holdings.of_namespace:
+        other = queue == job.queue and name != job.namespace
+        if other and own < past.expected(queue, 0.0, queue, name):
+            found.append(name)
+            if mine < (theirs := past.projected(queue, 0.0, queue, name)):
+                drain.at_most[queue, job.namespace], drain.at_least[queue, name] = mine, theirs
+    return found

@@ -144,6 +144,10 @@ class PastUse:
         return self._mean(self._namespaces.get((queue, namespace), _NOTHING), self.now)
 
     def expected(self, queue: str, more: float, leaf: str, namespace: str = "") -> float:
+        """This is `projected`, within the bounds that drains set."""
+        return self.drains.bound((queue, namespace), self.projected(queue, more, leaf, namespace))
+
+    def projected(self, queue: str, more: float, leaf: str, namespace: str = "") -> float:
         """This is the average halfway through a usual run of the leaf queue, with `more` GPUs.
 
         Going by the average of this moment, a queue would get all the room that frees at once, and
@@ -154,7 +158,7 @@ class PastUse:
         ahead = self.usual_run(leaf) / 2
         then = self.now + self._time_to_clear(math.ceil(more)) + ahead
         level = self._level(average, then) + more * self._weight(ahead)
-        return self.drains.bound((queue, namespace), level / self._weight(then - self._since))
+        return level / self._weight(then - self._since)
 
     def _time_to_clear(self, size: int) -> float:
         """A job of this many GPUs must wait about this long for smaller ones to clear its nodes."""
