@@ -33,9 +33,8 @@ def test_the_checker_finds_a_turn_that_is_not_kept(monkeypatch):
     monkeypatch.setattr(Entitlement, "has_used_more", lambda *_: False)
     monkeypatch.setattr(Entitlement, "waits_for_turns", lambda *_: False)
     world, _ = on_its_turn()
-    world.run(2)
     with pytest.raises(AssertionError, match="during its queue's turn"):
-        world.crash().run(40)
+        world.run(40)
 
 
 def test_the_checker_finds_use_that_a_failover_drops(monkeypatch):

@@ -18,6 +18,7 @@ _Amount = Annotated[float, Meta(ge=0, le=1e9)]
 class _Queue(Wire):
     gpus: _Amount = 0.0
     run_seconds: _Amount = 0.0
+    job_gpus: _Amount = 0.0
     namespaces: dict[str, _Amount] = {}
 
 
@@ -36,7 +37,9 @@ def read(record: RecordObject) -> UsageRecord:
     since, at = wire.seconds(spec.since), wire.seconds(spec.at)
     if since > at:
         raise InvalidError("spec.since", "is later than spec.at")
-    queues = {n: QueueUse(q.gpus, q.run_seconds, q.namespaces) for n, q in spec.queues.items()}
+    queues = {
+        n: QueueUse(q.gpus, q.run_seconds, q.job_gpus, q.namespaces) for n, q in spec.queues.items()
+    }
     return UsageRecord(record.metadata.key, since, at, queues)
 
 
@@ -50,6 +53,7 @@ def spec_of(record: UsageRecord) -> Json:
         name: _Queue(
             _short(use.gpus),
             round(use.run_seconds),
+            _short(use.job_gpus),
             {namespace: _short(gpus) for namespace, gpus in use.namespaces.items()},
         )
         for name, use in record.queues.items()

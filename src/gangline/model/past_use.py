@@ -12,6 +12,7 @@ class QueueUse(Struct, frozen=True, gc=False):
 
     gpus: float = 0.0  # above its stated quota
     run_seconds: float = 0.0  # how long its pods usually run; 0 if none has ended
+    job_gpus: float = 0.0  # the size of its usual job
     namespaces: Mapping[str, float] = {}
 
 

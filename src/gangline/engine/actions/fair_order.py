@@ -6,14 +6,14 @@ from typing import NamedTuple
 from gangline.engine.ledger.pools import in_pool
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.plugins.node_affinity import selected
-from gangline.engine.quota.gpu_units import above, gpus, measured
+from gangline.engine.quota.gpu_units import above, measured
 from gangline.engine.state import ClusterState
 from gangline.model.groups import Queue
-from gangline.model.quantity import Resources, add, base_of, pool_of
+from gangline.model.quantity import add, base_of, pool_of
 
 
 class Rank(NamedTuple):
-    """This is how one queue on a job's path would stand if the job started. Lower goes first."""
+    """This is how one queue on a job's path stands. Lower goes first."""
 
     borrows: bool  # the job does not fit in a stated quota
     use: float  # if so, its average above that quota for its weight; else how full the quota is
@@ -30,14 +30,8 @@ def goes_first(state: ClusterState, job: Job, other: Job) -> bool | None:
     equals = job.priority == other.priority and job.namespace != other.namespace
     if not (equals and orders_namespaces(state, job.queue)):
         return None
-    mine, theirs = _use_in_queue(state, job), _use_in_queue(state, other)
+    mine, theirs = (state.past.expected(job.queue, each.namespace) for each in (job, other))
     return None if mine == theirs else mine < theirs
-
-
-def _use_in_queue(state: ClusterState, job: Job) -> float:
-    """This is how the job's namespace would stand in its queue if the job started."""
-    more = gpus(_asked(state, _next_pods(job)))
-    return state.past.expected(job.queue, more, job.queue, job.namespace)
 
 
 def orders_namespaces(state: ClusterState, queue: str) -> bool:
@@ -57,15 +51,13 @@ def where_they_part(state: ClusterState, own: list[Rank], other: Job) -> tuple[R
 
 def ranks(state: ClusterState, job: Job, pods: list[PodInfo] | None = None) -> list[Rank]:
     """There is one for each queue on the job's path, from the top."""
-    pods = pods or _next_pods(job)
-    asked, found = _asked(state, pods), []
-    more, full = gpus(asked), None
+    found, full = [], None
     for queue in state.queues.paths.get(job.queue, ())[:-1]:
         if queue.deserved or queue.guarantee:
-            more, full = _against_quota(state, queue, asked, pods)
-        use = state.past.expected(queue.key, more, job.queue) / queue.weight
-        found.append(Rank(full is None, use if full is None else full, queue.key))
-    state.ledger.meter.add(10 * len(found) + 2 * len(pods))
+            full = _fullness(state, queue, pods or _next_pods(job))
+        use = state.past.expected(queue.key) / queue.weight if full is None else full
+        found.append(Rank(full is None, use, queue.key))
+    state.ledger.meter.add(10 * len(found))
     return found[::-1]
 
 
@@ -86,25 +78,21 @@ def _next_pods(job: Job) -> list[PodInfo]:
     return list(islice(job.waiting(), max(job.minimum - job.placed, 1)))
 
 
-def _asked(state: ClusterState, pods: list[PodInfo]) -> Resources:
+def _fullness(state: ClusterState, queue: Queue, pods: list[PodInfo]) -> float | None:
+    """This says how full the queue's stated quota is, or gives None if the pods do not fit it."""
     charge: dict[str, int] = {}
     for info in pods:
         add(charge, info.charge)
-    return measured(state.ledger.policy, charge)
-
-
-def _against_quota(
-    state: ClusterState, queue: Queue, asked: Resources, pods: list[PodInfo]
-) -> tuple[float, float | None]:
-    """This returns the GPUs that a job adds above a quota and, if none, how full that is."""
-    quota, held = queue.stated, state.past.branch(queue.key).held
+    state.ledger.meter.add(10 + 2 * len(pods))
+    asked, quota = measured(state.ledger.policy, charge), queue.stated
     named = [r for r in quota if base_of(r) in asked and _may_use(state, pods, r)]
+    held = state.past.branch(queue.key).held
     after = dict(held)
     add(after, {**asked, **{r: asked[base_of(r)] for r in named}})
     old, new = above(held, quota), above(after, quota)
     if named and all(new[base_of(r)] == old.get(base_of(r), 0) for r in named):
-        return 0.0, max(held.get(r, 0) / max(quota[r], 1) for r in named)
-    return gpus(new) - gpus(old), None
+        return max(held.get(r, 0) / max(quota[r], 1) for r in named)
+    return None
 
 
 def _may_use(state: ClusterState, pods: list[PodInfo], resource: str) -> bool:

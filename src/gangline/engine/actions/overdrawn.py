@@ -4,6 +4,9 @@ If it waited for its own queue's pods, which may well end sooner, its queue woul
 """
 
 import math
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,12 +16,22 @@ from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victims import UNKNOWN_END, EndingPods
 from gangline.engine.ledger.running import namespace_id
 from gangline.engine.placement.gang import Gang
-from gangline.engine.quota.drains import Drain, held_by
+from gangline.engine.quota.drains import Drain, User
 from gangline.engine.quota.gpu_units import gpus, measured
 
 # In its queue's usual run times. Nobody waits for a pod that is older, or says that it needs more.
 _PATIENCE = 3
 _CLEARLY = 1.03
+_GROWTH = 0.6  # of the gang's size, as other pods of its queue may end while it waits
+
+
+class Rival(NamedTuple):
+    """This is a queue or namespace with running pods, and what is compared for it."""
+
+    holder: User
+    own: User  # in a tree, these two are the queues where the paths part
+    other: User
+    ratio: float  # of the other's weight to the own
 
 
 def plan_beside_others(attempt: Attempt) -> Plan | None:
@@ -40,80 +53,74 @@ def plan_among_overdrawn(attempt: Attempt, lead: float = 1.0) -> Plan | None:
     gang, job, past, now = attempt.gang, attempt.job, attempt.state.past, attempt.cycle.now
     if not (past.in_force and past.is_shared) or job.placed or job.hold:
         return None
-    drains = {(job.queue, ""): Drain(), (job.queue, job.namespace): Drain()}
-    queues = _queues_ahead(gang, drains[job.queue, ""], lead)
-    namespaces = _namespaces_ahead(gang, drains[job.queue, job.namespace], lead)
-    if queues or namespaces:
-        attempt.state.running.refresh(attempt.cycle.budget)
-    pods = _ending(gang, queues, namespaces, now) if queues or namespaces else None
-    plan = attempt.find_room_in_any_pool(pods) if pods else None
-    size = gpus(measured(past.policy, gang.least_charge))
-    if plan and len(jobs := {info.job for info in plan.removed}) > 1:
-        wait = _PATIENCE * max(past.usual_run(each.queue) for each in jobs)
-        cleared = {(each.queue, each.namespace) for each in jobs}
-        ancestry = attempt.state.queues.ancestry
-        cleared |= {(name, "") for queue, _ in cleared for name in ancestry(queue)}
-        for user, drain in drains.items():
-            drain.at_least = {key: n for key, n in drain.at_least.items() if key in cleared}
-            if drain.at_least:
-                drain.until, drain.target = now + wait, held_by(past.holdings, user) + 0.6 * size
-                past.drains.begin(user, drain)
-    return plan
+    leads = {
+        each: past.expected(*each.other) / (each.ratio * past.expected(*each.own))
+        for each in chain(_other_queues(gang), _other_namespaces(gang))
+    }
+    ahead = [each for each in leads if leads[each] > lead]
+    # The nodes of a queue that is barely ahead may be easier to clear, but that would never stop
+    # one that is far ahead.
+    middle = math.sqrt(max(leads.values(), default=0.0))
+    furthest = [each for each in ahead if leads[each] >= middle]
+    for rivals in filter(None, (furthest, ahead) if furthest != ahead else (ahead,)):
+        pods = _ending(gang, rivals, now)
+        if pods and (plan := attempt.find_room_in_any_pool(pods)):
+            _begin_drains(gang, plan, rivals, now)
+            return plan
+    return None
 
 
-def _ending(gang: Gang, queues: set[str], namespaces: list[str], now: float) -> EndingPods | None:
+def _begin_drains(gang: Gang, plan: Plan, rivals: list[Rival], now: float) -> None:
+    past, jobs = gang.state.past, {info.job for info in plan.removed}
+    if len(jobs) < 2:  # no room stands idle while one job ends
+        return
+    cleared = {(each.queue, name) for each in jobs for name in ("", each.namespace)}
+    until = now + _PATIENCE * max(past.usual_run(each.queue) for each in jobs)
+    growth = _GROWTH * gpus(measured(past.policy, gang.least_charge))
+    for each in rivals:
+        # Not from `expected`, or two drains could keep up each other's bounds for ever.
+        mine, theirs = past.projected(*each.own), past.projected(*each.other)
+        if each.holder in cleared and each.ratio * mine < theirs:
+            target = past.held_by(each.own) + growth
+            past.drains.begin(each.own, Drain(until, target, mine, {each.other: theirs}))
+
+
+def _ending(gang: Gang, ahead: list[Rival], now: float) -> EndingPods | None:
     running, past = gang.state.running, gang.state.past
+    running.refresh(gang.cycle.budget)
+    queues = {each.holder[0] for each in ahead}
     table, usual = running.table, np.zeros(len(running.accounts) + 1)
     own = np.zeros(len(usual), bool)
     for (queue, _), index in running.accounts.items():
-        if queue in queues or queue == gang.job.queue:
+        if queue in queues:
             usual[index], own[index] = past.usual_run(queue), queue == gang.job.queue
     patience = _PATIENCE * usual[table["account"]]
-    ahead = np.isin(table["namespace"], [namespace_id(name) for name in namespaces])
-    patience[own[table["account"]] & ~ahead] = 0
+    namespaces = [namespace_id(each.holder[1]) for each in ahead if each.holder[1]]
+    patience[own[table["account"]] & ~np.isin(table["namespace"], namespaces)] = 0
     pods = EndingPods(gang, now)
     soon = np.where(pods.rank == UNKNOWN_END, now - table["started"], pods.rank - now) < patience
     pods.rank[~soon & (pods.rank > now)] = math.inf
     return pods if soon.any() else None
 
 
-def _queues_ahead(gang: Gang, drain: Drain, lead: float) -> set[str]:
-    """These have used more than the gang's queue, and would take again whatever room they free."""
-    state, job = gang.state, gang.job
-    queues, past, found = state.queues, state.past, set[str]()
-    own, wanted = ranks(state, job), measured(past.policy, gang.least_charge)
+def _other_queues(gang: Gang) -> Iterator[Rival]:
+    """These have waiting jobs, and so would take again whatever room they free."""
+    job, queues, past = gang.job, gang.state.queues, gang.state.past
+    own, wanted = ranks(gang.state, job), measured(past.policy, gang.least_charge)
     for name in list(past.holdings.of_queue):  # a search may pause, and pods come and go
         path = queues.paths.get(name)
         if not path or path[0].priority != queues.paths[job.queue][0].priority:
             continue
         gang.cycle.budget.spend(10)
         levels = zip(own, path[-2::-1], strict=False)
-        if parted := next(((rank, q) for rank, q in levels if rank.queue != q.key), None):
-            rank, branch = parted
-            accounts = queues.accounts(name)
-            waits = any(a.demand.get(r, 0) > a.claims(r) for a in accounts for r in wanted)
-            theirs = past.expected(branch.key, 0.0, name)
-            if waits and rank.borrows and lead * rank.use < theirs / branch.weight:
-                found.add(name)
-                # Not from `expected`, or two drains could keep each other's bounds for ever.
-                mine = past.projected(rank.queue, gpus(wanted), job.queue)
-                theirs = past.projected(branch.key, 0.0, name)
-                if mine / queues.paths[rank.queue][0].weight < theirs / branch.weight:
-                    drain.at_most[rank.queue, ""], drain.at_least[branch.key, ""] = mine, theirs
-    return found
+        rank, branch = next(((r, q) for r, q in levels if r.queue != q.key), (None, path[0]))
+        waits = any(a.demand.get(r, 0) > a.claims(r) for a in queues.accounts(name) for r in wanted)
+        if waits and rank and rank.borrows:
+            ratio = branch.weight / queues.paths[rank.queue][0].weight
+            yield Rival((name, ""), (rank.queue, ""), (branch.key, ""), ratio)
 
 
-def _namespaces_ahead(gang: Gang, drain: Drain, lead: float) -> list[str]:
-    job, past, found = gang.job, gang.state.past, list[str]()
-    if not orders_namespaces(gang.state, job.queue):
-        return found
-    size = gpus(measured(past.policy, gang.least_charge))
-    own = lead * past.expected(job.queue, size, job.queue, job.namespace)
-    mine = past.projected(job.queue, size, job.queue, job.namespace)
-    for queue, name in past.holdings.of_namespace:
-        other = queue == job.queue and name != job.namespace
-        if other and own < past.expected(queue, 0.0, queue, name):
-            found.append(name)
-            if mine < (theirs := past.projected(queue, 0.0, queue, name)):
-                drain.at_most[queue, job.namespace], drain.at_least[queue, name] = mine, theirs
-    return found
+def _other_namespaces(gang: Gang) -> list[Rival]:
+    own = gang.job.queue, gang.job.namespace
+    users = gang.state.past.holdings.of_namespace if orders_namespaces(gang.state, own[0]) else {}
+    return [Rival(each, own, each, 1.0) for each in users if each[0] == own[0] and each != own]

@@ -123,7 +123,7 @@ class Fairness:
         """Those that have used least go first. This returns whether any has moved."""
         positions, moved = dict(self._positions.get(queue, {})), False
         counts = fair_order.orders_namespaces(self._state, queue)
-        used = {n: self._past.expected(queue, 0, queue, n) if counts else 0 for n in positions}
+        used = {n: self._past.expected(queue, n) if counts else 0 for n in positions}
         places = {use: place for place, use in enumerate(sorted(set(used.values())))}
         for name, position in positions.items():
             moved |= position[0] != places[used[name]]

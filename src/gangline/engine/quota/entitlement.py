@@ -13,7 +13,6 @@ from collections.abc import Callable, Collection
 from functools import cached_property
 
 from gangline.engine.ledger.records import PodInfo
-from gangline.engine.quota.gpu_units import gpus, measured
 from gangline.engine.quota.queues import Limit, Queues
 from gangline.model.groups import Queue
 from gangline.model.policy import ROOT
@@ -126,9 +125,8 @@ class Entitlement:
             equals = queues.paths[other][0].priority == queues.paths[self.queue][0].priority
             own, theirs = queues.apart(self.queue, other), queues.apart(other, self.queue)
             if equals and own and theirs and not self.is_stated(other):
-                more = gpus(measured(past.policy, self._charge))
-                mine = past.expected(own[-1].key, more, self.queue) / own[-1].weight
-                rival = past.expected(theirs[-1].key, 0.0, other) / theirs[-1].weight
+                mine = past.expected(own[-1].key) / own[-1].weight
+                rival = past.expected(theirs[-1].key) / theirs[-1].weight
                 self._leads[other] = mine / rival if rival else None
         return self._leads[other]
 

@@ -12,9 +12,9 @@ from msgspec import Struct
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import PodInfo
-from gangline.engine.quota.drains import Drains
+from gangline.engine.quota.drains import Drains, User
 from gangline.engine.quota.gpu_units import above, gpus, measured
-from gangline.engine.quota.holdings import Holdings
+from gangline.engine.quota.holdings import Held, Holdings
 from gangline.engine.quota.usage import Usage
 from gangline.model.past_use import RECORD_NAME, QueueUse, UsageRecord
 from gangline.model.policy import ROOT, Policy
@@ -34,6 +34,9 @@ class Average(Struct, gc=False):
     level: float = 0.0
     rate: float = 0.0
     at: float = 0.0
+    # The usual job, or 0 until one has ended.
+    run_seconds: float = 0.0
+    job_gpus: float = 0.0
 
 
 class Branch(Average):
@@ -41,7 +44,6 @@ class Branch(Average):
 
     held: Resources = {}
     on_turn: Resources = {}
-    run_seconds: float = 0.0
 
 
 _NOTHING = Branch()
@@ -62,7 +64,7 @@ class PastUse:
         self.drains = Drains()
         self._branches: dict[str, Branch] = {}
         self._namespaces: dict[tuple[str, str], Average] = {}
-        self._ended: list[tuple[str, float, float]] = []  # each pod's queue, GPUs and start
+        self._ended: list[tuple[Held, str, float]] = []  # with each pod's namespace and start
         self._tree: Usage | None = None
         self._clearing: dict[int, float] = {}
         self._since, self._forgot_at = math.inf, -math.inf
@@ -89,8 +91,7 @@ class PastUse:
         for info in infos:
             left = self.holdings.note(info)
             if left and info.pod.node and not info.pod.placeholder and self._tree:
-                size = gpus(measured(self.policy, left.charge))
-                self._ended.append((left.queue, size, info.started))
+                self._ended.append((left, info.pod.namespace, info.started))
         if self._tree is None:  # a standby
             self.holdings.changed.clear()
 
@@ -105,13 +106,13 @@ class PastUse:
             holdings.changed |= {(name, ""): None for name in self._branches}
         self._tree, self._since = tree, min(self._since, now)
         holdings.end_turns(now)
-        self.drains.review(holdings, now)
         changed = self._settle(tree, now) if holdings.changed else []
         if not loaded and (record := self._ledger.all(UsageRecord).get(RECORD_NAME)):
             self._restore(record, now)
             self._count_since(tree, min(record.at, now), now)
+        self.drains.review(self.held_by, now)
         while self._ended:
-            self._learn(*self._ended.pop(), now)
+            self._learn(tree, *self._ended.pop(), now)
         if not 0 <= now - self.now < _TICK * self.half_life:
             self.now, self.in_force = now, now - self._since >= HOUR * self.half_life
             self._clearing.clear()
@@ -133,9 +134,15 @@ class PastUse:
     def branch(self, queue: str) -> Branch:
         return self._branches.get(queue, _NOTHING)
 
+    def held_by(self, user: User) -> float:
+        return (
+            self._namespaces.get(user, _NOTHING).rate
+            if user[1]
+            else gpus(self.branch(user[0]).held)
+        )
+
     def usual_run(self, queue: str) -> float:
-        seconds = self.branch(queue).run_seconds or _USUAL_RUN * self.half_life
-        return min(max(seconds, HOUR * self.half_life), _LONGEST_RUN * self.half_life)
+        return self._run(self.branch(queue))
 
     def of_queue(self, queue: str) -> float:
         return self._mean(self.branch(queue), self.now)
@@ -143,22 +150,27 @@ class PastUse:
     def of_namespace(self, queue: str, namespace: str) -> float:
         return self._mean(self._namespaces.get((queue, namespace), _NOTHING), self.now)
 
-    def expected(self, queue: str, more: float, leaf: str, namespace: str = "") -> float:
+    def expected(self, queue: str, namespace: str = "") -> float:
         """This is `projected`, within the bounds that drains set."""
-        return self.drains.bound((queue, namespace), self.projected(queue, more, leaf, namespace))
+        return self.drains.bound((queue, namespace), self.projected(queue, namespace))
 
-    def projected(self, queue: str, more: float, leaf: str, namespace: str = "") -> float:
-        """This is the average halfway through a usual run of the leaf queue, with `more` GPUs.
+    def projected(self, queue: str, namespace: str = "") -> float:
+        """This is the average as it would be halfway through one more job of the usual kind.
 
         Going by the average of this moment, a queue would get all the room that frees at once, and
-        one with large jobs would overshoot its share by half a job at each turn.
+        one with large jobs would overshoot its share by half a job at each turn. Going by the job
+        at hand, its small jobs would keep its average just too high for a large one.
         """
         average = self._namespaces.get((queue, namespace)) if namespace else self.branch(queue)
         average = average or _NOTHING
-        ahead = self.usual_run(leaf) / 2
-        then = self.now + self._time_to_clear(math.ceil(more)) + ahead
-        level = self._level(average, then) + more * self._weight(ahead)
+        size, ahead = average.job_gpus or 1.0, self._run(average, self.branch(queue)) / 2
+        then = self.now + self._time_to_clear(round(size)) + ahead
+        level = self._level(average, then) + size * self._weight(ahead)
         return level / self._weight(then - self._since)
+
+    def _run(self, average: Average, fallback: Average = _NOTHING) -> float:
+        seconds = average.run_seconds or fallback.run_seconds or _USUAL_RUN * self.half_life
+        return min(max(seconds, HOUR * self.half_life), _LONGEST_RUN * self.half_life)
 
     def _time_to_clear(self, size: int) -> float:
         """A job of this many GPUs must wait about this long for smaller ones to clear its nodes."""
@@ -214,13 +226,18 @@ class PastUse:
         branch.held, branch.on_turn = held, on_turn
         self._change(branch, rate, now)
 
-    def _learn(self, queue: str, size: float, started: float, now: float) -> None:
-        """Each pod's run time counts as much as the pod does in its queue's average."""
-        seconds, branch = max(now - started, 0.0), self._branches.get(queue)
-        if branch and (work := size * self._weight(seconds)):
-            usual = self.usual_run(queue)
-            part = work / max(self._level(branch, now), gpus(branch.held) * work / size, work)
-            branch.run_seconds = max(usual + (min(seconds, self.half_life) - usual) * part, 1.0)
+    def _learn(self, tree: Usage, held: Held, namespace: str, started: float, now: float) -> None:
+        """A pod that has ended says as much about the usual job as it counts in an average."""
+        size, seconds = gpus(measured(self.policy, held.charge)), max(now - started, 0.0)
+        averages = [self._namespaces.get((held.queue, namespace))]
+        averages += map(self._branches.get, tree.ancestry(held.queue))
+        for average in filter(None, averages) if (work := size * self._weight(seconds)) else ():
+            # What a quota covers is in no average, so what is held stands in for it.
+            holds = gpus(average.held) if isinstance(average, Branch) else 0.0
+            part = work / max(self._level(average, now), holds * work / size, work)
+            usual, job = self._run(average), size * held.gang
+            average.run_seconds = usual + (min(seconds, self.half_life) - usual) * part
+            average.job_gpus += (job - average.job_gpus) * (part if average.job_gpus else 1)
 
     # The record
 
@@ -232,8 +249,9 @@ class PastUse:
             namespaces.setdefault(queue, {})[name] = used[queue, name]
         means = {name: self._mean(each, now) for name, each in self._branches.items()}
         queues = {
-            name: QueueUse(means[name], self.branch(name).run_seconds, namespaces.get(name, {}))
+            name: QueueUse(means[name], each.run_seconds, each.job_gpus, namespaces.get(name, {}))
             for name in heapq.nlargest(_MOST_QUEUES, means, key=means.__getitem__)
+            for each in [self.branch(name)]
         }
         return UsageRecord(RECORD_NAME, min(self._since, now), now, queues)
 
@@ -255,7 +273,8 @@ class PastUse:
         weight = self._weight(at - self._since) * (1 - self._weight(now - at))
         for queue, use in record.queues.items():
             branch = self._branches.setdefault(queue, Branch())
-            branch.level, branch.at, branch.run_seconds = use.gpus * weight, now, use.run_seconds
+            branch.level, branch.at = use.gpus * weight, now
+            branch.run_seconds, branch.job_gpus = use.run_seconds, use.job_gpus
             for name, mean in use.namespaces.items():
                 average = self._namespaces.setdefault((queue, name), Average())
                 average.level, average.at = mean * weight, now
