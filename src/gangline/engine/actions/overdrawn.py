@@ -22,6 +22,7 @@ from gangline.engine.quota.gpu_units import gpus, measured
 # In its queue's usual run times. Nobody waits for a pod that is older, or says that it needs more.
 _PATIENCE = 3
 _CLEARLY = 1.03
+_MOST_BESIDE = 3
 _GROWTH = 0.6  # of the gang's size, as other pods of its queue may end while it waits
 
 
@@ -34,17 +35,20 @@ class Rival(NamedTuple):
     ratio: float  # of the other's weight to the own
 
 
-def plan_beside_others(attempt: Attempt) -> Plan | None:
-    """Where no more gangs may reserve, one still may if another queue is clearly ahead of its own.
+def plan_beside_others(attempt: Attempt, too_many: int) -> Plan | None:
+    """Where no more gangs may reserve, a few still may if others are clearly ahead of their queue.
 
     Otherwise a queue of small jobs would keep all that one reservation at a time leaves over.
     """
-    job, past = attempt.job, attempt.state.past
-    if not past.in_force or gpus(measured(past.policy, attempt.gang.least_charge)) <= 1:
+    job, past, queues = attempt.job, attempt.state.past, attempt.state.queues
+    asked = measured(past.policy, attempt.gang.least_charge) if past.in_force else {}
+    if too_many >= _MOST_BESIDE or gpus(asked) <= 1:
         return None
     holders = (each for each in attempt.ledger.nominations if each.reservation)
     if any((each.queue, each.namespace) == (job.queue, job.namespace) for each in holders):
-        return None
+        for name in queues.counted(job.queue, asked):
+            if queues.used(job.queue, name) + asked[name] > queues.shares(name).get(job.queue, 0):
+                return None
     return plan_among_overdrawn(attempt, 1.0 if attempt.reservation else _CLEARLY)
 
 

@@ -31,7 +31,7 @@ def run(attempt: Attempt) -> Decision | None:
     )
     # A fresh reservation is never given up, so gangs cannot take turns at this without end.
     room = ledger.policy.reservations - _reserved_ahead(attempt) if stale else 1
-    plan = plan_beside_others(attempt) if room == 0 else None
+    plan = plan_beside_others(attempt, -room) if room <= 0 else None
     if room <= 0 and not (plan or has_begun(job)):
         attempt.refusal = attempt.refusal.awaiting(ClusterEvent.RESERVATION)
         return None
