@@ -76,7 +76,7 @@ class PastUse:
         for name in ("default", *self._view[kinds.QUEUE]) if self._is_plain() else ():
             if ROOT in path_of(name, self._view)[1:]:
                 # Each pod without a GPU counts for a little.
-                extra = past.of_queue(name) - self._mean(name)
+                extra = past.mean(name) - self._mean(name)
                 assert -0.1 < extra < 1.1, f"the past use of {name} is off by {extra} GPUs"
                 self._tally["averages"] += self._mean(name) > 1
 

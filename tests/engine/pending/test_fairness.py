@@ -101,7 +101,7 @@ def test_a_gang_above_its_share_gets_its_turn_and_keeps_it_when_its_queue_is_ahe
     for _ in range(6):
         scene.run(DAY).run(60)
     past = scene.engine.past_use
-    assert past.of_queue("quiet") > past.of_queue("hog")
+    assert past.mean("quiet") > past.mean("hog")
     assert not scene.victims
     assert scene.run(DAY).run(3600).run(60).victims == ["big-0", "big-1", "big-2"]
 
@@ -197,7 +197,7 @@ def test_idle_reserved_room_passes_to_a_queue_that_falls_behind_while_nothing_ha
         assert scene.engine.next_alarm() < scene.now + WEEK
         scene.run(max(scene.engine.next_alarm() - scene.now, 12 * 3600))
     past = scene.engine.past_use
-    assert abs(past.of_queue("a") - past.of_queue("b")) < 1.5
+    assert abs(past.mean("a") - past.mean("b")) < 1.5
 
 
 def test_idle_queues_add_no_work_to_a_decision():

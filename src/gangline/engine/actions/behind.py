@@ -32,14 +32,14 @@ def _compare(state: ClusterState, job: Job, other: Job) -> Iterator[str]:
     past = state.past
     if job.queue != other.queue and (parted := where_they_part(state, ranks(state, job), other)):
         own, theirs = (state.queues.paths[each.queue][0] for each in parted)
-        if past.of_queue(theirs.key) / theirs.weight < past.of_queue(own.key) / own.weight:
+        if past.mean(theirs.key) / theirs.weight < past.mean(own.key) / own.weight:
             yield ", and ".join(
-                f"queue {each.key} (weight {each.weight}) has held {past.of_queue(each.key):.1f} "
+                f"queue {each.key} (weight {each.weight}) has held {past.mean(each.key):.1f} "
                 f"GPUs on average{' above its quota' * bool(each.stated)}"
                 for each in (theirs, own)
             )
     elif job.queue == other.queue and job.priority == other.priority:
-        mine, less = (past.of_namespace(each.queue, each.namespace) for each in (job, other))
+        mine, less = (past.mean(each.queue, each.namespace) for each in (job, other))
         if less < mine and orders_namespaces(state, job.queue):
             yield (
                 f"namespace {other.namespace} has held {less:.1f} GPUs of the queue on average, "

@@ -57,15 +57,18 @@ def plan_among_overdrawn(attempt: Attempt, lead: float = 1.0) -> Plan | None:
     gang, job, past, now = attempt.gang, attempt.job, attempt.state.past, attempt.cycle.now
     if not (past.in_force and past.is_shared) or job.placed or job.hold:
         return None
-    leads = {
-        each: past.expected(*each.other) / (each.ratio * past.expected(*each.own))
+    ahead = [
+        each
         for each in chain(_other_queues(gang), _other_namespaces(gang))
-    }
-    ahead = [each for each in leads if leads[each] > lead]
-    # The nodes of a queue that is barely ahead may be easier to clear, but that would never stop
-    # one that is far ahead.
-    middle = math.sqrt(max(leads.values(), default=0.0))
-    furthest = [each for each in ahead if leads[each] >= middle]
+        if lead * each.ratio * past.expected(*each.own) < past.expected(*each.other)
+    ]
+    # A queue that is ahead only while its one large job runs has nodes that are easy to clear, but
+    # taking turns with it would never stop a queue that has been far ahead all along.
+    leads = [
+        past.mean(*each.other) / max(each.ratio * past.mean(*each.own), 1e-9) for each in ahead
+    ]
+    top = max(leads, default=0.0)
+    furthest = [each for each, n in zip(ahead, leads, strict=True) if n >= min(math.sqrt(top), top)]
     for rivals in filter(None, (furthest, ahead) if furthest != ahead else (ahead,)):
         pods = _ending(gang, rivals, now)
         if pods and (plan := attempt.find_room_in_any_pool(pods)):

@@ -144,11 +144,13 @@ class PastUse:
     def usual_run(self, queue: str) -> float:
         return self._run(self.branch(queue))
 
-    def of_queue(self, queue: str) -> float:
-        return self._mean(self.branch(queue), self.now)
+    def mean(self, queue: str, namespace: str = "") -> float:
+        return self._mean(self._average(queue, namespace), self.now)
 
-    def of_namespace(self, queue: str, namespace: str) -> float:
-        return self._mean(self._namespaces.get((queue, namespace), _NOTHING), self.now)
+    def _average(self, queue: str, namespace: str) -> Average:
+        return (
+            self._namespaces.get((queue, namespace), _NOTHING) if namespace else self.branch(queue)
+        )
 
     def expected(self, queue: str, namespace: str = "") -> float:
         """This is `projected`, within the bounds that drains set."""
@@ -161,8 +163,7 @@ class PastUse:
         one with large jobs would overshoot its share by half a job at each turn. Going by the job
         at hand, its small jobs would keep its average just too high for a large one.
         """
-        average = self._namespaces.get((queue, namespace)) if namespace else self.branch(queue)
-        average = average or _NOTHING
+        average = self._average(queue, namespace)
         size, ahead = average.job_gpus or 1.0, self._run(average, self.branch(queue)) / 2
         then = self.now + self._time_to_clear(round(size)) + ahead
         level = self._level(average, then) + size * self._weight(ahead)
