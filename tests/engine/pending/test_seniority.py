@@ -69,7 +69,7 @@ def test_age_decides_where_an_admin_says_so(more, policy):
 
 @pytest.mark.parametrize(
     ("cluster", "pods", "seconds"),
-    [(32, 1, 7 * DAY), (32, 2, 2 * DAY), (32, 4, 16 * HOUR), (32, 8, 6 * HOUR), (2, 1, 6 * HOUR)],
+    [(32, 1, 7 * DAY), (32, 2, 4 * DAY), (32, 4, DAY), (32, 8, 6 * HOUR), (2, 1, 6 * HOUR)],
 )
 def test_a_job_is_passed_until_a_time_that_its_size_sets(cluster, pods, seconds):
     busy = [pod(f"busy-{i}", gpus=8, on=f"n{i}") for i in range(cluster)]
@@ -90,6 +90,11 @@ def test_an_endless_stream_of_small_jobs_does_not_starve_a_gang(run_time):
         if "big" in scene.running:
             break
     assert PASSED <= scene.info("big-0").started - START <= PASSED + 1200
+
+
+def test_a_job_of_one_node_does_not_pass_an_older_gang():
+    scene = Scene(nodes(2), pod("busy", gpus=8, on="n0"), gang("big", 2, gpus=8)).run().run(300)
+    assert "node" not in scene.apply(pod("node", gpus=8)).run().bound
 
 
 def test_a_lower_priority_never_passes_a_reservation():

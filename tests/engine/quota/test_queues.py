@@ -173,7 +173,7 @@ def test_fifo_holds_later_jobs_behind_one_that_waits(strategy, passes):
 
 def test_a_gang_that_waits_long_for_quota_holds_its_turn():
     scene = Scene(nodes(4), queue("q", capability=gpus(8)), jobs("q", 8)).run()
-    scene.apply(gang("big", 2, gpus=4, spec={"queue": "q"})).run().run(16 * 3600)
+    scene.apply(gang("big", 2, gpus=4, spec={"queue": "q"})).run().run(24 * 3600)
     for i in range(8):
         scene.apply(pod(f"late-{i}", gpus=1, queue="q")).delete_pods(f"q-{i}").run(1)
     assert scene.running == {"big": 2}

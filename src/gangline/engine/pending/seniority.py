@@ -24,7 +24,8 @@ _HOUR = 3600.0
 _UNSTATED_SECONDS = 168 * _HOUR  # no stated run time counts as more, so stating one never hurts
 # By the most GPUs of a job: how long it may be passed. A large gang starts only when many nodes
 # are free at once, so it stops being passed sooner. benchmarks/waits.py measures the effect.
-_PASSED_FOR = ((8, 168 * _HOUR), (16, 48 * _HOUR), (32, 16 * _HOUR), (math.inf, 6 * _HOUR))
+_PASSED_FOR = ((8, 168 * _HOUR), (16, 96 * _HOUR), (32, 24 * _HOUR), (math.inf, 6 * _HOUR))
+_LARGEST_SIZE = 8.0  # in the order; or a gang would lose each node that frees to a job of one node
 _LEAST_CLUSTER = 128  # GPUs; in a smaller cluster, a job counts as the same part of this many
 _AS_ONE_GPU = {CPU: 32_000, MEMORY: 256_000 * 2**30}  # in thousandths
 
@@ -46,7 +47,7 @@ def seniority(state: ClusterState, job: Job, now: float) -> Seniority:
     if now >= until or 0 < own <= ledger.policy.reserve_after_seconds:
         return Seniority(False, 0.0, until)
     seconds, enforced = _run_times(state, job, pods)
-    promised = seconds if seconds < enforced else 0.0
+    size, promised = min(size, _LARGEST_SIZE), seconds if seconds < enforced else 0.0
     return Seniority(True, size * seconds, since, until, size, promised)
 
 
