@@ -7,13 +7,14 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
+from gangline.formats.keys import JOB_BUDGET, QUEUE_GATE
 from gangline.model import api
 from gangline.sandbox.errors import RefusedError
 from gangline.sandbox.processes import free_port
 from gangline.server.webhook import certificates
 from tests.cluster.chart import Release
 from tests.support import cards
-from tests.support.build import group, hypernode, pod, queue
+from tests.support.build import group, hypernode, node, pod, queue
 from tests.support.jobs import mpijob, task, vcjob
 
 HOST = "gangline.sched.svc"
@@ -122,6 +123,33 @@ def test_defaults_are_written_and_an_admin_can_fail_closed(cluster, release, sch
     assert cluster.create(group("g", 1))["spec"]["queue"] == "lab"
     members = [{"type": "Node", "selector": {"regexMatch": {"pattern": "("}}}]
     assert "regexMatch.pattern" in attempt(cluster, hypernode("rack", 1, members=members))
+
+
+def test_a_pod_waits_behind_the_gate_until_its_queue_has_room(
+    cluster, release, scheduler, tmp_path
+):
+    release.start_pod(scheduler, tmp_path)
+    budget = pod("p", annotations={JOB_BUDGET[0]: "0"})
+    assert "must be a positive integer" in cluster.wait_until(lambda: attempt(cluster, budget))
+    cluster.create(node("n"), queue("lab", capability={"cpu": "1"}))
+    cluster.create(group("g", 1, queue="lab", minResources={"cpu": "1"}))
+
+    def gates(stored):
+        return [gate["name"] for gate in stored["spec"].get("schedulingGates", ())]
+
+    def create(name, **spec):
+        asks = pod(name, cpu=1, group="g", annotations={QUEUE_GATE: "true"}, **spec)
+        return gates(cluster.create(asks))
+
+    assert create("stuck", nodeSelector={"pool": "none"}) == [QUEUE_GATE]
+    cluster.wait_until(lambda: not gates(cluster.get("pods", "stuck")))
+    assert create("next", schedulingGates=[{"name": "other"}]) == ["other", QUEUE_GATE]
+    cluster.patch("pods", "next", {"spec": {"schedulingGates": [{"name": QUEUE_GATE}]}})
+    cluster.create(pod("later"))
+    assert list(cluster.wait_bound(1)) == ["later"]
+    assert gates(cluster.get("pods", "next")) == [QUEUE_GATE]
+    cluster.delete("pods", "stuck")
+    assert "next" in cluster.wait_bound(2)
 
 
 def test_replicas_share_one_certificate_and_renew_it(cluster, release, scheduler, tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from gangline.controllers.admission import Admission, Change
 from gangline.controllers.cache import Settings
+from gangline.formats import keys, kinds
 from gangline.formats.hami.vendors import DEFAULT_VENDORS
 from gangline.model.errors import InvalidError
 from gangline.server.keys import make_keys
@@ -11,6 +12,7 @@ from tests.engine.placement.test_pools import team
 from tests.support.build import group, hypernode, pod, queue
 from tests.support.cards import CORES, MEMORY
 from tests.support.jobs import cron_job, job_flow, job_templates, mpijob, task, template, vcjob
+from tests.support.scene import plan
 
 ADMISSION = Admission(Settings(make_keys), DEFAULT_VENDORS)
 BAD_SHARE = template(gpus=1, resources={CORES: "500"})
@@ -199,3 +201,74 @@ def test_an_edit_of_only_a_pools_quota_is_checked_along_the_tree(quota, complain
 )
 def test_what_makes_jobs(new, complaint):
     expect(verdict(new), complaint)
+
+
+LEAST, MOST = keys.JOB_BUDGET
+GATE = {"name": keys.QUEUE_GATE}
+
+
+def placed(name, path, weights):
+    given = dict(zip(keys.DRF_HIERARCHY, (path, weights), strict=True))
+    return queue(name, annotations={key: text for key, text in given.items() if text})
+
+
+@pytest.mark.parametrize(
+    ("new", "complaint"),
+    [
+        *((pod("p", annotations={LEAST: good}), "") for good in ("2", "1%", "99%")),
+        *(
+            (pod("p", annotations={MOST: bad}), f"[{MOST}]: {bad!r} must be a positive integer")
+            for bad in ("0", "-1", "0%", "100%", "half", "")
+        ),
+        (pod("p", annotations={LEAST: "2", MOST: "50%"}), "cannot have both"),
+        (pod("p", annotations={LEAST: "-1"}, schedulerName="other"), ""),
+        (placed("q", "root/sci/dev", "1/2/0.5"), ""),
+        (placed("q", "root/en", "1/2"), ""),
+        (placed("q", "a", ""), "must have the same length"),
+        (placed("q", "", "1"), "must have the same length"),
+        (placed("q", "root/a/b", "1/2/3/4"), "must have the same length"),
+        *((placed("q", "root/a", f"1/{w}"), "not a number above 0") for w in ("-1", "a", "nan")),
+        (placed("q", "root/eng", "1/2"), "queue prod is below it"),
+    ],
+)
+def test_annotations_that_are_only_checked(new, complaint):
+    expect(verdict(new, queues=[placed("prod", "root/eng/prod", "1/2/3")]), complaint)
+
+
+def test_a_stored_hierarchy_is_checked_only_when_it_changes():
+    old = placed("q", "root/a", "1")
+    assert not verdict(old | {"spec": {"weight": 2}}, old, [old])
+    assert "same length" in verdict(placed("q", "root/b", "1"), old, [old])
+
+
+def test_a_hierarchy_starts_at_the_root():
+    patch = ADMISSION.defaults(kinds.QUEUE, placed("q", "a/b", "2/3"))
+    assert [op["value"] for op in patch if "annotations" in op["path"]] == ["root/a/b", "1/2/3"]
+
+
+def test_the_webhook_and_plan_name_what_is_ignored():
+    marked = template() | {"metadata": {"annotations": {LEAST: "1"}}}
+    for kind, new, key in [
+        (kinds.POD, pod("p", annotations={MOST: "1"}), MOST),
+        (kinds.VOLCANO_GROUP, group("g", 1, annotations={LEAST: "1"}), LEAST),
+        (kinds.VOLCANO_JOB, vcjob(task(template=marked)), LEAST),
+        (kinds.QUEUE, placed("q", "root/a", "1/2"), keys.DRF_HIERARCHY[1]),
+    ]:
+        for said in (ADMISSION.check(Change(kind, new), []), plan(new).notes):
+            assert f"annotation {key} is ignored" in " ".join(said)
+
+
+@pytest.mark.parametrize(
+    ("options", "gates"),
+    [
+        ({}, [[GATE]]),
+        ({"schedulingGates": [{"name": "other"}]}, [[{"name": "other"}, GATE]]),
+        ({"schedulingGates": [GATE]}, []),
+        ({"on": "n"}, []),
+        ({"schedulerName": "other"}, []),
+        ({"annotations": {keys.QUEUE_GATE: "false"}}, []),
+    ],
+)
+def test_a_pod_that_asks_gets_the_queue_allocation_gate(options, gates):
+    new = pod("p", **{"annotations": {keys.QUEUE_GATE: "true"}} | options)
+    assert [op["value"] for op in ADMISSION.defaults(kinds.POD, new)] == gates

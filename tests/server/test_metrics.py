@@ -112,6 +112,32 @@ def test_volcanos_metrics_have_its_units_and_come_from_the_leader():
     )
 
 
+def test_the_series_of_volcanos_dashboards_have_data(monkeypatch):
+    queues = queue("lab", guarantee={"resource": {GPU: "2"}}), queue("cap", capability={GPU: "3"})
+    fed = Fed(Core, node("n"), queues, pod("low", gpus=4, on="n"), gang("waits", 2, gpus=9))
+    metrics = Metrics(fed.core, lambda: True)
+    fed.put(pod("small", cpu=1), pod("urgent", gpus=6, priority=9))
+    while fed.core.step(fed.now + 2):
+        metrics.decided(0.004)
+    monkeypatch.setattr("time.time", lambda: fed.now + 60)
+
+    def value(name, **labels):
+        return metrics.registry.get_sample_value(f"volcano_{name}", labels)
+
+    assert [
+        value("queue_real_capacity_scalar_resources", queue_name=name, resource=GPU)
+        for name in ("lab", "cap", "default")
+    ] == [8000, 3000, 6000]
+    assert [
+        value("e2e_job_scheduling_duration", job_namespace="default", job_name=job, queue="default")
+        for job in ("small", "waits", "low")
+    ] == [2000, 60_000, None]
+    assert value("pod_preemption_victims") == 1
+    latency = "action_scheduling_latency_milliseconds_bucket"
+    assert [value(latency, action="preempt", le=le) for le in ("1.0", "5.0")] == [0, 1]
+    assert value(latency, action="allocate", le="5.0") >= 2
+
+
 def test_a_scrape_lets_the_ledger_change_and_names_each_series_once(monkeypatch):
     shares = [
         cards.pod(f"p{i}", memory=1000, on=f"n{i}", holds=f"n{i}-0,NVIDIA,1000,0:;")

@@ -39,6 +39,16 @@ matchConditions:
     && c.resources.limits.exists(name, name.contains('/')))
 {{- end }}
 
+{{- /* Takes the start of the annotation's key. */}}
+{{- define "gangline.annotatedPods" -}}
+rules:
+- {apiGroups: [""], apiVersions: [v1], resources: [pods], operations: [CREATE]}
+matchConditions:
+- name: has-the-annotation
+  expression: >-
+    has(object.metadata.annotations) && object.metadata.annotations.exists(key, key.startsWith('{{ . }}'))
+{{- end }}
+
 {{- define "gangline.notOurOwn" -}}
 - name: not-from-gangline
   expression: request.userInfo.username != 'system:serviceaccount:{{ .Release.Namespace }}:gangline'
@@ -78,6 +88,10 @@ webhooks:
   {{- include "gangline.gpuPods" . | indent 2 }}
   {{- include "gangline.asksForADevice" . | indent 2 }}
   {{- include "gangline.notOurOwn" . | nindent 2 }}
+- name: budgets.gangline.io
+  {{- include "gangline.hook" (list . "/validate") | nindent 2 }}
+  {{- include "gangline.annotatedPods" "volcano.sh/jdb-" | nindent 2 }}
+  {{- include "gangline.notOurOwn" . | nindent 2 }}
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -90,6 +104,9 @@ webhooks:
   - {apiGroups: [scheduling.volcano.sh], apiVersions: [v1beta1], resources: [queues, podgroups], operations: [CREATE]}
   matchConditions:
   {{- include "gangline.notOurOwn" . | nindent 2 }}
+- name: gate.gangline.io
+  {{- include "gangline.hook" (list . "/default") | nindent 2 }}
+  {{- include "gangline.annotatedPods" "scheduling.volcano.sh/queue-allocation-gate" | nindent 2 }}
 {{- if .Values.webhook.routeGpuPods }}
 - name: route.gangline.io
   {{- include "gangline.hook" (list . "/route") | nindent 2 }}

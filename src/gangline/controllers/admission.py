@@ -17,6 +17,7 @@ from gangline.formats import (
     kinds,
     mpijob,
     pool_quotas,
+    unhonoured,
     volcano,
     volcano_cron_job,
     volcano_job,
@@ -83,7 +84,10 @@ class Admission:
         # However bad an object is, its labels and finalizers must stay editable.
         if old and _terms(change.kind, old) == _terms(change.kind, new):
             return []
-        return self._checks[change.kind](new, old, _Known(queues, namespace))
+        warnings = self._checks[change.kind](new, old, _Known(queues, namespace))
+        if change.kind == kinds.POD and not self._is_ours(new):
+            return warnings
+        return warnings + unhonoured.warnings(new)
 
     def defaults(self, kind: Kind, new: Json, namespace: Json | None = None) -> list[Json]:
         """This returns a JSON patch for a new object. An invalid one is left to `check`."""
@@ -95,7 +99,11 @@ class Admission:
     def _missing(self, kind: Kind, new: Json, namespace: Json | None) -> Json:
         if kind == kinds.QUEUE:
             spec = convert(new, controlled.Queue, "").spec
-            return defaults.for_queue(spec.reclaimable, spec.weight)
+            rooted = unhonoured.rooted(_annotations(new))
+            patch = defaults.for_queue(spec.reclaimable, spec.weight)
+            return patch | {"metadata": {"annotations": rooted}} if rooted else patch
+        if kind == kinds.POD:
+            return self._queue_gate(new)
         if kind == kinds.VOLCANO_GROUP and namespace:
             stated = convert(new, controlled.Group, "").queue
             home = convert(namespace, wire.Object, "").metadata.annotations.get(keys.QUEUE_NAME, "")
@@ -108,6 +116,18 @@ class Admission:
             job = volcano_job.read(stored)
             return defaults.for_job(stored, job, self._settings.scheduler_names[0])
         return {}
+
+    def _queue_gate(self, pod: Json) -> Json:
+        spec, gate = pod["spec"], {"name": keys.QUEUE_GATE}
+        gates = spec.get("schedulingGates") or []
+        wanted = _annotations(pod).get(keys.QUEUE_GATE) == "true" and self._is_ours(pod)
+        # The API server refuses a gate on a pod that has a node.
+        if not wanted or gate in gates or spec.get("nodeName"):
+            return {}
+        return {"spec": {"schedulingGates": [*gates, gate]}}
+
+    def _is_ours(self, pod: Json) -> bool:
+        return pod["spec"].get("schedulerName") in self._settings.scheduler_names
 
     def _filled(self, manifest: Json) -> volcano_job.Job:
         stored = convert(manifest, volcano_job.VolcanoJob, "")
@@ -145,13 +165,19 @@ class Admission:
             self._check_queue(group.queue, group.key.partition("/")[0], known)
         return []
 
-    def _queue(self, new: Json, _: Json | None, known: _Known) -> list[str]:
+    def _queue(self, new: Json, old: Json | None, known: _Known) -> list[str]:
+        before, after = _annotations(old) if old else {}, _annotations(new)
+        if any(before.get(key) != after.get(key) for key in keys.DRF_HIERARCHY):
+            others = {queue["metadata"]["name"]: _annotations(queue) for queue in known.queues}
+            others.pop(new["metadata"].get("name"), None)
+            unhonoured.check_hierarchy(after, others)
         queue_rules.check_change(new, known.queues)
         return []
 
     def _pod(self, new: Json, *_: object) -> list[str]:
         spec = new["spec"]
-        if spec.get("schedulerName") in self._settings.scheduler_names:
+        if self._is_ours(new):
+            unhonoured.check_job_budget(_annotations(new))
             ask = self._ask(new)
             placed = ask and not ask.plain and spec.get("nodeName")
             require(not placed, "spec.nodeName", "skips the scheduler, which must choose a share")
@@ -180,11 +206,14 @@ class Admission:
         check_accepts_jobs(name, namespace, View(cache, self._settings))
 
 
+def _annotations(manifest: Json) -> Json:
+    return manifest.get("metadata", {}).get("annotations") or {}
+
+
 def _terms(kind: Kind, manifest: Json) -> object:
-    """A queue's quota for pools is in annotations."""
-    annotations = manifest["metadata"].get("annotations") or {}
-    quotas = pool_quotas.ANNOTATIONS if kind == kinds.QUEUE else ()
-    return manifest.get("spec"), [annotations.get(key) for key in quotas]
+    """Some of a queue's terms are in annotations."""
+    checked = (*pool_quotas.ANNOTATIONS, *keys.DRF_HIERARCHY) if kind == kinds.QUEUE else ()
+    return manifest.get("spec"), [_annotations(manifest).get(key) for key in checked]
 
 
 def _cron_job(new: Json, *_: object) -> list[str]:

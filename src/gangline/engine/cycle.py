@@ -26,6 +26,7 @@ from gangline.engine.ledger.members import has_begun
 from gangline.engine.ledger.pools import in_pool
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.pending.admission import Admission
+from gangline.engine.pending.gates import QueueGates, Verdict
 from gangline.engine.pending.queue import URGENT, EquivalenceClass, PendingQueue
 from gangline.engine.pending.requeue import Requeuer
 from gangline.engine.pending.seniority import goes_by_run_time, is_resuming, owes_place_to_run_time
@@ -69,6 +70,7 @@ class Turns:
         self._state, self._ledger = state, state.ledger
         self._pending, self._requeuer = pending, requeuer
         self.admission = Admission(state)
+        self.gates = QueueGates(state, pending)
         self.keeper = Keeper(state, pending)
         self._heads: dict[str, Job] = {}  # by queue: the refused job that later ones may not pass
         self._untried: set[Job] = set()
@@ -100,6 +102,8 @@ class Turns:
                 signature = self._signature(job, kinds, overdue, now)
                 decision = self._attempt(job, kinds, signature, overdue, now)
                 until, tried = decision.retry_at, True
+            if self.gates.closed and (gate := self._at_gate(decision, waiting, tried, overdue)):
+                signature = gate.signature or signature
             decision.retry_at = min(decision.retry_at, ready.retry_at)
             if decision.refusal and ready.wake:
                 decision.refusal = decision.refusal.awaiting(*ready.wake)
@@ -186,6 +190,28 @@ class Turns:
             job.admitted = decision.refusal is None
             self.admission.note(job)
         return decision
+
+    def _at_gate(
+        self, decision: Decision, waiting: list[PodInfo], tried: bool, overdue: bool
+    ) -> Verdict:
+        """This adds to a decision what becomes of the pods behind the queue allocation gate."""
+        job = decision.job
+        verdict = self.gates.review(
+            job,
+            [info for info in waiting if info.waiting],
+            overdue or self._is_fifo(job),
+            lambda pods: self._behind_head(job, dict.fromkeys(pods)),
+        )
+        decision.ungated = verdict.lifted
+        for info in verdict.held:
+            info.refusal = verdict.refusal if tried else None
+        if verdict.refusal and not tried:
+            decision.refusal, decision.unresolvable = verdict.refusal, verdict.unresolvable
+        elif verdict.refusal and decision.refusal:
+            decision.refusal = decision.refusal.awaiting(*verdict.refusal.wake)
+        elif verdict.lifted and not tried:
+            decision.unresolvable = False  # it keeps its turn in a FIFO queue
+        return verdict
 
     def _outside_queue(self, job: Job) -> Refusal | None:
         """A job with placed pods goes on in their queue. Any other needs the one that it names."""

@@ -277,6 +277,7 @@ class Engine:
             self.reprieve(info, 0.0)
         self._state.disrupted.clear()
         self._holds.forget()
+        self._turns.gates.forget()
         for each in self._upkeep:
             each.forget()
         self._turns.keeper.note(Node)
@@ -406,6 +407,8 @@ class Engine:
         self._searches.note_pods([*moved, changed] if changed else moved)
         if changed is not None:
             self._state.running.note((changed,))
+            if self._turns.gates.note(changed):
+                self._wake(ClusterEvent.QUOTA)
             job = changed.job
             self._holds.note(job, changed)
             if job.grouped and not job.started and changed.pod.node and job.placed >= job.minimum:

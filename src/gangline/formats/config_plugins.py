@@ -174,6 +174,10 @@ def _strategy_fit(settings: Settings, arguments: Arguments, off: Off) -> None:
         settings.score(ResourceScore(weight, packed, spread))
 
 
+def _proportion(settings: Settings, arguments: Arguments, _: Off) -> None:
+    settings.set(hard_shares=arguments.flag("hardLimit", False))
+
+
 def _capacity(_: Settings, arguments: Arguments, __: Off) -> None:
     arguments.only(0, "ancestorReclaimLevel")
     gates = "capacity.DynamicResourceAllocationEnable", "capacity.DRAConsumableCapacityEnable"
@@ -239,7 +243,7 @@ _PLUGINS = {
     "conformance": _Plugin(fixed=_VETOES),
     "overcommit": _Plugin(_overcommit),
     "drf": _Plugin(_drf),
-    "proportion": _Plugin(fixed=_QUEUES),
+    "proportion": _Plugin(_proportion, _QUEUES),
     "predicates": _Plugin(_predicates, "enablePredicate"),
     "nodeorder": _Plugin(_nodeorder),
     "binpack": _Plugin(_binpack),

@@ -14,6 +14,13 @@ TOPOLOGY_TIER = "volcano.sh/network-topology-highest-tier"
 DOMAIN = "volcano.sh/job-allocated-hypernode"
 NODE_GROUP = "volcano.sh/nodegroup-name"
 NODE_GROUP_LIMITS = "volcano.sh/nodegroup-resource-limits"
+QUEUE_GATE = "scheduling.volcano.sh/queue-allocation-gate"  # also the name of the gate
+JOB_BUDGET = ("volcano.sh/jdb-min-available", "volcano.sh/jdb-max-unavailable")
+DRF_HIERARCHY = ("volcano.sh/hierarchy", "volcano.sh/hierarchy-weights")
+TASK_AFFINITY = "volcano.sh/task-topology-affinity"
+TASK_ANTI_AFFINITY = "volcano.sh/task-topology-anti-affinity"
+TASK_ORDER = "volcano.sh/task-topology-task-order"
+NUMA_POLICY = "volcano.sh/numa-topology-policy"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 
 OLD_CLASS = "volume.beta.kubernetes.io/storage-class"

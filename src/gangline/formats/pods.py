@@ -108,6 +108,7 @@ class Pods:
         index = labels.get(keys.COMPLETION_INDEX) or meta.name.rpartition("-")[2]
         task = annotations.get(keys.TASK) or labels.get(keys.TASK, "")
         shape = self._shapes.read(source)
+        gates = tuple([gate.name for gate in spec.scheduling_gates])
         has_claims = spec.resource_claims or status.extended_resource_claim_status
         pod = Pod(
             uid=meta.uid,
@@ -128,7 +129,8 @@ class Pods:
             task_priority=spec.priority,
             queue=annotations.get(keys.QUEUE_NAME, ""),
             mounts=mounts.read(meta, spec.volumes) if spec.volumes else (),
-            gates=tuple([gate.name for gate in spec.scheduling_gates]),
+            gates=gates,
+            uses_queue_gate=annotations.get(keys.QUEUE_GATE) == "true" or keys.QUEUE_GATE in gates,
             claims=pod_claims(source) if has_claims else (),
             consumes=_consumes(annotations),
             refusal=shape.refusal,

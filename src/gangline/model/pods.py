@@ -17,6 +17,8 @@ from gangline.model.runs import NO_OPTIONS, RunOptions
 from gangline.model.selectors import Labels, NodeSelector, NodeTerm, Selector, Toleration
 from gangline.model.volumes import Mount
 
+QUEUE_GATE = "scheduling.volcano.sh/queue-allocation-gate"
+
 
 class Port(Struct, frozen=True, gc=False):
     number: int
@@ -165,6 +167,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     topology: Topology | None = None
     mounts: tuple[Mount, ...] = ()
     gates: tuple[str, ...] = ()
+    uses_queue_gate: bool = False  # it has the queue allocation gate, or has passed it
     claims: tuple[ClaimRef, ...] = ()
     consumes: str = ""  # the ProvisioningRequest that it waits for
     refusal: Refusal | None = None  # set when it is invalid or unsupported

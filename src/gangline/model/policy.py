@@ -78,6 +78,7 @@ class Policy(Struct, frozen=True, kw_only=True):
     restart_hold_seconds: float = 120.0  # and this long for the successors of lost pods
     rules: RunRules = RunRules()  # for a queue that states and inherits none
     defragmentation: Defragmentation = Defragmentation()
+    hard_shares: bool = False  # a queue may not borrow what other queues want
     overcommit: float | None = None  # admit groups up to this multiple of the cluster
     bad_nodes: BadNodes | None = None
     provisioning: Provisioning | None = None  # when set, gangs ask an autoscaler for nodes

@@ -64,6 +64,7 @@ class ClusterEvent(Enum):
     ROOM = auto()  # a booking left a node
     PODS = auto()  # a booking came or went, or its pod's labels changed
     QUOTA = auto()  # a queue's usage fell, or its limits changed
+    SHARES = auto()  # demand has changed, and with it the queues' fair shares
     VICTIMS = auto()  # what may be evicted has changed
     RESERVATION = auto()  # a reservation ended
 

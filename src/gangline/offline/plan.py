@@ -86,7 +86,8 @@ def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
     while acted:  # the last round changes nothing, so each reason is true of the final state
         acted = False
         while decision := engine.decide(now):
-            acted |= bool(decision.placed or decision.victims)
+            acted |= bool(decision.placed or decision.victims or decision.ungated)
+            _lift_gates(engine, decision)
             placed.update(dict.fromkeys(decision.placed))
             moves += _moves(engine, decision)
             evictions += _evict(engine, decision)
@@ -110,6 +111,11 @@ def settle(engine: Engine, now: float, notes: list[str]) -> Plan:
     )
 
 
+def _lift_gates(engine: Engine, decision: Decision) -> None:
+    for info in decision.ungated:
+        engine.put_pod(replace(info.pod, gates=()))
+
+
 def _moves(engine: Engine, decision: Decision) -> list[Move]:
     ledger = engine.ledger
     return [
@@ -126,6 +132,7 @@ def _evict(engine: Engine, decision: Decision) -> list[Eviction]:
 
 def carry_out(engine: Engine, decision: Decision, now: float) -> None:
     """Binds a decision's pods at once, and leaves its victims terminating until taken away."""
+    _lift_gates(engine, decision)
     for info in decision.placed:
         assert info.booking
         pod = replace(info.pod, node=engine.ledger.node_of(info), grants=info.booking.grants)

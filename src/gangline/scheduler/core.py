@@ -15,6 +15,8 @@ from gangline.formats import kinds
 from gangline.formats.sources import Source
 from gangline.model.api import Change, Kind, Lane
 from gangline.model.policy import Policy
+from gangline.model.runs import Purpose
+from gangline.scheduler import gates
 from gangline.scheduler.binding.binder import Binder
 from gangline.scheduler.context import Context, Log
 from gangline.scheduler.eviction import Evictor
@@ -29,7 +31,7 @@ from gangline.scheduler.reconcile.runner import Runner
 from gangline.scheduler.status.writer import StatusWriter
 from gangline.scheduler.tasks import Task, Together
 
-_RECENT = 100
+_RECENT, _RECENTLY_PLACED = 100, 1000
 _CHANGED_BATCH = 4000  # jobs
 _LIMITS = Limits()
 
@@ -40,6 +42,18 @@ class RecentDecision(Struct, gc=False):
     pods: int  # placed, or else evicted
     node: str  # of the first
     victims: str  # some of the jobs that lose pods
+
+
+def _action_of(decision: Decision) -> str:
+    """This names the action that settled a turn. A refusal counts as `allocate`."""
+    job = decision.job
+    if decision.victims or decision.notices:
+        return "preempt" if decision.victims and decision.purpose is Purpose.PREEMPT else ""
+    if decision.placed:
+        return "backfill" if decision.backfilled_until else "allocate"
+    if job.group and not (job.admitted and job.pods):
+        return "enqueue"
+    return "reserve" if job.reservation else "allocate"
 
 
 class Core(Context):
@@ -60,6 +74,9 @@ class Core(Context):
         self._exclusions = ExclusionWriter(self)
         self._leading = False
         self.recent: deque[RecentDecision] = deque(maxlen=_RECENT)
+        # For metrics: the jobs that were last placed, with when, and the last step's outcome.
+        self.placed_at: deque[tuple[str, float]] = deque(maxlen=_RECENTLY_PLACED)
+        self.last_action, self.last_victims = "", 0
         self.runner: Runner | None = None  # set before the first list, to run controllers
 
     @property
@@ -96,6 +113,7 @@ class Core(Context):
                 return False
             self._lead()
             self.engine.take_over(now)
+        self.last_action = ""
         self.tasks.advance(now)
         if self.runner:
             self.runner.step(now)
@@ -128,10 +146,16 @@ class Core(Context):
         self.counts["decisions"] += not decision.waits
         if decision.placed or decision.victims:
             self._remember(decision, now)
+        self.last_action = "" if decision.waits else _action_of(decision)
+        if self.last_action == "preempt":
+            self.last_victims = len(decision.victims)
         if decision.placed:
+            self.placed_at.append((decision.job.key, now))
             self.binder.start(decision)
         if decision.victims:
             self._make_room(decision)
+        for info in decision.ungated:
+            self.tasks.start(gates.lift(self, info), Lane.OBJECT)
         if decision.notices:
             notices = [(info, *notice) for info, notice in decision.notices.items()]
             self.tasks.start(self._notices.give(notices), Lane.OBJECT)

@@ -28,9 +28,9 @@ RACKS = [
 ]
 
 
-def explain(name, *manifests):
+def explain(name, *manifests, policy=None):
     documents = [Document("test", "", body) for body in flatten(manifests)]
-    return explainer.explain(load(documents, Policy(), START), name, START)
+    return explainer.explain(load(documents, policy or Policy(), START), name, START)
 
 
 def texts(result):

@@ -58,6 +58,7 @@ class Decision(Struct):
     began: float = 0.0  # its pods carry on a run that started then
     notices: dict[PodInfo, tuple[float, str]] = {}  # when and why these pods will have to end
     borrowed: bool = False  # its pods are placed in room that is held for another job
+    ungated: list[PodInfo] = []  # their queue allocation gate is to be removed
     refusal: Refusal | None = None
     unresolvable: bool = False  # no amount of waiting would help
     waits: bool = False  # nothing was decided: the job waits for its search, or for its next try

@@ -3,6 +3,7 @@
 An autoscaler adds nodes for every pod that lacks one, although quota may let only some of them run.
 """
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from functools import cache
 from itertools import chain
@@ -27,6 +28,7 @@ class Backlog:
     def __init__(self, state: ClusterState) -> None:
         self._state, self._ledger = state, state.ledger
         self._spent: _Spent = {}
+        self.counted = Counter[tuple[str, str]]()  # by `obstacle` and `promise`, for each leaf
         self._limits, self._pools = cache(self._limits_of), cache(self._pools_of)
 
     def count(self, jobs: Iterable[Job]) -> Iterator[Verdicts]:
@@ -42,19 +44,52 @@ class Backlog:
 
     def take(self, infos: list[PodInfo]) -> Refusal | None:
         """This spends quota on all of these pods, or on none."""
+        # A nominee's queue pays for it already.
+        passed = self._spend([info for info in infos if not (info.booking or info.pod.gates)])
+        return _refusal(passed) if passed else None
+
+    def obstacle(self, infos: list[PodInfo]) -> Limit | None:
+        """This spends quota on all of these gated pods, or returns a limit that they would pass."""
+        passed = self._spend(infos)
+        for info in () if passed else infos:
+            self._count(info, 1)
+        return passed
+
+    def promise(self, info: PodInfo, pods: int) -> None:
+        """This spends quota on so many alike pods, even beyond the limits."""
+        self._count(info, pods)
+        ways = list(self._ways(info))
+        for costs in ways:
+            fit = min([self._left(limit, {}) // units for limit, units in costs], default=pods)
+            here = pods if costs is ways[-1] else max(min(fit, pods), 0)
+            pods -= here
+            for limit, units in costs:
+                key = limit.queue, limit.resource
+                self._spent[key] = self._spent.get(key, 0) + here * units
+
+    def is_limited(self, job: Job) -> bool:
+        return bool(self._limits(job.queue, job.priority, False))
+
+    def _count(self, info: PodInfo, pods: int) -> None:
+        for resource, units in info.charge.items():
+            self.counted[info.job.queue, resource] += pods * units
+
+    def _ways(self, info: PodInfo) -> Iterator[list[tuple[Limit, int]]]:
+        """This gives what the pod costs of each limit, for each choice of pools."""
+        limits = self._limits(info.job.queue, info.job.priority, info.evictable)
+        in_pools = any(pool_of(limit.resource) for limit in limits)
+        for pools in self._pools(info.pod.shape) if in_pools else [()]:
+            yield _costs(info, limits, pools)
+
+    def _spend(self, infos: list[PodInfo]) -> Limit | None:
         spent: _Spent = {}
         for info in infos:
-            if info.booking or info.pod.gates:  # a nominee's queue pays for it already
-                continue
-            limits = self._limits(info.job.queue, info.job.priority, info.evictable)
-            in_pools = any(pool_of(limit.resource) for limit in limits)
-            for pools in self._pools(info.pod.shape) if in_pools else [()]:
-                costs = _costs(info, limits, pools)
+            for costs in self._ways(info):
                 passed = next((each for each, n in costs if self._left(each, spent) < n), None)
                 if passed is None:
                     break
             if passed:
-                return _refusal(passed)
+                return passed
             for limit, units in costs:
                 key = limit.queue, limit.resource
                 spent[key] = spent.get(key, 0) + units
@@ -101,11 +136,12 @@ class Backlog:
         return [each.pools for each in classes] + [n for n in named if n[0] not in seen] or [()]
 
 
-def split(job: Job) -> tuple[list[PodInfo], list[PodInfo]]:
+def split(job: Job, among: list[PodInfo] | None = None) -> tuple[list[PodInfo], list[PodInfo]]:
     """This returns the waiting pods that the gang needs to start, and the others."""
     need, needed, others = still_needed(job), list[PodInfo](), list[PodInfo]()
     tasks = dict(need.tasks)
-    for info in sorted(job.waiting(), key=lambda e: (bool(e.pod.gates), e.pod.rank, e.pod.name)):
+    waiting = job.waiting() if among is None else among
+    for info in sorted(waiting, key=lambda e: (bool(e.pod.gates), e.pod.rank, e.pod.name)):
         tasks[info.pod.task] = left = tasks.get(info.pod.task, 0) - 1
         (needed if left >= 0 else others).append(info)
     more = max(need.pods - len(needed), 0)

@@ -81,6 +81,8 @@ class Requeuer:
         standings = [topic for topic in listeners if isinstance(topic, Standing)]
         topics = [ClusterEvent.VICTIMS, *outranking(self._state, standings)]
         looks = len(standings) + sum(len(listeners.get(topic, ())) for topic in topics)
+        looks += len(listeners.get(ClusterEvent.SHARES, ()))
+        self._pending.wake(ClusterEvent.SHARES)
         self._victims_changed = False
         if looks:
             self._victims_at = now + _VICTIMS_SECONDS + looks * _VICTIMS_SECONDS_EACH

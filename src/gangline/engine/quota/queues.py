@@ -1,7 +1,8 @@
 """What each queue may use, and what it deserves.
 
 Capability and other queues' guarantees are hard limits. All else is lent to whoever can use
-it: the fair share only orders the queues and says who may reclaim from whom.
+it: the fair share only orders the queues and says who may reclaim from whom, unless the policy
+makes it a limit too.
 """
 
 from collections.abc import Collection
@@ -43,10 +44,17 @@ class Limit(Struct, frozen=True):
     resource: str
     left: int
     queue: str
-    total: int | None  # None when it is other queues' guarantees that limit it
+    total: int | None  # None when it is other queues' guarantees or demand that limit it
+    by_share: bool = False
 
     def refusal(self, needed: int) -> Refusal:
         resource, left = self.resource, max(self.left, 0)
+        if self.by_share:
+            text = (
+                f"queue {self.queue} has {say(resource, left)} left of its fair share, which is a "
+                f"hard limit; this gang needs {figure(resource, needed)}"
+            )
+            return Refusal(Reason.QUEUE_QUOTA, text, (ClusterEvent.QUOTA, ClusterEvent.SHARES))
         if self.total is None:
             text = f"may use only {say(resource, left)} more, as the rest is guaranteed to others"
         elif needed > self.total:
@@ -66,7 +74,7 @@ class Queues(Usage):
 
     def __init__(self, ledger: Ledger, past: PastUse) -> None:
         super().__init__(ledger)
-        self.past = past
+        self.past, self._hard_shares = past, ledger.policy.hard_shares
         self._wants: dict[str, dict[str, int]] = {}  # of each queue's own jobs
         self._noted = ledger.changed_queues
         self._noted.update(dict.fromkeys(ledger.accounts))
@@ -173,6 +181,40 @@ class Queues(Usage):
             # Otherwise pods on a node that has shrunk would keep it from room that is free.
             if withheld > 0:
                 limits.append(Limit(resource, left, name, None))
+        return limits + self._share_limits(name, settled) if self._hard_shares else limits
+
+    def ceilings(self) -> dict[str, dict[str, int]]:
+        """Each queue could use at most this, given capabilities and the others' guarantees."""
+        ceilings: dict[str, dict[str, int]] = {}
+        for name, path in sorted(self.paths.items(), key=lambda item: len(item[1])):
+            queue, most = path[0], self.capacity
+            if len(path) > 1:
+                taken = self.guaranteed_below[path[1].key]
+                most = {
+                    r: min(max(n - taken[r], 0) + queue.guarantee.get(r, 0), n)
+                    for r, n in ceilings[path[1].key].items()
+                }
+            ceilings[name] = {r: min(n, queue.capability.get(r, n)) for r, n in most.items()}
+        return ceilings
+
+    def _share_limits(self, name: str, settled: bool) -> list[Limit]:
+        """A share limits a queue only while it and others want more than there is.
+
+        Otherwise it is just the queue's demand, and a pod may cost more on its node than it asks.
+        """
+        asked, unfit = dict[str, int](), dict[str, int]()
+        for account in self.accounts(name):
+            add(asked, account.demand)
+            add(unfit, account.unfit)
+        limits = []
+        for resource in self.counted(name, asked):
+            total, share = self.capacity.get(resource, 0), self.shares(resource).get(name, 0)
+            if share < min(asked[resource], total):
+                self._ledger.meter.add(len(self._wants) // 4)
+                wanted = sum(wants.get(resource, 0) for q, wants in self._wants.items() if q)
+                if wanted + unfit.get(resource, 0) > total:
+                    left = share - self.used(name, resource, settled)
+                    limits.append(Limit(resource, left, name, None, by_share=True))
         return limits
 
     def unevictable_limits(self, name: str, settled: bool = False) -> list[Limit]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from gangline.formats import kinds
+from gangline.formats import kinds, unhonoured
 from gangline.formats.documents import Document
 from gangline.formats.wire import Object
 from gangline.manifests import crds
@@ -79,6 +79,7 @@ def doubts(loaded: Loaded) -> Iterator[str]:
     if not documents:
         yield "the input holds no objects"
     yield from _unknown_fields(documents)
+    yield from _unhonoured(documents)
     ledger = loaded.engine.ledger
     jobs = ledger.jobs.values()
     idle = [j.name for j in jobs if j.group and not j.pods and j.key not in ledger.foreign]
@@ -102,6 +103,16 @@ def doubts(loaded: Loaded) -> Iterator[str]:
     for document in documents.get(kinds.CONFIG_MAP, ()):
         if isinstance(data := document.body.get("data"), dict) and "volcano-scheduler.conf" in data:
             yield f"{document.title} takes effect only when given as --scheduler-conf"
+
+
+def _unhonoured(documents: Mapping[Kind | None, list[Document]]) -> Iterator[str]:
+    """Each annotation is noted once, with the first object that has it."""
+    first: dict[str, Document] = {}
+    for kind in (kinds.QUEUE, kinds.VOLCANO_JOB, kinds.VOLCANO_GROUP, kinds.POD):
+        for document in documents.get(kind, ()):
+            for warning in unhonoured.warnings(document.body):
+                first.setdefault(warning, document)
+    return (f"{document.title}: {warning}" for warning, document in first.items())
 
 
 def _unknown_fields(documents: Mapping[Kind | None, list[Document]]) -> Iterator[str]:

@@ -64,14 +64,19 @@ class Metrics(Collector):
             buckets=(0.0002, 0.001, 0.005, 0.025, 0.1, 0.25, 1, 5),
             registry=self.registry,
         )
-        self.decided = decisions.observe
+        self._decisions = decisions
         self._waits = Histogram(
             "gangline_pod_wait_seconds",
             "Time from a pod's creation to its bind.",
             buckets=(1, 2, 5, 15, 60, 300, 1800, 7200, 86400),
             registry=self.registry,
         )
-        self.registry.register(VolcanoMetrics(core, self._leading, decisions, self._waits))
+        self._volcano = VolcanoMetrics(core, self._leading, decisions, self._waits)
+        self.registry.register(self._volcano)
+
+    def decided(self, seconds: float) -> None:
+        self._decisions.observe(seconds)
+        self._volcano.decided(seconds)
 
     async def scrape(self) -> bytes:
         """The scheduler gets turns between families. So a collector yields a large one in

@@ -1,7 +1,9 @@
 """The common metrics of Volcano's scheduler, under its names, labels and units."""
 
+import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from itertools import islice
 
 from prometheus_client import Histogram
 from prometheus_client.core import (
@@ -12,8 +14,12 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from gangline.engine import Job
 from gangline.model.quantity import CPU, MEMORY, PODS, Resources, add
 from gangline.scheduler.core import Core
+
+_ACTIONS = ("enqueue", "allocate", "backfill", "preempt", "reserve")
+_WAITING_JOBS = 1000  # have a series each, and so do the jobs that were placed last
 
 
 class VolcanoMetrics(Collector):
@@ -27,8 +33,21 @@ class VolcanoMetrics(Collector):
             "e2e_scheduling": (decisions, "Time spent on one try at a job."),
             "e2e_job_scheduling": (waits, "Time from a pod's creation to its bind."),
         }
+        self._actions = Histogram(
+            "volcano_action_scheduling_latency_milliseconds",
+            "Time spent on one try at a job, by the action that settled it.",
+            ["action"],
+            buckets=(0.2, 1, 5, 25, 100, 250, 1000, 5000),
+            registry=None,
+        )
+        self._observers = {name: self._actions.labels(name).observe for name in _ACTIONS}
+
+    def decided(self, seconds: float) -> None:
+        if action := self._core.last_action:
+            self._observers[action](1000 * seconds)
 
     def collect(self) -> Iterator[Metric]:
+        yield from self._actions.collect()
         for name, (histogram, about) in self._histograms.items():
             yield _in_milliseconds(f"volcano_{name}_latency_milliseconds", about, histogram)
         # As a counter, the client library would add _total to its name.
@@ -37,6 +56,28 @@ class VolcanoMetrics(Collector):
         # Volcano's standbys export none of these, so dashboards add up the replicas.
         if self._leading():
             yield from [*self._waiting(), *self._queues()]  # all read at one moment
+            about = "Pods in the last set of victims."
+            yield GaugeMetricFamily(
+                "volcano_pod_preemption_victims", about, self._core.last_victims
+            )
+            yield self._durations(time.time())
+
+    def _durations(self, now: float) -> Metric:
+        """The dashboards look for an increase, so a gang's series rises while it waits."""
+        jobs = self._core.ledger.jobs
+        waiting = (job for job in self._core.engine.parked if job.placed < job.minimum)
+        ends: dict[Job, float] = {jobs[key]: at for key, at in self._core.placed_at if key in jobs}
+        ends |= dict.fromkeys(islice(waiting, _WAITING_JOBS), now)
+        family = GaugeMetricFamily(
+            "volcano_e2e_job_scheduling_duration",
+            "Milliseconds from a job's creation until it was last placed, or until now.",
+            labels=["job_namespace", "job_name", "queue"],
+        )
+        # A pod and the groups of several APIs may share a name.
+        series = {(*job.name.split("/"), job.queue): at - job.created for job, at in ends.items()}
+        for labels, seconds in series.items():
+            family.add_metric(labels, 1000 * max(seconds, 0))
+        return family
 
     def _waiting(self) -> Iterator[Metric]:
         jobs = [job for job in self._core.engine.parked if job.placed < job.minimum]
@@ -65,6 +106,7 @@ class VolcanoMetrics(Collector):
             ("request", requested),
             ("deserved", queues.deserved.__getitem__),
             ("capacity", lambda name: queues.paths[name][0].capability),
+            ("real_capacity", queues.ceilings().__getitem__),
         ):
             yield from _resources(measure, {name: amounts(name) for name in queues.paths})
         shares = {name: queues.share(name) for name in queues.paths}
