@@ -53,11 +53,20 @@ class Actor:
 class Kubelets(Actor):
     start_seconds = 1.0
     stop_seconds = 2.0
+    enforces_deadlines = False  # that pods come with, whose owners would make them again for ever
 
     def __init__(self, world):
         super().__init__(world)
         self.rejects = lambda pod: False
         self.lingers = lambda pod: 0.0
+        self.dead = set()  # the names of nodes whose pods do not stop
+        self._stuck = []
+
+    def revive(self, name):
+        self.dead.discard(name)
+        stuck, self._stuck = self._stuck, []
+        for pod in stuck:
+            self.later(self.stop_seconds, self._remove, pod)
 
     def changed(self, kind, old, new):
         if kind is kinds.NODE and new is None:
@@ -84,6 +93,8 @@ class Kubelets(Actor):
             self.set_status(pod, phase="Running", startTime=objects.stamp(int(self.world.now)))
             if seconds := objects.annotations_of(pod).get(RUNS_FOR):
                 self.later(float(seconds), self._succeed, pod)
+            if self.enforces_deadlines and "activeDeadlineSeconds" in pod["spec"]:
+                self.later(pod["spec"]["activeDeadlineSeconds"], self._exceed, pod)
 
     def _has_room(self, pod):
         node = self.server.objects[kinds.NODE][node_of(pod)]
@@ -111,7 +122,10 @@ class Kubelets(Actor):
         self.server.update(kinds.POD, key_of(pod), {"status": status})
 
     def _remove(self, pod):
-        self.server.delete(kinds.POD, key_of(pod), grace=0)
+        if node_of(pod) in self.dead:
+            self._stuck.append(pod)
+        else:
+            self.server.delete(kinds.POD, key_of(pod), grace=0)
 
     def _collect_orphans(self):
         for pod in list(self.pods.values()):
@@ -125,6 +139,7 @@ class Workloads(Actor):
     def __init__(self, world):
         super().__init__(world)
         self.ended = set()  # the names of owners that want no more pods
+        self.delays = {}  # by an owner's name: how long it takes to make a pod again
         self._templates = {}
 
     def changed(self, kind, old, new):
@@ -139,7 +154,8 @@ class Workloads(Actor):
         elif new is None or (owner["kind"] == "ReplicaSet" and is_terminating(new)):
             template = self._templates.pop(uid_of(pod), None)
             if template and phase_of(pod) != "Succeeded":
-                self.world.after(0.1, lambda: self._replace(template, owner))
+                delay = self.delays.get(owner["name"], 0.1)
+                self.world.after(delay, lambda: self._replace(template, owner))
 
     def _replace(self, template, owner):
         name = name_of(template)

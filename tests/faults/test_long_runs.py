@@ -12,10 +12,12 @@ from tests.faults.patches import merge
 from tests.faults.world import World
 from tests.support import cards
 from tests.support.build import budget, flatten, gang, group, node, nodes, pod, queue
+from tests.support.scene import ALL_IN_SLICES
 
 HOLD = Policy().restart_hold_seconds
 ENDS_AT = "gangline.io/ends-at"
 IN_ONE_RACK = {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
+CAPPED = {"spec": {"capability": {"nvidia.com/gpu": "16"}}}
 
 
 def owned(manifests, name="owner"):
@@ -329,3 +331,146 @@ def test_backfill_trusts_a_queues_limit():
     world.patch(group("big", 2), {"metadata": {"annotations": {"sla-waiting-time": "1m"}}})
     assert "reserved" in world.run(400).why("big-0")
     assert "short" in world.create(pod("short", gpus=8)).run(5).bound
+
+
+def set_rule(world, name, text, of="a"):
+    return world.patch(queue(of), {"metadata": {"annotations": {f"gangline.io/{name}": text}}})
+
+
+def test_a_victim_that_is_spared_still_has_its_limit():
+    world = ruled(nodes(1), pod("low", gpus=8), notice_seconds=300, max_run_seconds=3600)
+    world.run(3200).create(pod("high", gpus=8, priority=9)).run(200).delete(pod("high"))
+    assert ENDS_AT in annotations_of(world.run(100).pod("low"))
+    assert phase_of(world.run(110).pod("low")) == "Failed"
+
+
+def test_each_pod_of_an_elastic_job_gets_its_whole_notice():
+    _, first, second = gang("g", 2, gpus=8)
+    world = ruled(nodes(2), group("g", 1), first, max_run_seconds=3600).run(5).create(second)
+    assert len(events(world.run(3320), "EndingSoon")) == 2
+    assert set(world.run(278).bound) == {"g-1"}
+
+
+def test_a_queue_that_is_malformed_or_deleted_does_not_fall_back_to_a_shorter_limit():
+    world = ruled(nodes(1), queue("a"), pod("p", gpus=8, queue="a"), max_run_seconds=3600)
+    set_rule(world, "max-run-time", "9h").run(7200)
+    assert set_rule(world, "min-run-time", "a while").run(1000).bound
+    assert world.delete(queue("a")).run(1000).bound
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_a_pod_that_is_suddenly_past_its_limit_gets_notice_first(crashes):
+    world = ruled(nodes(1), queue("a"), pod("p", gpus=8, queue="a"), max_run_seconds=3600)
+    set_rule(set_rule(world, "max-run-time", "9h").run(7200), "max-run-time", None).run(100)
+    assert (world.crash() if crashes else world).run(195).bound
+    assert not world.run(15).bound
+
+
+@pytest.mark.parametrize("before", ["0", "9h"], ids=["is set", "is lowered"])
+def test_a_restart_does_not_bring_a_run_under_a_limit_that_came_later(before):
+    members = owned(gang("g", 2, gpus=8, spec={"queue": "a"}))
+    world = set_rule(ruled(nodes(2), queue("a")), "max-run-time", before).run(1)
+    set_rule(world.create(members).run(7200), "max-run-time", "1h").run(5)
+    assert not events(world.delete(members[1]).run(3500), "TimeLimit")
+    assert world.running == {"g": 2}
+
+
+def test_a_job_that_loses_its_held_room_starts_its_clock_again():
+    members = owned(gang("g", 2, gpus=8))
+    world = ruled(nodes(2), members, max_run_seconds=3600).run(3000)
+    world.workloads.delays["owner"] = 30
+    world.delete(members[1:]).run(5).create(urgent := gang("u", 2, gpus=8, priority=9)).run(2000)
+    assert not events(world.delete(urgent).run(3500), "TimeLimit")
+    assert world.running == {"g": 2}
+
+
+def test_a_gang_does_not_renew_its_limit_by_replacing_members_after_their_holds():
+    members = owned(gang("g", 2, gpus=8))
+    world = ruled(nodes(2), members, max_run_seconds=3600)
+    world.workloads.delays["owner"] = HOLD + 10
+    world.run(1000).delete(members[1]).run(1000).delete(members[2]).run(1620)
+    assert len(events(world, "TimeLimit")) == 2
+
+
+def test_a_new_leader_holds_no_room_for_a_job_that_has_reached_its_limit():
+    world = ruled(nodes(2), owned(gang("g", 2, gpus=8)), max_run_seconds=600)
+    world.create(pod("next", gpus=8)).add_replica()
+    world.run(600, until=lambda: events(world, "TimeLimit"))
+    assert set(world.pause(1000).run(40).bound) == {"next"}
+    assert len(world.sent("POST", "/binding")) == 3
+
+
+def test_a_minimum_run_time_covers_a_restart():
+    members = owned(gang("g", 2, gpus=8))
+    world = ruled(nodes(2), members, min_run_seconds=600).create(pod("high", gpus=8, priority=9))
+    world.workloads.delays["owner"] = 30
+    assert world.run(100).delete(members[1:]).run(60).running == {"g": 2}
+    assert world.run(450).running == {"high": 1}
+
+
+def test_a_gang_does_not_put_off_its_eviction_by_adding_pods():
+    world = ruled(nodes(1), gang("g", 2, gpus=4), notice_seconds=300)
+    world.create(pod("high", gpus=8, priority=9))
+    for index in range(3):
+        world.run(200).create(pod(f"g-more{index}", group="g", on="n0"))
+    assert "high" in world.bound
+
+
+def test_a_gang_gets_its_whole_time_after_each_loss_and_after_the_time_is_raised():
+    head, *members = owned(gang("g", 3, gpus=8, spec={"queue": "a"}))
+    world = ruled(nodes(3), queue("a"), head, members, give_back_seconds=600)
+    lose_node(world, "g-2").run(100).patch(head, {"spec": {"minMember": 2}}).run(400)
+    assert not evictions(lose_node(world, "g-1").run(590))
+    assert not evictions(set_rule(world, "give-back-after", "20m").run(600))
+    assert evictions(world.run(20)) == {"g-0"}
+
+
+def test_a_gang_that_a_budget_keeps_is_not_asked_about_again_and_again():
+    members = owned(gang("g", 2, gpus=8, labels={"app": "g"}))
+    guard = budget("b", {"app": "g"}, minAvailable=1)
+    world = lose_node(ruled(nodes(2), members, guard, give_back_seconds=60), "g-1").run(600)
+    assert not world.sent("POST", "/eviction")
+    assert evictions(world.delete(guard).run(65)) == {"g-0"}
+
+
+@pytest.mark.parametrize("gpus", [0, 1])
+def test_a_small_job_pays_for_the_whole_node_that_its_spare_closes(gpus):
+    job = gang("g", 1, gpus=gpus, annotations={"gangline.io/spare-nodes": "2"}, spec={"queue": "a"})
+    capped = queue("a", capability={"nvidia.com/gpu": "12"})
+    assert len(spares(ruled(nodes(3), capped, job, max_spare_nodes=2).run(30))) == 1
+
+
+def test_a_spare_is_given_up_when_the_cap_is_lowered():
+    world = with_a_spare()
+    assert not spares(world.patch(queue("a"), CAPPED).run(15))
+
+
+def test_a_gang_that_is_spared_after_its_notice_has_its_spare_again():
+    members = owned(gang("g", 2, gpus=8))
+    world = ruled(nodes(3), members, spare_nodes=1, notice_seconds=300).run(15)
+    world.create(high := gang("high", 3, gpus=8, priority=9)).run(100)
+    assert not spares(world)
+    assert spares(world.delete(high).run(100))
+
+
+def test_a_spare_that_is_not_ready_keeps_no_restarting_job_off_its_node():
+    other = owned(gang("other", 2, gpus=4), "other")
+    world = ruled(nodes(3), other, max_spare_nodes=1)
+    world.create(gang("g", 2, gpus=8, annotations={"gangline.io/spare-nodes": "1"}))
+    world.run(20, until=lambda: spares(world))
+    assert spares(world) == {world.bound["other-0"]}
+    assert "other-0" in world.delete(other[1]).run(1).bound
+
+
+def test_a_spare_is_taken_back_by_a_search_in_the_background():
+    world = with_a_spare().create(pod("small", gpus=1, queue="b")).run(5)
+    world.limits = ALL_IN_SLICES
+    assert lose_node(world.crash().run(30), "g-1").run(10).running == {"g": 2}
+
+
+def test_a_record_that_is_deleted_or_comes_late_is_put_right():
+    world = with_a_spare()
+    (record,) = world.all(kinds.ROOM_HOLD)
+    assert spares(world.delete(record).run(5))
+    world.workloads.ended.add("owner")
+    assert not holds(world.delete(gang("g", 2)).run(30).create(record).run(5))

@@ -45,13 +45,14 @@ class Evictor:
         elif reply.status != 404:
             self._reprieve(info, reply.message or "no answer")
 
-    def _wait_out_notice(self, decision: Decision, due: float) -> Task[bool]:
+    def _wait_out_notice(self, decision: Decision) -> Task[bool]:
         """This returns whether the victims are to go now.
 
         Much may change during a notice. So a preemptor's or a window's victims stay, and the engine
         decides again. It prefers pods that have had notice, and those then go at once.
         """
         engine, job, victims = self._context.engine, decision.job, decision.victims
+        due = self._notices.due(decision)  # the dry run must not use up any of it
         yield from self._notices.give([(info, due, why) for info, why in victims.items()])
         own = all(info.job is job for info in victims)
         while needed := (own or job in engine.ledger.nominations) and self._stands(decision):
@@ -74,8 +75,7 @@ class Evictor:
     def _evict_all(self, decision: Decision) -> Task[None]:
         """Half a set of victims helps nobody, so all are asked about before any goes."""
         job, victims, struck = decision.job, decision.victims, set(decision.lost_holds)
-        due = self._notices.due(decision)
-        waits = due > self._tasks.now
+        waits = self._notices.due(decision) > self._tasks.now
         self._context.counts["preemptions"] += decision.purpose is Purpose.PREEMPT and not waits
         if len(victims) > 1 or waits:
             refusals = yield Together([self._evict(e, decision, struck, True) for e in victims])
@@ -83,7 +83,7 @@ class Evictor:
                 for info, refusal in zip(victims, refusals, strict=True):
                     self._reprieve(info, refusal)
                 return
-        if waits and not (yield from self._wait_out_notice(decision, due)):
+        if waits and not (yield from self._wait_out_notice(decision)):
             return
         if not self._stands(decision):
             for info in victims:

@@ -12,11 +12,15 @@ _GAP_SECONDS = 0.25  # a large gang's pods go one at a time, and each changes it
 
 class HoldRecords:
     def __init__(self, context: Context) -> None:
+        self._context = context
         self._tasks, self._room = context.tasks, context.engine.upkeep(HeldRoom)
         self._records = Records(context, kinds.ROOM_HOLD, "held room does not outlast a failover")
-        self._busy = False
+        self._busy = self._following = False
 
     def kick(self) -> None:
+        if not (self._following or self._room.changed):  # what was adopted has been put by now
+            self._following = True
+            self._context.watchers.append(self._records.follow)
         if self._room.changed and not self._busy:
             self._busy = True
             self._tasks.start(self._write(), Lane.OBJECT)

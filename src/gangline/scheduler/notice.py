@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from gangline.engine import Decision, PodInfo
+from gangline.engine import Decision, Job, PodInfo
 from gangline.formats import keys, kinds, wire
 from gangline.model import api
 from gangline.model.api import Lane
@@ -31,7 +31,16 @@ class Notices:
         """The victims go together, when the longest of their notices has run out."""
         if decision.purpose in (Purpose.GIVE_BACK, Purpose.TIME_LIMIT):
             return 0.0
-        return max(map(self._due, decision.victims), default=0.0)
+        dues = {info: self._due(info) for info in decision.victims}
+        first: dict[Job, float] = {}
+        for info, due in dues.items():
+            first[info.job] = min(due or math.inf, first.get(info.job, math.inf))
+        # A pod that joins a job after its notice gets no more, or the job could stay for ever.
+        for info in dues:
+            told_at = first[info.job] - self._context.ledger.rules(info.job.queue).notice_seconds
+            if info.started >= told_at - 1:
+                dues[info] = min(dues[info], first[info.job])
+        return max(dues.values(), default=0.0)
 
     def _due(self, info: PodInfo) -> float:
         seconds = self._context.ledger.rules(info.job.queue).notice_seconds

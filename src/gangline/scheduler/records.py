@@ -36,6 +36,11 @@ class Records:
             self._busy.add(name)
             self._context.tasks.start(self._sync(name), Lane.OBJECT)
 
+    def follow(self, kind: Kind, name: str) -> None:
+        """This is a watcher. It undoes others' edits, and creations that land after their time."""
+        if kind is self._kind:
+            self.put(name, self._wanted.get(name))
+
     def _matches(self, name: str) -> bool:
         cached, spec = self._context.store.cached(self._kind, name), self._wanted.get(name)
         return cached is None if spec is None else bool(cached and cached.observed == spec)
@@ -51,7 +56,9 @@ class Records:
                 if reply.status == 409 or (reply.status == 404 and existed):
                     yield from store.reread(kind, name)
                 elif not (reply.ok or reply.transient):
-                    return self._warn(reply)
+                    self._warn(reply)
+                    if not existed:  # else an outdated record would mislead the next leader
+                        return
                 if not reply.ok:
                     yield self._context.tasks.sleep(next(pauses))
         finally:

@@ -25,6 +25,7 @@ def run(attempt: Attempt) -> Decision | None:
     rows = {info.booking.row for info in spares if info.booking}
     if not rows or (not attempt.reservation and attempt.still_clearing()):
         return None
+    topics = ClusterEvent.ROOM, *attempt.refusal.wake  # it cannot be worked out once it is booked
     with attempt.lifted(spares):
         if attempt.place():
             return attempt.decision
@@ -33,7 +34,7 @@ def run(attempt: Attempt) -> Decision | None:
             attempt.decision.victims = {e: borrowers.why(e) for e in plan.removed if e.placed}
             for info in attempt.decision.victims:
                 ledger.restate(info, State.RELEASING)
-            return preempt.wait_for(attempt, plan, (ClusterEvent.ROOM,))
+            return preempt.wait_for(attempt, plan, topics)
     return None
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from gangline.engine.ledger.homes import lineage
 from gangline.engine.ledger.records import PodInfo
 from gangline.model.groups import Queue
+from gangline.model.policy import DEFAULT_QUEUE, ROOT
 from gangline.model.runs import RunRules, least_time
 
 
@@ -33,6 +34,11 @@ class Rules:
     def in_use(self) -> bool:
         return self.defaults != RunRules() or any(each.rules for each in self._queues.values())
 
+    def are_known(self, name: str) -> bool:
+        """A queue that is missing or malformed, or is below one, may allow more than it seems."""
+        queues = ((each, self._queues.get(each)) for each in lineage(self._queues, name))
+        return all(not q.problem if q else each in (ROOT, DEFAULT_QUEUE) for each, q in queues)
+
     def time_limit(self, info: PodInfo) -> float:
         """A bound pod's limit may be raised or lifted by an admin, but by nobody else.
 
@@ -44,6 +50,15 @@ class Rules:
         if not (terms and terms.limit_seconds and (limit := rules.time_limit(terms.run_seconds))):
             return 0.0
         return max(limit, terms.limit_seconds)
+
+    def carried_start(self, info: PodInfo) -> float:
+        """A pod that carries on this one's run counts from then, unless that is yet to come.
+
+        If a limit was set or lowered during the run, that must not bring its end forward.
+        """
+        terms = info.pod.terms
+        fresh = self(info.job.queue).time_limit(terms.run_seconds if terms else 0.0)
+        return info.began + ((self.time_limit(info) or math.inf) - fresh if fresh else 0.0)
 
     def end(self, info: PodInfo) -> float:
         """A placed pod will have ended by then, as far as anybody has said."""

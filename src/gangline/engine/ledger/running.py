@@ -183,7 +183,9 @@ class RunningPods:
         ledger, held = self._ledger, booked[0][0].pod.held_for
         sizes = [worth(ledger.policy, booking.charge) for _, booking in booked]
         sizes = [size // _HELD_DISCOUNT + 1 for size in sizes] if held else sizes
-        least = 0.0 if held else ledger.rules(job.queue).min_run_seconds
+        terms = booked[0][0].pod.terms
+        in_a_run = not held or bool(terms and terms.began)  # which a restart does not end
+        least = in_a_run * ledger.rules(job.queue).min_run_seconds
         job.protected_until = least and min(info.began for info, _ in booked) + least
         checkpointed = max(info.pod.checkpointed for info, _ in booked)
         whole = sum(size for size, (info, _) in zip(sizes, booked, strict=True) if info.placed)

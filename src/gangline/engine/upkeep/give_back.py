@@ -1,5 +1,7 @@
 """Gives back a gang that has lost a member and found no node for it, to start whole elsewhere."""
 
+from collections import Counter
+
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.ledger.members import is_partial
 from gangline.engine.ledger.records import Job, PodInfo, State
@@ -21,25 +23,40 @@ class GiveBack(Upkeep):
     def __init__(self, state: ClusterState, door: Door) -> None:
         super().__init__(state, door)
         self._lost: dict[str, None] = {}  # their time starts at the next review
+        self._since: dict[str, float] = {}
         self._due = Timers[str]()
         self._waited: set[str] = set()  # once more, for their victims to go
-        self._look_at_all = True
+        self._look_at_all, self._leading = True, False
 
     def pod_terminating(self, info: PodInfo) -> None:
         self.pod_ending(info, info.pod)
 
     def pod_ending(self, info: PodInfo, last: Pod) -> None:
         job, lost = info.job, info.placed and last.phase is not Phase.SUCCEEDED
-        if lost and job.grouped and not self._look_at_all and self._patience(job):
+        if lost and job.key in self._since and not is_partial(job):  # it had healed unseen
+            self._forget(job.key)
+        if lost:
+            self._note(job)
+
+    def pod_reprieved(self, info: PodInfo) -> None:
+        """Its peers may have been evicted, or lost while it was marked to go."""
+        self._note(info.job)
+
+    def _note(self, job: Job) -> None:
+        if job.grouped and self._leading and self._patience(job):
             self._lost[job.key] = None
+
+    def _forget(self, key: str) -> None:
+        self._due.cancel(key)
+        self._since.pop(key, None)
+        self._waited.discard(key)
 
     def object_changed(self, kind: type, key: str) -> None:
         self._look_at_all |= kind is Queue or kind is Policy
 
     def decided(self, decision: Decision, now: float) -> None:
-        if decision.placed and not is_partial(decision.job):
-            self._due.cancel(decision.job.key)
-            self._waited.discard(decision.job.key)
+        if decision.placed and decision.job.key in self._since and not is_partial(decision.job):
+            self._forget(decision.job.key)
 
     def next_alarm(self) -> float:
         return self._due.earliest()
@@ -47,31 +64,37 @@ class GiveBack(Upkeep):
     def review(self, now: float) -> Decision | None:
         jobs = self.ledger.jobs
         if self._look_at_all:
-            self._look_at_all = False
+            self._look_at_all, self._leading = False, True
             if self.ledger.rules.in_use:
-                self._lost |= {key: None for key, job in jobs.items() if job.started}
+                self._lost |= {key: None for key, job in jobs.items() if job.started and job.group}
         while self._lost:
             if (job := jobs.get(self._lost.popitem()[0])) and self._is_broken(job):
-                self._due.set(job.key, now + self._patience(job))
+                self._due.set(job.key, self._since.setdefault(job.key, now) + self._patience(job))
         while self._due.earliest() <= now:
             job = jobs.get(key := self._due.pop())
             if not (job and self._is_broken(job)):
-                self._waited.discard(key)
+                self._forget(key)
+            elif now < (due := self._since[key] + self._patience(job)):  # it has been raised
+                self._due.set(key, due)
             elif decision := self._give_back(job, now):
                 return decision
         return None
 
     def _patience(self, job: Job) -> float:
-        return self.ledger.rules(job.queue).give_back_seconds
+        seconds = self.ledger.rules(job.queue).give_back_seconds
+        return seconds if seconds and self.ledger.rules.are_known(job.queue) else 0.0
 
     def _is_broken(self, job: Job) -> bool:
         return bool(job.started and job.group and self._patience(job) and is_partial(job))
 
     def _give_back(self, job: Job, now: float) -> Decision | None:
         patience = self._patience(job)
+        self._since[job.key] = now
         self._due.set(job.key, now + patience)  # an eviction may be refused, too
         members = [info for info in job.pods.values() if info.placed and not info.pod.placeholder]
         if not (self._lacks_a_node(job) and all(e.pod.node and e.pod.replaceable for e in members)):
+            return None
+        if not self._budgets_allow(members):
             return None
         if job in self.ledger.nominations and not job.reservation and job.key not in self._waited:
             self._waited.add(job.key)
@@ -91,6 +114,18 @@ class GiveBack(Upkeep):
             self.ledger.restate(info, State.RELEASING)
         why = f"its gang lost a member and found no node within {span(patience)}, so it starts anew"
         return Decision(job, victims=dict.fromkeys(members, why), purpose=Purpose.GIVE_BACK)
+
+    def _budgets_allow(self, members: list[PodInfo]) -> bool:
+        """The Eviction API asks no budget about a pod that has not started."""
+        budgets, unseen = self.state.running.current_budgets(), self.state.disrupted
+        covering = [budgets.of(e.pod) for e in members if e.pod.phase is Phase.RUNNING]
+        wanted = Counter(budget.key for each in covering for budget in each)
+        return all(
+            len(each) == 1
+            and wanted[budget.key] + len(unseen.get(budget.key, ())) <= budget.allowed
+            for each in covering
+            for budget in each
+        )
 
     def _lacks_a_node(self, job: Job) -> bool:
         """A gang that does without its lost member, as its owner makes no other, may still work.

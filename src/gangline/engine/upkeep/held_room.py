@@ -14,8 +14,9 @@ from gangline.engine.ledger.members import lack_now
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.state import ClusterState
 from gangline.engine.upkeep.interface import Door, Upkeep
-from gangline.model.containers import Timers
+from gangline.model.containers import Timers, enlist
 from gangline.model.devices import Claim
+from gangline.model.groups import Group
 from gangline.model.holds import Hold, HoldReason, Place, RoomHold
 from gangline.model.pods import ClaimGrant, Phase, Pod, Terms
 from gangline.model.quantity import Resources, add, base_of
@@ -37,6 +38,16 @@ class HeldRoom(Upkeep):
         self._ends = Timers[tuple[str, str]]()  # of a place, or of a hold under the name ""
         self._in_line_until: dict[str, float] = {}
         self._adopted = False
+        self._identities: dict[str, str] = {}  # of the groups whose keys differ from them
+        self._groups: dict[str, dict[str, None]] = {}  # the same, by identity
+
+    def object_changed(self, kind: type, key: str) -> None:
+        if kind is Group:
+            if old := self._identities.pop(key, ""):
+                enlist(self._groups, old, key, -1)
+            if (group := self.ledger.all(Group).get(key)) and group.identity:
+                self._identities[key] = group.identity
+                enlist(self._groups, group.identity, key, 1)
 
     def record(self, key: str) -> RoomHold | None:
         if key not in self.holds:
@@ -56,7 +67,15 @@ class HeldRoom(Upkeep):
             if old is None or old.node != place.node:
                 self.door.remove_pod(_uid(key, place.name))
                 self.door.put_pod(_placeholder(hold, place, now))
+                if self.ledger.spares and hold.reason is not HoldReason.SPARE:
+                    self._open(place.node, now)
         self._note(key, now)
+
+    def _open(self, node: str, now: float) -> None:
+        """A spare that was waiting for the lost pod to end would keep its successor out."""
+        there = self.ledger.pods_on_node.get(self.ledger.nodes.rows[node], ())
+        for spare in [info for info in there if info.pod.spare]:
+            self.release(spare.pod.held_for, [name_of(spare)], now)
 
     def release(self, key: str, names: Iterable[str], now: float) -> None:
         """These places are given up, but the job keeps its place in line."""
@@ -83,9 +102,20 @@ class HeldRoom(Upkeep):
             self.door.wake(*self._successors(key))
 
     def _successors(self, key: str) -> list[Job]:
-        if job := self.ledger.jobs.get(key):
-            return [job] if job.waiting_count else []
-        return [job for job in self.door.places if job.identity == key]
+        jobs = self._grouped(key)
+        if not jobs and self.holds[key].reason is HoldReason.MOVE:  # its pod may have no group
+            return [job for job in self.door.places if job.identity == key]
+        return [job for job in jobs if job.waiting_count]
+
+    def _grouped(self, identity: str) -> list[Job]:
+        jobs = map(self.ledger.jobs.get, (identity, *self._groups.get(identity, ())))
+        return [job for job in jobs if job]
+
+    def _end_run(self, key: str, now: float) -> None:
+        """The job has lost its room. Whenever it starts again, its clock does too."""
+        hold = self.holds[key]
+        if (hold.began or hold.backfilled_until) and not self.places[key]:
+            self.keep(replace(hold, began=0.0, backfilled_until=0), (), now)
 
     def next_alarm(self) -> float:
         return self._ends.earliest()
@@ -104,7 +134,7 @@ class HeldRoom(Upkeep):
             if now >= self._in_line_until[key] or not self._successors(key):
                 self.drop(key)
             elif name:
-                self.keep(replace(self.holds[key], began=0.0, backfilled_until=0), (), now)
+                self._end_run(key, now)
             else:
                 self._ends.set((key, ""), now + _LOOK_SECONDS)
 
@@ -117,10 +147,11 @@ class HeldRoom(Upkeep):
         elif record.until > now and (hold.reason is HoldReason.SPARE or not self.is_running(hold)):
             if not record.places:
                 self._in_line_until[hold.key] = record.until
-            self.keep(hold, (), now)
-            for place in record.places:
-                if place.until > now and is_free(self.ledger, place):
-                    self.keep(hold, [place], now)
+            # Each place is looked at once those before it are booked.
+            due = (place for place in record.places if place.until > now)
+            self.keep(hold, (place for place in due if is_free(self.ledger, place)), now)
+            if record.places:
+                self._end_run(hold.key, now)
 
     def _adopt_move(self, record: RoomHold, now: float) -> None:
         """A pod that still runs under a place's name was never evicted, or is the successor."""
@@ -132,9 +163,7 @@ class HeldRoom(Upkeep):
                 self.keep(hold, [place], now)
 
     def is_running(self, hold: Hold) -> bool:
-        """This takes a pass over all jobs."""
-        jobs = (job for job in self.ledger.jobs.values() if job.grouped and job.placed)
-        return any(job.identity == hold.key and not lack_now(job) for job in jobs)
+        return any(job.placed and not lack_now(job) for job in self._grouped(hold.key))
 
     def forget(self) -> None:
         for key in list(self.holds):
@@ -147,10 +176,12 @@ class HeldRoom(Upkeep):
         for info in [info for info in decision.victims if info.pod.held_for]:
             del decision.victims[info]
             self.release(info.pod.held_for, [name_of(info)], now)
+            self._end_run(info.pod.held_for, now)
         for victim in dict.fromkeys(info.job for info in decision.victims):
             lost = self.holds.get(victim.identity) if victim.grouped and not victim.placed else None
             if lost and lost.reason is HoldReason.RESTART:
                 self.release(lost.key, self.places[lost.key], now)
+                self._end_run(lost.key, now)
         job = decision.job
         if decision.waits or (hold := self.holds.get(job.identity)) is None:
             return
@@ -158,7 +189,9 @@ class HeldRoom(Upkeep):
             decision.began, decision.ends_move = hold.began, hold.reason is HoldReason.MOVE
             decision.backfilled_until = least_time(decision.backfilled_until, hold.backfilled_until)
             self._hand_over(hold, job, decision.placed, now)
-        elif job in self.ledger.nominations and not job.reservation and self.places[hold.key]:
+        elif job not in self.ledger.nominations or job.reservation:
+            self._end_run(hold.key, now)
+        elif self.places[hold.key]:
             self._hand_over(hold, job, list(self.ledger.nominations[job]), now)
 
     def _hand_over(self, hold: Hold, job: Job, infos: list[PodInfo], now: float) -> None:
@@ -239,7 +272,12 @@ def _placeholder(hold: Hold, place: Place, now: float) -> Pod:
         held_for=hold.key,
         spare=spare,
         priority=hold.priority,
-        terms=Terms(queue=hold.queue, priority=hold.priority, evictable=place.evictable),
+        terms=Terms(
+            queue=hold.queue,
+            priority=hold.priority,
+            evictable=place.evictable,
+            began=int(hold.began),
+        ),
         node=place.node,
         grants=place.grants,
         phase=Phase.RUNNING,

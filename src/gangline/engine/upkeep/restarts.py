@@ -4,6 +4,7 @@ A gang has first call on room only for pods that exist. In a busy cluster the ro
 moment before that.
 """
 
+import math
 from collections import deque
 from collections.abc import Callable
 
@@ -30,6 +31,7 @@ class Loss(Struct, gc=False):
     job: str  # the key of the one that lost the pod
     place: Place
     again: bool  # it was noted when the pod began to terminate
+    ends: float  # when its run reaches its time limit
     seen: float = 0.0  # by a standby
 
 
@@ -60,9 +62,9 @@ class Restarts(Upkeep):
         if lent or replicas or not self.ledger.policy.restart_hold_seconds:
             return
         if self._is_expected(job.identity, pod.maker):
-            self._losses.append(
-                Loss(self._hold_for(info), job.key, place_of(self.ledger, info), again)
-            )
+            ends = info.began + (self.ledger.rules.time_limit(info) or math.inf)
+            place = place_of(self.ledger, info)
+            self._losses.append(Loss(self._hold_for(info), job.key, place, again, ends))
 
     def _hold_for(self, info: PodInfo) -> Hold:
         job = info.job
@@ -73,7 +75,7 @@ class Restarts(Upkeep):
             queue=job.queue,
             priority=job.priority,
             since=job.created,
-            began=info.began,
+            began=self.ledger.rules.carried_start(info),
             backfilled_until=info.pod.terms.backfilled_until if info.pod.terms else 0,
         )
 
@@ -124,14 +126,15 @@ class Restarts(Upkeep):
                 if hold.reason is not HoldReason.MOVE:  # a new leader does not know who evicted it
                     self._room.keep(hold, [place], now)
             elif self._needs(loss, now) and is_free(self.ledger, place):
-                self._room.keep(_merged(hold, loss.hold), [place], now)
+                new = replace(loss.hold, began=min(loss.hold.began, now))
+                self._room.keep(_merged(hold, new), [place], now)
 
     def _needs(self, loss: Loss, now: float) -> bool:
         """A hold that has ended while its pods terminated is not made again as they go."""
         job: Job | None = self.ledger.jobs.get(loss.job)
         if loss.again and not self._room.places.get(loss.hold.key):
             return False
-        overran = 0 < loss.hold.backfilled_until <= now
+        overran = 0 < loss.hold.backfilled_until <= now or loss.ends <= now
         if overran or not self._is_expected(loss.hold.key, loss.place.maker):
             return False
         return job is None or (bool(lack_now(job)) and bool(job.placed or job.started is not False))

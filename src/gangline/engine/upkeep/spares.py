@@ -27,7 +27,7 @@ from gangline.model.maintenance import Exclusions, NodeWindow
 from gangline.model.nodes import Node
 from gangline.model.pods import Pod, Shape
 from gangline.model.policy import Policy
-from gangline.model.quantity import add
+from gangline.model.quantity import CPU, MEMORY, Resources, add, base_of
 
 _PAUSE_SECONDS = 10.0  # between two looks at one job's or queue's spares
 _LOST_SECONDS = 60.0  # after a spare was reclaimed
@@ -54,7 +54,13 @@ class Spares(Upkeep):
     def pod_ending(self, info: PodInfo, last: Pod) -> None:
         self._stale |= self._lacking or info.job.key in self._gangs
 
+    def pod_reprieved(self, info: PodInfo) -> None:
+        """A gang does not count as running while its pods are marked to go."""
+        if info.job.grouped and self._allows_spares(info.job):
+            self._gangs[info.job.key], self._stale = None, True
+
     def forget(self) -> None:
+        self._kept.clear()
         self._look_at_all, self._looked_at, self._todo = True, -math.inf, []
 
     def decided(self, decision: Decision, now: float) -> None:
@@ -108,7 +114,8 @@ class Spares(Upkeep):
         self._not_before = {key: at for key, at in self._not_before.items() if at > now}
         self._again_at = min(self._not_before.values(), default=math.inf)
         # A gang that restarts has no pods for a moment, and is about to need its spares.
-        restarting = [h for h in self._room.holds.values() if h.reason is HoldReason.RESTART]
+        holds = (self._room.holds[key] for key in self.ledger.held)
+        restarting = [hold for hold in holds if hold.reason is HoldReason.RESTART]
         needed = {spares_key(key) for h in restarting for key in (h.key, f"/{h.queue}")}
         for key, hold in list(self._room.holds.items()):
             if hold.reason is HoldReason.SPARE and key not in wanted:
@@ -122,8 +129,8 @@ class Spares(Upkeep):
         largest: dict[str, Job] = {}
         for job in map(self.ledger.jobs.__getitem__, self._gangs):
             rules, nodes = self.ledger.rules(job.queue), len(job.members.rows)
-            asked = max(info.options.spare_nodes or 0 for info in job.pods.values())
-            if wanted := min(asked, rules.max_spare_nodes):
+            asked = (info.options.spare_nodes or 0 for info in job.pods.values())
+            if wanted := rules.max_spare_nodes and min(max(asked), rules.max_spare_nodes):
                 yield spares_key(job.identity), job, wanted
             if rules.spare_nodes and job.minimum > 1 and nodes > 1:
                 other = largest.setdefault(job.queue, job)
@@ -152,16 +159,18 @@ class Spares(Upkeep):
         names = [ledger.nodes.names[row] for row in best[:wanted]]
         if unwanted := [each for each in held if each not in names]:
             self._room.release(key, unwanted, now)
-        shape = Shape(job.namespace, {}, charge)
-        for node in names:
-            if node not in held and self._can_pay(job, sample, charge):
-                self._room.keep(
-                    hold, [Place(name=node, node=node, shape=shape, charge=charge)], now
-                )
+        for node in reversed(names):
+            if node in held and self._is_over_cap(job, sample, held[node].charge):
+                self._room.release(key, [node], now)
+        for node in (each for each in names if each not in held):
+            if self._can_pay(job, sample, price := self._price(node, charge)):
+                shape = Shape(job.namespace, {}, price)
+                self._room.keep(hold, [Place(name=node, node=node, shape=shape, charge=price)], now)
         kept = self._kept[key] = len(self._room.places.get(key, ()))
         self._lacking |= kept < wanted or any(costs[row][0] for row in best[:wanted])
         if not kept:
             self._room.drop(key)
+            del self._kept[key]
 
     def _suitable(self, job: Job, sample: PodInfo) -> dict[int, int]:
         """These nodes could take the job's pods. Each has the tier that it shares with the job."""
@@ -198,13 +207,32 @@ class Spares(Upkeep):
                 size += worth(ledger.policy, booking.charge)
         return ready, not kept, size
 
-    def _can_pay(self, job: Job, sample: PodInfo, charge: dict[str, int]) -> bool:
+    def _price(self, node: str, charge: Resources) -> Resources:
+        """A spare closes a whole node, so a gang that uses little of one still pays for it all."""
+        queues, row = self.state.queues, self.ledger.nodes.rows[node]
+        devices = (r for r in queues.capacity if self.ledger.policy.is_accelerator(r))
+
+        def offered(resources: Iterable[str]) -> dict[str, int]:
+            return {r: units for r in resources if (units := int(queues.by_node(r).item(row)))}
+
+        whole = offered(r for r in devices if base_of(r) == r) or offered((CPU, MEMORY))
+        return {**charge, **{r: max(units, charge.get(r, 0)) for r, units in whole.items()}}
+
+    def _can_pay(self, job: Job, sample: PodInfo, charge: Resources) -> bool:
+        queues = self.state.queues
+        price = self._itemised(sample, charge)
+        return job.queue in queues.paths and passed(queues.limits(job.queue), price) is None
+
+    def _is_over_cap(self, job: Job, sample: PodInfo, charge: Resources) -> bool:
+        """A cap may have been lowered, or a gang may have grown on its spares' quota."""
+        queues, price = self.state.queues, self._itemised(sample, charge)
+        limits = queues.limits(job.queue, settled=True) if job.queue in queues.paths else ()
+        return any(e.left < 0 and e.total is not None and e.resource in price for e in limits)
+
+    def _itemised(self, sample: PodInfo, charge: Resources) -> Resources:
         assert sample.booking
-        if job.queue not in self.state.queues.paths:
-            return False
         pools = pools_of(self.ledger.nodes.at[sample.booking.row], self.ledger.policy)
-        price = self.ledger.plugin(QuotaPlugin).itemised(sample, pools, charge)
-        return passed(self.state.queues.limits(job.queue), price) is None
+        return self.ledger.plugin(QuotaPlugin).itemised(sample, pools, charge)
 
 
 def _is_in_the_way(policy: Policy, info: PodInfo) -> bool:
