@@ -10,6 +10,7 @@ from multiprocessing import Pool
 
 from gangline.formats import kinds
 from tests.faults import objects
+from tests.faults.long_runs import LongRunSimulation
 from tests.faults.moves import MoveSimulation
 from tests.faults.owners import OwnerSimulation
 from tests.faults.simulation import SeedFailedError, Simulation
@@ -42,12 +43,13 @@ def narrate(simulation):
     world.server.observers.insert(0, changed)
 
 
-def run(seed, trace, owners, moves):
-    """Every fifth seed also draws a cluster of workloads with owners, and another one
-    whose pods are scattered and movable.
+def run(seed, trace, owners, moves, long_runs):
+    """Every fifth seed also draws a cluster of workloads with owners, another one whose pods
+    are scattered and movable, and a third one with rules for long runs.
     """
-    types = [OwnerSimulation] * owners + [MoveSimulation] * moves
-    types = types or [Simulation, *{0: [OwnerSimulation], 1: [MoveSimulation]}.get(seed % 5, ())]
+    types = [OwnerSimulation] * owners + [MoveSimulation] * moves + [LongRunSimulation] * long_runs
+    more = {0: [OwnerSimulation], 1: [MoveSimulation], 2: [LongRunSimulation]}
+    types = types or [Simulation, *more.get(seed % 5, ())]
     return sum((run_one(each(seed, print if trace else None), trace) for each in types), Counter())
 
 
@@ -70,6 +72,7 @@ def main():
     parser.add_argument("--trace", action="store_true", help="print all that happens")
     parser.add_argument("--owners", action="store_true", help="only workloads with owners")
     parser.add_argument("--moves", action="store_true", help="only scattered, movable pods")
+    parser.add_argument("--long-runs", action="store_true", help="only rules for long runs")
     parser.add_argument("--jobs", type=int, default=1, help="how many processes run seeds")
     options = parser.parse_args()
     tally = Counter(failed=0)
@@ -79,9 +82,8 @@ def main():
         each = map
         if options.jobs > 1 and not options.trace:
             each = stack.enter_context(Pool(options.jobs)).imap_unordered
-        for outcome in each(
-            partial(run, trace=options.trace, owners=options.owners, moves=options.moves), seeds
-        ):
+        only = {name: getattr(options, name) for name in ("owners", "moves", "long_runs")}
+        for outcome in each(partial(run, trace=options.trace, **only), seeds):
             tally.update(outcome)
     print(", ".join(f"{count} {name}" for name, count in sorted(tally.items())))
     return bool(tally["failed"])

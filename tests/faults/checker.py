@@ -23,9 +23,9 @@ class Checker:
         self.tally = Counter()
         self._world, self._features = world, features
         self._search, self._promise = Search(features), Promise(features)
-        self._bound_in = {}
+        self.bound_in = {}
         self._truth = {kind: world.server.objects[kind] for kind in KINDS}
-        self._truth[gangs.BOUND_IN] = self._bound_in
+        self._truth[gangs.BOUND_IN] = self.bound_in
         self._turns = itertools.count()
         self._placements = {}  # by pod UID and node: the decision's turn and view
         self._preemptions = {}  # by victim UID: the decision
@@ -34,12 +34,15 @@ class Checker:
         world.on_request.append(self._requested)
         world.server.observers.append(self._changed)
 
+    def decision_against(self, pod):
+        return self._preemptions.get(uid_of(pod))
+
     # Decisions
 
     def _decided(self, decision):
         assert all(w.loaded for w in decision.replica.watches.values()), "decided before loading"
         pods = decision.view[kinds.POD]
-        decision.view[gangs.BOUND_IN] = self._bound_in
+        decision.view[gangs.BOUND_IN] = self.bound_in
         for key in [*decision.placed, *decision.victims]:
             assert key in pods, f"decided about {key}, which it has seen go"
         # A leader that thaws after its Lease has not seen its successor's binds, and sends none.
@@ -73,7 +76,7 @@ class Checker:
         placed = [on(view[kinds.POD][key], node) for key, node in decision.placed.items()]
         queue = gangs.queue_of(view[kinds.POD][key_of(placed[0])], view)
         for pod in placed:
-            self._bound_in[uid_of(pod), node_of(pod)] = queue
+            self.bound_in[uid_of(pod), node_of(pod)] = queue
             self._placements[uid_of(pod), node_of(pod)] = turn, view
             problem = self._search.forbidden(pod, view)
             assert not problem, f"{key_of(pod)} was placed on {node_of(pod)}, but {problem}"
@@ -88,16 +91,22 @@ class Checker:
         view, pods = decision.view, decision.view[kinds.POD]
         waiting = [pods[key] for key in decision.members if key in pods and is_waiting(pods[key])]
         gone = {*decision.leaving, *decision.victims}
-        for victim in map(pods.get, decision.victims):
+        victims = [pods[key] for key in decision.victims]
+        own = {e.node for e in decision.spares if e.queue == gangs.queue_of(waiting[0], view)}
+        recalled = all(_has_borrowed(victim) and node_of(victim) in own for victim in victims)
+        self.tally["borrowers of spares evicted"] += recalled
+        for victim in victims:
             self._preemptions[uid_of(victim)] = decision
-            problem = _protection(victim, waiting, view, self._world.now)
+            problem = not recalled and _protection(victim, waiting, view, self._world.now)
             assert not problem, f"{key_of(victim)} was chosen as a victim, but {problem}"
             left = [p for p in peers_of(victim, view) if is_member(p) and key_of(p) not in gone]
             whole = len(left) >= gangs.minimum_of(victim, view)
             assert whole or not any(map(objects.holds_room, left)), "a victim's gang was torn"
-        victims = [pods[key] for key in decision.victims]
         self.tally["opportunists evicted"] += any(map(_was_lent_room, victims))
-        if not any(_has_overrun(victim, view, self._world.now) for victim in victims):
+        # Held room counts as use, so it may put a queue above its quota.
+        paying = {name for queue in decision.paying for name in gangs.path_of(queue, view)[:-1]}
+        held = any(paying & {*gangs.path_of(gangs.queue_of(e, view), view)} for e in victims)
+        if not (recalled or held or any(_has_overrun(e, view, self._world.now) for e in victims)):
             self.tally["reclaims"] += self._promise.judge_victims(victims, waiting[0], view)
         futile = self._search.fits(waiting[0], view, gone) is False
         assert not futile, f"evicting {decision.victims} would not let {decision.members} start"
@@ -128,7 +137,7 @@ class Checker:
         if kind is not kinds.POD:
             return
         if old is None and node_of(new) and gangs.is_ours(new):
-            self._bound_in[uid_of(new), node_of(new)] = gangs.queue_of(new, self._truth)
+            self.bound_in[uid_of(new), node_of(new)] = gangs.queue_of(new, self._truth)
         if new and objects.phase_of(new) == "Running":
             self._note_running(new)
         sender, request = self._world.network.landing or (None, None)
@@ -136,6 +145,9 @@ class Checker:
             return
         bound = new and node_of(new) and not node_of(old)
         ended = new is None or (objects.is_terminating(new) and not objects.is_terminating(old))
+        if new and _deadline(new) != _deadline(old):
+            purpose = getattr(self.decision_against(old), "purpose", None)
+            assert purpose == "TimeLimit", f"{key_of(old)} was given a deadline by mistake"
         if bound or ended:
             leader = self._world.leader
             assert sender is leader or not leader.leading, "a deposed leader's write landed"
@@ -202,6 +214,9 @@ class Checker:
                 said = not group or objects.condition_of(group, "Unschedulable")
                 assert said, f"the partial gang {key} does not say why"
         leaks = [leak for feature in self._features for leak in feature.leaks(view)]
+        for spec in (each["spec"] for each in view[kinds.ROOM_HOLD].values()):
+            if spec.get("places") and spec["reason"] != "Spare":
+                leaks.append(f"the held room of {spec['job']}")
         assert not leaks, f"leaked: {leaks}"
 
 
@@ -215,10 +230,16 @@ def _excused(waiting):
     return any(objects.condition_of(p, "PodScheduled")["reason"] == "QueueOrder" for p in waiting)
 
 
+def _deadline(pod):
+    return pod["spec"].get("activeDeadlineSeconds")
+
+
+def _has_borrowed(pod):
+    return '"borrowed":true' in annotations_of(pod).get("gangline.io/bound-as", "")
+
+
 def _was_lent_room(pod):
-    given = annotations_of(pod)
-    lent = '"borrowed":true' in given.get("gangline.io/bound-as", "")
-    return lent and "gangline.io/backfilled-until" in given
+    return _has_borrowed(pod) and "gangline.io/backfilled-until" in annotations_of(pod)
 
 
 def _has_overrun(victim, view, now):

@@ -49,12 +49,17 @@ def _gpus_of(node):
     return amount(dig(node, "status", "allocatable", build.GPU))
 
 
+def is_ready(node):
+    return bool(node) and objects.condition_of(node, "Ready").get("status", "True") == "True"
+
+
 def capacity_of(pool, view):
     """The GPUs that queues share: not those of cordoned nodes or of other schedulers' pods."""
     nodes = {
         name: _gpus_of(node)
         for name, node in view[kinds.NODE].items()
-        if not node["spec"].get("unschedulable") and pool in ("", *pools_of(node))
+        if is_ready(node) and not node["spec"].get("unschedulable")
+        if pool in ("", *pools_of(node))
     }
     foreign = (p for p in view[kinds.POD].values() if not gangs.is_ours(p) and node_of(p) in nodes)
     taken = (objects.requests_of(p).get(build.GPU, 0) for p in foreign if objects.holds_room(p))
@@ -86,6 +91,8 @@ class Queues(Feature):
         requests = objects.requests_of(pod)
         gpus = requests.get(build.GPU, 0)
         if not (gpus and gangs.is_ours(pod)):
+            return {}
+        if objects.is_terminating(pod) and not is_ready(view[kinds.NODE].get(node_of(pod))):
             return {}
         gpus = gpus * requests.get(cards.MEMORY, 1000 * CARD_MIB) // (1000 * CARD_MIB)
         pools = ("", *pools_of(view[kinds.NODE].get(node_of(pod))))

@@ -17,8 +17,15 @@ from gangline.scheduler.reconcile.runner import Runner
 from tests.faults.gangs import SCHEDULER_NAMES
 from tests.faults.objects import key_of, uid_of, version_of
 from tests.faults.patches import merge
+from tests.support.build import GPU
 
 _MOST_STEPS = 5000
+
+
+class Spare(NamedTuple):
+    node: str
+    queue: str
+    gpus: int  # that the queue pays, in thousandths
 
 
 class Decision(NamedTuple):
@@ -34,6 +41,9 @@ class Decision(NamedTuple):
     nominated: int  # how many of its pods room is held for
     purpose: str = "Preempted"  # why its victims go
     moves: dict | None = None  # the node where each victim's successor is to go
+    spares: tuple = ()  # as they were before
+    borrowed: bool = False
+    paying: frozenset = frozenset()  # the queues that paid for any held room before
 
 
 class Log:
@@ -147,6 +157,7 @@ class Replica:
         self._soon = self._loaded = False
         self._alarm = math.inf
         self._decide, self.core.engine.decide = self.core.engine.decide, self._reported_decision
+        self._step, self.core.engine._loop.step = self.core.engine._loop.step, self._turn
         for kind, watch in self.watches.items():
             world.after(world.network.lag(kind), watch.relist)
 
@@ -168,11 +179,22 @@ class Replica:
             self._soon = True
             self.world.at(self.paused_until, self._pump)
 
+    def _turn(self, now):
+        """Upkeep may have given up held room just before."""
+        ledger = self.core.ledger
+        self._before = {
+            "spares": [Spare(e.pod.node, e.job.queue, e.charge.get(GPU, 0)) for e in ledger.spares],
+            "paying": {e.job.queue for e in ledger.placeholders.values() if e.pod.held_for},
+        }
+        return self._step(now)
+
     def _reported_decision(self, now):
+        self._before = {}
         outcome = self._decide(now)
         if outcome and (outcome.placed or outcome.victims):
+            decision = self._describe(outcome)._replace(borrowed=outcome.borrowed, **self._before)
             for observe in self.world.on_decision:
-                observe(self._describe(outcome))
+                observe(decision)
         return outcome
 
     def _describe(self, outcome):

@@ -233,6 +233,7 @@ class Simulation:
         world.run(_REST_SECONDS)
         # Past use grows for as long as pods run, so its record is saved now and then.
         more = [each for each in world.network.sent[sent:] if "/usagerecords/" not in each[1].path]
+        more = [e for e in more if e[1].method != "DELETE" or "/roomholds/" not in e[1].path]
         assert not more, f"it never stops writing: {more[-1]}"
         old = self._compare_with_a_fresh_process()
         self._delete_every_job(old)
@@ -268,6 +269,8 @@ class Simulation:
         for kind in _WORK:
             world.delete(world.all(kind))
         world.run(_REST_SECONDS)
+        if world.all(kinds.ROOM_HOLD):  # a place in line is looked at every ten minutes
+            assert not world.run(_REST_SECONDS).all(kinds.ROOM_HOLD), "a hold has no end"
         for replica in replicas:
             kept = sorted(set(memory.remembered(replica.core)))
             assert not kept, f"what has gone is still remembered: {kept}"
