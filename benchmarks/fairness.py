@@ -1,7 +1,7 @@
 """Fair share over a simulated month: `python -m benchmarks.fairness [SCENARIO...]`.
 
 Queues with a standing backlog compete through the real engine, on four nodes of eight GPUs. Each
-one's part of the GPU-hours of finished and running work is compared with its part of the weights.
+one's part of the GPU-hours, less those lost to evictions, is compared with its part of the weights.
 """
 
 import argparse
@@ -59,6 +59,14 @@ SCENARIOS = {
         models=("H100", "A100"),
     ),
     "tree": Scenario(
+        [
+            Team("small", 1, (1,), 24, "research"),
+            Team("half", 1, HALF, 8, "research"),
+            Team("large", 1, HALF, 12, "product"),
+        ],
+        parents=(("research", 2), ("product", 1)),
+    ),
+    "mixed-tree": Scenario(
         [
             Team("small", 1, (1,), 24, "research"),
             Team("half", 2, HALF, 8, "research"),

@@ -26,10 +26,10 @@ def test_a_team_that_has_used_nothing_starts_when_the_hogs_running_jobs_end(colu
 
 
 def test_half_cluster_jobs_get_their_weight_against_smaller_ones():
-    teams = [fairness.Team("small", 2, (4,), 24), fairness.Team("half", 1, fairness.HALF, 12)]
-    errors, _, lost = fairness.measure(fairness.Scenario(teams), Policy(), False, days=14)
-    assert max(map(abs, errors.values())) < 0.1
-    assert lost < 0.001
+    teams = [fairness.Team("small", 1, (8,), 24), fairness.Team("half", 3, fairness.HALF, 24)]
+    errors, _, lost = fairness.measure(fairness.Scenario(teams), Policy(), False)
+    assert max(map(abs, errors.values())) < 0.05
+    assert lost < 0.02
 
 
 def test_explain_names_the_queue_whose_job_starts_first():
