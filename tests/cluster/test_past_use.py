@@ -47,6 +47,7 @@ def test_totals_survive_a_leaders_kill_and_decide_who_goes_first(cluster, schedu
 
     cluster.create(pod("more", gpus=8, queue="hog"), pod("new", gpus=8, queue="quiet"))
     command = [*GANGLINE, "explain", "more", "-o", "json", "--kubeconfig", cluster.kubeconfig]
+    command += configured(tmp_path)
     said = subprocess.run(command, env=environment(), capture_output=True, text=True).stdout
     assert json.loads(said)["pastUse"][0].startswith("default/new goes first: queue quiet")
     second = scheduler(*configured(tmp_path))

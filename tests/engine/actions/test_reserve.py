@@ -117,6 +117,7 @@ def contested(*queues, early="a", late="b"):
     """A gang waits for quota, and a later one reserves the only node meanwhile."""
     capped = queue(early, capability={GPU: 8})
     scene = Scene(node("n"), queue(late), capped, timed("old", 3600, 4, on="n", queue=early))
+    scene.engine.configure(Policy(half_life_seconds=0))
     scene.apply(pod("early", gpus=8, queue=early)).run().run(300)
     scene.apply(pod("late", gpus=8, queue=late)).run().run(300)
     assert scene.info("late").job.reservation
