@@ -36,6 +36,7 @@ scheduler:
 - {apiGroups: [''], resources: [podtemplates], verbs: [create, delete]}
 - {apiGroups: [topology.volcano.sh], resources: [hypernodes], verbs: [list, watch]}
 - {apiGroups: [topology.volcano.sh], resources: [hypernodes/status], verbs: [patch]}
+- {apiGroups: [nodeinfo.volcano.sh], resources: [numatopologies], verbs: [list, watch]}
 - {apiGroups: [scheduling.gangline.io], resources: [nodewindows], verbs: [list, watch]}
 - {apiGroups: [scheduling.gangline.io], resources: [nodeexclusions], verbs: [get, list, watch, create, update, delete]}
 - {apiGroups: [scheduling.gangline.io], resources: [roomholds], verbs: [get, list, watch, create, update, delete]}

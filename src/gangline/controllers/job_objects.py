@@ -93,7 +93,7 @@ def pod(job: Job, task: Task, index: int, group_name: str, status: Status, view:
     if partitions := task.spec.partition_policy:
         labels[_PARTITION] = str(index // partitions.partition_size)
     if task.spec.topology_policy:
-        annotations["volcano.sh/numa-topology-policy"] = task.spec.topology_policy
+        annotations[keys.NUMA_POLICY] = task.spec.topology_policy
 
     template = parts.draft(task, labels, annotations)
     spec = template["spec"]

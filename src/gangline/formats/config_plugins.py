@@ -216,6 +216,16 @@ def _deviceshare(settings: Settings, arguments: Arguments, off: Off) -> None:
         settings.set(spread_shares=spread)
 
 
+def _task_topology(settings: Settings, arguments: Arguments, off: Off) -> None:
+    weight = arguments.whole("task-topology.weight", 1)
+    settings.set(task_topology_weight=0 if "enableNodeOrder" in off else weight)
+
+
+def _numa_aware(settings: Settings, arguments: Arguments, off: Off) -> None:
+    weight = arguments.whole("weight", 1)
+    settings.set(numa_weight=0 if "enableNodeOrder" in off else weight)
+
+
 def _rescheduling(settings: Settings, _: Arguments, off: Off) -> None:
     if "shuffle" not in settings.actions:
         settings.warn("plugin rescheduling does nothing without the shuffle action")
@@ -256,6 +266,8 @@ _PLUGINS = {
     "nodegroup": _Plugin(_nodegroup, "enablePredicate enableNodeOrder enableHierarchy"),
     "sla": _Plugin(_sla, "enableJobOrder enableJobEnqueued"),
     "resourcequota": _Plugin(fixed="enableJobEnqueued"),
+    "task-topology": _Plugin(_task_topology, "enableTaskOrder"),
+    "numa-aware": _Plugin(_numa_aware, "enablePredicate"),
     "rescheduling": _Plugin(_rescheduling),
     "pdb": _Plugin(fixed=_VETOES),
     "cdp": _Plugin(fixed=_VETOES),

@@ -39,6 +39,14 @@ QUEUE = Kind("Queue", _VOLCANO, "queues", namespaced=False, optional=True)
 HYPERNODE = Kind(
     "HyperNode", "topology.volcano.sh/v1alpha1", "hypernodes", namespaced=False, optional=True
 )
+NUMA_TOPOLOGY = Kind(
+    "Numatopology",
+    "nodeinfo.volcano.sh/v1alpha1",
+    "numatopologies",
+    namespaced=False,
+    optional=True,
+    deniable=True,
+)
 COSCHEDULING_GROUP = Kind("PodGroup", "scheduling.x-k8s.io/v1alpha1", "podgroups", optional=True)
 NATIVE_GROUP = Kind(
     "PodGroup",

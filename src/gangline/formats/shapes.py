@@ -4,6 +4,7 @@ from weakref import WeakValueDictionary
 
 import msgspec
 
+from gangline.formats import keys, numa
 from gangline.formats.affinity import read_inter_pod
 from gangline.formats.hami.pods import Asked, PodCards
 from gangline.formats.pod_wire import PodObject, PodSpec
@@ -38,6 +39,7 @@ def _ingredients(pod: PodObject) -> tuple[object, ...]:
     spec, status = pod.spec, pod.status
     return (
         pod.metadata.namespace,
+        pod.metadata.annotations.get(keys.NUMA_POLICY),
         spec.containers,
         spec.init_containers,
         spec.overhead,
@@ -82,6 +84,7 @@ def _shape(pod: PodObject, asked: Asked) -> Shape:
             spec.topology_spread_constraints,
         ),
         cards=asked.cards,
+        numa=numa.pod_ask(pod),
         refusal=Refusal(Reason.UNSUPPORTED, f"{unsupported} is not supported")
         if unsupported
         else asked.refusal,

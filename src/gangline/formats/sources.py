@@ -12,6 +12,7 @@ from gangline.formats import (
     kinds,
     limits,
     nodes,
+    numa,
     past_use,
     pods,
     provisioning,
@@ -37,6 +38,7 @@ from gangline.model.holds import RoomHold
 from gangline.model.maintenance import NodeExclusion, NodeWindow
 from gangline.model.membership import NO_WISHES
 from gangline.model.nodes import HyperNode, Node
+from gangline.model.numa import NumaTopology
 from gangline.model.past_use import UsageRecord
 from gangline.model.pods import Pod
 from gangline.model.policy import WorkloadKinds
@@ -138,6 +140,7 @@ def sources(
             _from_meta(volcano.broken_hypernode),
             volcano.hypernode_observed,
         ),
+        Source(kinds.NUMA_TOPOLOGY, numa.TopologyObject, NumaTopology, numa.read),
         *(_group_source(api, vendors) for api in GROUP_APIS),
         Source(kinds.NODE_WINDOW, windows.WindowObject, NodeWindow, windows.read, windows.salvage),
         Source(

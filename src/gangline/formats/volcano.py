@@ -13,7 +13,14 @@ from gangline.formats.wire import LabelSelector, Meta, Object, Wire
 from gangline.formats.workloads.wishes import tier_topology
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
-from gangline.model.groups import Group, GroupCondition, GroupStatus, Queue, SubgroupPolicy
+from gangline.model.groups import (
+    Group,
+    GroupCondition,
+    GroupStatus,
+    Queue,
+    SubgroupPolicy,
+    TaskTopology,
+)
 from gangline.model.nodes import HyperNode, Topology
 from gangline.model.quantity import CPU, MEMORY, Quantity
 from gangline.model.selectors import NodeTerm, Requirement
@@ -109,6 +116,7 @@ def read_group(source: GroupObject) -> Group:
             policy.read(f"spec.subGroupPolicy[{i}]")
             for i, policy in enumerate(spec.sub_group_policy)
         ),
+        task_topology=_task_topology(meta),
         evictable=wire.is_true((meta.labels | meta.annotations).get(keys.PREEMPTABLE, "true")),
         max_wait_seconds=wire.duration(
             meta.annotations.get(wait, "0"), f"metadata.annotations[{wait}]"
@@ -118,6 +126,21 @@ def read_group(source: GroupObject) -> Group:
         started=started(meta, phase == "Running"),
         domain=meta.annotations.get(keys.DOMAIN, ""),
     )
+
+
+def _task_topology(meta: Meta) -> TaskTopology | None:
+    """Commas part the tasks of a set, and semicolons the sets."""
+
+    def names(text: str) -> list[str]:
+        return list(filter(None, map(str.strip, text.split(","))))
+
+    near, apart = (
+        tuple(frozenset(names(part)) for part in meta.annotations.get(key, "").split(";") if part)
+        for key in (keys.TASK_AFFINITY, keys.TASK_ANTI_AFFINITY)
+    )
+    order = names(meta.annotations.get(keys.TASK_ORDER, ""))
+    places = {task: -place for place, task in enumerate(reversed(order), 1)}
+    return TaskTopology(near, apart, places) if near or apart or places else None
 
 
 class _Place(Wire):

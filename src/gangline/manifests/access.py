@@ -56,6 +56,7 @@ _CLUSTER_RULES: list[tuple[Kind, str, str]] = [
     (kinds.POD_TEMPLATE, "", "create delete"),
     (kinds.HYPERNODE, "", "list watch"),
     (kinds.HYPERNODE, "status", "patch"),
+    (kinds.NUMA_TOPOLOGY, "", "list watch"),
     (kinds.NODE_WINDOW, "", "list watch"),
     (kinds.NODE_EXCLUSION, "", "get list watch create update delete"),
     (kinds.ROOM_HOLD, "", "get list watch create update delete"),

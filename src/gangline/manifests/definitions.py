@@ -87,6 +87,21 @@ _HYPERNODE = record(
     ),
 )
 
+_NUMA_TOPOLOGY = record(
+    policies=map_of(TEXT),
+    resReserved=map_of(TEXT),
+    numares=map_of(record(allocatable=TEXT, capacity=integer(64))),
+    cpuDetail=map_of(record(numa=COUNT, socket=COUNT, core=COUNT)),
+    podAllocations=list_of(
+        record(
+            uid=TEXT,
+            namespace=TEXT,
+            name=TEXT,
+            containerAllocations=list_of(record(name=TEXT, allocations=map_of(TEXT))),
+        )
+    ),
+)
+
 _JOB_EVENT = one_of(
     "* CommandIssued JobUpdated OutOfSync PodEvicted PodFailed PodPending PodRunning"
     " TaskCompleted TaskFailed Unknown"
@@ -212,6 +227,13 @@ def crds() -> list[Json]:
             Tier="integer .spec.tier",
             TierName="string .spec.tierName",
             NodeCount="integer .status.nodeCount",
+        ),
+        define(
+            kinds.NUMA_TOPOLOGY,
+            {"spec": _NUMA_TOPOLOGY},
+            short_names="numatopo",
+            status_subresource=False,
+            Policy="string .spec.policies.TopologyManagerPolicy",
         ),
         define(
             kinds.VOLCANO_JOB,

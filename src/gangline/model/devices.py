@@ -125,6 +125,15 @@ class Device(Struct, frozen=True, gc=False):
     # The field that keeps us from offering this device, if any.
     unsupported: str = ""
 
+    @property
+    def numa_nodes(self) -> tuple[int, ...]:
+        """Kubernetes' standard attribute is `numaNode`. Some drivers have had `numa` for longer."""
+        for name, (_, value) in self.attributes.items():
+            if name.endswith(("/numaNode", "/numa")):
+                values = value if isinstance(value, tuple) else (value,)
+                return tuple(each for each in values if type(each) is int and each >= 0)
+        return ()
+
 
 class Slice(Struct, frozen=True, gc=False):
     key: str

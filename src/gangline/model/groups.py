@@ -53,6 +53,22 @@ class Subject(NamedTuple):
     uid: str
 
 
+class TaskTopology(Struct, frozen=True, gc=False):
+    """The tasks of each set want, or avoid, each other's nodes. A task alone means its own pods."""
+
+    affinity: tuple[frozenset[str], ...] = ()
+    anti_affinity: tuple[frozenset[str], ...] = ()
+    order: Mapping[str, int] = {}  # below 0, and lowest first
+
+    def partners(self, task: str) -> tuple[set[str], set[str]]:
+        """This returns the tasks that one wants to be with, and those that it avoids."""
+        near, apart = (
+            {other for tasks in sets if task in tasks for other in tasks - {task} or tasks}
+            for sets in (self.affinity, self.anti_affinity)
+        )
+        return near - apart, apart
+
+
 class Group(Struct, frozen=True, kw_only=True, gc=False):
     """The key is namespace/name, with a third part where two APIs could share a name."""
 
@@ -72,6 +88,7 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     may_evict: bool = True
     topology: Topology | None = None
     subgroups: tuple[SubgroupPolicy, ...] = ()
+    task_topology: TaskTopology | None = None
     evictable: bool = True
     indivisible: bool = False  # preemption takes all its pods or none
     max_wait_seconds: float = 0.0

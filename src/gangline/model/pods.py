@@ -11,6 +11,7 @@ from gangline.model.custom import Marks
 from gangline.model.devices import Allocation, ClaimCost, ClaimRef, ClaimSpec
 from gangline.model.membership import Membership
 from gangline.model.nodes import Topology
+from gangline.model.numa import NumaAsk
 from gangline.model.quantity import Resources
 from gangline.model.reasons import Refusal
 from gangline.model.runs import NO_OPTIONS, RunOptions
@@ -41,6 +42,7 @@ class Shape(Struct, frozen=True, eq=False, weakref=True):
     ports: tuple[Port, ...] = ()
     inter_pod: InterPodTerms | None = None
     cards: CardAsk | None = None
+    numa: NumaAsk | None = None
     refusal: Refusal | None = None  # copied to each pod
 
 

@@ -95,6 +95,8 @@ class Policy(Struct, frozen=True, kw_only=True):
     taint_weight: int = 4
     pod_affinity_weight: int = 3
     spread_weight: int = 3
+    task_topology_weight: int = 1
+    numa_weight: int | None = None  # with None, NUMA is left to the kubelet
 
     default_nodes: Selector = ()  # for a queue that names none
     # The values of these node labels name pools. The first label names the GPU model.

@@ -143,6 +143,12 @@ class PodInfo(Struct, eq=False, gc=False):
         return pod.evictable and patient and (group is None or group.evictable)
 
     @property
+    def precedence(self) -> tuple[int, int]:
+        """Of a job's pods, the lowest get their room first."""
+        wishes = self.job.group and self.job.group.task_topology
+        return -self.pod.task_priority, wishes.order.get(self.pod.task, 0) if wishes else 0
+
+    @property
     def options(self) -> RunOptions:
         group = self.job.group
         return self.pod.options.over(group.options) if group else self.pod.options

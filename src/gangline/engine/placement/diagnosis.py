@@ -41,6 +41,8 @@ def funnel(placer: Placer, info: PodInfo) -> list[tuple[Obstacle, int]]:
         if ruled_out := int(np.count_nonzero(left & obstacle.nodes)):
             left &= ~obstacle.nodes
             steps.append((obstacle, ruled_out))
+    if last := placer.misaligned(info, left):
+        steps.append((last, int(np.count_nonzero(last.nodes))))
     return steps
 
 

@@ -9,8 +9,18 @@ import numpy as np
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import ALL, Mask, Rows, Vector
 from gangline.engine.ledger.records import Booking, PodInfo, State
-from gangline.engine.plugins.interface import UNLIMITED, Allocator, Check, Checker, Filter, Score
+from gangline.engine.plugins.interface import (
+    UNLIMITED,
+    Aligner,
+    Allocator,
+    Check,
+    Checker,
+    Filter,
+    Obstacle,
+    Score,
+)
 from gangline.engine.work import Cycle
+from gangline.model.numa import Zones
 from gangline.model.pods import Grant
 
 _NOWHERE = np.iinfo(np.int64).min
@@ -33,6 +43,8 @@ class Placer:
         self.filters = [check for check in self.checks if isinstance(check, Filter)]
         self._scores = [check for check in self.checks if isinstance(check, Score)]
         self._allocators = [check for check in self.checks if isinstance(check, Allocator)]
+        aligners = (check for check in self.checks if isinstance(check, Aligner))
+        self._aligner = next(aligners, None) if self._allocators else None
         self._coupled = [check for check in self.filters if check.coupled]
         self._counters = [check for check in self.filters if not check.coupled]
         self._quickest_first = sorted(self.filters, key=lambda check: not check.plain)
@@ -171,7 +183,7 @@ class Placer:
     def book(self, info: PodInfo, row: int) -> bool:
         """Book a pod on an open node, unless an allocator vetoes it."""
         self._spend(12)
-        if self.slack:
+        if self.slack or self._aligner:
             most = [(name, info.charge.get(name, 0) + more) for name, more in self.slack.items()]
             ways = islice(self.bookings(info, row), _WAYS)
             cheap = next((b for b in ways if all(b.charge.get(k, 0) <= n for k, n in most)), None)
@@ -212,7 +224,31 @@ class Placer:
             for chosen in checks[0].choices(info, row):
                 yield from extend(grants + chosen, checks[1:])
 
-        return extend((), self._allocators)
+        def aligned(aligner: Aligner) -> Iterator[Booking]:
+            for zones in aligner.zones(row):
+                if zones is None:
+                    yield from extend((), self._allocators)
+                elif (grants := self._grants_in(info, row, zones)) is not None:
+                    yield self.ledger.booking(info, row, State.ASSUMED, grants)
+
+        return aligned(self._aligner) if self._aligner else extend((), self._allocators)
+
+    def _grants_in(self, info: PodInfo, row: int, zones: Zones) -> tuple[Grant, ...] | None:
+        grants: tuple[Grant, ...] = ()
+        for check in self._allocators:
+            if (chosen := check.choose_in(info, row, zones)) is None:
+                return None
+            grants += chosen
+        return grants
+
+    def misaligned(self, info: PodInfo, nodes: Mask) -> Obstacle | None:
+        """Of nodes that no filter refuses, this finds those where the devices are too far."""
+        if self._aligner is None:
+            return None
+        apart = nodes.copy()
+        for row in np.flatnonzero(nodes).tolist():
+            apart[row] = next(self.bookings(info, row), None) is None
+        return self._aligner.apart(apart) if apart.any() else None
 
     def place(
         self, infos: Sequence[PodInfo], count: int, rows: Rows = ALL, order: Vector | None = None

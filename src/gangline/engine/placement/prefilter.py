@@ -52,6 +52,8 @@ def ready_pods(ledger: Ledger, job: Job, waiting: list[PodInfo], now: float) -> 
     held_up: list[PodInfo] = []
     retry_at = math.inf
     waiting.sort(key=lambda info: (-info.pod.task_priority, info.pod.rank, info.pod.name))
+    if job.group and job.group.task_topology:
+        waiting.sort(key=lambda info: info.precedence)
     for info in waiting:
         pod = info.pod
         if info.refusal and info.retry_at > now:

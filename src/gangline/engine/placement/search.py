@@ -102,10 +102,10 @@ def place(
     )
 
 
-def _urgency(pod_set: PodSet, room: int) -> tuple[int, float, int]:
+def _urgency(pod_set: PodSet, room: int) -> tuple[int, int, float, int]:
     """The most constrained kind goes first, while it still has a choice."""
-    pod = pod_set.pods[0].pod
-    return -pod.task_priority, room / len(pod_set.pods), -sum(pod.shape.requests.values())
+    info = pod_set.pods[0]
+    return *info.precedence, room / len(pod_set.pods), -sum(info.pod.shape.requests.values())
 
 
 def leaders_first(ledger: Ledger, pod_sets: Sequence[PodSet], rows: Rows) -> list[PodSet]:

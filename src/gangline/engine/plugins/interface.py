@@ -17,6 +17,7 @@ from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Rows, Vector
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.work import Cycle
+from gangline.model.numa import Zones
 from gangline.model.pods import Grant, Shape
 from gangline.model.reasons import Reason, Refusal, Topic
 
@@ -167,6 +168,22 @@ class Allocator(Check, ABC):
         """This yields every answer of `choose` that a gang may try, best first."""
         chosen = self.choose(info, row)
         return () if chosen is None else (chosen,)
+
+    def choose_in(self, info: PodInfo, row: int, zones: Zones) -> tuple[Grant, ...] | None:
+        """This is `choose`, among the devices of these NUMA nodes."""
+        return self.choose(info, row)
+
+
+class Aligner(Check, ABC):
+    """A check that has the allocators give a pod its devices from the same NUMA nodes."""
+
+    @abstractmethod
+    def zones(self, row: int) -> Iterable[Zones | None]:
+        """This yields the sets of NUMA nodes to try, best first. None stands for any."""
+
+    @abstractmethod
+    def apart(self, nodes: Mask) -> Obstacle:
+        """These nodes have the devices, but in none of those sets."""
 
 
 class Plugin:

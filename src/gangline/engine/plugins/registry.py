@@ -17,9 +17,11 @@ from gangline.engine.plugins.interpod.spread import EvennessPlugin, SpreadPlugin
 from gangline.engine.plugins.node_affinity import NodeAffinityPlugin
 from gangline.engine.plugins.node_ports import NodePortsPlugin
 from gangline.engine.plugins.node_resources import NodeResourcesPlugin
+from gangline.engine.plugins.numa import NumaPlugin
 from gangline.engine.plugins.quota import QuotaPlugin
 from gangline.engine.plugins.run_time import RunTimePlugin
 from gangline.engine.plugins.spare_nodes import SpareNodesPlugin
+from gangline.engine.plugins.task_topology import TaskTopologyPlugin
 from gangline.engine.plugins.volumes.plugin import VolumesPlugin
 from gangline.engine.plugins.windows import WindowsPlugin
 
@@ -34,6 +36,7 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     DraPlugin,  # before NodeResourcesPlugin, whose allocatable it adds to
     NodeResourcesPlugin,
     GpuSharePlugin,
+    NumaPlugin,
     NodePortsPlugin,
     AffinityIndex,
     AffinityPlugin,
@@ -42,6 +45,7 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     BinpackPlugin,
     PreferencePlugin,
     EvennessPlugin,
+    TaskTopologyPlugin,
     LeadPlugin,
     QuotaPlugin,  # last, as it itemises what the others charge
 )

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from typing import Any
 
-from gangline.formats import kinds, unhonoured
+from gangline.formats import keys, kinds, unhonoured
 from gangline.formats.documents import Document
 from gangline.formats.wire import Object
 from gangline.manifests import crds
@@ -80,6 +80,7 @@ def doubts(loaded: Loaded) -> Iterator[str]:
         yield "the input holds no objects"
     yield from _unknown_fields(documents)
     yield from _unhonoured(documents)
+    yield from _unaligned(loaded)
     ledger = loaded.engine.ledger
     jobs = ledger.jobs.values()
     idle = [j.name for j in jobs if j.group and not j.pods and j.key not in ledger.foreign]
@@ -113,6 +114,18 @@ def _unhonoured(documents: Mapping[Kind | None, list[Document]]) -> Iterator[str
             for warning in unhonoured.warnings(document.body):
                 first.setdefault(warning, document)
     return (f"{document.title}: {warning}" for warning, document in first.items())
+
+
+def _unaligned(loaded: Loaded) -> Iterator[str]:
+    ledger, first = loaded.engine.ledger, dict[str, str]()
+    for info in ledger.pods.values():
+        if (ask := info.pod.shape.numa) and ask.policy and info.waiting:
+            if ledger.policy.numa_weight is None:
+                first.setdefault("the configuration does not list numa-aware", info.pod.key)
+            elif not (ask.cpus or ask.init_cpus):
+                first.setdefault("the pod is not Guaranteed with whole CPUs", info.pod.key)
+    for why, pod in first.items():
+        yield f"Pod {pod}: annotation {keys.NUMA_POLICY} is ignored: {why}"
 
 
 def _unknown_fields(documents: Mapping[Kind | None, list[Document]]) -> Iterator[str]:

@@ -44,6 +44,7 @@ from gangline.model.devices import (
     Device,
     extended_claim,
 )
+from gangline.model.numa import Zones
 from gangline.model.pods import ClaimGrant, Grant
 from gangline.model.reasons import ClusterEvent, Reason
 from gangline.model.wording import count
@@ -248,8 +249,11 @@ class DeviceCheck(Filter, Score, Allocator):
         wanted = partial(self._index.wanted_by, info.job, cycle.budget)
         return self._choices(info, row, lambda: cycle.shared.fetch((Demand, info.job), wanted))
 
+    def choose_in(self, info: PodInfo, row: int, zones: Zones) -> tuple[Grant, ...] | None:
+        return next(self._choices(info, row, lambda: (), zones), None)
+
     def _choices(
-        self, info: PodInfo, row: int, later: Callable[[], Sequence[Demand]]
+        self, info: PodInfo, row: int, later: Callable[[], Sequence[Demand]], zones: Zones = ()
     ) -> Iterator[tuple[Grant, ...]]:
         index, node = self._index, self._nodes.at[row]
         self._settle()
@@ -270,6 +274,8 @@ class DeviceCheck(Filter, Score, Allocator):
             wanted.append((key, "", index.extended.demand(tuple(asks))))
         demands = [demand for _, _, demand in wanted]
         search = self._search(row, demands, later())
+        if zones:
+            search.keep_to(zones)
         self._too_dear.pop(row, None)
         try:
             for solution in search.solutions():
@@ -289,7 +295,8 @@ class DeviceCheck(Filter, Score, Allocator):
         except SelectorError as error:
             self._error = str(error)
         self._spend(search)
-        self._vetoes[row] = demands, search.gave_up
+        if not zones:
+            self._vetoes[row] = demands, search.gave_up
 
     def _search(
         self, row: int, demands: list[Demand], later: Sequence[Demand] = (), empty: bool = False

@@ -21,6 +21,7 @@ from gangline.model.devices import (
     names_request,
     values_of,
 )
+from gangline.model.numa import Zones
 from gangline.model.selectors import Labels
 
 STEPS = 20_000
@@ -85,6 +86,17 @@ class Search:
         self._spend(
             40 + len(pools.wide) + len(self._demands) + 4 * len(demands) + len(self._devices)
         )
+
+    def keep_to(self, zones: Zones) -> None:
+        """This leaves out the devices of other NUMA nodes. It comes before `solutions`."""
+        near = [
+            (pool, device)
+            for pool, device in self._devices
+            if not (on := device.numa_nodes) or any(zone in zones for zone in on)
+        ]
+        asks = (ask for claim in self._claims for ask in claim.demand.filters)
+        if all(ask.count is not None for ask in asks):  # a request for all devices has no choice
+            self._devices = near
 
     @property
     def gave_up(self) -> bool:

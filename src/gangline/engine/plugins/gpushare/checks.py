@@ -27,6 +27,7 @@ from gangline.engine.plugins.interface import (
 from gangline.engine.plugins.node_resources import how_many
 from gangline.engine.work import Cycle
 from gangline.model.cards import CardAsk, CardRequest, FailingCards, Prefer
+from gangline.model.numa import Zones
 from gangline.model.pods import Grant, Held, Shape
 from gangline.model.reasons import ClusterEvent, Reason
 
@@ -257,19 +258,27 @@ class Shared(Scored, Filter, Allocator):
 
         return self._grants(row, self._cycle.shared.fetch((Shared, info.job), named))
 
-    def _grants(self, row: int, named: Container[str] = ()) -> Iterator[tuple[Grant, ...]]:
+    def choose_in(self, info: PodInfo, row: int, zones: Zones) -> tuple[Grant, ...] | None:
+        return next(self._grants(row, zones=zones), None)
+
+    def _grants(
+        self, row: int, named: Container[str] = (), zones: Zones = ()
+    ) -> Iterator[tuple[Grant, ...]]:
         if not self._sharing[row]:
             return iter([()])
-        helds = map(Held, self._choice(row, named).ways())
+        helds = map(Held, self._choice(row, named, zones).ways())
         return ((held,) for held in helds if not self._over_quota(row, held))
 
-    def _choice(self, row: int, named: Container[str] = ()) -> Choice:
+    def _choice(self, row: int, named: Container[str] = (), zones: Zones = ()) -> Choice:
         index, ask = self._index, self._ask
         node = index.occupancy.at[row]
         aim = 0 if ask.policy.cards else index.scores.aim(self._shape, ask.units.count, row)
+        fills = node.fills
+        if zones:  # a card that is on no NUMA node says -1
+            fills = {id: fill for id, fill in fills.items() if fill.card.numa in (*zones, -1)}
         return Choice(
             index.occupancy.types,
-            node.fills,
+            fills,
             node.registered.links,
             ask,
             self._cycle.budget,
