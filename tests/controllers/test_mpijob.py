@@ -334,6 +334,17 @@ def test_a_part_of_a_spec_that_has_no_effect_is_warned_of_once(fields, setting, 
     assert warning[0].endswith(reason)
 
 
+@pytest.mark.parametrize(
+    ("setting", "kind", "name"),
+    [("", VOLCANO_GROUP, "pi"), ("x", COSCHEDULING_GROUP, "pi"), ("none", POD, "pi-worker-0")],
+)
+def test_a_jobs_run_time_goes_to_its_group_or_else_to_its_pods(setting, kind, name):
+    job = mpijob()
+    job["metadata"]["annotations"] = {"gangline.io/run-time": "2-00:00:00", "other": "x"}
+    annotations = Driver(job, gang_scheduling=setting).get(kind, name)["metadata"]["annotations"]
+    assert (annotations["gangline.io/run-time"], "other" in annotations) == ("2-00:00:00", False)
+
+
 def test_a_coscheduling_group_is_in_the_jobs_queue():
     driver = Driver(mpijob(policy={"schedulingPolicy": {"queue": "lab"}}), gang_scheduling="x")
     annotations = driver.get(COSCHEDULING_GROUP, "pi")["metadata"]["annotations"]

@@ -110,3 +110,11 @@ def test_a_group_takes_its_owners_queue(marks, expected):
     owner = w.workload(BATCH_JOB, "j", **marks)
     (group,) = Driver(queue("q"), owner, w.owned(pod("a"), owner)).all(VOLCANO_GROUP).values()
     assert group["spec"].get("queue") == expected
+
+
+@pytest.mark.parametrize("where", ["annotations", "labels"])
+def test_a_group_takes_its_owners_run_time_and_the_like(where):
+    stated = {"gangline.io/run-time": "3d", "gangline.io/movable": "true"}
+    owner = w.workload(BATCH_JOB, "j", **{where: stated})
+    (group,) = Driver(owner, w.owned(pod("a"), owner)).all(VOLCANO_GROUP).values()
+    assert group["metadata"]["annotations"] == stated

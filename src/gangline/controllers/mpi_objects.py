@@ -150,18 +150,20 @@ def group(job: Job, gang: Gang, view: View) -> Json:
     if resources is None:
         resources = dict(parts.gang_resources(job.roles, job.minimum, _cost, view))
     spec: Json = {"minMember": job.minimum or None, "minResources": resources or None}
-    body = parts.child(gang.kind, job.meta.name, kinds.MPI_JOB, job.meta)
+    annotations = parts.run_options(job.meta)
     if gang.kind == kinds.COSCHEDULING_GROUP:
         spec["scheduleTimeoutSeconds"] = policy.schedule_timeout_seconds
         if job.queue:
-            body["metadata"]["annotations"] = {keys.QUEUE_NAME: job.queue}
+            annotations[keys.QUEUE_NAME] = job.queue
     else:
         classes = (policy.priority_class, *(role.pod.priority_class_name for role in job.roles))
         spec["priorityClassName"] = next(filter(None, classes), None)
         if job.queue:
             spec["queue"] = job.queue
         if limits := parts.gang_resources(job.roles, job.minimum, _limits, view):
-            body["metadata"]["annotations"] = {keys.MIN_LIMITS: json.dumps(limits)}
+            annotations[keys.MIN_LIMITS] = json.dumps(limits)
+    metadata = parts.present(annotations=annotations or None)
+    body = parts.child(gang.kind, job.meta.name, kinds.MPI_JOB, job.meta, **metadata)
     return body | {"spec": spec}
 
 
@@ -176,7 +178,12 @@ def _template(job: Job, role: Role, hostname: str, index: int | None, gang: Gang
     elif gang:
         labels[keys.COSCHEDULING_GROUP] = name
     template = parts.draft(role, labels, annotations)
-    template["metadata"].pop("finalizers", None)
+    meta = template["metadata"]
+    meta.pop("finalizers", None)
+    if not gang and (options := parts.run_options(job.meta)):
+        stated = meta["labels"] | meta.get("annotations", {})
+        inherited = {key: text for key, text in options.items() if key not in stated}
+        meta["annotations"] = inherited | meta.get("annotations", {})
     spec = template["spec"]
     spec |= {"hostname": hostname, "subdomain": name, "restartPolicy": job.restart_policy(role)}
     if gang:

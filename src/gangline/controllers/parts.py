@@ -8,7 +8,7 @@ import msgspec
 
 from gangline.controllers.cache import View
 from gangline.controllers.writes import Create, Delete, Patch, Write, difference
-from gangline.formats import kinds, wire
+from gangline.formats import kinds, runs, wire
 from gangline.formats.controlled import Child, Pod, PriorityClass
 from gangline.formats.templates import PodSpec, Role, is_extended
 from gangline.formats.wire import Meta
@@ -111,6 +111,12 @@ def passed_down(annotations: Mapping[str, str]) -> tuple[dict[str, str], dict[st
     budgets = [key for key in _BUDGETS if key in annotations]
     others = ("volcano.sh/revocable-zone", *budgets[:1])
     return labels, labels | {key: annotations[key] for key in others if key in annotations}
+
+
+def run_options(workload: Meta) -> dict[str, str]:
+    """A workload's run time and the like, as annotations for a group that stands for it."""
+    given = workload.labels | workload.annotations
+    return {key: given[key] for key in runs.OPTION_KEYS if key in given}
 
 
 def quota_usage(pod: PodSpec) -> dict[str, int]:

@@ -130,6 +130,7 @@ def _group(name: str, pod: LonePod, workload: Workload | None, view: View) -> Js
     )
     labels, annotations = parts.passed_down(meta.labels | meta.annotations)
     inherited = {key: text for key, text in of_owner.items() if key.startswith("volcano.sh/")}
+    inherited |= parts.run_options(workload.metadata) if workload else {}
     owner_kind, owner_meta = kinds.POD, meta
     if owner:
         owner_kind = Kind(owner.kind, owner.api_version, "")
