@@ -92,6 +92,11 @@ class NodeHealth(Upkeep):
             node = last.node if last.failed_for and info.placed else ""
             self._failed.append(Failure(name, last.namespace, node))
 
+    def stand_by(self, now: float) -> None:
+        """The leader has weighed these. Days later, they must not count as having just happened."""
+        self._failed.clear()
+        self._deleted = {name: old for name, old in self._deleted.items() if now < old.until}
+
     def next_alarm(self) -> float:
         return self._now if self.due or self._failed else self._alarm
 
