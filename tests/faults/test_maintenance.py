@@ -5,11 +5,12 @@ import pytest
 from gangline.engine.plugins.bad_nodes import BadNodesPlugin
 from gangline.engine.plugins.windows import WindowsPlugin
 from gangline.engine.upkeep import windows
-from gangline.formats import kinds
+from gangline.formats import keys, kinds
 from gangline.model.maintenance import BadNodes as Settings
 from gangline.model.maintenance import FailureRule
 from gangline.model.policy import Policy
 from gangline.model.runs import RunRules
+from gangline.scheduler import maintenance
 from gangline.scheduler.records import Records
 from tests.faults.api_server import RefusedError
 from tests.faults.features import Resources
@@ -59,7 +60,34 @@ def test_a_window_that_is_deleted_during_the_notice_evicts_nobody():
     booked = window("w", START, START + 2000, "n0", evict=True)
     world = World(nodes(1), pod("a", on="n0"), booked, policy=NOTICE).run(100)
     assert events(world, "EndingSoon")
-    assert world.delete(booked).run(1000).bound
+    world.delete(booked).run(5)
+    assert keys.ENDS_AT not in world.pod("a")["metadata"].get("annotations", {})
+    assert world.run(1000).bound
+
+
+@pytest.mark.parametrize(
+    ("spec", "kept"),
+    [
+        pytest.param(None, False, id="deleted"),
+        pytest.param({"evict": False}, False, id="it no longer evicts"),
+        pytest.param({"start": "2026-01-01T00:30:00Z"}, False, id="put off"),
+        pytest.param({"nodeNames": ["n1"]}, False, id="other nodes"),
+        pytest.param({"reason": "firmware"}, True, id="reworded"),
+    ],
+)
+def test_a_notice_that_was_given_ahead_lasts_only_while_it_is_true(spec, kept):
+    booked = window("w", START + 900, START + 2000, "n0", evict=True)
+    world = World(nodes(2), pod("a", on="n0"), booked, policy=NOTICE).run(400)
+    assert keys.ENDS_AT in world.pod("a")["metadata"]["annotations"]
+    world.patch(booked, {"spec": spec}) if spec else world.delete(booked)
+    assert (keys.ENDS_AT in world.run(5).pod("a")["metadata"].get("annotations", {})) == kept
+
+
+def test_every_pod_is_warned_though_that_takes_many_slices(monkeypatch):
+    monkeypatch.setattr(maintenance, "_SLICE_PODS", 2)
+    pods = [pod(f"p{i}", on=f"n{i % 2}") for i in range(7)]
+    world = World(nodes(2), pods, window("w", START + 600, START + 900, "n0", "n1")).run(10)
+    assert len(dict(events(world, "NodeWindow"))) == 7
 
 
 def test_a_malformed_window_is_named_keeps_its_nodes_and_evicts_nobody():

@@ -2,15 +2,17 @@
 
 import pytest
 
-from gangline.formats import kinds
+from gangline.formats import keys, kinds
+from tests.faults.api_server import RefusedError
 from tests.faults.jobs import Housekeeper
 from tests.faults.moves import MoveSimulation
-from tests.faults.world import World
+from tests.faults.world import START, World
 from tests.support import jobs
-from tests.support.build import node, nodes, pod
+from tests.support.build import node, nodes, pod, queue, window
 from tests.support.moves import MOVABLE, defragmenting, small
 
 BIG = pod("big", gpus=8)
+TAINT = {"key": "example.com/repair", "effect": "NoSchedule"}
 AFTER = {"fixed": "n1", "big": "n0", "a": "n1"}
 
 
@@ -57,6 +59,25 @@ def test_the_successor_gets_its_room_whenever_the_leader_fails(crash_after, noti
             ),
             id="the new room is preempted",
         ),
+        pytest.param(
+            lambda world: world.patch(node("n1"), {"spec": {"taints": [TAINT]}}),
+            id="the new node is tainted",
+        ),
+        pytest.param(
+            lambda world: world.create(window("w", START, START + 9000, "n1")),
+            id="the new node is booked",
+        ),
+        pytest.param(
+            lambda world: world.patch(pod("a"), {"metadata": {"annotations": {MOVABLE: "false"}}}),
+            id="the mark is taken off",
+        ),
+        pytest.param(
+            lambda world: world.create(
+                queue("default")
+                | {"metadata": {"name": "default", "annotations": {keys.DEFRAGMENT: "false"}}}
+            ),
+            id="defragmentation is turned off",
+        ),
     ],
 )
 def test_a_move_is_called_off_during_its_notice(change):
@@ -91,6 +112,28 @@ def test_a_pod_that_tolerates_a_cordon_is_not_sent_to_a_cordoned_node():
     world, decisions = World(cluster, waiting, policy=defragmenting()), []
     world.on_decision.append(decisions.append)
     assert (world.run(120).bound["a"], decisions) == ("n0", [])
+
+
+def test_the_new_room_is_recorded_before_the_pod_is_evicted():
+    world, held = scattered(), []
+
+    def note(replica, request):
+        if request.path.endswith("/eviction"):
+            held.append(len(world.all(kinds.ROOM_HOLD)))
+
+    world.on_request.append(note)
+    assert (world.run(120).bound, held) == (AFTER, [1])
+
+
+@pytest.mark.parametrize("status", [403, 500])
+def test_a_move_goes_ahead_if_its_room_cannot_be_recorded(status):
+    def refuse(request):
+        if "roomholds" in request.path:
+            raise RefusedError(status, "no")
+
+    world = scattered()
+    world.server.admission.append(refuse)
+    assert world.run(60).bound == AFTER
 
 
 def test_a_new_leader_keeps_to_the_rate_and_the_cooldown():

@@ -479,7 +479,7 @@ class Engine:
         if self._ledger.journal:
             self._absorb()
         try:
-            if decision := self._review(now) or self._loop.step(now):
+            if decision := self._review(now) or self._loop.step(now) or self._unfinished():
                 self._holds.settle(decision, now)
                 for each in self._upkeep:
                     each.decided(decision, now)
@@ -508,6 +508,11 @@ class Engine:
         if self._ledger.journal:
             self._absorb()
         return None
+
+    def _unfinished(self) -> Decision | None:
+        """This tells the caller that a review has more to do, though no job wants a turn."""
+        job = next((each.unfinished for each in self._upkeep if each.unfinished), None)
+        return Decision(job, waits=True) if job else None
 
     def _count_evictions(self, decision: Decision) -> None:
         if decision.victims:

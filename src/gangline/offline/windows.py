@@ -52,7 +52,7 @@ def notes_on(engine: Engine, job: Job, now: float) -> list[str]:
     """These name the windows that would hit a job, and the bad nodes that it runs on."""
     upkeep, notes = engine.upkeep(Windows), []
     for _, window in sorted(engine.ledger.all(NodeWindow).items()):
-        if infos := upkeep.hits(window, now).get(job):
+        if infos := upkeep.hits(window, job, now):
             fate = _hit(engine, job, infos, upkeep.losses(window, infos)).fate
             notes.append(f"{count(len(infos), 'pod')} of it may run into {window}: {fate}")
     closed = engine.upkeep(NodeHealth).exclusions.closed
@@ -62,7 +62,8 @@ def notes_on(engine: Engine, job: Job, now: float) -> list[str]:
 
 def _window(engine: Engine, window: NodeWindow, now: float) -> Window:
     upkeep = engine.upkeep(Windows)
-    nodes, jobs = upkeep.nodes(window), upkeep.hits(window, now)
+    nodes = upkeep.nodes(window)
+    jobs = {job: infos for job in upkeep.jobs(window) if (infos := upkeep.hits(window, job, now))}
     hits = [_hit(engine, job, infos, upkeep.losses(window, infos)) for job, infos in jobs.items()]
     problems = [f"it is malformed: {window.problem}"] if window.problem else []
     if unknown := sorted(window.names.difference(nodes)):

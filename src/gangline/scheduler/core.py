@@ -159,6 +159,7 @@ class Core(Context):
         if decision.notices:
             notices = [(info, *notice) for info, notice in decision.notices.items()]
             self.tasks.start(self._notices.give(notices), Lane.OBJECT)
+        self._notices.withdraw(decision.withdrawn)
         if decision.refusal:
             self.binder.refused(decision.job)
 

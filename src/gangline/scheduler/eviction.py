@@ -2,7 +2,7 @@
 
 import math
 
-from gangline.engine import Decision, Job, Moves, PodInfo, State
+from gangline.engine import Decision, Job, Moves, PodInfo, State, Windows
 from gangline.formats import kinds
 from gangline.formats.group_apis import api_of, subject_of
 from gangline.model import api
@@ -70,7 +70,10 @@ class Evictor:
         return False
 
     def _stands(self, decision: Decision) -> bool:
-        return not decision.moves or self._context.engine.upkeep(Moves).stands(decision)
+        upkeep = self._context.engine.upkeep
+        if decision.window:
+            return upkeep(Windows).stands(decision.window, self._tasks.now)
+        return not decision.moves or upkeep(Moves).stands(decision)
 
     def _evict_all(self, decision: Decision) -> Task[None]:
         """Half a set of victims helps nobody, so all are asked about before any goes."""

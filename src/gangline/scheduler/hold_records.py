@@ -1,13 +1,17 @@
 """Records held room as RoomHolds, so that it outlasts a failover and `explain` can see it."""
 
-from gangline.engine import HeldRoom
+from collections.abc import Iterable
+
+from gangline.engine import HeldRoom, PodInfo
 from gangline.formats import holds, kinds
 from gangline.model.api import Lane
+from gangline.model.holds import HoldReason
 from gangline.scheduler.context import Context
 from gangline.scheduler.records import Records
 from gangline.scheduler.tasks import Task
 
 _GAP_SECONDS = 0.25  # a large gang's pods go one at a time, and each changes its hold
+_PATIENCE_SECONDS, _LOOK_SECONDS = 5.0, 0.05
 
 
 class HoldRecords:
@@ -16,6 +20,22 @@ class HoldRecords:
         self._tasks, self._room = context.tasks, context.engine.upkeep(HeldRoom)
         self._records = Records(context, kinds.ROOM_HOLD, "held room does not outlast a failover")
         self._busy = self._following = False
+        context.before_eviction.append(self._before_eviction)
+
+    def _before_eviction(self, victims: Iterable[PodInfo]) -> list[Task[None]]:
+        """A leader that died just after the eviction would leave a moved pod without its room."""
+        held = self._room.holds
+        keys = dict.fromkeys(info.job.identity for info in victims) if held else {}
+        moving = (key for key in keys if key in held and held[key].reason is HoldReason.MOVE)
+        return [self._until_recorded(key) for key in moving]
+
+    def _until_recorded(self, key: str) -> Task[None]:
+        """It gives up in the end, as the job that waits needs no record."""
+        until = self._tasks.now + _PATIENCE_SECONDS
+        while self._tasks.now < until and (
+            key in self._room.changed or self._records.is_writing(holds.name_for(key))
+        ):
+            yield self._tasks.sleep(_LOOK_SECONDS)
 
     def kick(self) -> None:
         if not (self._following or self._room.changed):  # what was adopted has been put by now

@@ -1,6 +1,6 @@
 """Warns the pods that a window will hit, and records the exclusions of bad nodes."""
 
-from gangline.engine import NodeHealth, Windows
+from gangline.engine import NodeHealth, PodInfo, Windows
 from gangline.formats import kinds, wire
 from gangline.formats.bad_nodes import spec_of
 from gangline.model.api import Kind, Lane
@@ -11,6 +11,8 @@ from gangline.scheduler.tasks import Task, Wait
 
 _WARN_AGAIN_SECONDS = 300.0  # a pod may overrun its stated time, or arrive within the lead time
 _RETRY_SECONDS = 60.0
+_SLICE_PODS, _PAUSE_SECONDS = 500, 0.01  # a window may cover every pod
+_MOST_QUEUED = 5000  # Events; ours must not crowd out the others, or be dropped
 
 
 class WindowWarnings:
@@ -42,7 +44,8 @@ class WindowWarnings:
                 if now < (until := window.start - window.warn_seconds):
                     yield Wait(until, ((kinds.NODE_WINDOW, name),))
                     continue
-                self._warn(window, warned, now)
+                if not (yield from self._warn_all(window, warned)):
+                    continue
                 until = min(now + _WARN_AGAIN_SECONDS, window.start)
                 yield Wait(until if now < until else window.end, ((kinds.NODE_WINDOW, name),))
         finally:
@@ -54,16 +57,29 @@ class WindowWarnings:
             text = f"queue {window.queue} does not exist, so nobody may use the window's nodes"
             context.event(kinds.NODE_WINDOW, window.key, cached.uid, "QueueMissing", text, True)
 
-    def _warn(self, window: NodeWindow, warned: set[str], now: float) -> None:
-        for infos in self._windows.hits(window, now).values():
-            if fresh := [info for info in infos if info.pod.uid not in warned]:
-                lost = set(self._windows.losses(window, infos))
-                for info in fresh:
-                    warned.add(info.pod.uid)
-                    fate = "will be evicted" if info in lost else "is left to run"
-                    node = self._context.ledger.node_of(info)
-                    text = f"Node {node} is booked by {window}. If it runs then, the pod {fate}"
-                    self._context.pod_event(info, "NodeWindow", text, warning=True)
+    def _warn_all(self, window: NodeWindow, warned: set[str]) -> Task[bool]:
+        """This stops and returns False if the window changes meanwhile."""
+        tasks, left = self._context.tasks, _SLICE_PODS
+        for job in self._windows.jobs(window):
+            self._warn(window, self._windows.hits(window, job, tasks.now), warned)
+            left -= len(job.pods) + 1
+            while left <= 0:
+                behind = tasks.queued(Lane.EVENT) > _MOST_QUEUED
+                yield tasks.sleep(1.0 if behind else _PAUSE_SECONDS)
+                if self._context.ledger.all(NodeWindow).get(window.key) != window:
+                    return False
+                left = 0 if behind else _SLICE_PODS
+        return True
+
+    def _warn(self, window: NodeWindow, infos: list[PodInfo], warned: set[str]) -> None:
+        if fresh := [info for info in infos if info.pod.uid not in warned]:
+            lost = set(self._windows.losses(window, infos))
+            for info in fresh:
+                warned.add(info.pod.uid)
+                fate = "will be evicted" if info in lost else "is left to run"
+                node = self._context.ledger.node_of(info)
+                text = f"Node {node} is booked by {window}. If it runs then, the pod {fate}"
+                self._context.pod_event(info, "NodeWindow", text, warning=True)
 
 
 class ExclusionWriter:

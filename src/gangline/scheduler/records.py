@@ -41,6 +41,9 @@ class Records:
         if kind is self._kind:
             self.put(name, self._wanted.get(name))
 
+    def is_writing(self, name: str) -> bool:
+        return name in self._busy
+
     def _matches(self, name: str) -> bool:
         cached, spec = self._context.store.cached(self._kind, name), self._wanted.get(name)
         return cached is None if spec is None else bool(cached and cached.observed == spec)

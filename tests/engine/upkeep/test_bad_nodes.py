@@ -2,6 +2,7 @@
 
 import msgspec
 import pytest
+from msgspec.structs import replace
 
 from gangline.engine import NodeHealth
 from gangline.formats import wire
@@ -10,6 +11,7 @@ from gangline.model.maintenance import BadNodes, FailureRule, NodeExclusion
 from gangline.model.policy import Policy
 from gangline.server.dashboard.overview import node_detail
 from tests.support.build import gang, group, node, nodes, pod, window
+from tests.support.moves import defragmenting, small
 from tests.support.scene import START, Scene, plan, reasons_of
 
 HOUR = 3600
@@ -62,6 +64,23 @@ def test_a_condition_closes_a_node_until_it_clears():
     assert "for the condition Xid=True (NodeExclusion n0)" in scene.why("a-0")
     assert not scene.run(5 * HOUR).bound
     assert scene.apply(sick("n0", "False")).run().running == {"a": 2}
+
+
+def test_a_new_leader_blames_no_node_for_failures_that_it_saw_days_ago(monkeypatch):
+    scene = Scene(nodes(2), policy=settings())
+    with monkeypatch.context() as standby:
+        standby.setattr(scene.engine, "decide", scene.engine.stand_by)
+        fail_three(scene, apart=24 * HOUR)
+    scene.engine.take_over(scene.now)
+    assert excluded(scene) == []
+
+
+@pytest.mark.parametrize(("status", "moved"), [("True", []), ("False", ["a"])])
+def test_no_pod_is_moved_to_a_bad_node_that_is_over_the_cap(status, moved):
+    cluster = node("n0"), sick("m"), sick("n1", status)
+    running = small("a", "n0"), pod("b", gpus=7, on="n1"), pod("c", gpus=8, on="m")
+    policy = replace(defragmenting(), bad_nodes=settings(10).bad_nodes)
+    assert Scene(cluster, running, pod("big", gpus=8), policy=policy).run().victims == moved
 
 
 def test_without_the_settings_a_condition_means_nothing():

@@ -2,6 +2,7 @@
 
 import pytest
 
+from gangline.engine.upkeep import windows
 from gangline.model.runs import Purpose
 from tests.engine.plugins.test_windows import CORDON, HOUR, booked, runs
 from tests.support.build import budget, gang, nodes, pod, queue
@@ -79,6 +80,21 @@ def test_a_new_leader_evicts_the_rest_of_a_gang():
     assert scene.apply(booked(1, 2, "n0", evict=True)).run().victims == ["a-1"]
 
 
+def test_a_gang_that_is_healing_is_not_evicted_for_a_pod_that_it_has_already_lost():
+    scene = Scene(nodes(2), gang("a", 2, on=["n0", "n1"])).run().run(HOUR)
+    scene.update(scene.info("a-0"), terminating=True)
+    assert scene.apply(booked(1, 2, "n0", evict=True)).run().run(60).victims == []
+
+
+def test_other_jobs_get_turns_while_it_looks_through_many_pods(monkeypatch):
+    monkeypatch.setattr(windows, "_SLICE_PODS", 1)
+    running = [pod(f"a{i}", on="n0", **SHIELD) for i in range(5)], pod("z", on="n0")
+    scene = Scene(nodes(2), running, pod("new"), booked(0, 1, "n0", evict=True))
+    scene.step()
+    assert (scene.bound["new"], scene.victims) == ("n1", [])
+    assert scene.run().victims == ["z"]
+
+
 def test_a_plan_shows_whom_it_would_hit():
     running = [
         pod("short", on="n0", **runs("30m")),
@@ -87,8 +103,8 @@ def test_a_plan_shows_whom_it_would_hit():
         pod("elsewhere", on="n1"),
         gang("gang", 2, on=["n0", "n1"]),
     ]
-    windows = booked(1, 2, "n0", "typo", evict=True), booked(-2, -1, "n1", name="past")
-    result = plan(nodes(2), running, windows)
+    both = booked(1, 2, "n0", "typo", evict=True), booked(-2, -1, "n1", name="past")
+    result = plan(nodes(2), running, both)
     (shown,) = result.windows
     assert (shown.state, shown.nodes, result.evictions) == ("Planned", ["n0"], [])
     assert shown.problems == ["no node is named typo"]

@@ -10,7 +10,7 @@ from gangline.formats.workloads.table import ROWS
 from gangline.model.policy import Policy
 from tests.scheduler.workloads.test_resolver import Live
 from tests.support import workloads as w
-from tests.support.build import group, nodes, priority_class, queue
+from tests.support.build import group, nodes, priority_class, queue, window
 from tests.support.scene import plan
 
 EVICTED = [{"type": "DisruptionTarget"}]
@@ -92,6 +92,8 @@ def test_the_remedy_of_each_kind(manifest, remedy):
             [queue("other"), queue("default", reclaimable=False)], {}, {}, False, id="no reclaim"
         ),
         pytest.param([HIGH], {"volcano.sh/preemptable": "false"}, {}, False, id="protected"),
+        pytest.param([window("w", 0, 9, "n0", evict=True)], {}, {}, True, id="a window evicts"),
+        pytest.param([window("w", 0, 9, "n0")], {}, {}, False, id="a window does not"),
         pytest.param([], {"gangline.io/movable": "true"}, {}, True, id="movable"),
     ],
 )

@@ -28,6 +28,7 @@ from gangline.engine.quota.queues import Limit
 from gangline.engine.state import ClusterState
 from gangline.engine.work import MILLISECOND, Cycle
 from gangline.model.holds import HoldReason
+from gangline.model.maintenance import NodeWindow
 from gangline.model.quantity import add
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 from gangline.model.runs import Purpose
@@ -49,6 +50,7 @@ class Decision(Struct):
     victims: dict[PodInfo, str] = {}  # with why each was chosen
     purpose: Purpose = Purpose.PREEMPT  # for any other, `job` may be the victims' own
     moves: dict[PodInfo, Booking] = {}  # where the victims' successors are to go
+    window: NodeWindow | None = None  # that evicts the victims
     ends_move: bool = False  # its pods are such successors
     lost_holds: set[Job] = set()  # victims whose room for later pods has been taken already
     displaced: dict[Job, float] = {}  # whose reserved nodes it took, and when each may plan anew
@@ -57,6 +59,7 @@ class Decision(Struct):
     turn_until: float = 0.0  # past use let it start above its queue's share
     began: float = 0.0  # its pods carry on a run that started then
     notices: dict[PodInfo, tuple[float, str]] = {}  # when and why these pods will have to end
+    withdrawn: list[PodInfo] = []  # the notices that these pods have had no longer hold
     borrowed: bool = False  # its pods are placed in room that is held for another job
     ungated: list[PodInfo] = []  # their queue allocation gate is to be removed
     refusal: Refusal | None = None

@@ -27,18 +27,7 @@ def vetoes(gang: Gang, info: PodInfo) -> Iterator[str]:
     if not pod.ours or pod.placeholder:
         yield "it is room held for a pod to come" if pod.placeholder else "another scheduler's"
         return
-    if not (pod.replaceable and job.identity):
-        yield "no controller would make it again"
-    elif veto := state.moves.owner_veto(info):
-        yield veto
-    if not info.options.movable:
-        yield "it is not marked gangline.io/movable"
-    if not ledger.rules(job.queue).defragment and job.queue != gang.job.queue:
-        yield f"defragmentation is off for queue {job.queue}"
-    if barred := _bars_successor(state, job):
-        yield barred
-    elif not state.queues.yields(job.queue, gang.job.queue):
-        yield f"queue {job.queue} is not reclaimable"
+    yield from standing_vetoes(state, info, gang.job.queue)
     if job.identity in ledger.all(Hold) or (job.identity and job.identity == gang.job.identity):
         yield "other pods of its owner are being replaced"
     if (until := safe_until(info)) == math.inf:
@@ -52,6 +41,23 @@ def vetoes(gang: Gang, info: PodInfo) -> Iterator[str]:
         lost = lost_work.if_moved(state.running.table[slot : slot + 1], now).item()
         if lost > limits.max_lost_seconds:
             yield f"it would lose {span(lost)} of work, which is more than maxLostWork"
+
+
+def standing_vetoes(state: ClusterState, info: PodInfo, queue: str) -> Iterator[str]:
+    """These vetoes on a move for a job of this queue also call off one that has been decided."""
+    job = info.job
+    if not (info.pod.replaceable and job.identity):
+        yield "no controller would make it again"
+    elif veto := state.moves.owner_veto(info):
+        yield veto
+    if not info.options.movable:
+        yield "it is not marked gangline.io/movable"
+    if not state.ledger.rules(job.queue).defragment and job.queue != queue:
+        yield f"defragmentation is off for queue {job.queue}"
+    if barred := _bars_successor(state, job):
+        yield barred
+    elif not state.queues.yields(job.queue, queue):
+        yield f"queue {job.queue} is not reclaimable"
 
 
 def _bars_successor(state: ClusterState, job: Job) -> str:

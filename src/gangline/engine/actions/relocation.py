@@ -10,11 +10,13 @@ from msgspec import Struct
 from gangline.engine.actions.in_time import free_at
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victims import Candidates
+from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Booking, Job, PodInfo
 from gangline.engine.ledger.running import worth
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.prefilter import ready_pods
 from gangline.engine.placement.rebook import rebook
+from gangline.model.maintenance import Exclusions
 from gangline.model.pods import Shape
 from gangline.model.policy import ROOT
 
@@ -125,6 +127,12 @@ def _place(gang: Gang, job: Job, infos: list[PodInfo], start: float, known: Book
         placer.postpone(start)
     if all(info in known for info in infos):
         return rebook(successors, {info: at for info, at in known.items() if info in ready.kinds})
-    # A pod may tolerate a cordon, but is not sent to a node that is about to be drained.
-    usable = gang.ledger.nodes.usable
-    return successors.place() and all(e.booking and usable[e.booking.row] for e in infos)
+    placed = successors.place()
+    return placed and all(e.booking and is_sound(gang.ledger, e.booking.row) for e in infos)
+
+
+def is_sound(ledger: Ledger, row: int) -> bool:
+    """A new pod may put up with a cordoned or bad node, but a running one is not sent there."""
+    bad, name = ledger.all(Exclusions).get(""), ledger.nodes.names[row]
+    is_bad = bad is not None and (name in bad.closed or name in bad.over_cap)
+    return bool(ledger.nodes.usable[row]) and not is_bad

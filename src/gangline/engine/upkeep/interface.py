@@ -36,6 +36,7 @@ class Upkeep:
 
     def __init__(self, state: ClusterState, door: Door) -> None:
         self.state, self.ledger, self.door = state, state.ledger, door
+        self.unfinished: Job | None = None  # a long review has paused at this job
 
     def object_changed(self, kind: type, key: str) -> None:
         """The ledger has a new version of an object other than a pod, or a new Policy."""

@@ -5,10 +5,14 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.movable import standing_vetoes
+from gangline.engine.actions.relocation import is_sound
 from gangline.engine.ledger.records import PodInfo
+from gangline.engine.placement.placer import Placer
 from gangline.engine.state import ClusterState
 from gangline.engine.upkeep.held_room import HeldRoom, place_of
 from gangline.engine.upkeep.interface import Door, Upkeep
+from gangline.engine.work import Cycle
 from gangline.model.holds import Hold, HoldReason, Place
 from gangline.model.pods import Phase, Pod
 
@@ -21,6 +25,7 @@ class Moves(Upkeep):
     def __init__(self, state: ClusterState, door: Door) -> None:
         super().__init__(state, door)
         self._room = door.upkeep(HeldRoom)
+        self._now = 0.0
         self._staying: list[tuple[str, str]] = []  # the places that no successor will come for
 
     def ask_owners(self, veto: Callable[[PodInfo], str]) -> None:
@@ -52,13 +57,26 @@ class Moves(Upkeep):
             self._room.keep(hold, [replace(place, until=until) for place in places], now)
 
     def stands(self, decision: Decision) -> bool:
-        """This says whether the moves would still start the job, and each pod still has room."""
-        job, nodes = decision.job, self.ledger.nodes
-        if job.reservation or job not in self.ledger.nominations:
+        """This says whether the moves are still needed and allowed, and each pod still has room."""
+        job, ledger = decision.job, self.ledger
+        if job.reservation or job not in ledger.nominations:
             return False
-        places = [self._place_of(info) for info in decision.moves if info.booking]
-        rows = [nodes.rows.get(place.node) if place else None for place in places]
-        return all(row is not None and nodes.usable[row] for row in rows)
+        going = [info for info in decision.moves if info.booking and not info.pod.terminating]
+        return ledger.rules(job.queue).defragment and all(
+            self._has_room(info) and not any(standing_vetoes(self.state, info, job.queue))
+            for info in going
+        )
+
+    def _has_room(self, info: PodInfo) -> bool:
+        """Held room is of no use behind a new taint, label or window."""
+        ledger, place = self.ledger, self._place_of(info)
+        row = ledger.nodes.rows.get(place.node) if place else None
+        if row is None or not is_sound(ledger, row):
+            return False
+        successor = replace(info.pod, node="", terms=None, grants=(), claims=(), mounts=())
+        placer = Placer(ledger, Cycle(self._now), PodInfo(successor, info.job, info.charge))
+        placer.postpone(self._now + info.pod.grace_seconds)
+        return bool(placer.ceiling()[row])
 
     def _place_of(self, info: PodInfo) -> Place | None:
         key = info.job.identity
@@ -80,6 +98,7 @@ class Moves(Upkeep):
         return 0.0 if self._staying else super().next_alarm()
 
     def review(self, now: float) -> None:
+        self._now = now
         while self._staying:
             key, name = self._staying.pop()
             if self._is_moving(key):

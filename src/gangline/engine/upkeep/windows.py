@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -21,6 +21,7 @@ from gangline.model.policy import Policy
 from gangline.model.runs import Purpose
 
 _LOOK_SECONDS = 30.0  # a pod that could not be evicted is looked at this often
+_SLICE_PODS = 200  # between two turns, as a window may cover every pod
 
 
 class Windows(Upkeep):
@@ -29,54 +30,82 @@ class Windows(Upkeep):
     def __init__(self, state: ClusterState, door: Door) -> None:
         super().__init__(state, door)
         self._look_at = math.inf
-        self._now = 0.0
-        self._todo: list[tuple[NodeWindow, list[str]]] = []  # the UIDs of one job's pods
+        self._now, self._leading_since = 0.0, math.inf
+        self._todo: Iterator[tuple[NodeWindow, Job]] = iter(())
+        self._told: dict[str, tuple[NodeWindow, list[PodInfo]]] = {}  # ahead of its start, by job
+        self._doubted: list[str] = []  # their windows may have changed since
 
     def object_changed(self, kind: type, key: str) -> None:
         if kind is NodeWindow or kind is Queue or kind is Policy:
             self.forget()
+        if kind is NodeWindow:
+            self._doubted = list(self._told)
 
     def forget(self) -> None:
-        self._look_at, self._todo = self._now if self.ledger.all(NodeWindow) else math.inf, []
+        self._look_at = self._now if self.ledger.all(NodeWindow) else math.inf
+        self._todo, self.unfinished = iter(()), None
 
     def next_alarm(self) -> float:
-        return self._now if self._todo else self._look_at
+        return self._now if self.unfinished or self._doubted else self._look_at
 
     def review(self, now: float) -> Decision | None:
-        self._now = now
-        if now >= self._look_at and not self._todo:
-            self._look(now)
-        while self._todo:
-            window, uids = self._todo.pop()
-            infos = [self.ledger.pods[uid] for uid in uids if uid in self.ledger.pods]
-            if not infos or now >= window.end:
-                continue
-            decision = Decision(infos[0].job, purpose=Purpose.WINDOW)
-            why = f"its job is on nodes that are booked by {window}"
-            if now < window.start:
-                decision.notices = {e: (at, why) for e, at in self._notices(window, infos, now)}
-            else:
-                decision.victims = dict.fromkeys(self._evict(window, infos, now), why)
-            if decision.notices or decision.victims:
+        self._now, self._leading_since = now, min(self._leading_since, now)
+        if self._doubted:
+            return self._withdraw(now)
+        if not self.unfinished:
+            if now < self._look_at:
+                return None
+            self._todo = ((window, job) for window in self._look(now) for job in self.jobs(window))
+        left = _SLICE_PODS
+        for window, job in self._todo:
+            self.unfinished = job
+            if decision := self._decide(window, job, now):
                 return decision
+            if (left := left - len(job.pods) - 1) <= 0:
+                return None
+        self.unfinished = None
         return None
 
-    def _look(self, now: float) -> None:
-        self._look_at, rules = math.inf, self.ledger.rules
-        for _, window in sorted(self.ledger.all(NodeWindow).items(), reverse=True):
+    def _look(self, now: float) -> list[NodeWindow]:
+        """This returns the windows that evict now, or are about to."""
+        self._look_at, rules, due = math.inf, self.ledger.rules, []
+        self._told = {key: told for key, told in self._told.items() if now < told[0].start}
+        for _, window in sorted(self.ledger.all(NodeWindow).items()):
             if now >= window.end or not self.evicts(window):
                 continue
             notice = max(rules(name).notice_seconds for name in self.state.queues.paths)
             if now < (first := window.start - (notice and notice + _LOOK_SECONDS)):
                 self._look_at = min(self._look_at, first)
                 continue
-            started = now >= window.start
-            self._look_at = min(
-                self._look_at, now + _LOOK_SECONDS, window.end if started else window.start
-            )
-            jobs = self._barred(window) if started else self.hits(window, now)
-            for job in sorted(jobs, key=lambda job: job.key, reverse=True):
-                self._todo.append((window, [info.pod.uid for info in jobs[job]]))
+            edge = window.end if now >= window.start else window.start
+            self._look_at = min(self._look_at, now + _LOOK_SECONDS, edge)
+            due.append(window)
+        return due
+
+    def _decide(self, window: NodeWindow, job: Job, now: float) -> Decision | None:
+        started = window.start <= now < window.end
+        if not (infos := self._barred(window, job) if started else self.hits(window, job, now)):
+            return None
+        decision = Decision(job, purpose=Purpose.WINDOW, window=window)
+        why = f"its job is on nodes that are booked by {window}"
+        if started:
+            decision.victims = dict.fromkeys(self._evict(window, infos, now), why)
+        elif notices := self._notices(window, infos, now):
+            decision.notices = {info: (at, why) for info, at in notices}
+            told = self._told[job.key][1] if job.key in self._told else []
+            self._told[job.key] = window, list(dict.fromkeys((*told, *decision.notices)))
+        return decision if decision.notices or decision.victims else None
+
+    def _withdraw(self, now: float) -> Decision | None:
+        """A notice must not outlive its cause, as when the window is deleted or put off."""
+        for _ in range(min(len(self._doubted), _SLICE_PODS)):
+            old, infos = self._told[key := self._doubted.pop()]
+            new, job = self.ledger.all(NodeWindow).get(old.key), infos[0].job
+            if new and new.start <= old.start and self.evicts(new) and self.hits(new, job, now):
+                continue
+            del self._told[key]
+            return Decision(job, waits=True, withdrawn=infos)
+        return None
 
     def _notices(
         self, window: NodeWindow, infos: list[PodInfo], now: float
@@ -92,19 +121,31 @@ class Windows(Upkeep):
         """A misspelt queue must not cost the intended one its jobs."""
         return window.evict and (not window.queue or window.queue in self.state.queues.paths)
 
+    def stands(self, old: NodeWindow, now: float) -> bool:
+        """This says whether a window still evicts the pods that it did when it was like this."""
+        new = self.ledger.all(NodeWindow).get(old.key)
+        if not (new and new.start <= now < new.end and self.evicts(new)):
+            return False
+        return (new.names, new.selector, new.queue) == (old.names, old.selector, old.queue)
+
     def nodes(self, window: NodeWindow) -> list[str]:
         nodes = self.ledger.nodes
         return sorted(nodes.names[row] for row in np.flatnonzero(covered(nodes, (window,))))
 
-    def hits(self, window: NodeWindow, now: float) -> dict[Job, list[PodInfo]]:
+    def jobs(self, window: NodeWindow) -> Iterator[Job]:
+        """These have pods on the window's nodes. The ledger may change between two of them."""
+        ledger, seen = self.ledger, set[Job]()
+        for name in self.nodes(window):
+            infos = ledger.pods_on_node.get(ledger.nodes.rows.get(name, -1), ())
+            fresh = {info.job for info in infos} - seen
+            seen |= fresh
+            yield from sorted(fresh, key=lambda job: job.key)
+
+    def hits(self, window: NodeWindow, job: Job, now: float) -> list[PodInfo]:
         """These pods may still run on the window's nodes when it starts, or run there now."""
-
-        def lasts(info: PodInfo) -> bool:
-            end = self.ledger.rules.end(info)
-            return info.placed and not now < end <= window.start  # a late pod may run for any time
-
-        jobs = self._barred(window) if now < window.end else {}
-        return {job: pods for job, infos in jobs.items() if (pods := list(filter(lasts, infos)))}
+        infos, end = self._barred(window, job) if now < window.end else [], self.ledger.rules.end
+        # A pod that is late may run for any time.
+        return [info for info in infos if info.placed and not now < end(info) <= window.start]
 
     def losses(self, window: NodeWindow, infos: list[PodInfo]) -> list[PodInfo]:
         """The window would evict these for some pods of one job, if their budgets allowed it."""
@@ -113,17 +154,14 @@ class Windows(Upkeep):
         with self.ledger.trial():
             return self._take(infos, lambda bundle: not any(map(_is_protected, bundle)))
 
-    def _barred(self, window: NodeWindow) -> dict[Job, list[PodInfo]]:
-        ledger, jobs = self.ledger, dict[Job, list[PodInfo]]()
-        bars = ledger.plugin(WindowsPlugin).bars
-        for row in np.flatnonzero(covered(ledger.nodes, (window,))).tolist():
-            for info in ledger.pods_on_node.get(row, ()):
-                if not (info.pod.placeholder or info.nominated) and bars(window, info):
-                    jobs.setdefault(info.job, []).append(info)
-        return {job: sorted(infos, key=lambda e: e.pod.name) for job, infos in jobs.items()}
+    def _barred(self, window: NodeWindow, job: Job) -> list[PodInfo]:
+        booked, bars = covered(self.ledger.nodes, (window,)), self.ledger.plugin(WindowsPlugin).bars
+        there = (e for e in job.pods.values() if e.booking and booked[e.booking.row])
+        infos = (e for e in there if not (e.pod.placeholder or e.nominated) and bars(window, e))
+        return sorted(infos, key=lambda info: info.pod.name)
 
     def _evict(self, window: NodeWindow, infos: list[PodInfo], now: float) -> list[PodInfo]:
-        spent = Counter({key: len(pods) for key, pods in self.state.disrupted.items()})
+        spent, unseen = Counter[str](), self.state.disrupted
 
         def allowed(bundle: Sequence[PodInfo]) -> bool:
             if any(safe_until(member) > now for member in bundle):
@@ -132,14 +170,19 @@ class Windows(Upkeep):
             wanted = Counter(budget.key for each in budgets for budget in each)
             # The Eviction API refuses a pod that has two budgets.
             if any(len(each) > 1 for each in budgets) or any(
-                b.allowed < spent[b.key] + wanted[b.key] for each in budgets for b in each
+                b.allowed < len(unseen.get(b.key, ())) + spent[b.key] + wanted[b.key]
+                for each in budgets
+                for b in each
             ):
                 return False
             spent.update(wanted)
             return True
 
-        if any(info.pod.terminating for info in infos) and is_partial(infos[0].job):
-            # An earlier leader may have evicted only a part of the gang.
+        # We, or an earlier leader, may have evicted only a part of the gang. One that has lost its
+        # pod in another way, as on a dead node that is now booked for repair, is left to heal.
+        inherited = window.start <= self._leading_since
+        torn = any(info.pod.terminating and (info.evicted or inherited) for info in infos)
+        if torn and is_partial(infos[0].job):
             peers = (e for e in infos[0].job.pods.values() if e.pod.node and e.placed)
             infos = [*infos, *(e for e in peers if e.started < window.start)]
         with self.ledger.trial() as trial:

@@ -6,6 +6,7 @@ from gangline.engine import Engine, Job, PodInfo
 from gangline.formats import keys, kinds
 from gangline.formats.workloads.reading import key_suffix
 from gangline.model.groups import SYSTEM_CLASSES, PriorityClass
+from gangline.model.maintenance import NodeWindow
 from gangline.model.workloads import Fragility, Workload
 
 _JOB = key_suffix(kinds.BATCH_JOB.api_version, kinds.BATCH_JOB.name)
@@ -32,6 +33,8 @@ def can_be_evicted(info: PodInfo, engine: Engine) -> bool:
     if info.options.movable or info.options.opportunistic:
         return True
     if job.minimum > 1 and ledger.rules(job.queue).give_back_seconds:
+        return True
+    if any(window.evict for window in ledger.all(NodeWindow).values()):
         return True
     classes = (each for each in ledger.all(PriorityClass).values() if each.may_evict)
     higher = (each.value > job.priority for each in classes if each.key not in SYSTEM_CLASSES)
