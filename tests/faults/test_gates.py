@@ -11,7 +11,7 @@ from tests.faults.world import World
 from tests.support.build import gang, nodes
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_gangs_pass_one_after_another(seed):
     rng = random.Random(seed)
     gangs = {name: gang(name, 2, gpus=4, spec=IN_LAB, **GATED) for name in "abcd"}

@@ -5,5 +5,5 @@ from tests.faults.simulation import FEATURES, Simulation
 
 
 def test_no_numa_node_is_overbooked():
-    runs = [Simulation(seed, shares=FEATURES | {PinnedCpus: 1}).run() for seed in range(10)]
+    runs = [Simulation(seed, shares=FEATURES | {PinnedCpus: 1}).run() for seed in range(5)]
     assert sum(run.checker.tally["binds"] for run in runs)

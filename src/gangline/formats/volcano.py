@@ -25,6 +25,8 @@ from gangline.model.nodes import HyperNode, Topology
 from gangline.model.quantity import CPU, MEMORY, Quantity
 from gangline.model.selectors import NodeTerm, Requirement
 
+_LONGEST_TASK_LIST = 10_000
+
 READY = "tasks in gang are ready to be scheduled"
 _MAX_PATTERN = 1024
 
@@ -134,6 +136,10 @@ def _task_topology(meta: Meta) -> TaskTopology | None:
     def names(text: str) -> list[str]:
         return list(filter(None, map(str.strip, text.split(","))))
 
+    for key in (keys.TASK_AFFINITY, keys.TASK_ANTI_AFFINITY, keys.TASK_ORDER):
+        if len(meta.annotations.get(key, "")) > _LONGEST_TASK_LIST:
+            problem = f"is longer than {_LONGEST_TASK_LIST:,} characters"
+            raise InvalidError(f"metadata.annotations[{key}]", problem)
     near, apart = (
         tuple(frozenset(names(part)) for part in meta.annotations.get(key, "").split(";") if part)
         for key in (keys.TASK_AFFINITY, keys.TASK_ANTI_AFFINITY)

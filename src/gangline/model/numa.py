@@ -64,6 +64,17 @@ class Layout(Struct, frozen=True, gc=False):
             free = take(free, next(filter(wanted.issubset, options), options[0]), cpus)
         return free
 
+    def room(self, free: Cpus, ask: NumaAsk) -> int:
+        """This counts how many such pods fit. Each goes like the last until a zone runs out."""
+        pods = 0
+        while left := self.pin(free, ask):
+            taken = [before - after for before, after in zip(free, left, strict=True)]
+            more = min(n // each for n, each in zip(left, taken, strict=True) if each)
+            while more and not self.pin(_less(left, taken, more - 1), ask):  # its init container
+                more //= 2
+            pods, free = pods + 1 + more, _less(left, taken, more)
+        return pods
+
 
 class NumaTopology(Struct, frozen=True, gc=False):
     """This is what a node's exporter last reported. The key is the node's name."""
@@ -82,6 +93,10 @@ def take(free: Cpus, zones: Zones, cpus: int) -> Cpus:
         left[zone] -= taken
         cpus -= taken
     return tuple(left)
+
+
+def _less(free: Cpus, taken: list[int], times: int) -> Cpus:
+    return tuple(n - times * each for n, each in zip(free, taken, strict=True))
 
 
 def _width(amounts: Cpus, cpus: int) -> int:

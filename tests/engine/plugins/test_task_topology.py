@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from gangline.formats import config, keys
+from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
 from tests.support.build import group, node, nodes, pod
 from tests.support.jobs import task, template, vcjob
@@ -77,3 +78,8 @@ def test_a_volcano_job_passes_them_on_and_a_weight_of_0_turns_them_off():
         task_topology_weight=config.read(b"actions: allocate\n" + text, "")[0].task_topology_weight
     )
     assert len(set(nodes_of(plan(nodes(2), made, policy=off)).values())) == 1
+
+
+def test_an_endless_annotation_is_refused():
+    with pytest.raises(InvalidError, match="is longer than 10,000 characters"):
+        Scene(job({NEAR: "a,b;" * 3000}, w=WORKERS))

@@ -70,7 +70,7 @@ class NumaPlugin(Checker, Index):
     def each(self, rows: Rows, cycle: Cycle, answer: Callable[[Layout, Cpus], int]) -> Vector:
         self._refresh(cycle)
         codes, places = np.unique(self._codes["state"][rows], return_inverse=True)
-        cycle.budget.spend(30 + len(places) // 30 + 3 * len(codes))
+        cycle.budget.spend(30 + len(places) // 30 + 10 * len(codes))
         return np.array([answer(*self._states[code]) for code in codes.tolist()], np.int64)[places]
 
     def _refresh(self, cycle: Cycle) -> None:
@@ -188,11 +188,6 @@ class Pinning(Filter, Score, Aligner):
 def _room(layout: Layout, free: Cpus, ask: NumaAsk) -> int:
     if ask.policy and ask.policy != layout.policy:
         return 0
-    if not layout.rejects:
-        return UNLIMITED
-    pods = 0
-    while left := layout.pin(free, ask):
-        if not ask.cpus:
-            return UNLIMITED
-        pods, free = pods + 1, left
-    return pods
+    if layout.rejects and ask.cpus:
+        return layout.room(free, ask)
+    return UNLIMITED if not layout.rejects or layout.pin(free, ask) else 0
