@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from gangline.formats import kinds
 from gangline.model.runs import RunRules
 from tests.faults import faults, gangs, maintenance, objects
-from tests.faults.actors import owned_by
+from tests.faults.actors import RUNS_FOR, owned_by
 from tests.faults.api_server import parse
 from tests.faults.features import Feature, Resources
 from tests.faults.objects import annotations_of, dig, key_of, labels_of, name_of, node_of, uid_of
@@ -169,7 +169,7 @@ class LongRuns(Feature):
         return []
 
     def dress(self, dice, draft):
-        if draft.name == "long":
+        if draft.name == "long" and dice.random() < 0.8:
             draft.add(group={"spec": {"minMember": 2}})
         if draft.name == "long" or dice.random() < 0.3:
             draft.size, draft.gpus = 2, 4
@@ -447,9 +447,23 @@ class LongRuns(Feature):
             known = spec["reason"] == "Spare" and self._is_sound(spec["queue"], view)
             if known and (spec["queue"] not in running or len(spec["places"]) > allowed):
                 yield f"the spares of {spec['job']}"
+        yield from self._caps_passed(view)
         for pods in _running_gangs(self._world):
             if self._should_be_given_back(pods[0], view):
                 yield f"the broken gang of {key_of(pods[0])}"
+
+    def _caps_passed(self, view):
+        specs = (each["spec"] for each in view[kinds.ROOM_HOLD].values())
+        paid = Counter()
+        for spec in (each for each in specs if each["reason"] == "Spare"):
+            gpus = sum(place["charge"].get(build.GPU, 0) for place in spec["places"])
+            paid.update(dict.fromkeys(gangs.path_of(spec["queue"], view), gpus))
+        for queues in (each for each in self.features if isinstance(each, Queues)):
+            used = Search([queues]).usage(tenants(view), view)
+            for name, gpus in paid.items():
+                slot = queues, name, ""
+                if gpus and used[slot] + gpus > queues.capacity(slot, view):
+                    yield f"queue {name} passes its cap, with its spares"
 
     def _should_be_given_back(self, pod, view):
         peers, queue = gangs.peers_of(pod, view), gangs.queue_of(pod, view)
@@ -478,8 +492,8 @@ class LongRunSimulation(Simulation):
 
     options = " --long-runs"
 
-    def __init__(self, seed, trace=None):
-        super().__init__(seed, trace, _SHARES)
+    def __init__(self, seed, trace=None, shares=_SHARES):
+        super().__init__(seed, trace, shares)
         self.runs = self.features[0]
         self.runs.features, self.runs.checker = self.features, self.checker
 
@@ -493,11 +507,11 @@ class LongRunSimulation(Simulation):
         self._submit("long", 11)
         self._submit("k0", 25)
         world.run(33)
-        before = {uid_of(pod): pod for pod in world.all(kinds.POD)}
         if pods := restart_a_job(self):
-            self.runs.watch_restart([before[uid_of(pod)] for pod in pods])
-            queue = _terms(pods[0]).get("queue")
-            self.create(build.pod("rival", gpus=4, queue=queue, labels={"job": "rival"}))
+            self.runs.watch_restart(pods)
+            options = {"queue": _terms(pods[0]).get("queue"), "annotations": {RUNS_FOR: "25"}}
+            for name in (f"rival{index}" for index in range(3)):
+                self.create(build.pod(name, gpus=4, labels={"job": name}, **options))
         world.run(4)
         if dice.random() < 0.3:
             faults.crash(self)

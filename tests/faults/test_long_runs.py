@@ -9,9 +9,9 @@ from tests.faults.actors import owned_by
 from tests.faults.memory import remembered
 from tests.faults.objects import annotations_of, phase_of
 from tests.faults.patches import merge
-from tests.faults.world import World
+from tests.faults.world import START, World
 from tests.support import cards
-from tests.support.build import budget, flatten, gang, group, node, nodes, pod, queue
+from tests.support.build import budget, flatten, gang, group, node, nodes, pod, queue, window
 from tests.support.scene import ALL_IN_SLICES
 
 HOLD = Policy().restart_hold_seconds
@@ -474,3 +474,17 @@ def test_a_record_that_is_deleted_or_comes_late_is_put_right():
     assert spares(world.delete(record).run(5))
     world.workloads.ended.add("owner")
     assert not holds(world.delete(gang("g", 2)).run(30).create(record).run(5))
+
+
+@pytest.mark.parametrize("limit", ["2h", "0"])
+def test_a_notice_is_withdrawn_when_the_limit_is_raised_or_lifted(limit):
+    world = ruled(nodes(1), queue("a"), pod("p", gpus=8, queue="a"), max_run_seconds=3600).run(3400)
+    assert ENDS_AT in annotations_of(world.pod("p"))
+    assert ENDS_AT not in annotations_of(set_rule(world, "max-run-time", limit).run(5).pod("p"))
+
+
+def test_a_spare_is_given_up_when_a_window_closes_its_node():
+    booked = window("w", START + 7200, START + 90000, nodeNames=["n2"], leadTime="1h")
+    world = ruled(nodes(3), booked, gang("g", 2, gpus=8, on=["n0", "n1"]), spare_nodes=1)
+    assert spares(world.run(3500)) == {"n2"}
+    assert not spares(world.run(200))

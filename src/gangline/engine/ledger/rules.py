@@ -1,7 +1,7 @@
 """Which rules hold for a queue's jobs, and how long they let a pod run."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from msgspec.structs import replace
 
@@ -68,3 +68,16 @@ class Rules:
     def run_seconds(self, info: PodInfo) -> float:
         """The pod will run this long at most, as far as anybody has said. 0 is unknown."""
         return least_time(info.stated_seconds, self.time_limit(info))
+
+
+class RuleChanges:
+    """Most changes to a queue change no rule, and must not cost a look at every job."""
+
+    def __init__(self) -> None:
+        self._seen: dict[str, RunRules | None] = {}
+
+    def since_last(self, rules: Rules, names: Iterable[str]) -> set[str]:
+        """This returns those of the queues that are new, or whose rules have changed."""
+        old = self._seen
+        self._seen = {name: rules(name) if rules.are_known(name) else None for name in names}
+        return {name for name, each in self._seen.items() if name not in old or old[name] != each}

@@ -5,6 +5,7 @@ from collections import Counter
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.ledger.members import is_partial
 from gangline.engine.ledger.records import Job, PodInfo, State
+from gangline.engine.ledger.rules import RuleChanges
 from gangline.engine.state import ClusterState
 from gangline.engine.upkeep.held_room import HeldRoom
 from gangline.engine.upkeep.interface import Door, Upkeep
@@ -23,6 +24,7 @@ class GiveBack(Upkeep):
     def __init__(self, state: ClusterState, door: Door) -> None:
         super().__init__(state, door)
         self._lost: dict[str, None] = {}  # their time starts at the next review
+        self._changes = RuleChanges()
         self._since: dict[str, float] = {}
         self._due = Timers[str]()
         self._waited: set[str] = set()  # once more, for their victims to go
@@ -65,8 +67,11 @@ class GiveBack(Upkeep):
         jobs = self.ledger.jobs
         if self._look_at_all:
             self._look_at_all, self._leading = False, True
-            if self.ledger.rules.in_use:
-                self._lost |= {key: None for key, job in jobs.items() if job.started and job.group}
+            rules = self.ledger.rules
+            changed = self._changes.since_last(rules, self.ledger.accounts if rules.in_use else ())
+            if queues := {name for name in changed if rules(name).give_back_seconds}:
+                gangs = (job for job in jobs.values() if job.started and job.group)
+                self._lost |= {job.key: None for job in gangs if job.queue in queues}
         while self._lost:
             if (job := jobs.get(self._lost.popitem()[0])) and self._is_broken(job):
                 self._due.set(job.key, self._since.setdefault(job.key, now) + self._patience(job))

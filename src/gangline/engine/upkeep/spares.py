@@ -177,7 +177,10 @@ class Spares(Upkeep):
         ledger, group = self.ledger, job.group
         assert sample.booking
         waiting = replace(sample.pod, node="", terms=None, grants=(), claims=(), mounts=())
-        fits = Placer(ledger, Cycle(self._looked_at), PodInfo(waiting, job)).ceiling() > 0
+        placer = Placer(ledger, Cycle(self._looked_at), PodInfo(waiting, job))
+        fits = placer.ceiling() > 0
+        # A window may close a node to the job, or open it, with no event.
+        self._again_at = min(self._again_at, max(placer.until, self._looked_at + _PAUSE_SECONDS))
         wish = (group.topology if group else None) or sample.pod.topology
         tree, own = self.state.tree.for_job(wish, ()), set(job.members.rows)
         tiers = np.full(ledger.nodes.size, -1)

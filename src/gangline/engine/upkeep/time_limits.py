@@ -8,6 +8,7 @@ from msgspec import Struct
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.ledger.members import counted, lack
 from gangline.engine.ledger.records import Job, PodInfo, State
+from gangline.engine.ledger.rules import RuleChanges
 from gangline.engine.state import ClusterState
 from gangline.engine.upkeep.held_room import HeldRoom
 from gangline.engine.upkeep.interface import Door, Upkeep
@@ -21,6 +22,7 @@ from gangline.model.wording import span
 
 NOTICE_SECONDS = 300.0  # in a queue that sets no notice of its own
 _AGAIN_SECONDS = 30.0  # if its pods are not bound yet, or could not be ended
+_PODS_AT_ONCE = 2000  # a new leader times every running job, and must stay responsive
 
 
 class _Notice(Struct, frozen=True, gc=False):
@@ -33,7 +35,7 @@ class TimeLimits(Upkeep):
         super().__init__(state, door)
         self._due = Timers[str]()  # by job
         self._told: dict[str, dict[str, _Notice]] = {}  # by job and pod UID
-        self._look_at_all = True
+        self._look_at_all, self._changes = True, RuleChanges()
 
     def object_changed(self, kind: type, key: str) -> None:
         self._look_at_all |= kind is Queue or kind is Policy
@@ -81,15 +83,20 @@ class TimeLimits(Upkeep):
         return self._due.earliest()
 
     def review(self, now: float) -> Decision | None:
+        jobs, rules, pods = self.ledger.jobs, self.ledger.rules, 0
         if self._look_at_all:
             self._look_at_all = False
-            for job in self.ledger.jobs.values() if self.ledger.rules.in_use else ():
-                if job.placed and self.ledger.rules(job.queue).time_limit(math.inf):
-                    self._due.set(job.key, now)
+            changed = self._changes.since_last(rules, self.ledger.accounts if rules.in_use else ())
+            limited = {name for name in changed if rules(name).time_limit(math.inf)}
+            timed = (key for key, job in jobs.items() if job.placed and job.queue in limited)
+            for key in (*self._told, *(timed if limited else ())):
+                self._due.set(key, now)
         while self._due.earliest() <= now:
-            due = self.ledger.jobs.get(self._due.pop())
-            if due and (decision := self._look_at(due, now)):
-                return decision
+            if job := jobs.get(self._due.pop()):
+                if decision := self._look_at(job, now):
+                    return decision
+                if (pods := pods + len(job.pods)) >= _PODS_AT_ONCE:
+                    return Decision(job, waits=True)
         return None
 
     def _look_at(self, job: Job, now: float) -> Decision | None:
@@ -97,9 +104,12 @@ class TimeLimits(Upkeep):
         members = [e for e in job.pods.values() if e.placed and not e.pod.placeholder]
         limits = {e: limit for e in members if (limit := rules.time_limit(e))}
         if not (limits and rules.are_known(job.queue)):
-            return None
+            return self._spare(job, members)
         ends = _together(job, members, {e: e.began + limit for e, limit in limits.items()})
         why = f"it reaches its time limit of {span(limits[min(limits, key=ends.__getitem__)])}"
+        if spared := self._spare(job, [e for e in members if now < ends.get(e, math.inf) - notice]):
+            self._due.set(job.key, now)
+            return spared
         news, going = {}, []
         # A pod that joins a gang after its notice gets no more, or the gang could stay for ever.
         promised = {each.limit: each.end for each in self._told.get(job.key, {}).values()}
@@ -129,6 +139,14 @@ class TimeLimits(Upkeep):
         if job.grouped and not job.placed and going[0].pod.replaceable:
             self._send_to_the_back(job, now)
         return Decision(job, victims=dict.fromkeys(going, why), purpose=Purpose.TIME_LIMIT)
+
+    def _spare(self, job: Job, infos: list[PodInfo]) -> Decision | None:
+        """An admin has raised or lifted their limit, so any notice is withdrawn."""
+        told = self._told.get(job.key, {})
+        spared = [info for info in infos if info.pod.uid in told]
+        for info in spared:
+            self._untell(info)
+        return Decision(job, waits=True, withdrawn=spared) if spared else None
 
     def _send_to_the_back(self, job: Job, now: float) -> None:
         """A group that is as old as its run would start again ahead of all that wait."""
