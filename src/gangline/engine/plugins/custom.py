@@ -56,6 +56,7 @@ class CustomPlugin(TimedPreFilter, Checker):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         self._answers = Cache(_REMEMBERED)
+        self._checks = Cache(_REMEMBERED // 4)
 
     def _placing(self) -> list[tuple[CustomPolicy, Code]]:
         named = ((each, each.code) for each in self.ledger.policy.custom if each.code)
@@ -70,20 +71,30 @@ class CustomPlugin(TimedPreFilter, Checker):
     def check(self, cycle: Cycle, info: PodInfo) -> Check | None:
         if not (self.ledger.policy.custom and (placing := self._placing())):
             return None
-        nodes = self.ledger.nodes
+        kinds = ((code, _kind_of(info, code.keys)) for _, code in placing)
+        key: tuple[object, ...] = self.ledger.nodes.version, *kinds
+        if key in self._checks and self._checks[key][1] <= cycle.now:
+            del self._checks[key]
+        return self._checks.fetch(key, lambda: self._check(cycle, info))[0]
+
+    def _check(self, cycle: Cycle, info: PodInfo) -> tuple[Verdicts, float]:
+        """This also returns when a failure among its answers is to be tried again."""
+        nodes, stale_at = self.ledger.nodes, math.inf
         verdicts = Verdicts(nodes.size)
-        for policy, code in placing:
+        for policy, code in self._placing():
             pod, (_, ids) = _kind_of(info, code.keys), _node_kinds(nodes, code.keys)
             if "filter" in code.hooks:
                 answers, retry_at = self._ask(cycle, code, "filter", pod)
+                stale_at = min(stale_at, retry_at)
                 _close(verdicts, policy, answers, ids)
                 if not policy.ignorable:
                     verdicts.until = min(verdicts.until, retry_at)
             if "score" in code.hooks and policy.weight:
-                answers, _ = self._ask(cycle, code, "score", pod)
+                answers, retry_at = self._ask(cycle, code, "score", pod)
+                stale_at = min(stale_at, retry_at)
                 points = np.array([0 if type(a) is Failure else a for a in answers] + [0], float)
                 verdicts.add((points * (policy.weight * SCORE / 100)).astype(np.int64)[ids])
-        return verdicts
+        return verdicts, stale_at
 
     def _ask(self, cycle: Cycle, code: Code, hook: Hook, pod: _PodKind) -> tuple[list[Any], float]:
         """This returns the answer for each kind of node, and when failures are tried again."""
