@@ -21,8 +21,10 @@ from gangline.model.quantity import CPU, MEMORY
 
 ADAPTOR = "prometheus_adaptor"  # the only one that is reached through the API server
 
+_CPU_TIME = "sum by (instance) (rate(node_cpu_seconds_total{}[10m]))".format
 _PROMQL = {
-    CPU: '1 - avg by (instance) (rate(node_cpu_seconds_total{mode="idle"}[10m]))',
+    # The idle rate alone would make a node that is younger than ten minutes look busy.
+    CPU: "1 - " + _CPU_TIME('{mode="idle"}') + " / " + _CPU_TIME(""),
     MEMORY: "1 - avg_over_time(node_memory_MemAvailable_bytes[10m]) / node_memory_MemTotal_bytes",
 }
 _CUSTOM_METRICS = {CPU: "node_cpu_usage_avg", MEMORY: "node_memory_usage_avg"}
