@@ -21,7 +21,9 @@ def configure(path, plugin, arguments, **more):
     path.write_text(json.dumps({"actions": "allocate", "tiers": [{"plugins": plugins}]} | more))
 
 
-def test_an_extender_filters_and_scores_and_holds_up_only_its_own_pods(cluster, scheduler, tmp_path):
+def test_an_extender_filters_and_scores_and_holds_up_only_its_own_pods(
+    cluster, scheduler, tmp_path
+):
     asked, mended = [], threading.Event()
 
     def extender(path, body, _):
@@ -32,7 +34,9 @@ def test_an_extender_filters_and_scores_and_holds_up_only_its_own_pods(cluster, 
         if task["Name"] == "slow":
             mended.wait(60)
         if path == "/score":
-            return {"nodeScore": {each["Name"]: 900 * (each["Name"] == "c") for each in body["nodes"]}}
+            return {
+                "nodeScore": {each["Name"]: 900 * (each["Name"] == "c") for each in body["nodes"]}
+            }
         wanted = task["Pod"]["metadata"].get("annotations", {}).get("zone", "y")
         has = body["node"]["Node"]["metadata"]["annotations"]["zone"]
         return {"status": "" if wanted == has else f"not in {wanted}", "code": 3 * (wanted != has)}

@@ -9,7 +9,7 @@ import msgspec
 from gangline.controllers import catalog
 from gangline.controllers.cache import KeyPair, Settings
 from gangline.engine.ledger.records import State
-from gangline.formats import kinds
+from gangline.formats import kinds, marks
 from gangline.formats.sources import sources
 from gangline.model.api import Change
 from gangline.scheduler.core import Core
@@ -144,7 +144,8 @@ class Watch:
 class Replica:
     def __init__(self, world):
         self.world, self.log = world, Log()
-        self.core = Core(sources(SCHEDULER_NAMES), world.policy, self.log, world.limits)
+        table = marks.keeping(world.policy.keys_read, sources(SCHEDULER_NAMES))
+        self.core = Core(table, world.policy, self.log, world.limits)
         if world.controllers:
             settings = Settings(lambda _: KeyPair("a", "b"), SCHEDULER_NAMES, world.gang_scheduling)
             self.core.runner = Runner(self.core, catalog.named(world.controllers), settings)

@@ -141,7 +141,7 @@ def test_settings(file, fields):
         (text("tdm", "tdm"), "plugin tdm is not supported"),
         (text("\x1b[2J"), r"plugin \x1b[2J is not supported"),
         (text(actions="shuffle"), "action shuffle does nothing without"),
-        (text(metrics={"type": "prometheus"}), "key metrics is not supported"),
+        (text(metrics={"type": "prometheus"}), "key metrics does nothing without the usage"),
         ("actions: enqueue, backfill", "action allocate is not listed"),
         ("topologyLabels: [rack]", "no actions are listed"),
         (text(configurations=[plugin("reserve")]), "action reserve is configured, but"),

@@ -14,7 +14,10 @@ USUAL = ("priority", "gang", "predicates", "proportion", "conformance", "pdb", "
 
 
 def text(name, arguments, metrics=None, **switches):
-    plugins = [*({"name": each} for each in USUAL), {"name": name, "arguments": arguments} | switches]
+    plugins = [
+        *({"name": each} for each in USUAL),
+        {"name": name, "arguments": arguments} | switches,
+    ]
     body = {"actions": "allocate, backfill, preempt, reclaim", "tiers": [{"plugins": plugins}]}
     return json.dumps(body | ({"metrics": metrics} if metrics else {})).encode()
 
@@ -35,7 +38,7 @@ def test_an_extenders_arguments():
 
 
 @pytest.mark.parametrize(
-    "verb", "onSessionOpen onSessionClose queueOverused jobEnqueued jobReady allocateFunc".split()
+    "verb", ["onSessionOpen", "onSessionClose", "queueOverused", "jobEnqueued", "jobReady", "allocateFunc"]
 )
 def test_other_verbs_are_warned_of(verb):
     _, warnings = read("extender", ASKS | {f"extender.{verb}Verb": "x"})

@@ -78,7 +78,8 @@ def test_readings_outlast_a_failure_for_five_minutes(failure):
 
 
 @pytest.mark.parametrize(
-    ("reply", "said"), [(503, "status 503"), (302, "status 302"), (b" " * 2**21, "over 1 MiB")],
+    ("reply", "said"),
+    [(503, "status 503"), (302, "status 302"), (b" " * 2**21, "over 1 MiB")],
     ids=["an error", "a redirect", "too much"],
 )
 def test_a_bad_reply_is_an_error(reply, said):

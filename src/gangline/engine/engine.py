@@ -27,9 +27,11 @@ from gangline.engine.pending.seniority import reranked
 from gangline.engine.placement.diagnosis import funnel
 from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.prefilter import ready_pods
+from gangline.engine.plugins.extender import ExtenderPlugin
 from gangline.engine.plugins.interface import Plugin
 from gangline.engine.plugins.node_affinity import selected
 from gangline.engine.plugins.registry import BUILT_IN
+from gangline.engine.plugins.verdicts import Verdicts as Judged
 from gangline.engine.provisioning.asks import Ask, Asks
 from gangline.engine.quota.past_use import PastUse
 from gangline.engine.quota.queues import Queues
@@ -143,6 +145,21 @@ class Engine:
                 room, ceiling = placer.room().copy(), placer.ceiling()
                 surveys.append(Survey(pods, steps, nodes, room, ceiling, placer.most()))
         return surveys
+
+    @property
+    def unanswered(self) -> dict[str, None]:
+        """The jobs with these keys wait for the extender. Whoever asks it empties this."""
+        return self._ledger.plugin(ExtenderPlugin).unanswered
+
+    def nodes_for(self, info: PodInfo, now: float) -> list[str]:
+        """The pod could ever run on these nodes, its claims and admins' own code aside."""
+        bare = PodInfo(replace(info.pod, claims=(), mounts=()), info.job)
+        nodes = self._ledger.nodes
+        possible = nodes.present.copy()
+        for check in Placer(self._ledger, Cycle(now), bare).filters:
+            if not isinstance(check, Judged):
+                possible &= check.uncordoned() > 0
+        return [nodes.names[row] for row in possible.nonzero()[0].tolist()]
 
     def reclaim_outlook(self, job: Job, now: float) -> list[str]:
         """This says on what grounds a waiting job may reclaim, and what the vetoes are."""

@@ -9,7 +9,9 @@ from msgspec import Meta
 from gangline.formats import defragmentation as moves
 from gangline.formats import documents, runs, wire
 from gangline.formats.bad_nodes import Section as BadNodesSection
-from gangline.formats.config_plugins import Arguments, Settings, read_plugins
+from gangline.formats.config_arguments import Arguments, Settings
+from gangline.formats.config_outside import metrics
+from gangline.formats.config_plugins import read_plugins
 from gangline.formats.documents import Document, printable
 from gangline.formats.wire import Wire
 from gangline.formats.workloads import config as workload_config
@@ -43,6 +45,7 @@ _KEYS = (
     "accelerators",
     "badNodes",
     "policies",
+    "metrics",
 )
 _ALWAYS = ("enqueue", "allocate", "backfill")
 _ACTIONS = (*_ALWAYS, "preempt", "reclaim", "gangpreempt", "gangreclaim", "reserve", "shuffle")
@@ -109,6 +112,7 @@ class _Custom(Wire, forbid_unknown_fields=True):
 
 
 class _File(Wire):
+    metrics: dict[str, Any] | None = None
     policies: Annotated[tuple[_Custom, ...], Meta(max_length=16)] = ()
     provisioning: _Provisioning | None = None
     bad_nodes: BadNodesSection | None = None
@@ -144,7 +148,9 @@ def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
     _read_actions(settings, "actions" in whole.body)
     if file.tiers is not None:
         plugins = [plugin for tier in whole.body["tiers"] for plugin in tier.get("plugins", ())]
-        read_plugins(settings, plugins)
+        with whole.blamed():
+            read_plugins(settings, plugins)
+    metrics(settings, file.metrics)
     for action in file.configurations:
         _configure_action(settings, action)
     if "shuffle" in settings.actions and not settings.policy.rules.defragment:

@@ -89,7 +89,8 @@ def metrics(settings: Settings, section: Json | None) -> None:
             interval_seconds=max(arguments.duration("interval", 0) or usual.interval_seconds, 1),
             verify_tls=not unchecked,
             index=arguments.text("elasticsearch.index") or usual.index,
-            hostname_field=arguments.text("elasticsearch.hostnameFieldName") or usual.hostname_field,
+            hostname_field=arguments.text("elasticsearch.hostnameFieldName")
+            or usual.hostname_field,
             username=arguments.text("elasticsearch.username"),
             password=arguments.text("elasticsearch.password"),
         )

@@ -9,7 +9,9 @@ from msgspec import Struct
 
 from gangline.model.accelerators import is_accelerator
 from gangline.model.custom import CustomPolicy, Keys
+from gangline.model.extender import Extender
 from gangline.model.maintenance import BadNodes
+from gangline.model.node_load import LoadRules, MetricsSource
 from gangline.model.provisioning import Provisioning
 from gangline.model.quantity import Resources
 from gangline.model.runs import Defragmentation, RunRules
@@ -107,6 +109,9 @@ class Policy(Struct, frozen=True, kw_only=True):
     topology_by_default: bool = True  # a gang that states no topology prefers a tight domain
     workloads: WorkloadKinds = WorkloadKinds()
     custom: tuple[CustomPolicy, ...] = ()
+    extender: Extender | None = None
+    node_load: LoadRules | None = None
+    metrics: MetricsSource | None = None  # of the nodes' loads
 
     @property
     def keys_read(self) -> Keys:

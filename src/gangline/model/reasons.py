@@ -19,6 +19,7 @@ class Reason(StrEnum):
     CLAIM_NOT_READY = "ResourceClaimNotReady"
     CLASS_MISSING = "DeviceClassMissing"
     BIND_FAILED = "BindFailed"
+    EXTENDER = "WaitingForExtender"
     INTERNAL_ERROR = "InternalError"
 
     # Its queue.
@@ -36,6 +37,7 @@ class Reason(StrEnum):
     NODES_DRAINING = "NodesDraining"
     NODES_BOOKED = "NodesBooked"
     NODES_EXCLUDED = "NodesExcluded"
+    NODES_OVERLOADED = "NodesOverloaded"
     POLICY = "RefusedByPolicy"
     NEVER_FITS = "NeverFits"
     NO_ROOM = "InsufficientResources"

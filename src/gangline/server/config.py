@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 import structlog
+from msgspec.structs import replace
 
 from gangline.formats import config
 from gangline.formats.documents import printable
@@ -19,11 +20,16 @@ _POLL_SECONDS = 1.0
 
 
 def load(path: Path | None) -> tuple[Policy, list[str]]:
-    """The policy and its warnings. Raises InvalidError."""
+    """The policy for a command that calls no service, and its warnings. Raises InvalidError."""
     if path is None:
         return Policy(), []
     policy, warnings = config.read(_contents(path), str(path))
-    return policies.load(policy, str(path)), warnings
+    source = printable(str(path))
+    if policy.extender:
+        warnings.append(f"{source}: only `run` calls the extender, so here it allows everything")
+    if policy.metrics:
+        warnings.append(f"{source}: only `run` reads the nodes' loads, so here none is overloaded")
+    return policies.load(replace(policy, extender=None), str(path)), warnings
 
 
 def _contents(path: Path) -> bytes:

@@ -214,7 +214,9 @@ class Inquiry:
         others = "new to the extender" if extender.predicate else ""
         scores: Mapping[str, float] = {}
         try:
-            await self._filter(task, self._asker.engine.nodes_for(info), passed, refused)
+            await self._filter(
+                task, self._asker.engine.nodes_for(info, time.time()), passed, refused
+            )
             if extender.prioritize and passed:
                 body = {"task": task, "nodes": [*passed.values()]}
                 reply = await self._asker.call(self._job, extender.prioritize, body)

@@ -93,7 +93,13 @@ class Readings:
         }
         measured = {r: {n: each[0] for n, each in by.items()} for r, by in self._latest.items()}
         booked = {
-            r: dict(zip(ledger.nodes.names, (ledger.allocatable[r] - ledger.free[r]).tolist(), strict=True))
+            r: dict(
+                zip(
+                    ledger.nodes.names,
+                    (ledger.allocatable[r] - ledger.free[r]).tolist(),
+                    strict=True,
+                )
+            )
             for r in (CPU, MEMORY, PODS)
         }
         # Pods that were placed since the reading before this one hardly show in it.

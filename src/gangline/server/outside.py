@@ -65,7 +65,9 @@ async def service(
     async def connect() -> AsyncIterator[aiohttp.ClientSession]:
         connector = aiohttp.TCPConnector(ssl=verify_tls, limit=0)
         timeout = aiohttp.ClientTimeout(total=seconds)
-        async with aiohttp.ClientSession(connector=connector, timeout=timeout, headers=headers) as s:
+        async with aiohttp.ClientSession(
+            connector=connector, timeout=timeout, headers=headers
+        ) as s:
             yield s
 
     async with LoopThread(name) as thread, thread.inside(connect()) as session:

@@ -6,6 +6,7 @@ import signal
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 import structlog
@@ -25,14 +26,16 @@ from gangline.kube import credentials
 from gangline.kube.client import Client
 from gangline.kube.lease import Lease
 from gangline.model.errors import InvalidError
+from gangline.model.node_load import LoadRules, MetricsSource
 from gangline.model.policy import Policy
 from gangline.scheduler.core import Core
 from gangline.scheduler.reconcile.runner import Runner
 from gangline.scheduler.shadow import Shadow
-from gangline.server import logs, policy_check, probes
+from gangline.server import extender, logs, node_load, policy_check, probes
 from gangline.server.config import ConfigFile
 from gangline.server.dashboard import site
 from gangline.server.keys import make_keys
+from gangline.server.outside import while_configured
 from gangline.server.scheduler import DeposedError, Scheduler
 from gangline.server.supervisor import Supervisor
 from gangline.server.threads import LoopThread, hide_tls_tracebacks, run_on
@@ -118,6 +121,7 @@ async def _serve(options: Options) -> int:
         await _record_history(stack, scheduler, options)
         if file:
             stack.callback(asyncio.create_task(file.follow(scheduler.configure)).cancel)
+            _call_outside(stack, scheduler, await enter(client.fork()))
         app = probes.application(scheduler, supervisor)
         address = await enter(thread.inside(_listening(app, options.probes, "--listen-address")))
         names = sorted(options.scheduler_names)
@@ -135,6 +139,27 @@ async def _serve(options: Options) -> int:
             return 1
     log.info("stopped")
     return 0
+
+
+def _call_outside(stack: AsyncExitStack, scheduler: Scheduler, client: Client) -> None:
+    """A standby reads the loads too, so that it has them when it takes over."""
+    engine = scheduler.core.engine
+
+    def load_settings() -> tuple[LoadRules, MetricsSource] | None:
+        rules, source = engine.ledger.policy.node_load, engine.ledger.policy.metrics
+        return (rules, source) if rules and source else None
+
+    async def stop(task: asyncio.Task[None]) -> None:
+        task.cancel()
+        await asyncio.wait([task])
+
+    for work in (
+        while_configured(
+            lambda: engine.ledger.policy.extender, partial(extender.follow, scheduler, client)
+        ),
+        while_configured(load_settings, partial(node_load.follow, engine, client, scheduler.kick)),
+    ):
+        stack.push_async_callback(stop, asyncio.create_task(work))
 
 
 async def _record_history(stack: AsyncExitStack, scheduler: Scheduler, options: Options) -> None:

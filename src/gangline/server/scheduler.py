@@ -35,6 +35,7 @@ class Scheduler:
         self.core = core
         self.metrics = Metrics(core, lambda: self.leading)
         self.leading = False
+        self.worked = asyncio.Event()  # set after each round of decisions, for its reader to clear
         self.loop = asyncio.get_running_loop()
         self._client, self._supervisor = client, supervisor
         self._reflectors = [self._reflector(kind) for kind in core.kinds]
@@ -181,6 +182,7 @@ class Scheduler:
             self._senders.add(sender)
             sender.add_done_callback(self._senders.discard)
         self.metrics.bound(self.core.binder.waits)
+        self.worked.set()
         engine = self.core.engine
         if not self._stopping and (engine.changed or engine.read_ahead()):
             self.kick()

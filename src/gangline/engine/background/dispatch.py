@@ -9,7 +9,7 @@ from gangline.engine.actions.attempt import Attempt, Decision, Turn
 from gangline.engine.background.finding import Confirmation, Finding
 from gangline.engine.background.searches import Searches
 from gangline.engine.ledger.records import Job
-from gangline.engine.plugins.interface import Preparer
+from gangline.engine.plugins.interface import Deferrer, Preparer
 from gangline.engine.state import ClusterState
 from gangline.engine.work import (
     MILLISECOND,
@@ -41,9 +41,13 @@ class Dispatcher:
         self._state, self._ledger, self._limits = state, state.ledger, limits
         self.searches = Searches(state, limits or Limits())
         self._preparers = [each for each in self._ledger.plugins if isinstance(each, Preparer)]
+        self._deferrers = [each for each in self._ledger.plugins if isinstance(each, Deferrer)]
 
     def prepare(self, job: Job, now: float) -> Decision | None:
-        """This returns a decision to wait if the job's pods need more slices to be checked."""
+        """This returns a decision to wait if the job's pods cannot be checked yet."""
+        for deferrer in self._deferrers:
+            if refusal := deferrer.defer(job):
+                return Decision(job, refusal=refusal, waits=True)
         for plugin in self._preparers:
             if self._limits and not plugin.prepare(job, self._limits.slice):
                 return self._wait(job, now)

@@ -220,6 +220,14 @@ class Preparer(Plugin, ABC):
         """This does about so much of that for the job's pods, and says whether all is done."""
 
 
+class Deferrer(Plugin, ABC):
+    """A plugin that needs an answer from outside before a job can be decided."""
+
+    @abstractmethod
+    def defer(self, job: Job) -> Refusal | None:
+        """The job keeps its nominations meanwhile. Whoever brings the answer wakes it."""
+
+
 class Checker(Plugin, ABC):
     """A plugin that has a say in where pods go."""
 

@@ -4,6 +4,7 @@ from gangline.engine.plugins.bad_nodes import BadNodesPlugin
 from gangline.engine.plugins.binpack import BinpackPlugin
 from gangline.engine.plugins.custom import CustomPlugin
 from gangline.engine.plugins.dra.plugin import DraPlugin
+from gangline.engine.plugins.extender import ExtenderPlugin
 from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.engine.plugins.interface import Plugin
 from gangline.engine.plugins.interpod.affinity import (
@@ -15,6 +16,7 @@ from gangline.engine.plugins.interpod.affinity import (
 from gangline.engine.plugins.interpod.index import AffinityIndex
 from gangline.engine.plugins.interpod.spread import EvennessPlugin, SpreadPlugin
 from gangline.engine.plugins.node_affinity import NodeAffinityPlugin
+from gangline.engine.plugins.node_load import LoadScorePlugin, OverloadPlugin
 from gangline.engine.plugins.node_ports import NodePortsPlugin
 from gangline.engine.plugins.node_resources import NodeResourcesPlugin
 from gangline.engine.plugins.numa import NumaPlugin
@@ -28,6 +30,7 @@ from gangline.engine.plugins.windows import WindowsPlugin
 BUILT_IN: tuple[type[Plugin], ...] = (
     NodeAffinityPlugin,
     CustomPlugin,
+    ExtenderPlugin,
     BadNodesPlugin,
     WindowsPlugin,
     RunTimePlugin,
@@ -38,11 +41,13 @@ BUILT_IN: tuple[type[Plugin], ...] = (
     GpuSharePlugin,
     NumaPlugin,
     NodePortsPlugin,
+    OverloadPlugin,
     AffinityIndex,
     AffinityPlugin,
     AntiAffinityPlugin,
     SpreadPlugin,
     BinpackPlugin,
+    LoadScorePlugin,
     PreferencePlugin,
     EvennessPlugin,
     TaskTopologyPlugin,

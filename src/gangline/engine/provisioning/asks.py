@@ -32,12 +32,19 @@ _MENDED_BY_NODES = (
     Reason.NODES_DRAINING,
     Reason.NODES_BOOKED,
     Reason.NODES_EXCLUDED,
+    Reason.NODES_OVERLOADED,
     Reason.HOST_PORT,
     Reason.POD_ANTI_AFFINITY,
     Reason.TOPOLOGY_SPREAD,
 )
 # These are no cause to ask, but they pass, so they are no cause to withdraw a request either.
-_PASSING = (Reason.NOT_FOUND, Reason.PREEMPTING, Reason.QUEUE_ORDER, Reason.BIND_FAILED)
+_PASSING = (
+    Reason.NOT_FOUND,
+    Reason.PREEMPTING,
+    Reason.QUEUE_ORDER,
+    Reason.BIND_FAILED,
+    Reason.EXTENDER,
+)
 # Of one queue's gangs, this many times its number of requests are looked at.
 _LOOKS = 4
 

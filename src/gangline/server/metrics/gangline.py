@@ -32,6 +32,7 @@ _COUNTERS = {
     "gangs_released": "Partial gangs whose pods were given back.",
     "events_dropped": "Events that were not recorded.",
     "malformed_objects": "Objects set aside as malformed.",
+    "extender_failures": "Rounds of questions about a job in which the extender failed.",
     "internal_errors": "Unexpected exceptions. Each is logged, and other work goes on.",
 }
 
