@@ -38,7 +38,8 @@ def test_an_extenders_arguments():
 
 
 @pytest.mark.parametrize(
-    "verb", ["onSessionOpen", "onSessionClose", "queueOverused", "jobEnqueued", "jobReady", "allocateFunc"]
+    "verb",
+    ["onSessionOpen", "onSessionClose", "queueOverused", "jobEnqueued", "jobReady", "allocateFunc"],
 )
 def test_other_verbs_are_warned_of(verb):
     _, warnings = read("extender", ASKS | {f"extender.{verb}Verb": "x"})
