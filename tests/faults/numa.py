@@ -13,10 +13,12 @@ class PinnedCpus(Feature):
         world.policy = replace(world.policy, numa_weight=1)
 
     def furnish(self, dice, nodes):
-        return [topology(name_of(node), size=3) for node in nodes[1:]]
+        return [topology(name_of(node), size=3) for node in nodes[:3]]
 
     def dress(self, dice, draft):
-        if dice.random() < 0.5:
+        if dice.random() < 0.8:
+            draft.gpus = 0  # or a node's GPUs would run out before its NUMA nodes
+            draft.pod = {key: part for key, part in draft.pod.items() if key != "container"}
             amounts = {"cpu": "2", "memory": "1Gi"}
             draft.add({"container": {"resources": {"requests": amounts, "limits": amounts}}})
             draft.add({"metadata": {"annotations": {keys.NUMA_POLICY: SINGLE}}})

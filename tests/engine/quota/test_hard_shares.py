@@ -39,3 +39,14 @@ def test_a_job_that_can_never_fit_limits_nobody():
 def test_explain_names_the_limit():
     answer = explain("a-3", nodes(4), QUEUES, SMALL, LARGE, policy=HARD)
     assert (answer.reason, "hard limit" in answer.message) == ("QueueQuota", True)
+
+
+def test_reclaim_and_preemption_stop_at_the_share():
+    held = [pod(f"a-{i}", gpus=8, queue="a", on=f"n{i}") for i in range(4)]
+    others = [pod(f"b-{i}", gpus=8, queue="b") for i in range(4)]
+    scene = Scene(nodes(4), QUEUES, held, others, policy=Policy(hard_shares=True)).run()
+    scene.reap()
+    assert scene.run(2).running == {"a": 2, "b": 2}
+    scene.apply(pod("urgent", gpus=8, queue="b", priority=9)).run(2).reap()
+    assert scene.run(2).running == {"a": 2, "b": 1, "urgent": 1}
+    assert not scene.run(3600).reap()
