@@ -488,3 +488,11 @@ def test_a_spare_is_given_up_when_a_window_closes_its_node():
     world = ruled(nodes(3), booked, gang("g", 2, gpus=8, on=["n0", "n1"]), spare_nodes=1)
     assert spares(world.run(3500)) == {"n2"}
     assert not spares(world.run(200))
+
+
+def test_an_old_spare_is_reclaimed_before_work_that_has_just_been_saved():
+    saving = pod("saving", gpus=8, queue="a", annotations={"gangline.io/checkpoint-interval": "1m"})
+    pair = gang("g", 2, gpus=8, spec={"queue": "a"})
+    world = ruled(nodes(4), queue("a"), queue("b"), pair, saving, spare_nodes=1).run(5 * 3600)
+    world.create(gang("new", 2, gpus=4, spec={"queue": "b"})).run(10)
+    assert (evictions(world), "new" in world.running) == (set(), True)

@@ -12,6 +12,8 @@ _NOTICED = 1 / 64  # a pod that has had notice has saved its work, or soon will
 
 
 def unsaved_seconds(info: PodInfo, now: float) -> float:
+    if info.pod.held_for:
+        return 0.0
     saved, interval = info.pod.checkpointed, info.options.checkpoint_seconds
     seconds = max(now - max(info.started, saved), 0.0)
     return seconds % interval if interval and saved <= info.started else seconds
@@ -47,4 +49,5 @@ def _unsaved(table: np.ndarray, now: float) -> NDArray[np.float64]:
     intervals, saved = table["checkpoints"], table["checkpointed"]
     seconds: NDArray[np.float64] = np.maximum(now - np.maximum(table["started"], saved), 0.0)
     np.fmod(seconds, intervals, out=seconds, where=(intervals > 0) & (saved <= table["started"]))
+    seconds[table["held"]] = 0.0  # however long it has been held, no work was done there
     return seconds

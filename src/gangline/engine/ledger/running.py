@@ -41,6 +41,7 @@ _FIELDS = np.dtype(
         ("spare", np.bool_),  # its job goes on without it
         ("leads", np.bool_),  # other pods of its job go if it does
         ("releasing", np.bool_),
+        ("held", np.bool_),  # it is a hold's placeholder
         ("movable", np.bool_),  # it is marked so, and a controller would make it again
         ("moved", np.bool_),  # it succeeds a pod that was moved
         ("started", np.float64),
@@ -207,6 +208,7 @@ class RunningPods:
                 can_spare and not leads,
                 leads,
                 releasing,
+                bool(held),
                 bool(pod.replaceable and info.options.movable),
                 bool(pod.terms and pod.terms.moved),
                 info.started,
