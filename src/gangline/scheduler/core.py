@@ -176,7 +176,8 @@ class Core(Context):
                 for victim in decision.victims:
                     self.engine.reprieve(victim, 0.0)
 
-        if any(info.failures for info in decision.job.pods.values()):
+        for_its_sake = decision.job is not next(iter(decision.victims)).job
+        if for_its_sake and any(info.failures for info in decision.job.pods.values()):
             self.tasks.start(after_a_dry_run(), Lane.BIND)
         else:
             self._evictor.start(decision)

@@ -229,8 +229,12 @@ class Spares(Upkeep):
     def _is_over_cap(self, job: Job, sample: PodInfo, charge: Resources) -> bool:
         """A cap may have been lowered, or a gang may have grown on its spares' quota."""
         queues, price = self.state.queues, self._itemised(sample, charge)
-        limits = queues.limits(job.queue, settled=True) if job.queue in queues.paths else ()
-        return any(e.left < 0 and e.total is not None and e.resource in price for e in limits)
+        return any(
+            queues.placed(queue.key, resource) > cap  # a reservation may count on more
+            for queue in queues.paths.get(job.queue, ())
+            for resource, cap in queue.capability.items()
+            if resource in price
+        )
 
     def _itemised(self, sample: PodInfo, charge: Resources) -> Resources:
         assert sample.booking
