@@ -42,6 +42,8 @@ def plan(*manifests, vendors=DEFAULT_VENDORS):
 
 
 def asking(amounts, name="p", **options):
+    """The pod named a goes first, whatever its size."""
+    options |= {"priority": 1} if name == "a" else {}
     return build.pod(name, resources={key: str(n) for key, n in amounts.items()}, **options)
 
 
