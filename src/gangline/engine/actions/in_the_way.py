@@ -48,7 +48,9 @@ class _AnyPods(Candidates):
         self.size, self.loss = movable.size, movable.loss
         self.rank = np.full(len(table), math.inf)
         for info, slot in running.slots.items():
-            if info and info.job is not gang.job and (info.pod.evictable or not info.pod.endless):
+            if not info or info.job is gang.job or info.pod.placeholder:
+                continue
+            if info.pod.evictable or not info.pod.endless:
                 self.rank[slot] = _OURS if info.pod.ours else _FOREIGN
         np.minimum(self.rank, movable.rank, out=self.rank)
 

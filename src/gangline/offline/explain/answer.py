@@ -15,6 +15,7 @@ from gangline.formats.pod_wire import PodObject
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
 from gangline.model.quantity import PODS, add
+from gangline.model.holds import spares_key
 from gangline.model.reasons import Reason
 from gangline.model.wording import count
 from gangline.offline.explain import remedies
@@ -27,6 +28,7 @@ from gangline.scheduler.status import reports
 from gangline.scheduler.workloads.fragile import at_risk
 
 _FUNNELS = 4
+_NAMED_NODES = 6
 _AHEAD = 10
 _SILENCE_SECONDS = 30
 _USUAL = ("gangline", "volcano")
@@ -167,7 +169,7 @@ def _explain(what_if: WhatIf, name: str, keys: list[str], notes: list[str]) -> E
     job = min(jobs, key=lambda job: (job not in order, order.get(job, ("", ()))[1], job.key))
     if len(jobs) > 1:
         notes.append(f"{name} has {len(jobs)} pods or groups, scheduled apart; this is the next")
-    notes += notes_on(engine, job, what_if.now)
+    notes += notes_on(engine, job, what_if.now) + _held_for(ledger, job)
     result = _describe(what_if, job, plan, notes)
     if result.reason is None:
         return result
@@ -191,6 +193,20 @@ def _explain(what_if: WhatIf, name: str, keys: list[str], notes: list[str]) -> E
     start = what_if.foresee(reached) or start
     result.expected_start = wire.timestamp(start) if what_if.now < start < math.inf else None
     return result
+
+
+def _held_for(ledger: LedgerView, job: Job) -> list[str]:
+    holds = {
+        job.identity: "room is held for it on",
+        spares_key(job.identity): "its spares are",
+        spares_key(f"/{job.queue}"): "its queue's spares are",
+    }
+    notes = []
+    for key, text in holds.items():
+        if nodes := sorted({info.pod.node for info in ledger.held.get(key, ())}):
+            more = " and others" * (len(nodes) > _NAMED_NODES)
+            notes.append(f"{text} {', '.join(nodes[:_NAMED_NODES])}{more}")
+    return notes
 
 
 def _named(what_if: WhatIf, name: str) -> list[str]:

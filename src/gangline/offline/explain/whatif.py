@@ -141,6 +141,9 @@ class WhatIf:
             if (gone := wire.seconds(meta.deletion_timestamp)) > now:
                 heapq.heappush(ends, (gone, info.pod.uid))
         by_key = {info.pod.key: info for info in started}
+        # A hold runs out here, but in truth its successors come, and stay for who knows how long.
+        held = (info for infos in self.ledger.held.values() for info in infos)
+        awaited = {info.pod.node for info in held if not info.pod.spare}
         for steps_left in range(_FORESEEN_STEPS, 0, -1):
             for info in started:
                 if info.placed and now < (end := self.ledger.rules.end(info)) < math.inf:
@@ -154,7 +157,7 @@ class WhatIf:
                     plan.take_away(self.engine, ended)
             started = [by_key[each.pod] for each in plan.settle(self.engine, now, []).bindings]
             if reached():
-                return now
+                return None if awaited & set(map(self.ledger.node_of, started)) else now
         return None
 
     def _reopenings(self) -> list[float]:
