@@ -14,8 +14,8 @@ from gangline.formats.group_apis import GROUP_APIS
 from gangline.formats.pod_wire import PodObject
 from gangline.model.api import Json
 from gangline.model.errors import InvalidError
-from gangline.model.quantity import PODS, add
 from gangline.model.holds import spares_key
+from gangline.model.quantity import PODS, add
 from gangline.model.reasons import Reason
 from gangline.model.wording import count
 from gangline.offline.explain import remedies
