@@ -419,6 +419,13 @@ class LongRuns(Feature):
         for place in spec.get("places", ()) if spec.get("reason") == "Restart" else ():
             ends = _time(place["until"]) <= self._world.now + _HOLD_SECONDS + 1
             assert ends, f"the room of {spec['job']} is held for too long"
+        grown = len(spec.get("places", ())) > len(dig(old, "spec", "places", default=()))
+        if grown and self._world.now > _QUIET:
+            # A pod that was placed while the record was on its way may have had the spare's quota.
+            since = self._world.now - 2 * self._world.network.jitter - 0.3
+            pods = [p for p in tenants(truth) if self._bound.get(uid_of(p), [0])[0] < since]
+            passed = list(self._caps_passed([spec], pods, truth))
+            assert not passed, passed[0]
 
     # At rest
 
@@ -447,19 +454,19 @@ class LongRuns(Feature):
             known = spec["reason"] == "Spare" and self._is_sound(spec["queue"], view)
             if known and (spec["queue"] not in running or len(spec["places"]) > allowed):
                 yield f"the spares of {spec['job']}"
-        yield from self._caps_passed(view)
+        specs = [each["spec"] for each in view[kinds.ROOM_HOLD].values()]
+        yield from self._caps_passed(specs, tenants(view), view)
         for pods in _running_gangs(self._world):
             if self._should_be_given_back(pods[0], view):
                 yield f"the broken gang of {key_of(pods[0])}"
 
-    def _caps_passed(self, view):
-        specs = (each["spec"] for each in view[kinds.ROOM_HOLD].values())
+    def _caps_passed(self, specs, pods, view):
         paid = Counter()
         for spec in (each for each in specs if each["reason"] == "Spare"):
             gpus = sum(place["charge"].get(build.GPU, 0) for place in spec["places"])
             paid.update(dict.fromkeys(gangs.path_of(spec["queue"], view), gpus))
         for queues in (each for each in self.features if isinstance(each, Queues)):
-            used = Search([queues]).usage(tenants(view), view)
+            used = Search([queues]).usage(pods, view)
             for name, gpus in paid.items():
                 slot = queues, name, ""
                 if gpus and used[slot] + gpus > queues.capacity(slot, view):
