@@ -8,8 +8,8 @@ from tests.faults.jobs import Housekeeper
 from tests.faults.moves import MoveSimulation
 from tests.faults.world import START, World
 from tests.support import jobs
-from tests.support.build import node, nodes, pod, queue, window
-from tests.support.moves import MOVABLE, defragmenting, small
+from tests.support.build import GPU, gang, node, nodes, pod, queue, window
+from tests.support.moves import MOVABLE, defragmenting, movable, small
 
 BIG = pod("big", gpus=8)
 TAINT = {"key": "example.com/repair", "effect": "NoSchedule"}
@@ -112,6 +112,15 @@ def test_a_pod_that_tolerates_a_cordon_is_not_sent_to_a_cordoned_node():
     world, decisions = World(cluster, waiting, policy=defragmenting()), []
     world.on_decision.append(decisions.append)
     assert (world.run(120).bound["a"], decisions) == ("n0", [])
+
+
+def test_a_pod_stays_while_a_member_of_its_group_waits_that_would_take_its_room():
+    group, *members = gang("a", 2, minimum=1, gpus=1, on=["n0"], spec={"queue": "q"})
+    cluster = nodes(2), queue("q", capability={GPU: "1"}), pod("fixed", gpus=7, on="n1")
+    world = World(cluster, group, [movable(each) for each in members], policy=defragmenting())
+    assert world.run(5).create(BIG).run(120).bound == {"fixed": "n1", "a-0": "n0"}
+    world.workloads.ended.add("a")
+    assert world.delete(members[1]).run(120).bound["big"] == "n0"
 
 
 def test_the_new_room_is_recorded_before_the_pod_is_evicted():

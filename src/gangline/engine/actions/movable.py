@@ -50,6 +50,8 @@ def standing_vetoes(state: ClusterState, info: PodInfo, queue: str) -> Iterator[
         yield "no controller would make it again"
     elif veto := state.moves.owner_veto(info):
         yield veto
+    if job.waiting_count:
+        yield "other pods of its job wait, and would take its new room"
     if not info.options.movable:
         yield "it is not marked gangline.io/movable"
     if not state.ledger.rules(job.queue).defragment and job.queue != queue:
