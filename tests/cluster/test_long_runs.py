@@ -64,14 +64,11 @@ def test_a_volcano_job_that_restarts_keeps_its_nodes(cluster, controllers):
     cluster.start_kubelets()
     controllers()
     made = template(gpus=8, spec={"restartPolicy": "Never", "schedulerName": "gangline"})
-    job = vcjob(task(template=made), policies=[on("PodFailed", "RestartJob")])
-    cluster.create(nodes(2), queue("other"), job)
+    restart = [on("PodFailed", "RestartJob")]
+    job = vcjob(task(template=made), policies=restart, priorityClassName="normal")
+    cluster.create(nodes(2), queue("other"), priority_class("normal", 100), job)
     before = wait_running(cluster, 2)
-    never = {"value": 0, "preemptionPolicy": "Never"}
-    cluster.create(
-        priority_class("meek", **never),
-        pod("small", gpus=1, queue="other", priorityClassName="meek"),
-    )
+    cluster.create(pod("small", gpus=1, queue="other"))
     fails = {"sandbox.gangline.io/exit-code": "1", RUN_SECONDS: "1"}
     cluster.patch("pods", "train-work-0", {"metadata": {"annotations": fails}})
     cluster.wait_until(lambda: cluster.get(VOLCANO_JOB, "train")["status"].get("retryCount"))

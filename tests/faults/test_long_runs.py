@@ -120,6 +120,15 @@ def test_a_backfilled_job_that_restarts_keeps_its_room_and_its_promise():
     assert annotations_of(world.pod("g-0"))["gangline.io/backfilled-until"] == until
 
 
+def test_a_small_pod_that_could_not_reclaim_the_gang_gets_none_of_its_held_room():
+    members = owned(gang("g", 2, gpus=8, priority=9))
+    world = World(nodes(2), queue("other"), members).run(5)
+    world.create(pod("small", gpus=1, queue="other")).workloads.ended.add("owner")
+    for member in members[1:]:
+        assert "small" not in world.run(5).delete(member, grace=None).run(10).bound
+    assert world.create(members[1:]).run(5).running == {"g": 2}
+
+
 def test_a_victim_holds_nothing():
     world = World(nodes(2), owned(gang("g", 2, gpus=8))).run(5)
     world.create(pod("urgent", gpus=8, priority=9)).run(10).create(pod("new", gpus=8)).run(5)

@@ -4,7 +4,7 @@ import pytest
 
 from gangline.model.policy import Policy
 from tests.engine.actions.test_preempt import HIGH, low
-from tests.support.build import GPU, gang, node, nodes, pod, queue
+from tests.support.build import GPU, gang, node, nodes, pod, priority_class, queue
 from tests.support.scene import START, Scene, evicted, plan
 
 
@@ -120,3 +120,18 @@ def test_a_job_evicts_although_no_running_pod_asks_for_one_of_its_resources(clai
     owed = pod("owed", gpus=8, resources=asks, **claim)
     result = plan(node("n0", resources={"rdma/hca": "4"}), queues, borrower, owed)
     assert evicted(result) == ["borrower"]
+
+
+@pytest.mark.parametrize(
+    ("priority", "gpus", "claim", "victims"),
+    [
+        pytest.param(9, 1, {}, 0, id="one GPU waits for a large gang of higher priority"),
+        pytest.param(0, 1, {}, 2, id="but not for one of its own priority"),
+        pytest.param(9, 4, {}, 2, id="nor does a job of a quarter of its size"),
+        pytest.param(9, 1, {"deserved": {GPU: 1}}, 2, id="nor a job within a stated quota"),
+    ],
+)
+def test_weights_alone_do_not_end_a_far_larger_and_more_urgent_gang(priority, gpus, claim, victims):
+    large = gang("g", 2, gpus=8, on=["n0", "n1"], spec={"queue": "a", "priorityClassName": "p"})
+    site = nodes(2), priority_class("p", priority), queue("a"), queue("b", **claim)
+    assert len(plan(site, large, pod("small", gpus=gpus, queue="b")).evictions) == victims

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from gangline.engine.actions.overshoot import overshoots
 from gangline.engine.actions.precedence import may_evict
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.ledger.running import safe_until
@@ -61,12 +62,21 @@ def _in_these_pools(gang: Gang) -> Iterator[str]:
     if any(map(entitlement.is_stated, {info.job.queue for info in others})):
         ground = "guarantee" if entitlement.guaranteed else "deserved quota"
     yield f"it is within the {ground} of queue {queue}, so it may reclaim"
-    vetoes = Counter((info.job.queue, _veto(gang, entitlement, info)) for info in others)
+    spared = {
+        job: _is_spared(gang, entitlement, info) for job, info in {e.job: e for e in others}.items()
+    }
+    vetoes = Counter((e.job.queue, _veto(gang, entitlement, e, spared[e.job])) for e in others)
     for (other, veto), pods in vetoes.most_common(_VETOES_SHOWN):
         yield f"{count(pods, 'pod')} of queue {other}: {veto}"
 
 
-def _veto(gang: Gang, entitlement: Entitlement, info: PodInfo) -> str:
+def _is_spared(gang: Gang, entitlement: Entitlement, info: PodInfo) -> bool:
+    job = info.job
+    going = [info] if job.placed > job.minimum else [e for e in job.pods.values() if e.placed]
+    return overshoots(gang, entitlement, info, going)
+
+
+def _veto(gang: Gang, entitlement: Entitlement, info: PodInfo, spared: bool) -> str:
     assert info.booking
     other, pod = info.job.queue, info.pod
     if not gang.state.queues.yields(other, gang.job.queue):
@@ -79,6 +89,8 @@ def _veto(gang: Gang, entitlement: Entitlement, info: PodInfo) -> str:
         return "the job has no claim against that part of the queue tree"
     if not entitlement.borrowed(other, info.booking.charge, lambda: gang.least_charge):
         return "within that queue's own share"
+    if spared:
+        return "a far larger gang of higher priority, which only a stated quota could reclaim"
     if not info.evictable:
         return "not preemptable"
     if safe_until(info) > gang.cycle.now:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from gangline.engine.actions.bundles import is_torn, lost_with
 from gangline.engine.actions.lost_work import weights
 from gangline.engine.actions.overruns import time_is_up
+from gangline.engine.actions.overshoot import overshoots
 from gangline.engine.actions.precedence import Tier, has_known_priority
 from gangline.engine.ledger.nodes import Mask, Vector
 from gangline.engine.ledger.records import Job, PodInfo, State
@@ -295,6 +296,7 @@ class Victims(Candidates):
             self._entitlement
             and self._entitlement.borrowed(name, charge, lacking)
             and not any(self._entitlement.keeps_turn(member) for member in bundle)
+            and not overshoots(self._gang, self._entitlement, info, bundle)
         )
         return bool(borrowed) and all(
             queues.placed(queue.key, resource) - charge[resource] >= guarantee
