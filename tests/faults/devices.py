@@ -9,6 +9,7 @@ from tests.faults import objects
 from tests.faults.actors import Actor
 from tests.faults.features import CARD_MIB, UNKNOWN, Feature
 from tests.faults.objects import annotations_of, dig, holds_room, key_of, name_of, node_of, uid_of
+from tests.faults.queues import is_stuck
 from tests.support import build, cards, dra
 
 _LOCK_SECONDS = 300
@@ -111,7 +112,7 @@ class CardQuota(Feature):
 
     def holds(self, pod, view):
         (count, memory), node = _asks(pod), view[kinds.NODE].get(node_of(pod))
-        shares = count and (memory or (node and _cards(node)))
+        shares = count and (memory or (node and _cards(node))) and not is_stuck(pod, view)
         return {(self,): count * (memory or CARD_MIB)} if shares else {}
 
     def capacity(self, slot, view):

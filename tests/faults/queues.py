@@ -53,6 +53,11 @@ def is_ready(node):
     return bool(node) and objects.condition_of(node, "Ready").get("status", "True") == "True"
 
 
+def is_stuck(pod, view):
+    """No kubelet will confirm its end, so it counts against no quota."""
+    return objects.is_terminating(pod) and not is_ready(view[kinds.NODE].get(node_of(pod)))
+
+
 def capacity_of(pool, view):
     """The GPUs that queues share: not those of cordoned nodes or of other schedulers' pods."""
     nodes = {
@@ -92,7 +97,7 @@ class Queues(Feature):
         gpus = requests.get(build.GPU, 0)
         if not (gpus and gangs.is_ours(pod)):
             return {}
-        if objects.is_terminating(pod) and not is_ready(view[kinds.NODE].get(node_of(pod))):
+        if is_stuck(pod, view):
             return {}
         gpus = gpus * requests.get(cards.MEMORY, 1000 * CARD_MIB) // (1000 * CARD_MIB)
         pools = ("", *pools_of(view[kinds.NODE].get(node_of(pod))))
