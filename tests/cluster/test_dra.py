@@ -123,6 +123,25 @@ def test_extended_resources_get_a_claim_in_the_form_that_the_kubelet_reads(clust
     cluster.wait_until(lambda: "without 1 device of class gpu free" in why(cluster, "late"))
 
 
+def test_a_finished_pod_gives_back_the_devices_of_its_extended_resources(cluster, scheduler):
+    def finish(name, phase):
+        cluster.patch("Pod", name, {"status": {"phase": phase}}, subresource="status")
+
+    def users():
+        return [name.partition("-")[0] for name in holdings(cluster)]
+
+    cluster.create(machines(devices=1), [pod(name, resources={BACKED: "1"}) for name in "abc"])
+    leader = scheduler()
+    cluster.wait_bound(1)
+    finish("a", "Succeeded")
+    cluster.wait_until(lambda: cluster.get("Pod", "b")["spec"].get("nodeName"))
+    assert users() == ["b"]
+    leader.kill()
+    finish("b", "Failed")
+    scheduler()
+    cluster.wait_until(lambda: users() == ["c"])
+
+
 def test_a_second_allocator_is_reported(cluster, scheduler):
     cluster.create(machines(), claim("ours"), claim("theirs"), pod("p", **using("ours")))
     scheduler()

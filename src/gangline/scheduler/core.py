@@ -192,6 +192,7 @@ class Core(Context):
     def _lead(self) -> None:
         self._leading = True
         OwnerLookup(self).begin()
+        self.binder.lead()
         self._provisioner.lead()
         self._exclusions.lead()
         WindowWarnings(self).lead()

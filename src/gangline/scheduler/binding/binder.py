@@ -37,6 +37,10 @@ class Binder:
         else:
             self._bind_all(batch, steps)
 
+    def lead(self) -> None:
+        for step in self._steps:
+            step.lead()
+
     def refused(self, job: Job) -> None:
         for step in self._steps:
             step.refused(job)

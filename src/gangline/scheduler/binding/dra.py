@@ -32,6 +32,7 @@ class ClaimStep(Step):
         self._owners = context.ledger.plugin(DraPlugin).claims.owners
         self._busy: set[str] = set()
         self._sweeping: set[PodInfo] = set()
+        self._freeing: set[PodInfo] = set()
         # By pool: the pods whose claim is being written, with its key and their booking then.
         self._securing: dict[PoolId, dict[PodInfo, tuple[str, Booking]]] = {}
         # The pools that we have allocated from, and whether another allocator was reported.
@@ -64,6 +65,11 @@ class ClaimStep(Step):
                 yield from self._give_back(grant.key, info, sweeping=False)
             if _node_cost(batch.bookings[info]) and not info.pod.node:
                 yield from self._insist(node_costs.record(info.pod, ()))
+
+    def lead(self) -> None:
+        self.context.watchers.append(self._free_if_finished)
+        for key in self._claims:
+            self._free_if_finished(kinds.RESOURCE_CLAIM, key)
 
     def refused(self, job: Job) -> None:
         """A waiting pod holds no devices. A crash or a failed write may have left it some."""
@@ -200,6 +206,26 @@ class ClaimStep(Step):
 
         if problem := (yield from self._converge(key, plan)):
             self.context.log.warning("cannot free a claim", claim=key, error=problem)
+
+    def _free_if_finished(self, kind: Kind, key: str) -> None:
+        """Kubernetes 1.34 frees a claim for extended resources only once its pod is deleted."""
+        info = None
+        if kind is kinds.POD and self._claims:
+            info = self.context.pod(key)
+        elif kind is kinds.RESOURCE_CLAIM and (claim := self._claims.get(key)):
+            info = self.context.ledger.pods.get(claim.owner)
+        if info and info.pod.finished and info not in self._freeing:
+            claim = self._claims.get(extended_claim(info.pod.key, info.pod.uid))
+            if claim and _removal(claim, info):
+                self._freeing.add(info)
+                self.context.tasks.start(self._free(claim.key, info), Lane.BIND)
+
+    def _free(self, key: str, info: PodInfo) -> Task[None]:
+        try:
+            if problem := (yield from self._remove_extended(key, info)):
+                self.context.log.warning("cannot free a claim", claim=key, error=problem)
+        finally:
+            self._freeing.discard(info)
 
     def _remove_extended(self, key: str, info: PodInfo) -> Task[str]:
         return self._converge(key, lambda claim: _removal(claim, info) if claim else None)

@@ -46,5 +46,8 @@ class Step(ABC):
         """
         yield from ()
 
+    def lead(self) -> None:  # noqa: B027
+        """This process has become the leader, and may write from now on."""
+
     def refused(self, job: Job) -> None:  # noqa: B027
         """A job was tried and must wait. It should not keep what an earlier try wrote."""
