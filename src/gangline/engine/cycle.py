@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Hashable, Iterable
-from itertools import chain
 
 from msgspec.structs import replace
 
@@ -27,9 +26,10 @@ from gangline.engine.ledger.pools import in_pool
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.pending.admission import Admission
 from gangline.engine.pending.gates import QueueGates, Verdict
+from gangline.engine.pending.promises import hold_to_run_time
 from gangline.engine.pending.queue import URGENT, EquivalenceClass, PendingQueue
 from gangline.engine.pending.requeue import Requeuer
-from gangline.engine.pending.seniority import goes_by_run_time, is_resuming, owes_place_to_run_time
+from gangline.engine.pending.seniority import goes_by_run_time, is_resuming
 from gangline.engine.placement.prefilter import ready_pods, standing_refusal
 from gangline.engine.plugins.node_affinity import selected
 from gangline.engine.provisioning.keeper import Keeper
@@ -57,7 +57,6 @@ _FREE_MOVES, _SETTLE_SECONDS = 3, 1.0
 # Shares by weight are trusted this long after the last inherited job had its first turn. Long
 # searches may stretch that round, so it has a limit.
 _TRUST_SECONDS, _FIRST_ROUND_SECONDS = 1.0, 30.0
-_STARTUP_SECONDS = 300.0  # a job is not held to its run time for the time that it takes to start
 
 
 class Turns:
@@ -120,7 +119,7 @@ class Turns:
         for holder, when in decision.displaced.items():
             self._pending.set_alarm(holder, when)
         if decision.refusal is None:
-            self._hold_to_run_time(decision, now)
+            hold_to_run_time(self._state, self._pending, decision, bool(reserved), now)
             self._proceed(decision, now)
         else:
             # Waiting may yet change the verdict.
@@ -343,14 +342,6 @@ class Turns:
         job.reservation = None
         for info in list(self._ledger.nominations.get(job, ())):
             self._ledger.assign(info, None)
-
-    def _hold_to_run_time(self, decision: Decision, now: float) -> None:
-        """A job that went ahead by its stated run time has backfilled, in effect."""
-        job, seconds = decision.job, decision.job.seniority.promised_seconds
-        if seconds and decision.placed and not decision.backfilled_until:
-            passed = chain(decision.displaced, self._pending.next_after(job))
-            if any(owes_place_to_run_time(job, other) for other in passed):
-                decision.backfilled_until = now + seconds + _STARTUP_SECONDS
 
     def _proceed(self, decision: Decision, now: float) -> None:
         job = decision.job

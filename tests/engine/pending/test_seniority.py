@@ -6,9 +6,10 @@ from msgspec.structs import replace
 from gangline.formats import keys
 from gangline.model.policy import Policy
 from tests.support.build import GPU, budget, gang, group, node, nodes, pod, queue
-from tests.support.scene import BY_AGE, PASSED, START, Scene
+from tests.support.scene import ALL_IN_SLICES, BY_AGE, PASSED, START, Scene
 
 HOUR, DAY = 3600, 86400
+NO_PAST = Policy(half_life_seconds=0)
 VETO = {"volcano.sh/preemptable": "false"}
 
 
@@ -137,6 +138,60 @@ def test_a_job_that_went_ahead_by_its_run_time_is_held_to_it():
     assert HOUR + 300 < scene.now - began <= HOUR + 302
     assert scene.reap() == ["liar"]
     assert list(scene.run().bound) == ["honest"]
+
+
+def first_eviction(scene):
+    """This returns how long from now it comes, and its victims."""
+    began = scene.now
+    while not scene.victims and scene.engine.next_alarm() < began + DAY:
+        scene.run(scene.engine.next_alarm() - scene.now)
+    return pytest.approx(scene.now - began, abs=3), scene.reap()
+
+
+@pytest.mark.parametrize("limits", [None, ALL_IN_SLICES], ids=["at once", "in slices"])
+@pytest.mark.parametrize("gpus", [8, 4], ids=["as quota frees", "in what is left of it"])
+def test_a_job_that_waits_for_quota_holds_a_liar_to_its_time(gpus, limits):
+    capped = queue("default", capability={GPU: 8}), queue("other")
+    running = pod("busy", gpus=4, on="n0"), pod("bystander", gpus=4, on="n1", queue="other")
+    scene = Scene(nodes(3), capped, running, timed("honest", "9h"), limits=limits).run().run(600)
+    scene.apply(timed("liar", "1h", gpus)).run().delete_pods("busy").run()
+    assert first_eviction(scene) == (HOUR + 300, ["liar"])
+    assert sorted(scene.run().bound) == ["bystander", "honest"]
+
+
+def test_a_job_that_waits_for_quota_evicts_nothing_when_jobs_go_by_age():
+    capped, busy = queue("default", capability={GPU: 8}), timed("busy", "1m", on="n0")
+    busy["metadata"]["annotations"][keys.BACKFILLED_UNTIL] = str(int(START))
+    for policy, victims in ((BY_AGE, []), (None, ["busy"])):
+        scene = Scene(nodes(2), capped, busy, pod("next", gpus=8), policy=policy)
+        assert first_eviction(scene.run())[1] == victims
+
+
+def test_a_liar_that_held_a_reservation_against_another_queue_is_held_to_its_time():
+    busy, honest = pod("busy", gpus=8, on="n", annotations=VETO), timed("honest", "9h", queue="a")
+    scene = Scene(node("n"), queue("a"), queue("b"), busy, honest, policy=NO_PAST).run().run(600)
+    scene.apply(timed("liar", "1h", queue="b")).run().run(400).delete_pods("busy").run()
+    assert first_eviction(scene) == (HOUR + 300, ["liar"])
+
+
+def test_the_spare_pods_of_a_liar_are_held_to_their_time():
+    liar = group("g", 1), [timed(f"g-{i}", "1h", 1, group="g") for i in range(8)]
+    scene = Scene(node("n"), pod("busy", gpus=8, on="n"), timed("honest", "9h")).run().run(100)
+    scene.apply(liar).run().delete_pods("busy").run()
+    assert first_eviction(scene)[0] == HOUR + 300
+    assert list(scene.run().bound) == ["honest"]
+
+
+@pytest.mark.parametrize(("models", "held"), [("H", False), ("HHH", False), ("HHA", True)])
+def test_only_a_job_that_could_use_the_same_nodes_is_passed(models, held):
+    cluster = [(node(m, labels={"model": m}), pod(f"busy-{m}", gpus=8, on=m)) for m in "AH"]
+    others = [
+        timed(f"other-{i}", f"{2 + i}h", nodeSelector={"model": model}, cpu=1 + i)
+        for i, model in enumerate(models)
+    ]
+    scene = Scene(cluster, others, timed("short", "1h", nodeSelector={"model": "A"})).run()
+    scene.delete_pods("busy-A").run()
+    assert bool(scene.info("short").pod.terms.backfilled_until) == held
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""The pods that a reservation's holder may evict because their time in its room is up."""
+"""The pods that an overdue job may evict because their time in its room, or its quota, is up."""
 
 import math
 
@@ -17,12 +17,15 @@ def can_enforce(policy: Policy) -> bool:
     )
 
 
-def time_is_up(gang: Gang) -> NDArray[np.float64]:
+def time_is_up(gang: Gang, for_quota: bool = False) -> NDArray[np.float64]:
     """This gives, by slot, the time after which the gang may evict a pod that has no veto."""
     running, job, queues = gang.state.running, gang.job, gang.state.queues
     table, policy = running.table, gang.ledger.policy
     until, borrowed = table["backfilled_until"], table["borrowed"]
     marked = (until < math.inf) & (table["account"] > 0)
+    if for_quota:  # it holds no room, so only its own queue's jobs have passed it
+        own = [index for (queue, _), index in running.accounts.items() if queue == job.queue]
+        marked &= ~borrowed & np.isin(table["account"], own)
     if not (marked.any() and (policy.preempt or policy.reclaim) and may_evict(gang)):
         return np.full(len(table), math.inf)
     # An opportunistic pod took no room from a job that came after it.

@@ -9,6 +9,7 @@ from gangline.engine.actions.estimates import could_help
 from gangline.engine.actions.fair_order import goes_first
 from gangline.engine.actions.idle import entitlement_of
 from gangline.engine.actions.lost_work import unsaved_seconds
+from gangline.engine.actions.overruns import time_is_up
 from gangline.engine.actions.precedence import (
     Standing,
     Tier,
@@ -66,7 +67,7 @@ def _evict(attempt: Attempt) -> Plan | None:
     # Lesser work may yet start, bit by bit, in room that is too small for the gang.
     standing = Standing(job.queue, job.priority, tuple(gang.least_charge))
     attempt.refusal = attempt.refusal.awaiting(standing)
-    if not (attempt.reservation or _may_outrank(attempt)):
+    if not (attempt.reservation or _may_outrank(attempt) or _passed_for_quota(attempt)):
         return None
     attempt.displace()
     for pods in attempt.batch_sizes():
@@ -84,6 +85,15 @@ def _evict(attempt: Attempt) -> Plan | None:
                 attempt.ledger.restate(info, State.RELEASING)
             return plan
     return None
+
+
+def _passed_for_quota(attempt: Attempt) -> bool:
+    """A job that waits for quota reserves nothing, yet holds those that passed it to a time."""
+    starved = attempt.overdue and attempt.refusal.reason is Reason.QUEUE_QUOTA
+    if not (starved and attempt.ledger.policy.order_by_size) or attempt.gang.satisfied:
+        return False
+    attempt.state.running.refresh(attempt.cycle.budget)
+    return bool((time_is_up(attempt.gang, for_quota=True) < math.inf).any())
 
 
 def _freed_in_another_pool(attempt: Attempt) -> Plan | None:
@@ -164,13 +174,16 @@ def _kept_from_idle_room(attempt: Attempt) -> bool:
 def _search(attempt: Attempt, entitlement: Entitlement | None, tiers: list[Tier]) -> Found | None:
     own = lower_priorities(attempt.gang)
     overruns = attempt.overdue and attempt.reservation is not None
-    if not (tiers or own or overruns):
+    for_quota = not overruns and _passed_for_quota(attempt)
+    if not (tiers or own or overruns or for_quota):
         return None
     attempt.refusal = attempt.refusal.awaiting(ClusterEvent.VICTIMS)
     if not (attempt.gang.simple or could_help(attempt.looking_ahead)):
         return None
     attempt.state.running.refresh(attempt.cycle.budget)
-    victims = Victims(attempt.looking_ahead, entitlement, tiers + own, overruns)
+    victims = Victims(
+        attempt.looking_ahead, entitlement, tiers + own, overruns or for_quota, for_quota
+    )
     if plan := attempt.find_room(victims):
         return plan, victims
     attempt.decision.retry_at = min(attempt.decision.retry_at, victims.next_chance)

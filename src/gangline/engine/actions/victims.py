@@ -83,7 +83,12 @@ class Victims(Candidates):
     """Pods that are leaving anyway, then those that overran a backfill, then the outranked."""
 
     def __init__(
-        self, gang: Gang, entitlement: Entitlement | None, tiers: list[Tier], overruns: bool
+        self,
+        gang: Gang,
+        entitlement: Entitlement | None,
+        tiers: list[Tier],
+        overruns: bool,
+        for_quota: bool = False,
     ) -> None:
         self._state, self._job, self._now = gang.state, gang.job, (now := gang.cycle.now)
         self._gang, self._entitlement = gang, entitlement
@@ -98,7 +103,7 @@ class Victims(Candidates):
         live = table["account"] > 0
         next_overrun = math.inf
         if overruns:
-            until = time_is_up(gang)
+            until = time_is_up(gang, for_quota)
             next_overrun = until[until >= now].min(initial=math.inf) + 1
             self.rank[until < now] = OVERRUN
             self.rank[[running.slots[e] for e in gang.job.pods.values() if e.placed]] = math.inf

@@ -3,14 +3,13 @@
 That queue could at once reclaim the room by weight. So the job's terms say that it is its turn.
 """
 
-from collections.abc import Iterator
 from itertools import chain, islice
 
 import numpy as np
 
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.actions.fair_order import ranks, where_they_part
-from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine.ledger.records import PodInfo
 from gangline.engine.pending.queue import PendingQueue
 from gangline.engine.plugins.node_affinity import selected
 from gangline.engine.quota.gpu_units import measured
@@ -28,7 +27,7 @@ _STEPS = 64  # totals are rounded to this part of the cluster, so that their div
 def turn_until(state: ClusterState, pending: PendingQueue, decision: Decision, now: float) -> float:
     """This returns until when the pods just placed are safe from reclaim by weight, or 0."""
     job, pods = decision.job, decision.placed
-    rivals = (each for each in _waiting(pending) if each.queue != job.queue)
+    rivals = (each for each in pending.heads() if each.queue != job.queue)
     if decision.borrowed or not (state.past.in_force and (rival := next(rivals, None))):
         return 0.0
     charge: dict[str, int] = {}
@@ -45,11 +44,6 @@ def turn_until(state: ClusterState, pending: PendingQueue, decision: Decision, n
         return 0.0
     half_life, stated = state.past.half_life, max(map(state.ledger.run_seconds, pods))
     return now + min(max(half_life, stated + _STARTUP_SECONDS * bool(stated)), _LONGEST * half_life)
-
-
-def _waiting(pending: PendingQueue) -> Iterator[Job]:
-    yield from (line[0][1] for line in pending.lines.values())
-    yield from (each.jobs[0][1] for each in pending.classes if not each.unresolvable)
 
 
 def _is_over(state: ClusterState, queue: Queue, charge: Resources, totals: Resources) -> bool:

@@ -116,14 +116,19 @@ class PendingQueue:
             self.rouse(eq_class)
         return eq_class if eq_class and eq_class.topics else None
 
-    def next_after(self, job: Job) -> Iterator[Job]:
-        """Of the job's line, and of each class parked from it, this yields the next behind it."""
+    def heads(self) -> Iterator[Job]:
+        """This yields the first job of each line, and of each class that waiting could help."""
+        yield from (line[0][1] for line in self.lines.values())
+        yield from (each.jobs[0][1] for each in self.classes if not each.unresolvable)
+
+    def next_after(self, job: Job, most: int) -> Iterator[Job]:
+        """This yields the next jobs behind it in its line, and one of each class parked from it."""
         name, order = self.places[job]
         parked = (each.jobs for each in self._classes.values() if not each.unresolvable)
-        for line in chain([self.lines.get(name)], parked):
+        for line, count in chain([(self.lines.get(name), most)], ((jobs, 1) for jobs in parked)):
             if line and self.places[line[0][1]][0] == name:
                 index = bisect_left(line, (order,))
-                yield from (other for _, other in line[index : index + 1])
+                yield from (other for _, other in line[index : index + count])
 
     def unresolvable_like(self, signature: Hashable) -> list[Job]:
         """These parked jobs have this signature, and were last told that no waiting would help."""
