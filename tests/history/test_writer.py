@@ -68,6 +68,16 @@ def test_a_full_file_loses_nothing_once_it_has_room(tmp_path, writer):
     assert len(stored.rows(tables.runs)) == 500
 
 
+def test_a_file_that_is_deleted_is_made_again(tmp_path, writer):
+    writing = writer(path := tmp_path / "history.db")
+    writing.put(batch("a"))
+    wait_until(lambda: not writing.queued)
+    path.unlink()
+    writing.put(batch("b"))
+    wait_until(lambda: writing.needs_repeat() == 0)
+    assert [row.uid for row in Stored(path).rows(tables.runs)] == ["b"]
+
+
 def test_a_wrong_password_is_reported_but_never_shown(postgres, writer):
     url = postgres.new_database().replace(PASSWORD, "wr0ng%40word")
     writing = writer(url)
@@ -82,7 +92,7 @@ def test_a_later_release_s_database_is_left_alone(tmp_path, writer):
         connection.execute("UPDATE alembic_version SET version_num = '99'")
     writing = writer(stored.location)
     writing.put(batch("a"))
-    assert "'99'" in wait_until(lambda: writing.problem)
+    assert "'99', of a later release" in wait_until(lambda: writing.problem)
     assert writing.queued == 1
 
 
@@ -98,6 +108,7 @@ def test_retention_applies_from_the_start(tmp_path, writer):
     [
         "postgresql://me:hunter@2@127.0.0.1/history",
         "postgresql://me:hunter@2/x@127.0.0.1/history",
+        "postgresql://me:x@hunter?2@127.0.0.1/history",
         "postgresql://me:hunter2/history",
         "me:hunter2@127.0.0.1/history",
         "host=127.0.0.1 password=hunter2",

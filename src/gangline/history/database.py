@@ -1,7 +1,6 @@
 """Finds and opens a history database. Nothing here shows a password."""
 
 import os
-import re
 import sqlite3
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,11 +12,11 @@ from sqlalchemy.exc import ArgumentError, DBAPIError, SQLAlchemyError
 
 from gangline.history.tables import REVISION
 from gangline.model.errors import InvalidError
+from gangline.model.history import CREDENTIALS
 
 FAILURES = (SQLAlchemyError, OSError)
 
 _FORMS = "give a file, or postgresql://USER:PASSWORD@HOST/DATABASE"
-_CREDENTIALS = re.compile(r"password\s*=|:.*@")
 # Without these, a server that vanishes would hold a request for a quarter of an hour.
 _TIMEOUTS = {"connect_timeout": "5", "tcp_user_timeout": "20000", "keepalives_idle": "20"}
 
@@ -53,7 +52,7 @@ class Database:
                 raise UnavailableError(f"{self.name}: no history has been recorded there")
             with self.engine.connect() as connection:
                 if (found := revision(connection)) != REVISION:
-                    state = "is of another release" if found else "holds no history"
+                    state = "is of another release or program" if found else "holds no history"
                     raise UnavailableError(f"{self.name}: this database {state}")
                 yield connection
         except FAILURES as error:
@@ -77,7 +76,7 @@ def _default_file() -> str:
 def _url(location: str, field: str) -> sa.URL:
     location = location.strip()  # a Secret often ends with a newline
     if "://" not in location:
-        if _CREDENTIALS.search(location):  # it would be logged as a file's name
+        if CREDENTIALS.search(location):  # it would be logged as a file's name
             raise InvalidError(field, _FORMS)
         return sa.URL.create("sqlite", database=os.path.abspath(os.path.expanduser(location)))
     try:
@@ -89,7 +88,9 @@ def _url(location: str, field: str) -> sa.URL:
         return _url(url.database, field)
     if backend not in ("postgres", "postgresql"):
         raise InvalidError(field, _FORMS)
-    if "@" in f"{url.host}{url.database}":  # the rest of the password would pass for the host
+    # The rest of the password would pass for the host. Only a query's values may have an @.
+    after_password = location.partition("@")[2] if url.password else ""
+    if "@" in f"{url.host}{url.database}" or "@" in after_password.partition("=")[0]:
         raise InvalidError(field, "write an @ in the password as %40")
     return url.set(drivername="postgresql+psycopg", query=_TIMEOUTS | dict(url.query))
 

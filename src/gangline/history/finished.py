@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -46,11 +47,30 @@ def finished_jobs(
         .order_by(jobs.c.submitted, jobs.c.id)
         .execution_options(yield_per=5000)
     )
+    with _reading(location) as connection:
+        for _, rows in groupby(connection.execute(query), key=lambda row: row[0]):
+            if job := _replayable(list(rows)):
+                yield job
+
+
+def unfinished_jobs(location: str, since: float, until: float) -> tuple[int, int]:
+    """Of the span's other jobs, so many have not ended, and so many ended before they started."""
+    count = sa.select(sa.func.count()).select_from(jobs)
+    count = count.where(jobs.c.submitted >= since, jobs.c.submitted < until)
+    # A negative ID with no runs was only a stand-in for a job whose group was not known.
+    unstarted = jobs.c.id >= 0, ~sa.exists().where(runs.c.job == jobs.c.id)
+    with _reading(location) as connection:
+        return (
+            connection.execute(count.where(jobs.c.ended.is_(None))).scalar_one(),
+            connection.execute(count.where(jobs.c.ended.is_not(None), *unstarted)).scalar_one(),
+        )
+
+
+@contextmanager
+def _reading(location: str) -> Iterator[sa.Connection]:
     try:
         with Database(location, "the history").reading() as connection:
-            for _, rows in groupby(connection.execute(query), key=lambda row: row[0]):
-                if job := _replayable(list(rows)):
-                    yield job
+            yield connection
     except UnavailableError as error:
         raise InvalidError("", str(error)) from None
 

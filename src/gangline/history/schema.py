@@ -5,8 +5,9 @@ from pathlib import Path
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
+from alembic.util import CommandError
 
-from gangline.history.database import Database, revision
+from gangline.history.database import Database, UnavailableError, revision
 from gangline.history.tables import REVISION
 
 _LOCK = int.from_bytes(b"gangline")
@@ -22,8 +23,12 @@ def migrate(database: Database) -> None:
             connection.exec_driver_sql("BEGIN IMMEDIATE")
         else:
             connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_LOCK)))
-        if revision(connection) != REVISION:
+        if (found := revision(connection)) != REVISION:
             config = Config(attributes={"connection": connection})
             folder = str(Path(__file__).with_name("migrations"))
             config.set_main_option("script_location", folder.replace("%", "%%"))
-            command.upgrade(config, REVISION)
+            try:
+                command.upgrade(config, REVISION)
+            except CommandError as error:
+                problem = f"its tables are at {found!r}, of a later release or another program"
+                raise UnavailableError(problem) from error

@@ -104,6 +104,8 @@ class Writer:
     def _write(self) -> bool:
         """This returns whether old jobs are left to delete."""
         engine, more = self.database.engine, False
+        if self.database.file:  # or SQLite would go on writing to a file that was deleted
+            self.database.file.stat()
         if self._retention and time.monotonic() >= self._expire_at:  # first, as it frees room
             with engine.begin() as connection:
                 more = storing.expire(connection, time.time() - self._retention)

@@ -3,9 +3,13 @@
 Any replica may send any record any number of times, so each names what it is about.
 """
 
+import re
 from enum import StrEnum
 
 from msgspec import Struct
+
+# A file's name that matches is more likely a mistyped database, and must not be repeated.
+CREDENTIALS = re.compile(r"password\s*=|:.*@")
 
 
 class Outcome(StrEnum):

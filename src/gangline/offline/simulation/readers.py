@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from gangline.formats.documents import printable
 from gangline.model.errors import InvalidError
+from gangline.model.history import CREDENTIALS
 from gangline.offline.simulation import job_table, slurm, trace
 from gangline.offline.simulation.site import Site
 from gangline.offline.simulation.workload import TimedJob
@@ -47,4 +48,7 @@ def _read(path: str) -> bytes | None:
             start = file.read(len(_SQLITE))
             return None if start == _SQLITE else start + file.read(_MOST_BYTES)
     except OSError as error:
+        if CREDENTIALS.search(path):
+            problem = "there is no such file, and a database's URL starts with postgresql://"
+            raise InvalidError("the jobs", problem) from None
         raise InvalidError(printable(path), f"cannot be read: {error.strerror}") from None
