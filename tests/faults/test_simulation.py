@@ -21,6 +21,10 @@ def test_a_seed_that_once_found_a_bug_passes(seed):
     assert Simulation(seed, shares=PLAIN).run().checker.tally["binds"]
 
 
+def test_past_use_does_not_keep_retrying_a_job_that_no_node_could_take():
+    assert Simulation(271).run().checker.tally["binds"]
+
+
 def test_a_seed_replays_exactly_whatever_the_hashes_and_addresses():
     command = [sys.executable, "-m", "tests.faults", "0", "9", "--trace"]
     root = Path(__file__).parents[2]

@@ -11,7 +11,7 @@ from gangline.engine.pending.requeue import Requeuer
 from gangline.engine.quota.past_use import HOUR
 from gangline.engine.state import ClusterState
 from gangline.model.policy import Order
-from gangline.model.reasons import ClusterEvent
+from gangline.model.reasons import ClusterEvent, Reason
 
 _LEAST_PAUSE_SECONDS = 30.0
 _WORK_BETWEEN_SORTS = 10  # times what the last one took
@@ -62,7 +62,11 @@ class Fairness:
                 self._unsorted[name] = None
         if now >= self.next_alarm():
             self._retried_at = now
-            self._requeuer.add(ClusterEvent.ALL)
+            # No order helps a job that no node could take, and its tries hold up a FIFO queue.
+            hopeless = Reason.NO_MATCHING_NODE, Reason.NEVER_FITS
+            self._pending.wake(
+                ClusterEvent.ALL, lambda c: not (c.unresolvable and c.refusal.reason in hopeless)
+            )
 
     def _forget(self, name: str) -> None:
         self._ranks.pop(name, None)
