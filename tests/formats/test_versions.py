@@ -5,7 +5,8 @@ from tests.support.scene import plan, reasons_of
 
 
 def devices_of(result):
-    return [each["id"].rpartition("/")[2] for b in result.bindings for each in b.devices]
+    bindings = sorted(result.bindings, key=lambda binding: binding.pod)
+    return [each["id"].rpartition("/")[2] for binding in bindings for each in binding.devices]
 
 
 @pytest.mark.parametrize("version", ["v1", "v1beta2", "v1alpha3"])
