@@ -10,11 +10,11 @@ from itertools import islice, product
 import numpy as np
 from msgspec import Struct
 
-from gangline.engine.ledger.nodes import Rows, Vector
+from gangline.engine.ledger.nodes import Vector
 from gangline.engine.ledger.pools import PoolClass, pool_classes
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.placement.placer import Placer
-from gangline.engine.plugins.interface import UNLIMITED, Filter, Obstacle
+from gangline.engine.plugins.interface import UNLIMITED, FixedFilter, Obstacle
 from gangline.engine.quota.queues import Limit, Queues
 from gangline.model.quantity import Resources, base_of, pool_of, pooled
 from gangline.model.reasons import Reason
@@ -22,25 +22,14 @@ from gangline.model.reasons import Reason
 _MIXTURES = 8  # choices in which the kinds of pod differ in their pools
 
 
-class InPools(Filter):
+class InPools(FixedFilter):
     """Keeps alike pods to some classes of node."""
-
-    plain = True
 
     def __init__(self, classes: list[PoolClass], room: Vector, together: bool) -> None:
         self.classes, self._room, self.together = classes, room, together
         # The pods are certain to be charged in these pools.
         self.pools = tuple(p for p in classes[0].pools if all(p in c.pools for c in classes))
         self.name = " or ".join(dict.fromkeys(c.model or "unlabelled nodes" for c in classes))
-
-    def room(self, rows: Rows) -> Vector:
-        return self._room[rows]
-
-    def room_at(self, row: int) -> int:
-        return self._room.item(row)
-
-    def ceiling(self) -> Vector:
-        return self._room
 
     def why(self, info: PodInfo) -> Iterator[Obstacle]:
         cause = "its pods stay on one GPU model" if self.together else "its queue has quota there"

@@ -11,7 +11,7 @@ from gangline.engine.plugins.interface import (
     UNLIMITED,
     Check,
     Checker,
-    Filter,
+    FixedFilter,
     Obstacle,
     Score,
 )
@@ -32,10 +32,8 @@ class BadNodesPlugin(Checker):
         return nodes.cached_by_layout(exclusions, lambda: Excluded(nodes, exclusions))
 
 
-class Excluded(Filter, Score):
+class Excluded(FixedFilter, Score):
     """This check closes the excluded nodes, and ranks last those that the cap has left open."""
-
-    plain = True
 
     def __init__(self, nodes: Nodes, exclusions: Exclusions) -> None:
         self._nodes, self._closed = nodes, exclusions.closed
@@ -46,15 +44,6 @@ class Excluded(Filter, Score):
         mask, rows = np.zeros(self._nodes.size, bool), self._nodes.rows
         mask[[rows[name] for name in names if name in rows]] = True
         return mask
-
-    def room(self, rows: Rows) -> Vector:
-        return self._room[rows]
-
-    def room_at(self, row: int) -> int:
-        return self._room.item(row)
-
-    def ceiling(self) -> Vector:
-        return self._room
 
     def uncordoned(self) -> Vector:
         return np.full(self._nodes.size, UNLIMITED)

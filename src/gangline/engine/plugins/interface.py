@@ -145,6 +145,22 @@ class Filter(Check, ABC):
         return UNLIMITED
 
 
+class FixedFilter(Filter, ABC):
+    """A filter that no booking changes, such as a node selector. A subclass sets `_room`."""
+
+    plain = True
+    _room: Vector
+
+    def room(self, rows: Rows) -> Vector:
+        return self._room[rows]
+
+    def room_at(self, row: int) -> int:
+        return self._room.item(row)
+
+    def ceiling(self) -> Vector:
+        return self._room
+
+
 class Score(Check, ABC):
     """A check that ranks the nodes."""
 

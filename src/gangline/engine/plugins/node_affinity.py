@@ -12,7 +12,7 @@ from gangline.engine.plugins.interface import (
     UNLIMITED,
     Check,
     Checker,
-    Filter,
+    FixedFilter,
     Obstacle,
     Score,
 )
@@ -86,10 +86,8 @@ class NodeAffinityPlugin(Checker):
         return Eligibility(self.ledger, info.pod.shape, info.job.queue, cycle.budget)
 
 
-class Eligibility(Filter, Score):
+class Eligibility(FixedFilter, Score):
     """This check filters and scores nodes by selectors, node affinity, taints and node groups."""
-
-    plain = True
 
     def __init__(self, ledger: Ledger, shape: Shape, queue: str, budget: Budget) -> None:
         self._budget = budget
@@ -104,15 +102,6 @@ class Eligibility(Filter, Score):
             ("eligibility", key, shape.features, self._preferences, weights),
             lambda: (self._eligible() * UNLIMITED, self._preferred()),
         )
-
-    def room(self, rows: Rows) -> Vector:
-        return self._room[rows]
-
-    def room_at(self, row: int) -> int:
-        return self._room.item(row)
-
-    def ceiling(self) -> Vector:
-        return self._room
 
     def uncordoned(self) -> Vector:
         return self._eligible(but=Reason.NODES_DRAINING) * UNLIMITED

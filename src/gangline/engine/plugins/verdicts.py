@@ -6,16 +6,14 @@ import numpy as np
 
 from gangline.engine.ledger.nodes import Rows, Vector
 from gangline.engine.ledger.records import PodInfo
-from gangline.engine.plugins.interface import UNLIMITED, Filter, Obstacle, Score
+from gangline.engine.plugins.interface import UNLIMITED, FixedFilter, Obstacle, Score
 from gangline.model.reasons import Reason
 
 _CAUSES_NAMED = 3
 
 
-class Verdicts(Filter, Score):
+class Verdicts(FixedFilter, Score):
     """No booking changes these verdicts, so no eviction is made to get past one."""
-
-    plain = True
 
     def __init__(self, size: int) -> None:
         self._room: Vector = np.full(size, UNLIMITED)
@@ -29,15 +27,6 @@ class Verdicts(Filter, Score):
 
     def add(self, score: Vector) -> None:
         self._score = score if self._score is None else self._score + score
-
-    def room(self, rows: Rows) -> Vector:
-        return self._room[rows]
-
-    def room_at(self, row: int) -> int:
-        return self._room.item(row)
-
-    def ceiling(self) -> Vector:
-        return self._room
 
     def why(self, info: PodInfo) -> Iterator[Obstacle]:
         # An autoscaler cannot ask the judge, and would add nodes without end.

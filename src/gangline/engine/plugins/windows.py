@@ -18,6 +18,7 @@ from gangline.engine.plugins.interface import (
     Check,
     Checker,
     Filter,
+    FixedFilter,
     Obstacle,
     Score,
     TimedPreFilter,
@@ -127,13 +128,11 @@ class WindowsPlugin(Checker, TimedPreFilter, Index):
         return enforced if safe > stated or self._budgets.of(info.pod) else stated
 
 
-class Booked(Filter, Score):
+class Booked(FixedFilter, Score):
     """This check closes a window's nodes to the pods that would not end in time.
 
     It draws the other pods there, which leaves the nodes that stay open to longer jobs.
     """
-
-    plain = True
 
     def __init__(
         self,
@@ -167,15 +166,6 @@ class Booked(Filter, Score):
         self._room: Vector = nodes.cached_by_layout(
             (Filter, closed), lambda: ~covered(nodes, closed) * UNLIMITED
         )
-
-    def room(self, rows: Rows) -> Vector:
-        return self._room[rows]
-
-    def room_at(self, row: int) -> int:
-        return self._room.item(row)
-
-    def ceiling(self) -> Vector:
-        return self._room
 
     def uncordoned(self) -> Vector:
         return np.full(self._nodes.size, UNLIMITED)
