@@ -62,6 +62,9 @@ def plan_among_overdrawn(attempt: Attempt, lead: float = 1.0) -> Plan | None:
         for each in chain(_other_queues(gang), _other_namespaces(gang))
         if lead * each.ratio * past.expected(*each.own) < past.expected(*each.other)
     ]
+    if plan := _plan_in_place(attempt, ahead):
+        _begin_drains(gang, plan, ahead, now)
+        return plan
     # A queue that is ahead only while its one large job runs has nodes that are easy to clear, but
     # taking turns with it would never stop a queue that has been far ahead all along.
     leads = [
@@ -75,6 +78,24 @@ def plan_among_overdrawn(attempt: Attempt, lead: float = 1.0) -> Plan | None:
             _begin_drains(gang, plan, rivals, now)
             return plan
     return None
+
+
+def _plan_in_place(attempt: Attempt, ahead: list[Rival]) -> Plan | None:
+    """A gang stays on the nodes that it is clearing of many jobs, while one's queue is ahead.
+
+    If it moved whenever other nodes looked better, that queue would refill the room that it left.
+    """
+    gang, on_node = attempt.gang, attempt.ledger.pods_on_node
+    rows = sorted({each.row for each in attempt.held.values()}) if attempt.reservation else []
+    jobs = {info.job for row in rows for info in on_node.get(row, ()) if info.placed}
+    users = {(job.queue, name) for job in jobs for name in ("", job.namespace)}
+    if len(jobs) < 2 or not any(each.holder in users for each in ahead):
+        return None
+    others = [*_other_queues(gang), *_other_namespaces(gang)]
+    if not (pods := _ending(gang, others, attempt.cycle.now)):
+        return None
+    pods.rank[~np.isin(gang.state.running.table["row"], rows)] = math.inf
+    return attempt.find_room_in_any_pool(pods)
 
 
 def _begin_drains(gang: Gang, plan: Plan, rivals: list[Rival], now: float) -> None:
