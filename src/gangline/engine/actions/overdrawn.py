@@ -109,8 +109,10 @@ def _begin_drains(gang: Gang, plan: Plan, rivals: list[Rival], now: float) -> No
         # Not from `expected`, or two drains could keep up each other's bounds for ever.
         mine, theirs = past.projected(*each.own), past.projected(*each.other)
         if each.holder in cleared and each.ratio * mine < theirs:
-            target = past.held_by(each.own) + growth
-            past.drains.begin(each.own, Drain(until, target, mine, {each.other: theirs}))
+            # A parent may never grow, if the gang also takes the room of the queue's siblings.
+            owner = gang.job.queue, each.own[1]
+            drain = Drain(until, owner, past.held_by(owner) + growth, mine, {each.other: theirs})
+            past.drains.begin(each.own, drain)
 
 
 def _ending(gang: Gang, ahead: list[Rival], now: float) -> EndingPods | None:

@@ -17,8 +17,9 @@ class Drain(Struct):
     """It keeps the averages as they were compared when it began."""
 
     until: float
-    target: float  # it is over once its user holds this many GPUs
-    at_most: float  # for its user
+    owner: User  # of the gang
+    target: float  # it is over once the owner holds this many GPUs
+    at_most: float  # for its user, which is the owner or a queue above it
     at_least: dict[User, float] = {}  # for those that it waits for
 
 
@@ -37,7 +38,7 @@ class Drains:
 
     def review(self, held: Callable[[User], float], now: float) -> None:
         for user, drain in list(self._drains.items()):
-            if now >= drain.until or held(user) >= drain.target:
+            if now >= drain.until or held(drain.owner) >= drain.target:
                 del self._drains[user]
 
     def bound(self, user: User, average: float) -> float:
