@@ -177,6 +177,36 @@ def test_a_gang_clears_the_nodes_of_the_queue_that_is_ahead_and_is_not_overtaken
     assert (scene.running, scene.victims) == ({"first": 2, "second": 2}, [])
 
 
+def reserved_nodes(scene):
+    held = (info for infos in scene.ledger.nominations.values() for info in infos)
+    return {f"n{info.booking.row}" for info in held if info.job.queue == "a"}
+
+
+def test_a_gang_stays_on_the_nodes_that_it_is_clearing_when_others_have_fewer_pods():
+    site = nodes(3), queue("a"), queue("b"), record(a=1, b=20)
+    running = [pods(f"n{i}", 8, queue="b", on=f"n{i}") for i in range(3)]
+    scene = Scene(site, running, pods("later", 16, queue="b"), policy=Policy(reclaim=False)).run()
+    scene.apply(gang("big", 2, gpus=8, spec={"queue": "a"})).run().run(3600).run(600)
+    first, second = sorted(reserved_nodes(scene))
+    (other,) = {"n0", "n1", "n2"} - {first, second}
+    scene.delete_pods(f"{first}-0").run(600)
+    scene.delete_pods(*(f"{other}-{i}" for i in range(3))).run(600).run(600)
+    assert (reserved_nodes(scene), scene.running["later"]) == ({first, second}, 3)
+
+
+def test_a_parents_lead_ends_when_its_gang_starts_although_it_took_a_siblings_room():
+    tree = queue("top"), queue("a", parent="top"), queue("b", parent="top"), queue("c")
+    scene = Scene(nodes(2), tree, record(top=6, a=1, b=5, c=9), policy=Policy(reclaim=False))
+    scene.apply(pods("b", 12, queue="b"), pods("c", 4, queue="c")).run()
+    scene.apply(gang("big", 2, gpus=8, spec={"queue": "a"}), pods("b2", 1, gpus=8, queue="b"))
+    scene.apply(pods("c2", 1, gpus=8, queue="c")).run().run(3600).run(600)
+    assert scene.delete_pods(*scene.bound).run(60).running == {"big": 2}
+    past = scene.run(3600).engine.past_use
+    assert [past.expected(name) for name in ("top", "c")] == [
+        past.projected(name) for name in ("top", "c")
+    ]
+
+
 def test_a_turn_lasts_for_the_run_time_that_the_job_states():
     scene = hog_and_quiet(annotations={"gangline.io/run-time": "240h"})
     assert not scene.run(9 * DAY).run(3600).run(60).victims
