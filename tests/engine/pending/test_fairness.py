@@ -207,6 +207,22 @@ def test_a_parents_lead_ends_when_its_gang_starts_although_it_took_a_siblings_ro
     ]
 
 
+@pytest.mark.parametrize(
+    ("policy", "hours", "starts"),
+    [(None, 4, True), (None, 7, False), (OFF, 7, True)],
+    ids=["in half the time left", "not in more", "unless past use is off"],
+)
+def test_a_queue_that_is_ahead_backfills(policy, hours, starts):
+    def stating(hours):
+        return {"gangline.io/run-time": f"{hours}h"}
+
+    site = nodes(2), queue("a", weight=9), queue("b"), record(a=1, b=9)
+    scene = Scene(site, pod("old", gpus=8, queue="a", annotations=stating(11)), policy=policy).run()
+    scene.apply(gang("big", 2, gpus=8, spec={"queue": "a"})).run().run(3600)
+    scene.apply(pod("short", gpus=8, queue="b", annotations=stating(hours))).run().run(60)
+    assert ("short" in scene.bound, scene.victims) == (starts, [])
+
+
 def test_a_turn_lasts_for_the_run_time_that_the_job_states():
     scene = hog_and_quiet(annotations={"gangline.io/run-time": "240h"})
     assert not scene.run(9 * DAY).run(3600).run(60).victims

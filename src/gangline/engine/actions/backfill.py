@@ -4,9 +4,14 @@ import math
 from collections.abc import Collection
 
 from gangline.engine.actions.attempt import Attempt, Decision
+from gangline.engine.actions.fair_order import goes_first
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.state import ClusterState
 from gangline.model.runs import least_time
+
+# Pods end before their stated times, so backfill that only just fits still delays the holder. A job
+# that is behind the holder by past use must fit this many times over.
+_MARGIN = 2
 
 
 def run(attempt: Attempt) -> Decision | None:
@@ -14,8 +19,13 @@ def run(attempt: Attempt) -> Decision | None:
         return None
     if not attempt.holders:
         return None
-    now, seconds = attempt.cycle.now, run_seconds(attempt.state, attempt.kinds)
-    patient = [holder for holder in attempt.holders if ends_in_time(holder, seconds, now)]
+    job, now, seconds = attempt.job, attempt.cycle.now, run_seconds(attempt.state, attempt.kinds)
+    patient = [
+        holder
+        for holder in attempt.holders
+        if ends_in_time(holder, _MARGIN * seconds, now)
+        or (ends_in_time(holder, seconds, now) and not goes_first(attempt.state, holder, job))
+    ]
     with attempt.without(patient):
         if patient and attempt.place():
             attempt.decision.backfilled_until = now + seconds
