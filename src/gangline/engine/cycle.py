@@ -17,7 +17,7 @@ from gangline.engine.actions import (
     take_back,
 )
 from gangline.engine.actions.attempt import Action, Decision, Kinds, Turn
-from gangline.engine.actions.backfill import ends_in_time, run_seconds
+from gangline.engine.actions.backfill import MARGIN, ends_in_time, run_seconds
 from gangline.engine.actions.precedence import is_senior, may_pass, patience
 from gangline.engine.background.dispatch import Dispatcher, searched
 from gangline.engine.ledger.homes import barring
@@ -261,7 +261,9 @@ class Turns:
             return None
         if goes_by_run_time(job, seconds):  # the first of them ends soonest, whoever holds room
             return job.namespace
-        return frozenset(h for h in self._ledger.nominations if ends_in_time(h, seconds, now))
+        holders = frozenset(h for h in self._ledger.nominations if ends_in_time(h, seconds, now))
+        shared = holders if self._state.past.is_shared else ()
+        return holders, frozenset(h for h in shared if not ends_in_time(h, MARGIN * seconds, now))
 
     def _attempt(
         self, job: Job, kinds: Kinds, signature: Hashable, overdue: bool, now: float

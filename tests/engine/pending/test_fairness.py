@@ -221,6 +221,8 @@ def test_a_queue_that_is_ahead_backfills(policy, hours, starts):
     scene.apply(gang("big", 2, gpus=8, spec={"queue": "a"})).run().run(3600)
     scene.apply(pod("short", gpus=8, queue="b", annotations=stating(hours))).run().run(60)
     assert ("short" in scene.bound, scene.victims) == (starts, [])
+    scene.apply(pod("shorter", gpus=8, queue="b", annotations=stating(1))).run().run(60)
+    assert ("shorter" in scene.bound) != starts
 
 
 def test_a_turn_lasts_for_the_run_time_that_the_job_states():

@@ -11,7 +11,7 @@ from gangline.model.runs import least_time
 
 # Pods end before their stated times, so backfill that only just fits still delays the holder. A job
 # that is behind the holder by past use must fit this many times over.
-_MARGIN = 2
+MARGIN = 2
 
 
 def run(attempt: Attempt) -> Decision | None:
@@ -23,7 +23,7 @@ def run(attempt: Attempt) -> Decision | None:
     patient = [
         holder
         for holder in attempt.holders
-        if ends_in_time(holder, _MARGIN * seconds, now)
+        if ends_in_time(holder, MARGIN * seconds, now)
         or (ends_in_time(holder, seconds, now) and not goes_first(attempt.state, holder, job))
     ]
     with attempt.without(patient):
