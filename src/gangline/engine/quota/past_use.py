@@ -7,7 +7,6 @@ import heapq
 import math
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -20,9 +19,6 @@ from gangline.engine.quota.usage import Usage
 from gangline.model.past_use import RECORD_NAME, QueueUse, UsageRecord
 from gangline.model.policy import ROOT, Policy
 from gangline.model.quantity import Resources, add
-
-if TYPE_CHECKING:
-    from gangline.engine.quota.queues import Queues
 
 # In half-lives. With the default of a week, these are a minute, an hour and twelve hours.
 _TICK, HOUR, _USUAL_RUN = 1 / 10080, 1 / 168, 1 / 14
@@ -69,7 +65,7 @@ class PastUse:
         self._branches: dict[str, Branch] = {}
         self._namespaces: dict[tuple[str, str], Average] = {}
         self._ended: list[tuple[Held, str, float]] = []  # with each pod's namespace and start
-        self._tree: Queues | None = None
+        self._tree: Usage | None = None
         self._clearing: dict[int, float] = {}
         self._since, self._forgot_at = math.inf, -math.inf
         self.now = -math.inf  # it moves in ticks, so that what follows from it can be kept
@@ -99,7 +95,7 @@ class PastUse:
         if self._tree is None:  # a standby
             self.holdings.changed.clear()
 
-    def review(self, tree: "Queues", now: float) -> list[str]:
+    def review(self, tree: Usage, now: float) -> list[str]:
         """This counts from now on what is held now. It returns the queues where that changed."""
         holdings, loaded, self._loaded = self.holdings, self._loaded, True
         if not self.half_life:

@@ -1,5 +1,6 @@
 """What each queue holds, with all the queues below it. Idle queues cost nothing here."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -10,7 +11,7 @@ from gangline.model.groups import Queue
 from gangline.model.quantity import add, base_of
 
 
-class Usage(Hierarchy):
+class Usage(Hierarchy, ABC):
     """It reads the ledger's accounts as they are, so it is right inside a trial too."""
 
     def __init__(self, ledger: Ledger) -> None:
@@ -19,6 +20,11 @@ class Usage(Hierarchy):
         self._accounts: dict[str, list[Account]] = {}
         self._busy: dict[str, dict[str, Queue]] = {}
         self._indexed = -1
+
+    @property
+    @abstractmethod
+    def capacity(self) -> dict[str, int]:
+        """The queues have this to share."""
 
     def _index(self) -> None:
         self._indexed, self._accounts, self._busy = self._ledger.accounts_version, {}, {}
