@@ -211,6 +211,20 @@ def test_a_spare_is_lent_and_taken_back_at_once(asked, crashes):
     assert (world.bound["g-1"], evictions(world)) == (spare, {"small"})
 
 
+@pytest.mark.parametrize(
+    ("other", "heals"),
+    [({}, True), ({"priority": 5}, False), ({"spec": {"queue": "b"}}, False)],
+    ids=["of its queue", "not of a higher priority", "not of another queue"],
+)
+def test_a_gang_with_no_spare_takes_another_jobs(other, heals):
+    wish = {"gangline.io/spare-nodes": "1"}
+    careful = owned(gang("c", 2, gpus=8, annotations=wish, **other), "c")
+    members = owned(gang("g", 2, gpus=8, preemptionPolicy="Never"))
+    world = ruled(nodes(5), queue("b"), members, careful, max_spare_nodes=1).run(15)
+    assert spares(world)
+    assert lose_node(world, "g-1").run(5).running == {"c": 2, "g": 1 + heals}
+
+
 def test_a_spare_counts_against_quota():
     assert not spares(with_a_spare(queue("a", capability={"nvidia.com/gpu": "16"})))
     world = with_a_spare(queue("a", capability={"nvidia.com/gpu": "24"}))

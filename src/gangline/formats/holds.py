@@ -56,6 +56,7 @@ class _Spec(Wire):
     began: int = 0
     places: tuple[_Place, ...] = ()
     backfilled_until: int = 0
+    turn_until: int = 0
 
 
 class HoldObject(Object, kw_only=True):
@@ -77,6 +78,7 @@ def read(source: HoldObject) -> RoomHold:
         since=spec.since,
         began=spec.began,
         backfilled_until=spec.backfilled_until,
+        turn_until=spec.turn_until,
     )
     places = tuple(_read_place(each, spec.identity) for each in spec.places)
     return RoomHold(source.metadata.name, hold, places, wire.seconds(spec.until) or math.inf)
@@ -131,6 +133,7 @@ def spec_of(record: RoomHold) -> Json:
         int(hold.began),
         tuple(map(_write_place, record.places[:MOST_PLACES])),
         hold.backfilled_until,
+        hold.turn_until,
     )
     written: Json = msgspec.to_builtins(spec)
     return written

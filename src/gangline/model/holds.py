@@ -28,6 +28,7 @@ class Hold(Struct, frozen=True, kw_only=True, gc=False):
     since: float = 0.0  # the job counts as submitted then
     began: float = 0.0  # the start of the run that goes on in the held room
     backfilled_until: int = 0  # that run has the room only until then
+    turn_until: int = 0  # it started on its queue's turn, which lasts until then
 
 
 class Place(Struct, frozen=True, kw_only=True, gc=False):

@@ -21,10 +21,22 @@ def run(attempt: Attempt) -> Decision | None:
     if not (has_begun(job) or (job.hold and job.hold.reason is HoldReason.RESTART)):
         return None
     keys = spares_key(job.identity), spares_key(f"/{job.queue}")
-    spares = [info for key in keys for info in ledger.held.get(key, ())]
-    rows = {info.booking.row for info in spares if info.booking}
-    if not rows or (not attempt.reservation and attempt.still_clearing()):
+    own = [info for key in keys for info in ledger.held.get(key, ())]
+    # Its own may not be ready. The queue pays for all, and a failure beats one that may not come.
+    others = [
+        info
+        for info in ledger.spares
+        if info.job.queue == job.queue and info.job.priority <= job.priority
+        if info.pod.held_for not in keys
+    ]
+    if not (own or others) or (not attempt.reservation and attempt.still_clearing()):
         return None
+    decision = _take(attempt, own) if own else None
+    return decision or (_take(attempt, own + others) if others else None)
+
+
+def _take(attempt: Attempt, spares: list[PodInfo]) -> Decision | None:
+    ledger, rows = attempt.ledger, {info.booking.row for info in spares if info.booking}
     topics = ClusterEvent.ROOM, *attempt.refusal.wake  # it cannot be worked out once it is booked
     with attempt.lifted(spares):
         if attempt.place():

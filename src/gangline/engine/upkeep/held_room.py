@@ -114,8 +114,8 @@ class HeldRoom(Upkeep):
     def _end_run(self, key: str, now: float) -> None:
         """The job has lost its room. Whenever it starts again, its clock does too."""
         hold = self.holds[key]
-        if (hold.began or hold.backfilled_until) and not self.places[key]:
-            self.keep(replace(hold, began=0.0, backfilled_until=0), (), now)
+        if (hold.began or hold.backfilled_until or hold.turn_until) and not self.places[key]:
+            self.keep(replace(hold, began=0.0, backfilled_until=0, turn_until=0), (), now)
 
     def next_alarm(self) -> float:
         return self._ends.earliest()
@@ -188,6 +188,7 @@ class HeldRoom(Upkeep):
         if decision.placed:
             decision.began, decision.ends_move = hold.began, hold.reason is HoldReason.MOVE
             decision.backfilled_until = least_time(decision.backfilled_until, hold.backfilled_until)
+            decision.turn_until = hold.turn_until or decision.turn_until
             self._hand_over(hold, job, decision.placed, now)
         elif job not in self.ledger.nominations or job.reservation:
             self._end_run(hold.key, now)
@@ -277,6 +278,7 @@ def _placeholder(hold: Hold, place: Place, now: float) -> Pod:
             priority=hold.priority,
             evictable=place.evictable,
             began=int(hold.began),
+            turn_until=hold.turn_until,
         ),
         node=place.node,
         grants=place.grants,

@@ -77,6 +77,7 @@ class Restarts(Upkeep):
             since=job.created,
             began=self.ledger.rules.carried_start(info),
             backfilled_until=info.pod.terms.backfilled_until if info.pod.terms else 0,
+            turn_until=info.pod.terms.turn_until if info.pod.terms else 0,
         )
 
     def is_active(self, maker: str) -> bool | None:
