@@ -9,8 +9,11 @@ from gangline.model.policy import Policy
 from tests.faults.checker import Checker
 from tests.faults.features import Resources
 from tests.faults.past_use import HALF_LIFE, PastUse
+from tests.faults.test_long_runs import owned
 from tests.faults.world import World
 from tests.support.build import gang, nodes, pod, queue
+
+BIG = owned(gang("big", 3, gpus=8, spec={"queue": "quiet"}))
 
 
 def on_its_turn():
@@ -19,7 +22,7 @@ def on_its_turn():
     world = World(nodes(4), queue("hog"), queue("quiet"), policy=policy)
     watcher = PastUse(world, Checker(world, [Resources()]))
     hogs = [pod(f"hog-{i}", gpus=8, queue="hog") for i in range(9)]
-    world.create(hogs).run(100).create(gang("big", 3, gpus=8, spec={"queue": "quiet"})).run(10)
+    world.create(hogs).run(100).create(BIG).run(10)
     return world.delete(hogs[:3]), watcher
 
 
@@ -27,6 +30,13 @@ def test_a_turn_survives_a_crash():
     world, _ = on_its_turn()
     assert world.run(2).crash().run(40).running == {"hog": 1, "big": 3}
     assert not world.sent("POST", "/eviction")
+
+
+def test_a_turn_survives_a_restart_of_its_gang():
+    world, _ = on_its_turn()
+    world.run(2).workloads.ended.add("owner")
+    assert world.delete(BIG[1:]).run(20).running == {"hog": 1}
+    assert world.create(BIG[1:]).run(20).running == {"hog": 1, "big": 3}
 
 
 def test_the_checker_finds_a_turn_that_is_not_kept(monkeypatch):
