@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/sandbox
 	@$(BIN)/python examples/demo.py
 
+# One more worker than cores, since the tests on a control plane spend much of their time waiting.
 test: .venv/dev
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest -q -n 3 --dist loadfile
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -225,6 +225,11 @@ def test_a_gang_with_no_spare_takes_another_jobs(other, heals):
     assert lose_node(world, "g-1").run(5).running == {"c": 2, "g": 1 + heals}
 
 
+def test_volcanos_root_queue_keeps_nobody_from_borrowing():
+    world = with_a_spare(queue("root", reclaimable=False), queue("a"))
+    assert {world.create(pod("small", gpus=1, queue="b")).run(5).bound["small"]} == spares(world)
+
+
 def test_a_spare_counts_against_quota():
     assert not spares(with_a_spare(queue("a", capability={"nvidia.com/gpu": "16"})))
     world = with_a_spare(queue("a", capability={"nvidia.com/gpu": "24"}))

@@ -32,7 +32,8 @@ def test_a_turn_survives_a_crash():
     assert not world.sent("POST", "/eviction")
 
 
-def test_a_turn_survives_a_restart_of_its_gang():
+def test_a_turn_survives_a_restart_of_its_gang(monkeypatch):
+    monkeypatch.setattr(Entitlement, "has_used_more", lambda *_: False)  # only the turn protects it
     world, _ = on_its_turn()
     world.run(2).workloads.ended.add("owner")
     assert world.delete(BIG[1:]).run(20).running == {"hog": 1}

@@ -22,6 +22,7 @@ from gangline.model.groups import (
     TaskTopology,
 )
 from gangline.model.nodes import HyperNode, Topology
+from gangline.model.policy import ROOT
 from gangline.model.quantity import CPU, MEMORY, Quantity
 from gangline.model.selectors import NodeTerm, Requirement
 
@@ -262,7 +263,8 @@ def read_queue(source: QueueObject) -> Queue:
         | pools["capability"],
         deserved=charge(spec.deserved, "spec.deserved") | pools["deserved"],
         guarantee=charge(spec.guarantee.resource, "spec.guarantee.resource") | pools["guarantee"],
-        reclaimable=spec.reclaimable,
+        # Volcano's root says false, which protects nothing: no queue is outside it.
+        reclaimable=spec.reclaimable or source.metadata.name == ROOT,
         open=source.status.state in ("", "Open"),
         namespaces=namespaces_of(source.metadata),
         rules=runs.queue_rules(source.metadata.annotations),
