@@ -274,15 +274,15 @@ def relabelled(nodes):
 
 
 def growth(shrink=1):
-    """Through the whole core, as `churn` is, and run once. Every ratio should be near 1."""
+    """Through the whole core, as `churn` is. Every ratio should be near 1."""
     pods, singles, many, idle, nodes = (n // shrink for n in (10_000, 1500, 300, 1000, 5000))
     one, ten = gang_life(pods, pods), gang_life(pods, pods // 10)
     ratios = ", ".join(f"{one[phase] / ten[phase]:.1f}x {phase}" for phase in one)
     print(f"a pod in one gang of {pods:,}, against gangs of {pods // 10:,}: {ratios}")
-    base = queued(singles, 1)
-    ratio = queued(singles, many) / base
+    rounds = [[queued(singles, *case) for case in ((1,), (many,), (1, idle))] for _ in range(3)]
+    ratio = statistics.median(spread / base for base, spread, _ in rounds)
     print(f"{singles:,} pods in {many} queues, against one queue: {ratio:.1f}x (aim: 2x)")
-    ratio = queued(singles, 1, idle) / base
+    ratio = statistics.median(beside / base for base, _, beside in rounds)
     print(f"the same pods beside {idle:,} idle queues, against none: {ratio:.1f}x")
     ratio = relabelled(nodes)
     print(f"a topology job after one of {nodes:,} nodes got a label, against before: {ratio:.1f}x")
