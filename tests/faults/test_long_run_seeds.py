@@ -27,6 +27,10 @@ def test_the_rules_hold_while_jobs_restart_and_lose_nodes():
     assert {"decisions of purpose TimeLimit", "victims with a minimum run time"} <= tally.keys()
 
 
+def test_a_status_stops_telling_of_held_room_once_that_is_handed_over():
+    assert LongRunSimulation(1287).run().checker.tally["binds"]
+
+
 def misread(patch, **changes):
     read = Rules.__call__
 

@@ -278,6 +278,11 @@ class Turns:
                 retry_at=eq_class.until,
             )
         if refusal := self._behind_head(job, kinds):  # even if its search began before that waited
+            if job.refusal and self._heads[job.queue].unfit:
+                # A job that could never fit is the head only while it is looked at again. Those
+                # behind it wait for that, and keep their reasons so that no status flaps.
+                kept = replace(job.refusal, wake=refusal.wake)
+                return Decision(job, refusal=kept, unresolvable=True, waits=True)
             return Decision(job, refusal=refusal, unresolvable=True)
         # Pods beyond the minimum take turns with other jobs, in strides that grow with the job.
         stride = 1 + job.placed // 16 if self._pending.lines else len(kinds)
@@ -382,6 +387,8 @@ class Turns:
             self._ledger.set_unfit(job, unfit)
             if job.unfit != before:  # the other queues' shares have changed
                 self._requeuer.add(ClusterEvent.VICTIMS)
+                if self._heads.get(job.queue) is job:
+                    self._requeuer.add(("head", job.queue))
 
     def _set_head(self, job: Job, blocks: bool) -> None:
         for queue, head in list(self._heads.items()):

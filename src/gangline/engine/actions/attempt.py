@@ -21,7 +21,7 @@ from gangline.engine.ledger.records import Booking, Job, Least, PodInfo, State
 from gangline.engine.placement import charges, diagnosis
 from gangline.engine.placement.division import divisions
 from gangline.engine.placement.gang import Gang
-from gangline.engine.placement.held import held_for_others
+from gangline.engine.placement.held import noting_held_room
 from gangline.engine.placement.pools import Choice
 from gangline.engine.placement.rebook import proven, rebook
 from gangline.engine.quota.queues import Limit
@@ -141,7 +141,7 @@ class Attempt:
     @cached_property
     def refusal(self) -> Refusal:
         """This is why the gang does not fit as things are. Actions add to it."""
-        return self._never or diagnosis.not_now(self.gang).noting(*held_for_others(self.gang))
+        return self._never or noting_held_room(self.gang, diagnosis.not_now(self.gang))
 
     def refuse(self, refusal: Refusal, unresolvable: bool = False) -> Decision:
         """The job is to wait, for the refusal's topics and those of the gang's checks."""
