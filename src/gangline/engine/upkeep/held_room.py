@@ -83,6 +83,7 @@ class HeldRoom(Upkeep):
             del self.places[key][name]
             self._ends.cancel((key, name))
             self.door.remove_pod(_uid(key, name))
+            self.door.wake((Hold, key))  # jobs whose reasons tell of this room
         self._note(key, now)
 
     def drop(self, key: str) -> None:
