@@ -245,3 +245,14 @@ def test_work_that_cannot_be_evicted_borrows_no_model_that_no_queue_names(model,
     options |= {"nodeSelector": {PRODUCT: model}} if model else {}
     scene = Scene(cluster(a100=1, h100=1), team("a", h100={"deserved": 8}), jobs("a", 1, **options))
     assert models(scene.run()) == starts
+
+
+def test_alike_pods_with_quota_in_two_pools_reclaim_once_a_veto_is_lifted():
+    borrowers = jobs("a", 2, annotations={"volcano.sh/preemptable": "false"})
+    scene = Scene(cluster(GROUP, west=1, east=1), queue("a"), borrowers).run()
+    owed = team("b", west={"deserved": 8}, east={"deserved": 8})
+    settle(scene.apply(owed, gang("b", 2, gpus=8, spec={"queue": "b"})))
+    assert not models(scene, "b")
+    for name in scene.bound:
+        scene.update(scene.info(name), evictable=True)
+    assert models(settle(scene), "b") == {"west": 1, "east": 1}

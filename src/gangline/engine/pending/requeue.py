@@ -94,8 +94,8 @@ class Requeuer:
         if job.reservation or least.planless or self._may_move_pods(job, least):
             return True
         charge = least.charge
-        if least.several_kinds and state.queues.pooled:  # any part of it may fall in one pool
-            charge = dict.fromkeys(charge, 0)
+        if state.queues.pooled and (least.several_kinds or job.waiting_count > 1):
+            charge = dict.fromkeys(charge, 0)  # any part of it may fall in one pool
         if may_outrank(state, job.queue, job.priority, charge):
             return True
         holders = [holder for holder in least.behind if holder.reservation]
