@@ -155,3 +155,8 @@ def test_a_new_leader_keeps_to_the_rate_and_the_cooldown():
 def test_moves_keep_their_promises_through_a_storm_of_faults():
     tallies = [MoveSimulation(seed).run().checker.tally for seed in range(5)]
     assert sum(tally["undisturbed moves"] for tally in tallies)
+
+
+def test_a_notice_to_one_member_does_not_make_its_whole_gang_a_cheap_victim():
+    """In this seed the gang was evicted, although taking room that was only held would do."""
+    assert MoveSimulation(761).run().checker.tally["evictions"]

@@ -35,6 +35,15 @@ def weights(
     return found
 
 
+def weighed(
+    table: np.ndarray, by: NDArray[np.float64]
+) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """This gives each pod's size and loss. Every member of a gang counts by its own factor."""
+    size = np.ceil(table["size"] * by).astype(np.int64)
+    whole = np.bincount(table["job"], size * (table["account"] > 0)).astype(np.int64)
+    return size, np.where(table["loss"] > table["size"], whole[table["job"]], size)
+
+
 def if_moved(table: np.ndarray, now: float) -> NDArray[np.float64]:
     """This gives each pod's unsaved seconds. A service that never saves has nothing to lose."""
     stateless = table["endless"] & (table["checkpoints"] == 0) & (table["checkpointed"] == 0)

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gangline.engine.actions.bundles import is_torn, lost_with
-from gangline.engine.actions.lost_work import weights
+from gangline.engine.actions.lost_work import weighed, weights
 from gangline.engine.actions.overruns import time_is_up
 from gangline.engine.actions.overshoot import overshoots
 from gangline.engine.actions.precedence import Tier, has_known_priority
@@ -115,9 +115,7 @@ class Victims(Candidates):
         self.rank[live & table["releasing"]] = _RELEASING
         self.size, self.loss = table["size"], table["loss"]
         if (factors := weights(table, self.rank < math.inf, now)) is not None:
-            self.size, self.loss = (
-                np.ceil(n * factors).astype(np.int64) for n in (self.size, self.loss)
-            )
+            self.size, self.loss = weighed(table, factors)
         self._spent: Counter[str] = Counter()
         self._budgets: dict[PodInfo, list[DisruptionBudget]] = {}
 

@@ -36,6 +36,7 @@ _FIELDS = np.dtype(
         ("row", np.int64),
         ("account", np.int64),  # an index into `accounts`, or 0 for an empty slot
         ("namespace", np.int64),  # as `namespace_id` gives it
+        ("job", np.int64),  # the slot of one of its job's pods, the same for them all
         ("size", np.int64),
         ("loss", np.int64),  # its size, or its whole gang's if that cannot spare it
         ("spare", np.bool_),  # its job goes on without it
@@ -203,6 +204,7 @@ class RunningPods:
                 booking.row,
                 account,
                 namespace_id(pod.namespace),
+                self.slots[booked[0][0]],
                 0 if releasing else size,
                 0 if releasing else size if can_spare and not leads else whole,
                 can_spare and not leads,
