@@ -96,10 +96,7 @@ class Movable(Victims):
             ready = np.maximum(ready, np.where(lost > limits.max_lost_seconds, saved, 0.0))
         self.rank[marked & (ready <= now)] = OVERRUN
         self.next_chance = float(ready[marked & (ready > now)].min(initial=math.inf))
-        self.size, self.loss = (
-            np.ceil(table[name] * lost_work.factors(lost)).astype(np.int64)
-            for name in ("size", "loss")
-        )
+        self.size, self.loss = lost_work.weighed(table, lost_work.factors(lost))
 
     def bundle(self, info: PodInfo, level: float) -> Sequence[PodInfo]:
         bundle = super().bundle(info, level)
