@@ -12,6 +12,7 @@ from tests.faults.api_server import kind_of
 from tests.faults.checker import Checker
 from tests.faults.devices import Claims, DevicePlugin, Shares
 from tests.faults.features import Resources
+from tests.faults.jobs import Housekeeper
 from tests.faults.network import NO_ANSWER, OVERLOADED, Fate, error
 from tests.faults.objects import annotations_of, condition_of, is_terminating, name_of, phase_of
 from tests.faults.patches import merge
@@ -153,6 +154,22 @@ def volcano_job(template):
 
 def mpi_job(template):
     return jobs.mpijob(workers=1, worker={"template": template})
+
+
+@pytest.mark.parametrize("make", [volcano_job, mpi_job])
+@pytest.mark.parametrize("namesake", [False, True])
+def test_a_deleted_job_gets_no_new_dependents_while_its_watch_is_late(make, namesake):
+    job, world = make(jobs.template(gpus=1)), World(node("n"), queue("default"))
+    world.controllers = ("job", "mpijob")
+    Housekeeper(world)
+    assert world.create(job).run(30).bound
+    world.stall(kind_of(job), 100).delete(job).create([job] * namesake)
+    # Only one object goes at first, so no change of status is there to be refused.
+    world.delete(world.all(kinds.SERVICE) or world.all(kinds.VOLCANO_GROUP))
+    before = len(world.sent("POST"))
+    made = world.run(90).sent("POST")[before:]
+    assert [path for path in made if not path.endswith(("/events", "/roomholds"))] == []
+    assert bool(world.run(120).bound) == namesake
 
 
 @pytest.mark.parametrize("make", [volcano_job, mpi_job])

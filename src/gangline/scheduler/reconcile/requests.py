@@ -120,6 +120,15 @@ def _delete(act: Delete) -> Task[Result]:
     return _failure("delete", act.kind, act.target.name, reply)
 
 
+def is_gone(kind: Kind, meta: Meta) -> Task[bool]:
+    """Whether a live read shows that the object was deleted, or replaced by a namesake."""
+    reply: Reply = yield api.get(kind.path(meta.namespace, meta.name))
+    if not reply.ok:
+        return reply.status == 404
+    live = _meta(reply)
+    return live.uid != meta.uid or live.deletion_timestamp is not None
+
+
 def _confirm(act: Confirm) -> Task[Result]:
     reply: Reply = yield api.get(act.kind.path(act.namespace, act.name))
     if reply.ok or reply.status == 404:

@@ -19,6 +19,7 @@ from gangline.controllers.writes import (
     Confirm,
     Create,
     Delete,
+    Ensure,
     Note,
     Optional,
     Outcome,
@@ -56,6 +57,7 @@ class _Item:
     topics: set[Topic] = field(default_factory=set)
     busy: bool = False
     stale: bool = False
+    lost_dependent: bool = False  # since a live read last found the object
     unseen: dict[Kind, int] = field(default_factory=dict)
     unseen_until: float = 0.0
     alarm: float | None = None
@@ -146,7 +148,11 @@ class Runner:
     def _store(self, kind: Kind, key: str, kept: object) -> None:
         touched = self.cache.set(kind, key, kept)
         for topic in touched:
-            self._due |= self._readers.get(topic, {})
+            readers = self._readers.get(topic, {})
+            self._due |= readers
+            if kept is None and topic[1] == "owner":
+                for id_ in readers:
+                    self._items[id_].lost_dependent = True
         if touched:
             for name, controller in self.controllers.items():
                 if kept is None and (name, kind, key) not in self._items:
@@ -230,6 +236,13 @@ class Runner:
         if isinstance(batch[0], Note):
             self._tell(kind, meta, batch[0])
             return True
+        if item.lost_dependent and isinstance(batch[0], Create | Ensure):
+            # The garbage collector may know of the owner's deletion before our watch does. It
+            # would delete each replacement too, and meanwhile those pods could evict others.
+            item.lost_dependent = False
+            if (yield from requests.is_gone(kind, meta)):
+                item.lost_dependent = True
+                return False
         if isinstance(batch[0], Optional):
             return (yield from self._try(item, batch[0]))
         acts = [act for act in batch if not isinstance(act, Note | Optional)]
