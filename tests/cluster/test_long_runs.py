@@ -2,7 +2,9 @@
 
 import json
 import subprocess
+import time
 
+from gangline.formats import wire
 from gangline.formats.kinds import ROOM_HOLD, VOLCANO_JOB
 from gangline.sandbox.pod_status import RUN_SECONDS
 from tests.cluster.support import GANGLINE, environment
@@ -143,3 +145,19 @@ def test_notice_comes_before_an_eviction_and_before_a_time_limit(cluster, schedu
     assert ended["status"]["startTime"] >= due
     assert (ended["status"]["reason"], bool(notice("high"))) == ("DeadlineExceeded", True)
     assert cluster.bound().keys() == {"high"}
+
+
+def test_the_victim_is_the_pod_that_has_just_saved_its_work(cluster, scheduler):
+    """By size alone the two are equal, and the younger would go."""
+    cluster.start_kubelets()
+    scheduler()
+    cluster.create(nodes(2), priority_class("urgent", 9))
+    for name in ("old", "young"):
+        cluster.create(pod(name, gpus=8))
+        cluster.wait_phase(name, "Running")
+        time.sleep(1.1)  # the API server keeps times in whole seconds
+    saved = {"gangline.io/last-checkpoint": wire.timestamp(time.time())}
+    cluster.patch("pods", "old", {"metadata": {"annotations": saved}})
+    cluster.create(pod("high", gpus=8, priorityClassName="urgent"))
+    cluster.wait_phase("high", "Running")
+    assert cluster.bound().keys() == {"young", "high"}
