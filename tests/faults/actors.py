@@ -7,6 +7,7 @@ from tests.faults import objects
 from tests.faults.api_server import RefusedError
 from tests.faults.objects import dig, is_terminating, key_of, name_of, node_of, phase_of, uid_of
 from tests.faults.patches import merge
+from tests.support.build import flatten
 
 RUNS_FOR = "example.com/runs-for"  # seconds until a pod succeeds; without it, it runs for ever
 
@@ -16,6 +17,11 @@ def owned_by(kind, name="owner"):
     api_version = {"Job": "batch/v1", "ReplicaSet": "apps/v1"}[kind]
     owner = {"apiVersion": api_version, "kind": kind, "name": name, "uid": name}
     return {"metadata": {"ownerReferences": [owner | {"controller": True}]}}
+
+
+def owned(manifests, name="owner"):
+    meta = owned_by("Job", name)
+    return [merge(each, meta) if each["kind"] == "Pod" else each for each in flatten(manifests)]
 
 
 class Actor:

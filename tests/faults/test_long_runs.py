@@ -5,24 +5,19 @@ import pytest
 from gangline.formats import kinds
 from gangline.model.policy import Policy
 from gangline.model.runs import RunRules
-from tests.faults.actors import owned_by
+from tests.faults.actors import owned, owned_by
 from tests.faults.memory import remembered
 from tests.faults.objects import annotations_of, phase_of
 from tests.faults.patches import merge
 from tests.faults.world import START, World
 from tests.support import cards
-from tests.support.build import budget, flatten, gang, group, node, nodes, pod, queue, window
+from tests.support.build import budget, gang, group, node, nodes, pod, queue, window
 from tests.support.scene import ALL_IN_SLICES
 
 HOLD = Policy().restart_hold_seconds
 ENDS_AT = "gangline.io/ends-at"
 IN_ONE_RACK = {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
 CAPPED = {"spec": {"capability": {"nvidia.com/gpu": "16"}}}
-
-
-def owned(manifests, name="owner"):
-    meta = owned_by("Job", name)
-    return [merge(each, meta) if each["kind"] == "Pod" else each for each in flatten(manifests)]
 
 
 def racks(*sizes):

@@ -6,10 +6,10 @@ from gangline.engine.quota.entitlement import Entitlement
 from gangline.engine.quota.past_use import PastUse as Averages
 from gangline.formats import kinds
 from gangline.model.policy import Policy
+from tests.faults.actors import owned
 from tests.faults.checker import Checker
 from tests.faults.features import Resources
 from tests.faults.past_use import HALF_LIFE, PastUse
-from tests.faults.test_long_runs import owned
 from tests.faults.world import World
 from tests.support.build import gang, nodes, pod, queue
 

@@ -3,19 +3,14 @@
 import pytest
 
 from gangline.model.policy import Policy
-from tests.faults.actors import owned_by
+from tests.faults.actors import owned
 from tests.faults.memory import remembered
-from tests.faults.patches import merge
 from tests.faults.world import World
 from tests.support import cards
 from tests.support.build import gang, group, node, nodes, pod, queue
 
 HOLD_SECONDS = Policy().restart_hold_seconds
 SUCCEEDED = {"status": {"phase": "Succeeded"}}
-
-
-def owned(manifests):
-    return [merge(each, owned_by("Job")) if each["kind"] == "Pod" else each for each in manifests]
 
 
 def unattended(*manifests):

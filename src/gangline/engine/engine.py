@@ -501,18 +501,7 @@ class Engine:
                 for each in self._upkeep:
                     each.decided(decision, now)
                 self._count_evictions(decision)
-                for info in decision.placed:
-                    limit = self._ledger.rules.time_limit(info)
-                    fixed = homes.terms_of(
-                        info,
-                        decision.backfilled_until,
-                        limit,
-                        decision.borrowed,
-                        decision.began,
-                        turn_until=decision.turn_until,
-                    )
-                    fixed = replace(fixed, moved=True) if decision.ends_move else fixed
-                    self._ledger.fix_terms(info, fixed)
+                self._fix_terms(decision)
         finally:
             if self._ledger.journal:
                 self._absorb()
@@ -530,6 +519,19 @@ class Engine:
         """This tells the caller that a review has more to do, though no job wants a turn."""
         job = next((each.unfinished for each in self._upkeep if each.unfinished), None)
         return Decision(job, waits=True) if job else None
+
+    def _fix_terms(self, decision: Decision) -> None:
+        for info in decision.placed:
+            fixed = homes.terms_of(
+                info,
+                decision.backfilled_until,
+                limit=self._ledger.rules.time_limit(info),
+                borrowed=decision.borrowed,
+                began=decision.began,
+                turn_until=decision.turn_until,
+                moved=decision.ends_move,
+            )
+            self._ledger.fix_terms(info, fixed)
 
     def _count_evictions(self, decision: Decision) -> None:
         if decision.victims:

@@ -37,8 +37,9 @@ def terms_of(
     limit: float = 0.0,
     borrowed: bool = False,
     began: float = 0.0,
-    assumed: bool = False,
     turn_until: float = 0.0,
+    moved: bool = False,
+    assumed: bool = False,
 ) -> Terms:
     """This returns the terms that a pod has now, to be kept until it ends."""
     pod, job = info.pod, info.job
@@ -55,6 +56,7 @@ def terms_of(
         began=int(began),
         borrowed=borrowed,
         turn_until=math.ceil(min(turn_until, LARGEST_TERM)),
+        moved=moved,
         assumed=assumed,
     )
 

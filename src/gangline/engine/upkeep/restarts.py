@@ -43,7 +43,7 @@ class Restarts(Upkeep):
         # This says whether an owner will make more pods, or None if there is no such object.
         self.look_up: Callable[[str], bool | None] = lambda maker: None
         self._losses: deque[Loss] = deque(maxlen=_MOST_LOSSES)
-        self._doubted: dict[str, None] = {}  # holds whose owner or group may have ended
+        self._in_doubt = False  # whether the owner or group of some hold may have ended
 
     def pod_terminating(self, info: PodInfo) -> None:
         """From now on, other jobs would count on its room."""
@@ -88,12 +88,10 @@ class Restarts(Upkeep):
     def owner_ended(self, maker: str, deleted: bool) -> None:
         if deleted:
             self._deleted.fetch(maker, bool)
-        if self._room.holds:
-            self._doubted[maker] = None
+        self._in_doubt |= bool(self._room.holds)
 
     def object_changed(self, kind: type, key: str) -> None:
-        if kind is Group and key in self._room.holds:
-            self._doubted[key] = None
+        self._in_doubt |= kind is Group and key in self._room.holds
 
     def stand_by(self, now: float) -> None:
         """A job may restart while nobody leads, so the next leader must have seen its pods go."""
@@ -115,8 +113,8 @@ class Restarts(Upkeep):
         self._losses.extend(losses)
 
     def review(self, now: float) -> None:
-        if self._doubted:
-            self._doubted.clear()
+        if self._in_doubt:
+            self._in_doubt = False
             self._end_those_in_vain(now)
         until = now + self.ledger.policy.restart_hold_seconds
         while self._losses:
