@@ -1,19 +1,51 @@
-"""The command line. Each command imports its machinery when it runs, to keep start-up quick."""
+"""The command line. Only the command that runs is imported, to keep start-up quick."""
 
 import io
 import sys
+from collections import UserDict
+from importlib import import_module
+from typing import Any
 
 import typer
+from typer.core import TyperGroup
 
-from gangline.cli import job, jobflow, queue, window
-from gangline.cli.explain import explain
-from gangline.cli.history import history, usage
-from gangline.cli.manifests import manifests
-from gangline.cli.plan import plan
-from gangline.cli.run import run
-from gangline.cli.sandbox import sandbox
-from gangline.cli.simulate import simulate
-from gangline.cli.snapshot import snapshot
+# Each command's module, and the name there of its function or of its group of commands.
+_COMMANDS = {
+    "run": "run:run",
+    "plan": "plan:plan",
+    "explain": "explain:explain",
+    "snapshot": "snapshot:snapshot",
+    "simulate": "simulate:simulate",
+    "history": "history:history",
+    "usage": "history:usage",
+    "manifests": "manifests:manifests",
+    "sandbox": "sandbox:sandbox",
+    "job": "job:app",
+    "jobflow": "jobflow:flows",
+    "jobtemplate": "jobflow:templates",
+    "queue": "queue:app",
+    "window": "window:app",
+}
+
+
+class _Imported(UserDict[str, Any]):
+    """This maps names to commands, each of which is imported when it is asked for."""
+
+    def __getitem__(self, name: str) -> Any:
+        module, _, attribute = self.data[name].partition(":")
+        found = getattr(import_module(f"gangline.cli.{module}"), attribute)
+        holder = typer.Typer()
+        if isinstance(found, typer.Typer):
+            holder.add_typer(found, name=name)
+        else:
+            holder.command(name)(found)
+        return typer.main.get_group(holder).commands[name]
+
+
+class _Commands(TyperGroup):
+    def __init__(self, **settings: Any) -> None:
+        super().__init__(**settings)
+        self.commands = _Imported(_COMMANDS)
 
 
 def _gangline() -> None:
@@ -23,20 +55,13 @@ def _gangline() -> None:
 
 
 def _app(completion: bool) -> typer.Typer:
-    app = typer.Typer(
+    return typer.Typer(
+        cls=_Commands,
         callback=_gangline,
         no_args_is_help=True,
         pretty_exceptions_enable=False,
         add_completion=completion,
     )
-    for command in (run, plan, explain, snapshot, simulate, history, usage, manifests, sandbox):
-        app.command()(command)
-    app.add_typer(job.app, name="job")
-    app.add_typer(jobflow.app("Manage Volcano's JobFlows."), name="jobflow")
-    app.add_typer(jobflow.app("Manage the JobTemplates that JobFlows run."), name="jobtemplate")
-    app.add_typer(queue.app, name="queue")
-    app.add_typer(window.app, name="window")
-    return app
 
 
 app = _app(completion=True)

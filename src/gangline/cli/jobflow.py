@@ -171,8 +171,12 @@ def _row(kind: Kind, item: Json) -> Json:
     return row
 
 
-def app(about: str) -> typer.Typer:
+def _app(about: str) -> typer.Typer:
     commands = typer.Typer(no_args_is_help=True, help=about)
     for command in (create, list_, get, describe, delete):
         commands.command(command.__name__.rstrip("_"))(command)
     return commands
+
+
+flows = _app("Manage Volcano's JobFlows.")
+templates = _app("Manage the JobTemplates that JobFlows run.")

@@ -135,6 +135,7 @@ class Core(Context):
         self._hold_records.kick()
         if changed:
             self._provisioner.kick()
+        self.tasks.deciding = decision is not None
         return decision is not None or bool(self.engine.changed) or self.store.resolver.unsettled
 
     def next_alarm(self) -> float:

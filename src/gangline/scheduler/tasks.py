@@ -21,6 +21,7 @@ Task = Generator["Request | Wait | Together", Any, T]
 _BINDS_IN_FLIGHT = 32
 _OTHERS_IN_FLIGHT = 16
 _TRICKLE_SECONDS = 0.25  # a lane behind a busy one still sends this often; Events do not
+_LULL_SECONDS = 0.1  # with no bind or eviction for this long, a burst is over
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
@@ -58,6 +59,7 @@ class Tasks:
 
     def __init__(self, failed: Callable[[Exception], None]) -> None:
         self.now = 0.0
+        self.deciding = False  # more decisions follow at once
         self._failed = failed
         self._lanes: list[deque[Call]] = [deque() for _ in Lane]
         self._in_flight = [0 for _ in Lane]
@@ -71,12 +73,24 @@ class Tasks:
     def in_flight(self) -> int:
         return sum(self._in_flight)
 
+    @property
+    def in_burst(self) -> bool:
+        """Binds or evictions wait to be sent, or are being decided one after another.
+
+        A status written now would take the API server's time from them, and soon be outdated.
+        """
+        recent = self.now < self._last_sent[Lane.BIND] + _LULL_SECONDS
+        return bool(self._lanes[Lane.BIND]) or (self.deciding and recent)
+
     def queued(self, lane: Lane) -> int:
         return len(self._lanes[lane])
 
-    def start(self, task: Task[Any], lane: Lane) -> None:
+    def start(self, task: Task[Any], lane: Lane, delay: float = 0.0) -> None:
         """The task begins only when its lane can send, so its first request is never stale."""
-        self._lanes[lane].append(Call(task, lane))
+        if delay:
+            self._alarms.set(Call(task, lane), self.now + delay)
+        else:
+            self._lanes[lane].append(Call(task, lane))
 
     def sleep(self, seconds: float) -> Wait:
         return Wait(self.now + seconds)
@@ -92,9 +106,11 @@ class Tasks:
         while self._signalled or self._alarms.earliest() <= now:
             if self._signalled:
                 self._resume(self._signalled.popleft(), True)
-            else:
-                self._stop_waiting(call := self._alarms.pop())
+            elif (call := self._alarms.pop()).wait:
+                self._stop_waiting(call)
                 self._resume(call, False)
+            else:
+                self._lanes[call.lane].append(call)
 
     def next_alarm(self) -> float:
         if self._signalled:
@@ -132,10 +148,12 @@ class Tasks:
             for lane in (Lane.OBJECT, Lane.STATUS):
                 if lanes[lane] and self.now >= self._last_sent[lane] + _TRICKLE_SECONDS:
                     return lane
-            if not lanes[Lane.BIND]:
-                for lane in (Lane.OBJECT, Lane.STATUS, Lane.EVENT):
-                    if lanes[lane] and not (binds and lane is Lane.EVENT):
-                        return lane
+            if lanes[Lane.OBJECT] and not lanes[Lane.BIND]:
+                return Lane.OBJECT
+            if lanes[Lane.STATUS] and not self.in_burst:
+                return Lane.STATUS
+            if lanes[Lane.EVENT] and not (binds or self.in_burst):
+                return Lane.EVENT
         return Lane.BIND if lanes[Lane.BIND] and binds < _BINDS_IN_FLIGHT else None
 
     def _resume(self, call: Call, value: object) -> None:

@@ -48,7 +48,9 @@ class StatusWriter:
         if job.placed:
             self._owner_events.warn_of_start(job)
         if job.group and not job.group.derived:
-            self._mark(job, partial(self._sync_group, job))
+            # A preemptor may start, and a victim be gone, before their status would be read.
+            passing = job.members.leaving or (job.pods and job in self._ledger.nominations)
+            self._mark(job, partial(self._sync_group, job), _SETTLE_SECONDS if passing else 0.0)
         elif job.group and job.refusal:
             self._mark(job, partial(self._owner_events.sync, job), _OWNER_SETTLE_SECONDS)
         if job in self._engine.places or job.refusal:
@@ -87,14 +89,12 @@ class StatusWriter:
         self, subject: Hashable, sync: Sync, delay: float = 0.0, gap: float = _GAP_SECONDS
     ) -> None:
         if subject not in self._again:
-            self._tasks.start(self._keep(subject, sync, delay, gap), Lane.STATUS)
+            self._tasks.start(self._keep(subject, sync, gap), Lane.STATUS, delay)
         self._again[subject] = True
 
-    def _keep(self, subject: Hashable, sync: Sync, delay: float, gap: float) -> Task[None]:
+    def _keep(self, subject: Hashable, sync: Sync, gap: float) -> Task[None]:
         pauses = backoff(gap, 60.0)
         try:
-            if delay:
-                yield self._tasks.sleep(delay)
             self._again[subject] = False
             done = yield from sync()
             yield self._tasks.sleep(gap if done else next(pauses))

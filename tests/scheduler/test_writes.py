@@ -1,0 +1,71 @@
+"""Which writes a burst makes, and in what order."""
+
+from collections import Counter
+
+import pytest
+
+from gangline.formats import kinds
+from gangline.model import api
+from gangline.model.api import Lane, Reply
+from gangline.scheduler.tasks import Tasks
+from tests.faults.world import World
+from tests.support.build import gang, nodes, priority_class
+
+
+def asking(path):
+    yield api.get(path)
+
+
+def sent(tasks):
+    paths = []
+    while call := tasks.take():
+        paths.append(call.request.path)
+        tasks.answer(call, Reply(200))
+    return paths
+
+
+@pytest.mark.parametrize(
+    ("deciding", "after", "expected"),
+    [
+        pytest.param(True, 0.05, [], id="while binds are being decided they wait"),
+        pytest.param(False, 0.05, ["status", "event"], id="with nothing to decide they go"),
+        pytest.param(True, 0.15, ["status", "event"], id="refusals alone hold nothing back"),
+    ],
+)
+def test_statuses_and_events_give_way_to_a_burst(deciding, after, expected):
+    tasks = Tasks(pytest.fail)
+    tasks.advance(100)
+    tasks.start(asking("earlier status"), Lane.STATUS)
+    tasks.start(asking("bind"), Lane.BIND)
+    assert len(sent(tasks)) == 2
+    tasks.deciding = deciding
+    tasks.start(asking("event"), Lane.EVENT)
+    tasks.start(asking("status"), Lane.STATUS)
+    tasks.advance(100 + after)
+    assert sent(tasks) == expected
+
+
+def test_a_delayed_task_works_out_its_request_only_when_it_can_go():
+    def status():
+        yield api.get(f"as of {tasks.now:g}")
+
+    tasks = Tasks(pytest.fail)
+    tasks.start(status(), Lane.STATUS, delay=1)
+    assert sent(tasks) == []
+    tasks.advance(1)
+    tasks.advance(3)
+    assert sent(tasks) == ["as of 3"]
+
+
+def test_a_preemption_whose_victims_go_at_once_writes_nothing_that_would_be_outdated():
+    low = gang("low", 4, gpus=2, on=["n0"] * 4, terminationGracePeriodSeconds=0)
+    world = World(nodes(1), priority_class("high", 10), low).run(10)
+    world.network.sent.clear()
+    urgent = gang("urgent", 1, gpus=8, spec={"priorityClassName": "high"})
+    assert world.create(urgent).run(10).bound == {"urgent-0": "n0"}
+    assert not world.sent("PATCH", "/pods/urgent-0/status")
+    events = (each for each in world.all(kinds.EVENT) if each["reason"] != "Scheduled")
+    assert Counter((each["involvedObject"]["kind"], each["reason"]) for each in events) == {
+        ("Pod", "Evict"): 4,
+        ("PodGroup", "Evict"): 1,
+    }
