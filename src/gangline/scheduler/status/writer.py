@@ -40,6 +40,7 @@ class StatusWriter:
         self._again: dict[Hashable, bool] = {}  # for each subject with a task
         self._places: dict[Job, int] = {}
         self._backlog: dict[PodInfo, Refusal | None] = {}
+        self._put_off: set[Job] = set()
         self._deferred = self._busy = False
         self._looked_at = -math.inf
         self._owner_events = OwnerEvents(context)
@@ -48,9 +49,7 @@ class StatusWriter:
         if job.placed:
             self._owner_events.warn_of_start(job)
         if job.group and not job.group.derived:
-            # A preemptor may start, and a victim be gone, before their status would be read.
-            passing = job.members.leaving or (job.pods and job in self._ledger.nominations)
-            self._mark(job, partial(self._sync_group, job), _SETTLE_SECONDS if passing else 0.0)
+            self._mark(job, partial(self._sync_group, job))
         elif job.group and job.refusal:
             self._mark(job, partial(self._owner_events.sync, job), _OWNER_SETTLE_SECONDS)
         if job in self._engine.places or job.refusal:
@@ -199,6 +198,13 @@ class StatusWriter:
         return True
 
     def _sync_group(self, job: Job) -> Task[bool]:
+        # A preemptor may have started, and a victim be gone, by the next turn.
+        if job in self._put_off:
+            self._put_off.remove(job)
+        elif job.members.leaving or (job.pods and job in self._ledger.nominations):
+            self._put_off.add(job)
+            self._again[job] = True
+            return True
         group_api, group = api_of(job.key), job.group
         cached = self._store.cached(group_api.kind, job.name)
         # A group whose pods are all another scheduler's is that scheduler's to report on.
