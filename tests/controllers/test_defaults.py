@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.formats.kinds import NAMESPACE, QUEUE, VOLCANO_JOB
+from gangline.formats.kinds import NAMESPACE, QUEUE, VOLCANO_JOB, VOLUME_CLAIM
 from gangline.model.api import Reply
 from tests.controllers.driver import Driver
 from tests.support.build import queue
@@ -69,3 +69,15 @@ def test_an_older_role_costs_only_the_defaults():
         VOLCANO_JOB.path("default", "train")
     ]
     assert (driver.all(QUEUE), driver.events) == ({}, [])
+
+
+@pytest.mark.parametrize("minimum", [2, 0])
+def test_the_spec_names_the_claim_that_was_made_for_a_volume(minimum):
+    volume = {"mountPath": "/out", "volumeClaim": {"accessModes": ["ReadWriteOnce"]}}
+    driver = Driver(vcjob(task(minAvailable=minimum), volumes=[volume]))
+    [name] = driver.all(VOLUME_CLAIM)
+    assert spec(driver)["volumes"] == [volume | {"volumeClaimName": name}]
+    driver.remove(VOLUME_CLAIM, name)
+    assert list(driver.all(VOLUME_CLAIM)) == [name]
+    assert "reason" not in driver.get(VOLCANO_JOB, "train")["status"]["state"]
+    driver.assert_settled()

@@ -5,6 +5,7 @@ which is empty if nothing is missing.
 """
 
 import json
+from collections.abc import Sequence
 
 from gangline.controllers.writes import difference
 from gangline.formats import keys, volcano_job
@@ -26,8 +27,13 @@ def job_spec(stored: VolcanoJob, job: Job, scheduler_name: str) -> Json:
     return spec
 
 
-def for_job(stored: VolcanoJob, job: Job, scheduler_name: str) -> Json:
-    if (spec := job_spec(stored, job, scheduler_name)) == stored.spec:
+def for_job(stored: VolcanoJob, job: Job, scheduler_name: str, claims: Sequence[str] = ()) -> Json:
+    """`claims` names each volume's claim. Volcano would give a nameless volume a new, empty one."""
+    spec = job_spec(stored, job, scheduler_name)
+    if claims:
+        named = zip(spec["volumes"], claims, strict=True)
+        spec["volumes"] = [volume | {"volumeClaimName": name} for volume, name in named]
+    if spec == stored.spec:
         return {}
     derived = {} if job.spec.min_available else {volcano_job.WHOLE_JOB: job.minimum}
     derived |= {t.name: t.minimum for t in job.tasks.values() if t.spec.min_available is None}

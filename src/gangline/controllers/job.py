@@ -65,7 +65,8 @@ def reconcile(stored: VolcanoJob, view: View, now: float) -> Outcome:
     recorded = set_status(kinds.VOLCANO_JOB, meta, old, step.status)
     # Both are guarded, so they cannot go in one pass.
     settled = not recorded and step.phase not in _FINAL
-    if settled and (patch := defaults.for_job(stored, job, view.settings.scheduler_names[0])):
+    scheduler = view.settings.scheduler_names[0]
+    if settled and (patch := defaults.for_job(stored, job, scheduler, step.existing_claims())):
         otherwise = "Jobs get no stored defaults, which a roll-back to Volcano needs"
         recorded = [Optional(Patch(kinds.VOLCANO_JOB, meta, patch, guarded=True), otherwise)]
     # The status goes before any act: if it was computed from a stale job, nothing else happens.
@@ -308,9 +309,9 @@ class _Pass:
         writes: list[Write] = []
         names = {job_objects.claim_name(self.job, v): v for v in self.job.spec.volumes}
         for name, volume in names.items():
-            if self.view.get(kinds.VOLUME_CLAIM, f"{self.job.meta.namespace}/{name}", wire.Object):
+            if self._claim_exists(name):
                 continue
-            if volume.volume_claim_name:
+            if volume.volume_claim is None:
                 message = f"the PersistentVolumeClaim {name} does not exist"
                 if self.status.state.message != message:
                     self._enter(self.phase, _NO_CLAIM, message)
@@ -321,6 +322,15 @@ class _Pass:
             self._enter(self.phase)
         self._remember("volume-pvc-", {f"volume-pvc-{name}": name for name in names})
         return writes
+
+    def _claim_exists(self, name: str) -> bool:
+        key = f"{self.job.meta.namespace}/{name}"
+        return self.view.get(kinds.VOLUME_CLAIM, key, wire.Object) is not None
+
+    def existing_claims(self) -> list[str]:
+        """This names each volume's claim, once all of them exist."""
+        names = [job_objects.claim_name(self.job, volume) for volume in self.job.spec.volumes]
+        return names if all(map(self._claim_exists, names)) else []
 
     def _is_released(self, task: Task) -> bool:
         """Whether the tasks that this one depends on are up, or once were."""

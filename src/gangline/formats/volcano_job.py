@@ -335,7 +335,8 @@ def _check_volumes(volumes: tuple[Volume, ...], status: Status) -> None:
         require(volume.mount_path, f"{field}.mountPath", "is required")
         require(volume.mount_path not in paths, f"{field}.mountPath", "is used twice")
         paths.add(volume.mount_path)
-        # Volcano writes the name of a claim that it made beside the claim's spec.
-        named_by_volcano = volume.volume_claim_name and status.min_available
+        # A controller writes the name of a claim that it made beside the claim's spec.
+        made = f"volume-pvc-{volume.volume_claim_name}" in status.controlled_resources
+        named_later = volume.volume_claim_name and (made or status.min_available)
         one = bool(volume.volume_claim_name) == (volume.volume_claim is None)
-        require(one or named_by_volcano, field, "needs either volumeClaimName or volumeClaim")
+        require(one or named_later, field, "needs either volumeClaimName or volumeClaim")
