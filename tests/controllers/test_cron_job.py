@@ -100,3 +100,14 @@ def test_an_invalid_one_says_so_and_runs_nothing(spec, complaint):
     driver = start(**spec)
     driver.wait(3600)
     assert (runs(driver), driver.events) == ([], [("ValidationError", complaint)])
+
+
+@pytest.mark.parametrize("by_hand", ["nightly-manual-99999999", "nightly-99999999"])
+def test_a_job_that_was_started_by_hand_puts_off_no_run(by_hand):
+    driver = start()
+    driver.wait(60)
+    job = driver.get(VOLCANO_JOB, name(1))
+    meta = {"name": by_hand, "ownerReferences": job["metadata"]["ownerReferences"]}
+    driver.add(VOLCANO_JOB.typed(metadata=meta, spec=job["spec"]))
+    driver.wait(60)
+    assert name(2) in driver.all(VOLCANO_JOB)

@@ -16,6 +16,7 @@ _SCHEDULED = "volcano.sh/cronjob-scheduled-timestamp"
 _FAILED = ("Failed", "Terminated")
 # The Event for a run that is held back is sent only by a pass this soon after its time.
 _JUST_NOW_SECONDS = 2
+_CLOCK_SKEW_SECONDS = 300
 
 
 def reconcile(stored: CronJobObject, view: View, now: float) -> Outcome:
@@ -30,7 +31,7 @@ def reconcile(stored: CronJobObject, view: View, now: float) -> Outcome:
     jobs = sorted(owned, key=lambda job: wire.seconds(job.metadata.creation_timestamp))
     kept = [job for job in jobs if not job.metadata.deletion_timestamp]
     active = [job for job in kept if job.status.state.phase not in ("Completed", *_FAILED)]
-    status = _status(stored.status, jobs, active)
+    status = _status(stored, jobs, active)
     # The status goes first, since it must remember the Jobs that are deleted next.
     writes = set_status(_KIND, meta, stored.status, status) + _trim_history(cron, kept)
     if cron.spec.suspend:
@@ -42,19 +43,26 @@ def reconcile(stored: CronJobObject, view: View, now: float) -> Outcome:
     return Outcome(writes, cron.schedule.next_after(last, now))
 
 
-def _status(old: Status, jobs: list[VolcanoJob], active: list[VolcanoJob]) -> Status:
+def _scheduled(cron_name: str, job: VolcanoJob) -> float:
+    """A Job that was started by hand may end in any number, which must not put off the next run."""
+    meta = job.metadata
+    at = 60 * (whole_number(meta.name.removeprefix(f"{cron_name}-")) or 0)
+    return at if at <= wire.seconds(meta.creation_timestamp) + _CLOCK_SKEW_SECONDS else 0
+
+
+def _status(stored: CronJobObject, jobs: list[VolcanoJob], active: list[VolcanoJob]) -> Status:
     def latest(recorded: str, *times: float) -> str:
         newest = max(times, default=0)
         return wire.timestamp(newest) if newest > parts.seconds(recorded) else recorded
 
-    minutes = (whole_number(job.metadata.name.rpartition("-")[2]) or 0 for job in jobs)
+    old = stored.status
     completed = (job.status.state for job in jobs if job.status.state.phase == "Completed")
     return Status(
         tuple(
             kinds.VOLCANO_JOB.typed(namespace=meta.namespace, name=meta.name, uid=meta.uid)
             for meta in (job.metadata for job in active)
         ),
-        latest(old.last_schedule_time, *(60 * each for each in minutes)),
+        latest(old.last_schedule_time, *(_scheduled(stored.metadata.name, job) for job in jobs)),
         latest(
             old.last_successful_time, *(parts.seconds(s.last_transition_time) for s in completed)
         ),
