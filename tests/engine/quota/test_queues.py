@@ -199,6 +199,14 @@ def test_a_full_queue_admits_what_could_preempt():
     assert admitted(scene) == ["urgent"]
 
 
+def test_an_overcommitted_cluster_admits_what_could_preempt_or_is_overdue():
+    full = node("n"), queue("q"), priority_class("high", 9), jobs("q", 8)
+    scene = Scene(*full, policy=Policy(overcommit=1.2)).run()
+    scene.apply(wanting("plain", 4), wanting("urgent", 4, priorityClassName="high")).run()
+    assert admitted(scene) == ["urgent"]
+    assert admitted(scene.run(301)) == ["plain", "urgent"]
+
+
 @pytest.mark.parametrize("reclaimable", [True, False])
 def test_a_parent_that_a_sibling_has_filled_admits_what_could_reclaim(reclaimable):
     team = queue("team", capability=gpus(8)), queue("b", parent="team")

@@ -58,7 +58,8 @@ class Admission:
         assert job.group
         if job.placed or not job.group.min_resources:
             return None
-        return self._by_queue(job, overdue) or self._by_cluster(job) or self._by_namespace(job)
+        refusal = self._by_queue(job, overdue) or self._by_cluster(job, overdue)
+        return refusal or self._by_namespace(job)
 
     def _held(self, resource: str, jobs: list[Job]) -> int:
         return sum(job.group.min_resources.get(resource, 0) for job in jobs if job.group)
@@ -90,15 +91,17 @@ class Admission:
             return policy.preempt and account.priority < job.priority
         return policy.reclaim and self._state.queues.yields(account.queue, job.queue)
 
-    def _by_cluster(self, job: Job) -> Refusal | None:
+    def _by_cluster(self, job: Job, overdue: bool) -> Refusal | None:
+        """This counts pods as `_by_queue` does."""
         assert job.group
         ledger, queues = self._state.ledger, self._state.queues
         factor = ledger.policy.overcommit
         if factor is None:
             return None
         used: dict[str, int] = {}
-        if not (ledger.policy.preempt or ledger.policy.reclaim):
-            for account in queues.accounts(ROOT):
+        for account in () if overdue else queues.accounts(ROOT):
+            ledger.meter.add(2)
+            if not self._might_evict(job, account):
                 add(used, account.used)
         for resource, needed in job.group.min_resources.items():
             left = int(queues.capacity.get(resource, 0) * factor) - used.get(resource, 0)
