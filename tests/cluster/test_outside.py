@@ -10,6 +10,8 @@ from tests.server.test_policies import DATA, PAGE, REGION, install
 from tests.support.build import GPU, gang, node, pod
 from tests.support.services import prometheus_reply, serving
 
+LATENCY = "volcano_plugin_scheduling_latency_milliseconds"
+
 
 def said(cluster, name):
     conditions = cluster.get("pods", name)["status"].get("conditions") or [{}]
@@ -62,6 +64,7 @@ def test_an_extender_filters_and_scores_and_holds_up_only_its_own_pods(
             cluster.wait_until(lambda name=name, words=words: words in said(cluster, name))
             assert said(cluster, name).startswith("RefusedByPolicy / ")
         assert run.metric("gangline_extender_failures_total") >= 1
+        assert run.metric(LATENCY + '_sum{OnSession="filter",plugin="extender"}') >= 2000
         assert {task["Resreq"]["ScalarResources"][GPU] for task in asked} == {1000}
         assert "plain" not in {task["Name"] for task in asked}
 
@@ -100,6 +103,7 @@ def test_measured_load_and_a_python_policy_hold_together(cluster, scheduler, tmp
         cluster.create(pod("us", gpus=1, annotations={DATA: "us"}))
         assert cluster.wait_bound(2)["us"] == "b"
         assert not run.metric('gangline_policy_failures_total{hook="filter",policy="residency"}')
+        assert run.metric(LATENCY + '_count{OnSession="filter",plugin="residency"}') >= 3
         explain = ["explain", "mars", "--kubeconfig", cluster.kubeconfig, "--scheduler-conf", path]
         output = subprocess.check_output([*program, *explain, "-o", "json"], env=environment())
     assert "refused by policy residency (outside mars)" in json.loads(output)["message"]

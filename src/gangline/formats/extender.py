@@ -75,6 +75,7 @@ def node_info(
         "Used": _resource(used),
         "Releasing": _resource(leaving),
         "Pipelined": _resource({}),
+        "ResourceUsage": {},  # never nil under Volcano, so an extender need not check
         "Tasks": tasks,
     }
     return Raw(msgspec.json.encode(info))
@@ -86,7 +87,7 @@ def job_info(name: str, queue: str, priority: int, minimum: int, pods: Iterable[
         tasks[pod.uid] = task_info(pod, name)
         add(total, pod.shape.requests)
     namespace, _, short = name.partition("/")
-    spec = {"MinMember": minimum, "Queue": queue}
+    spec = {"minMember": minimum, "queue": queue}
     return {
         "UID": name,
         "Name": short,
@@ -97,7 +98,7 @@ def job_info(name: str, queue: str, priority: int, minimum: int, pods: Iterable[
         "Tasks": tasks,
         "TotalRequest": _resource(total),
         "Allocated": _resource({}),
-        "PodGroup": {"metadata": {"name": short, "namespace": namespace}, "Spec": spec},
+        "PodGroup": {"metadata": {"name": short, "namespace": namespace}, "spec": spec},
     }
 
 

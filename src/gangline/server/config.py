@@ -44,9 +44,9 @@ def _contents(path: Path) -> bytes:
 class ConfigFile:
     """The file is compared by content, as a mounted ConfigMap changes by swapping a link."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, timed: policies.Timed = policies.ignore) -> None:
         """Raises InvalidError."""
-        self._path = path
+        self._path, self._timed = path, timed
         contents = _contents(path)
         self._seen: bytes | str = contents  # text says why there are no contents
         self._handled: bytes | str = contents
@@ -84,7 +84,7 @@ class ConfigFile:
 
     def _parse(self, contents: bytes) -> Policy:
         policy, warnings = config.read(contents, str(self._path))
-        policy = policies.load(policy, str(self._path), log.error)
+        policy = policies.load(policy, str(self._path), log.error, self._timed)
         if self._kept is not None and self._kept | policy.keys_read != self._kept:
             problem = "reading more labels or annotations takes a restart"
             raise InvalidError(printable(f"{self._path}: policies"), problem)

@@ -24,6 +24,7 @@ from gangline.model.containers import Timers
 from gangline.model.extender import Answers, Extender, Verdict
 from gangline.server.outside import CallError, Service, UnreachableError, service
 from gangline.server.pace import Pace
+from gangline.server.policies import Timed, ignore
 from gangline.server.scheduler import Scheduler
 
 log = structlog.get_logger()
@@ -34,7 +35,7 @@ _JOBS_TO_PAUSE = 3  # once it has been unreachable for so many in a row, nobody 
 _MOST_BYTES = 10 * 2**20
 
 
-async def follow(scheduler: Scheduler, client: Client, extender: Extender) -> None:
+async def follow(scheduler: Scheduler, client: Client, timed: Timed, extender: Extender) -> None:
     engine, nodes = scheduler.core.engine, dict[str, Raw]()
 
     def keep(_: Kind, change: Change, body: Raw) -> None:
@@ -54,7 +55,7 @@ async def follow(scheduler: Scheduler, client: Client, extender: Extender) -> No
         ):
             tasks.create_task(Reflector(client, kinds.NODE, keep).run())
             await listed.wait()
-            await Asker(scheduler, client, extender, outside, nodes).run()
+            await Asker(scheduler, client, extender, outside, nodes, timed).run()
     finally:
         for key in list(engine.ledger.all(Answers)):
             engine.remove(Answers, key)
@@ -72,9 +73,10 @@ class Asker:
         extender: Extender,
         outside: Service,
         nodes: Mapping[str, Raw],
+        timed: Timed = ignore,
     ) -> None:
         self.engine, self.client, self.extender = scheduler.core.engine, client, extender
-        self.nodes = nodes
+        self.nodes, self._timed = nodes, timed
         self.scheduler, self._outside = scheduler, outside
         self._due = Timers[str]()
         self._asking: set[str] = set()
@@ -145,6 +147,7 @@ class Asker:
     async def call(self, job: Job, verb: str, body: Json) -> bytes:
         """Raises CallError."""
         self.check_reachable()
+        began = time.monotonic()
         try:
             reply = await self._outside.call(f"{self.extender.url}/{verb}", body)
         except UnreachableError as error:
@@ -154,6 +157,8 @@ class Asker:
                 self._paused_until = time.monotonic() + _RETRY_SECONDS
                 self._pause_cause = str(error)
             raise
+        finally:
+            self._timed("extender", verb, time.monotonic() - began)
         self._unreachable_for.clear()
         return reply
 

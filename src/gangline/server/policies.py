@@ -34,14 +34,19 @@ _EFFECTS = {
 }
 
 Report = Callable[..., object]
+Timed = Callable[[str, str, float], object]  # takes a plugin's name, a hook and the seconds spent
 
 
-def load(policy: Policy, source: str, report: Report = lambda *_, **__: None) -> Policy:
+def ignore(*_: object, **__: object) -> None:
+    pass
+
+
+def load(policy: Policy, source: str, report: Report = ignore, timed: Timed = ignore) -> Policy:
     """`report` logs a failure. Raises InvalidError."""
     loaded = []
     for index, named in enumerate(policy.custom):
         try:
-            loaded.append(replace(named, code=Guard(named, _instance(named), report)))
+            loaded.append(replace(named, code=Guard(named, _instance(named), report, timed)))
         except InvalidError as error:
             raise InvalidError(printable(f"{source}: policies[{index}]"), str(error)) from None
     return replace(policy, custom=tuple(loaded))
@@ -76,8 +81,10 @@ class Guard:
     Only a signal can stop code that never returns, so `ask` must be called on the main thread.
     """
 
-    def __init__(self, named: CustomPolicy, instance: object, report: Report) -> None:
-        self._named, self._instance, self._report = named, instance, report
+    def __init__(
+        self, named: CustomPolicy, instance: object, report: Report, timed: Timed = ignore
+    ) -> None:
+        self._named, self._instance, self._report, self._timed = named, instance, report, timed
         self.keys = Keys(self._declared("labels"), self._declared("annotations"))
         self.hooks: Collection[Hook] = [
             hook for hook in get_args(Hook) if callable(getattr(instance, hook, None))
@@ -106,6 +113,7 @@ class Guard:
             self._call_in_time(hook, calls, answers)
             self._paid_at = time.monotonic()
             self._allowance -= self._paid_at - began
+            self._timed(self._named.name, hook, self._paid_at - began)
             if self._allowance <= 0:
                 self._paused_until = self._paid_at + RETRY_SECONDS
         if left := len(calls) - len(answers):

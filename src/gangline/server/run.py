@@ -35,6 +35,7 @@ from gangline.server import extender, logs, node_load, policy_check, probes
 from gangline.server.config import ConfigFile
 from gangline.server.dashboard import site
 from gangline.server.keys import make_keys
+from gangline.server.metrics.volcano import PluginLatency
 from gangline.server.outside import while_configured
 from gangline.server.scheduler import DeposedError, Scheduler
 from gangline.server.supervisor import Supervisor
@@ -105,7 +106,8 @@ async def _serve(options: Options) -> int:
     stop = asyncio.Event()
     for number in (signal.SIGTERM, signal.SIGINT):
         asyncio.get_running_loop().add_signal_handler(number, stop.set)
-    file = ConfigFile(options.scheduler_conf) if options.scheduler_conf else None
+    latency = PluginLatency()
+    file = ConfigFile(options.scheduler_conf, latency.observe) if options.scheduler_conf else None
     core = _core(options, file.policy if file else Policy())
     asyncio.get_running_loop().set_exception_handler(hide_tls_tracebacks)
     async with AsyncExitStack() as stack:
@@ -121,7 +123,8 @@ async def _serve(options: Options) -> int:
         await _record_history(stack, scheduler, options)
         if file:
             stack.callback(asyncio.create_task(file.follow(scheduler.configure)).cancel)
-            _call_outside(stack, scheduler, await enter(client.fork()))
+            scheduler.metrics.registry.register(latency)
+            _call_outside(stack, scheduler, await enter(client.fork()), latency)
         app = probes.application(scheduler, supervisor)
         address = await enter(thread.inside(_listening(app, options.probes, "--listen-address")))
         names = sorted(options.scheduler_names)
@@ -141,7 +144,9 @@ async def _serve(options: Options) -> int:
     return 0
 
 
-def _call_outside(stack: AsyncExitStack, scheduler: Scheduler, client: Client) -> None:
+def _call_outside(
+    stack: AsyncExitStack, scheduler: Scheduler, client: Client, latency: PluginLatency
+) -> None:
     """A standby reads the loads too, so that it has them when it takes over."""
     engine = scheduler.core.engine
 
@@ -155,7 +160,8 @@ def _call_outside(stack: AsyncExitStack, scheduler: Scheduler, client: Client) -
 
     for work in (
         while_configured(
-            lambda: engine.ledger.policy.extender, partial(extender.follow, scheduler, client)
+            lambda: engine.ledger.policy.extender,
+            partial(extender.follow, scheduler, client, latency.observe),
         ),
         while_configured(load_settings, partial(node_load.follow, engine, client, scheduler.kick)),
     ):

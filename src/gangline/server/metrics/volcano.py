@@ -19,7 +19,27 @@ from gangline.model.quantity import CPU, MEMORY, PODS, Resources, add
 from gangline.scheduler.core import Core
 
 _ACTIONS = ("enqueue", "allocate", "backfill", "preempt", "reserve")
+_MILLISECONDS = (0.2, 1, 5, 25, 100, 250, 1000, 5000)
 _WAITING_JOBS = 1000  # have a series each, and so do the jobs that were placed last
+
+
+class PluginLatency(Collector):
+    """Only a site's own code is timed: its policies in Python, and its extender."""
+
+    def __init__(self) -> None:
+        self._histogram = Histogram(
+            "volcano_plugin_scheduling_latency_milliseconds",
+            "Time spent on one round of calls to a policy, or on one call to the extender.",
+            ["plugin", "OnSession"],
+            buckets=_MILLISECONDS,
+            registry=None,
+        )
+
+    def observe(self, plugin: str, hook: str, seconds: float) -> None:
+        self._histogram.labels(plugin, hook).observe(1000 * seconds)
+
+    def collect(self) -> Iterator[Metric]:
+        yield from self._histogram.collect()
 
 
 class VolcanoMetrics(Collector):
@@ -37,7 +57,7 @@ class VolcanoMetrics(Collector):
             "volcano_action_scheduling_latency_milliseconds",
             "Time spent on one try at a job, by the action that settled it.",
             ["action"],
-            buckets=(0.2, 1, 5, 25, 100, 250, 1000, 5000),
+            buckets=_MILLISECONDS,
             registry=None,
         )
         self._observers = {name: self._actions.labels(name).observe for name in _ACTIONS}
