@@ -3,7 +3,7 @@
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.actions.in_the_way import Fragmentation
 from gangline.engine.engine import Engine
-from gangline.engine.inventory import accelerators_in
+from gangline.engine.inventory import Accelerator, accelerators_in
 from gangline.engine.ledger.homes import barring
 from gangline.engine.ledger.members import counted, is_partial, lack, lack_now, subgroup_of
 from gangline.engine.ledger.network import CLIQUE_LABEL
@@ -19,6 +19,7 @@ from gangline.engine.work import Limits
 
 __all__ = [
     "CLIQUE_LABEL",
+    "Accelerator",
     "Ask",
     "Booking",
     "Decision",

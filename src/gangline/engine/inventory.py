@@ -1,6 +1,6 @@
 """Which accelerators a node has and who holds them, however they are advertised."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
@@ -8,6 +8,7 @@ from gangline.engine.holdings import Holding, allocated, holding_of, part_of
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.dra.plugin import DraPlugin
+from gangline.engine.plugins.gpushare.fill import Fill
 from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.model.api import Json
 from gangline.model.cards import MOST_CARDS, WHOLE, Card, Load
@@ -15,17 +16,16 @@ from gangline.model.devices import Device
 from gangline.model.nodes import Node
 from gangline.model.policy import Policy
 from gangline.model.quantity import Resources
+from gangline.model.selectors import BARRING
 
 
 class Accelerator(Struct, gc=False):
     id: str  # empty where the kubelet picks the card, so that only their number is known
     model: str
-    healthy: bool = True
+    problem: str = ""  # why no new pod can use it
+    used: int = 0  # the thousandths of it that no further pod can have
     holders: list[tuple[PodInfo, int]] = []  # with the thousandths of it that each has
-
-    @property
-    def used(self) -> int:
-        return min(sum([part for _, part in self.holders]), WHOLE)
+    shared: tuple[Card, Load] | None = None
 
 
 def accelerators_in(policy: Policy, charge: Resources) -> float:
@@ -66,10 +66,7 @@ class Inventory:
         node = self._cards.occupancy.at.get(row)
         if node is None:
             return []
-        cards = {
-            name: Accelerator(name, card.model, card.healthy and not card.cordoned)
-            for name, card in node.cards.items()
-        }
+        cards = {name: _shared_card(fill) for name, fill in node.fills.items()}
         for info in residents:
             if holding := node.holdings.get(info.pod.uid):
                 for name, load in holding.loads.items():
@@ -81,16 +78,44 @@ class Inventory:
         cards: dict[str, Accelerator] = {}
         for (driver, _), pool in sorted(pools.items()):
             if self._ledger.policy.is_accelerator(f"/{driver.partition('.')[0]}"):
-                for name in map(_card_of, pool.offered[node.key]):
-                    cards[name] = Accelerator(name, driver, not pool.flaw)
-        grants = {g.key: (info, g) for info in residents for g in allocated(self._ledger, info)}
-        for info, grant in grants.values():
+                for name, devices in _by_card(pool.devices.values(), node.key).items():
+                    cards[name] = Accelerator(name, driver, pool.flaw or _taint_of(devices))
+        counted = set[str]()  # several pods may name one claim
+        for info, grant in ((e, g) for e in residents for g in allocated(self._ledger, e)):
             for result in grant.allocation.results:
                 own = pools.get(result.device[:2])
                 device = own.devices.get(result.device) if own and not result.admin else None
-                if own and device and _card_of(device) in cards:
-                    cards[_card_of(device)].holders.append((info, part_of(own, device, result)))
+                if own and device and (card := cards.get(_card_of(device))):
+                    card.holders.append((info, part := part_of(own, device, result)))
+                    card.used = min(card.used + part * (grant.key not in counted), WHOLE)
+            counted.add(grant.key)
         return list(cards.values())
+
+
+def _shared_card(fill: Fill) -> Accelerator:
+    card, load = fill.card, fill.load
+    problems = {
+        "it is unhealthy": not card.healthy,
+        "it is cordoned": card.cordoned,
+        "a pod holds an unknown partition of it": fill.unmapped,
+    }
+    problem = next((text for text, holds in problems.items() if holds), "")
+    used = WHOLE if load.slots >= card.slots else min(card.part(load), WHOLE)
+    return Accelerator(card.id, card.model, problem, used * bool(load.slots), shared=(card, load))
+
+
+def _by_card(devices: Iterable[Device], node: str) -> dict[str, list[Device]]:
+    cards: dict[str, list[Device]] = {}
+    for device in devices:
+        if device.reach == node:
+            cards.setdefault(_card_of(device), []).append(device)
+    return cards
+
+
+def _taint_of(partitions: list[Device]) -> str:
+    """A card is of use while any of its partitions has no taint."""
+    barring = [[t for t in device.taints if t.effect in BARRING] for device in partitions]
+    return f"it has the taint {barring[0][0]}" if all(barring) else ""
 
 
 def _whole(policy: Policy, node: Node, residents: list[PodInfo]) -> Iterator[Accelerator]:
@@ -101,7 +126,7 @@ def _whole(policy: Policy, node: Node, residents: list[PodInfo]) -> Iterator[Acc
                 (info, min(info.pod.shape.requests.get(resource, 0), shown)) for info in residents
             )
             held = [info for info, cards in asked for _ in range(cards)][:shown]
-            yield from (Accelerator("", resource, True, [(info, WHOLE)]) for info in held)
+            yield from (Accelerator("", resource, "", WHOLE, [(info, WHOLE)]) for info in held)
             yield from (Accelerator("", resource) for _ in range(shown - len(held)))
 
 

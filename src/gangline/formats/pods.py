@@ -154,6 +154,7 @@ class Pods:
             owner=owner.uid if owner and owner_kind == "Pod" else "",
             replaceable=owner is not None,
             maker=self._maker(meta, owner) if owner and ours else "",
+            controller=intern(owner.key) if owner else "",
         )
         if _OPTIONS.isdisjoint(annotations) and _OPTIONS.isdisjoint(labels):
             return pod

@@ -108,6 +108,7 @@ def read_group(source: GroupObject) -> Group:
         key=meta.key,
         uid=meta.uid,
         created=wire.seconds(meta.creation_timestamp),
+        controller=meta.controller.key if meta.controller else "",
         minimum=spec.min_member,
         task_minimums=tasks if sum(tasks.values()) <= spec.min_member else {},
         min_resources=minimums,

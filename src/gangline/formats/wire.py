@@ -43,6 +43,10 @@ class Owner(Wire):
     uid: str = ""
     controller: bool = False
 
+    @property
+    def key(self) -> str:
+        return f"{self.name}/{self.kind}.{self.api_version.rpartition('/')[0]}"
+
 
 class Meta(Wire):
     name: str = ""

@@ -97,6 +97,7 @@ class Group(Struct, frozen=True, kw_only=True, gc=False):
     problem: str = ""
     derived: bool = False  # it follows from its pods' owner, and is no object on the API server
     subject: Subject | None = None  # that owner
+    controller: str = ""  # of a PodGroup, as name/Kind.group
     identity: str = ""  # shared by the groups of all its attempts, if their keys differ
     hold_periods: int = 1  # room for its expected pods is held for so many times the usual
     marks: Marks | None = None  # for policies in Python

@@ -200,6 +200,7 @@ class Pod(Struct, frozen=True, kw_only=True, gc=False):
     owner: str = ""  # the UID of the pod that owns it, and takes it along when it goes
     replaceable: bool = False  # a controller recreates it
     maker: str = ""  # the key of that Workload, or else the controller's namespace and UID
+    controller: str = ""  # as name/Kind.group, for people to know it by
 
     @property
     def key(self) -> str:

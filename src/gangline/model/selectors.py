@@ -74,6 +74,9 @@ class NodeTerm(Struct, frozen=True, gc=False):
 NodeSelector = tuple[NodeTerm, ...]
 
 
+BARRING = ("NoSchedule", "NoExecute")  # the effects of the taints that keep pods away
+
+
 class Taint(Struct, frozen=True, gc=False):
     key: str
     value: str = ""

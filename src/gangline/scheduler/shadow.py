@@ -6,19 +6,18 @@ Each round decides about every waiting job, and then takes all of it back.
 from collections.abc import Iterable, Iterator
 from enum import StrEnum
 
-import numpy as np
 from msgspec import Struct
 
 from gangline.engine import Decision, Job, PodInfo, accelerators_in, counted, is_partial, lack
 from gangline.formats.group_apis import api_of
 from gangline.formats.sources import Source
-from gangline.model.cards import WHOLE
 from gangline.model.groups import Group
 from gangline.model.policy import Policy
-from gangline.model.quantity import CPU, MEMORY, PODS
 from gangline.model.wording import count
 from gangline.scheduler.context import Log
 from gangline.scheduler.core import Core
+from gangline.scheduler.overview.nodes import stranded_gpus
+from gangline.scheduler.overview.slices import finish
 from gangline.scheduler.tasks import Tasks
 
 # The other scheduler gets this long to do the same, before we say that it has not.
@@ -102,7 +101,7 @@ class Shadow(Core):
         for each in (found[key] for key in lasting if key not in before):
             fields = {"job": each.job, "gpus": each.gpus, "detail": each.text}
             self.log.info("shadow", finding=each.difference.value, **fields)
-        if (stranded := self._stranded()) != self.stranded:
+        if (stranded := finish(stranded_gpus(self.engine))) != self.stranded:
             self.stranded = stranded
             self.log.info("shadow", finding="stranded", gpus=stranded)
 
@@ -148,24 +147,6 @@ class Shadow(Core):
                 held = [info for info in job.pods.values() if info.placed]
                 text = f"it holds room, but needs {lack(job, counted(job))}"
                 yield Finding(Difference.PARTIAL, job.name, _gpus(self.ledger.policy, held), text)
-
-    def _stranded(self) -> float:
-        ledger = self.ledger
-        live = (info for info in ledger.pods.values() if not info.pod.finished)
-        shapes = {info.pod.shape: info.charge for info in live}
-        asks = [
-            shape.requests
-            for shape, charge in shapes.items()
-            if accelerators_in(self.ledger.policy, charge)
-        ]
-        starved = np.zeros(ledger.nodes.size, bool)
-        if asks:
-            for name in (CPU, MEMORY, PODS):
-                if least := min(ask.get(name, 0) for ask in asks):
-                    starved |= ledger.free[name] < least
-        holdings, rows = self.engine.inventory, np.flatnonzero(starved & ledger.nodes.usable)
-        cards = (card for row in rows.tolist() for card in holdings.on(row) if card.healthy)
-        return sum(WHOLE - card.used for card in cards) / WHOLE
 
 
 def _gpus(policy: Policy, infos: list[PodInfo]) -> float:

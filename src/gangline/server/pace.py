@@ -2,6 +2,11 @@
 
 import asyncio
 import time
+from typing import TypeVar
+
+from gangline.scheduler.overview.slices import Sliced
+
+T = TypeVar("T")
 
 _SLICE_SECONDS = 0.002
 
@@ -18,3 +23,12 @@ class Pace:
             self.worked += spent
             await asyncio.sleep(0)
             self._since = time.monotonic()
+
+    async def run(self, work: Sliced[T]) -> T:
+        while True:
+            try:
+                next(work)
+            except StopIteration as end:
+                result: T = end.value
+                return result
+            await self.rest()

@@ -142,11 +142,16 @@ class Queues(Usage):
             if isinstance(plugin, Capacity):
                 plugin.capacity(total)
         for name in self.pooled:
-            rows = in_pool(ledger.nodes, ledger.policy, pool_of(name)) & ledger.nodes.usable
-            total[name] = int(self.by_node(base_of(name))[rows].sum())
+            total[name] = self.in_pool(name)
         for account in self.accounts(""):
             add(total, account.used, -1)
         return {name: units for name, units in total.items() if units > 0}
+
+    def in_pool(self, name: str) -> int:
+        """The usable nodes of one pool have this much of a pooled resource."""
+        nodes = self._ledger.nodes
+        rows = in_pool(nodes, self._ledger.policy, pool_of(name)) & nodes.usable
+        return int(self.by_node(base_of(name))[rows].sum())
 
     def by_node(self, resource: str) -> Thousandths:
         """This returns how much of a resource each node has for the queues, in thousandths."""

@@ -60,7 +60,7 @@ async def _map(engine: Engine, pace: Pace) -> Json:
                 if jobs.setdefault(info.job, len(names)) == len(names):
                     names.append((info.job.name, info.job.queue))
             first = jobs[card.holders[0][0].job] if card.holders else -1
-            cells += (card.used if card.healthy or card.holders else -1, first)
+            cells += (-1 if card.problem and not card.holders else card.used, first)
         if node and cells:
             rack = homes.get(row) or next(filter(None, map(node.labels.get, _PLACE_LABELS)), "")
             state = _state(node) or marked.get(row) or "reserved" * (row in reserved)

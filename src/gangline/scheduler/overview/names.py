@@ -1,0 +1,81 @@
+"""Which workload a job of the engine belongs to, and how many GPUs its pods count for."""
+
+import re
+from functools import lru_cache
+
+from gangline.engine import Engine, Job, PodInfo
+from gangline.formats import kinds
+from gangline.model.overview import JobName
+from gangline.model.pods import Pod
+from gangline.model.policy import Policy
+from gangline.model.quantity import Resources
+
+VOLCANO_JOB = "VolcanoJob"  # its own kind is Job, like Kubernetes'
+
+_VOLCANO = kinds.VOLCANO_JOB.group
+_SHORT = {"vcjob": VOLCANO_JOB, "vj": VOLCANO_JOB, "pg": "PodGroup", "po": "Pod"}
+_SHORT |= {"deploy": "Deployment", "sts": "StatefulSet", "lws": "LeaderWorkerSet"}
+_OTHER_DEVICES = re.compile(r"deviceclass/.*(compute-domain|imex|rdma|sriov|net\b|\bnic\b|\bcpu)")
+
+
+def name_of(job: Job) -> JobName:
+    """A group goes by the workload that it was made for, if there is just one."""
+    namespace, name = job.key.split("/", 2)[:2]
+    group = job.group
+    if group and group.subject:
+        subject = group.subject
+        return JobName(namespace, subject.kind.name, subject.key.partition("/")[2])
+    owners = {_owner(info.pod) for info in job.pods.values() if not info.pod.placeholder}
+    owner = owners.pop() if len(owners) == 1 else ""
+    if owner := owner or (group.controller if group else ""):
+        name, _, kind = owner.rpartition("/")
+        return JobName(namespace, _kind(kind), name)
+    alone = not job.grouped or job.key.split("/")[2:3] == ["Pod."]
+    return JobName(namespace, "Pod" if alone else "PodGroup", name)
+
+
+def _owner(pod: Pod) -> str:
+    """A known kind of workload may be further up than the controller, as a Deployment is."""
+    known = pod.maker.partition("/")[2]
+    return known if "/" in known else pod.controller
+
+
+@lru_cache(maxsize=256)
+def _kind(with_group: str) -> str:
+    return VOLCANO_JOB if with_group == f"Job.{_VOLCANO}" else with_group.partition(".")[0]
+
+
+@lru_cache(maxsize=256)
+def is_kind(kind: str, typed: str) -> bool:
+    """People type a kind as they would for kubectl: in any case, plural, short or with a group."""
+    word, _, group = typed.lower().partition(".")
+    if group == _VOLCANO and word in ("job", "jobs"):
+        return kind == VOLCANO_JOB
+    return word in ("", kind.lower(), f"{kind.lower()}s") or _SHORT.get(word) == kind
+
+
+def jobs_named(engine: Engine, namespace: str, kind: str, name: str) -> list[Job]:
+    """An empty namespace or kind matches any."""
+    prefix = f"{namespace}/" if namespace else ""
+    named = (
+        (job, name_of(job)) for key, job in engine.ledger.jobs.items() if key.startswith(prefix)
+    )
+    return [job for job, its in named if its.name == name and is_kind(its.kind, kind)]
+
+
+def is_gpu(policy: Policy, resource: str) -> bool:
+    """The engine packs every class of DRA devices, but a network card is no GPU."""
+    return policy.is_accelerator(resource) and _may_be_gpu(resource)
+
+
+@lru_cache(maxsize=1024)
+def _may_be_gpu(resource: str) -> bool:
+    return not _OTHER_DEVICES.match(resource)
+
+
+def gpus_in(policy: Policy, charge: Resources) -> float:
+    return sum([n for name, n in charge.items() if "/" in name and is_gpu(policy, name)]) / 1000
+
+
+def charge_of(info: PodInfo) -> Resources:
+    return info.booking.charge if info.booking else info.charge
