@@ -2,7 +2,7 @@
 
     python -m benchmarks.long_runs healing --seeds 10
 
-The figures depend only on the seeds, not on the machine. docs/simulate.md has the method.
+The figures depend only on the seeds, not on the machine. docs/benchmarks.md has them.
 """
 
 import argparse

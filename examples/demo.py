@@ -1,96 +1,108 @@
-"""Runs examples/quickstart on the sandbox, and shows its gangs as they start and wait."""
+"""Two teams on the sandbox: one borrows idle GPUs, and the other's JobSet takes them back."""
 
 import signal
 import subprocess
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 
-from rich import box
-from rich.console import Console
-from rich.live import Live
-from rich.table import Table
-from rich.text import Text
+import yaml
 
-from gangline.formats import keys, kinds
+from gangline.formats import kinds
 from gangline.model import api
 from gangline.sandbox import cluster
 from gangline.sandbox.errors import SandboxError
 from gangline.sandbox.kubelets import Behaviour
 
-QUICKSTART = Path(__file__).parent / "quickstart"
+EXAMPLES = Path(__file__).parent
 GANGLINE = [sys.executable, "-m", "gangline"]
-SECONDS = 75
-STYLES = {"running": "green", "waiting": "yellow", "done": "dim"}
-
-console = Console(highlight=False)
+PATIENCE_SECONDS = 90
 
 
-def gangs(plane):
-    """Each group's name, queue, state, and its nodes or its reason to wait."""
-    pods = plane.api.call(api.get(kinds.POD.path("default")))["items"]
-    for group in plane.api.call(api.get(kinds.VOLCANO_GROUP.path("default")))["items"]:
-        name, status = group["metadata"]["name"], group.get("status", {})
-        own = [pod for pod in pods if pod["metadata"]["annotations"][keys.GROUP_NAME] == name]
-        nodes = Counter(filter(None, (pod["spec"].get("nodeName") for pod in own)))
-        if nodes:
-            state = "done" if status.get("phase") == "Completed" else "running"
-            detail = ", ".join(f"{node} x{count}" for node, count in sorted(nodes.items()))
-        else:
-            state = "waiting"
-            detail = "".join(condition["message"] for condition in status.get("conditions", ()))
-        yield name, group["spec"]["queue"], state, detail
+def read(name):
+    return list(yaml.safe_load_all((EXAMPLES / "two-teams" / name).read_text()))
 
 
-def table(rows):
-    view = Table("Gang", "Queue", "State", "Where, or why not", box=box.SIMPLE_HEAD)
-    for name, queue, state, detail in rows:
-        view.add_row(name, queue, Text(state, STYLES[state]), Text(detail))
-    return view
+def jobset_definition():
+    """The sandbox has no JobSet operator. This CRD and `jobs_of` stand in for it."""
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": str(kinds.JOBSET)},
+        "spec": {
+            "group": kinds.JOBSET.group,
+            "scope": "Namespaced",
+            "names": {"kind": "JobSet", "plural": "jobsets"},
+            "versions": [{"name": "v1alpha2", "served": True, "storage": True, "schema": schema}],
+        },
+    }
 
 
-def watch(plane):
-    """Until every gang is done or can never run."""
-    began, shown = time.monotonic(), set()
-    with Live(console=console) as live:
-        while time.monotonic() - began < SECONDS:
-            plane.check()
-            rows = list(gangs(plane))
-            live.update(table(rows))
-            for name, _, state, detail in rows:
-                step = name, state, detail.partition(":")[0] if state == "waiting" else ""
-                if detail and step not in shown:
-                    shown.add(step)
-                    line = (
-                        f"{time.monotonic() - began:4.0f} s  {name:9} {state:8} {step[2] or detail}"
-                    )
-                    console.print(Text(line, STYLES[state]))
-            if all(state == "done" or "NeverFits" in detail for _, _, state, detail in rows):
-                return 0
-            time.sleep(0.25)
-    console.print(f"The gangs did not finish within {SECONDS} s.")
-    return 1
+def jobs_of(jobset):
+    name, uid = jobset["metadata"]["name"], jobset["metadata"]["uid"]
+    owner = kinds.JOBSET.typed(name=name, uid=uid, controller=True)
+    for job in jobset["spec"]["replicatedJobs"]:
+        spec = job["template"]["spec"]
+        labels = {"jobset-name": name, "jobset-uid": uid, "replicatedjob-name": job["name"]}
+        labels = {f"jobset.sigs.k8s.io/{key}": value for key, value in labels.items()}
+        spec["template"]["metadata"]["labels"] = labels
+        meta = {"name": f"{name}-{job['name']}-0", "labels": labels, "ownerReferences": [owner]}
+        yield kinds.BATCH_JOB.typed(metadata=meta, spec=spec)
+
+
+def listed(plane, plural, query):
+    return plane.api.call(api.get(f"/api/v1/namespaces/default/{plural}?{query}"))["items"]
+
+
+def wait_for(plane, count, plural, query):
+    """The objects that match the query, once there are this many."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while len(found := listed(plane, plural, query)) < count:
+        plane.check()
+        if time.monotonic() > deadline:
+            sys.exit(f"Only {len(found)} of {count} {plural} matched {query} in time.")
+        time.sleep(0.2)
+    return found
+
+
+def nodes_of(plane, count, job, phase="Running"):
+    query = f"labelSelector=job-name={job}&fieldSelector=status.phase={phase}"
+    pods = wait_for(plane, count, "pods", query)
+    return ", ".join(sorted(pod["spec"]["nodeName"] for pod in pods))
+
+
+def story(plane):
+    """Submits the example's jobs, and yields each step once the API server shows it."""
+    plane.install(read("queues.yaml") + read("sweep.yaml"))
+    yield "Of 32 GPUs, research deserves 24 and students 8."
+    yield f"students: sweep borrows the idle GPUs, and runs on {nodes_of(plane, 4, 'sweep')}."
+
+    [jobset] = read("llm.yaml")
+    plane.install(jobs_of(plane.api.create(jobset)))
+    yield "research: the JobSet llm asks for 3 whole nodes at once."
+    evictions = wait_for(plane, 3, "events", "fieldSelector=reason=Evict,involvedObject.kind=Pod")
+    yield f"students: {len(evictions)} pods get the Event: {evictions[0]['message']}"
+    nodes = nodes_of(plane, 3, "llm-workers-0", "Succeeded")
+    yield f"research: llm has run as one gang on {nodes}."
+    yield f"students: sweep borrows again, and runs on {nodes_of(plane, 4, 'sweep')}."
 
 
 def main():
-    console.print("Starting a real Kubernetes control plane, with simulated GPU nodes...")
+    print("Starting a real Kubernetes control plane, with 4 simulated nodes...", flush=True)
     try:
-        with cluster.start(0, 0, Behaviour()) as sandbox:
-            plane = sandbox.plane
-            kubectl = [plane.kubectl, f"--kubeconfig={plane.kubeconfig}"]
-            kubectl += [f"--cache-dir={plane.folder / 'kubectl'}"]
-            subprocess.run([*kubectl, "create", "-f", QUICKSTART], check=True, capture_output=True)
+        with cluster.start(4, 8, Behaviour()) as sandbox:
+            sandbox.plane.install([jobset_definition()])
             run = ["run", "--kubeconfig", sandbox.scheduler_kubeconfig, "--history", "off"]
-            plane.processes.start("gangline", [*GANGLINE, *run, "--listen-address", "127.0.0.1:0"])
-            status = watch(plane)
+            run += ["--listen-address", "127.0.0.1:0", "--dashboard-address", "off"]
+            sandbox.plane.processes.start("gangline", [*GANGLINE, *run])
+            for line in story(sandbox.plane):
+                print(line, flush=True)
     except SandboxError as error:
-        console.print(Text(f"The sandbox cannot run here: {error}\nThis is the plan instead.\n"))
-        return subprocess.run([*GANGLINE, "plan", QUICKSTART]).returncode
-    console.print(
-        "\nNext: .venv/bin/gangline sandbox gives you such a cluster to use with kubectl."
-    )
-    return status
+        print(f"The sandbox cannot run here: {error}\nThis is a reclaim on files.\n", flush=True)
+        return subprocess.run([*GANGLINE, "plan", EXAMPLES / "five-teams"]).returncode
+    print("\nThe manifests are in examples/two-teams. docs/try.md says what to try next.")
+    return 0
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+from itertools import product
 from pathlib import Path
 
 import msgspec
@@ -34,7 +35,7 @@ from tests.support.build import GPU, flatten, gang, group, node, pod, queue
 from tests.support.fed import Fed
 
 ROOT = Path(__file__).parents[2]
-NAME = re.compile(r"\b(?:gangline|volcano|hami|mpi_operator)_\w+")
+NAME = re.compile(r"\b(?:gangline|volcano|hami|mpi_operator)_\w*")
 
 
 def new(kind=Core):
@@ -56,10 +57,12 @@ def served():
 
 def test_the_manual_lists_every_metric_and_no_other():
     listed = set()
-    for name in re.findall(r"^\| `([^`]+)`", (ROOT / "docs/metrics.md").read_text(), re.MULTILINE):
-        start, choices, end = re.fullmatch(r"(\w+)(?:\{(.*)\})?(\w*)", name).groups("")
-        listed |= {start + choice + end for choice in choices.split(",")}
-    assert listed == served()
+    for name in filter(
+        NAME.match, re.findall(r"`([^`]+)`", (ROOT / "docs/metrics.md").read_text())
+    ):
+        choices = [part.split(",") for part in re.split("[{}]", name)]
+        listed |= set(map("".join, product(*choices)))
+    assert listed == served() | {"gangline_longest_stall_seconds"}  # which needs a running loop
 
 
 def test_the_alerts_and_the_dashboard_ask_for_metrics_that_exist():

@@ -1,4 +1,4 @@
-"""Nodes that are closed to work for a while. docs/maintenance.md explains each value."""
+"""Nodes that are closed to work for a while. docs/nodes.md explains each value."""
 
 import math
 from datetime import UTC, datetime

@@ -1,4 +1,4 @@
-"""Why a pod waits, and what could change that. docs/reasons.md explains each reason."""
+"""Why a pod waits, and what could change that. docs/waiting.md explains each reason."""
 
 from collections.abc import Hashable
 from enum import Enum, StrEnum, auto

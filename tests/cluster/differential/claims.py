@@ -1,6 +1,6 @@
 """Random DRA cases. Each has its own nodes, driver and classes, so many can share a cluster.
 
-They stay clear of what docs/dra.md lists as differences from kube-scheduler 1.34.
+They stay clear of the differences from kube-scheduler 1.34 in docs/compatibility.md.
 """
 
 import random

@@ -1,7 +1,5 @@
 """Claims together with gangs, quota, topology and preemption."""
 
-from pathlib import Path
-
 import pytest
 import yaml
 
@@ -29,6 +27,7 @@ from tests.support.dra import (
     template,
     using,
 )
+from tests.support.manual import block
 from tests.support.scene import PASSED, Scene, evicted, nodes_of, plan, reasons_of
 
 INDEX = attribute("index")
@@ -434,8 +433,7 @@ def test_a_large_claim_is_not_starved_by_small_ones():
 
 
 def test_the_manual_s_example_and_a_plain_gpu_pod_run_on_the_sandbox_s_devices():
-    manual = (Path(__file__).parents[4] / "docs" / "dra.md").read_text()
-    example = yaml.safe_load_all(manual.partition("```yaml")[2].partition("```")[0])
+    example = yaml.safe_load_all(block("gpus.md", "ResourceClaimTemplate"))
     given = devices_of(plan(list(dra_nodes(1)), list(example), pod("plain", gpus=3)))
     assert given == {
         "plain": ["node-0/gpu-2", "node-0/gpu-3", "node-0/gpu-4"],
