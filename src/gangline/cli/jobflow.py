@@ -14,8 +14,8 @@ if TYPE_CHECKING:
     from gangline.cli.remote import Remote
 
 Name = Annotated[str, typer.Argument(metavar="[NAME]", show_default=False)]
-NameFlag = Annotated[str, typer.Option("--name", "-N")]
-Namespace = Annotated[str, typer.Option("--namespace", "-n")]
+NameFlag = Annotated[str, typer.Option("--name", "-N", help="In place of NAME.")]
+Namespace = Annotated[str, typer.Option("--namespace", "-n", help="Its namespace.")]
 File = Annotated[str, typer.Option("--file", "-f", help="A file or a folder; - is stdin.")]
 
 
@@ -71,7 +71,9 @@ def delete(
 
 def list_(
     ctx: typer.Context,
-    all_namespaces: Annotated[bool, typer.Option("--all-namespaces", "-A")] = False,
+    all_namespaces: Annotated[
+        bool, typer.Option("--all-namespaces", "-A", help="In every namespace.")
+    ] = False,
     namespace: Namespace = "default",
     kubeconfig: Kubeconfig = None,
     master: Master = "",
@@ -109,7 +111,9 @@ def describe(
     namespace: Namespace = "default",
     kubeconfig: Kubeconfig = None,
     master: Master = "",
-    syntax: Annotated[Syntax, typer.Option("--format", "-o")] = Syntax.YAML,
+    syntax: Annotated[
+        Syntax, typer.Option("--format", "-o", help="How to print it.")
+    ] = Syntax.YAML,
 ) -> None:
     """Print one whole, or all of the namespace."""
     import yaml
