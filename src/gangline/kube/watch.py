@@ -87,6 +87,7 @@ class Reflector:
         self.kind = kind
         # Why the view is missing or stale, or empty while all is well.
         self.trouble = ""
+        self.heard_at = 0.0  # by the monotonic clock, when the view was last known to be current
         self._client, self._patience = client, patience
         self._sink = sink
         self._namespace, self._path = namespace, kind.path(namespace)
@@ -139,6 +140,7 @@ class Reflector:
         for waiter in self._waiters[:answered]:
             waiter.set()
         del self._waiters[:answered]
+        self.heard_at = time.monotonic()
         if self.trouble:
             self.trouble = ""
             self._log("watching again", "info")
@@ -233,15 +235,15 @@ class Reflector:
         url = self._url({**query, "resourceVersion": self._version})
         before, partial = self._version, b""
         async with self._client.stream(url, seconds + WATCH_GRACE) as chunks:
-            heard = time.monotonic()
+            self.heard_at = time.monotonic()
             async for chunk in chunks:
                 lines, _, partial = (partial + chunk).rpartition(b"\n")
                 if lines:
                     self._apply(_decode_events(lines))
                 if until and int(self._version) >= until:
                     return 0.0
-                heard = time.monotonic()
-        silence = time.monotonic() - heard
+                self.heard_at = time.monotonic()
+        silence = time.monotonic() - self.heard_at
         if self._version == before and silence < 0.5:
             raise ReplyError(Reply(0, b"the watch ended at once"))
         return silence

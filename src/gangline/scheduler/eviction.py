@@ -10,6 +10,7 @@ from gangline.model.api import Lane, Reply
 from gangline.model.runs import Purpose
 from gangline.scheduler.context import Context
 from gangline.scheduler.notice import Notices
+from gangline.scheduler.recent import Happened
 from gangline.scheduler.tasks import Task, Together, Wait, backoff
 
 _REPRIEVE_SECONDS = 30.0
@@ -37,13 +38,12 @@ class Evictor:
         body = {"metadata": {"uid": pod.uid}, "spec": {"activeDeadlineSeconds": seconds}}
         reply: Reply = yield api.patch(kinds.POD.path(pod.namespace, pod.name), body)
         if reply.ok:
-            for listener in context.evicted:
-                listener(info, decision, why)
+            self._accepted(info, decision)
             context.counts["time_limits"] += 1
             context.log.info("time limit", pod=pod.key, why=why)
             context.pod_event(info, "TimeLimit", f"Ended: {why}", warning=True)
         elif reply.status != 404:
-            self._reprieve(info, reply.message or "no answer")
+            self._refused(info, decision, reply.message or "no answer")
 
     def _wait_out_notice(self, decision: Decision) -> Task[bool]:
         """This returns whether the victims are to go now.
@@ -62,7 +62,7 @@ class Evictor:
         if needed and decision.purpose not in (Purpose.PREEMPT, Purpose.WINDOW):
             return True
         for info in victims:
-            self._reprieve(info, None, rests=bool(decision.moves))
+            self._reprieve(info, rests=bool(decision.moves))
         if needed:
             engine.wake(job)
         else:
@@ -84,13 +84,13 @@ class Evictor:
             refusals = yield Together([self._evict(e, decision, struck, True) for e in victims])
             if any(refusal is not None for refusal in refusals):
                 for info, refusal in zip(victims, refusals, strict=True):
-                    self._reprieve(info, refusal)
+                    self._refused(info, decision, refusal)
                 return
         if waits and not (yield from self._wait_out_notice(decision)):
             return
         if not self._stands(decision):
             for info in victims:
-                self._reprieve(info, None, rests=True)
+                self._reprieve(info, rests=True)
             return
         if precautions := [
             task for each in self._context.before_eviction for task in each(victims)
@@ -113,11 +113,10 @@ class Evictor:
         context, victim, job, why = self._context, info.job, decision.job, decision.victims[info]
         refusal = yield from self._evict(info, decision, struck, dry_run=False)
         if refusal is not None:
-            self._reprieve(info, refusal)
+            self._refused(info, decision, refusal)
         if refusal is not None or victim not in struck:
             return
-        for listener in context.evicted:
-            listener(info, decision, why)
+        self._accepted(info, decision)
         cause = f": {why}" if job is victim else f" for {job.name}: {why}"
         context.counts["evictions"] += 1
         context.counts["moves"] += decision.purpose is Purpose.MOVE
@@ -165,12 +164,23 @@ class Evictor:
             yield self._tasks.sleep(max(next(pauses), reply.retry_after))
         return "" if info.booking and not info.pod.terminating else None
 
-    def _reprieve(self, info: PodInfo, refusal: object, rests: bool = False) -> None:
-        """A pod that was refused, or that `rests`, is not chosen again at once."""
+    def _accepted(self, info: PodInfo, decision: Decision) -> None:
+        context, why = self._context, decision.victims[info]
+        context.answered.evicted(info.job, info.pod.node, self._tasks.now, decision.job, why)
+        for listener in context.evicted:
+            listener(info, decision, why)
+
+    def _refused(self, info: PodInfo, decision: Decision, refusal: object) -> None:
+        """With an empty refusal, the pod stays for another's sake or is no longer needed."""
         if refusal:
-            self._context.counts["evictions_refused"] += 1
-            self._context.log.warning("cannot evict", pod=info.pod.key, error=str(refusal))
+            context, text, now = self._context, str(refusal), self._tasks.now
+            context.counts["evictions_refused"] += 1
+            context.log.warning("cannot evict", pod=info.pod.key, error=text)
+            context.answered.refused(Happened.EVICTION_REFUSED, info.job, now, decision.job, text)
+        self._reprieve(info, rests=bool(refusal))
+
+    def _reprieve(self, info: PodInfo, rests: bool) -> None:
+        """A pod that `rests` is not chosen again at once."""
         if info.booking and info.booking.state is State.RELEASING:
-            self._context.engine.reprieve(
-                info, self._tasks.now + _REPRIEVE_SECONDS if refusal or rests else 0.0
-            )
+            until = self._tasks.now + _REPRIEVE_SECONDS if rests else 0.0
+            self._context.engine.reprieve(info, until)

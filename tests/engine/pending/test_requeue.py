@@ -142,3 +142,11 @@ def test_a_pod_goes_first_once_its_own_namespace_is_selected():
     assert scene.why("p").startswith("PodAffinity")
     scene.apply(_object("v1", "Namespace", "default", labels={"tier": "1"}))
     assert scene.run().bound == {"p": "n"}
+
+
+def test_a_job_that_never_fits_counts_the_nodes_again_but_not_at_every_change():
+    scene = Scene(nodes(4), gang("big", 9, gpus=8)).run()
+    assert "hold only 4" in scene.delete(node("other")).run().why("big-0")
+    assert "hold only 3" in scene.delete(node("n3")).run().why("big-0")
+    assert "hold only 3" in scene.delete(node("n2")).run(1).why("big-0")
+    assert "hold only 2" in scene.run(10).why("big-0")

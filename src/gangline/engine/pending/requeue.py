@@ -22,6 +22,8 @@ from gangline.model.reasons import ClusterEvent, Reason, Topic
 # for victims look again only this often, plus a little for each of them.
 _VICTIMS_SECONDS = 1.0
 _VICTIMS_SECONDS_EACH = 0.01
+# A job that can never fit gains nothing when a node comes or goes, but its message counts nodes.
+_RECOUNT_SECONDS = 10.0
 
 
 class Requeuer:
@@ -34,6 +36,7 @@ class Requeuer:
         self._moved: dict[Topic, int] = {}  # nodes where bookings changed, with their rows
         self._largest: dict[str, int] | None = None  # of the nodes that have changed
         self._victims_changed, self._victims_at = False, 0.0
+        self._counted, self._recount, self._recount_at = 0, False, 0.0
 
     def add(self, *topics: Topic) -> None:
         for topic in topics:
@@ -55,9 +58,13 @@ class Requeuer:
     def node_changed(self, node: Node | None) -> None:
         self._largest = _larger(self._largest or {}, node.allocatable if node else {})
         self.add(ClusterEvent.QUOTA)
+        if (nodes := len(self._ledger.all(Node))) != self._counted:
+            self._counted = nodes
+            self._recount |= bool(self._pending.listeners)
 
     def next_alarm(self) -> float:
-        return self._victims_at if self._victims_changed else math.inf
+        victims_at = self._victims_at if self._victims_changed else math.inf
+        return min(victims_at, self._recount_at if self._recount else math.inf)
 
     def deliver(self, now: float) -> None:
         if self._freed:
@@ -70,6 +77,11 @@ class Requeuer:
                 ClusterEvent.ALL,
                 lambda c: c.refusal.reason is not Reason.NEVER_FITS or _fits(c, largest),
             )
+        if self._recount and now >= self._recount_at:
+            looks = len(self._pending.listeners.get(ClusterEvent.ALL, ()))
+            self._recount = False
+            self._recount_at = now + _RECOUNT_SECONDS + looks * _VICTIMS_SECONDS_EACH
+            self._pending.wake(ClusterEvent.ALL, lambda c: c.refusal.reason is Reason.NEVER_FITS)
         if self._victims_changed and now >= self._victims_at:
             self._wake_for_victims(now)
         topics, self._topics = self._topics, {}

@@ -12,6 +12,7 @@ from gangline.scheduler.binding.hami import ShareStep
 from gangline.scheduler.binding.steps import BindBatch, Step
 from gangline.scheduler.binding.volumes import VolumeStep
 from gangline.scheduler.context import Context
+from gangline.scheduler.recent import Happened
 from gangline.scheduler.tasks import Task, Together, Wait, backoff
 
 STEPS: tuple[type[Step], ...] = (VolumeStep, ClaimStep, ShareStep)
@@ -123,6 +124,8 @@ class Binder:
                 self.waits.append(self._tasks.now - info.pod.created)
                 text = f"Successfully assigned {info.pod.key} to {node}"
                 self._context.pod_event(info, "Scheduled", text)
+                anew = not batch.bound and info.job.placed <= len(batch.bookings)
+                self._context.answered.placed(info.job, node, self._tasks.now, anew)
                 batch.bound += 1
                 if batch.bound == len(batch.bookings):
                     self._context.engine.bound(info.job)
@@ -221,7 +224,9 @@ class Binder:
 
     def _back_off(self, info: PodInfo, refusal: Refusal) -> None:
         self._context.log.warning("cannot bind", pod=info.pod.key, error=refusal.message)
-        self._context.engine.bind_failed(info, refusal, self._tasks.now)
+        job, now = info.job, self._tasks.now
+        self._context.answered.refused(Happened.BIND_REFUSED, job, now, job, refusal.message)
+        self._context.engine.bind_failed(info, refusal, now)
 
 
 def _refused(node: str, reply: Reply) -> Refusal:
