@@ -72,11 +72,11 @@ class PastUse:
 
     def at_rest(self):
         """Long after the last change, only what runs is remembered."""
-        past = self._world.core.engine.past_use
+        averages = _averages(self._world.core, self._world.now)
         for name in ("default", *self._view[kinds.QUEUE]) if self._is_plain() else ():
             if ROOT in path_of(name, self._view)[1:]:
                 # Each pod without a GPU counts for a little.
-                extra = past.mean(name) - self._mean(name)
+                extra = averages[name] - self._mean(name)
                 assert -0.1 < extra < 1.1, f"the past use of {name} is off by {extra} GPUs"
                 self._tally["averages"] += self._mean(name) > 1
 

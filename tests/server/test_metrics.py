@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import time
 from itertools import product
 from pathlib import Path
 
@@ -33,6 +34,7 @@ from tests.engine.placement.test_pools import cluster, team
 from tests.support import cards
 from tests.support.build import GPU, flatten, gang, group, node, pod, queue
 from tests.support.fed import Fed
+from tests.support.scene import Scene
 
 ROOT = Path(__file__).parents[2]
 NAME = re.compile(r"\b(?:gangline|volcano|hami|mpi_operator)_\w*")
@@ -200,3 +202,12 @@ def test_a_group_counts_under_its_namespaces_default_queue():
     value = Metrics(core, lambda: True).registry.get_sample_value
     name = "volcano_queue_pod_group_pending_count"
     assert [value(name, {"queue_name": each}) for each in ("default", "lab")] == [0, 1]
+
+
+def test_past_use_goes_on_fading_while_nothing_is_decided():
+    core = Core(sources({"gangline"}), Policy(half_life_seconds=60), structlog.get_logger())
+    scene = Scene(node("n0"), pod("a", gpus=8), policy=core.ledger.policy)
+    scene.now, core.engine = time.time() - 700, scene.engine
+    scene.run().run(100).delete_pods("a").run()
+    metric = Metrics(core, lambda: True).registry.get_sample_value
+    assert 0 < metric("gangline_queue_past_use_gpus", {"queue": "default"}) < 0.01

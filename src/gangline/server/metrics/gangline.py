@@ -174,7 +174,7 @@ class Metrics(Collector):
         namespaces = GaugeMetricFamily(
             "gangline_namespace_past_use_gpus", about, labels=["queue", "namespace"]
         )
-        for queue, use in past.record(past.now).queues.items():
+        for queue, use in past.record(time.time()).queues.items():
             queues.add_metric([queue], use.gpus)
             for namespace, gpus in use.namespaces.items():
                 namespaces.add_metric([queue, namespace], gpus)
