@@ -13,6 +13,12 @@ from tests.support.scene import ALL_IN_SLICES, Scene, plan
 
 PRODUCT, GROUP = "nvidia.com/gpu.product", "volcano.sh/nodegroup-name"
 ON_H100 = {"nodeSelector": {PRODUCT: "h100"}}
+BY_HOST = {
+    "topologyKey": "kubernetes.io/hostname",
+    "maxSkew": 1,
+    "whenUnsatisfiable": "DoNotSchedule",
+    "labelSelector": {},
+}
 
 
 def cluster(label=PRODUCT, **counts):
@@ -143,6 +149,17 @@ def test_a_gang_that_has_begun_on_one_model(size, cordoned, expected):
     first = node("a100-0", labels={PRODUCT: "a100"}, unschedulable=cordoned)
     scene = Scene(first, cluster(h100=2), gang("g", size, gpus=8, on=["a100-0"]))
     assert models(scene.run()) == expected
+
+
+@pytest.mark.parametrize("limits", [None, ALL_IN_SLICES], ids=["in its turn", "in slices"])
+@pytest.mark.parametrize("wish", [{}, {"topologySpreadConstraints": [BY_HOST]}])
+def test_room_held_on_two_models_is_given_up_once_one_model_can_hold_the_gang(limits, wish):
+    urgent = gang("g", 2, gpus=8, priority=1, **wish)
+    victim = pod("low", gpus=8, on="a100-0")
+    scene = Scene(cluster(a100=1, h100=1), victim, urgent, limits=limits).run()
+    assert scene.victims == ["low"]
+    scene.apply(cluster(a100=2)).run(5).reap()
+    assert models(scene.run(5)) == {"a100": 2}
 
 
 def test_the_roles_of_a_gang_may_use_different_models():

@@ -59,11 +59,11 @@ def choices(job: Job, pods: dict[Placer, int], queues: Queues, settled: bool) ->
     policy, gang = ledger.policy, ledger.policy.one_gpu_model and job.minimum > 1
     if not (policy.pool_labels and (queues.pooled or gang)):
         return []
-    named = tuple(sorted({pool_of(name) for name in queues.pooled}))
+    named = _named_pools(queues)
     classes = pool_classes(ledger.nodes, policy, named)
     if len(classes) < 2 and not named:
         return []
-    limits = [limit for limit in queues.limits(job.queue, settled) if pool_of(limit.resource)]
+    limits = _pool_limits(job, queues, settled)
     options: dict[PodInfo, list[InPools]] = {}
     for placer, count in pods.items():
         charge = placer.sample.charge
@@ -82,6 +82,36 @@ def choices(job: Job, pods: dict[Placer, int], queues: Queues, settled: bool) ->
     mixed = [list(each) for each in islice(product(*options.values()), _MIXTURES)]
     ways = alike + [each for each in mixed if each not in alike]
     return [Choice(dict(zip(options, way, strict=True))) for way in ways]
+
+
+def mixes_models(job: Job, placer: Placer, rows: list[int], queues: Queues, settled: bool) -> bool:
+    """This says whether alike pods on these nodes would put a gang on a model that it may not use.
+
+    Nodes that were chosen while no one model could hold the gang may be wrong by now.
+    """
+    ledger, policy = placer.ledger, placer.ledger.policy
+    gang = policy.pool_labels and policy.one_gpu_model and job.minimum > 1
+    if not (gang and any(map(policy.is_accelerator, placer.sample.charge))):
+        return False
+    classes = pool_classes(ledger.nodes, policy, _named_pools(queues))
+    models = _models_on(classes, rows)
+    if len(classes) < 2 or (len(models) < 2 and not job.placed):
+        return False
+    options = _Options(job, placer, len(rows), queues, _pool_limits(job, queues, settled))
+    mixes, begun = options.models(classes, options.usable(classes))
+    return not mixes and (not models <= begun if begun else len(models) > 1)
+
+
+def _named_pools(queues: Queues) -> tuple[str, ...]:
+    return tuple(sorted({pool_of(name) for name in queues.pooled}))
+
+
+def _pool_limits(job: Job, queues: Queues, settled: bool) -> list[Limit]:
+    return [limit for limit in queues.limits(job.queue, settled) if pool_of(limit.resource)]
+
+
+def _models_on(classes: list[PoolClass], rows: list[int]) -> set[str]:
+    return {each.model for each in classes if each.nodes[rows].any()}
 
 
 def quota_left(queues: Queues, name: str, charge: Resources, nodes: PoolClass) -> dict[str, int]:
@@ -113,13 +143,8 @@ class _Options:
 
     def of(self, classes: list[PoolClass], together: bool) -> list[InPools]:
         self._placer.cycle.budget.spend(6 * self._placer.pass_work * len(classes))
-        usable = [each for each in classes if self._ceiling[each.nodes].any()]
-        rows = self._rows_in_use() if together else []
-        # A gang that is too large for any one model mixes them, rather than never start.
-        alike = min(len(rows) + self._pods, self._job.minimum)
-        held = together and any(self._could_hold(m, alike) for m in _by_model(usable))
-        mixes = not (held or (rows and len(rows) >= self._job.minimum))
-        models = set() if mixes else {each.model for each in classes if each.nodes[rows].any()}
+        usable = self.usable(classes)
+        mixes, models = self.models(classes, usable) if together else (True, set[str]())
         if begun := [each for each in classes if each.model in models]:
             usable = [each for each in usable if each in begun] or begun
         elif len(usable) < 2 and not any(each.pools for each in usable):
@@ -131,6 +156,18 @@ class _Options:
             if len(by_model) > 1 and (mixes or begun):
                 sets.append(usable)
         return [InPools(each, self._room_in(each), together) for each in sets]
+
+    def usable(self, classes: list[PoolClass]) -> list[PoolClass]:
+        return [each for each in classes if self._ceiling[each.nodes].any()]
+
+    def models(self, classes: list[PoolClass], usable: list[PoolClass]) -> tuple[bool, set[str]]:
+        """This says whether the pods may mix models, and if not, which ones they have begun on."""
+        rows = self._rows_in_use()
+        # A gang that is too large for any one model mixes them, rather than never start.
+        alike = min(len(rows) + self._pods, self._job.minimum)
+        held = any(self._could_hold(same, alike) for same in _by_model(usable))
+        mixes = not (held or (rows and len(rows) >= self._job.minimum))
+        return mixes, set() if mixes else _models_on(classes, rows)
 
     def _rows_in_use(self) -> list[int]:
         """Each of the job's placed pods of this kind gives its node, if that still exists."""

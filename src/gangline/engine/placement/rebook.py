@@ -5,12 +5,14 @@ from collections.abc import Iterable, Mapping
 from gangline.engine.ledger.members import counted, lack
 from gangline.engine.ledger.records import Booking, PodInfo
 from gangline.engine.placement.gang import Gang
+from gangline.engine.placement.placer import Placer
+from gangline.engine.placement.pools import mixes_models
 from gangline.model.nodes import Topology
 
 
 def rebook(gang: Gang, bookings: Mapping[PodInfo, Booking]) -> bool:
     """This books all of these pods, or none. They must make the gang whole."""
-    if not all(map(gang.places, bookings)):
+    if not all(map(gang.places, bookings)) or _mixes_models(gang, bookings):
         return False
     return gang.within_quota(lambda: _book(gang, bookings) and _is_whole(gang, bookings))
 
@@ -19,6 +21,16 @@ def proven(gang: Gang, bookings: Mapping[PodInfo, Booking] | None) -> dict[PodIn
     """This returns what `rebook` would book, and books nothing."""
     with gang.ledger.trial() as trial:
         return trial.booked() if bookings and rebook(gang, bookings) else None
+
+
+def _mixes_models(gang: Gang, bookings: Mapping[PodInfo, Booking]) -> bool:
+    if gang.choice or gang.job.minimum < 2:  # a choice of pools is among the gang's filters
+        return False
+    rows: dict[Placer, list[int]] = {}
+    for info, booking in bookings.items():
+        rows.setdefault(gang.placer_of(info), []).append(booking.row)
+    queues, settled = gang.state.queues, gang.cycle.lookahead
+    return any(mixes_models(gang.job, *each, queues, settled) for each in rows.items())
 
 
 def _book(gang: Gang, bookings: Mapping[PodInfo, Booking]) -> bool:
