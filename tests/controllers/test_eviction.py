@@ -192,6 +192,17 @@ def test_a_launcher_that_an_eviction_ends_is_added_to_the_limit(befall, stated):
     assert limit(driver) == stated
 
 
+def test_an_eviction_is_settled_although_the_job_has_ended():
+    driver = running(mpijob(policy={"backoffLimit": 1}))
+    driver.announce("pi-worker-0")
+    driver.edit(
+        BATCH_JOB, LAUNCHER, status={"conditions": [{"type": "Complete", "status": "True"}]}
+    )
+    assert "Succeeded" in conditions(driver.get(MPI_JOB, "pi"))
+    driver.remove(POD, LAUNCHER)
+    assert limit(driver) == 2
+
+
 def test_a_launcher_that_survives_an_eviction_gains_no_retry():
     driver = running(mpijob(policy={"backoffLimit": 1, "schedulingPolicy": {"minAvailable": 2}}))
     driver.announce("pi-worker-1")

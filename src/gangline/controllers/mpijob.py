@@ -70,7 +70,7 @@ class _Pass:
     def run(self, report: Report) -> list[Write]:
         report.drop("Invalid")
         if report.status.completion_time:
-            return self._clean_up(report.status)
+            return self._keep_account() + self._clean_up(report.status)
         gang = self._gang()
         if not report.status.holds("Created"):
             unused = mpi_objects.warnings(self.job, gang).items()
@@ -78,7 +78,7 @@ class _Pass:
         mpi_status.update(report, self.job, self.members)
         if report.status.completion_time:
             return []
-        writes = self._settle_eviction() + self._keep_names()
+        writes = self._keep_account() + parts.remove(kinds.POD, self.broken) + self._keep_names()
         if self.policy.suspend:
             doomed = self._workers_to_clean(everything=self.policy.clean_pod_policy != "Running")
             # One that was evicted would fail the job as soon as it is resumed.
@@ -92,12 +92,12 @@ class _Pass:
             writes += self._shed() + self._run_launcher(gang)
         return writes + self._create_missing(gang)
 
-    def _settle_eviction(self) -> list[Write]:
+    def _keep_account(self) -> list[Write]:
         launcher, pods = self.members.launcher, self.members.launcher_pods
         if not (launcher and self.account):
             return []
         patch = mpi_retries.keep(launcher, self.account, pods)
-        return [*([patch] if patch else ()), *parts.remove(kinds.POD, self.broken)]
+        return [patch] if patch else []
 
     def _awaits_admission(self, gang: Gang) -> bool:
         """Two jobs that each created some pods could use up a ResourceQuota, and neither start.
