@@ -58,7 +58,9 @@ class World:
     def run(self, seconds, until=None):
         """Let time pass, but stop at once when `until` returns true."""
         end, events = self.now + seconds, self._events
-        for _ in range(_MOST_EVENTS + 100 * len(self.server.objects[kinds.POD])):
+        # Where no decision fits its turn, one search may be a few thousand tiny slices.
+        most = _MOST_EVENTS * (1 if self.limits.turn else 10)
+        for _ in range(most + 100 * len(self.server.objects[kinds.POD])):
             if until and until():
                 return self
             if not events or events[0][0] > end:
