@@ -24,6 +24,7 @@ def files() -> dict[str, str]:
         rules[name] = manifests.controller_rbac([controller])[0]["rules"]
     texts = {
         "crds.yaml": f"crds:\n{_lines(manifests.crds())}",
+        "user-roles.yaml": f"roles:\n{_lines(manifests.user_roles())}",
         "rules.yaml": "".join(f"{name}:\n{_lines(each)}" for name, each in rules.items()),
         "policies.yaml": "".join(
             f"---\n{json.dumps(each)}\n" for each in manifests.policies(["SCHEDULER_NAMES"])

@@ -41,6 +41,10 @@ scheduler:
 - {apiGroups: [scheduling.gangline.io], resources: [nodeexclusions], verbs: [get, list, watch, create, update, delete]}
 - {apiGroups: [scheduling.gangline.io], resources: [roomholds], verbs: [get, list, watch, create, update, delete]}
 - {apiGroups: [scheduling.gangline.io], resources: [usagerecords], verbs: [get, list, watch, create, update, delete]}
+- {apiGroups: [scheduling.gangline.io], resources: [questions], verbs: [list, watch, delete]}
+- {apiGroups: [scheduling.gangline.io], resources: [questions/status], verbs: [patch]}
+- {apiGroups: [scheduling.gangline.io], resources: [clusterquestions], verbs: [list, watch, delete]}
+- {apiGroups: [scheduling.gangline.io], resources: [clusterquestions/status], verbs: [patch]}
 - {apiGroups: [kubeflow.org], resources: [pytorchjobs], verbs: [get, list, watch]}
 - {apiGroups: [kubeflow.org], resources: [tfjobs], verbs: [get, list, watch]}
 - {apiGroups: [kubeflow.org], resources: [xgboostjobs], verbs: [get, list, watch]}

@@ -13,3 +13,7 @@ metadata: {{- include "gangline.metadata" . | nindent 2 }}
 {{- if $wanted }}
 {{ include "gangline.grant" (list . "ClusterRole" "gangline-controllers" (uniq $wanted)) }}
 {{- end }}
+{{- range (.Files.Get "files/user-roles.yaml" | fromYaml).roles }}
+---
+{{ toYaml . }}
+{{- end }}

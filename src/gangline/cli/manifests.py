@@ -46,7 +46,7 @@ def manifests(
         named = catalog.named(controllers.split(",")).values()
     except InvalidError as error:
         raise typer.BadParameter(error.problem, param_hint=error.field) from None
-    roles = [*ours.rbac(namespace), ours.flow_schema(namespace)]
+    roles = [*ours.rbac(namespace), *ours.user_roles(), ours.flow_schema(namespace)]
     roles += ours.policies(scheduler_name or [ours.NAME]) if policies else []
     roles += ours.controller_rbac(named, namespace)
     objects = (ours.crds() if crds else []) + (roles if rbac else [])

@@ -88,6 +88,8 @@ ROOM_HOLD = _own("RoomHold")
 NODE_WINDOW = _own("NodeWindow")
 NODE_EXCLUSION = _own("NodeExclusion")
 USAGE_RECORD = _own("UsageRecord")
+CLUSTER_QUESTION = _own("ClusterQuestion")
+QUESTION = Kind("Question", ROOM_HOLD.api_version, "questions", optional=True, deniable=True)
 
 SERVICE = Kind("Service", "v1", "services")
 CONFIG_MAP = Kind("ConfigMap", "v1", "configmaps")

@@ -4,6 +4,7 @@ from gangline.manifests.access import DEFAULT_NAMESPACE, NAME, controller_rbac, 
 from gangline.manifests.definitions import crds
 from gangline.manifests.flow_control import flow_schema
 from gangline.manifests.policies import policies
+from gangline.manifests.users import user_roles
 
 __all__ = [
     "DEFAULT_NAMESPACE",
@@ -14,4 +15,5 @@ __all__ = [
     "policies",
     "rbac",
     "shadow_rbac",
+    "user_roles",
 ]

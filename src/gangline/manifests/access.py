@@ -12,7 +12,7 @@ from gangline.model.api import Json, Kind
 NAME = "gangline"
 DEFAULT_NAMESPACE = "gangline-system"
 
-_RBAC = "rbac.authorization.k8s.io"
+RBAC = "rbac.authorization.k8s.io"
 
 # Kind, subresource, verbs.
 _CLUSTER_RULES: list[tuple[Kind, str, str]] = [
@@ -61,6 +61,10 @@ _CLUSTER_RULES: list[tuple[Kind, str, str]] = [
     (kinds.NODE_EXCLUSION, "", "get list watch create update delete"),
     (kinds.ROOM_HOLD, "", "get list watch create update delete"),
     (kinds.USAGE_RECORD, "", "get list watch create update delete"),
+    (kinds.QUESTION, "", "list watch delete"),
+    (kinds.QUESTION, "status", "patch"),
+    (kinds.CLUSTER_QUESTION, "", "list watch delete"),
+    (kinds.CLUSTER_QUESTION, "status", "patch"),
     # Pods' owners, from which gangs and queues follow.
     *((row.kind, "", "get list watch") for row in ROWS),
 ]
@@ -71,12 +75,12 @@ def rbac(namespace: str = DEFAULT_NAMESPACE) -> list[Json]:
     local = {"name": NAME, "namespace": namespace}
     lease_rules = [
         # A right to create cannot be limited to a name.
-        _rule(kinds.LEASE, "", "create"),
-        _rule(kinds.LEASE, "", "list watch patch") | {"resourceNames": [NAME]},
+        rule(kinds.LEASE, "", "create"),
+        rule(kinds.LEASE, "", "list watch patch") | {"resourceNames": [NAME]},
     ]
-    rules = [_rule(*row) for row in _CLUSTER_RULES]
+    rules = [rule(*row) for row in _CLUSTER_RULES]
     rules.append(
-        _rule(kinds.POLICY_BINDING, "", "get") | {"resourceNames": [kinds.BOUND_PODS_POLICY]}
+        rule(kinds.POLICY_BINDING, "", "get") | {"resourceNames": [kinds.BOUND_PODS_POLICY]}
     )
     return [
         *_home(local),
@@ -88,7 +92,7 @@ def rbac(namespace: str = DEFAULT_NAMESPACE) -> list[Json]:
 def shadow_rbac(namespace: str = DEFAULT_NAMESPACE) -> list[Json]:
     """An account of its own, which can only read what the scheduler reads."""
     account = {"name": f"{NAME}-shadow", "namespace": namespace}
-    rules = [_rule(source.kind, "", "list watch") for source in sources(())]
+    rules = [rule(source.kind, "", "list watch") for source in sources(())]
     return [*_home(account), *_grant("ClusterRole", {"name": account["name"]}, rules, account)]
 
 
@@ -101,7 +105,7 @@ def controller_rbac(
         reads = {(kind, ""): ("get", "list", "watch") for kind in controller.watches}
         for resource, more in (*reads.items(), *controller.writes.items()):
             verbs.setdefault(resource, set()).update(more)
-    rules = [_rule(*resource, " ".join(sorted(each))) for resource, each in verbs.items()]
+    rules = [rule(*resource, " ".join(sorted(each))) for resource, each in verbs.items()]
     account = {"name": NAME, "namespace": namespace}
     return _grant("ClusterRole", {"name": f"{NAME}-controllers"}, rules, account) if rules else []
 
@@ -113,19 +117,19 @@ def _home(account: Json) -> list[Json]:
     ]
 
 
-def _rule(kind: Kind, subresource: str, verbs: str) -> Json:
+def rule(kind: Kind, subresource: str, verbs: str) -> Json:
     resource = f"{kind.plural}/{subresource}" if subresource else kind.plural
     return {"apiGroups": [kind.group], "resources": [resource], "verbs": verbs.split()}
 
 
 def _grant(role: str, metadata: Json, rules: list[Json], account: Json) -> list[Json]:
     return [
-        {"apiVersion": f"{_RBAC}/v1", "kind": role, "metadata": metadata, "rules": rules},
+        {"apiVersion": f"{RBAC}/v1", "kind": role, "metadata": metadata, "rules": rules},
         {
-            "apiVersion": f"{_RBAC}/v1",
+            "apiVersion": f"{RBAC}/v1",
             "kind": f"{role}Binding",
             "metadata": metadata,
-            "roleRef": {"apiGroup": _RBAC, "kind": role, "name": metadata["name"]},
+            "roleRef": {"apiGroup": RBAC, "kind": role, "name": metadata["name"]},
             "subjects": [{"kind": "ServiceAccount", **account}],
         },
     ]

@@ -1,6 +1,6 @@
 """The definitions of Gangline's own custom resources."""
 
-from gangline.formats import kinds
+from gangline.formats import kinds, questions
 from gangline.formats.windows import LONGEST_REASON
 from gangline.manifests.schema import (
     ANYTHING,
@@ -9,6 +9,7 @@ from gangline.manifests.schema import (
     TEXT,
     TEXTS,
     define,
+    one_of,
     record,
     text,
 )
@@ -36,6 +37,14 @@ _WINDOW = record(
             "message": "needs nodeNames, nodeSelector or allNodes",
         },
     ]
+}
+
+_QUESTION = {
+    "metadata": record(name=one_of(" ".join(questions.NAMES))),
+    "spec": record(
+        "about", about=text(maxLength=63), arguments=text(maxLength=questions.LONGEST_ARGUMENTS)
+    ),
+    "status": record(state=TEXT, message=TEXT, answer=TEXT),
 }
 
 
@@ -73,5 +82,9 @@ def crds() -> list[Json]:
             Reason="string .spec.reason",
             Queue="string .spec.queue",
             Until="string .spec.until",
+        ),
+        *(
+            define(kind, _QUESTION, About="string .spec.about", State="string .status.state")
+            for kind in (kinds.QUESTION, kinds.CLUSTER_QUESTION)
         ),
     ]

@@ -53,7 +53,12 @@ def policies(scheduler_names: Iterable[str] = (NAME,)) -> list[Json]:
     )
     grouped = f"{_values(keys.GROUP_NAME)}.exists(v, v.hasValue())"
     bound = f"{ours} && oldObject.spec.?nodeName.orValue('') != ''"
+    # Viewers create questions. One must not keep its namespace or an owner from being deleted.
+    extras = "finalizers", "ownerReferences", "labels", "annotations"
+    bare = [(f"!has(object.metadata.{e})", f"metadata.{e}: a question has none") for e in extras]
+    asked = kinds.QUESTION, kinds.CLUSTER_QUESTION
     return [
+        *_policy("gangline-questions", asked, ["CREATE"], "true", bare),
         *_policy(kinds.BOUND_PODS_POLICY, [kinds.POD], ["UPDATE"], bound, _bound_pod_rules()),
         *_policy("gangline-new-pods", [kinds.POD], ["CREATE"], f"{ours} || {grouped}", [pinned]),
         *_policy("gangline-groups", groups, ["CREATE", "UPDATE"], "true", _group_rules()),

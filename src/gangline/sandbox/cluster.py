@@ -47,7 +47,7 @@ def start(
 ) -> Iterator[Sandbox]:
     with ControlPlane(programs, gates=DRA_GATES) as plane:
         # Definitions first: the garbage collector is slow to notice later ones.
-        plane.install([*manifests.crds(), *manifests.rbac(ACCOUNT[0])])
+        plane.install([*manifests.crds(), *manifests.rbac(ACCOUNT[0]), *manifests.user_roles()])
         plane.start(CONTROLLER_MANAGER)
         shared = behaviour.device_plugin is not None
         objects = dra_nodes(nodes, gpus) if dra else (node(i, gpus, shared) for i in range(nodes))

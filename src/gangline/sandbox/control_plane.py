@@ -29,6 +29,7 @@ DRA_GATES = dict.fromkeys(
 
 # No node-lifecycle: simulated kubelets send no heartbeats, so it would taint every node.
 _CONTROLLERS = (
+    "clusterrole-aggregation",
     "deployment",
     "disruption",
     "ephemeral-volume",

@@ -37,6 +37,8 @@ from gangline.server.dashboard import site
 from gangline.server.keys import make_keys
 from gangline.server.metrics.volcano import PluginLatency
 from gangline.server.outside import while_configured
+from gangline.server.questions import watch as questions
+from gangline.server.questions.workers import Workers
 from gangline.server.scheduler import DeposedError, Scheduler
 from gangline.server.supervisor import Supervisor
 from gangline.server.threads import LoopThread, hide_tls_tracebacks, run_on
@@ -129,7 +131,11 @@ async def _serve(options: Options) -> int:
         address = await enter(thread.inside(_listening(app, options.probes, "--listen-address")))
         names = sorted(options.scheduler_names)
         log.info("starting", names=names, probes=address, shadow=options.shadow)
+        asking = await enter(client.fork())
+        workers = Workers(core, asking, options.history)
         if not options.shadow:
+            answering = questions.follow(asking, workers, lambda: scheduler.leading)
+            stack.push_async_callback(_stop, asyncio.create_task(answering))
             stack.callback(run_on(thread.loop, policy_check.report(client)).cancel)
         await _serve_dashboard(stack, scheduler, options)
         await _serve_webhook(stack, client, options)
@@ -144,6 +150,11 @@ async def _serve(options: Options) -> int:
     return 0
 
 
+async def _stop(task: asyncio.Task[None]) -> None:
+    task.cancel()
+    await asyncio.wait([task])
+
+
 def _call_outside(
     stack: AsyncExitStack, scheduler: Scheduler, client: Client, latency: PluginLatency
 ) -> None:
@@ -154,10 +165,6 @@ def _call_outside(
         rules, source = engine.ledger.policy.node_load, engine.ledger.policy.metrics
         return (rules, source) if rules and source else None
 
-    async def stop(task: asyncio.Task[None]) -> None:
-        task.cancel()
-        await asyncio.wait([task])
-
     for work in (
         while_configured(
             lambda: engine.ledger.policy.extender,
@@ -165,7 +172,7 @@ def _call_outside(
         ),
         while_configured(load_settings, partial(node_load.follow, engine, client, scheduler.kick)),
     ):
-        stack.push_async_callback(stop, asyncio.create_task(work))
+        stack.push_async_callback(_stop, asyncio.create_task(work))
 
 
 async def _record_history(stack: AsyncExitStack, scheduler: Scheduler, options: Options) -> None:

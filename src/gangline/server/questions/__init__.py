@@ -1,0 +1,1 @@
+"""Answers users' questions from the running scheduler's own state."""
