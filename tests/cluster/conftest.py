@@ -29,6 +29,7 @@ def _control_plane(programs, *, crds=True, flags=None, **options):
     flags = {ETCD: ["--unsafe-no-fsync"]} | (flags or {})
     with ControlPlane(programs, flags=flags, **options) as plane:
         plane.install([*(manifests.crds() if crds else ()), *manifests.rbac(ACCOUNT[0])])
+        plane.install(manifests.user_roles() if crds else ())
         yield plane
 
 

@@ -4,9 +4,9 @@ import math
 
 from gangline.history import schema, storing
 from gangline.history.database import Database
-from gangline.history.lives import Wanted, lives
+from gangline.history.lives import lives
 from gangline.history.usage import DIMENSIONS, usage
-from gangline.model.history import Batch, JobRecord, Run
+from gangline.model.history import Batch, JobRecord, Run, Wanted
 from gangline.scheduler.history.recorder import Recorder
 
 

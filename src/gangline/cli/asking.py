@@ -3,10 +3,13 @@
 import asyncio
 import random
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
 import msgspec
+import typer
 
 from gangline.cli.remote import path
 from gangline.formats import kinds, questions, wire
@@ -27,30 +30,32 @@ class NoSchedulerError(UnansweredError):
     """The question never reached a scheduler, so an admin may read the cluster instead."""
 
 
+@contextmanager
+def failing() -> Iterator[None]:
+    """A question that is not answered ends the command with one line and status 1."""
+    try:
+        yield
+    except UnansweredError as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(1) from None
+
+
 def ask(
     kubeconfig: Path | None,
     about: str,
     arguments: object,
     answer: type[T],
-    namespace: str = "",
+    *namespaces: str,
 ) -> T:
-    """Those who may not view every namespace ask in `namespace`, or else in their context's.
+    """Those who may not view every namespace ask in the first of `namespaces` that they may.
 
-    Raises InvalidError, UnansweredError or NoSchedulerError.
+    An empty one, or none, stands for their context's. Raises InvalidError or UnansweredError.
     """
-    return ask_with(credentials.load(kubeconfig), about, arguments, answer, namespace)
-
-
-def ask_with(
-    access: credentials.Credentials,
-    about: str,
-    arguments: object,
-    answer: type[T],
-    namespace: str = "",
-) -> T:
+    access = credentials.load(kubeconfig)
+    places = [each or access.namespace for each in namespaces or [""]]
     if len(msgspec.json.encode(arguments)) > questions.LONGEST_ARGUMENTS:
         raise InvalidError("", "the names and filters are too long")
-    status = asyncio.run(_ask(access, about, arguments, namespace or access.namespace))
+    status = asyncio.run(_ask(access, about, arguments, places))
     if status.state == State.INVALID:
         raise InvalidError("", printable(status.message))
     if status.state != State.ANSWERED:
@@ -63,16 +68,16 @@ def ask_with(
 
 
 async def _ask(
-    access: credentials.Credentials, about: str, arguments: object, namespace: str
+    access: credentials.Credentials, about: str, arguments: object, namespaces: list[str]
 ) -> questions.Status:
-    path(kinds.QUESTION, namespace)
+    places = [(kinds.CLUSTER_QUESTION, ""), *((kinds.QUESTION, each) for each in namespaces)]
     async with Client(access) as client:
-        for kind in (kinds.CLUSTER_QUESTION, kinds.QUESTION):
+        for kind, namespace in places:
             reply = await _create(client, kind, namespace, about, arguments)
             if reply.status != 403:
                 break
         if not reply.ok:
-            raise NoSchedulerError(printable(_why_not(reply, namespace)))
+            raise NoSchedulerError(printable(_why_not(reply, " or ".join(namespaces))))
         meta = wire.identify(reply.body)
         at = kind.path(namespace, meta.name)
         try:
@@ -86,7 +91,7 @@ async def _create(
 ) -> Reply:
     for name in random.sample(questions.NAMES, len(questions.NAMES)):
         body: Json = questions.manifest(kind, name, about, arguments)
-        reply = await client.send(api.post(kind.path(namespace), body))
+        reply = await client.send(api.post(path(kind, namespace), body))
         if reply.status != 409:
             break
         await _delete_if_old(client, kind.path(namespace, name))

@@ -4,14 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from gangline.model.errors import InvalidError
-
-if TYPE_CHECKING:
-    from gangline.formats.hami.vendors import Vendors
 
 Kubeconfig = Annotated[
     Path | None,
@@ -45,25 +42,6 @@ class Format(StrEnum):
 
 
 Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the result.")]
-
-
-def vendors_in(
-    path: str | None, nodes: str = "", cards: str = "", selector: str = "", webhook: bool = False
-) -> "Vendors":
-    """Prints the file's warnings. Raises InvalidError."""
-    from gangline.formats.documents import printable
-    from gangline.formats.hami.config import read_device_config, with_flags
-    from gangline.formats.hami.requests import CARD_POLICY, NODE_POLICY
-    from gangline.offline.loading import files
-
-    try:
-        document = None if path is None else files.settings(path)
-        vendors, warnings = read_device_config(document, webhook)
-    except InvalidError as error:
-        raise InvalidError(printable(str(path)), printable(str(error))) from None
-    for warning in warnings:
-        typer.echo(printable(f"warning: {path}: {warning}"), err=True)
-    return with_flags(vendors, {NODE_POLICY: nodes, CARD_POLICY: cards}, selector)
 
 
 @contextmanager

@@ -1,6 +1,9 @@
 """`gangline explain`."""
 
-from typing import Annotated
+import re
+import time
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -15,19 +18,27 @@ from gangline.cli.common import (
     SchedulerConf,
     print_json,
     refusing_bad_input,
-    vendors_in,
 )
 from gangline.cli.plan import Now, moment
 from gangline.model.errors import InvalidError
 
+if TYPE_CHECKING:
+    from gangline.offline.explain.explanation import Explanation
+
+_NAMESPACE = "[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?"
+
 
 def explain(
     name: Annotated[
-        str, typer.Argument(metavar="[NAMESPACE/]NAME", help="A pod, a PodGroup or a job.")
+        str,
+        typer.Argument(
+            metavar="[NAMESPACE/][KIND/]NAME", help="A job, a PodGroup or a pod: jobset/train."
+        ),
     ],
     more: Annotated[list[str] | None, typer.Argument(hidden=True)] = None,
     namespace: Annotated[
-        str, typer.Option("--namespace", "-n", help="By default, the only one that has the name.")
+        str,
+        typer.Option("--namespace", "-n", help="By default your context's; for an admin, any."),
     ] = "",
     kubeconfig: Kubeconfig = None,
     filename: Annotated[
@@ -48,40 +59,67 @@ def explain(
     now: Now = None,
     output: Output = Format.TABLE,
 ) -> None:
-    """Show where a job runs, or why it waits and what would make it run."""
-    from gangline.cli import explain_text
+    """Say why a job waits and what would make it run, or where it runs.
+
+    The running scheduler answers, and the role view in the job's namespace is enough. With -f, or
+    with other settings or another time, the answer is worked out here.
+    """
+    from gangline.cli import configuration
+    from gangline.cli.asking import NoSchedulerError, failing
     from gangline.formats.documents import parse
-    from gangline.offline.explain import answer as explain
+    from gangline.offline.capture import capture
+    from gangline.offline.explain import answer
     from gangline.offline.loading import files
     from gangline.offline.loading.load import load
-    from gangline.server import config
 
-    with refusing_bad_input():
+    with refusing_bad_input(), failing():
         if filename and kubeconfig:
             raise InvalidError("--kubeconfig", "cannot be given with -f; take a snapshot instead")
         if more and not filename:
             raise InvalidError("NAME", "give one name, and files after -f")
-        if namespace and "/" in name:
-            raise InvalidError("--namespace", "cannot be given with NAMESPACE/NAME")
-        name = f"{namespace}/{name}" if namespace else name
-        policy, warnings = config.load(scheduler_conf)
-        vendors = vendors_in(
-            device_config_file, node_scheduler_policy, gpu_scheduler_policy, node_label_selector
-        )
+        flags = device_config_file, node_scheduler_policy, gpu_scheduler_policy, node_label_selector
+        given, unasked = configuration.given(scheduler_conf, *flags), None
+        if not (filename or scheduler_conf or scheduler_name or now or any(flags)):
+            try:
+                return _show(_ask(kubeconfig, name, namespace), time.time(), output)
+            except NoSchedulerError as error:
+                unasked = error
         if filename:
-            documents, taken = files.read_dated([*filename, *(more or ())])
+            documents, taken, carried = files.read_dated([*filename, *(more or ())])
             if not documents:
                 raise InvalidError("-f", "the files hold no objects")
+            policy, vendors, notes = given.over(carried)
         else:
-            from gangline.offline.capture import capture
-
-            captured = capture(kubeconfig, policy.workloads, policy.keys_read.annotations)
-            documents, taken = files.unpack(parse(captured, "the cluster"))
+            carried = configuration.installed(kubeconfig, ask=unasked is None)
+            policy, vendors, notes = given.over(carried)
+            notes[:0] = [f"{unasked}. So this is worked out from its objects"] if unasked else []
+            try:
+                captured = capture(kubeconfig, policy.workloads, policy.keys_read.annotations)
+            except InvalidError as error:
+                raise unasked or error from None  # a tenant was never meant to list everything
+            documents, taken, _ = files.unpack(parse(captured, "the cluster"))
         at = moment(now, taken)
         loaded = load(documents, policy, at, vendors)
-        result = explain.explain(loaded, name, at, scheduler_name or ())
-    result.notes[:0] = warnings + policy.problems()
+        result = answer.explain(loaded, name, at, scheduler_name or (), namespace)
+    result.notes[:0] = notes + policy.problems()
+    return _show(result, at, output)
+
+
+def _ask(kubeconfig: Path | None, name: str, namespace: str) -> "Explanation":
+    from gangline.cli.asking import ask
+    from gangline.offline.explain.explanation import Explanation
+
+    # In a/b, a is a namespace or a kind.
+    first, *rest = name.split("/")
+    places = [first] * bool(rest and not namespace and re.fullmatch(_NAMESPACE, first))
+    places += [namespace] * (len(rest) < 2 or not places)
+    return ask(kubeconfig, "explain", {"name": name, "namespace": namespace}, Explanation, *places)
+
+
+def _show(result: "Explanation", now: float, output: Format) -> None:
+    from gangline.cli import explain_text
+
     if output is Format.JSON:
         print_json(result)
     else:
-        explain_text.show(result, at)
+        explain_text.show(result, now)

@@ -14,7 +14,7 @@ from gangline.model.api import Json
 from gangline.model.quantity import base_of, in_bytes, say
 from gangline.model.reasons import Reason
 from gangline.model.wording import count
-from gangline.offline.explain.answer import Explanation, Funnel, Quota, State
+from gangline.offline.explain.explanation import Explanation, Funnel, Quota, State
 
 _PLACES = 32
 # The reasons that usually pass as other pods end.
@@ -41,12 +41,18 @@ def show(result: Explanation, now: float) -> None:
             console.print(Text(f"\n{printable(title)}", "bold"), Padding.indent(table, 1), sep="\n")
 
     words, colour = _HEADLINES[result.state]
-    console.print(Text.assemble((printable(result.job), "bold"), " ", (words, f"bold {colour}")))
+    why = f"{', but other pods wait' * bool(result.places)}: {result.message} ({result.reason})"
+    headline = (printable(result.job), "bold"), " ", (words, f"bold {colour}")
+    console.print(Text.assemble(*headline, printable(why) if result.reason else ""), soft_wrap=True)
     console.print(Text(printable(_summary(result))))
-    if result.reason:
-        section(
-            f"Why{' the others wait' * bool(result.places)}: {result.reason}", [[result.message]]
-        )
+    if result.expected_start or result.reason in _PASSING:
+        section("Expected start", [[_start(result.expected_start, now)]])
+    tried = [
+        (f"{i}.", each.text + f" (evicts {count(each.evictions, 'pod')})" * bool(each.evictions))
+        for i, each in enumerate(result.suggestions, 1)
+    ]
+    goal = "start the others" if result.places else "make it run"
+    section(f"Any one of these would {goal}", tried)
     places = [(p.pod, p.node, ", ".join(map(_device, p.devices))) for p in result.places[:_PLACES]]
     within = f", within {result.domain}" if result.domain else ""
     section(f"Where{within}", [*places, *_more(len(result.places) - _PLACES)])
@@ -56,13 +62,8 @@ def show(result: Explanation, now: float) -> None:
         section(f"{'Held' if hold.nodes else 'Also needed'} for pods to come", [[amounts + where]])
     evicted = [(each.pod, each.why) for each in result.evictions[:_PLACES]]
     section("Evicted for it", [*evicted, *_more(len(result.evictions) - _PLACES)])
-    for funnel in result.funnels:
-        section(f"Nodes, for {count(funnel.pods, 'pod')} like {funnel.pod}", _steps(funnel))
-    headings = "queue", "resource", "needs", "used", "fair share", "cap", ""
-    scarcest = result.quota[0].resource if result.quota else ""
-    quota = (q for q in result.quota if base_of(q.resource) == scarcest or q.capability is not None)
-    section("Quota", map(_quota, quota), *headings)
     section("Reclaim", ([line] for line in result.reclaim))
+    section("Preemption", ([line] for line in result.preempt))
     if scattered := result.in_the_way:
         blockers = [
             (
@@ -76,6 +77,12 @@ def show(result: Explanation, now: float) -> None:
         title = "Enough cards are free, but scattered. In the way"
         section(title, [*blockers, *_more(len(scattered.pods) - _PLACES)])
         section("Nothing is moved for it", ([line] for line in scattered.vetoes))
+    for funnel in result.funnels:
+        section(f"Nodes, for {count(funnel.pods, 'pod')} like {funnel.pod}", _steps(funnel))
+    headings = "queue", "resource", "needs", "used", "fair share", "cap", ""
+    scarcest = result.quota[0].resource if result.quota else ""
+    quota = (q for q in result.quota if base_of(q.resource) == scarcest or q.capability is not None)
+    section("Quota", map(_quota, quota), *headings)
     section("Past use", ([line] for line in result.past_use))
     ahead = [
         (
@@ -87,14 +94,6 @@ def show(result: Explanation, now: float) -> None:
         for rival in result.ahead
     ]
     section("Ahead of it", [*ahead, *_more(result.ahead_count - len(ahead))])
-    if result.expected_start or result.reason in _PASSING:
-        section("Expected start", [[_start(result.expected_start, now)]])
-    tried = [
-        (f"{i}.", each.text + f" (evicts {count(each.evictions, 'pod')})" * bool(each.evictions))
-        for i, each in enumerate(result.suggestions, 1)
-    ]
-    goal = "start the others" if result.places else "make it run"
-    section(f"Any one of these would {goal}", tried)
     for note in result.notes:
         console.print(Text(f"\nNote: {printable(note)}", "dim"))
 

@@ -6,12 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 import typer
 
 from gangline.cli.common import refusing_bad_input
 from gangline.model.errors import InvalidError
+from gangline.model.history import UsageWanted, Wanted
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection
@@ -35,6 +38,11 @@ Location = Annotated[
         show_default="~/.local/state/gangline/history.db",
     ),
 ]
+Cluster = Annotated[
+    Path | None,
+    typer.Option(help="Ask this cluster's scheduler, as is done when there is no history here."),
+]
+_END_OF_TIME = 1e18  # JSON has no infinity
 _TIME = "a date, a time like 2026-01-05T10:00:00Z, or an age like 7d"
 Since = Annotated[str, typer.Option(metavar="TIME", help=f"From {_TIME}. UTC unless it says.")]
 Until = Annotated[str, typer.Option(metavar="TIME", help="Up to, and not including, this time.")]
@@ -60,16 +68,18 @@ def history(
         bool, typer.Option("--dump", help="Write a copy of a SQLite history to standard output.")
     ] = False,
     location: Location = None,
+    kubeconfig: Cluster = None,
 ) -> None:
     """Tell what happened to a job, or list the latest jobs."""
     from gangline.cli import history_text
-    from gangline.history.lives import Wanted, lives
+    from gangline.history.lives import Life
 
-    with _reading(location) as (database, connection):
+    with refusing_bad_input():
         if dump:
-            if job or namespace or queue or since or until:
-                raise InvalidError("--dump", "copies the whole history, and takes no filter")
-            return _dump(database, connection)
+            if job or namespace or queue or since or until or kubeconfig:
+                raise InvalidError("--dump", "copies the whole history here, and takes no filter")
+            with _reading(location) as (database, connection):
+                return _dump(database, connection)
         start, end = _span(since, until)
         within, _, name = _text(job, "NAME").rpartition("/")
         if within and namespace and within != namespace:
@@ -78,9 +88,9 @@ def history(
         wanted = Wanted(
             since=start, until=end, limit=limit + 1, name=name, namespace=namespace, queue=queue
         )
-        found = lives(connection, wanted)
+    source, found = _report(location, kubeconfig, wanted, list[Life])
     if job and not found:
-        typer.echo(f"error: {database.name} has no job {job!r}", err=True)
+        typer.echo(f"error: {source} has no job {job!r}", err=True)
         raise typer.Exit(1)
     history_text.show_lives(found[-limit:], output.value, in_full=bool(job))
     if len(found) > limit:
@@ -99,6 +109,7 @@ def usage(
     model: Annotated[str, typer.Option(help="Only this GPU model.")] = "",
     output: Output = Format.TABLE,
     location: Location = None,
+    kubeconfig: Cluster = None,
 ) -> None:
     """Report GPU-hours by queue, namespace and GPU model."""
     from gangline.cli import history_text
@@ -113,9 +124,32 @@ def usage(
             )
         given = zip(report.DIMENSIONS, (queue, namespace, model), strict=True)
         only = {name: _text(value, f"--{name}") for name, value in given if value}
-    with _reading(location) as (_, connection):
-        result = report.usage(connection, start, end, names, only)
+        wanted = msgspec.convert({"since": start, "until": end, "by": names} | only, UsageWanted)
+    _, result = _report(location, kubeconfig, wanted, report.Usage)
     history_text.show_usage(result, names, start, end, output.value)
+
+
+def _report(
+    location: str | None, kubeconfig: Path | None, wanted: Wanted | UsageWanted, answer: type
+) -> tuple[str, Any]:
+    """This returns where the history is, and what it says."""
+    from gangline.history.database import Database
+    from gangline.history.reader import report
+
+    if kubeconfig or not (location or ((file := Database(None).file) and file.exists())):
+        from gangline.cli.asking import NoSchedulerError, ask, failing
+
+        about = "history" if isinstance(wanted, Wanted) else "usage"
+        asked = msgspec.structs.replace(wanted, until=min(wanted.until, _END_OF_TIME))
+        with refusing_bad_input(), failing():
+            try:
+                return "the scheduler", ask(kubeconfig, about, asked, answer, wanted.namespace)
+            except (NoSchedulerError, InvalidError) as error:
+                if kubeconfig:
+                    raise
+                typer.echo(f"warning: {error}", err=True)
+    with _reading(location) as (database, connection):
+        return database.name, report(connection, wanted)
 
 
 @contextmanager

@@ -16,7 +16,6 @@ from gangline.cli.common import (
     SchedulerConf,
     print_json,
     refusing_bad_input,
-    vendors_in,
 )
 from gangline.model.errors import InvalidError
 
@@ -39,22 +38,16 @@ def plan(
     output: Output = Format.TABLE,
 ) -> None:
     """Show what the scheduler would do with some manifests or a dump. Needs no cluster."""
-    from gangline.cli import plan_table
+    from gangline.cli import configuration, plan_table
     from gangline.offline import plan
     from gangline.offline.loading import files
-    from gangline.server import config
 
     with refusing_bad_input():
-        policy, warnings = config.load(scheduler_conf)
-        documents, taken = files.read_dated(paths)
-        result = plan.make(
-            documents,
-            policy,
-            moment(now, taken),
-            vendors_in(
-                device_config_file, node_scheduler_policy, gpu_scheduler_policy, node_label_selector
-            ),
-        )
+        flags = device_config_file, node_scheduler_policy, gpu_scheduler_policy, node_label_selector
+        given = configuration.given(scheduler_conf, *flags)
+        documents, taken, carried = files.read_dated(paths)
+        policy, vendors, warnings = given.over(carried)
+        result = plan.make(documents, policy, moment(now, taken), vendors)
     result.notes[:0] = warnings + policy.problems()
     if output is Format.JSON:
         print_json(result)

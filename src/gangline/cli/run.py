@@ -13,7 +13,6 @@ from gangline.cli.common import (
     NodePolicy,
     SchedulerConf,
     refusing_bad_input,
-    vendors_in,
 )
 from gangline.cli.history import Location
 from gangline.manifests import DEFAULT_NAMESPACE, NAME
@@ -109,6 +108,7 @@ def run(
     ] = LogLevel.INFO,
 ) -> None:
     """Schedule pods on a cluster."""
+    from gangline.cli import configuration
     from gangline.controllers import catalog
     from gangline.formats import wire
     from gangline.server import run as server
@@ -125,6 +125,8 @@ def run(
         if shadow and (named or webhook_address):
             flag = "--controllers" if named else "--webhook-address"
             raise InvalidError(flag, "cannot run with --shadow, which writes nothing")
+        flags = device_config_file, node_scheduler_policy, gpu_scheduler_policy, node_label_selector
+        given = configuration.given(None, *flags)
         options = server.Options(
             kubeconfig=kubeconfig,
             scheduler_names=tuple(scheduler_name or (_INCUMBENTS if shadow else [NAME])),
@@ -134,13 +136,8 @@ def run(
             cluster_domain=cluster_domain,
             queue_command_namespaces=tuple(queue_command_namespace or ["default"]),
             scheduler_conf=scheduler_conf,
-            vendors=vendors_in(
-                device_config_file,
-                node_scheduler_policy,
-                gpu_scheduler_policy,
-                node_label_selector,
-                webhook=bool(webhook_address),
-            ),
+            vendors=given.vendors(webhook=bool(webhook_address)),
+            devices=given.devices,
             shadow=shadow,
             probes=_address(listen_address, "--listen-address"),
             dashboard=None if dashboard == "off" else _address(dashboard, "--dashboard-address"),

@@ -113,7 +113,7 @@ def _survey(kubeconfig: Path | None, conf: Path | None, new: Json | None = None)
     from gangline.server import config
 
     policy, now = config.load(conf)[0], time.time()
-    documents, _ = files.unpack(parse(capture(kubeconfig, policy.workloads), "the cluster"))
+    documents = files.unpack(parse(capture(kubeconfig, policy.workloads), "the cluster")).documents
     if new:
         documents = [each for each in documents if each.body.get("kind") != new["kind"]]
         documents.append(Document("the new window", "", new))

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from gangline.engine.actions.attempt import Decision
 from gangline.engine.actions.behind import behind
 from gangline.engine.actions.in_the_way import Fragmentation, in_the_way
-from gangline.engine.actions.outlook import outlook
+from gangline.engine.actions.outlook import outlook, preempt_outlook
 from gangline.engine.actions.victims import budgets_of
 from gangline.engine.expected import Holds
 from gangline.engine.inventory import Inventory
@@ -164,6 +164,10 @@ class Engine:
     def reclaim_outlook(self, job: Job, now: float) -> list[str]:
         """This says on what grounds a waiting job may reclaim, and what the vetoes are."""
         return outlook(self._state, job, now)
+
+    def preempt_outlook(self, job: Job, now: float) -> list[str]:
+        """This says what keeps a waiting job from preempting in its own queue."""
+        return preempt_outlook(self._state, job, now)
 
     def in_the_way(self, job: Job, now: float) -> Fragmentation | None:
         """This names the pods that keep a waiting job from cards that are free but scattered."""

@@ -139,7 +139,7 @@ def read(data: bytes, source: str) -> tuple[Policy, list[str]]:
     """The policy, and a warning for each thing that it does not honour. Raises InvalidError."""
     if len(data) > MAX_BYTES:
         raise InvalidError(printable(source), "is larger than the limit of 1 MiB")
-    whole = Document(source, "", _merged(data, source))
+    whole = Document(source, "", merged(data, source))
     file = whole.read(_File)
     settings = Settings(dict.fromkeys(filter(None, map(str.strip, file.actions.split(",")))))
     for key in whole.body:
@@ -205,7 +205,7 @@ def _half_life(text: str) -> float:
     return seconds
 
 
-def _merged(data: bytes, source: str) -> Json:
+def merged(data: bytes, source: str) -> Json:
     """The scheduler's and the controller's files have no key in common, so both may be given."""
     body: Json = {}
     for document in documents.parse(data, source):

@@ -8,10 +8,12 @@ from typing import Any
 import msgspec
 
 from gangline.formats import wire
+from gangline.formats.carried import Configuration
 from gangline.formats.documents import Document, objects_in
 from gangline.formats.marks import MARKED
 from gangline.formats.redaction import redact
 from gangline.formats.sources import Source
+from gangline.model.api import Json
 
 _GROUP, _KIND = "gangline.io", "Snapshot"
 _VERSION = 1
@@ -20,6 +22,7 @@ _VERSION = 1
 class _Snapshot(wire.Wire):
     time: datetime
     items: list[Any]
+    configuration: Configuration = Configuration()
 
 
 def item(source: Source, body: bytes | msgspec.Raw, annotations: Set[str] = frozenset()) -> bytes:
@@ -33,9 +36,10 @@ def item(source: Source, body: bytes | msgspec.Raw, annotations: Set[str] = froz
     return msgspec.json.encode(source.kind.typed() | kept)
 
 
-def write(items: Iterable[bytes], now: float) -> bytes:
+def write(items: Iterable[bytes], now: float, configuration: Configuration | None = None) -> bytes:
     """JSON with an object on each line, for grep and diff."""
-    head = {"apiVersion": f"{_GROUP}/v{_VERSION}", "kind": _KIND, "time": wire.timestamp(now)}
+    head: Json = {"apiVersion": f"{_GROUP}/v{_VERSION}", "kind": _KIND, "time": wire.timestamp(now)}
+    head |= {"configuration": configuration} if configuration else {}
     return b'%b,"items":[\n%b\n]}\n' % (msgspec.json.encode(head)[:-1], b",\n".join(items))
 
 
@@ -44,8 +48,8 @@ def is_snapshot(document: Document) -> bool:
     return body.get("kind") == _KIND and str(body.get("apiVersion")).startswith(f"{_GROUP}/")
 
 
-def read(document: Document) -> tuple[float, Iterator[Document]]:
-    """Its time and its objects. Raises InvalidError."""
+def read(document: Document) -> tuple[float, Iterator[Document], Configuration]:
+    """Its time, objects and configuration. Raises InvalidError."""
     version = document.body["apiVersion"].partition("/")[2]
     if version != f"v{_VERSION}":
         number = re.match(r"v([0-9]{1,9})", version)
@@ -56,4 +60,4 @@ def read(document: Document) -> tuple[float, Iterator[Document]]:
     snapshot = document.read(_Snapshot)
     inside = objects_in(document.source, document.place, {"kind": "List", "items": snapshot.items})
     stored = (Document(each.source, each.place, each.body, stored=True) for each in inside)
-    return wire.seconds(snapshot.time), stored
+    return wire.seconds(snapshot.time), stored, snapshot.configuration

@@ -11,7 +11,7 @@ from msgspec import Struct
 from gangline.history.finished import peak
 from gangline.history.tables import events, jobs, progress, runs
 from gangline.history.usage import counted_twice
-from gangline.model.history import Outcome
+from gangline.model.history import Outcome, Wanted
 
 _TOGETHER_SECONDS = 30.0  # alike things that happen to a job's pods within this are one step
 _KEYS_AT_ONCE = 2000
@@ -50,15 +50,6 @@ class Life(Struct, rename="camel", kw_only=True):
     lost_gpu_hours: float
     evictions: int  # of pods
     events: list[Step]
-
-
-class Wanted(Struct, kw_only=True):
-    since: float
-    until: float
-    limit: int
-    name: str = ""
-    namespace: str = ""
-    queue: str = ""
 
 
 def lives(connection: sa.Connection, wanted: Wanted) -> list[Life]:

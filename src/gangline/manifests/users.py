@@ -22,7 +22,9 @@ def user_roles() -> list[Json]:
     A right to a cluster-scoped kind has no effect through a RoleBinding. So only those who may
     view every namespace get ClusterQuestions.
     """
-    view = [rule(kind, "", "create get delete") for kind in (kinds.QUESTION, kinds.CLUSTER_QUESTION)]
+    view = [
+        rule(kind, "", "create get delete") for kind in (kinds.QUESTION, kinds.CLUSTER_QUESTION)
+    ]
     view += [rule(kind, "", _READ) for kind in (*_JOBS, kinds.QUEUE)]
     edit = [rule(kind, "", _WRITE) for kind in _JOBS]
     edit.append(rule(kinds.COMMAND, "", "create get"))

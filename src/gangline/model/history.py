@@ -5,6 +5,7 @@ Any replica may send any record any number of times, so each names what it is ab
 
 import re
 from enum import StrEnum
+from typing import Literal
 
 from msgspec import Struct
 
@@ -89,3 +90,29 @@ class Batch(Struct, gc=False):
 
     def __len__(self) -> int:
         return len(self.jobs) + len(self.runs) + len(self.events) + (self.census is not None)
+
+
+class Wanted(Struct, kw_only=True, tag=True):
+    """This asks for the lives of the latest jobs that existed during a span."""
+
+    since: float
+    until: float
+    limit: int
+    name: str = ""
+    namespace: str = ""
+    queue: str = ""
+
+
+class UsageWanted(Struct, kw_only=True, tag=True):
+    since: float
+    until: float
+    by: list[Literal["queue", "namespace", "model"]]
+    queue: str = ""
+    namespace: str = ""
+    model: str = ""
+
+
+class Reading(Struct):
+    location: str
+    tenant: str  # if set, other namespaces' names are left out
+    wanted: Wanted | UsageWanted

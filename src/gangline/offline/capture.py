@@ -10,6 +10,7 @@ import structlog
 from msgspec import Raw
 
 from gangline.formats import snapshot
+from gangline.formats.carried import Configuration
 from gangline.formats.documents import printable
 from gangline.formats.sources import Source, sources
 from gangline.formats.versions import upgraded_json
@@ -28,17 +29,22 @@ def capture(
     kubeconfig: Path | None,
     workloads: WorkloadKinds = _BUILT_IN,
     annotations: Set[str] = frozenset(),
+    configuration: Configuration | None = None,
 ) -> bytes:
     """The file's contents. Raises InvalidError."""
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # stdout is the result's
     table = sources((), workloads=workloads)
-    return asyncio.run(_capture(credentials.load(kubeconfig), table, annotations))
+    now, items = (
+        time.time(),
+        asyncio.run(_capture(credentials.load(kubeconfig), table, annotations)),
+    )
+    return snapshot.write(items, now, configuration)
 
 
 async def _capture(
     access: credentials.Credentials, table: list[Source], annotations: Set[str]
-) -> bytes:
-    now, forbidden = time.time(), list[str]()
+) -> list[bytes]:
+    forbidden = list[str]()
     async with Client(access, read_only=True) as client:
         # All at once, so that the kinds are as near to one moment as lists can be.
         lists = await asyncio.gather(
@@ -49,7 +55,7 @@ async def _capture(
             f"warning: left out, as they may not be listed: {', '.join(sorted(forbidden))}",
             file=sys.stderr,
         )
-    return snapshot.write((item for items in lists for item in items), now)
+    return [item for items in lists for item in items]
 
 
 async def _list(

@@ -21,18 +21,20 @@ _POLL_SECONDS = 1.0
 
 def load(path: Path | None) -> tuple[Policy, list[str]]:
     """The policy for a command that calls no service, and its warnings. Raises InvalidError."""
-    if path is None:
-        return Policy(), []
-    policy, warnings = config.read(_contents(path), str(path))
-    source = printable(str(path))
+    return (Policy(), []) if path is None else offline(contents(path), str(path))
+
+
+def offline(data: bytes, name: str) -> tuple[Policy, list[str]]:
+    policy, warnings = config.read(data, name)
+    source = printable(name)
     if policy.extender:
         warnings.append(f"{source}: only `run` calls the extender, so here it allows everything")
     if policy.metrics:
         warnings.append(f"{source}: only `run` reads the nodes' loads, so here none is overloaded")
-    return policies.load(replace(policy, extender=None), str(path)), warnings
+    return policies.load(replace(policy, extender=None), name), warnings
 
 
-def _contents(path: Path) -> bytes:
+def contents(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
             return file.read(config.MAX_BYTES + 1)
@@ -47,11 +49,11 @@ class ConfigFile:
     def __init__(self, path: Path, timed: policies.Timed = policies.ignore) -> None:
         """Raises InvalidError."""
         self._path, self._timed = path, timed
-        contents = _contents(path)
-        self._seen: bytes | str = contents  # text says why there are no contents
-        self._handled: bytes | str = contents
+        data = contents(path)
+        self._seen: bytes | str = data  # text says why there are no contents
+        self._handled: bytes | str = data
         self._kept: Keys | None = None  # the labels and annotations that objects are read for
-        self.policy = self._parse(contents)
+        self.policy = self._parse(data)
         self._kept = self.policy.keys_read
 
     async def follow(self, apply: Callable[[Policy], None]) -> None:
@@ -66,7 +68,7 @@ class ConfigFile:
         """Returns whether there is a new policy."""
         before = self._seen
         try:
-            self._seen = _contents(self._path)
+            self._seen = contents(self._path)
         except InvalidError as error:
             self._seen = str(error)
         # Half of a file that is being written may be valid, so a change must be seen twice.
@@ -82,12 +84,13 @@ class ConfigFile:
             return False
         return True
 
-    def _parse(self, contents: bytes) -> Policy:
-        policy, warnings = config.read(contents, str(self._path))
+    def _parse(self, data: bytes) -> Policy:
+        policy, warnings = config.read(data, str(self._path))
         policy = policies.load(policy, str(self._path), log.error, self._timed)
         if self._kept is not None and self._kept | policy.keys_read != self._kept:
             problem = "reading more labels or annotations takes a restart"
             raise InvalidError(printable(f"{self._path}: policies"), problem)
+        self.in_force = data
         for warning in warnings:
             log.warning("configuration", problem=warning)
         log.info(

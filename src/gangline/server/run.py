@@ -20,6 +20,7 @@ from gangline.controllers.admission import Admission
 from gangline.controllers.cache import Settings
 from gangline.controllers.catalog import Controller
 from gangline.formats import marks
+from gangline.formats.carried import Configuration, Devices, without_secrets
 from gangline.formats.hami.vendors import Vendors
 from gangline.formats.sources import sources
 from gangline.kube import credentials
@@ -38,6 +39,7 @@ from gangline.server.keys import make_keys
 from gangline.server.metrics.volcano import PluginLatency
 from gangline.server.outside import while_configured
 from gangline.server.questions import watch as questions
+from gangline.server.questions.asked import Setup
 from gangline.server.questions.workers import Workers
 from gangline.server.scheduler import DeposedError, Scheduler
 from gangline.server.supervisor import Supervisor
@@ -59,6 +61,7 @@ class Options(Struct, frozen=True, kw_only=True):
     queue_command_namespaces: tuple[str, ...]
     scheduler_conf: Path | None
     vendors: Vendors
+    devices: Devices  # what the vendors were read from
     shadow: bool
     probes: Address
     dashboard: Address | None
@@ -132,7 +135,7 @@ async def _serve(options: Options) -> int:
         names = sorted(options.scheduler_names)
         log.info("starting", names=names, probes=address, shadow=options.shadow)
         asking = await enter(client.fork())
-        workers = Workers(core, asking, options.history)
+        workers = Workers(core, asking, Setup(options.history, partial(_carried, options, file)))
         if not options.shadow:
             answering = questions.follow(asking, workers, lambda: scheduler.leading)
             stack.push_async_callback(_stop, asyncio.create_task(answering))
@@ -148,6 +151,10 @@ async def _serve(options: Options) -> int:
             return 1
     log.info("stopped")
     return 0
+
+
+def _carried(options: Options, file: ConfigFile | None) -> Configuration:
+    return Configuration(without_secrets(file.in_force, "") if file else None, options.devices)
 
 
 async def _stop(task: asyncio.Task[None]) -> None:

@@ -1,4 +1,4 @@
-"""Says in words on what grounds a waiting job may reclaim, and what keeps it from its victims."""
+"""Says in words on what grounds a waiting job may evict, and what keeps it from its victims."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -40,14 +40,41 @@ def outlook(state: ClusterState, job: Job, now: float) -> list[str]:
     return list(dict.fromkeys(lines))
 
 
+def preempt_outlook(state: ClusterState, job: Job, now: float) -> list[str]:
+    """This counts the pods of the job's own queue that hold its nodes, by what protects them."""
+    ledger = state.ledger
+    ready = ready_pods(ledger, job, job.waiting(), now)
+    if ready.refusal or not ready.kinds or job.queue not in state.queues.paths:
+        return []
+    gang = Gang(state, Cycle(now), job, ready.kinds)
+    if ledger.rules.in_use:
+        state.running.refresh(gang.cycle.budget)
+
+    def veto(info: PodInfo) -> str:
+        if info.job.priority >= job.priority:
+            return f"priority {info.job.priority} is not below its own"
+        if not ledger.policy.preempt:
+            return "preemption is turned off"
+        if not may_evict(gang):
+            return "its preemptionPolicy is Never"
+        return _protection(gang, info) or "of lower priority, so they may be preempted"
+
+    own = (info for info in _on_its_nodes(gang) if info.job.queue == job.queue)
+    vetoes = Counter(veto(info) for info in own if info.job is not job).most_common(_VETOES_SHOWN)
+    return [f"{count(pods, 'pod')} of queue {job.queue}: {text}" for text, pods in vetoes]
+
+
+def _on_its_nodes(gang: Gang) -> Iterator[PodInfo]:
+    ceilings = [placer.ceiling() for placer in gang.placers]
+    for info in gang.ledger.pods.values():
+        if info.booking and info.placed and any(each[info.booking.row] for each in ceilings):
+            yield info
+
+
 def _in_these_pools(gang: Gang) -> Iterator[str]:
     ledger, queues, queue = gang.ledger, gang.state.queues, gang.job.queue
-    ceilings = [placer.ceiling() for placer in gang.placers]
     others = [
-        info
-        for info in ledger.pods.values()
-        if info.booking and info.placed and any(each[info.booking.row] for each in ceilings)
-        if info.job.queue != queue and info.job.queue in queues.paths
+        e for e in _on_its_nodes(gang) if e.job.queue != queue and e.job.queue in queues.paths
     ]
     if not others:
         return
@@ -78,7 +105,7 @@ def _is_spared(gang: Gang, entitlement: Entitlement, info: PodInfo) -> bool:
 
 def _veto(gang: Gang, entitlement: Entitlement, info: PodInfo, spared: bool) -> str:
     assert info.booking
-    other, pod = info.job.queue, info.pod
+    other = info.job.queue
     if not gang.state.queues.yields(other, gang.job.queue):
         return "the queue is not reclaimable"
     if entitlement.has_used_more(other):
@@ -91,6 +118,11 @@ def _veto(gang: Gang, entitlement: Entitlement, info: PodInfo, spared: bool) -> 
         return "within that queue's own share"
     if spared:
         return "a far larger gang of higher priority, which only a stated quota could reclaim"
+    return _protection(gang, info) or "above that queue's share"
+
+
+def _protection(gang: Gang, info: PodInfo) -> str:
+    pod = info.pod
     if not info.evictable:
         return "not preemptable"
     if safe_until(info) > gang.cycle.now:
@@ -103,4 +135,4 @@ def _veto(gang: Gang, entitlement: Entitlement, info: PodInfo, spared: bool) -> 
         covers = budget.selector is not None and matches(budget.selector, pod.labels)
         if covers and key.startswith(f"{pod.namespace}/") and budget.allowed <= 0:
             return f"PodDisruptionBudget {key} allows no disruption"
-    return "above that queue's share"
+    return ""

@@ -1,29 +1,40 @@
-"""Where a job runs, or why it waits and what would start it."""
+"""Where a job runs, or why it waits and what would start it.
+
+`explain` is for files. The running scheduler takes the same steps on its own engine.
+"""
 
 import math
-from collections.abc import Callable, Collection
-from enum import StrEnum
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
-from msgspec import Struct
 
-from gangline.engine import Fragmentation, Job, LedgerView, PodInfo, Survey, counted, lack
+from gangline.engine import Engine, Job, LedgerView, PodInfo, Survey, counted, lack
 from gangline.formats import wire
-from gangline.formats.documents import Document, printable
-from gangline.formats.group_apis import GROUP_APIS
+from gangline.formats.documents import Document
+from gangline.formats.group_apis import api_of
 from gangline.formats.pod_wire import PodObject
-from gangline.model.api import Json
-from gangline.model.errors import InvalidError
 from gangline.model.holds import spares_key
 from gangline.model.quantity import PODS, add
 from gangline.model.reasons import Reason
 from gangline.model.wording import count
 from gangline.offline.explain import remedies
-from gangline.offline.explain.suggestions import Case, Suggestion, suggest
+from gangline.offline.explain.cluster import Cluster, InFiles
+from gangline.offline.explain.explanation import (
+    Explanation,
+    Funnel,
+    Hold,
+    Place,
+    Quota,
+    Rival,
+    State,
+    Step,
+)
+from gangline.offline.explain.names import jobs_for
+from gangline.offline.explain.suggestions import Case, suggest
 from gangline.offline.explain.whatif import WhatIf
 from gangline.offline.loading.load import Loaded
-from gangline.offline.plan import Eviction, Plan
 from gangline.offline.windows import notes_on
+from gangline.scheduler.overview.names import name_of
 from gangline.scheduler.status import reports
 from gangline.scheduler.workloads.fragile import at_risk
 
@@ -34,109 +45,35 @@ _SILENCE_SECONDS = 30
 _USUAL = ("gangline", "volcano")
 
 
-class State(StrEnum):
-    RUNNING = "Running"
-    STARTING = "Starting"  # the scheduler would place it now
-    WAITING = "Waiting"
-    ADMITTED = "Admitted"  # a group whose pods are still to be created
-    FINISHED = "Finished"
-
-
-class Place(Struct):
-    pod: str
-    node: str
-    devices: list[Json]
-
-
-class Step(Struct):
-    nodes: int  # ruled out
-    left: int
-    reason: Reason
-    text: str
-
-
-class Funnel(Struct):
-    """For the pods that are like `pod`."""
-
-    pod: str
-    pods: int
-    nodes: int
-    steps: list[Step]
-    room: int  # for at most this many
-
-
-class Quota(Struct):
-    """In CPUs, bytes and counts."""
-
-    queue: str
-    resource: str
-    needed: float
-    used: float
-    deserved: float | None
-    capability: float | None
-
-
-class Rival(Struct):
-    job: str
-    queue: str
-    priority: int
-    pods: int
-    state: State
-    reserved: bool  # room is held for it
-
-
-class Hold(Struct):
-    """The room for pods that a group has yet to create, in CPUs, bytes and counts."""
-
-    resources: dict[str, float]
-    nodes: list[str]  # none while the group waits
-    until: str | None
-
-
-class Explanation(Struct, rename="camel", kw_only=True):
-    job: str
-    state: State
-    queue: str
-    priority: int
-    minimum: int
-    pods: int
-    waiting: int
-    reason: Reason | None = None
-    message: str = ""
-    domain: str = ""
-    places: list[Place] = []
-    hold: Hold | None = None
-    evictions: list[Eviction] = []
-    funnels: list[Funnel] = []
-    quota: list[Quota] = []
-    reclaim: list[str] = []  # its grounds, and what stands in the way
-    in_the_way: Fragmentation | None = None
-    past_use: list[str] = []  # who goes first for having used less
-    ahead: list[Rival] = []
-    ahead_count: int = 0
-    expected_start: str | None = None
-    suggestions: list[Suggestion] = []
-    notes: list[str] = []
-
-
-def explain(loaded: Loaded, name: str, now: float, schedulers: Collection[str] = ()) -> Explanation:
+def explain(
+    loaded: Loaded, name: str, now: float, schedulers: Collection[str] = (), namespace: str = ""
+) -> Explanation:
     """Uses up the engine. Raises InvalidError if nothing has this name."""
-    what_if = WhatIf(loaded, now)
+    files = InFiles(loaded.documents)
+    cluster = Cluster(loaded.engine, loaded.sources, loaded.resolver, files)
+    what_if = WhatIf(cluster, now)
+
+    def named() -> list[str]:
+        return [job.key for job in jobs_for(cluster, name, namespace)]
+
     try:
         notes = list(loaded.notes)
-        _choose_pods(what_if, _named(what_if, name), schedulers, notes)
-        return _explain(what_if, name, _named(what_if, name), notes)
+        _choose_pods(what_if, files.pods, named(), schedulers, notes)
+        return _explain(what_if, named(), notes)
     finally:
         what_if.close()
 
 
 def _choose_pods(
-    what_if: WhatIf, keys: list[str], schedulers: Collection[str], notes: list[str]
+    what_if: WhatIf,
+    documents: dict[str, Document],
+    keys: list[str],
+    schedulers: Collection[str],
+    notes: list[str],
 ) -> None:
     """Settles which pods are Gangline's. It neither places nor evicts another scheduler's."""
     own = {uid for key in keys for uid in what_if.ledger.jobs[key].pods}
     own |= {uid for uid, pod in what_if.pods.items() if pod.group in keys}
-    documents = what_if.pod_documents
 
     def scheduler(uid: str) -> str:
         return str(documents[uid].body.get("spec", {}).get("schedulerName", ""))
@@ -156,43 +93,67 @@ def _choose_pods(
     what_if.serve(serves)
 
 
-def _explain(what_if: WhatIf, name: str, keys: list[str], notes: list[str]) -> Explanation:
-    engine, ledger = what_if.engine, what_if.ledger
+def _explain(what_if: WhatIf, keys: list[str], notes: list[str]) -> Explanation:
+    cluster, ledger, now = what_if.cluster, what_if.ledger, what_if.now
     own = {info.pod.key for key in keys for info in ledger.jobs[key].pods.values()}
     plan = what_if.trial()
     if lost := [eviction for eviction in plan.evictions if eviction.pod in own]:
         takers = ", ".join(sorted({eviction.beneficiary for eviction in lost}))
         notes.append(f"{len(lost)} of its pods would now be evicted for {takers}")
         what_if.restore()  # to say where it is, rather than what would be left of it
-    jobs = [ledger.jobs[key] for key in keys]
-    order = engine.places
+    job = next_of(cluster, [ledger.jobs[key] for key in keys], notes)
+    result = describe(cluster, job, now, notes)
+    result.evictions = [each for each in plan.evictions if each.beneficiary == job.name]
+    if result.state is State.STARTING and (said := _last_said(cluster, job, now)):
+        notes.append(said)
+    if result.reason is not None:
+        undecided = filter(None, map(ledger.jobs.get, what_if.waiting))
+        starting = [other for other in undecided if _state(other) is State.STARTING]
+        add_obstacles(cluster, job, now, result, starting)
+        add_suggestions(what_if, job, result, goal(ledger, job))
+    return result
+
+
+def next_of(cluster: Cluster, jobs: list[Job], notes: list[str]) -> Job:
+    order = cluster.engine.places
     job = min(jobs, key=lambda job: (job not in order, order.get(job, ("", ()))[1], job.key))
     if len(jobs) > 1:
+        name = name_of(job).name
         notes.append(f"{name} has {len(jobs)} pods or groups, scheduled apart; this is the next")
-    notes += notes_on(engine, job, what_if.now) + _held_for(ledger, job)
-    result = _describe(what_if, job, plan, notes)
-    if result.reason is None:
-        return result
-    surveys = engine.survey(job, what_if.now)
-    result.funnels = [_funnel(what_if, survey) for survey in surveys[:_FUNNELS]]
-    result.quota = _quota(what_if, job)
+    return job
+
+
+def add_obstacles(
+    cluster: Cluster, job: Job, now: float, result: Explanation, starting: Sequence[Job] = ()
+) -> None:
+    """A plan gives the `starting` jobs their room first."""
+    engine = cluster.engine
+    result.funnels = [_funnel(engine, survey) for survey in engine.survey(job, now)[:_FUNNELS]]
+    result.quota = _quota(engine, job)
     if result.reason is not Reason.PREEMPTING and (job.admitted or not job.grouped):
-        result.reclaim = engine.reclaim_outlook(job, what_if.now)
-        result.in_the_way = engine.in_the_way(job, what_if.now)
-    rivals = _ahead(what_if, job)
+        result.reclaim = engine.reclaim_outlook(job, now)
+        result.preempt = engine.preempt_outlook(job, now)
+        result.in_the_way = engine.in_the_way(job, now)
+    rivals = _ahead(engine, job, starting)
     if result.reason in (Reason.NO_ROOM, Reason.QUEUE_QUOTA, Reason.QUEUE_ORDER):
-        result.past_use = engine.behind_by_use(job, _starting(what_if))
+        result.past_use = engine.behind_by_use(job, list(starting))
     result.ahead, result.ahead_count = rivals[:_AHEAD], len(rivals)
-    start = job.reservation.start if job.reservation else math.inf
-    reached = _goal(ledger, job)
-    if result.reason is not Reason.PREEMPTING:
-        found = remedies.remedies(Case(what_if, job, surveys))
-        result.suggestions = suggest(what_if, job.key, found, reached)
+
+
+def add_suggestions(
+    what_if: WhatIf, job: Job, result: Explanation, reached: Callable[[], bool]
+) -> None:
+    """This follows a trial with no changes, and also works out the expected start."""
+    if result.reason is not Reason.PREEMPTING and not reached():
+        if what_if.fetch_pods(job.key):
+            found = remedies.remedies(Case(what_if, job, what_if.engine.survey(job, what_if.now)))
+            result.suggestions = suggest(what_if, job.key, found, reached)
+        else:
+            result.notes.append("its pods are changing, so ask again for suggestions")
         if what_if.exhausted:
             result.notes.append("the search for suggestions was cut short, so there may be more")
-    start = what_if.foresee(reached) or start
-    result.expected_start = wire.timestamp(start) if what_if.now < start < math.inf else None
-    return result
+    if start := what_if.foresee(reached):
+        result.expected_start = wire.timestamp(start)
 
 
 def _held_for(ledger: LedgerView, job: Job) -> list[str]:
@@ -209,50 +170,21 @@ def _held_for(ledger: LedgerView, job: Job) -> list[str]:
     return notes
 
 
-def _named(what_if: WhatIf, name: str) -> list[str]:
-    """The keys of the jobs that a name stands for: a group, a pod, or what owns some."""
-    namespace, _, wanted = name.rpartition("/")
-    jobs = [job for job in what_if.ledger.jobs.values() if namespace in ("", job.namespace)]
-    owned = {g.read(wire.Object).metadata.key for g in _groups(what_if) if _owns(wanted, g)}
-    tests: tuple[Callable[[Job], bool], ...] = (
-        lambda job: job.grouped and (job.name.endswith(f"/{wanted}") or job.name in owned),
-        lambda job: any(info.pod.name == wanted for info in job.pods.values()),
-        lambda job: any(_owns(wanted, what_if.pod_documents[uid]) for uid in job.pods),
-    )
-    for test in tests:
-        if found := list(filter(test, jobs)):
-            namespaces = sorted({job.namespace for job in found})
-            if len(namespaces) > 1:
-                listed = ", ".join(f"{each}/{wanted}" for each in namespaces[:10])
-                raise InvalidError(printable(name), printable(f"could be any of {listed}"))
-            return [job.key for job in found]
-    problem = "there is no pod or group with this name, and no job by this name has any"
-    raise InvalidError(printable(name), problem)
-
-
-def _owns(name: str, document: Document) -> bool:
-    """A Deployment owns pods through a ReplicaSet, which is named after it."""
-    meta = document.read(wire.Object).metadata
-    names = name, f"{name}-{meta.labels.get('pod-template-hash')}"
-    return any(owner.name in names for owner in meta.owner_references)
-
-
-def _describe(what_if: WhatIf, job: Job, plan: Plan, notes: list[str]) -> Explanation:
-    engine, real = what_if.engine, [e for e in job.pods.values() if not e.pod.placeholder]
+def describe(cluster: Cluster, job: Job, now: float, notes: list[str]) -> Explanation:
+    engine, real = cluster.engine, [e for e in job.pods.values() if not e.pod.placeholder]
     waiting = [info for info in real if info.waiting]
     held = [e for e in real if e.booking and not e.nominated]
     held.sort(key=lambda info: (info.pod.task, info.pod.rank, info.pod.name))
     refusal = engine.refusal(job) or next(filter(None, map(engine.refusal, waiting)), None)
-    state = _state(job)
-    if state is State.ADMITTED and _has_completed(what_if, job):
+    notes += notes_on(engine, job, now) + _held_for(engine.ledger, job)
+    state, start = _state(job), job.reservation.start if job.reservation else math.inf
+    if state is State.ADMITTED and _has_completed(cluster, job):
         state = State.FINISHED
     if leaving := sum(info.pod.terminating for info in held):
         notes.append(f"terminating, and holding room until gone: {count(leaving, 'pod')}")
     notes += _conditions(held)
-    if risk := at_risk(job, engine, what_if.workloads):
+    if risk := at_risk(job, engine, cluster.resolver.workloads):
         notes.append(risk.warning)
-    if state is State.STARTING and (said := _last_said(what_if, held)):
-        notes.append(said)
     return Explanation(
         job=job.name,
         state=state,
@@ -260,16 +192,15 @@ def _describe(what_if: WhatIf, job: Job, plan: Plan, notes: list[str]) -> Explan
         priority=job.priority,
         minimum=job.minimum - job.extra,
         pods=len(real),
-        hold=_hold(what_if, job),
+        hold=_hold(engine, job),
         waiting=len(waiting),
         reason=refusal.reason if refusal else None,
         message=reports.describe(refusal, job) if refusal else "",
         domain=reports.domain_report(engine, job),
         places=[
-            Place(e.pod.key, what_if.ledger.node_of(e), what_if.engine.inventory.devices_of(e))
-            for e in held
+            Place(e.pod.key, engine.ledger.node_of(e), engine.inventory.devices_of(e)) for e in held
         ],
-        evictions=[eviction for eviction in plan.evictions if eviction.beneficiary == job.name],
+        expected_start=wire.timestamp(start) if refusal and now < start < math.inf else None,
         notes=notes,
     )
 
@@ -287,16 +218,16 @@ def _conditions(held: list[PodInfo]) -> list[str]:
     return [f"its stated run time let it pass other jobs, so it may be evicted after {until}"]
 
 
-def _hold(what_if: WhatIf, job: Job) -> Hold | None:
+def _hold(engine: Engine, job: Job) -> Hold | None:
     expected, total = [e for e in job.pods.values() if e.pod.placeholder], dict[str, int]()
     if not expected:
         return None
     for info in expected:
         add(total, info.charge)
-    until = what_if.engine.holds.get(job)
+    until = engine.holds.get(job)
     return Hold(
         {resource: units / 1000 for resource, units in total.items() if resource != PODS},
-        sorted({what_if.ledger.node_of(info) for info in expected if info.placed}),
+        sorted({engine.ledger.node_of(info) for info in expected if info.placed}),
         wire.timestamp(until) if until else None,
     )
 
@@ -311,32 +242,26 @@ def _state(job: Job) -> State:
     return State.FINISHED if infos else State.ADMITTED
 
 
-def _has_completed(what_if: WhatIf, job: Job) -> bool:
+def _has_completed(cluster: Cluster, job: Job) -> bool:
     """Its pods may have been cleared away since."""
-    return any(
-        group.body.get("status", {}).get("phase") in ("Completed", "Finished")
-        for group in _groups(what_if)
-        if group.read(wire.Object).metadata.key == job.name
-    )
+    stated = job.group and not job.group.derived
+    groups = cluster.manifests.named(api_of(job.key).kind, job.name) if stated else []
+    return any(g.body.get("status", {}).get("phase") in ("Completed", "Finished") for g in groups)
 
 
-def _groups(what_if: WhatIf) -> list[Document]:
-    return [group for api in GROUP_APIS for group in what_if.documents.get(api.kind, ())]
-
-
-def _last_said(what_if: WhatIf, infos: list[PodInfo]) -> str:
+def _last_said(cluster: Cluster, job: Job, now: float) -> str:
     """A pod that could start, and has not, is another scheduler's or met a refused write."""
-    info = next(info for info in infos if not info.pod.node)
-    document = what_if.pod_documents[info.pod.uid]
+    info = next(e for e in job.pods.values() if e.placed and not (e.pod.node or e.pod.placeholder))
+    document = cluster.manifests.of_waiting([info.pod])[info.pod.uid]
     pod = document.read(PodObject)
     said, whose = pod.status.condition("PodScheduled"), f"its scheduler, {pod.spec.scheduler_name},"
     if said and said.message:
         return f"{whose} last said: {said.message}"
-    silent = document.stored and what_if.now - info.pod.created > _SILENCE_SECONDS
+    silent = document.stored and now - info.pod.created > _SILENCE_SECONDS
     return f"{whose} has not answered: is one running under that name?" * silent
 
 
-def _goal(ledger: LedgerView, job: Job) -> Callable[[], bool]:
+def goal(ledger: LedgerView, job: Job) -> Callable[[], bool]:
     """The next thing that the job waits for: admission, its minimum, or the rest of its pods."""
     key, admission = job.key, not job.admitted and len(job.pods) < job.minimum
     grows = not lack(job, counted(job))
@@ -350,8 +275,8 @@ def _goal(ledger: LedgerView, job: Job) -> Callable[[], bool]:
     return reached
 
 
-def _funnel(what_if: WhatIf, survey: Survey) -> Funnel:
-    left = nodes = int(np.count_nonzero(what_if.ledger.nodes.present))
+def _funnel(engine: Engine, survey: Survey) -> Funnel:
+    left = nodes = int(np.count_nonzero(engine.ledger.nodes.present))
     steps = [
         Step(ruled_out, left := left - ruled_out, obstacle.reason, obstacle.text)
         for obstacle, ruled_out in survey.funnel
@@ -359,8 +284,8 @@ def _funnel(what_if: WhatIf, survey: Survey) -> Funnel:
     return Funnel(survey.pods[0].pod.key, len(survey.pods), nodes, steps, left and survey.most)
 
 
-def _quota(what_if: WhatIf, job: Job) -> list[Quota]:
-    queues, needed = what_if.engine.queues, remedies.needed_in_pools(what_if, job)
+def _quota(engine: Engine, job: Job) -> list[Quota]:
+    queues, needed = engine.queues, remedies.needed_in_pools(engine, job)
 
     def units(thousandths: int | None) -> float | None:
         return None if thousandths is None else thousandths / 1000
@@ -384,19 +309,14 @@ def _real_pods(job: Job) -> int:
     return sum(not info.pod.placeholder for info in job.pods.values())
 
 
-def _starting(what_if: WhatIf) -> list[Job]:
-    undecided = filter(None, map(what_if.ledger.jobs.get, what_if.waiting))
-    return [job for job in undecided if _state(job) is State.STARTING]
-
-
-def _ahead(what_if: WhatIf, job: Job) -> list[Rival]:
+def _ahead(engine: Engine, job: Job, starting: Sequence[Job]) -> list[Rival]:
     """Those that start first, those for which room is held, and those before it in its queue."""
-    ledger, order = what_if.ledger, what_if.engine.places
+    ledger, order = engine.ledger, engine.places
     before = [o for o in order if o.queue == job.queue and job in order and order[o] < order[job]]
-    holding = {*ledger.nominations, *what_if.engine.holds}
+    holding = {*ledger.nominations, *engine.holds}
     rivals = dict.fromkeys(
         (
-            *_starting(what_if),
+            *starting,
             *sorted(holding, key=lambda other: other.key),
             *sorted(before, key=order.__getitem__),
         )

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from gangline.engine import Windows
-from gangline.formats import kinds, wire
+from gangline.formats import kinds
 from gangline.formats.documents import Document
 from gangline.model.maintenance import NodeWindow
 from gangline.model.nodes import HyperNode, Node
@@ -20,7 +20,6 @@ from gangline.offline.loading.identity import changed
 
 _MOST_NODES = 2000
 _NAMED = 4
-_NODE_PARTS = (kinds.NODE, kinds.CSI_NODE, kinds.RESOURCE_SLICE)
 
 
 def cordons(case: Case) -> Iterator[Remedy]:
@@ -77,12 +76,10 @@ def more_nodes(case: Case) -> Iterator[Remedy]:
     if row is None:
         return
     name = what_if.ledger.nodes.names[row]
-    parts = [
-        document
-        for kind in _NODE_PARTS
-        for document in what_if.documents.get(kind, ())
-        if name == document.body.get("spec", {}).get("nodeName", document.body["metadata"]["name"])
-    ]
+    if not (parts := what_if.manifests.named(kinds.NODE, name)):
+        return
+    parts += what_if.manifests.named(kinds.CSI_NODE, name)
+    parts += what_if.manifests.on_node(kinds.RESOURCE_SLICE, name)
     daemons = _daemons(what_if, row)
     domains = what_if.engine.tree.named
     homes = [
@@ -112,10 +109,7 @@ def _daemons(what_if: WhatIf, row: int) -> dict[str, int]:
     """What the pods that a new node would also run ask for."""
     total: dict[str, int] = {}
     for info in what_if.ledger.pods_on_node.get(row, ()):
-        if info.pod.placeholder:
-            continue
-        owner = what_if.pod_documents[info.pod.uid].read(wire.Object).metadata.controller
-        if owner and owner.kind in ("DaemonSet", "Node"):
+        if info.pod.controller.partition("/")[2].partition(".")[0] in ("DaemonSet", "Node"):
             add(total, info.pod.shape.requests)
     return total
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from gangline.engine import Job, subgroup_of
+from gangline.engine import Engine, Job, subgroup_of
 from gangline.formats import keys, kinds, pool_quotas, wire
 from gangline.model import quantity
 from gangline.model.api import Json
@@ -249,12 +249,12 @@ def needed(job: Job) -> dict[str, int]:
     return total
 
 
-def needed_in_pools(what_if: WhatIf, job: Job) -> dict[str, int]:
+def needed_in_pools(engine: Engine, job: Job) -> dict[str, int]:
     """This adds the same amounts in each pool that has a quota, and that the job could use."""
     total = needed(job)
     shapes = {info.pod.shape for info in job.waiting()}
-    for name in sorted(what_if.engine.queues.pooled):
-        if base_of(name) in total and what_if.engine.may_use_pool(shapes, pool_of(name)):
+    for name in sorted(engine.queues.pooled):
+        if base_of(name) in total and engine.may_use_pool(shapes, pool_of(name)):
             total[name] = total[base_of(name)]
     return total
 
@@ -269,7 +269,7 @@ class _Cap(NamedTuple):
 
 def _quotas(case: Case) -> Iterator[Remedy]:
     job, ledger, queues = case.job, case.what_if.ledger, case.what_if.engine.queues
-    wanted = needed_in_pools(case.what_if, job)
+    wanted = needed_in_pools(case.what_if.engine, job)
     limits = queues.limits(job.queue) if job.queue in queues.paths else []
     rooms = {
         _Cap(Queue, limit.queue, limit.resource, limit.resource, limit.total): limit.left
@@ -316,9 +316,8 @@ def _raise(what_if: WhatIf, draft: Draft, cap: _Cap, more: float) -> Change:
     resource = base_of(cap.resource)
     value = spell(resource, total if resource == CPU else total // 1000)
     text = f"raise {whose} to {say(cap.resource, total)}"
-    if pool_of(cap.resource):
-        metas = (each.read(wire.Object).metadata for each in what_if.documents[kinds.QUEUE])
-        annotations = next(meta.annotations for meta in metas if meta.name == cap.key)
+    for queue in what_if.manifests.named(kinds.QUEUE, cap.key) if pool_of(cap.resource) else ():
+        annotations = queue.read(wire.Object).metadata.annotations
         named = pool_quotas.capping(annotations, cap.name, total)
         text += f", in its annotation{'s' * (len(named) > 1)} {' and '.join(named)}"
     return Change(verb, text, cap.key, cap.name, value)

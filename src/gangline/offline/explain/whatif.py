@@ -8,15 +8,15 @@ from typing import Any
 from msgspec.structs import replace
 
 from gangline.engine import NodeHealth
-from gangline.formats import kinds, wire
 from gangline.formats.documents import Document
 from gangline.formats.sources import Source
 from gangline.model.groups import Group
 from gangline.model.maintenance import NodeWindow
 from gangline.model.pods import Pod
 from gangline.offline import plan
+from gangline.offline.explain.cluster import Cluster
 from gangline.offline.loading.identity import kind_of
-from gangline.offline.loading.load import Loaded, value_of
+from gangline.offline.loading.load import value_of
 
 # In pods put back and planned again, over all trials.
 _EFFORT = 400_000
@@ -65,22 +65,19 @@ class WhatIf:
     what a plan has touched.
     """
 
-    def __init__(self, loaded: Loaded, now: float) -> None:
-        """Takes an engine that has decided nothing yet."""
-        self.engine, self.now, self.documents = loaded.engine, now, loaded.documents
-        self.ledger = ledger = loaded.engine.ledger
-        self._sources: dict[object, Source] = {source.kind: source for source in loaded.sources}
+    def __init__(self, cluster: Cluster, now: float, late: Callable[[], bool] = bool) -> None:
+        """Takes an engine that has decided nothing yet. Once it is `late`, it is exhausted."""
+        self.cluster, self.engine, self.manifests = cluster, cluster.engine, cluster.manifests
+        self.now, self._late = now, late
+        self.ledger = ledger = cluster.engine.ledger
+        self._sources: dict[object, Source] = {source.kind: source for source in cluster.sources}
         self.objects: dict[type, dict[str, Any]] = {
             source.model: dict(ledger.all(source.model))
-            for source in loaded.sources
+            for source in cluster.sources
             if source.model is not Pod
         }
-        self.pod_documents = {
-            document.body["metadata"]["uid"]: document
-            for document in loaded.documents.get(kinds.POD, ())
-        }
-        self._effort, self._resolver = _EFFORT, loaded.resolver
-        self.workloads = loaded.resolver.workloads
+        self.pod_documents: dict[str, Document] = {}  # of one job's waiting pods, by UID
+        self._effort, self._resolver = _EFFORT, cluster.resolver
         self._note_pods()
 
     def _note_pods(self) -> None:
@@ -98,9 +95,15 @@ class WhatIf:
                 self.engine.put_pod(replace(pod, ours=not pod.ours))
         self._note_pods()
 
+    def fetch_pods(self, job_key: str) -> bool:
+        """This comes before a job's drafts. It says whether its waiting pods all exist."""
+        pods = [self.pods[uid] for uid in self.waiting.get(job_key, ())]
+        self.pod_documents = self.manifests.of_waiting(pods)
+        return job_key in self.waiting and len(self.pod_documents) == len(pods)
+
     @property
     def exhausted(self) -> bool:
-        return self._effort <= 0
+        return self._effort <= 0 or self._late()
 
     def read(self, document: Document) -> Any:
         value = value_of(self._sources[kind_of(document)], document, [])
@@ -137,8 +140,7 @@ class WhatIf:
         ends = sorted((at, "") for at in self._reopenings() if self.now < at < math.inf)
         now, started = self.now, [e for e in self.ledger.pods.values() if not e.pod.placeholder]
         for info in (info for info in started if info.pod.terminating):
-            meta = self.pod_documents[info.pod.uid].read(wire.Object).metadata
-            if (gone := wire.seconds(meta.deletion_timestamp)) > now:
+            if (gone := self.manifests.gone_by(info.pod)) > now:
                 heapq.heappush(ends, (gone, info.pod.uid))
         by_key = {info.pod.key: info for info in started}
         # A hold runs out here, but in truth its successors come, and stay for who knows how long.

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 from gangline.formats import snapshot
+from gangline.formats.carried import Configuration
 from gangline.formats.documents import (
     Document,
     check_size,
@@ -25,6 +26,7 @@ _CHUNK_BYTES = 2**20
 class Dated(NamedTuple):
     documents: list[Document]
     time: float | None  # of the last snapshot among them
+    configuration: Configuration  # likewise
 
 
 def read(paths: Sequence[str]) -> list[Document]:
@@ -38,18 +40,18 @@ def read_dated(paths: Sequence[str]) -> Dated:
 
 def unpack(documents: Iterable[Document]) -> Dated:
     """With each snapshot's objects in its place. Raises InvalidError."""
-    unpacked, time = list[Document](), None
+    unpacked, time, configuration = list[Document](), None, Configuration()
     # Documents hold no cycles, and the collector would walk a growing dump over and over.
     collecting = gc.isenabled()
     gc.disable()
     try:
         for document in documents:
             if snapshot.is_snapshot(document):
-                time, objects = snapshot.read(document)
+                time, objects, configuration = snapshot.read(document)
                 unpacked += objects
             else:
                 unpacked.append(document)
-        return Dated(unpacked, time)
+        return Dated(unpacked, time, configuration)
     finally:
         if collecting:
             gc.enable()

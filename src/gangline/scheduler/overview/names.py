@@ -29,7 +29,7 @@ def name_of(job: Job) -> JobName:
     owner = owners.pop() if len(owners) == 1 else ""
     if owner := owner or (group.controller if group else ""):
         name, _, kind = owner.rpartition("/")
-        return JobName(namespace, _kind(kind), name)
+        return JobName(namespace, kind_named(kind), name)
     alone = not job.grouped or job.key.split("/")[2:3] == ["Pod."]
     return JobName(namespace, "Pod" if alone else "PodGroup", name)
 
@@ -41,7 +41,7 @@ def _owner(pod: Pod) -> str:
 
 
 @lru_cache(maxsize=256)
-def _kind(with_group: str) -> str:
+def kind_named(with_group: str) -> str:
     return VOLCANO_JOB if with_group == f"Job.{_VOLCANO}" else with_group.partition(".")[0]
 
 

@@ -72,8 +72,7 @@ class Resolver:
         self.watched: set[str] = set()  # the key suffixes of the kinds that are being watched
         self.on_unseen: Callable[[str], None] = lambda key: None
         self._restarts = engine.upkeep(Restarts)
-        self._restarts.look_up = self.is_active
-        engine.upkeep(Moves).ask_owners(self._veto_on_moving)
+        self.answer_for(engine)
         self._stated = StatedGroups(engine)
         self._entries: dict[str, Entry] = {}
         self._families: dict[Hashable, Family] = {}
@@ -86,6 +85,11 @@ class Resolver:
         self._in_flight: dict[Entry, None] = {}
         self._deadlines = Timers[Family]()
         self._started = False
+
+    def answer_for(self, engine: Engine) -> None:
+        """An engine asks what pods' owners will do, as it never sees them."""
+        engine.upkeep(Restarts).look_up = self.is_active
+        engine.upkeep(Moves).ask_owners(self._veto_on_moving)
 
     def start(self) -> None:
         """Owned pods are kept back until the first lists are in, so that none changes its job."""

@@ -6,11 +6,19 @@ from typing import TypeVar
 import msgspec
 from msgspec import Struct
 
+from gangline.formats.carried import Configuration
 from gangline.model.api import Json, Reply
 from gangline.model.errors import InvalidError
 from gangline.scheduler.context import Context
 
 T = TypeVar("T")
+
+
+class Setup(Struct, frozen=True):
+    """How the scheduler was started."""
+
+    history: str  # as in --history
+    configuration: Callable[[], Configuration]
 
 
 class Asked(Struct, frozen=True, kw_only=True):
@@ -20,7 +28,7 @@ class Asked(Struct, frozen=True, kw_only=True):
     now: float
     tenant: str  # the only namespace that the asker may view; empty if they may view them all
     arguments: Json
-    history: str  # as in --history
+    setup: Setup
     get: Callable[[str], Reply]  # reads a path from the API server
     offer: Callable[[object], None]  # this is the answer, unless a better one comes in time
     seconds_left: Callable[[], float]

@@ -5,6 +5,21 @@ For a tenant, it must name no job, pod or other object of another namespace.
 
 from collections.abc import Callable
 
+from gangline.formats.carried import Configuration
+from gangline.formats.questions import UnansweredError
+from gangline.server.questions import explain, history
 from gangline.server.questions.asked import Asked
 
-QUESTIONS: dict[str, Callable[[Asked], object]] = {}
+
+def _configuration(asked: Asked) -> Configuration:
+    if asked.tenant:
+        raise UnansweredError("the configuration is for those who may view every namespace")
+    return asked.setup.configuration()
+
+
+QUESTIONS: dict[str, Callable[[Asked], object]] = {
+    "explain": explain.explain,
+    "history": history.history,
+    "usage": history.usage,
+    "configuration": _configuration,
+}

@@ -28,7 +28,7 @@ from gangline.model import api
 from gangline.model.api import Json, Reply
 from gangline.model.errors import InvalidError
 from gangline.scheduler.context import Context
-from gangline.server.questions.asked import Asked
+from gangline.server.questions.asked import Asked, Setup
 from gangline.server.questions.table import QUESTIONS
 
 log = structlog.get_logger()
@@ -46,8 +46,8 @@ class _Crash(NamedTuple):
 class Workers:
     """Each asker has one question in work at a time, so askers take turns."""
 
-    def __init__(self, core: Context, client: Client, history: str) -> None:
-        self._core, self._client, self._history = core, client, history
+    def __init__(self, core: Context, client: Client, setup: Setup) -> None:
+        self._core, self._client, self._setup = core, client, setup
         self._free, self._forking = asyncio.Semaphore(_AT_ONCE), asyncio.Lock()
         self._rested_at = 0.0
         self._turns = defaultdict[str, asyncio.Lock](asyncio.Lock)
@@ -88,7 +88,7 @@ class Workers:
         return admitted
 
     async def _in_a_fork(self, about: str, arguments: Json, tenant: str) -> Status:
-        status = Status(State.FAILED, f"the scheduler found no answer in {SECONDS} s")
+        status = Status(State.FAILED, f"the scheduler found no answer within its {SECONDS} s")
         pipe, far_end = multiprocessing.Pipe()
         process = multiprocessing.get_context("fork").Process(
             target=self._work, args=(far_end, about, arguments, tenant), daemon=True
@@ -137,7 +137,7 @@ class Workers:
             now=time.time(),
             tenant=tenant,
             arguments=arguments,
-            history=self._history,
+            setup=self._setup,
             get=get,
             offer=offer,
             seconds_left=lambda: deadline - time.monotonic(),
