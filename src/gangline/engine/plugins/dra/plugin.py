@@ -14,6 +14,7 @@ from gangline.model.devices import (
     DeviceClass,
 )
 from gangline.model.pods import ClaimGrant, Pod
+from gangline.model.privacy import named_for
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 
@@ -41,7 +42,8 @@ class DraPlugin(DeviceIndex, Preparer, PreFilter, Checker):
                 return refusal
             assert record
             if heir := self._heir(record, info.job):
-                text = f"the devices of claim {ref.key} are being freed for {heir.name}"
+                name = named_for(info.pod.namespace, heir.name)
+                text = f"the devices of claim {ref.key} are being freed for {name}"
                 return Refusal(Reason.CLAIM_NOT_READY, text, (ClusterEvent.PODS,))
             common = self.is_common(record) and standing(record.claim)
             token.append((common, record.eldest is info, self.demand(record), ref.containers))

@@ -29,6 +29,7 @@ from gangline.engine.plugins.interpod.index import (
 )
 from gangline.engine.work import Cycle
 from gangline.model.affinity import InterPodTerms, Namespace
+from gangline.model.privacy import named_for
 from gangline.model.reasons import Reason
 
 _NO_TERMS = InterPodTerms()
@@ -220,10 +221,13 @@ class AntiAffinity(Filter):
             pod, row = match.matched.example(
                 (in_the_way if in_the_way.any() else taken)[domains.ids]
             )
-            where = f"{pod} in {domains.name(domains.ids[row])}"
+            name = named_for(info.pod.namespace, pod, "pod")
+            where = f"{name} in {domains.name(domains.ids[row])}"
             own = position < len(self._own)
             whose = "that its anti-affinity avoids" if own else "whose anti-affinity avoids it"
-            text = f"near a pod {whose} ({match.term.pods}), like {where}"
+            # Another namespace's selector may well hold the name of its job.
+            term = f" ({match.term.pods})" if own or name == pod else ""
+            text = f"near a pod {whose}{term}, like {where}"
             yield Obstacle(taken[domains.ids], Reason.POD_ANTI_AFFINITY, text)
 
 
