@@ -368,12 +368,12 @@ class Turns:
         job.refusal = refusal
         signature = job if job in self._ledger.nominations else signature
         unfit = decision.unresolvable and tried and refusal.reason is not Reason.QUEUE_ORDER
-        if not decision.waits:
-            self._set_unfit(job, unfit)
         if not unfit:  # those that share its verdict are not tried again to learn this
             for other in self._pending.unresolvable_like(signature):
                 self._set_unfit(other, False)
         self._pending.park(job, signature, refusal, decision.least, decision.unresolvable, until)
+        if not decision.waits:  # once it is parked, so that it hears of its own queue's new share
+            self._set_unfit(job, unfit)
         self._pending.set_alarm(job, decision.retry_at)
         # Quota cannot be reserved without idling nodes, so an overdue job holds its turn instead.
         starved = overdue and refusal.reason is Reason.QUEUE_QUOTA

@@ -135,3 +135,12 @@ def test_weights_alone_do_not_end_a_far_larger_and_more_urgent_gang(priority, gp
     large = gang("g", 2, gpus=8, on=["n0", "n1"], spec={"queue": "a", "priorityClassName": "p"})
     site = nodes(2), priority_class("p", priority), queue("a"), queue("b", **claim)
     assert len(plan(site, large, pod("small", gpus=gpus, queue="b")).evictions) == victims
+
+
+def test_a_job_that_could_never_fit_reclaims_once_it_can():
+    """Its first try finds that it fits again. Only then does it count towards its queue's share."""
+    running = [low(f"a{i}", 4, queue="a") for i in range(2)]
+    waiting = pod("b", gpus=4, cpu=100, queue="b")
+    scene = Scene(node("n0", cpu=8), queue("a"), queue("b"), running, waiting).run()
+    assert scene.why("b").startswith("NeverFits")
+    assert len(scene.run(5).apply(node("n0", cpu=128)).run().run(5).victims) == 1
