@@ -18,7 +18,8 @@ def test_a_snapshot_gives_the_decisions_of_a_dump(cluster, tmp_path):
     cluster.create(one_of_everything(), manifests.shadow_rbac("watching"))
     reader = cluster.plane.service_account_kubeconfig("watching", "gangline-shadow")
     taken = gangline("snapshot", "--kubeconfig", reader)
-    assert (taken.returncode, taken.stderr) == (0, "")
+    assert (taken.returncode, taken.stderr.count("\n")) == (0, 1)
+    assert taken.stderr.startswith("warning: the scheduler's configuration was not read")
     served = {str(kind) for kind in cluster.plane.api.discover()}
     listed = ",".join(served & {str(source.kind) for source in sources(())})
     dump = cluster.kubectl("get", listed, "--all-namespaces", "-o", "json")
@@ -33,6 +34,7 @@ def test_a_snapshot_gives_the_decisions_of_a_dump(cluster, tmp_path):
     for plan in (ours, full):
         for part in ("bindings", "pending"):
             plan[part] = [each for each in plan[part] if each["pod"] != "default/scratch"]
+    assert "configuration was not read" in ours["notes"].pop(0)
     assert ours == full
     assert len(ours["bindings"]) >= 5
 

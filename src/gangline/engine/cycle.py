@@ -36,6 +36,7 @@ from gangline.engine.provisioning.keeper import Keeper
 from gangline.engine.state import ClusterState
 from gangline.model.custom import RETRY_SECONDS
 from gangline.model.groups import ForbiddenGroups, Queue
+from gangline.model.privacy import named_for
 from gangline.model.quantity import base_of, pool_of
 from gangline.model.reasons import ClusterEvent, Reason, Refusal, Topic
 
@@ -327,7 +328,8 @@ class Turns:
                 wake.append(ClusterEvent.QUOTA)
                 if may_pass(self._state, job, kinds, head):
                     return None
-        text = f"{head.name} is ahead of it in queue {job.queue}, and waits"
+        name = named_for(job.namespace, head.name)
+        text = f"{name} is ahead of it in queue {job.queue}, and waits"
         if head.refusal and head.refusal.reason is Reason.QUEUE_QUOTA:
             text += " for quota"
         return Refusal(Reason.QUEUE_ORDER, text, tuple(wake))
