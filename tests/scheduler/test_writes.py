@@ -67,5 +67,5 @@ def test_a_preemption_whose_victims_go_at_once_writes_nothing_that_would_be_outd
     events = (each for each in world.all(kinds.EVENT) if each["reason"] != "Scheduled")
     assert Counter((each["involvedObject"]["kind"], each["reason"]) for each in events) == {
         ("Pod", "Evict"): 4,
-        ("PodGroup", "Evict"): 4,
+        ("PodGroup", "Evict"): 1,
     }

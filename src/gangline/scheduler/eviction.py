@@ -18,6 +18,11 @@ _TRIES = 8
 _LOOK_SECONDS = 1.0  # during a notice, at whether its victims are still needed
 
 
+def _cause(info: PodInfo, decision: Decision) -> str:
+    job, why = decision.job, decision.victims[info]
+    return f": {why}" if job is info.job else f" for {job.name}: {why}"
+
+
 class Evictor:
     """The evictor evicts a decision's victims, and reprieves those that the server refuses."""
 
@@ -96,7 +101,12 @@ class Evictor:
             task for each in self._context.before_eviction for task in each(victims)
         ]:
             yield Together(precautions)
-        yield Together([self._take(info, decision, struck) for info in victims])
+        taken: dict[Job, list[PodInfo]] = {}
+        yield Together([self._take(info, decision, struck, taken) for info in victims])
+        for victim, (first, *more) in taken.items():
+            if subject := victim.group and subject_of(victim.group):
+                text = f"Pod {first.pod.name} " + (f"and {len(more)} more were" if more else "was")
+                self._context.event(*subject, "Evict", f"{text} evicted{_cause(first, decision)}")
         for victim in dict.fromkeys(info.job for info in victims if info.job is not job):
             if victim in struck and victim.group and not (victim.placed or victim.group.derived):
                 self._tasks.start(self._mark_preempted(victim, job), Lane.STATUS)
@@ -109,7 +119,9 @@ class Evictor:
             body = {"metadata": {"uid": victim.group.uid}, "status": status}
             yield api.patch(path, body, row.patch_type)
 
-    def _take(self, info: PodInfo, decision: Decision, struck: set[Job]) -> Task[None]:
+    def _take(
+        self, info: PodInfo, decision: Decision, struck: set[Job], taken: dict[Job, list[PodInfo]]
+    ) -> Task[None]:
         context, victim, job, why = self._context, info.job, decision.job, decision.victims[info]
         refusal = yield from self._evict(info, decision, struck, dry_run=False)
         if refusal is not None:
@@ -117,13 +129,11 @@ class Evictor:
         if refusal is not None or victim not in struck:
             return
         self._accepted(info, decision)
-        cause = f": {why}" if job is victim else f" for {job.name}: {why}"
+        taken.setdefault(victim, []).append(info)
         context.counts["evictions"] += 1
         context.counts["moves"] += decision.purpose is Purpose.MOVE
         context.log.info("evicted", pod=info.pod.key, beneficiary=job.name, why=why)
-        context.pod_event(info, "Evict", f"Evicted{cause}", warning=True)
-        if subject := victim.group and subject_of(victim.group):
-            context.event(*subject, "Evict", f"Pod {info.pod.name} was evicted{cause}")
+        context.pod_event(info, "Evict", f"Evicted{_cause(info, decision)}", warning=True)
 
     def _evict(
         self, info: PodInfo, decision: Decision, struck: set[Job], dry_run: bool

@@ -1,4 +1,4 @@
-"""Takes and releases the locks on nodes. Every change is a compare-and-swap on a live read."""
+"""Takes and releases the locks on nodes. Every change is a compare-and-swap."""
 
 from collections import deque
 
@@ -73,8 +73,10 @@ class NodeLocks:
 
     def _acquire(self, claim: _Claim) -> Task[Refusal | None]:
         pod, pauses = claim.info.pod, backoff(0.02, 2.0)
+        trusts_watch = True  # until a swap fails
         while self._wanted(claim):
-            reply, version, value = yield from self._read(claim)
+            watched = self._watched(claim) if trusts_watch else None
+            reply, version, value = watched or (yield from self._read(claim))
             if value not in (None, *claim.values) and (
                 yield from self._outwait(claim, value or "")
             ):
@@ -95,8 +97,17 @@ class NodeLocks:
             if not (reply.transient or reply.status == 409):
                 text = f"locking {claim.node} was refused ({reply.status}): {reply.message}"
                 return Refusal(Reason.BIND_FAILED, text)
+            trusts_watch = False
             yield self._tasks.sleep(max(next(pauses), reply.retry_after))
         return None
+
+    def _watched(self, claim: _Claim) -> tuple[Reply, str, str | None] | None:
+        """This is `_read` with no request. If it is outdated, the swap fails."""
+        nodes = self._context.store.caches[kinds.NODE]
+        cached = nodes.cached.get(claim.node)
+        if not (cached and cached.version) or claim.node in nodes.set_aside:
+            return None
+        return Reply(200), str(cached.version), self._observed(claim.node, claim.lock)
 
     def _read(self, claim: _Claim) -> Task[tuple[Reply, str, str | None]]:
         """The reply, and from it the node's version and its lock."""
