@@ -10,7 +10,7 @@ from gangline.model.errors import InvalidError
 from gangline.server.keys import make_keys
 from tests.engine.placement.test_pools import team
 from tests.support.build import group, hypernode, pod, queue
-from tests.support.cards import CORES, MEMORY
+from tests.support.cards import CORES, MEMORY, node
 from tests.support.jobs import cron_job, job_flow, job_templates, mpijob, task, template, vcjob
 from tests.support.scene import plan
 
@@ -272,3 +272,20 @@ def test_the_webhook_and_plan_name_what_is_ignored():
 def test_a_pod_that_asks_gets_the_queue_allocation_gate(options, gates):
     new = pod("p", **{"annotations": {keys.QUEUE_GATE: "true"}} | options)
     assert [op["value"] for op in ADMISSION.defaults(kinds.POD, new)] == gates
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        vcjob(task(template=template(resources={MEMORY: "100"}))),
+        mpijob(worker={"template": template(resources={CORES: "30"})}),
+    ],
+)
+def test_a_template_may_leave_the_count_of_cards_to_the_webhook(job):
+    [kind] = (k for k in ADMISSION.kinds if k.name == job["kind"])
+    [warning] = ADMISSION.check(Change(kind, job, None), [])
+    assert "template.spec.containers[0].resources.limits has no nvidia.com/gpu" in warning
+    result = plan(node("n", 2), job)
+    assert not result.pending
+    assert sum(len(binding.devices) for binding in result.bindings) == 2
+    assert sum("only the webhook" in note for note in result.notes) == 1

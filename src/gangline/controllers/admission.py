@@ -23,6 +23,7 @@ from gangline.formats import (
     volcano_job,
     wire,
 )
+from gangline.formats.hami.edits import with_counts
 from gangline.formats.hami.pods import PodCards
 from gangline.formats.hami.vendors import Vendors
 from gangline.formats.pod_wire import PodObject
@@ -58,7 +59,7 @@ class Admission:
     """The webhook asks this class whether to refuse or edit each object."""
 
     def __init__(self, settings: Settings, vendors: Vendors) -> None:
-        self._settings = settings
+        self._settings, self._vendors = settings, vendors
         self.routing = Routing(settings.scheduler_names, vendors)
         self._cards = PodCards(vendors)
         self._checks: dict[Kind, Callable[[Json, Json | None, _Known], list[str]]] = {
@@ -142,10 +143,11 @@ class Admission:
             _check_unchanged(_fixed(self._filled(old)), _fixed(job))
         else:
             self._check_queue(job.queue, job.meta.namespace, known)
+        warnings = list(job.warnings)
         for i, task in enumerate(job.tasks.values()):
             scheduler = task.pod.scheduler_name or job.spec.scheduler_name
-            self._check_template(f"spec.tasks[{i}]", task, scheduler)
-        return job.warnings
+            warnings += self._check_template(f"spec.tasks[{i}]", task, scheduler)
+        return warnings
 
     def _mpijob(self, new: Json, *_: object) -> list[str]:
         source = convert(new, mpijob.MPIJob, "")
@@ -153,11 +155,12 @@ class Admission:
             return []
         job = mpijob.read(source)
         gang = mpi_objects.new_gang(job, self._settings)
+        warnings = list(mpi_objects.warnings(job, gang).values())
         for role in job.roles:
             own = role.pod.scheduler_name or "default-scheduler"
             field = f"spec.mpiReplicaSpecs.{role.name}"
-            self._check_template(field, role, gang.scheduler_name if gang else own)
-        return list(mpi_objects.warnings(job, gang).values())
+            warnings += self._check_template(field, role, gang.scheduler_name if gang else own)
+        return warnings
 
     def _group(self, new: Json, old: Json | None, known: _Known) -> list[str]:
         group = volcano.read_group(convert(new, volcano.GroupObject, ""))
@@ -183,12 +186,15 @@ class Admission:
             require(not placed, "spec.nodeName", "skips the scheduler, which must choose a share")
         return []
 
-    def _check_template(self, field: str, role: Role, scheduler: str) -> None:
-        if scheduler in ("", *self._settings.scheduler_names):
-            try:
-                self._ask({"metadata": {}} | role.template)
-            except InvalidError as error:
-                raise InvalidError("", f"{field}.template.{error}") from None
+    def _check_template(self, field: str, role: Role, scheduler: str) -> list[str]:
+        if scheduler not in ("", *self._settings.scheduler_names):
+            return []
+        try:
+            pod, warning = with_counts(self._vendors, {"metadata": {}} | role.template)
+            self._ask(pod)
+        except InvalidError as error:
+            raise InvalidError("", f"{field}.template.{error}") from None
+        return [f"{field}.template.{warning}"] if warning else []
 
     def _ask(self, pod: Json) -> CardAsk | None:
         asked = self._cards.asked(convert(pod, PodObject, ""))

@@ -11,7 +11,8 @@ from gangline.formats.hami.pods import containers_of
 from gangline.formats.hami.requests import read_request
 from gangline.formats.hami.stated import Stated
 from gangline.formats.hami.vendors import LARGEST, Vendor, Vendors
-from gangline.formats.pod_wire import PodObject
+from gangline.formats.pod_wire import PodObject, PodSpec
+from gangline.formats.templates import convert
 from gangline.model import quantity
 from gangline.model.api import Json
 from gangline.model.cards import CardRequest
@@ -59,12 +60,39 @@ def edit(vendors: Vendors, manifest: Json, pod: PodObject) -> Edited:
     return edited
 
 
+def with_counts(vendors: Vendors, manifest: Json) -> tuple[Json, str]:
+    """This adds the count that the webhook gives a container which names only memory or cores.
+
+    It returns the pod or template, and a warning if it added any. Raises InvalidError.
+    """
+    spec, warning = dict(manifest["spec"]), ""
+    containers = iter(containers_of(convert(spec, PodSpec, "spec")))
+    for group in filter(spec.get, ("initContainers", "containers")):
+        spec[group] = list(spec[group])
+        for (i, container), stated in zip(enumerate(spec[group]), containers, strict=False):
+            for vendor in filter(None, map(vendors.by_resource.get, stated.amounts)):
+                if counts := _default_count(vendor, stated):
+                    spec[group][i] = container | {"resources": _resources(container, counts)}
+                    warning = (
+                        f"{stated.field} has no {vendor.count}: only the webhook that routes "
+                        "GPU pods adds it, and without that the pod is invalid"
+                    )
+    return manifest | {"spec": spec}, warning
+
+
+def _default_count(vendor: Vendor, stated: Stated) -> dict[str, int]:
+    countless = vendor.edits.default_count and vendor.count not in stated.amounts
+    with suppress(InvalidError):
+        if countless and any(stated.number(name, LARGEST) for name in vendor.sizes):
+            return {vendor.count: vendor.edits.default_count}
+    return {}
+
+
 def _for_cards(
     vendor: Vendor, stated: Stated, annotations: Annotations, changes: Edit
 ) -> CardRequest | None:
-    countless = vendor.edits.default_count and vendor.count not in stated.amounts
-    if countless and any(stated.number(name, LARGEST) for name in vendor.sizes):
-        changes.limits[vendor.count] = vendor.edits.default_count
+    if counts := _default_count(vendor, stated):
+        changes.limits |= counts
         stated = replace(stated, amounts={**stated.amounts, **changes.limits})
     if request := read_request(vendor, stated, annotations):
         own = hook_for(vendor).edit(stated, request)
@@ -97,14 +125,19 @@ def _for_all(
 def _patch(path: str, container: Json, changes: Edit) -> list[Json]:
     patch = []
     if changes.limits:
-        resources, amounts = container["resources"], {k: str(n) for k, n in changes.limits.items()}
-        sides = {side: resources.get(side, {}) | amounts for side in ("limits", "requests")}
-        patch.append(setting(f"{path}/resources", resources | sides))
+        patch.append(setting(f"{path}/resources", _resources(container, changes.limits)))
     if changes.env:
         kept = [each for each in container.get("env") or () if each["name"] not in changes.env]
         own = [{"name": name, "value": value} for name, value in changes.env.items()]
         patch.append(setting(f"{path}/env", kept + own))
     return patch
+
+
+def _resources(container: Json, limits: dict[str, int]) -> Json:
+    resources: Json = container["resources"]
+    amounts = {name: str(amount) for name, amount in limits.items()}
+    sides = ("limits", "requests")
+    return resources | {side: (resources.get(side) or {}) | amounts for side in sides}
 
 
 def setting(path: str, value: object) -> Json:

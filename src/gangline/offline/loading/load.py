@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gangline.engine import Engine
 from gangline.formats import kinds, marks, wire
 from gangline.formats.documents import Document
+from gangline.formats.hami.edits import with_counts
 from gangline.formats.hami.vendors import DEFAULT_VENDORS, Vendors
 from gangline.formats.limits import BudgetObject
 from gangline.formats.sources import Source, sources
@@ -49,6 +50,7 @@ def load(
     admission = Admission(documents, now)
     expand_jobs(admission, now)
     expand_operators(admission, policy.workloads, now)
+    _add_counts(admission, vendors)
     notes = admission.admitted().notes
     by_kind: dict[Kind | None, list[Document]] = {}
     for (kind, _, _), document in admission.objects.items():
@@ -87,6 +89,29 @@ def load(
     notes += sorted(f"ResourceSlice {name}: {why}" for why, name in withheld.items())
     notes += _redacted(documents, policy)
     return Loaded(engine, notes, by_kind, table, resolver)
+
+
+def _add_counts(admission: Admission, vendors: Vendors) -> None:
+    """A new pod gets its default number of cards, as if the webhook had routed it."""
+    warned = set()
+    for key, document in admission.objects.items():
+        if key[0] is not kinds.POD or document.stored or not _may_lack_count(document, vendors):
+            continue
+        with document.blamed():
+            body, warning = with_counts(vendors, document.body)
+        admission.objects[key] = replace(document, body=body)
+        if warning and warning not in warned:  # a job's pods all have the same
+            warned.add(warning)
+            admission.note(document, warning)
+
+
+def _may_lack_count(pod: Document, vendors: Vendors) -> bool:
+    """This spares most pods a second decoding. Admission has made every limit a request too."""
+    spec = pod.body["spec"]
+    return not spec.get("nodeName") and any(
+        not vendors.details.isdisjoint(container.get("resources", {}).get("requests", ()))
+        for container in (*spec.get("initContainers", ()), *spec["containers"])
+    )
 
 
 def _redacted(documents: list[Document], policy: Policy) -> list[str]:
