@@ -3,6 +3,10 @@
     python -m benchmarks.long_runs healing --seeds 10
 
 The figures depend only on the seeds, not on the machine. docs/benchmarks.md has them.
+
+In `healing`, three queues submit 200 jobs of 1 to 256 GPUs over about three weeks. All save their
+work every 30 minutes; half restart whole, and half by member. In `defragmentation`, all jobs but
+the whole-node ones are movable. In `windows`, the cordon starts one time limit ahead.
 """
 
 import argparse

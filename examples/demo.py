@@ -17,6 +17,7 @@ from gangline.sandbox.kubelets import Behaviour
 EXAMPLES = Path(__file__).parent
 GANGLINE = [sys.executable, "-m", "gangline"]
 PATIENCE_SECONDS = 90
+STARTING = "Starting a real Kubernetes control plane, with 4 simulated nodes..."
 
 
 def read(name):
@@ -46,7 +47,7 @@ def jobs_of(jobset):
         spec = job["template"]["spec"]
         labels = {"jobset-name": name, "jobset-uid": uid, "replicatedjob-name": job["name"]}
         labels = {f"jobset.sigs.k8s.io/{key}": value for key, value in labels.items()}
-        spec["template"]["metadata"]["labels"] = labels
+        spec["template"]["metadata"]["labels"] |= labels
         meta = {"name": f"{name}-{job['name']}-0", "labels": labels, "ownerReferences": [owner]}
         yield kinds.BATCH_JOB.typed(metadata=meta, spec=spec)
 
@@ -66,8 +67,8 @@ def wait_for(plane, count, plural, query):
     return found
 
 
-def nodes_of(plane, count, job, phase="Running"):
-    query = f"labelSelector=job-name={job}&fieldSelector=status.phase={phase}"
+def nodes_of(plane, count, app, phase="Running"):
+    query = f"labelSelector=app={app}&fieldSelector=status.phase={phase}"
     pods = wait_for(plane, count, "pods", query)
     return ", ".join(sorted(pod["spec"]["nodeName"] for pod in pods))
 
@@ -83,13 +84,13 @@ def story(plane):
     yield "research: the JobSet llm asks for 3 whole nodes at once."
     evictions = wait_for(plane, 3, "events", "fieldSelector=reason=Evict,involvedObject.kind=Pod")
     yield f"students: {len(evictions)} pods get the Event: {evictions[0]['message']}"
-    nodes = nodes_of(plane, 3, "llm-workers-0", "Succeeded")
+    nodes = nodes_of(plane, 3, "llm", "Succeeded")
     yield f"research: llm has run as one gang on {nodes}."
     yield f"students: sweep borrows again, and runs on {nodes_of(plane, 4, 'sweep')}."
 
 
 def main():
-    print("Starting a real Kubernetes control plane, with 4 simulated nodes...", flush=True)
+    print(STARTING, flush=True)
     try:
         with cluster.start(4, 8, Behaviour()) as sandbox:
             sandbox.plane.install([jobset_definition()])

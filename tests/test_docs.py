@@ -83,10 +83,8 @@ def test_the_replay_writes_its_report(gangline, tmp_path):
 def turned_off(text):
     """The defaults that a configuration switches off, and its warnings."""
     policy, warnings = config.read(text.encode(), "scheduler.yaml")
-    given = asdict(policy)
-    return [
-        key for key, default in asdict(Policy()).items() if default and not given[key]
-    ], warnings
+    given, defaults = asdict(policy), asdict(Policy())
+    return [key for key in defaults if defaults[key] and not given[key]], warnings
 
 
 @every_page

@@ -22,6 +22,7 @@ spec:
             rules: [{action: FailJob, onPodConditions: [{type: DisruptionTarget}]}]
           template:
             metadata:
+              labels: {app: llm}
               annotations: {sandbox.gangline.io/run-seconds: "3"}
             spec:
               schedulerName: gangline

@@ -1,18 +1,16 @@
-# Four separate runs. One fits the students' quota, and three borrow.
-apiVersion: batch/v1
-kind: Job
+# Four agents of a parameter sweep, each scheduled by itself. One fits the students' quota, and
+# three borrow.
+apiVersion: apps/v1
+kind: Deployment
 metadata:
   name: sweep
   annotations: {scheduling.volcano.sh/queue-name: students}
 spec:
-  parallelism: 4
-  completions: 4
-  # An evicted run is made again, and does not count as a failure.
-  podFailurePolicy:
-    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
+  replicas: 4
+  selector: {matchLabels: {app: sweep}}
   template:
+    metadata: {labels: {app: sweep}}
     spec:
       schedulerName: gangline
-      restartPolicy: Never
       containers:
-        - {name: main, image: trainer, resources: {limits: {nvidia.com/gpu: 8}}}
+        - {name: main, image: agent, resources: {limits: {nvidia.com/gpu: 8}}}

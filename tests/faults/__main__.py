@@ -1,4 +1,14 @@
-"""Runs seeds of the fault simulation: python -m tests.faults FIRST [LAST] [--jobs N] [--trace]"""
+"""Runs seeds of the fault simulation: python -m tests.faults FIRST [LAST] [--jobs N] [--trace]
+
+A seed draws up to four nodes, a tree of queues, and jobs that mix every feature. For a simulated
+minute it injects late and cut watches, refused and unanswered writes, crashes and frozen leaders,
+deleted and malformed objects, shrinking nodes, a rival scheduler, and tenants' edits.
+
+Once the cluster is at rest, the checker searches every placement and order of victims for a job
+that fits but waits, and compares a fresh process with the old one. It then deletes every job, to
+see what is still remembered. A fifth of the seeds each add operators' workloads, movable pods, or
+the rules for long runs; `--owners`, `--moves` and `--long-runs` do so for every seed.
+"""
 
 import argparse
 import gc

@@ -3,6 +3,10 @@
 Each distinct query has a `SelectorEntry`, kept for as long as some pod has a term with that query.
 Entries and booked pods are both filed by label, so a booking meets only the entries that
 may match it, and a new entry only the pods that may match it.
+
+A bound pod counts for everything, and a finished one for nothing. A terminating pod still
+satisfies affinity and repels, but no longer counts for spread. A nominated pod repels and fills
+its spread domain, but satisfies no affinity and does not raise the spread's minimum.
 """
 
 from collections.abc import Hashable, Iterable, Iterator
