@@ -3,20 +3,27 @@
 import asyncio
 import json
 
+import msgspec
 import pytest
 
 from gangline.scheduler.core import Core
-from gangline.server.dashboard.overview import node_detail, overview
+from gangline.scheduler.overview.slices import finish
+from gangline.server.dashboard import views
+from gangline.server.dashboard.answers import Answers
+from gangline.server.dashboard.overview import overview
 from gangline.server.dashboard.waiting import waiting
-from gangline.server.pace import Pace
 from tests.engine.placement.test_pools import cluster, team
 from tests.support import cards, dra
 from tests.support.build import GPU, gang, hypernode, node, nodes, pod, queue
 from tests.support.fed import Fed
 
 
-def state_of(fed, pace=None):
-    return json.loads(asyncio.run(overview(fed.core, True, pace or Pace())))
+def as_json(work):
+    return json.loads(msgspec.json.encode(finish(work)))
+
+
+def state_of(fed):
+    return as_json(overview(fed.core, "scheduling", fed.now))
 
 
 def holder(*devices, **result):
@@ -63,11 +70,11 @@ def test_cards_are_shown_however_they_are_advertised(manifests, used):
     ((_, [(_, _, cells)]),) = state["racks"]
     assert cells[::2] == used
     assert state["jobs"] == [["default/p", "default"]]
-    detail = node_detail(fed.core.engine, "n")["cards"]
+    detail = as_json(views.node_detail(fed.core.engine, "n", fed.now))["cards"]
     assert [sum(part for _, _, part in holders) for _, _, holders in detail] == used
 
 
-def test_racks_queues_waiting_jobs_and_decisions():
+def test_racks_queues_and_waiting_jobs():
     racks = hypernode("r0", 1, nodes=["n0"]), hypernode("spine", 2, children=["r0"])
     queues = queue("org", capability={GPU: 12}), queue("q", parent="org")
     jobs = [gang(name, 1, gpus=8, spec={"queue": "q"}) for name in "abc"]
@@ -77,15 +84,15 @@ def test_racks_queues_waiting_jobs_and_decisions():
         ("", ["n1"]),
     ]
     assert [(q["name"], q["depth"], q["waiting"], q["amounts"]) for q in state["queues"]] == [
-        ("root", 0, 0, [[GPU, 8, 16, None, 16]]),
-        ("org", 1, 0, [[GPU, 8, 12, None, 12]]),
+        ("root", 0, 2, [[GPU, 8, 16, None, 16]]),
+        ("org", 1, 2, [[GPU, 8, 12, None, 12]]),
         ("q", 2, 2, [[GPU, 8, 12, None, None]]),
     ]
     assert [(job["job"], job["place"], job["reason"]) for job in state["waiting"]["jobs"]] == [
         ("default/b", 1, "QueueQuota"),
         ("default/c", 2, "QueueQuota"),
     ]
-    assert [(each["job"], each["pods"]) for each in state["decisions"]] == [("default/a", 1)]
+    assert state["decisions"] == [], "the API server has yet to accept the Binding"
 
 
 @pytest.mark.parametrize(
@@ -98,28 +105,54 @@ def test_racks_queues_waiting_jobs_and_decisions():
 )
 def test_a_sweep_hides_no_other_waiting_job_and_any_can_be_found(find, rows, total):
     sweep = [pod(f"p{i:03}", gpus=16) for i in range(600)]
-    engine = Fed(Core, nodes(1), sweep, pod("z", gpus=9)).run().core.engine
-    found = asyncio.run(waiting(engine, Pace(), find))
-    shown = [(job["job"].partition("/")[2], job["place"], job["alike"]) for job in found.jobs]
-    assert (shown, found.total) == (rows, total)
+    found = finish(waiting(Fed(Core, nodes(1), sweep, pod("z", gpus=9)).run().core, find))
+    shown = [(job["job"].partition("/")[2], job["place"], job["alike"]) for job in found["jobs"]]
+    assert (shown, found["total"]) == (rows, total)
 
 
-def test_the_ledger_may_change_whenever_the_scheduler_gets_a_turn():
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda core: overview(core, "scheduling", 0),
+        lambda core: views.job_detail(core, "default", "p5"),
+        lambda core: views.jobs(core.engine, "q1", ""),
+        lambda core: views.node_detail(core.engine, "n15", 0),
+        lambda core: views.nodes(core.engine, 0, None, None),
+        lambda core: views.search(core.engine, "1", 0),
+    ],
+)
+def test_the_ledger_may_change_whenever_the_scheduler_gets_a_turn(view):
     jobs = [pod(f"p{i}", gpus=8, queue=f"q{i % 3}", on=f"n{i}" * (i < 20)) for i in range(60)]
     fed = Fed(Core, nodes(20), [queue(f"q{i}") for i in range(3)], jobs).run()
-    engine, turns = fed.core.engine, []
-
-    class Meddling(Pace):
-        async def rest(self):
-            turns.append(turn := len(turns))
-            for uid in (f"p{turn}", f"p{59 - turn}") if turn % 2 else ():
-                engine.remove_pod(uid)
-            if gone := engine.ledger.nodes.at[19 - turn % 20]:
-                engine.remove(type(gone), gone.key)
+    engine, turn = fed.core.engine, 0
+    for turn, _ in enumerate(view(fed.core)):
+        for uid in (f"p{turn}", f"p{59 - turn}") if turn % 2 else ():
+            engine.remove_pod(uid)
+        if gone := engine.ledger.nodes.at[19 - turn % 20]:
+            engine.remove(type(gone), gone.key)
+        if turn < 60:
             fed.put(queue(f"new{turn}", parent="q0"))
+    assert turn > 3
 
-    assert state_of(fed, Meddling())["mode"] == "scheduling"
-    assert len(turns) > 20
+
+def test_viewers_share_one_answer_and_a_dear_one_is_kept_for_longer():
+    made = []
+
+    async def make(pace):
+        made.append(pace)
+        pace.worked = 0.5 * (len(made) > 1)
+        await asyncio.sleep(0)
+        return len(made)
+
+    async def ask():
+        answers = Answers()
+        rounds = [
+            await asyncio.gather(*(answers.get("key", make, fresh_seconds=0) for _ in range(5)))
+            for _ in range(3)
+        ]
+        return [{answer.body for answer in each} for each in rounds]
+
+    assert asyncio.run(ask()) == [{b"1"}, {b"2"}, {b"2"}]
 
 
 def test_a_queue_shows_its_use_and_cap_in_each_pool_with_a_quota():

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterable
 from itertools import islice
 
-from msgspec import Raw, Struct
+from msgspec import Raw
 
 from gangline.engine import Decision, Engine, Limits
 from gangline.formats import kinds
@@ -31,17 +31,9 @@ from gangline.scheduler.reconcile.runner import Runner
 from gangline.scheduler.status.writer import StatusWriter
 from gangline.scheduler.tasks import Task, Together
 
-_RECENT, _RECENTLY_PLACED = 100, 1000
+_RECENTLY_PLACED = 1000
 _CHANGED_BATCH = 4000  # jobs
 _LIMITS = Limits()
-
-
-class RecentDecision(Struct, gc=False):
-    at: float
-    job: str
-    pods: int  # placed, or else evicted
-    node: str  # of the first
-    victims: str  # some of the jobs that lose pods
 
 
 def _action_of(decision: Decision) -> str:
@@ -73,7 +65,6 @@ class Core(Context):
         self._usage_writer = UsageWriter(self)
         self._exclusions = ExclusionWriter(self)
         self._leading = False
-        self.recent: deque[RecentDecision] = deque(maxlen=_RECENT)
         # For metrics: the jobs that were last placed, with when, and the last step's outcome.
         self.placed_at: deque[tuple[str, float]] = deque(maxlen=_RECENTLY_PLACED)
         self.last_action, self.last_victims = "", 0
@@ -145,8 +136,6 @@ class Core(Context):
 
     def _carry_out(self, decision: Decision, now: float) -> None:
         self.counts["decisions"] += not decision.waits
-        if decision.placed or decision.victims:
-            self._remember(decision, now)
         self.last_action = "" if decision.waits else _action_of(decision)
         if self.last_action == "preempt":
             self.last_victims = len(decision.victims)
@@ -182,13 +171,6 @@ class Core(Context):
             self.tasks.start(after_a_dry_run(), Lane.BIND)
         else:
             self._evictor.start(decision)
-
-    def _remember(self, decision: Decision, now: float) -> None:
-        pods = decision.placed or list(decision.victims)
-        victims = sorted({info.job.name for info in decision.victims})
-        named = ", ".join(victims[:3]) + " and others" * (len(victims) > 3)
-        node = self.ledger.node_of(pods[0])
-        self.recent.append(RecentDecision(now, decision.job.name, len(pods), node, named))
 
     def _lead(self) -> None:
         self._leading = True

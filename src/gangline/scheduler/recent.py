@@ -8,9 +8,10 @@ from enum import StrEnum
 from msgspec import Struct
 
 from gangline.engine import Job
+from gangline.scheduler.overview.names import name_of
 
 _KEPT = 100  # of each kind, so that a flood of placements hides no eviction
-_TOGETHER_SECONDS = 30.0
+TOGETHER_SECONDS = 30.0
 
 
 class Happened(StrEnum):
@@ -23,7 +24,7 @@ class Happened(StrEnum):
 class Entry(Struct, gc=False):
     at: float
     event: Happened
-    job: str  # whose pods they are
+    job: str  # whose pods they are, as the namespace and name of its workload
     pods: int  # 0 for a refusal
     node: str  # of the first
     beneficiary: str
@@ -41,30 +42,31 @@ class Recent:
 
     def placed(self, job: Job, node: str, at: float, anew: bool) -> None:
         """With `anew` this is the first pod of an attempt, so it joins no earlier entry."""
-        self._count(Entry(at, Happened.PLACED, job.name, 1, node, "", ""), anew)
+        self._note(Happened.PLACED, job, job, at, node, "", anew).pods += 1
 
     def evicted(self, victim: Job, node: str, at: float, for_job: Job, why: str) -> None:
-        beneficiary = "" if for_job is victim else for_job.name
-        self._count(Entry(at, Happened.EVICTED, victim.name, 1, node, beneficiary, why), False)
+        self._note(Happened.EVICTED, victim, for_job, at, node, why, False).pods += 1
 
     def refused(self, event: Happened, job: Job, at: float, for_job: Job, why: str) -> None:
         """A refusal comes again with every try, and only the last is kept."""
-        beneficiary = "" if for_job is job else for_job.name
-        self._add(Entry(at, event, job.name, 0, "", beneficiary, why))
+        self._latest[event].pop((job.name, for_job.name), None)
+        self._note(event, job, for_job, at, "", why, True)
 
-    def _count(self, new: Entry, anew: bool) -> None:
-        entries, key = self._latest[new.event], (new.job, new.beneficiary)
-        last = entries.get(key)
-        if last and not anew and new.at < last.at + _TOGETHER_SECONDS:
-            last.pods += 1
-            return
-        if last:
-            entries[object()] = last
-        self._add(new)
-
-    def _add(self, new: Entry) -> None:
-        entries, key = self._latest[new.event], (new.job, new.beneficiary)
-        entries.pop(key, None)
-        entries[key] = new
+    def _note(
+        self, event: Happened, job: Job, for_job: Job, at: float, node: str, why: str, anew: bool
+    ) -> Entry:
+        entries, key = self._latest[event], (job.name, for_job.name)
+        if last := entries.get(key):
+            if not anew and at < last.at + TOGETHER_SECONDS:
+                return last
+            entries[object()] = entries.pop(key)
+        beneficiary = "" if for_job is job else _own_name(for_job)
+        entries[key] = entry = Entry(at, event, _own_name(job), 0, node, beneficiary, why)
         if len(entries) > _KEPT:
             del entries[next(iter(entries))]
+        return entry
+
+
+def _own_name(job: Job) -> str:
+    name = name_of(job)
+    return f"{name.namespace}/{name.name}"

@@ -35,6 +35,7 @@ from gangline.scheduler.shadow import Shadow
 from gangline.server import extender, logs, node_load, policy_check, probes
 from gangline.server.config import ConfigFile
 from gangline.server.dashboard import site
+from gangline.server.dashboard.api import Api
 from gangline.server.keys import make_keys
 from gangline.server.metrics.volcano import PluginLatency
 from gangline.server.outside import while_configured
@@ -140,7 +141,7 @@ async def _serve(options: Options) -> int:
             answering = questions.follow(asking, workers, lambda: scheduler.leading)
             stack.push_async_callback(_stop, asyncio.create_task(answering))
             stack.callback(run_on(thread.loop, policy_check.report(client)).cancel)
-        await _serve_dashboard(stack, scheduler, options)
+        await _serve_dashboard(stack, scheduler, asking, workers, options)
         await _serve_webhook(stack, client, options)
         # Modules are most of what a collection would walk, and they never go.
         gc.freeze()
@@ -196,10 +197,12 @@ async def _record_history(stack: AsyncExitStack, scheduler: Scheduler, options: 
     await stack.enter_async_context(history.recording())
 
 
-async def _serve_dashboard(stack: AsyncExitStack, scheduler: Scheduler, options: Options) -> None:
+async def _serve_dashboard(
+    stack: AsyncExitStack, scheduler: Scheduler, client: Client, workers: Workers, options: Options
+) -> None:
     if options.dashboard is None:
         return
-    app = site.application(scheduler.core, lambda: scheduler.leading, options.dashboard[0])
+    app = site.application(Api(scheduler, client, workers, options.history), options.dashboard[0])
     try:
         listening = _listening(app, options.dashboard, "--dashboard-address")
         host, port = await stack.enter_async_context(listening)

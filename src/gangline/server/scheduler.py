@@ -38,7 +38,7 @@ class Scheduler:
         self.worked = asyncio.Event()  # set after each round of decisions, for its reader to clear
         self.loop = asyncio.get_running_loop()
         self._client, self._supervisor = client, supervisor
-        self._reflectors = [self._reflector(kind) for kind in core.kinds]
+        self.reflectors = [self._reflector(kind) for kind in core.kinds]
         self._unloaded = frozenset(core.missing())
         self._senders: set[asyncio.Task[None]] = set()
         self._broken: asyncio.Future[None] = self.loop.create_future()
@@ -62,13 +62,13 @@ class Scheduler:
         """What keeps it from being ready. Any thread may ask."""
         return [
             f"{reflector.kind}{': ' if reflector.trouble else ''}{reflector.trouble}"
-            for reflector in self._reflectors
+            for reflector in self.reflectors
             if reflector.kind in self._unloaded
         ]
 
     async def run(self, stop: asyncio.Event, sync_timeout: float) -> None:
         """Until told to stop. Raises DeposedError, or whatever the core could not contain."""
-        jobs = [asyncio.create_task(reflector.run()) for reflector in self._reflectors]
+        jobs = [asyncio.create_task(reflector.run()) for reflector in self.reflectors]
         jobs.append(asyncio.create_task(self._lead(sync_timeout)))
         jobs.append(asyncio.create_task(self._until_deposed()))
         jobs.append(asyncio.create_task(self.metrics.watch_for_stalls()))
@@ -113,7 +113,7 @@ class Scheduler:
         await asyncio.Future()
 
     async def _catch_up(self) -> None:
-        await asyncio.gather(*(reflector.catch_up() for reflector in self._reflectors))
+        await asyncio.gather(*(reflector.catch_up() for reflector in self.reflectors))
 
     def _begin(self) -> None:
         log.info("deciding")

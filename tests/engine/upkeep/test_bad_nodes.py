@@ -9,7 +9,8 @@ from gangline.formats import wire
 from gangline.formats.pod_wire import PodObject
 from gangline.model.maintenance import BadNodes, FailureRule, NodeExclusion
 from gangline.model.policy import Policy
-from gangline.server.dashboard.overview import node_detail
+from gangline.scheduler.overview.slices import finish
+from gangline.server.dashboard.views import node_detail
 from tests.support.build import gang, group, node, nodes, pod, window
 from tests.support.moves import defragmenting, small
 from tests.support.scene import START, Scene, plan, reasons_of
@@ -262,7 +263,7 @@ def test_nobody_is_evicted_from_an_excluded_node():
 def test_the_dashboard_of_a_standby_shows_exclusions_and_windows():
     scene = Scene(nodes(2), window("w", 0, 2**33, "n1"))
     scene.engine.put(NodeExclusion(key="n0", since=0, until=START, message="it smokes"), "n0")
-    excluded, booked = (node_detail(scene.engine, name) for name in ("n0", "n1"))
+    excluded, booked = (finish(node_detail(scene.engine, name, 1)) for name in ("n0", "n1"))
     assert (excluded["state"], booked["state"]) == ("excluded", "booked")
-    assert excluded["closures"] == ["excluded until 2026-01-01T00:00:00Z: it smokes"]
+    assert excluded["closures"] == ("excluded until 2026-01-01T00:00:00Z: it smokes",)
     assert "window w" in booked["closures"][0]

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 
 from msgspec import Struct
 
@@ -38,9 +38,16 @@ class Workload(Struct, gc=False):
 
 
 def list_jobs(
-    engine: Engine, wanted: JobFilter = _EVERYTHING, limit: int | None = None, pods: bool = False
+    engine: Engine,
+    wanted: JobFilter = _EVERYTHING,
+    limit: int | None = None,
+    pods: bool = False,
+    shown: Callable[[Workload], bool] | None = None,
 ) -> Sliced[JobList]:
-    """The jobs that wait come first, by their places, so a limit cuts every queue's line alike."""
+    """The jobs that wait come first, by their places, so a limit cuts every queue's line alike.
+
+    `shown` is asked of each in that order, and those that it rejects get no row.
+    """
     found = yield from workloads(engine, wanted)
     places = yield from _places(engine, {w.queue for w in found if JobState.WAITING in w.states})
     for batch in batches(found if places else ()):
@@ -48,6 +55,11 @@ def list_jobs(
             each.place = min([places.get(job, math.inf) for job in each.jobs])
         yield
     ordered = yield from in_order(found, _rank)
+    if shown:
+        everyone, ordered = ordered, []
+        for batch in batches(everyone):
+            ordered += filter(shown, batch)
+            yield
     racks = yield from racks_of(engine)
     rows = []
     for each in ordered[:limit]:

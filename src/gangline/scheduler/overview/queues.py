@@ -31,7 +31,7 @@ def list_queues(engine: Engine, namespace: str = "") -> Sliced[list[QueueRow]]:
 
     With a namespace, the queues that it may not use and has no job in are left out.
     """
-    models = _Models(engine)
+    models = Models(engine)
     own, occupied = yield from _own_totals(engine, models, namespace)
     objects, tree = dict(engine.ledger.all(Queue)), engine.queues
     names = {*objects, *own} - {ROOT, ""}
@@ -79,7 +79,7 @@ def list_queues(engine: Engine, namespace: str = "") -> Sliced[list[QueueRow]]:
     return rows
 
 
-class _Models:
+class Models:
     """These are the GPU models that the nodes have."""
 
     def __init__(self, engine: Engine) -> None:
@@ -98,7 +98,7 @@ class _Models:
 
 
 def _own_totals(
-    engine: Engine, models: _Models, namespace: str
+    engine: Engine, models: Models, namespace: str
 ) -> Sliced[tuple[dict[str, _Totals], set[str]]]:
     """This counts each queue without those below it, and says which the namespace has jobs in."""
     own, occupied = defaultdict[str, _Totals](_Totals), set[str]()
@@ -122,7 +122,7 @@ def _own_totals(
     return dict(own), occupied
 
 
-def _add_waiting(total: dict[str, int], job: Job, models: _Models) -> None:
+def _add_waiting(total: dict[str, int], job: Job, models: Models) -> None:
     if job.group and not job.pods:
         add(total, job.group.min_resources)
     waiting = [info for info in job.pods.values() if info.waiting]
@@ -143,7 +143,7 @@ def _state(engine: Engine, queue: Queue, exists: bool) -> tuple[str, str]:
     return "Open" if all(each.open for each in path) else "Closed", ""
 
 
-def _amounts(engine: Engine, queue: Queue, total: _Totals, models: _Models) -> Iterator[Amount]:
+def _amounts(engine: Engine, queue: Queue, total: _Totals, models: Models) -> Iterator[Amount]:
     """Each kind of GPU comes with its pools. CPUs and memory follow if they have a quota."""
     tree, policy = engine.queues, engine.ledger.policy
     capacity, quota = tree.capacity, queue.stated
@@ -176,7 +176,7 @@ def _amounts(engine: Engine, queue: Queue, total: _Totals, models: _Models) -> I
         )
 
 
-def _capacity(engine: Engine, gpus: list[str], models: _Models) -> dict[str, int]:
+def _capacity(engine: Engine, gpus: list[str], models: Models) -> dict[str, int]:
     """What pods hold on unusable and deleted nodes counts too, or use could exceed the whole."""
     ledger, tree = engine.ledger, engine.queues
     pools = {name: tree.in_pool(name) for r in gpus for m in models.names if (name := pooled(r, m))}

@@ -1,77 +1,63 @@
-"""The dashboard's list of waiting jobs. The ledger may change at every `await`."""
+"""The dashboard's list of waiting jobs."""
 
-import heapq
-import math
-from bisect import bisect_right
 from collections import Counter
-from collections.abc import AsyncIterator
 
-from msgspec import Struct
-
-from gangline.engine import Engine, Job, accelerators_in
 from gangline.model.api import Json
-from gangline.model.policy import Order
-from gangline.scheduler.status.reports import describe
-from gangline.server.pace import Pace
+from gangline.model.overview import JobFilter, JobName, JobRow, JobState
+from gangline.scheduler.context import Context
+from gangline.scheduler.overview.jobs import Workload, list_jobs
+from gangline.scheduler.overview.slices import Sliced
+from gangline.scheduler.recent import Entry, Happened
 
 _SHOWN = 200
 _ALIKE_SHOWN = 3  # so that one sweep of a thousand pods does not hide everyone else
-_AT_ONCE = 500
+_WAITING = frozenset([JobState.WAITING])
 
 
-class Waiting(Struct):
-    jobs: list[Json]
-    total: int  # of those that match
-    by_queue: Counter[str]
+def waiting(core: Context, find: str = "") -> Sliced[Json]:
+    """These are the first jobs in line, or the first with `find` in their name or queue."""
+    engine, by_queue, seen = core.engine, Counter[str](), Counter[object]()
+    last_of: dict[JobName, object] = {}
+
+    def shown(each: Workload) -> bool:
+        by_queue[each.queue] += 1
+        if find:
+            found = find in f"{each.name.namespace}/{each.name.name}" or find in each.queue
+            seen[find] += found
+            return found
+        alike = engine.alike(each.jobs[0])
+        seen[kind := alike[0][1] if alike else each.name] += 1
+        if seen[kind] == _ALIKE_SHOWN:
+            last_of[each.name] = kind
+        return seen[kind] <= _ALIKE_SHOWN
+
+    listed = yield from list_jobs(engine, JobFilter(states=_WAITING), _SHOWN, shown=shown)
+    refused, rows = {each.beneficiary or each.job: each for each in refusals(core)}, []
+    for row in listed.jobs:
+        kind = last_of.get(JobName(row.namespace, row.kind, row.name))
+        rows.append(_row(row, max(seen[kind] - _ALIKE_SHOWN, 0), refused))
+    return {"jobs": rows, "total": seen.total(), "by_queue": by_queue}
 
 
-async def waiting(engine: Engine, pace: Pace, find: str = "") -> Waiting:
-    """The first jobs in line, or the first with `find` in their name or queue."""
-    places = dict(engine.places)
-    everyone = list(places)
-
-    async def batches() -> AsyncIterator[list[tuple[Order, Job]]]:
-        for start in range(0, len(everyone), _AT_ONCE):
-            await pace.rest()
-            yield [(places[job][1], job) for job in everyone[start : start + _AT_ONCE]]
-
-    def leads(order: Order, job: Job) -> bool:
-        alike = engine.alike(job)
-        return len(alike) <= _ALIKE_SHOWN or order <= alike[_ALIKE_SHOWN - 1][0]
-
-    result, first = Waiting([], 0, Counter()), list[tuple[Order, Job]]()
-    async for batch in batches():
-        result.by_queue.update(job.queue for _, job in batch)
-        found = [(o, job) for o, job in batch if find in job.name or find in job.queue]
-        result.total += len(found)
-        first = heapq.nsmallest(_SHOWN, first + [each for each in found if find or leads(*each)])
-    # For each queue, how many of its jobs fall before each shown job and after the previous one.
-    orders, gaps = [order for order, _ in first], Counter[tuple[str, int]]()
-    async for batch in batches():
-        gaps.update((job.queue, bisect_right(orders, order)) for order, job in batch)
-    for i, (_, job) in enumerate(first):
-        await pace.rest()
-        if job in engine.places and engine.refusal(job):
-            alike = () if find else engine.alike(job)
-            last = len(alike) > _ALIKE_SHOWN and alike[_ALIKE_SHOWN - 1][1] is job
-            place = 1 + sum(gaps[job.queue, gap] for gap in range(i + 1))
-            result.jobs.append(_row(engine, job, place, (len(alike) - _ALIKE_SHOWN) * last))
-    return result
+def refusals(core: Context) -> list[Entry]:
+    return core.answered.entries(Happened.BIND_REFUSED, Happened.EVICTION_REFUSED)
 
 
-def _row(engine: Engine, job: Job, place: int, alike: int) -> Json:
-    refusal, infos = engine.refusal(job), [e for e in job.waiting() if not e.pod.placeholder]
-    assert refusal
-    start = job.reservation.start if job.reservation else math.inf
+def _row(row: JobRow, alike: int, refused: dict[str, Entry]) -> Json:
+    name = f"{row.namespace}/{row.name}"
+    refusal = refused.get(name)
+    evicting = refusal and refusal.event is Happened.EVICTION_REFUSED and refusal.at >= row.created
     return {
-        "job": job.name,
-        "queue": job.queue,
-        "place": place,
+        "job": name,
+        "kind": row.kind,
+        "queue": row.queue,
+        "place": row.place,
         "alike": alike,
-        "pods": len(infos),
-        "gpus": sum(accelerators_in(engine.ledger.policy, info.charge) for info in infos),
-        "since": job.created,
-        "reason": refusal.reason,
-        "message": describe(refusal, job),
-        "start": start if start < math.inf else None,
+        "pods": row.waiting_pods,
+        "gpus": row.waiting_gpus,
+        "since": row.created,
+        "reason": row.reason,
+        "message": row.message,
+        "start": row.expected_start,
+        "refusedEviction": refusal if evicting else None,
     }
