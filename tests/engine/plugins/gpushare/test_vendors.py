@@ -179,6 +179,17 @@ def test_an_online_pod_needs_no_free_cores():
     assert outcome(plan(sgpu_node(), sgpu("a", "offline", 100), sgpu("p", "online"))) == [0]
 
 
+def test_an_online_pod_suspends_offline_ones_only_as_a_last_resort():
+    def running(name, kind, card, memory_mib):
+        pod = sgpu(name, kind)
+        held = {"hami.io/metax-sgpu-devices-allocated": f"{card},Metax-SGPU,{memory_mib},0:;"}
+        pod["metadata"]["annotations"] |= held
+        return pod | {"spec": pod["spec"] | {"nodeName": "n"}}
+
+    others = [running("batch", "offline", "m0", 4096), running("live", "online", "m1", 50000)]
+    assert outcome(plan(sgpu_node((0, 0)), others, sgpu("p", "online"))) == [1]
+
+
 def containers(*asks):
     listed = [{key: str(n) for key, n in amounts.items()} for amounts in asks]
     return build.pod(

@@ -233,6 +233,10 @@ class Choice:
         def key(fill: Fill) -> tuple[object, ...]:
             group = _group_rank(fill.card.group, sizes, request.count)
             first = first_of(fill), group if request.count > 1 else ()
+            if request.urgent:
+                # It suspends the others on its card, unless a pod like it has done so already.
+                suspends = fill.load.slots > 0 and not fill.marks & request.mark
+                return first, suspends, fill.load.slots, -fill.free, fill.card.index
             if policy.cards:
                 wishes = [_rank(wish, fill, policy) for wish in policy.cards]
                 return first, *wishes, group, -fill.card.numa, -fill.card.index

@@ -99,7 +99,7 @@ class Metax(Hook):
     def policy(self, policy: CardPolicy, annotations: Annotations) -> CardPolicy:
         _, class_key, topology_key = self.vendor.pod_keys
         if annotations.get(class_key) == "online":  # it should suspend as few pods as it can
-            return replace(policy, node=Prefer.EMPTIEST, cards=(Prefer.EMPTIEST,))
+            return replace(policy, node=Prefer.EMPTIEST)
         said = chosen(annotations, topology_key, TRUE + FALSE)
         return replace(policy, one_group=said[0] in TRUE) if said else policy
 
