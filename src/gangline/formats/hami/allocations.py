@@ -5,8 +5,9 @@ from collections.abc import Mapping, Sequence
 
 from gangline.formats.hami.hooks.base import Given
 from gangline.formats.hami.hooks.table import hook_for
+from gangline.formats.hami.protocol import LARGEST, Vendor
 from gangline.formats.hami.stated import Stated
-from gangline.formats.hami.vendors import LARGEST, Vendor, Vendors
+from gangline.formats.hami.vendors import Vendors
 from gangline.model.cards import Card, Container, Share, Stage
 
 NODE_LABEL = "hami.io/vgpu-node"

@@ -11,19 +11,10 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from gangline.formats.documents import parse_settings
+from gangline.formats.hami.protocol import LARGEST, Edits, Geometry, Template, Vendor
 from gangline.formats.hami.requests import POLICY_WORDS
 from gangline.formats.hami.stated import chosen
-from gangline.formats.hami.vendors import (
-    LARGEST,
-    ROWS,
-    Edits,
-    Geometry,
-    Template,
-    Vendor,
-    Vendors,
-    ascend,
-    iluvatar,
-)
+from gangline.formats.hami.vendors import ROWS, Vendors, ascend, iluvatar
 from gangline.formats.wire import Wire
 from gangline.model.errors import InvalidError
 

@@ -8,9 +8,10 @@ from msgspec.structs import replace
 from gangline.formats.hami.hooks.base import Annotations, Edit
 from gangline.formats.hami.hooks.table import hook_for
 from gangline.formats.hami.pods import containers_of
+from gangline.formats.hami.protocol import LARGEST, Vendor
 from gangline.formats.hami.requests import read_request
 from gangline.formats.hami.stated import Stated
-from gangline.formats.hami.vendors import LARGEST, Vendor, Vendors
+from gangline.formats.hami.vendors import Vendors
 from gangline.formats.pod_wire import PodObject, PodSpec
 from gangline.formats.templates import convert
 from gangline.model import quantity

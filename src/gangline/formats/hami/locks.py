@@ -6,7 +6,7 @@ from datetime import datetime
 
 from msgspec import Struct
 
-from gangline.formats.hami.vendors import LOCKS, Lock
+from gangline.formats.hami.protocol import LOCKS, Lock
 from gangline.formats.kinds import NODE
 from gangline.formats.wire import seconds, timestamp
 from gangline.model.api import Request, patch

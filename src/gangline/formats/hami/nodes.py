@@ -6,8 +6,9 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from gangline.formats.hami.hooks.table import hook_for
+from gangline.formats.hami.protocol import LARGEST, Vendor
 from gangline.formats.hami.registers import Host
-from gangline.formats.hami.vendors import LARGEST, Vendor, Vendors
+from gangline.formats.hami.vendors import Vendors
 from gangline.formats.wire import Wire, decode
 from gangline.model.cards import MOST_CARDS, NO_CARDS, Card, NodeCards
 from gangline.model.errors import InvalidError

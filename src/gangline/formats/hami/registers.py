@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import Meta, Struct
 
-from gangline.formats.hami.vendors import LARGEST, Counted, Vendor
+from gangline.formats.hami.protocol import LARGEST, Counted, Vendor
 from gangline.formats.wire import Wire, decode
 from gangline.model.cards import MOST_CARDS, Card, Profile, Wiring
 from gangline.model.errors import InvalidError

@@ -4,8 +4,9 @@ import re
 from collections.abc import Mapping, Sequence
 
 from gangline.formats.hami.hooks.table import hook_for
+from gangline.formats.hami.protocol import Vendor
 from gangline.formats.hami.stated import FALSE, TRUE, Stated, chosen, field, words
-from gangline.formats.hami.vendors import Vendor, Vendors
+from gangline.formats.hami.vendors import Vendors
 from gangline.model import quantity
 from gangline.model.cards import (
     CardAsk,

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec import Struct
 
-from gangline.formats.hami.vendors import LARGEST, Vendor
+from gangline.formats.hami.protocol import LARGEST, Vendor
 from gangline.model import quantity
 from gangline.model.cards import CardRequest, Container
 from gangline.model.errors import InvalidError

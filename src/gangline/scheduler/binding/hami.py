@@ -7,7 +7,7 @@ from gangline.engine.plugins.gpushare.plugin import GpuSharePlugin
 from gangline.formats import kinds
 from gangline.formats.hami import allocations
 from gangline.formats.hami.hooks.base import Given
-from gangline.formats.hami.vendors import Vendor
+from gangline.formats.hami.protocol import Vendor
 from gangline.model import api
 from gangline.model.api import Kind, Lane, Reply
 from gangline.model.nodes import Node

@@ -7,7 +7,7 @@ from msgspec import Struct
 from gangline.engine import PodInfo, State
 from gangline.formats import kinds, wire
 from gangline.formats.hami import locks
-from gangline.formats.hami.vendors import LOCKS, Lock
+from gangline.formats.hami.protocol import LOCKS, Lock
 from gangline.model import api
 from gangline.model.api import Reply
 from gangline.model.pods import Phase

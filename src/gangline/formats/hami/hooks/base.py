@@ -6,9 +6,9 @@ import msgspec
 from msgspec import Struct
 
 from gangline.formats.hami import registers
+from gangline.formats.hami.protocol import Vendor
 from gangline.formats.hami.registers import Host
 from gangline.formats.hami.stated import Stated, field, usual_request
-from gangline.formats.hami.vendors import Vendor
 from gangline.model.cards import Card, CardAsk, CardPolicy, CardRequest, Share
 from gangline.model.errors import UnsupportedError
 

@@ -8,9 +8,9 @@ from msgspec import Meta
 from msgspec.structs import replace
 
 from gangline.formats.hami.hooks.base import Annotations, Given, Hook, as_json
+from gangline.formats.hami.protocol import LARGEST
 from gangline.formats.hami.registers import Amount, Host, Listed, to_cards
 from gangline.formats.hami.stated import Stated, memory_of
-from gangline.formats.hami.vendors import LARGEST
 from gangline.formats.wire import Wire
 from gangline.model.cards import Card, CardPolicy, CardRequest, Profile
 from gangline.model.errors import InvalidError

@@ -6,9 +6,9 @@ import msgspec
 from msgspec.structs import replace
 
 from gangline.formats.hami.hooks.base import Annotations, Edit, Given, Hook, as_json, without_zeros
+from gangline.formats.hami.protocol import LARGEST
 from gangline.formats.hami.registers import Amount, Host, Listed, Name, to_cards
 from gangline.formats.hami.stated import FALSE, TRUE, Stated, chosen, field, usual_request
-from gangline.formats.hami.vendors import LARGEST
 from gangline.formats.wire import Wire, decode
 from gangline.model.cards import Card, CardPolicy, CardRequest, Prefer
 from gangline.model.errors import InvalidError

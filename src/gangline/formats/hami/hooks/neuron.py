@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from gangline.formats.hami.hooks.base import Annotations, Given, Hook, commas
+from gangline.formats.hami.protocol import LARGEST
 from gangline.formats.hami.registers import Host
 from gangline.formats.hami.stated import Stated
-from gangline.formats.hami.vendors import LARGEST
 from gangline.model.cards import Card, CardRequest, Profile, Share, Wiring
 from gangline.model.errors import InvalidError
 

@@ -11,7 +11,7 @@ from gangline.formats.hami.hooks import (
     small,
 )
 from gangline.formats.hami.hooks.base import Hook
-from gangline.formats.hami.vendors import Vendor
+from gangline.formats.hami.protocol import Vendor
 
 _HOOKS: dict[str, type[Hook]] = {
     "": Hook,
