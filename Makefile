@@ -22,7 +22,7 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks.history
 
 $(BIN)/pip:
-	@$(PYTHON) -c 'import sys; sys.exit("Gangline needs Python 3.11 or later; try make PYTHON=python3.11" if sys.version_info < (3, 11) else 0)'
+	@$(PYTHON) -c 'import sys; sys.exit(0 if (3, 11) <= sys.version_info < (3, 15) else "Gangline needs Python 3.11 to 3.14; try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
 # The stamp is named after the extra that it installs.

@@ -9,6 +9,7 @@ schedulerNames: [gangline]
 # Any of mpijob, job, cronjob, jobflow, podgroup and queue, or all. Each brings its own rights.
 controllers: []
 # The text of a scheduler configuration, in Volcano's format. A change needs no restart.
+# An upgrade checks it, deviceConfig and extraArgs before it changes anything.
 schedulerConfig: ""
 # The text of HAMi's device-config.yaml.
 deviceConfig: ""

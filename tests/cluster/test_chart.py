@@ -2,6 +2,8 @@
 
 import json
 import runpy
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import yaml
@@ -10,6 +12,7 @@ from typer.testing import CliRunner
 from gangline import manifests
 from gangline.cli import app
 from tests.cluster.chart import CHART, Release
+from tests.cluster.support import GANGLINE, environment
 from tests.support.build import gang, node
 from tests.support.history import Stored
 from tests.support.jobs import vcjob
@@ -129,6 +132,41 @@ def test_the_chart_offers_both_databases(cluster, history, location, volume):
     assert volume in pod["volumes"][-1]
 
 
+@pytest.mark.parametrize("history", [{}, {"sqliteClaim": "data"}], ids=str)
+def test_on_openshift_the_pods_name_no_user_or_group(cluster, history):
+    values = {"history": history, "replicas": 1, "schedulerConfig": "reservations: 2"}
+    text = Release(cluster).helm("template", "-a", "security.openshift.io/v1", values=values)
+    assert text.count("runAsNonRoot: true") == 2
+    assert not any(key in text for key in ("runAsUser", "runAsGroup", "fsGroup"))
+    assert ("fsGroup" in Release(cluster).helm("template", values=values)) == bool(history)
+
+
+def upgrade_with_check(release, values, folder, fails):
+    """This plays the kubelet for the pod that checks, and returns what the pod printed."""
+    cluster = release.cluster
+    with ThreadPoolExecutor() as pool:
+        helm = pool.submit(release.helm, "upgrade", "--timeout=60s", values=values, fails=fails)
+
+        def new_pod():
+            pod = cluster.get("pods", "gangline-check", "sched")
+            return pod and pod["status"]["phase"] == "Pending" and pod["spec"]
+
+        spec = cluster.wait_until(new_pod)
+        files = cluster.get("configmaps", spec["volumes"][0]["configMap"]["name"], "sched")
+        for name, text in files["data"].items():
+            (folder / name).write_text(text)
+        [container] = spec["containers"]
+        mount = container["volumeMounts"][0]["mountPath"]
+        arguments = [each.replace(mount, str(folder)) for each in container["args"]]
+        done = subprocess.run(
+            [*GANGLINE, *arguments], env=environment(), capture_output=True, text=True, timeout=60
+        )
+        status = {"status": {"phase": "Failed" if done.returncode else "Succeeded"}}
+        cluster.patch("pods", "gangline-check", status, "sched", subresource="status")
+        helm.result()
+    return done.stdout + done.stderr
+
+
 def test_monitoring_is_optional(cluster):
     release = Release(cluster)
     on = dict.fromkeys(("serviceMonitor", "alerts", "dashboard"), True) | {"labels": {"a": "b"}}
@@ -167,7 +205,13 @@ def test_install_upgrade_and_uninstall_on_an_empty_cluster(bare, scheduler, tmp_
     config = "actions: enqueue, allocate, shuffle"
     names = ["volcano", "gangline"]
     values = {"controllers": ["all"], "schedulerNames": names, "schedulerConfig": config}
-    release.helm("upgrade", values=values)
+    ready = {"status": {"replicas": 2, "readyReplicas": 2}}
+    bare.patch("deployments", "gangline", ready, "sched", subresource="status")
+    bad = values | {"schedulerConfig": "tiers: many"}
+    assert "scheduler.conf: " in upgrade_with_check(release, bad, tmp_path, fails=True)
+    assert bare.get("configmaps", "gangline", "sched")["data"]["scheduler.conf"] == ""
+    assert bare.get("deployments", "gangline", "sched")["spec"] == deployment
+    assert "is valid" in upgrade_with_check(release, values, tmp_path, fails=False)
     assert "kind: CustomResourceDefinition" in release.helm("get", "manifest", "gangline")
     second = release.start_pod(scheduler, tmp_path)
     assert "action shuffle does nothing" in second.log()

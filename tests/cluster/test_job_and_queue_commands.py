@@ -38,7 +38,7 @@ def test_the_life_of_jobs_and_a_queue(cluster, controllers, cli):
     )
     cli("job run -f -", input=yaml.safe_dump(mpijob()))
     reach("train", "Running")
-    header, pi, train = map(str.split, cli("job list").splitlines())
+    header, pi, train = map(str.split, cli("job list -o vcctl").splitlines())
     assert header[:6] == ["Name", "Creation", "Phase", "JobType", "Replicas", "Min"]
     assert (train[2:8], pi[3:6]) == (["Running", "Batch", "2", "2", "0", "2"], ["MPI", "3", "3"])
     for flags, names in (("-q lab", ["train"]), ("--selector p -A", ["pi"]), ("-n other", [])):

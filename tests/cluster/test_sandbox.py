@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from gangline.sandbox.control_plane import API_SERVER, ControlPlane
+from gangline.sandbox.control_plane import API_SERVER, ControlPlane, offered
 from gangline.sandbox.errors import SandboxError
 from tests.cluster.support import GANGLINE, environment, wait_until
 
@@ -123,3 +123,8 @@ def test_a_token_user_has_no_rights_and_is_audited(private_cluster):
 
     wait_until(lambda: '"requestURI":"/api/v1/pods"' in cluster.plane.audit_log.read_text())
     assert cluster.list("customresourcedefinitions") == []
+
+
+def test_only_the_gates_that_the_server_knows_are_set(programs):
+    gates = {"DRADeviceTaints": True, "DeviceTaints": True, "OfALaterRelease": True}
+    assert offered(programs, gates) == {"DRADeviceTaints": True}

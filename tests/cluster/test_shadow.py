@@ -1,6 +1,7 @@
 """`gangline run --shadow` beside the real kube-scheduler."""
 
 import json
+import re
 import subprocess
 
 from gangline.model import api
@@ -37,7 +38,9 @@ def test_it_reports_differences_and_writes_nothing(private_cluster, scheduler):
     assert "set aside" in shadow.log()
     shown = shadow.dashboard.call(api.get("/api/state"))
     assert [each["job"] for each in shown["findings"]] == ["default/torn", "default/idle"]
+    assert re.search(r"would_start +1 ", shadow.get("/shadow").body.decode())
     shadow.stop()
+    assert re.search(r"partial +1 ", shadow.log())
 
     # The log has refused requests too, so this does not rest on the account's rights.
     events = map(json.loads, cluster.plane.audit_log.read_text().splitlines())

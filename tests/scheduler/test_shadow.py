@@ -87,3 +87,15 @@ def test_gpus_on_nodes_without_cpu_are_stranded():
         Shadow, nodes(2), pod("hog", cpu=60, on="n0"), pod("a", gpus=2, cpu=4, on="n0"), shared
     )
     assert fed.run().core.stranded == 6 + 1.5
+
+
+def test_the_summary_adds_up_what_was_found_and_keeps_it():
+    starved = pod("hungry", gpus=1, cpu=64, on="n1")
+    fed = Fed(Shadow, nodes(2), starved, pod("a", gpus=8, cpu=1)).run().run(1800).run(1800)
+    fed.put(pod("a", gpus=8, cpu=1, on="n0")).run(3600)
+    lines = str(fed.core.summary).splitlines()
+    assert lines[0].startswith("In 2h ")
+    rows = {line.split()[0]: line.split()[1:4] for line in lines[3:]}
+    assert rows["would_start"] == ["1", "8.00", "1h"]
+    assert rows["partial"] == ["0", "0.00", "-"]
+    assert rows["stranded"] == ["-", "14.00", "-"]

@@ -12,9 +12,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata: {{- include "gangline.metadata" . | nindent 2 }}
-data:
-  scheduler.conf: {{ toJson .Values.schedulerConfig }}
-  device-config.yaml: {{ toJson .Values.deviceConfig }}
+data: {{- include "gangline.files" . | nindent 2 }}
 ---
 apiVersion: apps/v1
 kind: Deployment
@@ -35,50 +33,16 @@ spec:
         checksum/device-config: {{ sha256sum .Values.deviceConfig | quote }}
     spec:
       serviceAccountName: gangline
-      schedulerName: {{ .Values.podSchedulerName | quote }}
-      priorityClassName: {{ .Values.priorityClassName | quote }}
-      imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
-      nodeSelector: {{ toJson .Values.nodeSelector }}
-      tolerations: {{ toJson .Values.tolerations }}
+      {{- include "gangline.pod" . | nindent 6 }}
       topologySpreadConstraints:
       - maxSkew: 1
         topologyKey: kubernetes.io/hostname
         whenUnsatisfiable: ScheduleAnyway
         labelSelector:
           matchLabels: {app.kubernetes.io/name: gangline}
-      securityContext:
-        runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
-        fsGroup: 65532
-        seccompProfile: {type: RuntimeDefault}
       containers:
       - name: gangline
-        image: "{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}"
-        imagePullPolicy: {{ .Values.image.pullPolicy }}
-        args:
-        - run
-        - --listen-address=:{{ .Values.port }}
-        - --leader-elect-resource-namespace={{ .Release.Namespace }}
-        {{- if .Values.schedulerConfig }}
-        - --scheduler-conf=/etc/gangline/scheduler.conf
-        {{- end }}
-        {{- if .Values.deviceConfig }}
-        - --device-config-file=/etc/gangline/device-config.yaml
-        {{- end }}
-        {{- range .Values.schedulerNames }}
-        - {{ print "--scheduler-name=" . | quote }}
-        {{- end }}
-        {{- with .Values.controllers }}
-        - --controllers={{ join "," . }}
-        {{- end }}
-        {{- if .Values.webhook.enabled }}
-        - --webhook-address=:{{ .Values.webhook.port }}
-        {{- end }}
-        - --history-retention={{ dig "retention" "400d" $history }}
-        {{- range .Values.extraArgs }}
-        - {{ quote . }}
-        {{- end }}
+        {{- include "gangline.container" . | nindent 8 }}
         # `gangline usage` reads this too, under `kubectl exec`.
         env:
         - name: GANGLINE_HISTORY
@@ -104,10 +68,6 @@ spec:
           timeoutSeconds: 5
           periodSeconds: 5
         resources: {{ toJson .Values.resources }}
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          capabilities: {drop: [ALL]}
         volumeMounts:
         - {name: config, mountPath: /etc/gangline, readOnly: true}
         - {name: scratch, mountPath: /tmp}

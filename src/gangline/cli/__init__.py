@@ -24,6 +24,7 @@ _COMMANDS = {
     "sandbox": "sandbox:sandbox",
     "job": "job:app",
     "queue": "queue:app",
+    "node": "node:app",
     "window": "window:app",
     "jobflow": "jobflow:flows",
     "jobtemplate": "jobflow:templates",

@@ -5,7 +5,6 @@ import random
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import TypeVar
 
 import msgspec
@@ -41,7 +40,7 @@ def failing() -> Iterator[None]:
 
 
 def ask(
-    kubeconfig: Path | None,
+    kubeconfig: credentials.Access,
     about: str,
     arguments: object,
     answer: type[T],

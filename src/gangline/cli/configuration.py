@@ -3,7 +3,7 @@
 import asyncio
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 import typer
@@ -18,6 +18,9 @@ from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
 from gangline.offline.loading import files
 from gangline.server import config
+
+if TYPE_CHECKING:
+    from gangline.kube.credentials import Access
 
 _SOURCE = "the scheduler's configuration"
 _BINDINGS = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings"
@@ -72,7 +75,7 @@ def given(
     return Given(conf, contents, path, devices)
 
 
-def installed(kubeconfig: Path | None, ask: bool = True) -> Configuration:
+def installed(kubeconfig: "Access", ask: bool = True) -> Configuration:
     """The running scheduler knows best. While none answers, the chart's ConfigMap does."""
     from gangline.cli import asking
     from gangline.formats.questions import UnansweredError
@@ -83,7 +86,7 @@ def installed(kubeconfig: Path | None, ask: bool = True) -> Configuration:
     return asyncio.run(_from_the_chart(kubeconfig))
 
 
-async def _from_the_chart(kubeconfig: Path | None) -> Configuration:
+async def _from_the_chart(kubeconfig: "Access") -> Configuration:
     """Any tenant can make a ConfigMap of that name, so only the scheduler's namespace counts."""
     from gangline.kube import credentials
     from gangline.kube.client import Client

@@ -42,10 +42,10 @@ def from_flags(
     name: str, image: str, replicas: int, requests: str, limits: str, spec: Json
 ) -> Json:
     """Raises InvalidError."""
-    wanted = _amounts(requests, "--requests")
+    wanted = wire.listed_resources(requests, "--requests")
     # The API server takes no request for a GPU without an equal limit.
     extended = {key: amount for key, amount in wanted.items() if is_extended(key)}
-    resources = {"requests": wanted, "limits": extended | _amounts(limits, "--limits")}
+    resources = {"requests": wanted, "limits": extended | wire.listed_resources(limits, "--limits")}
     for key, limit in resources["limits"].items():
         within = quantity.parse(wanted.get(key, 0)) <= quantity.parse(limit)
         require(within, f"--requests[{key}]", f"is above --limits, which has {limit}")
@@ -59,16 +59,6 @@ def from_flags(
     job = kinds.VOLCANO_JOB.typed(metadata={"name": name}, spec=stated | {"tasks": [task]})
     _check(job)
     return job
-
-
-def _amounts(text: str, flag: str) -> dict[str, str]:
-    amounts = {}
-    for pair in filter(None, text.split(",")):
-        name, _, amount = map(str.strip, pair.partition("="))
-        require(name and amount, flag, f"{pair[:80]!r} is not like cpu=2")
-        amounts[name] = amount
-    wire.resources(amounts, flag)
-    return amounts
 
 
 def _check(job: Json) -> None:

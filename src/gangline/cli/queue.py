@@ -2,12 +2,13 @@
 
 from collections import Counter
 from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
+import msgspec
 import typer
 
-from gangline.cli.common import Format, Output
-from gangline.cli.vcctl import Kubeconfig, Master, connect, names_of, one_name, report, table
+from gangline.cli.common import Format, Output, print_json
+from gangline.cli.vcctl import Asker, Kubeconfig, Master, connect, names_of, one_name, report, table
 from gangline.formats import kinds
 from gangline.model import api
 from gangline.model.api import Json
@@ -34,6 +35,10 @@ CommandNamespace = Annotated[
 ]
 
 
+def _quota(about: str) -> Any:
+    return typer.Option(metavar="RESOURCE=N,...", help=about)
+
+
 class State(StrEnum):
     OPEN = "Open"
     CLOSED = "Closed"
@@ -50,16 +55,42 @@ def create(
     name: Name = "",
     flag: NameFlag = "",
     weight: Annotated[int, _WEIGHT] = 1,
-    state: Annotated[State, typer.Option("--state", "-S", case_sensitive=False)] = State.OPEN,
+    state: Annotated[
+        State,
+        typer.Option("--state", "-S", case_sensitive=False, help="A closed queue starts no job."),
+    ] = State.OPEN,
+    parent: Annotated[
+        str, typer.Option("--parent", "-p", autocompletion=_names, help="The queue above it.")
+    ] = "",
+    deserved: Annotated[
+        list[str] | None,
+        _quota(
+            "Its quota, which others may borrow while it is idle, as in "
+            "nvidia.com/gpu=16,cpu=200. For one GPU model, as `node list` names it, say "
+            "nvidia.com/gpu@MODEL=8."
+        ),
+    ] = None,
+    guarantee: Annotated[list[str] | None, _quota("The part that is never lent.")] = None,
+    capability: Annotated[list[str] | None, _quota("The most that it may use.")] = None,
     command_namespace: CommandNamespace = "default",
     kubeconfig: Kubeconfig = None,
     master: Master = "",
     output: Output = Format.TABLE,
 ) -> None:
     """Create a queue."""
+    from gangline.cli import queue_quotas
+
     name = one_name(name, flag, default="test")
+    quotas = {
+        "deserved": deserved or [],
+        "guarantee": guarantee or [],
+        "capability": capability or [],
+    }
     with connect(kubeconfig, master) as remote:
-        manifest = {"metadata": {"name": name}, "spec": {"weight": weight}}
+        spec = {"weight": weight} | ({"parent": parent} if parent else {})
+        manifest = queue_quotas.manifest(name, spec, quotas)
+        if parent or any(quotas.values()):
+            queue_quotas.check(manifest, list(remote.items(kinds.QUEUE)))
         queue = remote.create(kinds.QUEUE, "", manifest)
         if state is State.CLOSED:
             # The API server drops the status of a new object.
@@ -68,16 +99,62 @@ def create(
         report(output, _summary(queue), [f"create queue {name} successfully"])
 
 
+class ListFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    VCCTL = "vcctl"
+
+
 @app.command("list")
 def list_(
-    kubeconfig: Kubeconfig = None, master: Master = "", output: Output = Format.TABLE
+    namespace: Asker = "",
+    kubeconfig: Kubeconfig = None,
+    master: Master = "",
+    output: Annotated[
+        ListFormat, typer.Option("--output", "-o", help="vcctl prints that program's columns.")
+    ] = ListFormat.TABLE,
 ) -> None:
-    """List the queues, with their groups in each phase."""
+    """Show the tree of queues, with quota, use, loans, demand and GPU-hours by GPU model."""
+    from gangline.cli import list_text, overview
+
     with connect(kubeconfig, master) as remote:
-        queues = {DEFAULT_QUEUE: _IMPLICIT_DEFAULT}
-        queues |= {queue["metadata"]["name"]: queue for queue in remote.items(kinds.QUEUE)}
-        rows = _counted(remote, [queues[name] for name in sorted(queues)])
-        report(output, rows, table(rows, _COLUMNS))
+        if output is ListFormat.JSON:
+            return print_json(_as_json(remote, namespace))
+        if output is ListFormat.VCCTL:
+            return typer.echo("\n".join(table(_stored(remote), _COLUMNS)))
+        listed = overview.queues(remote.access, namespace)
+    if listed.unrecorded:
+        typer.echo(f"note: there are no GPU-hours, as {listed.unrecorded}", err=True)
+    return typer.echo("\n".join(list_text.queues(listed)))
+
+
+def _stored(remote: "Remote") -> list[Json]:
+    queues = {DEFAULT_QUEUE: _IMPLICIT_DEFAULT}
+    queues |= {queue["metadata"]["name"]: queue for queue in remote.items(kinds.QUEUE)}
+    return _counted(remote, [queues[name] for name in sorted(queues)])
+
+
+def _as_json(remote: "Remote", namespace: str) -> list[Json]:
+    """Some users may only read the Queues and their groups, and others may only ask."""
+    from gangline.cli import asking, overview
+    from gangline.kube.client import ReplyError
+
+    try:
+        listed = overview.queues(remote.access, namespace)
+    except asking.NoSchedulerError as error:
+        typer.echo(f"warning: {error}. So there are no amounts", err=True)
+        return _stored(remote)
+    unknown = {"gpuHours": None} if listed.unrecorded else {}
+    rows = {row.name: msgspec.to_builtins(row) | unknown for row in listed.queues}
+    # The scheduler leaves out a default queue that has neither an object nor a job.
+    idle: Json = {"depth": 1, "leaf": True, "problem": "", "runningJobs": 0, "waitingJobs": 0}
+    idle |= {"amounts": [], "gpuHours": {}} | unknown
+    try:
+        return [rows.get(each["name"], idle) | each for each in _stored(remote)]
+    except ReplyError as error:
+        if error.reply.status != 403:
+            raise
+        return [rows[name] for name in sorted(rows)]
 
 
 @app.command()

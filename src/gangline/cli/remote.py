@@ -14,6 +14,7 @@ import typer
 
 from gangline.formats import kinds
 from gangline.formats.documents import printable
+from gangline.formats.questions import UnansweredError
 from gangline.formats.templates import require
 from gangline.kube import credentials
 from gangline.kube.client import Client, ReplyError
@@ -41,8 +42,10 @@ def path(kind: Kind, namespace: str = "", name: str | None = None) -> str:
 
 
 class Remote:
-    def __init__(self, client: Client, runner: asyncio.Runner) -> None:
-        self._client, self._runner = client, runner
+    def __init__(
+        self, client: Client, runner: asyncio.Runner, access: credentials.Credentials
+    ) -> None:
+        self._client, self._runner, self.access = client, runner, access
 
     def call(self, request: Request) -> Json:
         """Raises ReplyError."""
@@ -115,14 +118,14 @@ class Remote:
 def connect(kubeconfig: Path | None, master: str) -> Iterator[Remote]:
     """A refusal ends the command with one line and status 1, and bad input with status 2."""
     try:
-        client = Client(_credentials(kubeconfig, master))
+        client = Client(access := _credentials(kubeconfig, master))
         with asyncio.Runner() as runner:
             runner.run(client.__aenter__())
             try:
-                yield Remote(client, runner)
+                yield Remote(client, runner, access)
             finally:
                 runner.run(client.__aexit__())
-    except (ReplyError, FailedError, InvalidError) as error:
+    except (ReplyError, FailedError, InvalidError, UnansweredError) as error:
         typer.echo(printable(f"error: {error}"), err=True)
         raise typer.Exit(2 if isinstance(error, InvalidError) else 1) from None
 

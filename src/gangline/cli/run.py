@@ -1,6 +1,7 @@
 """`gangline run`."""
 
 from enum import StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -71,7 +72,11 @@ def run(
     ] = DEFAULT_NAMESPACE,
     leader_elect_resource_name: Annotated[str, typer.Option(help="The Lease's name.")] = NAME,
     resource_sync_timeout: Annotated[
-        str, typer.Option(help="Log what is still not loaded after this long, and keep waiting.")
+        str,
+        typer.Option(
+            metavar="DURATION",
+            help="Log what is still not loaded after this long, and keep waiting.",
+        ),
     ] = "60s",
     controllers: Annotated[
         str,
@@ -101,11 +106,17 @@ def run(
     ] = None,
     history: Location = None,
     history_retention: Annotated[
-        str, typer.Option(help="Forget a job this long after it has ended. 0 keeps all.")
+        str,
+        typer.Option(
+            metavar="DURATION", help="Forget a job this long after it has ended. 0 keeps all."
+        ),
     ] = "400d",
     log_level: Annotated[
         LogLevel, typer.Option(help="debug adds how each waiting pod's request was read.")
     ] = LogLevel.INFO,
+    check: Annotated[
+        bool, typer.Option("--check", help="Only check the flags and files. Needs no cluster.")
+    ] = False,
 ) -> None:
     """Schedule pods on a cluster."""
     from gangline.cli import configuration
@@ -150,7 +161,23 @@ def run(
             history=history or ("off" if shadow else ""),
             history_retention=wire.run_time(history_retention, "--history-retention"),
         )
+        if check:
+            _check(options.scheduler_conf, options.history)
+            return typer.echo("The configuration is valid.")
         raise typer.Exit(server.run(options))
+
+
+def _check(scheduler_conf: Path | None, history: str) -> None:
+    """This reads what the scheduler would read at its start, and connects to nothing."""
+    from gangline.history.database import Database
+    from gangline.server import logs
+    from gangline.server.config import ConfigFile
+
+    logs.configure("warning")
+    if scheduler_conf:
+        ConfigFile(scheduler_conf)
+    if history != "off":
+        Database(history)
 
 
 def _check_mpi_flags(running: bool, gang_scheduling: str, namespace: str, domain: str) -> None:

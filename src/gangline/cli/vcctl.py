@@ -21,6 +21,10 @@ Kubeconfig = Annotated[
 Master = Annotated[
     str, typer.Option("--master", "-s", metavar="URL", help="Overrides the kubeconfig's server.")
 ]
+Asker = Annotated[
+    str,
+    typer.Option("--namespace", help="Ask as one who may view this, if it is not your context's."),
+]
 
 
 def connect(kubeconfig: Path | None, master: str) -> "AbstractContextManager[Remote]":

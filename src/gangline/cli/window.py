@@ -33,7 +33,7 @@ def create(
         list[str] | None, typer.Option(metavar="NAME,...", help="Repeatable.", show_default=False)
     ] = None,
     selector: Annotated[str, typer.Option("--selector", "-l", help="As for kubectl.")] = "",
-    all_nodes: Annotated[bool, typer.Option("--all-nodes")] = False,
+    all_nodes: Annotated[bool, typer.Option("--all-nodes", help="The whole cluster.")] = False,
     queue: Annotated[str, typer.Option(help="Only it and those below it may use them.")] = "",
     reason: Annotated[str, typer.Option(help="Shown to the jobs that wait for it.")] = "",
     evict: Annotated[bool, typer.Option("--evict", help="Evict what runs at its start.")] = False,

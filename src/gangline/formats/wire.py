@@ -164,6 +164,18 @@ def decode(body: Raw | bytes, wire: type[T], at: str = "") -> T:
     return decoded
 
 
+def listed_resources(text: str, flag: str) -> dict[str, str]:
+    """This reads a flag such as cpu=2,memory=1Gi. Raises InvalidError."""
+    amounts = {}
+    for pair in filter(None, text.split(",")):
+        name, _, amount = map(str.strip, pair.partition("="))
+        if not (name and amount):
+            raise InvalidError(flag, f"{pair[:80]!r} is not like cpu=2")
+        amounts[name] = amount
+    resources(amounts, flag)
+    return amounts
+
+
 def resources(quantities: Mapping[str, Quantity], field: str) -> dict[str, int]:
     """A resource list in the ledger's units. Raises InvalidError."""
     amounts = {}

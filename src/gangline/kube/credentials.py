@@ -45,8 +45,13 @@ class Credentials:
     reload: Callable[[], "Credentials"]
 
 
-def load(kubeconfig: Path | None = None) -> Credentials:
+Access = Credentials | Path | None  # credentials, or the kubeconfig to load them from
+
+
+def load(kubeconfig: Access = None) -> Credentials:
     """The given file, else $KUBECONFIG, the pod's account, ~/.kube/config. Raises InvalidError."""
+    if isinstance(kubeconfig, Credentials):
+        return kubeconfig
     if kubeconfig:
         return _from_files([kubeconfig])
     if listed := [Path(p) for p in os.environ.get("KUBECONFIG", "").split(os.pathsep) if p]:

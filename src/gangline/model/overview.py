@@ -4,9 +4,15 @@ Times are Unix seconds. Amounts are in GPUs, CPUs and bytes, and may be fraction
 """
 
 from enum import StrEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from msgspec import Struct
+
+VOLCANO_JOB = "VolcanoJob"  # its own kind is Job, like Kubernetes'
+
+_SHORT = {"vcjob": VOLCANO_JOB, "vj": VOLCANO_JOB, "pg": "PodGroup", "po": "Pod"}
+_SHORT |= {"deploy": "Deployment", "sts": "StatefulSet", "lws": "LeaderWorkerSet"}
 
 
 class Row(Struct, gc=False, kw_only=True, rename="camel"):
@@ -21,11 +27,21 @@ class JobName(NamedTuple):
     name: str
 
 
+@lru_cache(maxsize=256)
+def is_kind(kind: str, typed: str) -> bool:
+    """People type a kind as they would for kubectl: in any case, plural, short or with a group."""
+    word, _, group = typed.lower().partition(".")
+    if group == "batch.volcano.sh" and word in ("job", "jobs"):
+        return kind == VOLCANO_JOB
+    return word in ("", kind.lower(), f"{kind.lower()}s") or _SHORT.get(word) == kind
+
+
 class JobState(StrEnum):
     WAITING = "Waiting"
     STARTING = "Starting"  # it has room, but its pods are yet to be created or bound
     RUNNING = "Running"  # some of its pods may still wait
     ENDING = "Ending"
+    SUSPENDED = "Suspended"  # the scheduler knows no such job, as it has no pods
     SUCCEEDED = "Succeeded"
     FAILED = "Failed"
 
@@ -42,6 +58,10 @@ class JobFilter(Struct, frozen=True, kw_only=True):
     reason: str = ""  # in any case
     # Waiting also matches a job that runs in part. By default, jobs that have ended are left out.
     states: frozenset[JobState] = frozenset()
+
+
+class JobQuestion(JobFilter, frozen=True, kw_only=True):
+    limit: int | None = None
 
 
 class PodRow(Row, kw_only=True):
@@ -61,6 +81,7 @@ class JobRow(Row, kw_only=True):
     queue: str  # empty for another scheduler's pods, which are listed if they hold GPUs
     priority: int
     created: float
+    minimum: int = 1  # of pods, for the group that is next in line
     running_pods: int = 0
     waiting_pods: int = 0
     gpus: float = 0.0  # that it holds
@@ -81,6 +102,7 @@ class JobRow(Row, kw_only=True):
 class JobList(Row, kw_only=True):
     jobs: list[JobRow]
     total: int  # of those that match, which a limit may have cut short
+    tenant: str = ""  # the only namespace that the asker may view, if so
 
 
 class Amount(Row, kw_only=True):
@@ -108,6 +130,12 @@ class QueueRow(Row, kw_only=True):
     running_jobs: int
     waiting_jobs: int
     amounts: list[Amount]
+    gpu_hours: dict[str, float] = {}  # by model, in this calendar month; only from the history
+
+
+class QueueList(Row, kw_only=True):
+    queues: list[QueueRow]
+    unrecorded: str  # why there are no GPU-hours
 
 
 class Holder(Row, kw_only=True):
@@ -140,6 +168,9 @@ class NodeState(StrEnum):
     RESERVED = "Reserved"  # for a job that waits
 
 
+OPEN_STATES = (NodeState.READY, NodeState.SPARE, NodeState.HELD, NodeState.RESERVED)
+
+
 class Gpus(Row, kw_only=True):
     """The parts add up to the total."""
 
@@ -164,6 +195,10 @@ class NodeRow(Row, kw_only=True):
     memory: tuple[float, float]
     windows: tuple[str, ...]  # active or coming, soonest first
     cards: list[CardRow] = []  # only on request
+
+    @property
+    def is_bad(self) -> bool:
+        return bool(self.gpus.unusable) or self.state not in (*OPEN_STATES, NodeState.BOOKED)
 
 
 class RackRow(Row, kw_only=True):

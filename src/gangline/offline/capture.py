@@ -4,7 +4,6 @@ import asyncio
 import sys
 import time
 from collections.abc import Set
-from pathlib import Path
 
 import structlog
 from msgspec import Raw
@@ -26,7 +25,7 @@ _BUILT_IN = WorkloadKinds()
 
 
 def capture(
-    kubeconfig: Path | None,
+    kubeconfig: credentials.Access,
     workloads: WorkloadKinds = _BUILT_IN,
     annotations: Set[str] = frozenset(),
     configuration: Configuration | None = None,

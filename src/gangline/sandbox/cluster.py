@@ -13,8 +13,8 @@ from gangline import manifests
 from gangline.formats.kinds import NODE
 from gangline.model import api
 from gangline.model.api import Json
-from gangline.sandbox import bulk, device_plugin, devices, kubelets
-from gangline.sandbox.control_plane import CONTROLLER_MANAGER, DRA_GATES, ControlPlane
+from gangline.sandbox import binaries, bulk, device_plugin, devices, kubelets
+from gangline.sandbox.control_plane import CONTROLLER_MANAGER, DRA_GATES, ControlPlane, offered
 from gangline.sandbox.errors import SandboxError
 
 ACCOUNT = ("gangline-system", "gangline")
@@ -45,9 +45,11 @@ def start(
     programs: Path | None = None,
     dra: bool = False,
 ) -> Iterator[Sandbox]:
-    with ControlPlane(programs, gates=DRA_GATES) as plane:
+    programs = binaries.locate(programs)
+    with ControlPlane(programs, gates=offered(programs, DRA_GATES)) as plane:
         # Definitions first: the garbage collector is slow to notice later ones.
-        plane.install([*manifests.crds(), *manifests.rbac(ACCOUNT[0]), *manifests.user_roles()])
+        roles = *manifests.rbac(ACCOUNT[0]), *manifests.user_roles()
+        plane.install([*manifests.crds(), *map(_for_helm_too, roles)])
         plane.start(CONTROLLER_MANAGER)
         shared = behaviour.device_plugin is not None
         objects = dra_nodes(nodes, gpus) if dra else (node(i, gpus, shared) for i in range(nodes))
@@ -55,6 +57,17 @@ def start(
         asyncio.run(bulk.send_all(plane.kubeconfig, creations))
         with kubelets.in_thread(plane.kubeconfig, behaviour) as served:
             yield Sandbox(plane, plane.service_account_kubeconfig(*ACCOUNT), served)
+
+
+def _for_helm_too(manifest: Json) -> Json:
+    """`helm install gangline` takes over only the objects that are marked as that release's."""
+    meta = manifest["metadata"]
+    labels = meta.get("labels", {}) | {"app.kubernetes.io/managed-by": "Helm"}
+    release = {
+        "meta.helm.sh/release-name": "gangline",
+        "meta.helm.sh/release-namespace": ACCOUNT[0],
+    }
+    return manifest | {"metadata": meta | {"labels": labels, "annotations": release}}
 
 
 def node(index: int, gpus: int = 8, shared: bool = False) -> Json:

@@ -1,7 +1,9 @@
 """A real etcd, API server, controller manager and scheduler, on loopback."""
 
 import base64
+import re
 import secrets
+import subprocess
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Self
@@ -26,6 +28,14 @@ DRA_GATES = dict.fromkeys(
     ("DRAPartitionableDevices", "DRAConsumableCapacity", "DRADeviceTaints", "DRAExtendedResource"),
     True,
 )
+
+
+def offered(programs: Path, gates: Mapping[str, bool]) -> dict[str, bool]:
+    """An API server does not start with a feature gate that it does not know."""
+    command = [programs / API_SERVER, "--help"]
+    listed = subprocess.run(command, capture_output=True, text=True, env={}).stdout
+    return {gate: on for gate, on in gates.items() if re.search(rf"\b{gate}=", listed)}
+
 
 # No node-lifecycle: simulated kubelets send no heartbeats, so it would taint every node.
 _CONTROLLERS = (

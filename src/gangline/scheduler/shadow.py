@@ -18,6 +18,7 @@ from gangline.scheduler.context import Log
 from gangline.scheduler.core import Core
 from gangline.scheduler.overview.nodes import stranded_gpus
 from gangline.scheduler.overview.slices import finish
+from gangline.scheduler.shadow_summary import Seen, Summary
 from gangline.scheduler.tasks import Tasks
 
 # The other scheduler gets this long to do the same, before we say that it has not.
@@ -49,6 +50,7 @@ class Shadow(Core):
         self.tasks = Tasks(self.failed)
         self.findings: list[Finding] = []  # those that have outlasted the grace
         self.stranded = 0.0  # GPUs that are free on nodes with too little else for any GPU pod
+        self.summary = Summary()
         self._since: dict[tuple[Difference, str], float] = {}
         self._decisions: list[Decision] = []
         self._began: float | None = None
@@ -104,6 +106,8 @@ class Shadow(Core):
         if (stranded := finish(stranded_gpus(self.engine))) != self.stranded:
             self.stranded = stranded
             self.log.info("shadow", finding="stranded", gpus=stranded)
+        seen = (Seen(k[0], found[k].gpus, now - self._since[k], k not in before) for k in lasting)
+        self.summary.add(now, seen, stranded)
 
     def _decided(self) -> Iterator[Finding]:
         placed: dict[Job, list[PodInfo]] = {}

@@ -1,10 +1,11 @@
-"""/healthz, /readyz and /metrics, which are served beside the scheduling loop."""
+"""/healthz, /readyz, /metrics and /shadow, which are served beside the scheduling loop."""
 
 import asyncio
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from gangline.scheduler.shadow import Shadow
 from gangline.server.scheduler import Scheduler
 from gangline.server.supervisor import Supervisor
 from gangline.server.threads import run_on
@@ -30,7 +31,13 @@ def application(scheduler: Scheduler, supervisor: Supervisor) -> web.Application
             return _verdict([f"the scheduling loop gave no metrics in {_SCRAPE_SECONDS:g} s"])
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
 
+    async def shadow(_: web.Request) -> web.Response:
+        if not isinstance(scheduler.core, Shadow):
+            raise web.HTTPNotFound(text="only `gangline run --shadow` has a summary\n")
+        return web.Response(text=str(scheduler.core.summary))
+
     app = web.Application()
+    app.add_routes([web.get("/shadow", shadow)])
     app.add_routes(web.get(f"/{route.__name__}", route) for route in (healthz, readyz, metrics))
     return app
 

@@ -151,6 +151,8 @@ async def _serve(options: Options) -> int:
         except DeposedError:
             return 1
     log.info("stopped")
+    if isinstance(core, Shadow):
+        print(core.summary, end="")
     return 0
 
 

@@ -5,9 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from gangline.engine import Job
 from gangline.formats.documents import printable
 from gangline.model.errors import InvalidError
+from gangline.model.overview import is_kind
 from gangline.model.workloads import Workload
 from gangline.offline.explain.cluster import Cluster
-from gangline.scheduler.overview.names import is_kind, kind_named, name_of
+from gangline.scheduler.overview.names import kind_named, name_of
 
 _LISTED = 10
 

@@ -8,9 +8,9 @@ from msgspec import Struct
 
 from gangline.engine import Engine, Job, PodInfo, State
 from gangline.model.nodes import Node
-from gangline.model.overview import JobFilter, JobList, JobName, JobRow, JobState, PodRow
+from gangline.model.overview import JobFilter, JobList, JobName, JobRow, JobState, PodRow, is_kind
 from gangline.model.pods import Phase
-from gangline.scheduler.overview.names import charge_of, gpus_in, is_kind, name_of
+from gangline.scheduler.overview.names import charge_of, gpus_in, name_of
 from gangline.scheduler.overview.racks import pool_of, racks_of
 from gangline.scheduler.overview.slices import Sliced, batches, in_order
 from gangline.scheduler.status.reports import describe
@@ -179,6 +179,7 @@ def _row(
         queue=each.queue,
         priority=first.priority,
         created=min([job.created for job in each.jobs]),
+        minimum=first.minimum - first.extra,
         place=places.get(first),
         scheduled_as=first.name,
     )

@@ -5,16 +5,12 @@ from functools import lru_cache
 
 from gangline.engine import Engine, Job, PodInfo
 from gangline.formats import kinds
-from gangline.model.overview import JobName
+from gangline.model.overview import VOLCANO_JOB, JobName, is_kind
 from gangline.model.pods import Pod
 from gangline.model.policy import Policy
 from gangline.model.quantity import Resources
 
-VOLCANO_JOB = "VolcanoJob"  # its own kind is Job, like Kubernetes'
-
 _VOLCANO = kinds.VOLCANO_JOB.group
-_SHORT = {"vcjob": VOLCANO_JOB, "vj": VOLCANO_JOB, "pg": "PodGroup", "po": "Pod"}
-_SHORT |= {"deploy": "Deployment", "sts": "StatefulSet", "lws": "LeaderWorkerSet"}
 _OTHER_DEVICES = re.compile(r"deviceclass/.*(compute-domain|imex|rdma|sriov|net\b|\bnic\b|\bcpu)")
 
 
@@ -43,15 +39,6 @@ def _owner(pod: Pod) -> str:
 @lru_cache(maxsize=256)
 def kind_named(with_group: str) -> str:
     return VOLCANO_JOB if with_group == f"Job.{_VOLCANO}" else with_group.partition(".")[0]
-
-
-@lru_cache(maxsize=256)
-def is_kind(kind: str, typed: str) -> bool:
-    """People type a kind as they would for kubectl: in any case, plural, short or with a group."""
-    word, _, group = typed.lower().partition(".")
-    if group == _VOLCANO and word in ("job", "jobs"):
-        return kind == VOLCANO_JOB
-    return word in ("", kind.lower(), f"{kind.lower()}s") or _SHORT.get(word) == kind
 
 
 def jobs_named(engine: Engine, namespace: str, kind: str, name: str) -> list[Job]:

@@ -11,6 +11,7 @@ from gangline.model.cards import WHOLE
 from gangline.model.maintenance import CORDON, NodeExclusion, NodeWindow
 from gangline.model.nodes import Node
 from gangline.model.overview import (
+    OPEN_STATES,
     CardRow,
     Gpus,
     Holder,
@@ -18,7 +19,6 @@ from gangline.model.overview import (
     NodeList,
     NodeRow,
     NodeState,
-    RackRow,
     WindowRow,
 )
 from gangline.model.pods import Shape
@@ -27,8 +27,7 @@ from gangline.model.selectors import BARRING, Taint, Toleration, tolerated
 from gangline.scheduler.overview.names import charge_of, gpus_in, name_of
 from gangline.scheduler.overview.racks import pool_of, racks_of
 from gangline.scheduler.overview.slices import Sliced, batches
-
-_OPEN = (NodeState.READY, NodeState.SPARE, NodeState.HELD, NodeState.RESERVED)
+from gangline.scheduler.overview.sums import sums
 
 
 class _Demand(Struct):
@@ -100,28 +99,6 @@ def _window_row(window: NodeWindow, nodes: int) -> WindowRow:
     use = f"{window.use}: {window.reason}" if window.reason else window.use
     end = window.end if window.end < math.inf else None
     return WindowRow(name=window.key, start=window.start, end=end, use=use, nodes=nodes)
-
-
-def is_bad(node: NodeRow) -> bool:
-    return bool(node.gpus.unusable) or node.state not in (*_OPEN, NodeState.BOOKED)
-
-
-def sums(nodes: Iterable[NodeRow]) -> Sliced[list[RackRow]]:
-    """This returns a row for each pool, followed by one for each of its racks."""
-    rows: dict[tuple[str, str | None], RackRow] = {}
-    for node in nodes:
-        for key in ((node.pool, None), (node.pool, node.rack)):
-            row = rows.get(key) or RackRow(pool=key[0], rack=key[1], gpus=Gpus())
-            rows[key] = row
-            row.nodes += 1
-            row.free_nodes += node.free_whole
-            row.bad_nodes += is_bad(node)
-            row.windows += tuple([name for name in node.windows if name not in row.windows])
-            for part in Gpus.__struct_fields__:
-                total = getattr(row.gpus, part) + getattr(node.gpus, part)
-                setattr(row.gpus, part, round(total, 3))
-        yield
-    return sorted(rows.values(), key=lambda r: (r.pool, r.rack is not None, r.rack or ""))
 
 
 class _Reader:
@@ -205,7 +182,7 @@ class _Reader:
         usable = (card for card in cards if not card.problem)
         idle = sum([WHOLE - card.used * (not _only_kept(card)) for card in usable]) / WHOLE
         lent = state is NodeState.BOOKED and all(w.queue for w in windows if w.start <= self._now)
-        if not (state in _OPEN or lent):
+        if not (state in OPEN_STATES or lent):
             idle = 0.0
         held = idle if lent or state is NodeState.SPARE else min(self._gpus_of(kept), idle)
         left = round(idle - held, 3)

@@ -6,7 +6,11 @@ from gangline.model.policy import Policy
 from gangline.scheduler.overview.slices import Sliced, batches
 
 # For nodes that are in no HyperNode and no configured tier.
-_PLACE_LABELS = ("topology.kubernetes.io/rack", "topology.kubernetes.io/zone")
+_PLACE_LABELS = (
+    "topology.kubernetes.io/rack",
+    "sandbox.gangline.io/rack",
+    "topology.kubernetes.io/zone",
+)
 
 
 def pool_of(policy: Policy, node: Node | None) -> str:

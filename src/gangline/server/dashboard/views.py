@@ -12,7 +12,7 @@ from gangline.model.quantity import CPU, MEMORY
 from gangline.scheduler.context import Context
 from gangline.scheduler.overview.jobs import Workload, list_jobs
 from gangline.scheduler.overview.names import name_of
-from gangline.scheduler.overview.nodes import is_bad, list_nodes
+from gangline.scheduler.overview.nodes import list_nodes
 from gangline.scheduler.overview.racks import racks_of
 from gangline.scheduler.overview.slices import Sliced
 from gangline.server.dashboard.overview import decisions, state_of
@@ -92,7 +92,7 @@ def nodes(engine: Engine, now: float, pool: str | None, rack: str | None) -> Sli
     racks = [row for row in listed.racks if pool in (None, row.pool)]
     rows = [row for row in listed.nodes if pool in (None, row.pool) and rack in (None, row.rack)]
     yield
-    rows.sort(key=lambda row: not is_bad(row))
+    rows.sort(key=lambda row: not row.is_bad)
     return {"racks": racks, "nodes": rows[:_LISTED], "total": len(rows), "windows": listed.windows}
 
 

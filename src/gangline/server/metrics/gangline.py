@@ -5,10 +5,18 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator
 
-from prometheus_client import CollectorRegistry, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import (
+    CollectorRegistry,
+    Gauge,
+    Histogram,
+    Info,
+    ProcessCollector,
+    generate_latest,
+)
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from gangline import version
 from gangline.engine import NodeHealth
 from gangline.model.api import Lane
 from gangline.scheduler.core import Core
@@ -52,6 +60,7 @@ class Metrics(Collector):
         self._core, self._leading = core, leading
         self.registry = CollectorRegistry()
         ProcessCollector(registry=self.registry)
+        Info("gangline_build", "The release.", registry=self.registry).info({"version": version()})
         self.registry.register(self)
         if core.runner:
             self.registry.register(JobMetrics(core.runner, leading))

@@ -17,14 +17,14 @@ def history(asked: Asked) -> Raw:
     wanted = asked.read(Wanted)
     if not 0 < wanted.limit <= _MOST_JOBS:
         raise UnansweredError(f"the scheduler tells of {_MOST_JOBS - 1} jobs at most")
-    return _read(asked, wanted)
+    return read(asked, wanted)
 
 
 def usage(asked: Asked) -> Raw:
-    return _read(asked, asked.read(UsageWanted))
+    return read(asked, asked.read(UsageWanted))
 
 
-def _read(asked: Asked, wanted: Wanted | UsageWanted) -> Raw:
+def read(asked: Asked, wanted: Wanted | UsageWanted) -> Raw:
     """SQLite must not be used across a fork, so a new program reads it."""
     if asked.setup.history == "off":
         raise UnansweredError("the scheduler keeps no history")

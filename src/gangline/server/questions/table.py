@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from gangline.formats.carried import Configuration
 from gangline.formats.questions import UnansweredError
-from gangline.server.questions import explain, history
+from gangline.server.questions import explain, history, lists
 from gangline.server.questions.asked import Asked
 
 
@@ -19,6 +19,9 @@ def _configuration(asked: Asked) -> Configuration:
 
 QUESTIONS: dict[str, Callable[[Asked], object]] = {
     "explain": explain.explain,
+    "jobs": lists.jobs,
+    "queues": lists.queues,
+    "nodes": lists.nodes,
     "history": history.history,
     "usage": history.usage,
     "configuration": _configuration,
