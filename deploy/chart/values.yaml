@@ -49,6 +49,13 @@ monitoring:
   # For all three, to match your selectors.
   labels: {}
 
+# The metrics name every tenant's jobs, so a NetworkPolicy keeps other pods from Gangline's ports.
+networkPolicy:
+  # true, false, or auto, with which a new install gets one and an upgrade keeps what it has.
+  enabled: auto
+  # These namespaces may read the metrics, and so may Gangline's own.
+  scrapers: [monitoring, prometheus, openshift-monitoring, openshift-user-workload-monitoring]
+
 # Gangline's own pods.
 replicas: 2
 port: 8080

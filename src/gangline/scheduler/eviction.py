@@ -7,6 +7,7 @@ from gangline.formats import kinds
 from gangline.formats.group_apis import api_of, subject_of
 from gangline.model import api
 from gangline.model.api import Lane, Reply
+from gangline.model.privacy import named_for
 from gangline.model.runs import Purpose
 from gangline.scheduler.context import Context
 from gangline.scheduler.notice import Notices
@@ -20,7 +21,8 @@ _LOOK_SECONDS = 1.0  # during a notice, at whether its victims are still needed
 
 def _cause(info: PodInfo, decision: Decision) -> str:
     job, why = decision.job, decision.victims[info]
-    return f": {why}" if job is info.job else f" for {job.name}: {why}"
+    name = named_for(info.job.namespace, job.name)
+    return f": {why}" if job is info.job else f" for {name}: {why}"
 
 
 class Evictor:
@@ -114,7 +116,8 @@ class Evictor:
     def _mark_preempted(self, victim: Job, job: Job) -> Task[None]:
         """This tells the group's owner why all its pods go. Like an Event, it is sent once."""
         if victim.group and (patch := (row := api_of(victim.key)).preempted_patch):
-            status = patch(f"its pods were evicted for {job.name}", self._tasks.now)
+            text = f"its pods were evicted for {named_for(victim.namespace, job.name)}"
+            status = patch(text, self._tasks.now)
             path = self._context.store.served(row.kind).path_of(victim.name, row.subresource)
             body = {"metadata": {"uid": victim.group.uid}, "status": status}
             yield api.patch(path, body, row.patch_type)

@@ -11,6 +11,7 @@ from gangline.formats.hami.protocol import LOCKS, Lock
 from gangline.model import api
 from gangline.model.api import Reply
 from gangline.model.pods import Phase
+from gangline.model.privacy import named_for
 from gangline.model.reasons import Reason, Refusal
 from gangline.scheduler.context import Context
 from gangline.scheduler.tasks import Task, Wait, backoff
@@ -139,7 +140,8 @@ class NodeLocks:
                 return False
             if self._tasks.now >= complain_at:
                 complain_at = float("inf")
-                text = f"Waiting for {claim.node}'s device plugin to release the lock {value[:600]}"
+                whose = named_for(claim.info.pod.namespace, key, "pod") if key else "another pod"
+                text = f"Waiting for {claim.node}'s device plugin to release the lock of {whose}"
                 self._context.pod_event(claim.info, "WaitingForNodeLock", text, warning=True)
             if self._observed(claim.node, claim.lock) == value:
                 pods = ((kinds.POD, name) for name in (key, claim.info.pod.key))

@@ -60,6 +60,9 @@ def explain(asked: Asked) -> Explanation:
     what_if.trial()
     promised = result.expected_start
     if twin := what_if.ledger.jobs.get(job.key):
+        # A verdict stands until a change could help, so it may predate a hold on the job's nodes.
+        if (fresh := trials.engine.refusal(twin)) and fresh.reason is result.reason:
+            result.message += "".join(f"; {n}" for n in fresh.notes if n not in result.message)
         answer.add_suggestions(what_if, twin, result, answer.goal(what_if.ledger, job))
     result.expected_start = promised or result.expected_start
     return _for_asker(asked, result)

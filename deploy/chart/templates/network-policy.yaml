@@ -1,0 +1,25 @@
+{{- /* An upgrade adds none by itself, as that could cut off a Prometheus that scrapes today. */}}
+{{- $values := .Values.networkPolicy | default dict }}
+{{- $mode := dig "enabled" "auto" $values | toString }}
+{{- $present := lookup "networking.k8s.io/v1" "NetworkPolicy" .Release.Namespace "gangline" }}
+{{- if or (eq $mode "true") (and (eq $mode "auto") (or .Release.IsInstall $present)) }}
+apiVersion: networking.k8s.io/v1
+kind: NetworkPolicy
+metadata: {{- include "gangline.metadata" . | nindent 2 }}
+spec:
+  podSelector:
+    matchLabels: {app.kubernetes.io/name: gangline}
+  policyTypes: [Ingress]
+  ingress:
+  - ports: [{port: metrics}]
+    from:
+    - namespaceSelector:
+        matchExpressions:
+        - key: kubernetes.io/metadata.name
+          operator: In
+          values: {{ prepend (dig "scrapers" list $values) .Release.Namespace | uniq | toJson }}
+  {{- if .Values.webhook.enabled }}
+  # No selector matches the API server.
+  - ports: [{port: webhook}]
+  {{- end }}
+{{- end }}
