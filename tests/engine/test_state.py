@@ -9,7 +9,7 @@ import pytest
 
 from gangline.engine.ledger.nodes import Columns
 from gangline.engine.plugins.interpod.domains import domains_of
-from gangline.engine.plugins.node_affinity import Eligibility
+from gangline.engine.plugins.node_affinity import eligibility
 from gangline.engine.plugins.volumes.reach import in_zones
 from gangline.engine.work import Budget
 from gangline.model.policy import Policy
@@ -38,7 +38,7 @@ def tree(scene):
 
 def eligible(scene):
     shape = scene.info("probe").pod.shape
-    return names_in(scene, Eligibility(scene.ledger, shape, "default", Budget()).ceiling())
+    return names_in(scene, eligibility(scene.ledger, shape, "default", Budget()).ceiling())
 
 
 def zoned(scene):

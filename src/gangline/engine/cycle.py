@@ -262,7 +262,7 @@ class Turns:
             return None
         if goes_by_run_time(job, seconds):  # the first of them ends soonest, whoever holds room
             return job.namespace
-        holders = frozenset(h for h in self._ledger.nominations if ends_in_time(h, seconds, now))
+        holders = frozenset(h for h in self._ledger.holders() if ends_in_time(h, seconds, now))
         shared = holders if self._state.past.is_shared else ()
         return holders, frozenset(h for h in shared if not ends_in_time(h, MARGIN * seconds, now))
 
@@ -307,7 +307,7 @@ class Turns:
                 is_senior(state, job, holder, overdue)
                 and not is_senior(state, first, holder, overdue)
             )
-            for holder in self._ledger.nominations
+            for holder in self._ledger.holders()
         )
 
     def _behind_head(self, job: Job, kinds: Kinds) -> Refusal | None:

@@ -107,6 +107,7 @@ def figure(resource: str, thousandths: float) -> str:
     return f"{units / _BINARY.get(suffix, 1):.3f}".rstrip("0").rstrip(".") + suffix
 
 
+@lru_cache(maxsize=4096)
 def say(resource: str, thousandths: float) -> str:
     """An amount in words, such as "2.5 CPUs" or "64Gi of memory"."""
     if (base := base_of(resource)) != resource:

@@ -267,10 +267,9 @@ class Attempt:
     def holders(self) -> list[Job]:
         """These jobs hold room that may give way. Thousands of equal preemptors need no look."""
         priority = self.job.priority
-        holders = self.ledger.nominations
         return [
             h
-            for h in holders
+            for h in self.ledger.holders(below=priority)
             if (not h.reservation.firm if h.reservation else h.priority < priority)
         ]
 

@@ -44,7 +44,7 @@ def plan_beside_others(attempt: Attempt, too_many: int) -> Plan | None:
     asked = measured(past.policy, attempt.gang.least_charge) if past.in_force else {}
     if too_many >= _MOST_BESIDE or gpus(asked) <= 1:
         return None
-    holders = (each for each in attempt.ledger.nominations if each.reservation)
+    holders = (each for each in attempt.ledger.holders() if each.reservation)
     if any((each.queue, each.namespace) == (job.queue, job.namespace) for each in holders):
         for name in queues.counted(job.queue, asked):
             if queues.used(job.queue, name) + asked[name] > queues.shares(name).get(job.queue, 0):

@@ -71,7 +71,8 @@ def _reserved_ahead(attempt: Attempt) -> int:
     """
     usable = np.any([placer.ceiling() for placer in attempt.gang.placers], axis=0)
     size, ahead = worth(attempt.ledger.policy, attempt.gang.least_charge), 0
-    for holder, infos in attempt.ledger.nominations.items():
+    for holder in attempt.ledger.holders():
+        infos = attempt.ledger.nominations[holder]
         counts = holder.reservation and not holder.reservation.firm
         held = [info.booking for info in infos if info.booking] if counts else []
         ahead += (

@@ -4,6 +4,7 @@ Everything in it is derived from the objects and from each pod's booking, and ev
 changes through `assign`. So one journal of (pod, previous booking) undoes anything.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -16,8 +17,9 @@ from gangline.engine.ledger.index import Index, Pricing
 from gangline.engine.ledger.nodes import Nodes, Vector
 from gangline.engine.ledger.records import Account, Booking, Job, PodInfo, State
 from gangline.engine.ledger.rules import Rules
+from gangline.engine.ledger.touched import Touched
 from gangline.engine.work import Meter
-from gangline.model.containers import enlist, tally
+from gangline.model.containers import enlist, tally, tally_in
 from gangline.model.groups import Group, Queue, ResourceQuota
 from gangline.model.nodes import Node
 from gangline.model.pods import Grant, Pod, Terms
@@ -87,6 +89,8 @@ class Ledger:
         self.jobs: dict[str, Job] = {}
         self.pods_on_node: dict[int, dict[PodInfo, None]] = {}  # by row
         self.nominations: dict[Job, dict[PodInfo, None]] = {}
+        # The same jobs by priority, or under None if their room is only reserved, and their pods.
+        self._holders: dict[int | None, dict[Job, int]] = {}
         self.accounts: dict[str, dict[int, Account]] = {}  # by queue and priority
         self.accounts_version = 0  # rises when an account opens or closes
         self.changed_queues: dict[str, None] = {}  # in demand or in use; for their reader to empty
@@ -94,13 +98,14 @@ class Ledger:
         self.class_quotas: dict[str, dict[str, ResourceQuota]] = {}  # by namespace and key
         self.rehomed: dict[Job, str] = {}  # since the last commit, with the queues that they left
         self.journal: list[tuple[PodInfo, Booking | None]] = []
-        self.touched: list[int] = []  # the rows of every change, rollbacks included
+        self.touched, self._committed = Touched(), 0
         self._fading: set[str] = set()  # resources that nothing may have or ask for any more
         self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
         self._read_rules()
         self.plugins = [plugin(self) for plugin in plugins]
-        self.indexes = [plugin for plugin in self.plugins if isinstance(plugin, Index)]
-        self.pricing = [plugin for plugin in self.plugins if isinstance(plugin, Pricing)]
+        self._plugins_of: dict[type, list[Any]] = {}
+        self.indexes: list[Index] = self.plugins_of(Index)
+        self.pricing: list[Pricing] = self.plugins_of(Pricing)
 
     def _read_rules(self) -> None:
         self.rules = Rules(self.all(Queue), self.policy.rules)
@@ -114,7 +119,19 @@ class Ledger:
         return [(kind, key) for kind, objects in self._objects.items() for key in objects]
 
     def plugin(self, kind: type[T]) -> T:
-        return next(plugin for plugin in self.plugins if isinstance(plugin, kind))
+        found: T = self.plugins_of(kind)[0]
+        return found
+
+    def plugins_of(self, kind: type) -> list[Any]:
+        """These plugins implement an interface."""
+        if (found := self._plugins_of.get(kind)) is None:
+            found = self._plugins_of[kind] = [p for p in self.plugins if isinstance(p, kind)]
+        return found
+
+    def holders(self, below: float = -math.inf) -> list[Job]:
+        """These jobs have reserved room, or are nominated for some at a priority below this."""
+        groups = (jobs for key, jobs in self._holders.items() if key is None or key < below)
+        return list({job: None for jobs in groups for job in jobs})
 
     def node_of(self, info: PodInfo) -> str:
         return self.nodes.names[info.booking.row] if info.booking else ""
@@ -179,11 +196,12 @@ class Ledger:
                 self._fading.add(resource)
         if job.uncounted is not None:
             job.uncounted[info] = None
-        self.touched.append(row)
+        self.touched.add(row)
         enlist(self.pods_on_node, row, info, sign)
         job.account.pay(booking, booking.charge, sign)
         if state is State.NOMINATED:
             enlist(self.nominations, job, info, sign)
+            tally_in(self._holders, None if booking.reserved else job.priority, job, sign)
             for resource, units in info.pod.shape.requests.items():
                 self.nominated.open(resource)[row] += sign * units
         elif state is not State.RELEASING:
@@ -207,10 +225,11 @@ class Ledger:
         self.journal.clear()
         self.rehomed.clear()
         at = self.nodes.at
-        for row in set(self.touched):
+        for row in set(self.touched.since(self._committed)):
             if at[row] is None and row not in self.pods_on_node:
                 self.nodes.free(row)
-        self.touched.clear()
+        self.touched.trim()
+        self._committed = self.touched.mark
         while self._fading:
             resource = self._fading.pop()
             self.allocatable.prune(resource)
@@ -448,7 +467,7 @@ class Ledger:
         if old:
             self._fading.update(old.allocatable.keys() - kept.keys())
         self.nodes.put(row, new)
-        self.touched.append(row)
+        self.touched.add(row)
 
     def _put_quota(self, key: str, quota: ResourceQuota | None) -> None:
         namespace = key.partition("/")[0]

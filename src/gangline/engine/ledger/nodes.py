@@ -18,7 +18,7 @@ Mask = NDArray[np.bool_]
 Rows = slice | NDArray[np.intp]
 ALL = slice(None)
 
-_CACHE_SIZE = 1024
+_CACHE_SIZE, _RECENT_SIZE = 1024, 64
 _MOST_LABELS = 1024  # keys that are remembered as read; beyond that, every label counts as read
 
 
@@ -90,6 +90,9 @@ class Nodes:
         self._cache = Cache(_CACHE_SIZE)
         # `cached(key, make)` keeps a value until a node changes. Callers must not modify it.
         self.cached = self._cache.fetch
+        self._recent = Cache(_RECENT_SIZE)
+        # The same, for values that differ with each shape of pod, and so would crowd out the rest.
+        self.recent = self._recent.fetch
         self._layout_cache = Cache(_CACHE_SIZE)
         # The same, for a value that depends on nothing but names and what `label` returns.
         self.cached_by_layout = self._layout_cache.fetch
@@ -135,6 +138,7 @@ class Nodes:
     def forget(self) -> None:
         self.version += 1
         self._cache.clear()
+        self._recent.clear()
 
     def free(self, row: int) -> None:
         self._slots.release(self.names[row])

@@ -2,13 +2,16 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from functools import cache
 from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import ALL, Mask, Rows, Vector
 from gangline.engine.ledger.records import Booking, PodInfo, State
+from gangline.engine.placement.rooms import Rooms, pass_work, passes_of, smallest
 from gangline.engine.plugins.interface import (
     UNLIMITED,
     Aligner,
@@ -25,9 +28,8 @@ from gangline.model.pods import Grant
 
 _NOWHERE = np.iinfo(np.int64).min
 _WAYS = 32  # of booking one pod on one node, tried to find a cheap one or an earlier one
-_SETUP_WORK = 120
+_SETUP_WORK = 60
 _ORDER_SPAN = 4  # places in a preferred order stay below this many times the number of nodes
-_FEW_ROWS = 4  # up to here, scalar arithmetic beats setting up vectors
 
 
 class Placer:
@@ -35,30 +37,40 @@ class Placer:
 
     def __init__(self, ledger: Ledger, cycle: Cycle, sample: PodInfo) -> None:
         self.ledger, self.cycle, self.sample = ledger, cycle, sample
-        self._spend = cycle.budget.spend
-        self.pass_work = 4 + ledger.nodes.size // 400  # of one check's look at every node
+        self._spend, self.pass_work = cycle.budget.spend, pass_work(ledger)
         self._spend(_SETUP_WORK)
-        checkers = (plugin for plugin in ledger.plugins if isinstance(plugin, Checker))
-        self.checks = [check for each in checkers if (check := each.check(cycle, sample))]
-        self.filters = [check for check in self.checks if isinstance(check, Filter)]
-        self._scores = [check for check in self.checks if isinstance(check, Score)]
-        self._allocators = [check for check in self.checks if isinstance(check, Allocator)]
-        aligners = (check for check in self.checks if isinstance(check, Aligner))
-        self._aligner = next(aligners, None) if self._allocators else None
-        self._coupled = [check for check in self.filters if check.coupled]
-        self._counters = [check for check in self.filters if not check.coupled]
-        self._quickest_first = sorted(self.filters, key=lambda check: not check.plain)
-        self._local = [check for check in self._scores if not check.coupled]
-        self._coupled_passes, self._counter_passes = map(_passes, (self._coupled, self._counters))
-        self._filter_passes = self._coupled_passes + self._counter_passes
-        self.coupled = any(check.coupled for check in self.checks)
-        self.personal = any(check.personal for check in self._coupled)
-        self.plain = all(check.plain for check in self.checks)
+        self.checks: list[Check] = [
+            check for each in ledger.plugins_of(Checker) if (check := each.check(cycle, sample))
+        ]
+        self.filters: list[Filter] = []
+        self._scores: list[Score] = []
+        self._allocators: list[Allocator] = []
+        aligners: list[Aligner] = []
+        by_role: tuple[list[Any], ...] = self.filters, self._scores, self._allocators, aligners
+        self.coupled, self.plain, stepwise = False, True, False
+        for check in self.checks:
+            for role in _roles(type(check)):
+                by_role[role].append(check)
+            self.coupled |= check.coupled
+            self.plain &= check.plain
+            stepwise |= check.stepwise
+        self._aligner = aligners[0] if aligners and self._allocators else None
+        self._counters, self._local = self.filters[:], self._scores
+        self._quickest_first, self._coupled = self.filters[:], list[Filter]()
+        if not self.plain:
+            self._quickest_first.sort(key=lambda check: not check.plain)
+        self._coupled_passes, self.personal = 0, False
+        if self.coupled:
+            self._coupled = [check for check in self.filters if check.coupled]
+            self._counters = [check for check in self.filters if not check.coupled]
+            self._local = [check for check in self._scores if not check.coupled]
+            self._coupled_passes = passes_of(self._coupled)
+            self.personal = any(check.personal for check in self._coupled)
+        self._filter_passes = passes_of(self.filters)
         # With neither, `room` is exact: that many pods fit, and no more.
         self.exact = not (self.coupled or self._allocators)
-        self._stepwise = not self.exact or any(check.stepwise for check in self.checks)
-        self._room: Vector | None = None  # by the filters that are not coupled
-        self._seen = 0
+        self.stepwise = stepwise or not self.exact
+        self._rooms = Rooms.of(ledger, tuple(self._counters))
         self._extra: Filter | None = None
         # When set, how much more than its least charge each pod may cost.
         self.slack: dict[str, int] = {}
@@ -72,7 +84,8 @@ class Placer:
                 filters.remove(self._extra)
             if extra:
                 filters.insert(0, extra)
-        self._extra, self._room, self.preferred_order = extra, None, None
+        self._extra, self.preferred_order = extra, None
+        self._rooms = Rooms.of(self.ledger, tuple(self._counters))
 
     @property
     def until(self) -> float:
@@ -83,11 +96,11 @@ class Placer:
         """The pods would start only then, which may close more nodes. None undoes every call."""
         for check in self.filters:
             check.postpone(start)
-        self._room = None
+        self._rooms = Rooms.of(self.ledger, tuple(self._counters))
 
     def room(self) -> Vector:
         """At most how many more pods fit on each node. Do not modify or keep it."""
-        room = self._catch_up()
+        room = self._rooms.current(self._spend)
         self._spend(3 + self.pass_work * self._coupled_passes)
         for check in self._coupled:
             room = np.minimum(room, check.room(ALL))
@@ -97,7 +110,7 @@ class Placer:
         """At most how many more pods fit on these nodes in all."""
         self._spend(self.pass_work * (1 + 8 * self._coupled_passes))
         most = int(self.room()[rows].sum())
-        return min([most, *(check.limit() for check in self._coupled)])
+        return min([most, *[check.limit() for check in self._coupled]]) if self._coupled else most
 
     def most_in(self, room: Vector) -> int:
         """This returns at most how many pods would fit in all, if evictions made this room."""
@@ -107,7 +120,7 @@ class Placer:
     def favoured_room(self, pods: int) -> Vector:
         """This is the room on the fewest of the pod's preferred nodes that hold so many pods."""
         room, wishes = self.room(), _preference(self._local, ALL)
-        self._spend(self.pass_work * (1 + _passes(self._local)))
+        self._spend(self.pass_work * (1 + passes_of(self._local)))
         if isinstance(wishes, int):
             return room
         best_first = np.argsort(-wishes)
@@ -160,7 +173,7 @@ class Placer:
     def after_eviction(self) -> Vector:
         """This returns at most how many pods each node would hold if any pods could be evicted."""
         self._spend(4 * self.pass_work * self._filter_passes)
-        return _smallest([check.after_eviction() for check in self.filters])
+        return smallest([check.after_eviction() for check in self.filters])
 
     def colocation(self) -> Vector | None:
         found = (check.colocation() for check in self._coupled)
@@ -172,13 +185,13 @@ class Placer:
     def ceiling(self, uncordoned: bool = False) -> Vector:
         """At most how many pods each node would hold if it were empty."""
         self._spend(3 * self.pass_work * self._filter_passes)
-        return _smallest([c.uncordoned() if uncordoned else c.ceiling() for c in self.filters])
+        return smallest([c.uncordoned() if uncordoned else c.ceiling() for c in self.filters])
 
     def ceiling_in_the_end(self) -> Vector:
         """This is `ceiling`, once what closes nodes only for a known time has passed."""
         self._spend(3 * self.pass_work * self._filter_passes)
         rooms = [c.uncordoned() if c.until < math.inf else c.ceiling() for c in self.filters]
-        return _smallest(rooms)
+        return smallest(rooms)
 
     def book(self, info: PodInfo, row: int) -> bool:
         """Book a pod on an open node, unless an allocator vetoes it."""
@@ -260,18 +273,13 @@ class Placer:
         count = min(count, len(infos))
         if count <= 0:
             return 0
-        if self._stepwise:
+        if self.stepwise:
             return self._place_stepwise(infos, count, rows, order)
         self._spend(2 * self.pass_work)
         room = self.room()
-        candidates = np.flatnonzero(room[rows])
-        if not len(candidates):
-            return 0
-        worst_first = self._merit(self._local, rows, order)[candidates]
-        if len(candidates) > 4 * count:
-            best = np.argpartition(worst_first, -count)[-count:]
-            candidates, worst_first = candidates[best], worst_first[best]
-        chosen = candidates[np.argsort(worst_first)[::-1]]
+        chosen = (room[rows] > 0).nonzero()[0]
+        if len(chosen) > 1:
+            chosen = _best(chosen, self._merit(self._local, rows, order), count)
         done, assign = 0, self.ledger.assign
         for row in (chosen if isinstance(rows, slice) else rows[chosen]).tolist():
             here = min(room.item(row), count - done)
@@ -282,7 +290,7 @@ class Placer:
             done += here
             if done == count:
                 break
-        self._seen = len(self.ledger.touched)
+        self._rooms.accounted_for()
         return done
 
     def _place_stepwise(
@@ -300,7 +308,7 @@ class Placer:
             first = sorted(infos[:count], key=lambda e: min(c.freedom(e) for c in self._coupled))
             infos = [*first, *infos[count:]]
         for info in infos:
-            self._spend(15 + self.pass_work * (2 + 6 * _passes(scorers)))
+            self._spend(15 + self.pass_work * (2 + 6 * passes_of(scorers)))
             opened = self.open(info)[rows]
             if done and np.count_nonzero(stale & opened):
                 again = stale.nonzero()[0]
@@ -333,47 +341,38 @@ class Placer:
             return -order[rows]
         nodes = self.ledger.nodes
         self._spend(
-            _passes(checks)
+            passes_of(checks)
             * (10 + (nodes.size if rows is ALL else len(nodes.name_rank[rows])) // 150)
         )
         if self.preferred_order is not None:
             return _preference(checks, rows) * _ORDER_SPAN * nodes.size - self.preferred_order[rows]
         return _score(checks, rows) * nodes.size - nodes.name_rank[rows]
 
-    def _catch_up(self) -> Vector:
-        touched, counters = self.ledger.touched, self._counters
-        if self._room is None:
-            self._spend(3 * self.pass_work * self._counter_passes)
-            self._room = _smallest([check.room(ALL) for check in counters])
-        elif self._seen < len(touched):
-            stale = set(touched[self._seen :])
-            self._spend(10 + 8 * self._counter_passes + (len(touched) - self._seen) // 10)
-            if len(stale) <= _FEW_ROWS:
-                for row in stale:
-                    self._room[row] = min([check.room_at(row) for check in counters])
-            else:
-                rows = np.fromiter(stale, np.intp, len(stale))
-                self._room[rows] = _smallest([check.room(rows) for check in counters])
-        self._seen = len(touched)
-        return self._room
+
+@cache
+def _roles(kind: type) -> tuple[int, ...]:
+    """Asking an abstract class is slow, and every decision would ask the same."""
+    roles = Filter, Score, Allocator, Aligner
+    return tuple(index for index, role in enumerate(roles) if issubclass(kind, role))
 
 
-def _passes(checks: Sequence[Check]) -> int:
-    return sum([check.passes for check in checks])
-
-
-def _smallest(rooms: list[Vector]) -> Vector:
-    least = rooms[0].copy()
-    for room in rooms[1:]:
-        np.minimum(least, room, out=least)
-    return least
+def _best(candidates: Vector, merit: Vector, count: int) -> Vector:
+    """This returns at least the best so many of the candidates, best first."""
+    if len(candidates) < len(merit):
+        merit = merit[candidates]
+    if count == 1:
+        return candidates[merit.argmax() :][:1]
+    if len(candidates) > 4 * count:
+        best = np.argpartition(merit, -count)[-count:]
+        candidates, merit = candidates[best], merit[best]
+    return candidates[np.argsort(merit)[::-1]]
 
 
 def _score(checks: list[Score], rows: Rows) -> Vector | int:
     total: Vector | int = 0
     for check in checks:
         if (score := check.score(rows)) is not None:
-            total = total + score
+            total = score if isinstance(total, int) else total + score
     return total
 
 

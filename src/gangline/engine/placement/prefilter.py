@@ -51,7 +51,8 @@ def ready_pods(ledger: Ledger, job: Job, waiting: list[PodInfo], now: float) -> 
     kinds: dict[PodInfo, Hashable] = {}
     held_up: list[PodInfo] = []
     retry_at = math.inf
-    waiting.sort(key=lambda info: (-info.pod.task_priority, info.pod.rank, info.pod.name))
+    if len(waiting) > 1:
+        waiting.sort(key=lambda info: (-info.pod.task_priority, info.pod.rank, info.pod.name))
     if job.group and job.group.task_topology:
         waiting.sort(key=lambda info: info.precedence)
     for info in waiting:
@@ -78,11 +79,8 @@ def ready_pods(ledger: Ledger, job: Job, waiting: list[PodInfo], now: float) -> 
 
 
 def _prefilters(ledger: Ledger, now: float) -> list[Callable[[PodInfo], Refusal | Hashable]]:
-    timed = (each.prefilter_at(now) for each in ledger.plugins if isinstance(each, TimedPreFilter))
-    return [
-        *(each.prefilter for each in ledger.plugins if isinstance(each, PreFilter)),
-        *filter(None, timed),
-    ]
+    timed = [each.prefilter_at(now) for each in ledger.plugins_of(TimedPreFilter)]
+    return [*[each.prefilter for each in ledger.plugins_of(PreFilter)], *filter(None, timed)]
 
 
 def _too_few(job: Job, kinds: dict[PodInfo, Hashable], held_up: list[PodInfo]) -> Refusal | None:

@@ -78,6 +78,9 @@ class Filter(Check, ABC):
 
     # Alike pods can get different answers from `gate` or `choose`. Such a check is also coupled.
     personal = False
+    # Its plugin returns it again for later decisions. Until the nodes change, its `room` on a node
+    # changes only with the bookings there, so the answers for the other nodes are kept.
+    lasting = False
     # What keeps `ceiling` low, in words, where the size of the nodes does not explain it.
     rationing = ""
 

@@ -1,6 +1,6 @@
 """What depends on the node alone: selectors, node affinity, taints, cordons and node groups."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -20,7 +20,7 @@ from gangline.engine.quota.hierarchy import lineage
 from gangline.engine.work import Budget, Cycle
 from gangline.model.pods import Shape
 from gangline.model.reasons import Reason
-from gangline.model.selectors import NodeTerm, Taint, Toleration, describe, tolerated
+from gangline.model.selectors import NodeTerm, Selector, Taint, Toleration, describe, tolerated
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 # No real pod can have this. It tolerates every taint but those that say a node is out of service.
@@ -83,28 +83,22 @@ def untolerated(
 
 class NodeAffinityPlugin(Checker):
     def check(self, cycle: Cycle, info: PodInfo) -> Check:
-        return Eligibility(self.ledger, info.pod.shape, info.job.queue, cycle.budget)
+        return eligibility(self.ledger, info.pod.shape, info.job.queue, cycle.budget)
 
 
 class Eligibility(FixedFilter, Score):
     """This check filters and scores nodes by selectors, node affinity, taints and node groups."""
 
-    def __init__(self, ledger: Ledger, shape: Shape, queue: str, budget: Budget) -> None:
-        self._budget = budget
-        self._nodes, self._shape, self._policy = ledger.nodes, shape, ledger.policy
-        owner = next((q for q in lineage(ledger, queue) if q.nodes or q.node_preferences), None)
-        self._queue = queue
-        self._queue_nodes = owner.nodes if owner else ledger.policy.default_nodes
-        self._preferences = shape.node_preferences + (owner.node_preferences if owner else ())
-        key = (shape.node_selector, shape.node_affinity, shape.tolerations, self._queue_nodes)
-        weights = (self._policy.node_affinity_weight, self._policy.taint_weight)
-        self._room, self._score = self._nodes.cached(
-            ("eligibility", key, shape.features, self._preferences, weights),
-            lambda: (self._eligible() * UNLIMITED, self._preferred()),
-        )
+    lasting = True
+
+    def __init__(self, nodes: Nodes, obstacles: Iterable[Obstacle], score: Vector | None) -> None:
+        self._present, self._score = nodes.present, score
+        self._obstacles = [each for each in obstacles if (each.nodes & nodes.present).any()]
+        self._room = self._room_despite(self._obstacles)
 
     def uncordoned(self) -> Vector:
-        return self._eligible(but=Reason.NODES_DRAINING) * UNLIMITED
+        lasting = [each for each in self._obstacles if each.reason is not Reason.NODES_DRAINING]
+        return self._room_despite(lasting)
 
     def score(self, rows: Rows) -> Vector | None:
         return None if self._score is None else self._score[rows]
@@ -112,51 +106,65 @@ class Eligibility(FixedFilter, Score):
     def preference(self, rows: Rows) -> Vector | None:
         return self.score(rows)
 
-    def why(self, info: PodInfo | None = None) -> Iterator[Obstacle]:
-        nodes, shape, mismatch = self._nodes, self._shape, Reason.NO_MATCHING_NODE
-        text = f"not matching the node selector ({describe(shape.node_selector)})"
-        yield Obstacle(
-            ~_meeting(nodes, NodeTerm(shape.node_selector), self._budget), mismatch, text
-        )
-        yield Obstacle(
-            ~selected(nodes, shape, self._budget), mismatch, "not matching the node affinity"
-        )
-        text = f"outside the node groups of queue {self._queue}"
-        yield Obstacle(~nodes.matching(self._queue_nodes), mismatch, text)
-        for feature in shape.features:
-            yield Obstacle(~nodes.declaring(feature), mismatch, f"not declaring {feature}")
-        draining = np.zeros(nodes.size, bool)
-        if not tolerated(_CORDON, shape.tolerations):
-            draining |= nodes.where("cordoned", lambda node: node.cordoned)
-        for taint, mask in untolerated(nodes, shape, self._budget, "NoSchedule", "NoExecute"):
-            if taint == _CORDON:
-                draining |= mask
-            else:
-                yield Obstacle(mask, mismatch, f"with the untolerated taint {taint}")
-        yield Obstacle(draining, Reason.NODES_DRAINING, "draining (cordoned)")
+    def why(self, info: PodInfo) -> list[Obstacle]:
+        return self._obstacles
 
-    def _eligible(self, but: Reason | None = None) -> Vector:
-        eligible = self._nodes.present.copy()
-        for obstacle in self.why():
-            if obstacle.reason is not but:
-                eligible &= ~obstacle.nodes
-        return eligible.astype(np.int64)
+    def _room_despite(self, obstacles: list[Obstacle]) -> Vector:
+        eligible = self._present.copy()
+        for obstacle in obstacles:
+            eligible &= ~obstacle.nodes
+        return eligible.astype(np.int64) * UNLIMITED
 
-    def _preferred(self) -> Vector | None:
-        liked = self._weigh(self._preferences)
-        disliked = np.zeros(self._nodes.size, np.int64)
-        for _, mask in untolerated(self._nodes, self._shape, self._budget, "PreferNoSchedule"):
+
+def eligibility(ledger: Ledger, shape: Shape, queue: str, budget: Budget) -> Eligibility:
+    """Pods that differ only in what they request share this check."""
+    nodes, policy = ledger.nodes, ledger.policy
+    owner = next((q for q in lineage(ledger, queue) if q.nodes or q.node_preferences), None)
+    groups = owner.nodes if owner else policy.default_nodes
+    preferences = shape.node_preferences + (owner.node_preferences if owner else ())
+
+    def make() -> Eligibility:
+        liked = _liked(nodes, preferences, budget)
+        disliked = np.zeros(nodes.size, np.int64)
+        for _, mask in untolerated(nodes, shape, budget, "PreferNoSchedule"):
             disliked += mask
-        score = _scale(liked, self._policy.node_affinity_weight)
-        score -= _scale(disliked, self._policy.taint_weight)
-        return score if score.any() else None
+        score = _scale(liked, policy.node_affinity_weight) - _scale(disliked, policy.taint_weight)
+        obstacles = _obstacles(nodes, shape, queue, groups, budget)
+        return Eligibility(nodes, obstacles, score if score.any() else None)
 
-    def _weigh(self, terms: tuple[tuple[int, NodeTerm], ...]) -> Vector:
-        total = np.zeros(self._nodes.size, np.int64)
-        for weight, term in terms:
-            if term.labels or term.names:
-                total += weight * _meeting(self._nodes, term, self._budget)
-        return total
+    asked = shape.node_selector, shape.node_affinity, shape.tolerations, shape.features
+    weights = policy.node_affinity_weight, policy.taint_weight
+    return nodes.cached((Eligibility, asked, groups, groups and queue, preferences, weights), make)
+
+
+def _obstacles(
+    nodes: Nodes, shape: Shape, queue: str, groups: Selector, budget: Budget
+) -> Iterator[Obstacle]:
+    mismatch = Reason.NO_MATCHING_NODE
+    text = f"not matching the node selector ({describe(shape.node_selector)})"
+    yield Obstacle(~_meeting(nodes, NodeTerm(shape.node_selector), budget), mismatch, text)
+    if shape.node_affinity is not None:
+        yield Obstacle(~selected(nodes, shape, budget), mismatch, "not matching the node affinity")
+    yield Obstacle(~nodes.matching(groups), mismatch, f"outside the node groups of queue {queue}")
+    for feature in shape.features:
+        yield Obstacle(~nodes.declaring(feature), mismatch, f"not declaring {feature}")
+    draining = np.zeros(nodes.size, bool)
+    if not tolerated(_CORDON, shape.tolerations):
+        draining |= nodes.where("cordoned", lambda node: node.cordoned)
+    for taint, mask in untolerated(nodes, shape, budget, "NoSchedule", "NoExecute"):
+        if taint == _CORDON:
+            draining |= mask
+        else:
+            yield Obstacle(mask, mismatch, f"with the untolerated taint {taint}")
+    yield Obstacle(draining, Reason.NODES_DRAINING, "draining (cordoned)")
+
+
+def _liked(nodes: Nodes, terms: tuple[tuple[int, NodeTerm], ...], budget: Budget) -> Vector:
+    total = np.zeros(nodes.size, np.int64)
+    for weight, term in terms:
+        if term.labels or term.names:
+            total += weight * _meeting(nodes, term, budget)
+    return total
 
 
 def _scale(values: Vector, weight: int) -> Vector:

@@ -1,6 +1,7 @@
 """CPU, memory, pod slots and every other counted resource."""
 
 from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 
@@ -43,13 +44,14 @@ class NodeResourcesPlugin(Checker, Capacity):
             )
 
     def check(self, cycle: Cycle, info: PodInfo) -> Check:
-        return Fit(self.ledger, info.pod.shape.requests)
+        ledger, shape = self.ledger, info.pod.shape
+        return ledger.nodes.recent(shape, lambda: Fit(ledger, shape.requests))
 
 
 class Fit(Filter):
     """This filter counts how many times a pod's requests fit into each node's free resources."""
 
-    plain = True
+    plain = lasting = True
 
     def __init__(self, ledger: Ledger, requests: Resources) -> None:
         self._ledger, self._requests = ledger, requests
@@ -68,7 +70,8 @@ class Fit(Filter):
         return most
 
     def ceiling(self) -> Vector:
-        return how_many(self._requests, self._ledger.allocatable, self._ledger.nodes.size, ALL)
+        nodes, allocatable = self._ledger.nodes, self._ledger.allocatable
+        return nodes.recent(self, lambda: how_many(self._requests, allocatable, nodes.size, ALL))
 
     def room_with(self, freed: Mapping[str, Vector]) -> Vector:
         """What `room` would be if these amounts came free."""
@@ -77,17 +80,20 @@ class Fit(Filter):
         return how_many(self._requests, room, self._ledger.nodes.size, ALL)
 
     def why(self, info: PodInfo) -> Iterator[Obstacle]:
-        ledger = self._ledger
-        # The scarcest kind of resource comes first, and so takes the blame.
-        names = sorted(self._requests, key=lambda name: ("/" not in name, name))
-        amounts = {name: say(name, n) for name, n in in_thousandths(self._requests).items()}
-        for name in names:
-            small = how_many(
-                {name: self._requests[name]}, ledger.allocatable, ledger.nodes.size, ALL
-            )
-            yield Obstacle(small == 0, Reason.NEVER_FITS, f"too small for {amounts[name]}")
-        for name in filter(ledger.free.__contains__, names):
+        ledger, amounts = self._ledger, self._in_words
+        if not self.ceiling()[ledger.nodes.present].all():
+            for name, amount in amounts.items():
+                small = ledger.allocatable[name] < self._requests[name]
+                yield Obstacle(small, Reason.NEVER_FITS, f"too small for {amount}")
+        for name in filter(ledger.free.__contains__, amounts):
             short = ledger.free[name] < self._requests[name]
             yield Obstacle(
                 short, Reason.NO_ROOM, f"without {amounts[name]} free", (ClusterEvent.ROOM,)
             )
+
+    @cached_property
+    def _in_words(self) -> dict[str, str]:
+        """The scarcest kind of resource comes first, and so takes the blame."""
+        amounts = in_thousandths(self._requests)
+        names = sorted(amounts, key=lambda name: ("/" not in name, name))
+        return {name: say(name, amounts[name]) for name in names}

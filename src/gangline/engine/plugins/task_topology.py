@@ -43,7 +43,7 @@ class Company(Score):
         pods = info.job.pods.values()
         self._spend(2 * len(pods))
         self._stale = {each.booking.row for each in pods if each.booking}
-        self._seen = len(ledger.touched)
+        self._seen = ledger.touched.mark
         self._together = dict(info.pod.shape.requests)
         for each in pods:
             if each is not info and each.waiting and each.pod.task in self._near:
@@ -61,8 +61,8 @@ class Company(Score):
 
     def _catch_up(self) -> None:
         ledger = self._ledger
-        self._stale.update(ledger.touched[self._seen :])
-        self._seen = len(ledger.touched)
+        self._stale.update(ledger.touched.since(self._seen))
+        self._seen = ledger.touched.mark
         while self._stale:
             residents = ledger.pods_on_node.get(row := self._stale.pop(), ())
             tasks = [

@@ -1,7 +1,6 @@
 """Divides one resource among sibling queues."""
 
 from collections.abc import Sequence
-from fractions import Fraction
 
 from msgspec import Struct
 
@@ -21,41 +20,53 @@ def divide(amount: int, requests: Sequence[ShareRequest], unit: int = 1) -> list
     it wants or, where there is too little for all, than its stated share. The result is in whole
     units where it can be, with none lost to rounding.
     """
-    shares = [Fraction(request.guarantee) for request in requests]
-    if sum(request.want for request in requests) <= amount:
+    if sum([request.want for request in requests]) <= amount:
         return [request.want for request in requests]
     stated = [each.below if each.deserved is None else each.deserved for each in requests]
     owed = [max(min(n, r.want), r.guarantee) for n, r in zip(stated, requests, strict=True)]
     tops = [r.want if r.deserved is None else n for n, r in zip(owed, requests, strict=True)]
-    _pour(amount, shares, owed, stated)
-    _pour(amount, shares, tops, [each.weight if each.deserved is None else 0 for each in requests])
+    shares, parts = _pour(amount, [request.guarantee for request in requests], owed, stated)
+    if parts == 1:  # or else nothing is left
+        weights = [each.weight if each.deserved is None else 0 for each in requests]
+        shares, parts = _pour(amount, shares, tops, weights)
 
     whole = [
-        top if share >= top else max(int(share) // unit * unit, request.guarantee)
+        top if share >= top * parts else max(share // parts // unit * unit, request.guarantee)
         for share, top, request in zip(shares, tops, requests, strict=True)
     ]
     spare = amount - sum(whole)
-    for i in sorted(range(len(requests)), key=lambda i: whole[i] - shares[i]):
+    for i in sorted(range(len(requests)), key=lambda i: whole[i] * parts - shares[i]):
+        if spare <= 0:
+            break
         more = max(min(unit, spare, tops[i] - whole[i]), 0)
         whole[i] += more
         spare -= more
     return whole
 
 
-def _pour(amount: int, shares: list[Fraction], tops: list[int], weights: list[int]) -> None:
-    """Raise each share to level times weight, up to its top, at the level that uses `amount`."""
+def _pour(
+    amount: int, shares: list[int], tops: list[int], weights: list[int]
+) -> tuple[list[int], int]:
+    """Raise each share to level times weight, up to its top, at the level that uses `amount`.
+
+    The new shares are fractions. They are returned as numerators, with their one denominator.
+    """
     rising = [i for i, top in enumerate(tops) if top > shares[i] and weights[i]]
-    spare = Fraction(amount - sum(shares))
-    # A share starts to rise when the level passes it, and stops at its top.
-    turns = [(shares[i] / weights[i], weights[i]) for i in rising]
-    turns += [(Fraction(tops[i], weights[i]), -weights[i]) for i in rising]
-    level, slope = Fraction(0), 0
-    for turn, change in sorted(turns):
-        if spare <= 0:
+    spare = amount - sum(shares)
+    if spare <= 0 or not rising:
+        return shares, 1
+    # A share starts to rise when the level passes it, and stops at its top. Two different levels
+    # are too far apart for the shifted quotients to be equal.
+    shift = 2 * max(weights).bit_length()
+    turns = [((shares[i] << shift) // weights[i], shares[i], weights[i], 1) for i in rising]
+    turns += [((tops[i] << shift) // weights[i], tops[i], weights[i], -1) for i in rising]
+    level, parts = 0, 0  # with no further turn, all would be used at (level + spare) / parts
+    for _, at, weight, sign in sorted(turns):
+        if parts and (level + spare) * weight <= at * parts:
             break
-        step = min(turn - level, spare / slope) if slope else turn - level
-        level += step
-        spare -= step * slope
-        slope += change
+        level, parts = level + sign * at, parts + sign * weight
+    raised = [share * (parts or 1) for share in shares]
     for i in rising:
-        shares[i] = max(shares[i], min(level * weights[i], Fraction(tops[i])))
+        reached = min((level + spare) * weights[i], tops[i] * parts) if parts else tops[i]
+        raised[i] = max(raised[i], reached)
+    return raised, parts or 1

@@ -138,9 +138,8 @@ class Queues(Usage):
     @cached_property
     def _capacity(self) -> dict[str, int]:
         ledger, total = self._ledger, dict[str, int]()
-        for plugin in ledger.plugins:
-            if isinstance(plugin, Capacity):
-                plugin.capacity(total)
+        for plugin in ledger.plugins_of(Capacity):
+            plugin.capacity(total)
         for name in self.pooled:
             total[name] = self.in_pool(name)
         for account in self.accounts(""):
@@ -156,9 +155,8 @@ class Queues(Usage):
     def by_node(self, resource: str) -> Thousandths:
         """This returns how much of a resource each node has for the queues, in thousandths."""
         amounts: Thousandths = np.zeros(self._ledger.nodes.size)
-        for plugin in self._ledger.plugins:
-            if isinstance(plugin, Capacity):
-                plugin.by_node(resource, amounts)
+        for plugin in self._ledger.plugins_of(Capacity):
+            plugin.by_node(resource, amounts)
         return amounts
 
     # Hard limits

@@ -9,7 +9,7 @@ from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import ALL, Mask, Nodes, Vector
 from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.interface import Obstacle
-from gangline.engine.plugins.node_affinity import Eligibility
+from gangline.engine.plugins.node_affinity import eligibility
 from gangline.engine.plugins.node_resources import Fit
 from gangline.engine.work import Budget, Cycle
 from gangline.model.reasons import Reason
@@ -56,5 +56,5 @@ def capacity(ledger: Ledger, cycle: Cycle, info: PodInfo) -> Callable[[], Vector
     """The result says at most how many such pods each node takes, inter-pod terms aside."""
     shape = info.pod.shape
     fit = Fit(ledger, shape.requests)
-    eligible = Eligibility(ledger, shape, info.job.queue, cycle.budget).room(ALL)
+    eligible = eligibility(ledger, shape, info.job.queue, cycle.budget).room(ALL)
     return lambda: np.minimum(fit.room(ALL), eligible)
