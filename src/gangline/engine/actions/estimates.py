@@ -1,19 +1,21 @@
 """Estimates, for all nodes at once, what removing running pods would gain and cost."""
 
+import math
 from collections.abc import Iterator
-from functools import cache
 
 import numpy as np
 from msgspec import Struct
 
 from gangline.engine.actions.victims import Candidates
+from gangline.engine.ledger.by_node import Column, Fold
 from gangline.engine.ledger.domains import Domain
 from gangline.engine.ledger.nodes import Vector
 from gangline.engine.placement import search
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.topology import holding, pods_by_placer
-from gangline.engine.plugins.node_resources import Fit
+
+_DEAREST = np.iinfo(np.int64).max
 
 
 class Offer(Struct):
@@ -41,42 +43,46 @@ class Estimates:
         self.ceilings = {placer: placer.after_eviction() for placer in self.pods}
         # The work of one pass over every running pod and every node.
         self._pass = 10 + len(candidates.rank) // 150 + self._ledger.nodes.size // 200
-        self.up_to, self._rooms = cache(self._candidates_up_to), cache(self._rooms_at)
+        asked = {name for placer in self.pods for name in placer.sample.pod.shape.requests}
+        self._names = sorted(asked & self._running.requests.keys())
+        self._rooms: dict[float, dict[Placer, Vector]] = {}
 
     def levels(self) -> list[float]:
         """These are the levels worth trying. There are none if no eviction could help."""
         if not self._suffice(self.ceilings):
             return []
-        self._budget.spend(10 * self._pass)
+        self._budget.spend(3 * self._pass)
         return self._candidates.levels()
 
     def _suffice(self, rooms: dict[Placer, Vector]) -> bool:
         most = {placer: placer.most_in(room) for placer, room in rooms.items()}
         return search.enough(self._gang.pod_sets, self._gang.need, most)
 
-    def _candidates_up_to(self, level: float) -> tuple[Vector, Vector]:
+    def up_to(self, level: float) -> tuple[Vector, Vector]:
         """This returns the slots of the candidates up to a level, and the rows of their nodes."""
         self._budget.spend(2 * self._pass)
         slots = np.flatnonzero(self._candidates.rank <= level)
         return slots, self._running.table["row"][slots]
 
+    def _fold(self, level: float, purpose: str, folds: list[Fold]) -> list[Column]:
+        kept = self._running.by_node((type(self._candidates), level, purpose, *self._names))
+        return kept.fold(self._candidates.rank <= level, folds)
+
     def _rooms_at(self, level: float) -> dict[Placer, Vector]:
-        running, size = self._running, self._ledger.nodes.size
-        slots, rows = self.up_to(level)
-        names = {name for placer in self.pods for name in placer.sample.pod.shape.requests}
-        self._budget.spend(len(names) * (self._pass + len(self.pods) * size // 200))
-        freed = {
-            name: np.bincount(rows, running.requests[name][slots], size).astype(np.int64)
-            for name in names & running.requests.keys()
-        }
-        return {
-            placer: np.minimum(_fit(placer).room_with(freed), ceiling)
-            for placer, ceiling in self.ceilings.items()
-        }
+        if (rooms := self._rooms.get(level)) is None:
+            names, requests = self._names, self._running.requests
+            sums = self._fold(level, "freed", [Fold(np.add, requests[name]) for name in names])
+            self._budget.spend(len(names) * len(self.pods) * self._ledger.nodes.size // 200)
+            freed = dict(zip(names, sums, strict=True))
+            rooms = self._rooms[level] = {
+                placer: np.minimum(placer.fit.room_with(freed), ceiling)
+                for placer, ceiling in self.ceilings.items()
+            }
+        return rooms
 
     def regions(self, level: float) -> Iterator[Domain | None]:
         """This yields the widest allowed domains that may have room. None is the whole cluster."""
-        gang, rooms = self._gang, self._rooms(level)
+        gang, rooms = self._gang, self._rooms_at(level)
         if not self._suffice(rooms):
             return
         tree = gang.tree if gang.topology else None
@@ -96,36 +102,41 @@ class Estimates:
 
     def offers(self, level: float, below: float | None, above: float) -> dict[Placer, Offer]:
         """The level `below` was found too low, so what it cannot open costs the next, `above`."""
-        table, ledger, size = self._running.table, self._ledger, self._ledger.nodes.size
-        slots, rows = self.up_to(level)
-        gives = np.bincount(rows, minlength=size) > 0
-
-        def least(values: np.ndarray) -> np.ndarray:
-            self._budget.spend(2 * self._pass)
-            result = np.full(size, values.max(initial=0), values.dtype)
-            np.minimum.at(result, rows, values)
-            return result
-
-        largest = cache(lambda name: np.maximum(-least(-self._running.requests[name][slots]), 1))
-        loss, smallest = least(self._candidates.loss[slots]), least(self._candidates.size[slots])
-        rank, youngest = least(self._candidates.rank[slots]), -least(-table["started"][slots])
+        running, candidates, ledger = self._running, self._candidates, self._ledger
+        folds = [
+            Fold(np.minimum, candidates.rank, math.inf, foreign=True),
+            Fold(np.minimum, candidates.loss, _DEAREST, foreign=True),
+            Fold(np.minimum, candidates.size, _DEAREST, foreign=True),
+            Fold(np.maximum, running.table["started"]),
+            *[Fold(np.maximum, running.requests[name], 1) for name in self._names],
+        ]
+        rank, loss, smallest, youngest, *largest = self._fold(level, "cost", folds)
+        if not (gives := rank < math.inf).all():  # those that give nothing go with the dearest
+            rank, loss, smallest = (
+                np.where(gives, each, each.max(initial=0, where=gives))
+                for each in (rank, loss, smallest)
+            )
         offers = {}
-        for placer, room in self._rooms(level).items():
-            now, victims = placer.room(), np.ones(size, np.int64)
+        for placer, room in self._rooms_at(level).items():
+            now, requests = placer.room(), placer.sample.pod.shape.requests
             self._budget.spend(8 * placer.pass_work)
-            for name, units in placer.sample.pod.shape.requests.items():
-                short = units * (now + 1) - ledger.free.get(name, now)
-                if name in self._running.requests and short.max(initial=0, where=gives) > 0:
-                    np.maximum(victims, -(-short // largest(name)), out=victims)
+            victims, more = np.ones(ledger.nodes.size, np.int64), now + 1
+            for name, most in zip(self._names, largest, strict=True):
+                if name in requests:
+                    left = ledger.free.get(name, now) - requests[name] * more
+                    if left.min() < 0:
+                        np.maximum(victims, -(left // most), out=victims)
             own = rank.copy()
             if below is not None:
-                np.maximum(own, above, out=own, where=self._rooms(below)[placer] <= now)
+                np.maximum(own, above, out=own, where=self._rooms_at(below)[placer] <= now)
             cost = np.maximum(loss, victims * smallest)
-            offers[placer] = Offer(np.where(gives, room, now), own, cost, youngest)
+            offers[placer] = Offer(np.where(gives, room, now), own, cost, youngest.copy())
         return offers
 
     def cheapest_regions(self, level: float, offers: dict[Placer, Offer]) -> list[Domain | None]:
         """This returns the few regions that are worth clearing in earnest, cheapest first."""
+        if self._gang.topology is None:
+            return list(self.regions(level))
         placer, pods = next(iter(self.pods.items()))
         offer, room, pods = offers[placer], placer.room(), min(pods, self._gang.need.pods)
 
@@ -160,7 +171,3 @@ def cheapest_domains(domains: Vector, free: Vector, offer: Offer, pods: int) -> 
     order = np.lexsort((-short, np.add.reduceat(taken * offer.loss[rows], starts), rank))
     ranked: list[int] = names[order[(np.add.reduceat(taken, starts) >= short)[order]]].tolist()
     return ranked
-
-
-def _fit(placer: Placer) -> Fit:
-    return next(check for check in placer.filters if isinstance(check, Fit))

@@ -26,7 +26,7 @@ def _idle(gang: Gang, charge: Resources, rows: Mask | None) -> Resources:
     running, size, budget = gang.state.running, gang.ledger.nodes.size, gang.cycle.budget
     running.refresh(budget)
     table = running.table
-    budget.spend(len(charge) * (20 + len(table) // 100))
+    budget.spend(len(charge) * (20 + running.size // 100))
     may_go = (table["account"] > 0) & ((table["safe_until"] < math.inf) | table["releasing"])
     hopeful = np.bincount(table["row"][may_go], minlength=size) > 0
     for placer in gang.placers:

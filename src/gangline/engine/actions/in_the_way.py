@@ -46,7 +46,7 @@ class _AnyPods(Candidates):
         running = self._running = gang.state.running
         table, movable = running.table, Movable(gang)
         self.size, self.loss = movable.size, movable.loss
-        self.rank = np.full(len(table), math.inf)
+        self.rank = np.full(running.size, math.inf)
         for info, slot in running.slots.items():
             if not info or info.job is gang.job or info.pod.placeholder:
                 continue

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gangline.engine.ledger.records import PodInfo
+from gangline.engine.ledger.running import Table
 
 _RESTART_SECONDS = 300.0  # even a job that has just saved its work must start up again
 _UNIT_SECONDS = 3600.0
@@ -20,7 +21,7 @@ def unsaved_seconds(info: PodInfo, now: float) -> float:
 
 
 def weights(
-    table: np.ndarray, candidates: NDArray[np.bool_], now: float
+    table: Table, candidates: NDArray[np.bool_], now: float
 ) -> NDArray[np.float64] | None:
     """This gives a factor for each running pod's size, or None if size alone is to count.
 
@@ -36,7 +37,7 @@ def weights(
 
 
 def weighed(
-    table: np.ndarray, by: NDArray[np.float64]
+    table: Table, by: NDArray[np.float64]
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """This gives each pod's size and loss. Every member of a gang counts by its own factor."""
     size = np.ceil(table["size"] * by).astype(np.int64)
@@ -44,7 +45,7 @@ def weighed(
     return size, np.where(table["loss"] > table["size"], whole[table["job"]], size)
 
 
-def if_moved(table: np.ndarray, now: float) -> NDArray[np.float64]:
+def if_moved(table: Table, now: float) -> NDArray[np.float64]:
     """This gives each pod's unsaved seconds. A service that never saves has nothing to lose."""
     stateless = table["endless"] & (table["checkpoints"] == 0) & (table["checkpointed"] == 0)
     return np.where(stateless, 0.0, _unsaved(table, now))
@@ -54,7 +55,7 @@ def factors(unsaved: NDArray[np.float64]) -> NDArray[np.float64]:
     return np.minimum(unsaved + _RESTART_SECONDS, _MOST_SECONDS) / _UNIT_SECONDS
 
 
-def _unsaved(table: np.ndarray, now: float) -> NDArray[np.float64]:
+def _unsaved(table: Table, now: float) -> NDArray[np.float64]:
     intervals, saved = table["checkpoints"], table["checkpointed"]
     seconds: NDArray[np.float64] = np.maximum(now - np.maximum(table["started"], saved), 0.0)
     np.fmod(seconds, intervals, out=seconds, where=(intervals > 0) & (saved <= table["started"]))

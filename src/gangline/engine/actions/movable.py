@@ -38,7 +38,8 @@ def vetoes(gang: Gang, info: PodInfo) -> Iterator[str]:
         yield f"it has been moved before, and stays for another {span(left)}"
     if limits.max_lost_seconds and info in state.running.slots:
         slot = state.running.slots[info]
-        lost = lost_work.if_moved(state.running.table[slot : slot + 1], now).item()
+        table = state.running.table
+        lost = lost_work.if_moved({k: v[slot : slot + 1] for k, v in table.items()}, now).item()
         if lost > limits.max_lost_seconds:
             yield f"it would lose {span(lost)} of work, which is more than maxLostWork"
 
@@ -82,7 +83,7 @@ class Movable(Victims):
         super().__init__(gang, None, [], overruns=False)
         ledger, running, now = gang.ledger, gang.state.running, gang.cycle.now
         table, limits = running.table, ledger.policy.defragmentation
-        gang.cycle.budget.spend(20 + len(table) // 20 + 2 * len(running.accounts))
+        gang.cycle.budget.spend(20 + running.size // 20 + 2 * len(running.accounts))
         # The columns rule out most pods at once. `vetoes` has the last word on the rest.
         accounts = running.accounts.items()
         willing = [index for (queue, _), index in accounts if ledger.rules(queue).defragment]
@@ -118,7 +119,7 @@ class Movable(Victims):
 def _fit_elsewhere(gang: Gang) -> Mask:
     """Some other node has as many cards free as each of these pods has."""
     ledger, running = gang.ledger, gang.state.running
-    fits = np.ones(len(running.table), bool)
+    fits = np.ones(running.size, bool)
     for name in filter(ledger.policy.is_accelerator, running.requests.keys() & ledger.free.keys()):
         free = np.maximum(ledger.free[name], 0) * ledger.nodes.usable
         best = int(free.argmax())

@@ -27,7 +27,7 @@ def time_is_up(gang: Gang, for_quota: bool = False) -> NDArray[np.float64]:
         own = [index for (queue, _), index in running.accounts.items() if queue == job.queue]
         marked &= ~borrowed & np.isin(table["account"], own)
     if not (marked.any() and (policy.preempt or policy.reclaim) and may_evict(gang)):
-        return np.full(len(table), math.inf)
+        return np.full(running.size, math.inf)
     # An opportunistic pod took no room from a job that came after it.
     marked &= ~borrowed | (until >= job.created)
     present = set(table["account"][marked].tolist())

@@ -19,7 +19,7 @@ from gangline.engine.actions.removal import SECOND_LOOKS, Cost, Plan, Removal
 from gangline.engine.actions.reprieve import Reprieve
 from gangline.engine.actions.victims import Candidates
 from gangline.engine.ledger.domains import Domain
-from gangline.engine.ledger.nodes import ALL, Mask
+from gangline.engine.ledger.nodes import ALL, Mask, Vector
 from gangline.engine.placement.colocation import colocated
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.placer import Placer
@@ -79,6 +79,7 @@ class VictimSearch:
         self, level: float, region: Domain | None, offers: Offers, pod_by_pod: bool
     ) -> Plan | None:
         gang, removal = self._gang, Removal(self._gang, self._candidates, level)
+        needs_room = gang.simple and not gang.could_fit(region)
         with self._ledger.trial(), removal:
             if pod_by_pod:
                 rows = region.rows if region else ALL
@@ -86,9 +87,9 @@ class VictimSearch:
             else:
                 tries = (gang.prove(region) for _ in self._remove_more(removal, region, offers))
                 bookings = next(filter(None, tries), None)
-            return (
-                removal.plan(Reprieve(gang, removal, region, bookings).run()) if bookings else None
-            )
+            if bookings and not (needs_room and len(removal.removed) == 1):
+                bookings = Reprieve(gang, removal, region, bookings).run()
+            return removal.plan(bookings) if bookings else None
 
     def _remove_more(
         self, removal: Removal, region: Domain | None, offers: Offers
@@ -127,25 +128,27 @@ class VictimSearch:
         useful: Mask = offer.room > placer.room() * placer.open(placer.sample)
         rows = np.flatnonzero(useful) if region is None else region.rows[useful[region.rows]]
         self._budget.spend(20 + len(rows) // 5)
-        names, loss = self._ledger.nodes.name_rank[rows], offer.loss[rows]
+        names = self._ledger.nodes.name_rank[rows]
         # Subgroups need whole domains, so equal nodes go in the tree's order.
         ties = (np.arange(len(rows)),) if self._gang.subgroups else (names, -offer.youngest[rows])
-        rows = rows[np.lexsort((*ties, loss, offer.rank[rows]))]
-        waiting = (((offer.rank[r], offer.loss[r]), i, int(r)) for i, r in enumerate(rows))
-        heap: list[tuple[Cost, int, int]] = list(islice(waiting, 1))
+        ordered = _in_order(rows, (*ties, offer.loss[rows], offer.rank[rows]))
+        waiting = (((offer.rank.item(r), offer.loss.item(r)), i, r) for i, r in enumerate(ordered))
+        heap: list[tuple[Cost, int, int]] = []
         looks = SECOND_LOOKS
-        while True:
-            # Nodes enter the heap in order, so one newcomer for each that leaves is enough.
+
+        def admit() -> bool:
+            """Nodes enter the heap in order, so one newcomer for each look at it is enough."""
             for item in islice(waiting, 1):
                 heapq.heappush(heap, item)
-            if not heap:
-                return
+            return bool(heap)
+
+        while admit():
             guess, place, row = heapq.heappop(heap)
             mark = len(removal.bundles)
             cost = removal.open(placer, row, guess)
             if cost is None:
                 continue
-            if looks and heap and cost > guess and cost > heap[0][0]:
+            if looks and cost > guess and admit() and cost > heap[0][0]:
                 looks -= 1
                 removal.put_back_from(mark)
                 heapq.heappush(heap, (cost, place, row))
@@ -193,6 +196,18 @@ def confirm(gang: Gang, candidates: Candidates, plan: Plan, newcomers: bool) -> 
     added = (info for info in confirmed.removed if info.placed and info not in ranks)
     spreads = any(info.booking and info.booking.row not in rows for info in added)
     return None if spreads and not newcomers else confirmed
+
+
+def _in_order(rows: Vector, keys: tuple[np.ndarray, ...]) -> Iterator[int]:
+    """This yields the rows as `lexsort` orders them. Often one is enough, which needs no sort."""
+    if not len(rows):
+        return
+    best = (keys[-1] == keys[-1].min()).nonzero()[0]
+    for key in keys[-2::-1]:
+        values = key[best]
+        best = best[values == values.min()]
+    yield rows.item(best[0])
+    yield from rows[np.lexsort(keys)[1:]].tolist()
 
 
 def _galloping(start: int, stop: int) -> Iterator[int]:

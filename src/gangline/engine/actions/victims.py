@@ -131,7 +131,7 @@ class Victims(Candidates):
                         resource, np.zeros(len(running.accounts) + 1, np.int64)
                     )
                     marks[running.accounts[account]] = 1 + over
-        worst = np.zeros(len(running.table), np.int64)
+        worst = np.zeros(running.size, np.int64)
         for resource, marks in measured.items():
             np.maximum(
                 worst, marks[running.table["account"]] * (running.charges[resource] > 0), out=worst

@@ -6,17 +6,20 @@ where that would stall the scheduler is it read ahead, a little at a time.
 
 import math
 import zlib
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from gangline.engine.ledger.by_node import ByNode
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Amounts
 from gangline.engine.ledger.pdb import DisruptionBudgets
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State
 from gangline.engine.work import Budget
-from gangline.model.containers import Slots, enlist
+from gangline.model.containers import Cache, Slots, enlist
 from gangline.model.groups import DisruptionBudget
 from gangline.model.policy import Policy
 from gangline.model.quantity import CPU, MEMORY, PODS, Resources
@@ -30,33 +33,33 @@ _HELD_DISCOUNT = 16  # taking held room loses no work
 
 _BACKLOG, _BATCH = 4000, 200  # pods
 _POD_WORK = 8
+_KEPT_SUMS = 16
 
-_FIELDS = np.dtype(
-    [
-        ("row", np.int64),
-        ("account", np.int64),  # an index into `accounts`, or 0 for an empty slot
-        ("namespace", np.int64),  # as `namespace_id` gives it
-        ("job", np.int64),  # the slot of one of its job's pods, the same for them all
-        ("size", np.int64),
-        ("loss", np.int64),  # its size, or its whole gang's if that cannot spare it
-        ("spare", np.bool_),  # its job goes on without it
-        ("leads", np.bool_),  # other pods of its job go if it does
-        ("releasing", np.bool_),
-        ("held", np.bool_),  # it is a hold's placeholder
-        ("movable", np.bool_),  # it is marked so, and a controller would make it again
-        ("moved", np.bool_),  # it succeeds a pod that was moved
-        ("started", np.float64),
-        ("checkpoints", np.float64),  # their interval, or 0
-        ("checkpointed", np.float64),  # when its job last said that it had saved its work, or 0
-        ("ends_at", np.float64),  # it has had notice for then, or 0
-        ("ends", np.float64),  # infinite when unknown
-        ("endless", np.bool_),
-        ("safe_until", np.float64),  # infinite for a pod that is never evicted
-        ("backfilled_until", np.float64),
-        ("borrowed", np.bool_),
-    ],
-    align=True,
-)
+_FIELDS = {
+    "row": np.int64,
+    "account": np.int64,  # an index into `accounts`, or 0 for an empty slot
+    "namespace": np.int64,  # as `namespace_id` gives it
+    "job": np.int64,  # the slot of one of its job's pods, the same for them all
+    "size": np.int64,
+    "loss": np.int64,  # its size, or its whole gang's if that cannot spare it
+    "spare": np.bool_,  # its job goes on without it
+    "leads": np.bool_,  # other pods of its job go if it does
+    "releasing": np.bool_,
+    "held": np.bool_,  # it is a hold's placeholder
+    "movable": np.bool_,  # it is marked so, and a controller would make it again
+    "moved": np.bool_,  # it succeeds a pod that was moved
+    "started": np.float64,
+    "checkpoints": np.float64,  # their interval, or 0
+    "checkpointed": np.float64,  # when its job last said that it had saved its work, or 0
+    "ends_at": np.float64,  # it has had notice for then, or 0
+    "ends": np.float64,  # infinite when unknown
+    "endless": np.bool_,
+    "safe_until": np.float64,  # infinite for a pod that is never evicted
+    "backfilled_until": np.float64,
+    "borrowed": np.bool_,
+}
+
+Table = dict[str, NDArray[Any]]  # a column for each field, by slot
 
 
 @lru_cache(maxsize=1024)
@@ -101,7 +104,10 @@ class RunningPods:
         self._reset()
 
     def _reset(self) -> None:
-        self.table = np.zeros(0, _FIELDS)
+        self.table: Table = {name: np.zeros(0, kind) for name, kind in _FIELDS.items()}
+        self.size = 0
+        self.writes, self.written = 0, np.zeros(0, np.int64)  # and, by slot, its last write
+        self._by_node = Cache(_KEPT_SUMS)
         self.requests = Amounts()
         self.charges = Amounts()  # what its queue pays, unless it is leaving
         self.owned: dict[str, dict[PodInfo, None]] = {}  # by the UID of the pod that owns them
@@ -140,6 +146,10 @@ class RunningPods:
         self._read_some(stale)
         return True
 
+    def by_node(self, key: Hashable) -> ByNode:
+        """Searches that use one key should choose nearly the same pods, or nothing is saved."""
+        return self._by_node.fetch(key, lambda: ByNode(self, self._ledger))
+
     def leads(self, info: PodInfo) -> bool:
         return bool(self.table["leads"][self.slots[info]])
 
@@ -173,6 +183,7 @@ class RunningPods:
         if info in self.slots:
             slot = self._slots.release(info)
             self.table["account"][slot] = 0
+            self.written[slot] = self.writes = self.writes + 1
             self.requests.vacate(slot)
             self.charges.vacate(slot)
             if owner := self._owners.pop(info, ""):
@@ -200,7 +211,8 @@ class RunningPods:
             pod, releasing = info.pod, booking.state is State.RELEASING
             slot = self.slots[info] if info in self.slots else self._take(info, booking)
             leads = pod.leads or pod.task_priority > lowest or pod.uid in owners
-            self.table[slot] = (
+            self.written[slot] = self.writes = self.writes + 1
+            values = (
                 booking.row,
                 account,
                 namespace_id(pod.namespace),
@@ -223,6 +235,8 @@ class RunningPods:
                 (pod.terms and pod.terms.backfilled_until) or pod.backfilled_until or math.inf,
                 bool(pod.terms and pod.terms.borrowed),
             )
+            for column, value in zip(self.table.values(), values, strict=True):
+                column[slot] = value
 
     def _take(self, info: PodInfo, booking: Booking) -> int:
         slot = self._slots.take(info)
@@ -234,6 +248,10 @@ class RunningPods:
         return slot
 
     def _resize(self, size: int) -> None:
-        self.table = np.concatenate([self.table, np.zeros(size - len(self.table), _FIELDS)])
+        def grown(column: NDArray[Any]) -> NDArray[Any]:
+            return np.concatenate([column, np.zeros(size - len(column), column.dtype)])
+
+        self.table = {name: grown(column) for name, column in self.table.items()}
+        self.size, self.written = size, grown(self.written)
         self.requests.grow(size)
         self.charges.grow(size)

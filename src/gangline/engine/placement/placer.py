@@ -22,6 +22,7 @@ from gangline.engine.plugins.interface import (
     Obstacle,
     Score,
 )
+from gangline.engine.plugins.node_resources import Fit
 from gangline.engine.work import Cycle
 from gangline.model.numa import Zones
 from gangline.model.pods import Grant
@@ -86,6 +87,10 @@ class Placer:
                 filters.insert(0, extra)
         self._extra, self.preferred_order = extra, None
         self._rooms = Rooms.of(self.ledger, tuple(self._counters))
+
+    @property
+    def fit(self) -> Fit:
+        return next(check for check in self.filters if type(check) is Fit)
 
     @property
     def until(self) -> float:
