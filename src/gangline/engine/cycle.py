@@ -288,9 +288,8 @@ class Turns:
         # Pods beyond the minimum take turns with other jobs, in strides that grow with the job.
         stride = 1 + job.placed // 16 if self._pending.lines else len(kinds)
         actions = self.keeper.actions(job, now) or ACTIONS
-        turn = Turn(
-            job, kinds, actions, overdue, self._pending.parked, stride, self._shares_known_at
-        )
+        waiting, known_at = self._pending.parked, self._shares_known_at
+        turn = Turn(job, kinds, actions, overdue, waiting, stride, known_at, signature)
         return self._dispatcher.decide(turn, now)
 
     def _may_pass_its_class(

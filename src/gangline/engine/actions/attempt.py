@@ -12,10 +12,10 @@ from msgspec.structs import replace
 
 from gangline.engine.actions.idle import entitlement_of
 from gangline.engine.actions.in_time import in_time
-from gangline.engine.actions.precedence import outranks
+from gangline.engine.actions.precedence import Tier, outranks
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victim_search import VictimSearch
-from gangline.engine.actions.victims import Candidates
+from gangline.engine.actions.victims import Candidates, Late, Victims
 from gangline.engine.ledger.domains import Domain
 from gangline.engine.ledger.records import Booking, Job, Least, PodInfo, State
 from gangline.engine.placement import charges, diagnosis
@@ -24,6 +24,7 @@ from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.held import noting_held_room
 from gangline.engine.placement.pools import Choice
 from gangline.engine.placement.rebook import proven, rebook
+from gangline.engine.quota.entitlement import Entitlement
 from gangline.engine.quota.queues import Limit
 from gangline.engine.state import ClusterState
 from gangline.engine.work import MILLISECOND, Cycle
@@ -86,6 +87,7 @@ class Turn(Struct, frozen=True):
     waiting: Iterable[Job] = ()  # the other jobs that wait, in any queue
     stride: int = 1  # how many pods beyond its minimum it may add
     shares_known_at: float = 0.0  # until then, jobs that can never fit may still count as demand
+    signature: Hashable = None  # it is equal for equivalent jobs
 
 
 class Attempt:
@@ -100,7 +102,7 @@ class Attempt:
 
     def __init__(self, state: ClusterState, cycle: Cycle, turn: Turn) -> None:
         self.state, self.ledger, self.cycle, self.turn = state, state.ledger, cycle, turn
-        self.job, self.kinds, self.actions = job, kinds, _ = turn.job, turn.kinds, turn.actions
+        self.job, self.kinds, self.actions = job, _, _ = turn.job, turn.kinds, turn.actions
         self.overdue = turn.overdue
         self.cleared: list[PodInfo] = []  # the pods whose room it has been nominated for
         self.decision = Decision(job)
@@ -108,12 +110,17 @@ class Attempt:
         self.planless = False  # it found no plan for one
         self.reservation, job.reservation = job.reservation, None
         self.held = self._withdraw(job)
-        self.gang = Gang(state, cycle, job, kinds)
+        self.gang = self._gang_in(cycle)
+        self.searches: dict[Candidates, VictimSearch] = {}
+        self.evicted_from: Victims | None = None
         self.own_room: set[int] = set()  # the rows where room is held for it
         self.passed: dict[PodInfo, Booking] = {}  # the nominations that give way to it
         self._behind: tuple[Job, ...] = ()
         self._passed: dict[Job, None] | None = None
         self._undo = ExitStack()
+
+    def _gang_in(self, cycle: Cycle) -> Gang:
+        return Gang(self.state, cycle, self.job, self.kinds)
 
     def run(self) -> Decision:
         if refusal := diagnosis.unknown_tier(self.gang):
@@ -139,9 +146,14 @@ class Attempt:
         return self._never is not None
 
     @cached_property
-    def refusal(self) -> Refusal:
-        """This is why the gang does not fit as things are. Actions add to it."""
+    def obstacle(self) -> Refusal:
+        """This is why the gang does not fit as things are."""
         return self._never or noting_held_room(self.gang, diagnosis.not_now(self.gang))
+
+    @cached_property
+    def refusal(self) -> Refusal:
+        """This starts as the obstacle, and actions add to it."""
+        return self.obstacle
 
     def refuse(self, refusal: Refusal, unresolvable: bool = False) -> Decision:
         """The job is to wait, for the refusal's topics and those of the gang's checks."""
@@ -366,12 +378,16 @@ class Attempt:
 
     # Room that is still in use
 
+    def victims(self, entitlement: Entitlement | None, tiers: list[Tier], late: Late) -> Victims:
+        return Victims(self.looking_ahead, entitlement, tiers, late)
+
     def find_room(self, candidates: Candidates) -> Plan | None:
         """This finds the cheapest of the candidates whose going would let the gang fit."""
         return in_time(self.looking_ahead, candidates, lambda: self._search(candidates))
 
     def _search(self, candidates: Candidates) -> Plan | None:
-        return VictimSearch(self.looking_ahead, candidates).find()
+        search = self.searches[candidates] = VictimSearch(self.looking_ahead, candidates)
+        return search.find()
 
     def find_room_in_any_pool(self, candidates: Candidates) -> Plan | None:
         plans = [self.find_room(candidates) for _ in self.pool_choices()]
@@ -419,6 +435,6 @@ class Attempt:
     @cached_property
     def looking_ahead(self) -> Gang:
         """This is the gang, in a cluster where all that is on its way out has gone."""
-        gang = Gang(self.state, replace(self.cycle, lookahead=True), self.job, self.kinds)
+        gang = self._gang_in(replace(self.cycle, lookahead=True))
         gang.need = self.gang.need
         return gang

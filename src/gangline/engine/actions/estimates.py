@@ -14,6 +14,7 @@ from gangline.engine.placement import search
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.placer import Placer
 from gangline.engine.placement.topology import holding, pods_by_placer
+from gangline.model.quantity import add
 
 _DEAREST = np.iinfo(np.int64).max
 
@@ -38,7 +39,7 @@ class Estimates:
 
     def __init__(self, gang: Gang, candidates: Candidates) -> None:
         self._gang, self._candidates, self._ledger = gang, candidates, gang.ledger
-        self._running, self._budget = gang.state.running, gang.cycle.budget
+        self._running, self.budget = gang.state.running, gang.cycle.budget
         self.pods = pods_by_placer(gang.pod_sets)
         self.ceilings = {placer: placer.after_eviction() for placer in self.pods}
         # The work of one pass over every running pod and every node.
@@ -51,7 +52,7 @@ class Estimates:
         """These are the levels worth trying. There are none if no eviction could help."""
         if not self._suffice(self.ceilings):
             return []
-        self._budget.spend(3 * self._pass)
+        self.budget.spend(3 * self._pass)
         return self._candidates.levels()
 
     def _suffice(self, rooms: dict[Placer, Vector]) -> bool:
@@ -60,7 +61,7 @@ class Estimates:
 
     def up_to(self, level: float) -> tuple[Vector, Vector]:
         """This returns the slots of the candidates up to a level, and the rows of their nodes."""
-        self._budget.spend(2 * self._pass)
+        self.budget.spend(2 * self._pass)
         slots = np.flatnonzero(self._candidates.rank <= level)
         return slots, self._running.table["row"][slots]
 
@@ -72,13 +73,23 @@ class Estimates:
         if (rooms := self._rooms.get(level)) is None:
             names, requests = self._names, self._running.requests
             sums = self._fold(level, "freed", [Fold(np.add, requests[name]) for name in names])
-            self._budget.spend(len(names) * len(self.pods) * self._ledger.nodes.size // 200)
+            self.budget.spend(len(names) * len(self.pods) * self._ledger.nodes.size // 200)
             freed = dict(zip(names, sums, strict=True))
             rooms = self._rooms[level] = {
                 placer: np.minimum(placer.fit.room_with(freed), ceiling)
                 for placer, ceiling in self.ceilings.items()
             }
         return rooms
+
+    def opens_below(self, level: float, placer: Placer, row: int) -> bool:
+        """This says whether the candidates of lower rank could make room on one node."""
+        slots, rank = self._running.slots, self._candidates.rank
+        requests = placer.sample.pod.shape.requests
+        room = {name: self._ledger.free[name].item(row) for name in requests}
+        for info in self._ledger.pods_on_node[row]:
+            if info in slots and rank.item(slots[info]) < level:
+                add(room, info.pod.shape.requests)
+        return all(room.get(name, 0) >= units for name, units in requests.items())
 
     def regions(self, level: float) -> Iterator[Domain | None]:
         """This yields the widest allowed domains that may have room. None is the whole cluster."""
@@ -95,7 +106,7 @@ class Estimates:
                 fit, _ = holding(domains, [(rooms[p], n) for p, n in self.pods.items()])
                 for index in np.flatnonzero(fit >= gang.need.pods).tolist():
                     domain = domains.domains[index]
-                    self._budget.spend(3)
+                    self.budget.spend(3)
                     if domain not in covered and gang.anchors <= domain.members:
                         covered.update(domain.walk())
                         yield domain
@@ -119,7 +130,7 @@ class Estimates:
         offers = {}
         for placer, room in self._rooms_at(level).items():
             now, requests = placer.room(), placer.sample.pod.shape.requests
-            self._budget.spend(8 * placer.pass_work)
+            self.budget.spend(8 * placer.pass_work)
             victims, more = np.ones(ledger.nodes.size, np.int64), now + 1
             for name, most in zip(self._names, largest, strict=True):
                 if name in requests:
@@ -143,7 +154,7 @@ class Estimates:
         def guess(domain: Domain | None) -> float:
             if domain is None:
                 return 0.0
-            self._budget.spend(25 + len(domain.rows) // 20)
+            self.budget.spend(25 + len(domain.rows) // 20)
             now = room[domain.rows]
             gains = np.clip(offer.room[domain.rows] - now, 0, pods)
             losses = np.sort(np.repeat(offer.loss[domain.rows], gains))

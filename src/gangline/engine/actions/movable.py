@@ -80,7 +80,7 @@ class Movable(Victims):
     """Shares and priorities do not rank these, as each gets other room. Only the cost does."""
 
     def __init__(self, gang: Gang) -> None:
-        super().__init__(gang, None, [], overruns=False)
+        super().__init__(gang, None, [])
         ledger, running, now = gang.ledger, gang.state.running, gang.cycle.now
         table, limits = running.table, ledger.policy.defragmentation
         gang.cycle.budget.spend(20 + running.size // 20 + 2 * len(running.accounts))

@@ -20,7 +20,7 @@ from gangline.engine.actions.precedence import (
     quota_holders_last,
 )
 from gangline.engine.actions.removal import Plan
-from gangline.engine.actions.victims import EndingPods, Victims
+from gangline.engine.actions.victims import EndingPods, Late, Victims
 from gangline.engine.ledger.records import State
 from gangline.engine.ledger.running import worth
 from gangline.engine.placement.prefilter import ready_pods
@@ -81,6 +81,7 @@ def _evict(attempt: Attempt) -> Plan | None:
                 attempt.decision.retry_at = min(attempt.decision.retry_at, known_at)
                 return None
             attempt.decision.victims = {e: victims.why(e) for e in plan.removed if e.placed}
+            attempt.evicted_from = victims
             for info in attempt.decision.victims:
                 attempt.ledger.restate(info, State.RELEASING)
             return plan
@@ -100,7 +101,7 @@ def _freed_in_another_pool(attempt: Attempt) -> Plan | None:
     """Pods that are leaving anyway may make room, even in a pool where the gang may evict none."""
     if len(attempt.gang.choices) < 2:
         return None
-    leaving = Victims(attempt.looking_ahead, None, [], overruns=False)
+    leaving = Victims(attempt.looking_ahead, None, [])
     return attempt.find_room_in_any_pool(leaving) if leaving.levels() else None
 
 
@@ -173,17 +174,17 @@ def _kept_from_idle_room(attempt: Attempt) -> bool:
 
 def _search(attempt: Attempt, entitlement: Entitlement | None, tiers: list[Tier]) -> Found | None:
     own = lower_priorities(attempt.gang)
-    overruns = attempt.overdue and attempt.reservation is not None
-    for_quota = not overruns and _passed_for_quota(attempt)
-    if not (tiers or own or overruns or for_quota):
+    if attempt.overdue and attempt.reservation:
+        late = Late.IN_ITS_ROOM
+    else:
+        late = Late.FOR_QUOTA if _passed_for_quota(attempt) else Late.NONE
+    if not (tiers or own) and late is Late.NONE:
         return None
     attempt.refusal = attempt.refusal.awaiting(ClusterEvent.VICTIMS)
     if not (attempt.gang.simple or could_help(attempt.looking_ahead)):
         return None
     attempt.state.running.refresh(attempt.cycle.budget)
-    victims = Victims(
-        attempt.looking_ahead, entitlement, tiers + own, overruns or for_quota, for_quota
-    )
+    victims = attempt.victims(entitlement, tiers + own, late)
     if plan := attempt.find_room(victims):
         return plan, victims
     attempt.decision.retry_at = min(attempt.decision.retry_at, victims.next_chance)

@@ -54,7 +54,7 @@ class Borrowers(Victims):
     """Shares and priorities protect no borrower. Its vetoes and budgets still do."""
 
     def __init__(self, gang: Gang, rows: Collection[int]) -> None:
-        super().__init__(gang, None, [], overruns=False)
+        super().__init__(gang, None, [])
         slots = gang.state.running.slots
         for info in (info for row in rows for info in gang.ledger.pods_on_node.get(row, ())):
             lent = info.pod.terms and info.pod.terms.borrowed and info.job is not gang.job

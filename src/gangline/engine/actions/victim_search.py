@@ -8,7 +8,7 @@ placement succeeds. Last, every victim that the placement can do without is repr
 import heapq
 import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice, pairwise
 
 import numpy as np
@@ -20,6 +20,7 @@ from gangline.engine.actions.reprieve import Reprieve
 from gangline.engine.actions.victims import Candidates
 from gangline.engine.ledger.domains import Domain
 from gangline.engine.ledger.nodes import ALL, Mask, Vector
+from gangline.engine.ledger.records import Booking, PodInfo
 from gangline.engine.placement.colocation import colocated
 from gangline.engine.placement.gang import Gang
 from gangline.engine.placement.placer import Placer
@@ -44,6 +45,7 @@ class VictimSearch:
         parts = [] if gang.simple else colocated(gang)
         together = any(part.domains is not None for part in parts)
         self._parts = parts if together or gang.need.pods > _FEW_PODS else []
+        self._first_try: tuple[float, Offers] | None = None  # the level and offers, if they did
 
     def find(self) -> Plan | None:
         estimates = self._estimates
@@ -61,9 +63,30 @@ class VictimSearch:
             elif plan is None:
                 plan = self._best(level, regions, offers)
             if plan:
+                self._first_try = (level, offers) if index == first else None
                 return plan
             lowest = index + 1
         return None
+
+    def carry_on(self, rows: Collection[int], taken: int) -> bool:
+        """The plan of a lone pod was carried out: pods leave these rows, and it has taken one.
+
+        This mends the estimates there, and says whether they are now what a new search would make.
+        """
+        if self._first_try is None:
+            return False
+        level, offers = self._first_try
+        ((placer, offer),) = offers.items()
+        offer.room[taken] -= 1
+        offer.loss[list(rows)] = 0  # as for any node where a pod is leaving
+        return not any(self._estimates.opens_below(level, placer, row) for row in rows)
+
+    def find_again(self) -> Plan | None:
+        """This is for the next equivalent job, after `carry_on`. None proves nothing."""
+        assert self._first_try
+        self._budget = self._estimates.budget = self._gang.cycle.budget
+        level, offers = self._first_try
+        return self._clear(level, None, offers, pod_by_pod=False)
 
     def _best(
         self, level: float, regions: list[Domain | None], offers: Offers, pod_by_pod: bool = False
@@ -87,7 +110,7 @@ class VictimSearch:
             else:
                 tries = (gang.prove(region) for _ in self._remove_more(removal, region, offers))
                 bookings = next(filter(None, tries), None)
-            if bookings and not (needs_room and len(removal.removed) == 1):
+            if bookings and not (needs_room and _all_needed(gang, removal, bookings)):
                 bookings = Reprieve(gang, removal, region, bookings).run()
             return removal.plan(bookings) if bookings else None
 
@@ -196,6 +219,18 @@ def confirm(gang: Gang, candidates: Candidates, plan: Plan, newcomers: bool) -> 
     added = (info for info in confirmed.removed if info.placed and info not in ranks)
     spreads = any(info.booking and info.booking.row not in rows for info in added)
     return None if spreads and not newcomers else confirmed
+
+
+def _all_needed(gang: Gang, removal: Removal, bookings: dict[PodInfo, Booking]) -> bool:
+    """A lone pod that fitted nowhere cannot do without a pod that would crowd it off its node."""
+    if len(gang.pods) > 1:
+        return len(removal.removed) == 1
+    row, free = bookings[gang.pods[0]].row, gang.ledger.free
+    spare = {r: free[r].item(row) - n for r, n in gang.pods[0].pod.shape.requests.items()}
+    return all(
+        booking.row == row and any(n > spare.get(r, n) for r, n in info.pod.shape.requests.items())
+        for info, booking in removal.removed.items()
+    )
 
 
 def _in_order(rows: Vector, keys: tuple[np.ndarray, ...]) -> Iterator[int]:

@@ -3,7 +3,8 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
-from functools import cache, cached_property, partial
+from enum import Enum, auto
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,6 +28,17 @@ _RELEASING, OVERRUN, _FIRST_TIER = 0, 1, 2
 _WHOLE = 0.5  # added to a rank where a job would end, so that spare pods of that rank go first
 _UNKNOWN_LOSS = 2**30
 _LATE_SECONDS = 300.0  # past its stated end by this much, a pod may run for any time
+
+
+Excess = dict[str, dict[str, bool]]  # by queue and resource: whether it is over its stated quota
+
+
+class Late(Enum):
+    """These are the pods that a gang may evict for having run past their time."""
+
+    NONE = auto()
+    IN_ITS_ROOM = auto()
+    FOR_QUOTA = auto()  # they passed it while it waited for quota
 
 
 class Candidates:
@@ -83,12 +95,7 @@ class Victims(Candidates):
     """Pods that are leaving anyway, then those that overran a backfill, then the outranked."""
 
     def __init__(
-        self,
-        gang: Gang,
-        entitlement: Entitlement | None,
-        tiers: list[Tier],
-        overruns: bool,
-        for_quota: bool = False,
+        self, gang: Gang, entitlement: Entitlement | None, tiers: list[Tier], late: Late = Late.NONE
     ) -> None:
         self._state, self._job, self._now = gang.state, gang.job, (now := gang.cycle.now)
         self._gang, self._entitlement = gang, entitlement
@@ -98,12 +105,13 @@ class Victims(Candidates):
         for rank, tier in enumerate(tiers, _FIRST_TIER):
             ranks[[running.accounts[a] for a in tier if a in running.accounts]] = rank
         self.rank = ranks[table["account"]] + _WHOLE * ~table["spare"]
-        if entitlement:
-            self.rank[self._within_stated_quota(entitlement, tiers)] = math.inf
+        self._grounds = tiers, (excess := self._excess(entitlement, tiers)), late
+        if not all(over for each in excess.values() for over in each.values()):
+            self.rank[self._within_stated_quota(excess, tiers)] = math.inf
         live = table["account"] > 0
         next_overrun = math.inf
-        if overruns:
-            until = time_is_up(gang, for_quota)
+        if late is not Late.NONE:
+            until = time_is_up(gang, for_quota=late is Late.FOR_QUOTA)
             next_overrun = until[until >= now].min(initial=math.inf) + 1
             self.rank[until < now] = OVERRUN
             self.rank[[running.slots[e] for e in gang.job.pods.values() if e.placed]] = math.inf
@@ -119,13 +127,33 @@ class Victims(Candidates):
         self._spent: Counter[str] = Counter()
         self._budgets: dict[PodInfo, list[DisruptionBudget]] = {}
 
-    def _within_stated_quota(self, entitlement: Entitlement, tiers: list[Tier]) -> Mask:
+    def serves_again(
+        self, gang: Gang, entitlement: Entitlement | None, tiers: list[Tier], late: Late
+    ) -> bool:
+        """For an equivalent job's gang on the same grounds, the ranks are the same."""
+        self._gang, self._job, self._now = gang, gang.job, gang.cycle.now
+        self._entitlement, self._budgets = entitlement, {}
+        self.__dict__.pop("_protected_jobs", None)
+        return (
+            late is Late.NONE
+            and self._now < self.next_chance
+            and self.size is self._state.running.table["size"]  # weights change with the time
+            and self._grounds == (tiers, self._excess(entitlement, tiers), late)
+        )
+
+    def note_leaving(self, infos: Collection[PodInfo]) -> None:
+        self.rank[[self._state.running.slots[info] for info in infos]] = _RELEASING
+
+    def _excess(self, entitlement: Entitlement | None, tiers: list[Tier]) -> Excess:
+        names = {name: None for tier in tiers for name, _ in tier if name != self._job.queue}
+        return {name: entitlement.stated_excess(name) for name in names} if entitlement else {}
+
+    def _within_stated_quota(self, excess: Excess, tiers: list[Tier]) -> Mask:
         """Each of these pods would get a veto. Knowing it now keeps the estimates tight."""
         running = self._state.running
         measured: dict[str, Vector] = {}  # by resource, then by account: 1 if within, 2 if over
-        excess = cache(entitlement.stated_excess)
-        for account in (each for tier in tiers for each in tier if each[0] != self._job.queue):
-            for resource, over in excess(account[0]).items():
+        for account in (each for tier in tiers for each in tier if each[0] in excess):
+            for resource, over in excess[account[0]].items():
                 if account in running.accounts and resource in running.charges:
                     marks = measured.setdefault(
                         resource, np.zeros(len(running.accounts) + 1, np.int64)

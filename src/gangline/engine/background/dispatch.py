@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from gangline.engine.actions import allocate
 from gangline.engine.actions.attempt import Attempt, Decision, Turn
+from gangline.engine.actions.batch import Batch
 from gangline.engine.background.finding import Confirmation, Finding
 from gangline.engine.background.searches import Searches
 from gangline.engine.ledger.records import Job
@@ -40,8 +41,9 @@ class Dispatcher:
     def __init__(self, state: ClusterState, limits: Limits | None) -> None:
         self._state, self._ledger, self._limits = state, state.ledger, limits
         self.searches = Searches(state, limits or Limits())
-        self._preparers = [each for each in self._ledger.plugins if isinstance(each, Preparer)]
-        self._deferrers = [each for each in self._ledger.plugins if isinstance(each, Deferrer)]
+        self._batch = Batch(state)
+        self._preparers: list[Preparer] = self._ledger.plugins_of(Preparer)
+        self._deferrers: list[Deferrer] = self._ledger.plugins_of(Deferrer)
 
     def prepare(self, job: Job, now: float) -> Decision | None:
         """This returns a decision to wait if the job's pods cannot be checked yet."""
@@ -81,10 +83,15 @@ class Dispatcher:
         reservation = turn.job.reservation
         try:
             with self._ledger.trial() as trial:
+                if not finding and (decision := self._batch.decide(turn, cycle)):
+                    trial.keep()
+                    return decision
+            with self._ledger.trial() as trial:
                 if finding:
                     decision = Confirmation(self._state, cycle, turn, finding).run()
                 else:
-                    decision = Attempt(self._state, cycle, turn).run()
+                    decision = (attempt := Attempt(self._state, cycle, turn)).run()
+                    self._batch.note(attempt)
                 trial.keep()
                 return decision
         except OutOfWorkError:

@@ -99,6 +99,7 @@ class Ledger:
         self.rehomed: dict[Job, str] = {}  # since the last commit, with the queues that they left
         self.journal: list[tuple[PodInfo, Booking | None]] = []
         self.touched, self._committed = Touched(), 0
+        self.version = 0  # it rises with each change to the policy or to any object but a pod
         self._fading: set[str] = set()  # resources that nothing may have or ask for any more
         self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
         self._read_rules()
@@ -428,6 +429,7 @@ class Ledger:
         old = objects.get(key)
         if new == old:
             return []
+        self.version += 1
         if new is None:
             del objects[key]
         else:
@@ -451,6 +453,7 @@ class Ledger:
 
     def configure(self, policy: Policy) -> None:
         old, self.policy = self.policy, policy
+        self.version += 1
         if old != policy:
             self._read_rules()
             for index in self.indexes:

@@ -1,6 +1,6 @@
 """The node table: one row per node name, so that plugins work on all nodes at once."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import numpy as np
@@ -56,7 +56,7 @@ class Amounts(Columns):
 
     def __init__(self) -> None:
         super().__init__(0)
-        self._names: dict[int, Iterable[str]] = {}  # by slot
+        self._names: dict[int, Resources] = {}  # by slot
         self._users: dict[str, int] = {}
 
     def fill(self, slot: int, amounts: Resources) -> None:
@@ -64,6 +64,9 @@ class Amounts(Columns):
         for name, units in amounts.items():
             self.open(name)[slot] = min(units, 2**62)
             tally(self._users, name, 1)
+
+    def at(self, slot: int) -> Resources:
+        return self._names[slot]
 
     def vacate(self, slot: int) -> None:
         for name in self._names.pop(slot):

@@ -166,7 +166,7 @@ class RunningPods:
         """This reads whole jobs, because a pod's loss depends on its gang. It counts their pods."""
         read = 0
         while stale and read < _BATCH:
-            self._vacate(first := stale.popitem()[0])
+            self._forget(first := stale.popitem()[0])
             self._shrunk.pop(first.job, None)
             if first.job.pods and first.job.pods.get(first.pod.uid) is not first:
                 self._shrunk[first.job] = None  # it is read once, however many of its pods go
@@ -174,10 +174,21 @@ class RunningPods:
                 continue
             for info in first.job.pods.values():
                 if stale.pop(info, False) is None:
-                    self._vacate(info)
+                    self._forget(info)
             self._write(first.job)
             read += 1 + len(first.job.pods)
         return read
+
+    def _forget(self, info: PodInfo) -> None:
+        """A pod that is only leaving now keeps its slot, and what it requests."""
+        booking, slot = info.booking, self.slots.get(info)
+        if slot is not None and booking and booking.state is State.RELEASING:
+            same = self.requests.at(slot) is info.pod.shape.requests
+            if same and self._owners.get(info, "") == info.pod.owner:
+                self.charges.vacate(slot)
+                self.charges.fill(slot, {})
+                return
+        self._vacate(info)
 
     def _vacate(self, info: PodInfo) -> None:
         if info in self.slots:

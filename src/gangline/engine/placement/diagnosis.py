@@ -217,8 +217,7 @@ def not_now(gang: Gang) -> Refusal:
 
 
 def _beyond_quota(gang: Gang) -> Refusal | None:
-    capabilities = [limit for limit in gang.limits() if limit.total is not None]
-    return gang.over_quota or gang.beyond(capabilities)
+    return gang.over_quota or gang.beyond_capability()
 
 
 def _short_of_room(gang: Gang) -> Refusal:

@@ -58,6 +58,14 @@ class Gang:
         # Counting what fits on each node places such a gang, so a placement costs little.
         self.simple = not self.subgroups and all(placer.exact for placer in self.placers)
 
+    def again(self, cycle: Cycle, job: Job, kinds: Mapping[PodInfo, Hashable]) -> "Gang":
+        """A gang of one pod with a lasting placer becomes that of an equivalent job."""
+        self.cycle, self.job, self._kinds, self.pods = cycle, job, kinds, list(kinds)
+        (pod_set,) = self.pod_sets
+        pod_set.pods = self.pods
+        pod_set.placer.again(cycle, self.pods[0])
+        return self
+
     @property
     def placers(self) -> Collection[Placer]:
         return self._placers.values()
@@ -154,6 +162,9 @@ class Gang:
         """This gives the refusal for the first limit that even the least charge would pass."""
         limit = passed(limits, self.least_charge) if limits else None
         return limit.refusal(self.least_charge[limit.resource]) if limit else None
+
+    def beyond_capability(self) -> Refusal | None:
+        return self.beyond([limit for limit in self.limits() if limit.total is not None])
 
     def short_of_quota(self) -> set[str]:
         return {

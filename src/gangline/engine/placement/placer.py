@@ -34,7 +34,7 @@ _ORDER_SPAN = 4  # places in a preferred order stay below this many times the nu
 
 
 class Placer:
-    """Holds every plugin's check for one kind of pod. It lasts for one decision."""
+    """Holds every plugin's check for one kind of pod, for one decision or one batch."""
 
     def __init__(self, ledger: Ledger, cycle: Cycle, sample: PodInfo) -> None:
         self.ledger, self.cycle, self.sample = ledger, cycle, sample
@@ -77,6 +77,14 @@ class Placer:
         self.slack: dict[str, int] = {}
         # When set, it replaces every score but those that the pod asked for. Lowest goes first.
         self.preferred_order: Vector | None = None
+
+    @property
+    def lasting(self) -> bool:
+        """It holds nothing of its job or its decision, so it may serve another pod of its kind."""
+        return self.exact and self.plain and all([check.lasting for check in self.filters])
+
+    def again(self, cycle: Cycle, sample: PodInfo) -> None:
+        self.cycle, self.sample, self._spend = cycle, sample, cycle.budget.spend
 
     def confine(self, extra: Filter | None) -> None:
         """This adds a filter that is not coupled, in place of the one that it added before."""

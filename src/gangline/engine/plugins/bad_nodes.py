@@ -35,6 +35,8 @@ class BadNodesPlugin(Checker):
 class Excluded(FixedFilter, Score):
     """This check closes the excluded nodes, and ranks last those that the cap has left open."""
 
+    lasting = True
+
     def __init__(self, nodes: Nodes, exclusions: Exclusions) -> None:
         self._nodes, self._closed = nodes, exclusions.closed
         self._room: Vector = ~self._named(exclusions.closed) * UNLIMITED

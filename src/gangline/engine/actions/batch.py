@@ -1,0 +1,167 @@
+"""Decides a run of equivalent one-pod jobs with one placer, or with one search for victims.
+
+Each job still has a turn of its own, so queues, quotas and vetoes are checked for each. What is
+kept from the job before is only what a new attempt would work out again, to the same result.
+Whatever does not fit that mould is left to a new attempt.
+"""
+
+import numpy as np
+from msgspec.structs import replace
+
+from gangline.engine.actions import preempt
+from gangline.engine.actions.attempt import Attempt, Decision, Turn
+from gangline.engine.actions.precedence import Tier
+from gangline.engine.actions.removal import Plan
+from gangline.engine.actions.victims import Candidates, Late, Victims
+from gangline.engine.ledger.nodes import ALL
+from gangline.engine.placement import pools
+from gangline.engine.placement.charges import passed
+from gangline.engine.placement.gang import Gang
+from gangline.engine.placement.placer import Placer
+from gangline.engine.quota.entitlement import Entitlement
+from gangline.engine.state import ClusterState
+from gangline.engine.work import Cycle
+from gangline.model.reasons import Reason
+from gangline.model.runs import Purpose
+
+
+class Batch:
+    """The caller rolls back whatever is booked for a job that gets no decision here."""
+
+    def __init__(self, state: ClusterState) -> None:
+        self._state, self._ledger = state, state.ledger
+        self._evictions: Evictions | None = None
+
+    def decide(self, turn: Turn, cycle: Cycle) -> Decision | None:
+        if not self._is_lone(turn):
+            return None
+        if (evictions := self._evictions) and evictions.signature == turn.signature:
+            self._evictions = None
+            if evictions.hold_good(turn, cycle):
+                attempt = Repeat(self._state, cycle, replace(turn, actions=(preempt,)), evictions)
+                decision = attempt.run()
+                self.note(attempt)
+                return decision if decision.victims else None
+        return self._place(turn, cycle)
+
+    def note(self, attempt: Attempt) -> None:
+        """An attempt has just ended, and its decision will stand."""
+        if attempt.decision.victims:
+            lone = self._is_lone(attempt.turn) and attempt.turn.signature is not attempt.job
+            self._evictions = Evictions.after(attempt) if lone else None
+
+    def _is_lone(self, turn: Turn) -> bool:
+        job, group = turn.job, turn.job.group
+        if len(job.pods) != 1 or job.hold or job.reservation or job.minimum > 1:
+            return False
+        if group and (group.topology or group.subgroups or group.min_free):
+            return False
+        held = self._ledger.held
+        return not (next(iter(turn.kinds)).pod.topology or (held and job.identity in held))
+
+    def _place(self, turn: Turn, cycle: Cycle) -> Decision | None:
+        """This is what `allocate` comes to for one pod, where its first try succeeds."""
+        ledger, queues, job, (info,) = self._ledger, self._state.queues, turn.job, turn.kinds
+        if nominated := info.booking:
+            ledger.assign(info, None)
+        placer = Placer(ledger, cycle, info)
+        if not placer.exact or pools.choices(job, {placer: 1}, queues, settled=False):
+            return None
+        limits = queues.limits(job.queue)
+        if not info.evictable:
+            limits += queues.unevictable_limits(job.queue)
+        placer.place([info], 1, np.array([nominated.row]) if nominated else ALL)
+        if info.booking is None or passed(limits, info.booking.charge):
+            return None
+        return Decision(job, [info])
+
+
+class Evictions:
+    """This is what one job's search for victims leaves for the next."""
+
+    def __init__(self, attempt: Attempt, victims: Victims) -> None:
+        self.signature, self.obstacle = attempt.turn.signature, attempt.obstacle
+        self.gang, self.looking_ahead = attempt.gang, attempt.looking_ahead
+        self.victims, self.search = victims, attempt.searches[victims]
+        self._ledger, self._running = attempt.ledger, attempt.state.running
+        self._table, self._writes = self._running.table, self._running.writes
+        self._versions = self._ledger.version, self._ledger.nodes.version
+        self._mark = self._ledger.touched.mark
+        # Of the nodes that it has evicted on, since the watch tells of those evictions again.
+        earlier = attempt.evictions if isinstance(attempt, Repeat) else None
+        self._free: dict[int, list[int]] = earlier._free if earlier else {}
+
+    @staticmethod
+    def after(attempt: Attempt) -> "Evictions | None":
+        gang, decision, victims = attempt.gang, attempt.decision, attempt.evicted_from
+        (placer,), (info,) = gang.placers, gang.pods
+        if not (victims in attempt.searches and victims and info.booking and placer.lasting):
+            return None
+        if attempt.holders or attempt.held or gang.choices or decision.purpose != Purpose.PREEMPT:
+            return None
+        # A job that goes on, or a pod that others depend on, changes what other victims cost.
+        if any(each.job.placed for each in decision.victims) or attempt.state.running.owned:
+            return None
+        evictions = Evictions(attempt, victims)
+        victims.note_leaving(decision.victims)
+        rows = {each.booking.row for each in decision.victims if each.booking}
+        if info.booking.row not in rows or not evictions.search.carry_on(rows, info.booking.row):
+            return None
+        evictions._free |= {row: evictions._free_on(row) for row in rows}
+        return evictions
+
+    def hold_good(self, turn: Turn, cycle: Cycle) -> bool:
+        """This says whether nothing has happened since but the news of its own evictions."""
+        ledger, running, job = self._ledger, self._running, turn.job
+        if self._versions != (ledger.version, ledger.nodes.version) or job in ledger.nominations:
+            return False
+        if not ledger.touched.knows(self._mark) or ledger.holders(below=job.priority):
+            return False
+        rows = set(ledger.touched.since(self._mark))
+        if any(self._free.get(row) != self._free_on(row) for row in rows):
+            return False
+        running.refresh(cycle.budget)
+        if running.table is not self._table or running.owned:
+            return False
+        for slot in (running.written > self._writes).nonzero()[0].tolist():
+            leaving = running.pods[slot] and running.table["releasing"][slot]
+            if not leaving or self.victims.rank[slot]:
+                return False
+        # The actions before `preempt` must have nothing to offer, and the obstacle be the same.
+        gang = self.gang.again(cycle, job, turn.kinds)
+        return (
+            not (ledger.spares or ledger.rules(job.queue).defragment)
+            and not gang.could_fit(None)
+            and bool(gang.beyond_capability()) == (self.obstacle.reason is Reason.QUEUE_QUOTA)
+        )
+
+    def _free_on(self, row: int) -> list[int]:
+        return [column.item(row) for column in self._ledger.free.values()]
+
+
+class Repeat(Attempt):
+    """This attempt starts from the gangs, the ranks and the estimates of the job before."""
+
+    unresolvable = False
+
+    def __init__(self, state: ClusterState, cycle: Cycle, turn: Turn, evictions: Evictions) -> None:
+        self.evictions = evictions
+        super().__init__(state, cycle, turn)
+        self.obstacle = evictions.obstacle
+
+    def _gang_in(self, cycle: Cycle) -> Gang:
+        gang = self.evictions.looking_ahead if cycle.lookahead else self.evictions.gang
+        return gang.again(cycle, self.job, self.kinds)
+
+    def victims(self, entitlement: Entitlement | None, tiers: list[Tier], late: Late) -> Victims:
+        kept, gang = self.evictions.victims, self.looking_ahead
+        if not self.searches and kept.serves_again(gang, entitlement, tiers, late):
+            return kept
+        return super().victims(entitlement, tiers, late)
+
+    def _search(self, candidates: Candidates) -> Plan | None:
+        search = self.evictions.search
+        if candidates is self.evictions.victims and (plan := search.find_again()):
+            self.searches[candidates] = search
+            return plan
+        return super()._search(candidates)
