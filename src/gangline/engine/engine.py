@@ -445,7 +445,7 @@ class Engine:
             self._requeuer.freed(old.row)
         if old and info.pod.mounts:
             self._wake(*(topic for index in ledger.indexes for topic in index.released(info, old)))
-        for booking in filter(None, (old, new)) if ledger.nominations else ():
+        for booking in filter(None, (old, new)):
             self._requeuer.moved(booking.row)
 
     # Decisions

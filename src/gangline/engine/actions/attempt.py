@@ -18,6 +18,7 @@ from gangline.engine.actions.victim_search import VictimSearch
 from gangline.engine.actions.victims import Candidates, Late, Victims
 from gangline.engine.ledger.domains import Domain
 from gangline.engine.ledger.records import Booking, Job, Least, PodInfo, State
+from gangline.engine.ledger.running import worth
 from gangline.engine.placement import charges, diagnosis
 from gangline.engine.placement.division import divisions
 from gangline.engine.placement.gang import Gang
@@ -166,6 +167,8 @@ class Attempt:
         if not unresolvable:
             least = replace(least, behind=self._behind, overdue=self.overdue)
             least = replace(least, planless=self.planless, several_kinds=len(placers) > 1)
+        if not (unresolvable or self.job in self.ledger.nominations):
+            least = self._with_hints(least, refusal.reason)
         # Both change with what runs and what is asked for, even if too little room is freed.
         if least.planless or (least.behind and refusal.reason is not Reason.PREEMPTING):
             refusal = refusal.awaiting(ClusterEvent.VICTIMS)
@@ -174,6 +177,18 @@ class Attempt:
         self.decision.retry_at = min(self.decision.retry_at, *(each.until for each in placers))
         self.decision.unresolvable, self.decision.least = unresolvable, least
         return self.decision
+
+    def _with_hints(self, least: Least, reason: Reason) -> Least:
+        """These let the requeuer tell, with no attempt, that a change is of no use to the job."""
+        gang = self.gang
+        counted = gang.simple and len(gang.placers) == 1 and reason is not Reason.NOT_FOUND
+        return replace(
+            least,
+            nodes=gang.usable(),
+            pods=max(gang.need.pods, 1) * counted,
+            worth=worth(self.ledger.policy, least.charge),
+            caps=gang.caps() if reason is Reason.QUEUE_QUOTA else (),
+        )
 
     # Pods beyond the minimum
 

@@ -18,6 +18,8 @@ from gangline.engine.ledger.running import namespace_id
 from gangline.engine.placement.gang import Gang
 from gangline.engine.quota.drains import Drain, User
 from gangline.engine.quota.gpu_units import gpus, measured
+from gangline.engine.quota.past_use import PastUse
+from gangline.model.quantity import Resources
 
 # In its queue's usual run times. Nobody waits for a pod that is older, or says that it needs more.
 _PATIENCE = 3
@@ -35,15 +37,20 @@ class Rival(NamedTuple):
     ratio: float  # of the other's weight to the own
 
 
+def may_plan_beside_others(past: PastUse, charge: Resources, too_many: int) -> bool:
+    shared = past.in_force and past.is_shared
+    return shared and too_many < _MOST_BESIDE and gpus(measured(past.policy, charge)) > 1
+
+
 def plan_beside_others(attempt: Attempt, too_many: int) -> Plan | None:
     """Where no more gangs may reserve, a few still may if others are clearly ahead of their queue.
 
     Otherwise a queue of small jobs would keep all that one reservation at a time leaves over.
     """
     job, past, queues = attempt.job, attempt.state.past, attempt.state.queues
-    asked = measured(past.policy, attempt.gang.least_charge) if past.in_force else {}
-    if too_many >= _MOST_BESIDE or gpus(asked) <= 1:
+    if not may_plan_beside_others(past, attempt.gang.least_charge, too_many):
         return None
+    asked = measured(past.policy, attempt.gang.least_charge)
     holders = (each for each in attempt.ledger.holders() if each.reservation)
     if any((each.queue, each.namespace) == (job.queue, job.namespace) for each in holders):
         for name in queues.counted(job.queue, asked):

@@ -8,7 +8,7 @@ from msgspec import Struct
 from gangline.engine.actions.fair_order import goes_first
 from gangline.engine.actions.idle import entitlement_of
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.records import Job, PodInfo
+from gangline.engine.ledger.records import Job, Least, PodInfo
 from gangline.engine.placement.charges import least_of
 from gangline.engine.placement.gang import Gang
 from gangline.engine.quota.entitlement import Entitlement
@@ -75,6 +75,25 @@ def outranks(
     )
     # Seniority decides unless just one of the two would stay within its queue's share.
     return bool(entitled) if bool(entitled) == borrows else senior
+
+
+def may_displace(state: ClusterState, job: Job, holder: Job, least: Least) -> bool:
+    """This is `outranks` for a parked job, with whatever pool and idle room would favour it."""
+
+    def entitlements() -> list[Entitlement]:
+        state.ledger.meter.add(40 + len(state.ledger.accounts))
+        charge = least_in_a_pool(state, job, least)
+        possible = possible_entitlements(state, job.queue, charge)
+        return possible or [Entitlement(state.queues, job.queue, charge)]
+
+    known = job.queue in state.queues.paths
+    return not known or outranks(state, job, holder, least.overdue, cache(entitlements))
+
+
+def least_in_a_pool(state: ClusterState, job: Job, least: Least) -> Resources:
+    """Any part of what several pods cost may fall in one pool."""
+    apart = state.queues.pooled and (least.several_kinds or job.waiting_count > 1)
+    return dict.fromkeys(least.charge, 0) if apart else least.charge
 
 
 def may_pass(state: ClusterState, job: Job, pods: Iterable[PodInfo], head: Job) -> bool:

@@ -1,15 +1,15 @@
 """Holds nodes for a gang that has waited long enough, as the pods on them end."""
 
 import math
-
-import numpy as np
+from collections.abc import Iterable
 
 from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Decision
 from gangline.engine.actions.in_time import is_open
 from gangline.engine.actions.overdrawn import plan_among_overdrawn, plan_beside_others
 from gangline.engine.actions.victims import UNKNOWN_END, EndingPods
+from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import has_begun
-from gangline.engine.ledger.records import PodInfo, Reservation
+from gangline.engine.ledger.records import Job, PodInfo, Reservation
 from gangline.engine.ledger.running import worth
 from gangline.model.reasons import ClusterEvent, Reason
 from gangline.model.wording import count
@@ -64,18 +64,27 @@ def run(attempt: Attempt) -> Decision | None:
 
 
 def _reserved_ahead(attempt: Attempt) -> int:
-    """This counts the reservations that keep the gang from making one.
+    size = worth(attempt.ledger.policy, attempt.gang.least_charge)
+    return reserved_ahead(reserved_on(attempt.ledger, attempt.gang.usable()).values(), size)
+
+
+def reserved_on(ledger: Ledger, nodes: bytes) -> dict[Job, int]:
+    """This gives the worth of what each reservation holds on the nodes that a gang can use."""
+    return {
+        holder: sum(
+            worth(ledger.policy, booking.charge)
+            for info in ledger.nominations[holder]
+            if (booking := info.booking) and booking.row < len(nodes) and nodes[booking.row]
+        )
+        for holder in ledger.holders()
+        if holder.reservation and not holder.reservation.firm
+    }
+
+
+def reserved_ahead(reserved: Iterable[int], size: int) -> int:
+    """This counts the reservations that keep a gang of this worth from making one.
 
     Each reservation idles nodes, so few are made. A gang of 256 GPUs waits for a reservation of
     200 to start, but not for one of 64, nor for one on nodes that it cannot use.
     """
-    usable = np.any([placer.ceiling() for placer in attempt.gang.placers], axis=0)
-    size, ahead = worth(attempt.ledger.policy, attempt.gang.least_charge), 0
-    for holder in attempt.ledger.holders():
-        infos = attempt.ledger.nominations[holder]
-        counts = holder.reservation and not holder.reservation.firm
-        held = [info.booking for info in infos if info.booking] if counts else []
-        ahead += (
-            2 * sum(worth(attempt.ledger.policy, b.charge) for b in held if usable[b.row]) > size
-        )
-    return ahead
+    return sum([2 * each > size for each in reserved])

@@ -99,7 +99,7 @@ class Ledger:
         self.rehomed: dict[Job, str] = {}  # since the last commit, with the queues that they left
         self.journal: list[tuple[PodInfo, Booking | None]] = []
         self.touched, self._committed = Touched(), 0
-        self.version = 0  # it rises with each change to the policy or to any object but a pod
+        self.version = 0  # it rises when the policy or an object changes, plain pods aside
         self._fading: set[str] = set()  # resources that nothing may have or ask for any more
         self._objects: defaultdict[type, dict[str, Any]] = defaultdict(dict)
         self._read_rules()
@@ -312,6 +312,7 @@ class Ledger:
             enlist(self.held, pod.held_for, info, sign)
 
     def _note(self, info: PodInfo, old: Pod | None, new: Pod | None) -> None:
+        self.version += 1
         for index in self.indexes:
             index.note(info, old, new)
 

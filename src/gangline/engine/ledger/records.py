@@ -320,6 +320,14 @@ class Need(Struct, frozen=True):
     tasks: Mapping[str, int] = {}
 
 
+class Cap(Struct, frozen=True):
+    """A job cannot start while a queue uses more than this of a resource."""
+
+    queue: str
+    resource: str
+    most: int
+
+
 class Least(Struct, frozen=True):
     """A parked job cannot start with less than these amounts, so less does not wake it.
 
@@ -330,6 +338,13 @@ class Least(Struct, frozen=True):
     in_all: Resources = {}  # what the pods that it needs request together
     charge: Resources = {}  # what its queue pays for those
     behind: tuple[Job, ...] = ()  # other queues' reservations, which give way if the shares shift
+    nodes: bytes = b""  # by row, whether any of its pods could ever go there
+    pods: int = 0  # it needs room for this many, if counting what fits on each node decides that
+    worth: int = 0  # of the charge
+    caps: tuple[Cap, ...] = ()  # it is too large for what is left of each, and one must suffice
     several_kinds: bool = False  # of pod, which may go to different pools
     overdue: bool = False
     planless: bool = False  # it may reserve, but pods or nominations blocked every plan
+
+    def may_use(self, row: int) -> bool:
+        return row >= len(self.nodes) or bool(self.nodes[row])

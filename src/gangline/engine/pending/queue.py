@@ -6,11 +6,12 @@ change that could help wakes only the first job of the class; the next is tried 
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Callable, Container, Hashable, Iterator
+from collections.abc import Callable, Container, Hashable, Iterator, Mapping
 from itertools import chain
 
 from msgspec import Struct
 
+from gangline.engine.actions.precedence import Standing
 from gangline.engine.ledger.records import Job, Least
 from gangline.engine.pending.room import RoomIndex
 from gangline.model.containers import Timers, enlist, tally
@@ -32,6 +33,7 @@ class EquivalenceClass(Struct, eq=False):
     until: float = math.inf  # when time alone may change the verdict
     jobs: Line = []
     topics: tuple[Topic, ...] = ()  # empty while it is awake
+    sleep: int = 0  # it is another number each time that the class falls asleep, and 0 while awake
 
 
 class PendingQueue:
@@ -49,7 +51,12 @@ class PendingQueue:
         self.places: dict[Job, tuple[str, Order]] = {}  # of every job in a line or parked
         self.parked: dict[Job, EquivalenceClass] = {}
         self.listeners: dict[Topic, dict[EquivalenceClass, None]] = {}
+        self.standings: dict[Standing, dict[EquivalenceClass, None]] = {}  # some of those topics
         self.wants = RoomIndex[EquivalenceClass]()  # of those that listen for room
+        # These classes still sleep, but their first jobs are in line in case an offer lasts.
+        self._tentative: dict[EquivalenceClass, Job] = {}
+        self.offered: Callable[[EquivalenceClass], bool] = lambda _: False
+        self.sleeps = self.sorts = 0
         self._classes: dict[Hashable, EquivalenceClass] = {}
         self.classes = self._classes.values()
         self._alarms = Timers[Job]()
@@ -62,10 +69,25 @@ class PendingQueue:
 
     def pop(self, line: str) -> Job:
         job = self.lines[line][0][1]
+        if self._tentative and (eq_class := self.parked.get(job)) in self._tentative:
+            self._unsubscribe(eq_class)
         place = self.places[job]
         self.withdraw(job)
         self.places[job] = place
         return job
+
+    def line_up_tentatively(self, classes: Mapping[EquivalenceClass, None]) -> None:
+        """These replace the last such classes. One wakes only if its first job's turn comes."""
+        for eq_class, job in list(self._tentative.items()):
+            if eq_class not in classes or eq_class.jobs[0][1] is not job:
+                del self._tentative[eq_class]
+                if self.parked.get(job) is eq_class:
+                    name, order = self.places[job]
+                    self._leave(self.lines, name, job, order)
+        for eq_class in classes:
+            if eq_class not in self._tentative:
+                self._line_up(job := eq_class.jobs[0][1])
+                self._tentative[eq_class] = job
 
     def defer(self, job: Job) -> None:
         """A job that has just been popped waits until its namespace may go on."""
@@ -86,6 +108,7 @@ class PendingQueue:
         lines += [*self.deferred.values(), *(each.jobs for each in classes)]
         for line in lines:
             line.sort()
+        self.sorts += 1
         for each in classes:
             if not each.topics:
                 self._line_up(each.jobs[0][1])
@@ -112,7 +135,7 @@ class PendingQueue:
     def asleep(self, signature: Hashable, now: float) -> EquivalenceClass | None:
         """This returns the class whose refusal still stands for jobs of this signature."""
         eq_class = self._classes.get(signature)
-        if eq_class and eq_class.topics and eq_class.until <= now:
+        if eq_class and eq_class.topics and (eq_class.until <= now or self.offered(eq_class)):
             self.rouse(eq_class)
         return eq_class if eq_class and eq_class.topics else None
 
@@ -153,8 +176,9 @@ class PendingQueue:
         if not eq_class.topics:
             eq_class.refusal, eq_class.least, eq_class.unresolvable = refusal, least, unresolvable
             eq_class.until, eq_class.topics = until, (ClusterEvent.ALL, *refusal.wake)
+            eq_class.sleep = self.sleeps = self.sleeps + 1
             for topic in eq_class.topics:
-                enlist(self.listeners, topic, eq_class, 1)
+                self._listen(topic, eq_class, 1)
             if ClusterEvent.ROOM in eq_class.topics:
                 self.wants.add(eq_class, least)
         insort(eq_class.jobs, (self.places[job][1], job))
@@ -186,12 +210,18 @@ class PendingQueue:
             if not lines[name]:
                 del lines[name]
 
+    def _listen(self, topic: Topic, eq_class: EquivalenceClass, sign: int) -> None:
+        enlist(self.listeners, topic, eq_class, sign)
+        if type(topic) is Standing:
+            enlist(self.standings, topic, eq_class, sign)
+
     def _unsubscribe(self, eq_class: EquivalenceClass) -> None:
         if ClusterEvent.ROOM in eq_class.topics:
             self.wants.remove(eq_class)
         for topic in set(eq_class.topics):
-            enlist(self.listeners, topic, eq_class, -1)
-        eq_class.topics = ()
+            self._listen(topic, eq_class, -1)
+        eq_class.topics, eq_class.sleep = (), 0
+        self._tentative.pop(eq_class, None)
 
 
 def _remove(line: Line, order: Order) -> bool:

@@ -2,20 +2,15 @@
 
 import math
 
-import numpy as np
-
-from gangline.engine.actions.precedence import (
-    Standing,
-    may_outrank,
-    outranking,
-    outranks,
-    possible_entitlements,
-)
-from gangline.engine.ledger.records import Job, Least, PodInfo, State
+from gangline.engine.actions.precedence import Standing, outranking
+from gangline.engine.ledger.records import Job, State
+from gangline.engine.pending.freed_room import FreedRoom, fits, larger, pods_on
+from gangline.engine.pending.hints import EndedReservation, FreedQuota, NewVictims
+from gangline.engine.pending.offers import Offer
 from gangline.engine.pending.queue import EquivalenceClass, PendingQueue
 from gangline.engine.state import ClusterState
 from gangline.model.nodes import Node
-from gangline.model.quantity import Resources, add
+from gangline.model.quantity import add
 from gangline.model.reasons import ClusterEvent, Reason, Topic
 
 # Looking for victims is dear, and nearly every change could matter to it. So jobs that wait
@@ -33,6 +28,12 @@ class Requeuer:
         self._state, self._ledger, self._pending = state, state.ledger, pending
         self._topics: dict[Topic, None] = {}
         self._freed: set[int] = set()
+        self._booked: set[int] = set()  # the rows where bookings changed since the last offer
+        self._room, self._quota = FreedRoom(state, pending), FreedQuota(state, pending)
+        self._reservation, self._victims = EndedReservation(state, pending), NewVictims(state, pending)
+        self._offers: list[Offer] = [self._room, self._quota, self._reservation, self._victims]
+        self._offering, self.in_order = False, True  # whether every job that may start is in line
+        pending.offered = self._is_offered
         self._moved: dict[Topic, int] = {}  # nodes where bookings changed, with their rows
         self._largest: dict[str, int] | None = None  # of the nodes that have changed
         self._victims_changed, self._victims_at = False, 0.0
@@ -51,12 +52,13 @@ class Requeuer:
         self.add(ClusterEvent.QUOTA)
 
     def moved(self, row: int) -> None:
-        """A booking has changed on a node where a preemptor may wait."""
+        """A booking has changed on a node. A preemptor may wait there."""
+        self._booked.add(row)
         if (topic := (Node, self._ledger.nodes.names[row])) in self._pending.listeners:
             self._moved[topic] = row
 
     def node_changed(self, node: Node | None) -> None:
-        self._largest = _larger(self._largest or {}, node.allocatable if node else {})
+        self._largest = larger(self._largest or {}, node.allocatable if node else {})
         self.add(ClusterEvent.QUOTA)
         if (nodes := len(self._ledger.all(Node))) != self._counted:
             self._counted = nodes
@@ -68,14 +70,15 @@ class Requeuer:
 
     def deliver(self, now: float) -> None:
         if self._freed:
-            self._wake_for_room()
+            self._room.add(self._freed)
+            self._freed = set()
         while self._moved:
             self._wake_preemptors(*self._moved.popitem())
         if (largest := self._largest) is not None:
             self._largest = None
             self._pending.wake(
                 ClusterEvent.ALL,
-                lambda c: c.refusal.reason is not Reason.NEVER_FITS or _fits(c, largest),
+                lambda c: c.refusal.reason is not Reason.NEVER_FITS or fits(c.least, largest),
             )
         if self._recount and now >= self._recount_at:
             looks = len(self._pending.listeners.get(ClusterEvent.ALL, ()))
@@ -85,79 +88,58 @@ class Requeuer:
         if self._victims_changed and now >= self._victims_at:
             self._wake_for_victims(now)
         topics, self._topics = self._topics, {}
+        listeners = self._pending.listeners
         for topic in topics:
-            self._pending.wake(topic)
+            if topic is ClusterEvent.QUOTA:
+                self._quota.shrunk()
+                self._quota.make(filter(self._quota.helps, listeners.get(topic, ())))
+            elif topic is ClusterEvent.RESERVATION:
+                self._reservation.make(listeners.get(topic, ()))
+            else:
+                self._pending.wake(topic)
+
+    def offer(self, now: float, work: float) -> Job | None:
+        """This puts in line the next jobs that the offers help. It follows `deliver`.
+
+        If the work runs out first, it returns a job that is still to be looked at.
+        """
+        if not (self._offering or any([each.heaps for each in self._offers])):
+            self._booked.clear()
+            return None
+        if self._booked:
+            self._room.booked(self._booked)
+            self._quota.shrunk()
+            self._reservation.shrunk()
+            self._booked = set()
+        until, firsts = self._ledger.meter.work + work, dict[EquivalenceClass, None]()
+        self._offering, self.in_order = True, True
+        for each in self._offers:
+            if each is self._victims and firsts:
+                break  # that look has waited already, and must not delay the use of free room
+            if (found := each.firsts(now, until)) is None:
+                self.in_order = each is self._victims
+                self._pending.line_up_tentatively(firsts)
+                return next(c for heap in each.heaps.values() for *_, c in heap if c.jobs).jobs[0][1]
+            firsts |= dict.fromkeys(found)
+        self._pending.line_up_tentatively(firsts)
+        self._offering = bool(firsts)
+        return None
+
+    def _is_offered(self, eq_class: EquivalenceClass) -> bool:
+        return any(each.may_reach(eq_class) for each in self._offers if each is not self._victims)
 
     def _wake_for_victims(self, now: float) -> None:
         listeners = self._pending.listeners
-        standings = [topic for topic in listeners if isinstance(topic, Standing)]
+        standings = list(self._pending.standings)
         topics = [ClusterEvent.VICTIMS, *outranking(self._state, standings)]
-        looks = len(standings) + sum(len(listeners.get(topic, ())) for topic in topics)
-        looks += len(listeners.get(ClusterEvent.SHARES, ()))
+        classes = {each: None for topic in topics for each in listeners.get(topic, ())}
+        looks = len(standings) + len(classes) + len(listeners.get(ClusterEvent.SHARES, ()))
         self._pending.wake(ClusterEvent.SHARES)
         self._victims_changed = False
         if looks:
             self._victims_at = now + _VICTIMS_SECONDS + looks * _VICTIMS_SECONDS_EACH
-        for topic in topics:
-            self._pending.wake(topic, self._may_preempt_or_reserve)
-
-    def _may_preempt_or_reserve(self, eq_class: EquivalenceClass) -> bool:
-        state, job, least = self._state, eq_class.jobs[0][1], eq_class.least
-        if job.reservation or least.planless or self._may_move_pods(job, least):
-            return True
-        charge = least.charge
-        if state.queues.pooled and (least.several_kinds or job.waiting_count > 1):
-            charge = dict.fromkeys(charge, 0)  # any part of it may fall in one pool
-        if may_outrank(state, job.queue, job.priority, charge):
-            return True
-        holders = [holder for holder in least.behind if holder.reservation]
-        if holders and possible_entitlements(state, job.queue, charge):
-            return True
-        return any(outranks(state, job, holder, least.overdue, None) for holder in holders)
-
-    def _may_move_pods(self, job: Job, least: Least) -> bool:
-        ledger = self._ledger
-        return ledger.rules(job.queue).defragment and all(
-            self._room_in_all(name) >= units
-            for name, units in least.in_all.items()
-            if name in ledger.allocatable
-        )
-
-    def _wake_for_room(self) -> None:
-        """This wakes the jobs that may fit on the nodes where room was freed.
-
-        A nominated pod may give way to the job that is woken, so its room counts as free. But
-        preemptors of one priority cannot take each other's room, and there may be thousands.
-        """
-        ledger, rows = self._ledger, self._freed
-        self._freed = set()
-        accounts = (account for queue in ledger.accounts.values() for account in queue.values())
-        top = max((account.priority for account in accounts if account.nominated), default=0)
-        most: dict[str, int] = {}
-        most_for_preemptors: dict[str, int] = {}
-        for row in rows:
-            free = {name: ledger.free[name].item(row) for name in ledger.allocatable}
-            firm = []
-            if ledger.nominations:
-                for info in self._pods_on(row, State.NOMINATED):
-                    if info.job.reservation or info.job.priority < top:
-                        add(free, info.pod.shape.requests)
-                    else:
-                        firm.append(info)
-            most_for_preemptors = _larger(most_for_preemptors, free)
-            for info in firm:
-                add(free, info.pod.shape.requests)
-            most = _larger(most, free)
-        for eq_class in self._pending.wants.met_by(most, ledger.allocatable, self._room_in_all):
-            if eq_class.refusal.reason is not Reason.PREEMPTING or _fits(
-                eq_class, most_for_preemptors
-            ):
-                self._pending.rouse(eq_class)
-
-    def _room_in_all(self, resource: str) -> float:
-        ledger = self._ledger
-        room = ledger.free[resource] + ledger.nominated.get(resource, 0)
-        return float(np.maximum(room, 0).sum(dtype=float))
+        if classes:
+            self._victims.make(classes | dict.fromkeys(self._victims.left()))
 
     def _wake_preemptors(self, node: Topic, row: int) -> None:
         stuck = self._still_clearing(row)
@@ -169,23 +151,11 @@ class Requeuer:
         names = {name for e in ledger.pods_on_node.get(row, ()) for name in e.pod.shape.requests}
         short = {name: n for name in names if (n := ledger.free[name].item(row)) < 0}
         leaving: dict[str, int] = {}
-        for info in self._pods_on(row, State.RELEASING):
+        for info in pods_on(ledger, row, State.RELEASING):
             add(leaving, info.pod.shape.requests)
         if any(leaving.get(name, 0) + free < 0 for name, free in short.items()):
             return set()
-        nominated = self._pods_on(row, State.NOMINATED)
+        nominated = pods_on(ledger, row, State.NOMINATED)
         return {
             info.job for info in nominated if not short.keys().isdisjoint(info.pod.shape.requests)
         }
-
-    def _pods_on(self, row: int, state: State) -> list[PodInfo]:
-        residents = self._ledger.pods_on_node.get(row, ())
-        return [info for info in residents if info.booking and info.booking.state is state]
-
-
-def _larger(one: dict[str, int], other: Resources) -> dict[str, int]:
-    return one | {name: units for name, units in other.items() if units > one.get(name, 0)}
-
-
-def _fits(eq_class: EquivalenceClass, room: Resources) -> bool:
-    return all(room.get(name, 0) >= units for name, units in eq_class.least.on_a_node.items())

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
 from contextlib import contextmanager
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gangline.engine.ledger.domains import Domain
 from gangline.engine.ledger.members import counted, lack, lack_now, need_of, still_needed
 from gangline.engine.ledger.network import NetworkTree
 from gangline.engine.ledger.nodes import ALL, Rows, Vector
-from gangline.engine.ledger.records import Booking, Job, Least, Need, PodInfo
+from gangline.engine.ledger.records import Booking, Cap, Job, Least, Need, PodInfo
 from gangline.engine.placement import closeness, pools, search, topology
 from gangline.engine.placement.charges import least_of, passed
 from gangline.engine.placement.placer import Placer
@@ -150,6 +150,26 @@ class Gang:
     def least(self) -> Least:
         requests = [(each.pods[0].pod.shape.requests, len(each.pods)) for each in self.pod_sets]
         return Least(least_of(requests, 1), least_of(requests, self.need.pods), self.least_charge)
+
+    def usable(self) -> bytes:
+        """By row, this says whether some pod could ever go there. Most gangs share one answer."""
+        usable = reduce(np.maximum, [placer.ceiling() for placer in self.placers]) > 0
+        return self.ledger.nodes.cached(mask := usable.tobytes(), lambda: mask)
+
+    def caps(self) -> tuple[Cap, ...]:
+        """Unless this is empty, a capability is in the way, whichever pools the gang takes."""
+        if (cap := self._cap()) or len(self.pods) > 1:
+            return (cap,) if cap else ()
+        caps = []
+        for choice in self.choices:
+            with self.confined(choice):
+                caps.append(self._cap())
+        return tuple(filter(None, caps)) if all(caps) else ()
+
+    def _cap(self) -> Cap | None:
+        charge = self.least_charge
+        limit = passed([each for each in self.limits() if each.total is not None], charge)
+        return limit and Cap(limit.queue, limit.resource, (limit.total or 0) - charge[limit.resource])
 
     def limits(self) -> list[Limit]:
         queues, name, settled = self.state.queues, self.job.queue, self.cycle.lookahead

@@ -8,6 +8,7 @@ from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Account
 from gangline.engine.quota.hierarchy import Hierarchy
 from gangline.model.groups import Queue
+from gangline.model.policy import ROOT
 from gangline.model.quantity import add, base_of
 
 
@@ -20,6 +21,8 @@ class Usage(Hierarchy, ABC):
         self._accounts: dict[str, list[Account]] = {}
         self._busy: dict[str, dict[str, Queue]] = {}
         self._indexed = -1
+        self._all_claimed: dict[str, int] = {}
+        self._claimed_at = -1, -1
 
     @property
     @abstractmethod
@@ -58,6 +61,15 @@ class Usage(Hierarchy, ABC):
 
         A reservation does not, as its gang may wait for long and may be larger than the share.
         """
+        if name == ROOT:  # each job that waits asks this, of every account in the cluster
+            if self._claimed_at != (at := (self._ledger.touched.mark, self._ledger.version)):
+                self._claimed_at, self._all_claimed = at, {}
+            if resource not in self._all_claimed:
+                self._all_claimed[resource] = self._claimed(name, resource)
+            return self._all_claimed[resource]
+        return self._claimed(name, resource)
+
+    def _claimed(self, name: str, resource: str) -> int:
         return sum([account.claims(resource) for account in self.accounts(name)])
 
     def placed(self, name: str, resource: str) -> int:

@@ -1,0 +1,124 @@
+"""Which parked jobs could start in the room that has been freed."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from gangline.engine.actions import opportunistic
+from gangline.engine.actions.backfill import ends_in_time, run_seconds
+from gangline.engine.actions.precedence import may_displace
+from gangline.engine.ledger.ledger import Ledger
+from gangline.engine.ledger.nodes import ALL, Vector
+from gangline.engine.ledger.records import Job, Least, PodInfo, State
+from gangline.engine.pending.offers import Offer
+from gangline.engine.pending.queue import EquivalenceClass, PendingQueue
+from gangline.engine.plugins.node_resources import how_many
+from gangline.engine.state import ClusterState
+from gangline.model.quantity import Resources, add
+from gangline.model.reasons import Reason
+
+_FEW_ROWS = 64
+
+
+class FreedRoom(Offer):
+    """A nominated pod may give way to the job that is woken, so its room counts as free.
+
+    But preemptors of one priority cannot take each other's room, and there may be thousands.
+    """
+
+    def __init__(self, state: ClusterState, pending: PendingQueue) -> None:
+        super().__init__(state, pending)
+        self._rows: set[int] = set()
+        self._for_preemptors: dict[str, int] = {}  # the most that any of those nodes has for them
+        self._met: dict[EquivalenceClass, None] = {}
+
+    def add(self, rows: set[int]) -> None:
+        self._rows = rows | self._rows if self.heaps else rows
+        self._measure()
+        self.make(each for each in self._met if self._fits(each))
+
+    def booked(self, rows: set[int]) -> None:
+        """Bookings have come to these nodes, or changed there."""
+        if not rows.isdisjoint(self._rows):
+            self._measure()
+            if not self._met:
+                self.heaps.clear()
+        self.shrunk()
+
+    def _measure(self) -> None:
+        ledger = self.ledger
+        accounts = (account for queue in ledger.accounts.values() for account in queue.values())
+        top = max((account.priority for account in accounts if account.nominated), default=0)
+        most, for_preemptors = dict[str, int](), dict[str, int]()
+        for row in self._rows:
+            free = {name: ledger.free[name].item(row) for name in ledger.allocatable}
+            firm = []
+            for info in pods_on(ledger, row, State.NOMINATED) if ledger.nominations else ():
+                if info.job.reservation or info.job.priority < top:
+                    add(free, info.pod.shape.requests)
+                else:
+                    firm.append(info)
+            for_preemptors = larger(for_preemptors, free)
+            for info in firm:
+                add(free, info.pod.shape.requests)
+            most = larger(most, free)
+        ledger.meter.add(10 * len(self._rows))
+        self._for_preemptors = for_preemptors
+        met = self.pending.wants.met_by(most, ledger.allocatable, lambda r: in_all(ledger, r))
+        self._met = dict.fromkeys(met)
+
+    def _fits(self, eq_class: EquivalenceClass) -> bool:
+        preempting = eq_class.refusal.reason is Reason.PREEMPTING
+        return not preempting or fits(eq_class.least, self._for_preemptors)
+
+    def helps(self, eq_class: EquivalenceClass, now: float) -> bool:
+        ledger, least, job = self.ledger, eq_class.least, eq_class.jobs[0][1]
+        if eq_class not in self._met or not self._fits(eq_class):
+            return False
+        if not least.pods or least.planless or job.hold or ledger.spares:
+            return True
+        if len(self._rows) <= _FEW_ROWS and not any(map(least.may_use, self._rows)):
+            return False
+        if least.pods == 1 and not ledger.nominations:
+            return True
+        if self._holds(least, ledger.free):
+            return True
+        if not (holders := ledger.holders(below=job.priority)):
+            return False
+        names = [name for name in least.on_a_node if name in ledger.free]
+        room = {name: ledger.free[name] + ledger.nominated[name] for name in names}
+        return self._holds(least, room) and self._may_use_held_room(job, least, holders, now)
+
+    def _holds(self, least: Least, room: Mapping[str, Vector]) -> bool:
+        size = self.ledger.nodes.size
+        self.ledger.meter.add(15 + size // 200)
+        each = how_many(least.on_a_node, room, size, ALL)
+        return len(least.nodes) != size or each @ np.frombuffer(least.nodes, bool) >= least.pods
+
+    def _may_use_held_room(self, job: Job, least: Least, holders: list[Job], now: float) -> bool:
+        state, pods = self.state, job.waiting()
+        if not pods or opportunistic.is_willing(state, job, pods):
+            return True
+        seconds = run_seconds(state, pods)
+        return any(
+            ends_in_time(holder, seconds, now) or may_displace(state, job, holder, least)
+            for holder in holders
+        )
+
+
+def in_all(ledger: Ledger, resource: str) -> float:
+    room = ledger.free[resource] + ledger.nominated.get(resource, 0)
+    return float(np.maximum(room, 0).sum(dtype=float))
+
+
+def pods_on(ledger: Ledger, row: int, state: State) -> list[PodInfo]:
+    residents = ledger.pods_on_node.get(row, ())
+    return [info for info in residents if info.booking and info.booking.state is state]
+
+
+def larger(one: dict[str, int], other: Resources) -> dict[str, int]:
+    return one | {name: units for name, units in other.items() if units > one.get(name, 0)}
+
+
+def fits(least: Least, room: Resources) -> bool:
+    return all(room.get(name, 0) >= units for name, units in least.on_a_node.items())

@@ -1,0 +1,80 @@
+"""Offers something scarce, such as freed room, to the parked jobs in their order.
+
+Thousands of jobs may fit where one pod has ended, and only the first will get the room. So only
+the first of each queue goes in line, and those behind it sleep on unless the offer outlasts it.
+"""
+
+import heapq
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+
+from gangline.engine.pending.queue import EquivalenceClass, PendingQueue
+from gangline.engine.state import ClusterState
+from gangline.model.policy import Order
+
+Heap = list[tuple[Order, int, EquivalenceClass]]
+
+
+class Offer(ABC):
+    """A class that an offer cannot help now is passed over for good, so offers may only shrink."""
+
+    def __init__(self, state: ClusterState, pending: PendingQueue) -> None:
+        self.state, self.ledger, self.pending = state, state.ledger, pending
+        self.heaps: dict[str, Heap] = {}  # by line
+        self._helped: dict[str, EquivalenceClass] = {}  # by line: its first, as last found
+        self._since = self._sorts = 0
+
+    @abstractmethod
+    def helps(self, eq_class: EquivalenceClass, now: float) -> bool:
+        """False is certain: a try would not get the class's first job anything from the offer."""
+
+    def make(self, classes: Iterable[EquivalenceClass]) -> None:
+        """This replaces what is left of the last offer."""
+        places, heaps = self.pending.places, dict[str, Heap]()
+        for each in classes:
+            line, order = places[each.jobs[0][1]]
+            heaps.setdefault(line, []).append((order, each.sleep, each))
+        for heap in heaps.values():
+            heapq.heapify(heap)
+        self.ledger.meter.add(sum(map(len, heaps.values())))
+        self.heaps, self._since, self._sorts = heaps, self.pending.sleeps, self.pending.sorts
+        self.shrunk()
+
+    def left(self) -> list[EquivalenceClass]:
+        return [each for heap in self.heaps.values() for _, at, each in heap if each.sleep == at]
+
+    def may_reach(self, eq_class: EquivalenceClass) -> bool:
+        """This says whether the class may yet be tried for the offer."""
+        return bool(self.heaps) and eq_class.sleep <= self._since
+
+    def shrunk(self) -> None:
+        """Bookings have changed, so the offer may no longer help those that it did."""
+        self._helped.clear()
+
+    def firsts(self, now: float, until_work: float) -> list[EquivalenceClass] | None:
+        """This gives the first class of each line that it helps, or None if the work runs out."""
+        if self._sorts != self.pending.sorts:
+            self.make(self.left())
+        firsts, meter = [], self.ledger.meter
+        for line in list(self.heaps):
+            while heap := self.heaps[line]:
+                _, sleep, each = heap[0]
+                if each.sleep == sleep and self._helped.get(line) is each:
+                    break
+                if meter.work > until_work:
+                    return None
+                meter.add(2)
+                if each.sleep == sleep and self.helps(each, now):
+                    self._helped[line] = each
+                    break
+                heapq.heappop(heap)
+                if each.sleep == sleep:
+                    self.passed_over(line, each)
+            if heap:
+                firsts.append(each)
+            else:
+                del self.heaps[line]
+        return firsts
+
+    def passed_over(self, line: str, eq_class: EquivalenceClass) -> None:  # noqa: B027
+        """An offer may conclude from this class that it cannot help others behind it."""
