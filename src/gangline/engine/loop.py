@@ -37,7 +37,7 @@ class Loop:
         self._state, self._ledger, self._limits = state, state.ledger, limits
         self._pending, self._requeuer = pending, requeuer
         dispatcher = Dispatcher(state, limits)
-        self.searches = dispatcher.searches
+        self.searches, self._batch = dispatcher.searches, dispatcher.batch
         self.turns = Turns(state, pending, requeuer, dispatcher)
         self._pacing = Pacing()
         self._fairness = Fairness(state, pending, requeuer)
@@ -71,7 +71,10 @@ class Loop:
             if self.searches.chores_at() <= now:
                 self._sliced_at = self._ledger.meter.work
                 self.searches.step(now)
-        return self._turn(namespace, now) if busy else None
+        if busy:
+            return self._turn(namespace, now)
+        self._batch.end()
+        return None
 
     @property
     def _since_slice(self) -> int:

@@ -21,7 +21,7 @@ from gangline.engine.ledger.records import Booking, Job, Least, PodInfo, State
 from gangline.engine.ledger.running import worth
 from gangline.engine.placement import charges, diagnosis
 from gangline.engine.placement.division import divisions
-from gangline.engine.placement.gang import Gang
+from gangline.engine.placement.gang import Gang, Placers
 from gangline.engine.placement.held import noting_held_room
 from gangline.engine.placement.pools import Choice
 from gangline.engine.placement.rebook import proven, rebook
@@ -101,7 +101,9 @@ class Attempt:
     weighed = False  # whether it is settled already that evicting is better than waiting
     destinations: Mapping[PodInfo, Booking] = {}  # of moved pods, where a search has found them
 
-    def __init__(self, state: ClusterState, cycle: Cycle, turn: Turn) -> None:
+    def __init__(
+        self, state: ClusterState, cycle: Cycle, turn: Turn, placers: Placers | None = None
+    ) -> None:
         self.state, self.ledger, self.cycle, self.turn = state, state.ledger, cycle, turn
         self.job, self.kinds, self.actions = job, _, _ = turn.job, turn.kinds, turn.actions
         self.overdue = turn.overdue
@@ -111,7 +113,7 @@ class Attempt:
         self.planless = False  # it found no plan for one
         self.reservation, job.reservation = job.reservation, None
         self.held = self._withdraw(job)
-        self.gang = self._gang_in(cycle)
+        self.gang = self._gang_in(cycle, placers)
         self.searches: dict[Candidates, VictimSearch] = {}
         self.evicted_from: Victims | None = None
         self.own_room: set[int] = set()  # the rows where room is held for it
@@ -120,8 +122,8 @@ class Attempt:
         self._passed: dict[Job, None] | None = None
         self._undo = ExitStack()
 
-    def _gang_in(self, cycle: Cycle) -> Gang:
-        return Gang(self.state, cycle, self.job, self.kinds)
+    def _gang_in(self, cycle: Cycle, placers: Placers | None = None) -> Gang:
+        return Gang(self.state, cycle, self.job, self.kinds, placers)
 
     def run(self) -> Decision:
         if refusal := diagnosis.unknown_tier(self.gang):

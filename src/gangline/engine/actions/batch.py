@@ -13,42 +13,55 @@ from gangline.engine.actions.attempt import Attempt, Decision, Turn
 from gangline.engine.actions.precedence import Tier
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victims import Candidates, Late, Victims
-from gangline.engine.ledger.nodes import ALL
+from gangline.engine.ledger.nodes import ALL, Rows
 from gangline.engine.placement import pools
 from gangline.engine.placement.charges import passed
-from gangline.engine.placement.gang import Gang
+from gangline.engine.placement.gang import Gang, Placers
 from gangline.engine.placement.placer import Placer
 from gangline.engine.quota.entitlement import Entitlement
 from gangline.engine.state import ClusterState
 from gangline.engine.work import Cycle
 from gangline.model.reasons import Reason
-from gangline.model.runs import Purpose
 
 
 class Batch:
-    """The caller rolls back whatever is booked for a job that gets no decision here."""
+    """Every attempt on the live ledger goes through this."""
 
     def __init__(self, state: ClusterState) -> None:
         self._state, self._ledger = state, state.ledger
         self._evictions: Evictions | None = None
 
-    def decide(self, turn: Turn, cycle: Cycle) -> Decision | None:
+    def end(self) -> None:
+        """No job waits for a turn just now."""
+        self._evictions = None
+
+    def decide(self, turn: Turn, cycle: Cycle) -> Decision:
         if not self._is_lone(turn):
-            return None
+            return Attempt(self._state, cycle, turn).run()
         if (evictions := self._evictions) and evictions.signature == turn.signature:
             self._evictions = None
             if evictions.hold_good(turn, cycle):
-                attempt = Repeat(self._state, cycle, replace(turn, actions=(preempt,)), evictions)
-                decision = attempt.run()
-                self.note(attempt)
-                return decision if decision.victims else None
-        return self._place(turn, cycle)
+                with self._ledger.trial() as trial:
+                    only = replace(turn, actions=(preempt,))
+                    decision = self._run(Repeat(self._state, cycle, only, evictions))
+                    if decision.victims:
+                        trial.keep()
+                        return decision
+        ((info, kind),) = turn.kinds.items()
+        with self._ledger.trial() as trial:
+            if nominated := info.booking:
+                self._ledger.assign(info, None)
+            placer = Placer(self._ledger, cycle, info)
+            if self._place(placer, np.array([nominated.row]) if nominated else ALL):
+                trial.keep()
+                return Decision(turn.job, [info])
+        return self._run(Attempt(self._state, cycle, turn, {kind: placer}))
 
-    def note(self, attempt: Attempt) -> None:
-        """An attempt has just ended, and its decision will stand."""
-        if attempt.decision.victims:
-            lone = self._is_lone(attempt.turn) and attempt.turn.signature is not attempt.job
-            self._evictions = Evictions.after(attempt) if lone else None
+    def _run(self, attempt: Attempt) -> Decision:
+        decision = attempt.run()
+        if decision.victims:
+            self._evictions = Evictions.after(attempt)
+        return decision
 
     def _is_lone(self, turn: Turn) -> bool:
         job, group = turn.job, turn.job.group
@@ -59,21 +72,16 @@ class Batch:
         held = self._ledger.held
         return not (next(iter(turn.kinds)).pod.topology or (held and job.identity in held))
 
-    def _place(self, turn: Turn, cycle: Cycle) -> Decision | None:
+    def _place(self, placer: Placer, rows: Rows) -> bool:
         """This is what `allocate` comes to for one pod, where its first try succeeds."""
-        ledger, queues, job, (info,) = self._ledger, self._state.queues, turn.job, turn.kinds
-        if nominated := info.booking:
-            ledger.assign(info, None)
-        placer = Placer(ledger, cycle, info)
+        queues, info, job = self._state.queues, placer.sample, placer.sample.job
         if not placer.exact or pools.choices(job, {placer: 1}, queues, settled=False):
-            return None
+            return False
         limits = queues.limits(job.queue)
         if not info.evictable:
             limits += queues.unevictable_limits(job.queue)
-        placer.place([info], 1, np.array([nominated.row]) if nominated else ALL)
-        if info.booking is None or passed(limits, info.booking.charge):
-            return None
-        return Decision(job, [info])
+        placer.place([info], 1, rows)
+        return info.booking is not None and not passed(limits, info.booking.charge)
 
 
 class Evictions:
@@ -97,7 +105,7 @@ class Evictions:
         (placer,), (info,) = gang.placers, gang.pods
         if not (victims in attempt.searches and victims and info.booking and placer.lasting):
             return None
-        if attempt.holders or attempt.held or gang.choices or decision.purpose != Purpose.PREEMPT:
+        if attempt.holders or attempt.held or gang.choices or attempt.turn.signature is attempt.job:
             return None
         # A job that goes on, or a pod that others depend on, changes what other victims cost.
         if any(each.job.placed for each in decision.victims) or attempt.state.running.owned:
@@ -149,7 +157,7 @@ class Repeat(Attempt):
         super().__init__(state, cycle, turn)
         self.obstacle = evictions.obstacle
 
-    def _gang_in(self, cycle: Cycle) -> Gang:
+    def _gang_in(self, cycle: Cycle, placers: Placers | None = None) -> Gang:
         gang = self.evictions.looking_ahead if cycle.lookahead else self.evictions.gang
         return gang.again(cycle, self.job, self.kinds)
 

@@ -5,7 +5,7 @@ import math
 from msgspec.structs import replace
 
 from gangline.engine.actions import allocate
-from gangline.engine.actions.attempt import Attempt, Decision, Turn
+from gangline.engine.actions.attempt import Decision, Turn
 from gangline.engine.actions.batch import Batch
 from gangline.engine.background.finding import Confirmation, Finding
 from gangline.engine.background.searches import Searches
@@ -41,7 +41,7 @@ class Dispatcher:
     def __init__(self, state: ClusterState, limits: Limits | None) -> None:
         self._state, self._ledger, self._limits = state, state.ledger, limits
         self.searches = Searches(state, limits or Limits())
-        self._batch = Batch(state)
+        self.batch = Batch(state)
         self._preparers: list[Preparer] = self._ledger.plugins_of(Preparer)
         self._deferrers: list[Deferrer] = self._ledger.plugins_of(Deferrer)
 
@@ -83,15 +83,10 @@ class Dispatcher:
         reservation = turn.job.reservation
         try:
             with self._ledger.trial() as trial:
-                if not finding and (decision := self._batch.decide(turn, cycle)):
-                    trial.keep()
-                    return decision
-            with self._ledger.trial() as trial:
                 if finding:
                     decision = Confirmation(self._state, cycle, turn, finding).run()
                 else:
-                    decision = (attempt := Attempt(self._state, cycle, turn)).run()
-                    self._batch.note(attempt)
+                    decision = self.batch.decide(turn, cycle)
                 trial.keep()
                 return decision
         except OutOfWorkError:

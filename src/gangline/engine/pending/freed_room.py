@@ -39,11 +39,15 @@ class FreedRoom(Offer):
 
     def booked(self, rows: set[int]) -> None:
         """Bookings have come to these nodes, or changed there."""
-        if not rows.isdisjoint(self._rows):
+        if self.heaps and not rows.isdisjoint(self._rows):
             self._measure()
             if not self._met:
-                self.heaps.clear()
+                self.end()
         self.shrunk()
+
+    def end(self) -> None:
+        super().end()
+        self._met = {}
 
     def _measure(self) -> None:
         ledger = self.ledger

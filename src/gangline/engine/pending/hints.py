@@ -56,6 +56,10 @@ class EndedReservation(Offer):
         self._reserved.clear()
         self._thinned.clear()
 
+    def end(self) -> None:
+        super().end()
+        self._reserved.clear()
+
     def helps(self, eq_class: EquivalenceClass, now: float) -> bool:
         job, least, seniors = eq_class.jobs[0][1], eq_class.least, self._seniors(eq_class)
         if not self._may_reserve(eq_class, seniors):

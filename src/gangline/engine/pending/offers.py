@@ -39,6 +39,12 @@ class Offer(ABC):
         self.ledger.meter.add(sum(map(len, heaps.values())))
         self.heaps, self._since, self._sorts = heaps, self.pending.sleeps, self.pending.sorts
         self.shrunk()
+        if not heaps:
+            self.end()
+
+    def end(self) -> None:
+        self.heaps.clear()
+        self._helped.clear()
 
     def left(self) -> list[EquivalenceClass]:
         return [each for heap in self.heaps.values() for _, at, each in heap if each.sleep == at]
@@ -74,6 +80,9 @@ class Offer(ABC):
                 firsts.append(each)
             else:
                 del self.heaps[line]
+                self._helped.pop(line, None)
+        if not self.heaps:
+            self.end()
         return firsts
 
     def passed_over(self, line: str, eq_class: EquivalenceClass) -> None:  # noqa: B027

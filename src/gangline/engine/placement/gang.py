@@ -27,12 +27,19 @@ _STEPS, _STEPS_OF_A_PROOF = 3000, 64  # of backtracking
 _CHEAPER_SETS = 3  # tried, each without the dearest pods of the last
 _FEW_PODS = 32  # up to here, every way to give subgroups their domains is worth trying
 
+Placers = dict[Hashable, Placer]  # by kind of pod
+
 
 class Gang:
     """Books a job's waiting pods whole, or not at all. It lasts for one decision."""
 
     def __init__(
-        self, state: ClusterState, cycle: Cycle, job: Job, kinds: Mapping[PodInfo, Hashable]
+        self,
+        state: ClusterState,
+        cycle: Cycle,
+        job: Job,
+        kinds: Mapping[PodInfo, Hashable],
+        placers: Placers | None = None,
     ) -> None:
         """`kinds` holds the pods that may be placed, in order. Alike pods have equal values."""
         self.state, self.ledger, self.job = state, state.ledger, job
@@ -49,7 +56,7 @@ class Gang:
         self.extra_limits: list[Limit] = []
         self.choice: pools.Choice | None = None  # the pools that it is confined to
         self._kinds = kinds
-        self._placers: dict[Hashable, Placer] = {}
+        self._placers = placers or {}
         self.pod_sets = self._sort(self.pods)
         self.subgroups, self.loose = list[Subgroup](), self.pod_sets  # loose pods are in none
         if job.group and job.group.subgroups:
