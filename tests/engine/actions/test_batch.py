@@ -59,7 +59,10 @@ def decisions(seed):
     rng = random.Random(seed)
     sizes = {f"n{i}": rng.choice([4, 8]) for i in range(rng.randrange(3, 8))}
     scene = Scene(
-        [node(name, gpus=n, cpu=24, labels={MODEL: rng.choice("AAB")}) for name, n in sizes.items()],
+        [
+            node(name, gpus=n, cpu=24, labels={MODEL: rng.choice("AAB")})
+            for name, n in sizes.items()
+        ],
         [some_queue(rng, name, sum(sizes.values())) for name in "abc"],
         [list(running(rng, name, n - (rng.random() < 0.2))) for name, n in sizes.items()],
         budget("few", {"app": "budgeted"}) | {"status": {"disruptionsAllowed": 1}},

@@ -44,7 +44,7 @@ class _AnyPods(Candidates):
 
     def __init__(self, gang: Gang) -> None:
         running = self._running = gang.state.running
-        table, movable = running.table, Movable(gang)
+        movable = Movable(gang)
         self.size, self.loss = movable.size, movable.loss
         self.rank = np.full(running.size, math.inf)
         for info, slot in running.slots.items():

@@ -20,9 +20,7 @@ def unsaved_seconds(info: PodInfo, now: float) -> float:
     return seconds % interval if interval and saved <= info.started else seconds
 
 
-def weights(
-    table: Table, candidates: NDArray[np.bool_], now: float
-) -> NDArray[np.float64] | None:
+def weights(table: Table, candidates: NDArray[np.bool_], now: float) -> NDArray[np.float64] | None:
     """This gives a factor for each running pod's size, or None if size alone is to count.
 
     Once one candidate speaks of checkpoints, all are weighed by their unsaved work.
@@ -36,9 +34,7 @@ def weights(
     return found
 
 
-def weighed(
-    table: Table, by: NDArray[np.float64]
-) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+def weighed(table: Table, by: NDArray[np.float64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """This gives each pod's size and loss. Every member of a gang counts by its own factor."""
     size = np.ceil(table["size"] * by).astype(np.int64)
     whole = np.bincount(table["job"], size * (table["account"] > 0)).astype(np.int64)

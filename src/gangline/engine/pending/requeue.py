@@ -2,7 +2,7 @@
 
 import math
 
-from gangline.engine.actions.precedence import Standing, outranking
+from gangline.engine.actions.precedence import outranking
 from gangline.engine.ledger.records import Job, State
 from gangline.engine.pending.freed_room import FreedRoom, fits, larger, pods_on
 from gangline.engine.pending.hints import EndedReservation, FreedQuota, NewVictims
@@ -30,7 +30,10 @@ class Requeuer:
         self._freed: set[int] = set()
         self._booked: set[int] = set()  # the rows where bookings changed since the last offer
         self._room, self._quota = FreedRoom(state, pending), FreedQuota(state, pending)
-        self._reservation, self._victims = EndedReservation(state, pending), NewVictims(state, pending)
+        self._reservation, self._victims = (
+            EndedReservation(state, pending),
+            NewVictims(state, pending),
+        )
         self._offers: list[Offer] = [self._room, self._quota, self._reservation, self._victims]
         self._offering, self.in_order = False, True  # whether every job that may start is in line
         pending.offered = self._is_offered
@@ -103,7 +106,7 @@ class Requeuer:
 
         If the work runs out first, it returns a job that is still to be looked at.
         """
-        if not (self._offering or any([each.heaps for each in self._offers])):
+        if not (self._offering or any(each.heaps for each in self._offers)):
             self._booked.clear()
             return None
         if self._booked:
@@ -119,7 +122,9 @@ class Requeuer:
             if (found := each.firsts(now, until)) is None:
                 self.in_order = each is self._victims
                 self._pending.line_up_tentatively(firsts)
-                return next(c for heap in each.heaps.values() for *_, c in heap if c.jobs).jobs[0][1]
+                return next(c for heap in each.heaps.values() for *_, c in heap if c.jobs).jobs[0][
+                    1
+                ]
             firsts |= dict.fromkeys(found)
         self._pending.line_up_tentatively(firsts)
         self._offering = bool(firsts)

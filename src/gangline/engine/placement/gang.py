@@ -176,7 +176,9 @@ class Gang:
     def _cap(self) -> Cap | None:
         charge = self.least_charge
         limit = passed([each for each in self.limits() if each.total is not None], charge)
-        return limit and Cap(limit.queue, limit.resource, (limit.total or 0) - charge[limit.resource])
+        if limit is None or limit.total is None:
+            return None
+        return Cap(limit.queue, limit.resource, limit.total - charge[limit.resource])
 
     def limits(self) -> list[Limit]:
         queues, name, settled = self.state.queues, self.job.queue, self.cycle.lookahead

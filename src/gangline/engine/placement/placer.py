@@ -50,7 +50,8 @@ class Placer:
         by_role: tuple[list[Any], ...] = self.filters, self._scores, self._allocators, aligners
         self.coupled, self.plain, stepwise = False, True, False
         for check in self.checks:
-            for role in _roles(type(check)):
+            kind: type = type(check)
+            for role in _roles(kind):
                 by_role[role].append(check)
             self.coupled |= check.coupled
             self.plain &= check.plain
@@ -81,7 +82,7 @@ class Placer:
     @property
     def lasting(self) -> bool:
         """It holds nothing of its job or its decision, so it may serve another pod of its kind."""
-        return self.exact and self.plain and all([check.lasting for check in self.filters])
+        return self.exact and self.plain and all(check.lasting for check in self.filters)
 
     def again(self, cycle: Cycle, sample: PodInfo) -> None:
         self.cycle, self.sample, self._spend = cycle, sample, cycle.budget.spend

@@ -23,7 +23,7 @@ class Rooms:
     @staticmethod
     def of(ledger: Ledger, filters: Sequence[Filter]) -> "Rooms":
         """With lasting filters, the next job of the same kind starts from this one's answers."""
-        if all([check.lasting for check in filters]):
+        if all(check.lasting for check in filters):
             return ledger.nodes.recent(tuple(filters), lambda: Rooms(ledger, filters))
         return Rooms(ledger, filters)
 
