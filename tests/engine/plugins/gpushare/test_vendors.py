@@ -105,6 +105,18 @@ def test_several_cards_are_linked(host, resource, busy, count, expected):
     expect(outcome(plan(host, holders(resource, busy), asking({resource: count}))), expected)
 
 
+@pytest.mark.parametrize(("policy", "expected"), [("spread", [2, 3]), ("binpack", [4, 5])])
+def test_a_pods_policy_picks_among_the_groups_that_have_enough_cards(policy, expected):
+    def share(count, name, **options):
+        amounts = {SGPU: count, "metax-tech.com/vcore": 20, "metax-tech.com/vmemory": 4}
+        return asking(amounts, name, **options)
+
+    key = DEFAULT_VENDORS.by_resource[SGPU].allocated_key
+    held = [share(1, f"old-{i}", on="n", annotations={key: f"m{i},x,4096,20:;"}) for i in (0, 4, 5)]
+    pod = share(2, "p", annotations={CARD_POLICY: policy})
+    assert outcome(plan(sgpu_node([1, 1, 2, 2, 3, 3]), held, pod)) == expected
+
+
 def test_preemption_frees_cards_that_are_wired_together():
     classes = [build.priority_class(name, value) for name, value in (("mid", 5), ("high", 9))]
     cheap, dear = holders(XPU, [0, 5]), holders(XPU, [1, 2, 3, 6, 7], priorityClassName="mid")

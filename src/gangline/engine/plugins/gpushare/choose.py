@@ -1,7 +1,7 @@
 """Which cards of one node a pod gets."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from fractions import Fraction
 from itertools import combinations, groupby, islice, takewhile
@@ -24,6 +24,8 @@ from gangline.model.cards import (
 )
 
 Links = Mapping[tuple[str, str], int]
+Rank = Fraction | int  # lower is better
+Wished = Mapping[int, list[Rank]]
 
 # Above this many sets of cards (16 choose 8), the best linked set is built greedily.
 _MOST_SETS = 12_870
@@ -230,8 +232,10 @@ class Choice:
         policy, first_of = self._ask.policy, self._first(request)
         sizes = Counter(fill.card.group for fill in fills if fill.card.id not in self._failing)
 
+        wished = self._wished_groups(request, fills)
+
         def key(fill: Fill) -> tuple[object, ...]:
-            group = _group_rank(fill.card.group, sizes, request.count)
+            group = _group_rank(fill.card.group, sizes, request.count, wished)
             first = first_of(fill), group if request.count > 1 else ()
             if request.urgent:
                 # It suspends the others on its card, unless a pod like it has done so already.
@@ -246,6 +250,17 @@ class Choice:
             return first, passed_over, fill.free, group, fill.card.index
 
         return key
+
+    def _wished_groups(self, request: CardRequest, fills: list[Fill]) -> Wished:
+        """By board or network, how well its best cards would suit the pod's policy."""
+        policy, ranks = self._ask.policy, defaultdict[int, list[list[Rank]]](list)
+        for fill in fills if policy.cards and request.count > 1 else ():
+            if fill.card.group:
+                ranks[fill.card.group].append([_rank(wish, fill, policy) for wish in policy.cards])
+        return {
+            group: list(map(sum, zip(*sorted(each)[: request.count], strict=True)))
+            for group, each in ranks.items()
+        }
 
     def _take(self, fills: list[Fill], request: CardRequest) -> list[Share]:
         """Up to the count, from cards that all fit and are in order of preference."""
@@ -313,13 +328,18 @@ class Choice:
         return _linkage([share.card for share in shares], self._links)
 
 
-def _group_rank(group: int, sizes: Mapping[int, int], count: int) -> tuple[int, ...]:
-    """The smallest group that has enough cards goes first, and else the largest."""
+def _group_rank(
+    group: int, sizes: Mapping[int, int], count: int, wished: Wished
+) -> tuple[object, ...]:
+    """Of the groups with enough cards, the policy picks one, or else the smallest goes first.
+
+    If none has enough, the largest goes first.
+    """
     size = sizes.get(group, 0)
     if not group or size < count:
         return 2, -size * bool(group), group
     # A lone card should not break up a pair.
-    return count == 1 and size % 2 == 0, size, group
+    return count == 1 and size % 2 == 0, wished.get(group, []), size, group
 
 
 def _is_inherited(picked: list[Share], heirs: Mapping[str, int]) -> bool:
@@ -329,7 +349,7 @@ def _is_inherited(picked: list[Share], heirs: Mapping[str, int]) -> bool:
     return all(index >= last for card, index in heirs.items() if card not in cards)
 
 
-def _rank(wish: Prefer, fill: Fill, policy: CardPolicy) -> Fraction | int:
+def _rank(wish: Prefer, fill: Fill, policy: CardPolicy) -> Rank:
     if wish is Prefer.HIGHEST_NUMA:
         return -fill.card.numa
     card, load = fill.card, fill.load
