@@ -79,23 +79,23 @@ mpijob:
 - {apiGroups: [''], resources: [configmaps], verbs: [create, get, list, patch, watch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [create, delete, get, list, patch, watch]}
 - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [create, delete, get, list, patch, watch]}
-- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
 - {apiGroups: [kubeflow.org], resources: [mpijobs/status], verbs: [patch]}
 - {apiGroups: [kubeflow.org], resources: [mpijobs/finalizers], verbs: [update]}
 - {apiGroups: [batch], resources: [jobs/status], verbs: [patch]}
 - {apiGroups: [''], resources: [secrets], verbs: [create, get]}
 job:
 - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [delete, get, list, patch, watch]}
-- {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [delete, get, list, watch]}
+- {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [delete, list, watch]}
 - {apiGroups: [''], resources: [pods], verbs: [create, delete, get, list, watch]}
 - {apiGroups: [''], resources: [services], verbs: [create, delete, get, list, patch, watch]}
 - {apiGroups: [''], resources: [configmaps], verbs: [create, delete, get, list, patch, watch]}
 - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create, delete, get, list, patch, watch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [create, delete, get, list, patch, watch]}
-- {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, list, watch]}
-- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, watch]}
+- {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
 - {apiGroups: [''], resources: [persistentvolumeclaims], verbs: [create, get, list, watch]}
-- {apiGroups: [''], resources: [namespaces], verbs: [get, list, watch]}
+- {apiGroups: [''], resources: [namespaces], verbs: [list, watch]}
 - {apiGroups: [batch.volcano.sh], resources: [jobs/status], verbs: [patch]}
 - {apiGroups: [batch.volcano.sh], resources: [jobs/finalizers], verbs: [update]}
 - {apiGroups: [''], resources: [secrets], verbs: [create, get]}
@@ -106,7 +106,7 @@ cronjob:
 - {apiGroups: [batch.volcano.sh], resources: [cronjobs/finalizers], verbs: [update]}
 jobflow:
 - {apiGroups: [flow.volcano.sh], resources: [jobflows], verbs: [get, list, watch]}
-- {apiGroups: [flow.volcano.sh], resources: [jobtemplates], verbs: [get, list, watch]}
+- {apiGroups: [flow.volcano.sh], resources: [jobtemplates], verbs: [list, watch]}
 - {apiGroups: [batch.volcano.sh], resources: [jobs], verbs: [create, delete, get, list, watch]}
 - {apiGroups: [flow.volcano.sh], resources: [jobflows/status], verbs: [patch]}
 - {apiGroups: [flow.volcano.sh], resources: [jobflows/finalizers], verbs: [update]}
@@ -118,10 +118,10 @@ podgroup:
 - {apiGroups: [apps], resources: [statefulsets], verbs: [get, list, watch]}
 - {apiGroups: [apps], resources: [daemonsets], verbs: [get, list, watch]}
 - {apiGroups: [batch], resources: [jobs], verbs: [get, list, watch]}
-- {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [get, list, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [list, watch]}
 queue:
 - {apiGroups: [scheduling.volcano.sh], resources: [queues], verbs: [create, get, list, patch, watch]}
-- {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [delete, get, list, watch]}
-- {apiGroups: [''], resources: [namespaces], verbs: [get, list, watch]}
-- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [get, list, watch]}
+- {apiGroups: [bus.volcano.sh], resources: [commands], verbs: [delete, list, watch]}
+- {apiGroups: [''], resources: [namespaces], verbs: [list, watch]}
+- {apiGroups: [scheduling.volcano.sh], resources: [podgroups], verbs: [list, watch]}
 - {apiGroups: [scheduling.volcano.sh], resources: [queues/status], verbs: [patch]}

@@ -20,7 +20,7 @@ _KEEP = ("create", "patch", "delete")
 
 
 class Controller(Struct, frozen=True):
-    """It watches the kinds in `reconcilers` and `reads`. `writes` has verbs by subresource."""
+    """It watches the kinds in `reconcilers` and `reads`. `writes` has the other verbs."""
 
     reconcilers: dict[Kind, Reconciler]
     reads: tuple[Kind, ...]
@@ -40,6 +40,7 @@ CONTROLLERS = {
             *(kinds.VOLCANO_GROUP, kinds.COSCHEDULING_GROUP, kinds.PRIORITY_CLASS),
         ),
         {
+            (kinds.MPI_JOB, ""): ("get",),
             (kinds.MPI_JOB, "status"): ("patch",),
             (kinds.MPI_JOB, "finalizers"): ("update",),
             (kinds.POD, ""): ("create", "delete"),
@@ -64,7 +65,7 @@ CONTROLLERS = {
             kinds.NAMESPACE,
         ),
         {
-            (kinds.VOLCANO_JOB, ""): ("patch", "delete"),
+            (kinds.VOLCANO_JOB, ""): ("get", "patch", "delete"),
             (kinds.VOLCANO_JOB, "status"): ("patch",),
             (kinds.VOLCANO_JOB, "finalizers"): ("update",),
             (kinds.COMMAND, ""): ("delete",),
@@ -82,6 +83,7 @@ CONTROLLERS = {
         {kinds.VOLCANO_CRON_JOB: cron_job.reconcile},
         (kinds.VOLCANO_JOB,),
         {
+            (kinds.VOLCANO_CRON_JOB, ""): ("get",),
             (kinds.VOLCANO_CRON_JOB, "status"): ("patch",),
             (kinds.VOLCANO_CRON_JOB, "finalizers"): ("update",),
             (kinds.VOLCANO_JOB, ""): ("create", "delete"),
@@ -91,6 +93,7 @@ CONTROLLERS = {
         {kinds.JOB_FLOW: jobflow.reconcile, kinds.JOB_TEMPLATE: jobflow.reconcile_template},
         (kinds.VOLCANO_JOB,),
         {
+            (kinds.JOB_FLOW, ""): ("get",),
             (kinds.JOB_FLOW, "status"): ("patch",),
             (kinds.JOB_FLOW, "finalizers"): ("update",),
             (kinds.JOB_TEMPLATE, "status"): ("patch",),
@@ -100,7 +103,8 @@ CONTROLLERS = {
     "podgroup": Controller(
         {kinds.POD: podgroup.reconcile, kinds.VOLCANO_GROUP: podgroup.follow_scale},
         (*podgroup.OWNER_KINDS, kinds.QUEUE),
-        {(kinds.POD, ""): ("patch",), (kinds.VOLCANO_GROUP, ""): _KEEP},
+        {(kinds.POD, ""): ("get", "patch"), (kinds.VOLCANO_GROUP, ""): _KEEP}
+        | {(kind, ""): ("get",) for kind in podgroup.OWNER_KINDS},
     ),
     "queue": Controller(
         {

@@ -102,9 +102,10 @@ def controller_rbac(
     """A role apart, since the right to create pods is far more than a scheduler needs."""
     verbs: dict[tuple[Kind, str], set[str]] = {}
     for controller in controllers:
-        reads = {(kind, ""): ("get", "list", "watch") for kind in controller.watches}
+        reads = {(kind, ""): ("list", "watch") for kind in controller.watches}
         for resource, more in (*reads.items(), *controller.writes.items()):
-            verbs.setdefault(resource, set()).update(more)
+            # A creation that conflicts is followed by a read of the namesake.
+            verbs.setdefault(resource, set()).update(more, ["get"] * ("create" in more))
     rules = [rule(*resource, " ".join(sorted(each))) for resource, each in verbs.items()]
     account = {"name": NAME, "namespace": namespace}
     return _grant("ClusterRole", {"name": f"{NAME}-controllers"}, rules, account) if rules else []
