@@ -102,3 +102,14 @@ def test_the_quickstart_runs(sandbox, admin, shell):
     with running(sandbox):
         assert "llama-0" in shell(block("try.md", "kubectl create"))
         wait_until(lambda: sum(name.startswith("llama") for name in admin.bound()) == 3)
+
+
+def test_the_chart_installs_and_takes_a_database(admin, shell):
+    """This comes last, as the chart takes over the sandbox's roles."""
+    shell(block("install.md", "helm install"))
+    shell(block("install.md", "postgresqlSecret"))
+    spec = admin.get("deployments", "gangline", "gangline-system")["spec"]["template"]["spec"]
+    [container] = spec["containers"]
+    assert container["image"].startswith("registry.example.com/gangline:")
+    sources = [each.get("valueFrom") for each in container["env"]]
+    assert {"secretKeyRef": {"name": "history", "key": "uri"}} in sources
