@@ -155,7 +155,11 @@ def test_freed_room_that_is_too_small_wakes_nobody():
 def test_jobs_that_can_never_fit_sleep_until_a_large_enough_node_comes():
     scene = Scene(node("n"), [pod(f"p-{i}", gpus=9, cpu=i + 1) for i in range(20)]).run()
     scene.decisions = 0
-    assert scene.apply(node("small")).run(3600).decisions == 0
+    for i in range(3):
+        scene.apply(node(f"small-{i}")).run(1)
+    assert scene.decisions == 20, "their messages count the nodes again, once"
+    assert scene.run(3600).run(3600).decisions == 40, "and once more for those that came since"
+    assert scene.apply(node("n", labels={"a": "b"})).run(3600).decisions == 40
     assert scene.apply(node("large", gpus=16)).run().running == {"p": 1}
 
 

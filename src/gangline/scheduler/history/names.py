@@ -5,6 +5,7 @@ from hashlib import blake2b
 
 from gangline.engine import Job, PodInfo
 from gangline.model.history import JobRecord
+from gangline.scheduler.overview.names import name_of
 
 # Volcano names a Job's PodGroup, and the one that it makes for other pods, after the owner's UID.
 _WITH_UID = re.compile(r"(.+)-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
@@ -41,7 +42,8 @@ def describe(job: Job, info: PodInfo | None) -> JobRecord:
     else:
         kind = "PodGroup" if job.grouped and not (group and group.derived) else "Pod"
     if kind == "PodGroup" and (found := _WITH_UID.fullmatch(name)):
-        owner = found[1] if found[1] != "podgroup" else alias or (info.pod.name if info else name)
+        owner = found[1] if found[1] != "podgroup" else alias or name_of(job).name
+        owner = info.pod.name if info and owner == name else owner
         name, alias = owner, name
     return JobRecord(
         id=job_id(job),
