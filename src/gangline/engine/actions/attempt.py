@@ -98,6 +98,7 @@ class Attempt:
     action that wants them kept must nominate again.
     """
 
+    follows_evictions = False  # whether an equivalent job has just found victims
     weighed = False  # whether it is settled already that evicting is better than waiting
     destinations: Mapping[PodInfo, Booking] = {}  # of moved pods, where a search has found them
 

@@ -5,6 +5,8 @@ kept from the job before is only what a new attempt would work out again, to the
 Whatever does not fit that mould is left to a new attempt.
 """
 
+from collections.abc import Hashable
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -14,6 +16,7 @@ from gangline.engine.actions.precedence import Tier
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victims import Candidates, Late, Victims
 from gangline.engine.ledger.nodes import ALL, Rows
+from gangline.engine.ledger.records import PodInfo
 from gangline.engine.placement import pools
 from gangline.engine.placement.charges import passed
 from gangline.engine.placement.gang import Gang, Placers
@@ -30,10 +33,11 @@ class Batch:
     def __init__(self, state: ClusterState) -> None:
         self._state, self._ledger = state, state.ledger
         self._evictions: Evictions | None = None
+        self._placer: tuple[Hashable, Placer] | None = None  # with what it is good for
 
     def end(self) -> None:
         """No job waits for a turn just now."""
-        self._evictions = None
+        self._evictions = self._placer = None
 
     def decide(self, turn: Turn, cycle: Cycle) -> Decision:
         if not self._is_lone(turn):
@@ -51,11 +55,22 @@ class Batch:
         with self._ledger.trial() as trial:
             if nominated := info.booking:
                 self._ledger.assign(info, None)
-            placer = Placer(self._ledger, cycle, info)
+            placer = self._placer_for(info, kind, cycle)
             if self._place(placer, np.array([nominated.row]) if nominated else ALL):
                 trial.keep()
                 return Decision(turn.job, [info])
+        self._placer = None  # the attempt may confine it
         return self._run(Attempt(self._state, cycle, turn, {kind: placer}))
+
+    def _placer_for(self, info: PodInfo, kind: Hashable, cycle: Cycle) -> Placer:
+        ledger, kept = self._ledger, self._placer
+        key = kind, info.job.queue, ledger.version, ledger.nodes.version, bool(ledger.spares)
+        if kept and kept[0] == key:
+            kept[1].again(cycle, info)
+            return kept[1]
+        placer = Placer(ledger, cycle, info)
+        self._placer = (key, placer) if placer.lasting else None
+        return placer
 
     def _run(self, attempt: Attempt) -> Decision:
         decision = attempt.run()
@@ -150,7 +165,7 @@ class Evictions:
 class Repeat(Attempt):
     """This attempt starts from the gangs, the ranks and the estimates of the job before."""
 
-    unresolvable = False
+    unresolvable, follows_evictions = False, True
 
     def __init__(self, state: ClusterState, cycle: Cycle, turn: Turn, evictions: Evictions) -> None:
         self.evictions = evictions

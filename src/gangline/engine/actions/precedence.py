@@ -213,12 +213,15 @@ def may_outrank(state: ClusterState, queue: str, priority: int, charge: Resource
         return True
     if policy.preempt and any(p < priority and a.used for p, a in accounts.get(queue, {}).items()):
         return True
-    holding = (name for name in accounts if any(a.used for a in accounts[name].values()))
-    others = [name for name in holding if name not in ("", queue)] if policy.reclaim else []
-    return bool(others) and any(
+
+    def others() -> Iterator[str]:
+        names = (name for name in accounts if name not in ("", queue))
+        return (name for name in names if any(each.used for each in accounts[name].values()))
+
+    return (policy.reclaim and any(others())) and any(
         queues.yields(name, queue) and each.against(name) and each.may_borrow(name, lambda: charge)
         for each in possible_entitlements(state, queue, charge)
-        for name in others
+        for name in others()
     )
 
 

@@ -67,7 +67,8 @@ def _evict(attempt: Attempt) -> Plan | None:
     # Lesser work may yet start, bit by bit, in room that is too small for the gang.
     standing = Standing(job.queue, job.priority, tuple(gang.least_charge))
     attempt.refusal = attempt.refusal.awaiting(standing)
-    if not (attempt.reservation or _may_outrank(attempt) or _passed_for_quota(attempt)):
+    hopeful = attempt.reservation or attempt.follows_evictions
+    if not (hopeful or _may_outrank(attempt) or _passed_for_quota(attempt)):
         return None
     attempt.displace()
     for pods in attempt.batch_sizes():

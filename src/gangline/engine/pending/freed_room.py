@@ -1,6 +1,7 @@
 """Which parked jobs could start in the room that has been freed."""
 
 from collections.abc import Mapping
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +16,6 @@ from gangline.engine.pending.queue import EquivalenceClass, PendingQueue
 from gangline.engine.plugins.node_resources import how_many
 from gangline.engine.state import ClusterState
 from gangline.model.quantity import Resources, add
-from gangline.model.reasons import Reason
 
 _FEW_ROWS = 64
 
@@ -29,13 +29,12 @@ class FreedRoom(Offer):
     def __init__(self, state: ClusterState, pending: PendingQueue) -> None:
         super().__init__(state, pending)
         self._rows: set[int] = set()
-        self._for_preemptors: dict[str, int] = {}  # the most that any of those nodes has for them
         self._met: dict[EquivalenceClass, None] = {}
 
     def add(self, rows: set[int]) -> None:
         self._rows = rows | self._rows if self.heaps else rows
         self._measure()
-        self.make(each for each in self._met if self._fits(each))
+        self.make(self._met)
 
     def booked(self, rows: set[int]) -> None:
         """Bookings have come to these nodes, or changed there."""
@@ -67,17 +66,14 @@ class FreedRoom(Offer):
                 add(free, info.pod.shape.requests)
             most = larger(most, free)
         ledger.meter.add(10 * len(self._rows))
-        self._for_preemptors = for_preemptors
-        met = self.pending.wants.met_by(most, ledger.allocatable, lambda r: in_all(ledger, r))
+        total, pending = partial(in_all, ledger), self.pending
+        met = pending.wants.met_by(most, ledger.allocatable, total)
+        met += pending.preemptors.met_by(for_preemptors, ledger.allocatable, total)
         self._met = dict.fromkeys(met)
-
-    def _fits(self, eq_class: EquivalenceClass) -> bool:
-        preempting = eq_class.refusal.reason is Reason.PREEMPTING
-        return not preempting or fits(eq_class.least, self._for_preemptors)
 
     def helps(self, eq_class: EquivalenceClass, now: float) -> bool:
         ledger, least, job = self.ledger, eq_class.least, eq_class.jobs[0][1]
-        if eq_class not in self._met or not self._fits(eq_class):
+        if eq_class not in self._met:
             return False
         if not least.pods or least.planless or job.hold or ledger.spares:
             return True
@@ -122,7 +118,3 @@ def pods_on(ledger: Ledger, row: int, state: State) -> list[PodInfo]:
 
 def larger(one: dict[str, int], other: Resources) -> dict[str, int]:
     return one | {name: units for name, units in other.items() if units > one.get(name, 0)}
-
-
-def fits(least: Least, room: Resources) -> bool:
-    return all(room.get(name, 0) >= units for name, units in least.on_a_node.items())

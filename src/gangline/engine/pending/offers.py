@@ -6,6 +6,7 @@ the first of each queue goes in line, and those behind it sleep on unless the of
 
 import heapq
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterable
 
 from gangline.engine.pending.queue import EquivalenceClass, PendingQueue
@@ -30,14 +31,14 @@ class Offer(ABC):
 
     def make(self, classes: Iterable[EquivalenceClass]) -> None:
         """This replaces what is left of the last offer."""
-        places, heaps = self.pending.places, dict[str, Heap]()
+        places, heaps = self.pending.places, defaultdict[str, Heap](list)
         for each in classes:
-            line, order = places[each.jobs[0][1]]
-            heaps.setdefault(line, []).append((order, each.sleep, each))
+            order, job = each.jobs[0]
+            heaps[places[job][0]].append((order, each.sleep, each))
         for heap in heaps.values():
             heapq.heapify(heap)
         self.ledger.meter.add(sum(map(len, heaps.values())))
-        self.heaps, self._since, self._sorts = heaps, self.pending.sleeps, self.pending.sorts
+        self.heaps, self._since, self._sorts = dict(heaps), self.pending.sleeps, self.pending.sorts
         self.shrunk()
         if not heaps:
             self.end()

@@ -16,7 +16,7 @@ from gangline.engine.ledger.records import Job, Least
 from gangline.engine.pending.room import RoomIndex
 from gangline.model.containers import Timers, enlist, tally
 from gangline.model.policy import Order
-from gangline.model.reasons import ClusterEvent, Refusal, Topic
+from gangline.model.reasons import ClusterEvent, Reason, Refusal, Topic
 
 Line = list[tuple[Order, Job]]  # sorted
 
@@ -52,7 +52,8 @@ class PendingQueue:
         self.parked: dict[Job, EquivalenceClass] = {}
         self.listeners: dict[Topic, dict[EquivalenceClass, None]] = {}
         self.standings: dict[Standing, dict[EquivalenceClass, None]] = {}  # some of those topics
-        self.wants = RoomIndex[EquivalenceClass]()  # of those that listen for room
+        # Of those that listen for room. Preemptors are apart, as less of it is of use to them.
+        self.wants, self.preemptors = RoomIndex[EquivalenceClass](), RoomIndex[EquivalenceClass]()
         # These classes still sleep, but their first jobs are in line in case an offer lasts.
         self._tentative: dict[EquivalenceClass, Job] = {}
         self.offered: Callable[[EquivalenceClass], bool] = lambda _: False
@@ -180,7 +181,7 @@ class PendingQueue:
             for topic in eq_class.topics:
                 self._listen(topic, eq_class, 1)
             if ClusterEvent.ROOM in eq_class.topics:
-                self.wants.add(eq_class, least)
+                self._index_of(eq_class).add(eq_class, least)
         insort(eq_class.jobs, (self.places[job][1], job))
         self.parked[job] = eq_class
 
@@ -210,6 +211,9 @@ class PendingQueue:
             if not lines[name]:
                 del lines[name]
 
+    def _index_of(self, eq_class: EquivalenceClass) -> RoomIndex[EquivalenceClass]:
+        return self.preemptors if eq_class.refusal.reason is Reason.PREEMPTING else self.wants
+
     def _listen(self, topic: Topic, eq_class: EquivalenceClass, sign: int) -> None:
         enlist(self.listeners, topic, eq_class, sign)
         if type(topic) is Standing:
@@ -217,7 +221,7 @@ class PendingQueue:
 
     def _unsubscribe(self, eq_class: EquivalenceClass) -> None:
         if ClusterEvent.ROOM in eq_class.topics:
-            self.wants.remove(eq_class)
+            self._index_of(eq_class).remove(eq_class)
         for topic in set(eq_class.topics):
             self._listen(topic, eq_class, -1)
         eq_class.topics, eq_class.sleep = (), 0
@@ -225,7 +229,9 @@ class PendingQueue:
 
 
 def _remove(line: Line, order: Order) -> bool:
-    index = bisect_left(line, (order,))
+    if not line or order < line[0][0]:  # as for the job whose turn it is, which has left already
+        return False
+    index = 0 if line[0][0] is order else bisect_left(line, (order,))
     if found := index < len(line) and line[index][0] == order:
         del line[index]
     return found

@@ -4,13 +4,13 @@ import math
 
 from gangline.engine.actions.precedence import outranking
 from gangline.engine.ledger.records import Job, State
-from gangline.engine.pending.freed_room import FreedRoom, fits, larger, pods_on
+from gangline.engine.pending.freed_room import FreedRoom, larger, pods_on
 from gangline.engine.pending.hints import EndedReservation, FreedQuota, NewVictims
 from gangline.engine.pending.offers import Offer
 from gangline.engine.pending.queue import EquivalenceClass, PendingQueue
 from gangline.engine.state import ClusterState
 from gangline.model.nodes import Node
-from gangline.model.quantity import add
+from gangline.model.quantity import Resources, add
 from gangline.model.reasons import ClusterEvent, Reason, Topic
 
 # Looking for victims is dear, and nearly every change could matter to it. So jobs that wait
@@ -81,7 +81,7 @@ class Requeuer:
             self._largest = None
             self._pending.wake(
                 ClusterEvent.ALL,
-                lambda c: c.refusal.reason is not Reason.NEVER_FITS or fits(c.least, largest),
+                lambda c: c.refusal.reason is not Reason.NEVER_FITS or _fits(c, largest),
             )
         if self._recount and now >= self._recount_at:
             looks = len(self._pending.listeners.get(ClusterEvent.ALL, ()))
@@ -164,3 +164,7 @@ class Requeuer:
         return {
             info.job for info in nominated if not short.keys().isdisjoint(info.pod.shape.requests)
         }
+
+
+def _fits(eq_class: EquivalenceClass, room: Resources) -> bool:
+    return all(room.get(name, 0) >= units for name, units in eq_class.least.on_a_node.items())

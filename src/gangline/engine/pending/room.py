@@ -19,13 +19,12 @@ class RoomIndex(Generic[T]):
     def __init__(self) -> None:
         self._on_a_node, self._in_all = Amounts(), Amounts()
         self._kinds = np.zeros(0, np.int64)  # how many resources each slot needs on a node
-        self._turn = np.zeros(0, np.int64)  # when each slot was filled, or 0 for an empty one
-        self._turns = 0
+        self._filled = np.zeros(0, bool)
         self._slots = Slots[T | None](None, 1, self._resize)
 
     def add(self, owner: T, least: Least) -> None:
         slot = self._slots.take(owner)
-        self._turn[slot] = self._turns = self._turns + 1
+        self._filled[slot] = True
         on_a_node = _wanted(least.on_a_node)
         self._kinds[slot] = len(on_a_node)
         self._on_a_node.fill(slot, on_a_node)
@@ -33,31 +32,32 @@ class RoomIndex(Generic[T]):
 
     def remove(self, owner: T) -> None:
         slot = self._slots.release(owner)
-        self._turn[slot] = 0
+        self._filled[slot] = False
         self._on_a_node.vacate(slot)
         self._in_all.vacate(slot)
 
     def met_by(
         self, on_a_node: Resources, offered: Iterable[str], in_all: Callable[[str], float]
     ) -> list[T]:
-        """This returns the owners that need no more than this room, oldest first.
+        """This returns the owners that need no more than this room.
 
         It reads only the resources that nodes offer, however many others the owners name.
         """
+        if not self._slots.of:
+            return []
         lacking = self._kinds.copy()
         for name, room in on_a_node.items():
             if (column := self._on_a_node.get(name)) is not None:
                 lacking -= (column > 0) & (column <= room)
-        met = (self._turn > 0) & (lacking == 0)
+        met = self._filled & (lacking == 0)
         if met.any():
             for name in filter(self._in_all.__contains__, offered):
                 met &= self._in_all[name] <= in_all(name)
-        slots = np.flatnonzero(met)
-        owners = [self._slots.keys[slot] for slot in slots[self._turn[slots].argsort()].tolist()]
-        return cast("list[T]", owners)
+        keys = self._slots.keys
+        return cast("list[T]", [keys[slot] for slot in np.flatnonzero(met).tolist()])
 
     def _resize(self, size: int) -> None:
-        self._turn = np.pad(self._turn, (0, size - len(self._turn)))
+        self._filled = np.pad(self._filled, (0, size - len(self._filled)))
         self._kinds = np.pad(self._kinds, (0, size - len(self._kinds)))
         self._on_a_node.grow(size)
         self._in_all.grow(size)

@@ -5,9 +5,9 @@ that its size sets; from then on, it comes before all that can still be passed. 
 changes just once while it waits, and follows from objects that every replica sees.
 """
 
-import heapq
 import math
 from collections.abc import Iterable
+from functools import lru_cache
 
 from gangline.engine.actions.backfill import enforced_seconds, run_seconds
 from gangline.engine.actions.overruns import can_enforce
@@ -15,10 +15,11 @@ from gangline.engine.actions.precedence import patience
 from gangline.engine.ledger.members import has_begun, is_partial
 from gangline.engine.ledger.records import Job, PodInfo, Seniority
 from gangline.engine.state import ClusterState
+from gangline.model.accelerators import is_accelerator
 from gangline.model.groups import DisruptionBudget, Queue
 from gangline.model.holds import HoldReason
 from gangline.model.policy import ROOT, Policy
-from gangline.model.quantity import CPU, MEMORY, Resources
+from gangline.model.quantity import CPU, MEMORY
 
 _HOUR = 3600.0
 _UNSTATED_SECONDS = 168 * _HOUR  # no stated run time counts as more, so stating one never hurts
@@ -70,7 +71,7 @@ def owes_place_to_run_time(job: Job, other: Job) -> bool:
 
 
 def small_cluster_factor(state: ClusterState) -> float:
-    gpus = _gpus(state.ledger.policy, state.queues.capacity)
+    gpus = _gpus(state.ledger.policy.accelerators, tuple(state.queues.capacity.items()))
     return max(_LEAST_CLUSTER / _rounded(gpus), 1.0)
 
 
@@ -88,24 +89,26 @@ def _run_times(state: ClusterState, job: Job, pods: list[PodInfo]) -> tuple[floa
 def _size(policy: Policy, job: Job, pods: list[PodInfo]) -> float:
     """It is that of the job's largest pods, so that adding tiny ones does not shrink it."""
     charges = {info.pod.shape: info.charge for info in pods}
-    sizes = {shape: _gpus(policy, charge) for shape, charge in charges.items()}
-    gpus = sum(heapq.nlargest(job.minimum, [sizes[info.pod.shape] for info in pods]))
+    sizes = {shape: _gpus(policy.accelerators, tuple(c.items())) for shape, c in charges.items()}
+    gpus = sum(sorted([sizes[info.pod.shape] for info in pods], reverse=True)[: job.minimum])
     if job.group and job.group.min_resources:
-        gpus = max(gpus, _gpus(policy, job.group.min_resources))
+        gpus = max(gpus, _gpus(policy.accelerators, tuple(job.group.min_resources.items())))
     return _rounded(gpus)
 
 
-def _gpus(policy: Policy, amounts: Resources) -> float:
+@lru_cache(maxsize=1024)
+def _gpus(accelerators: frozenset[str], amounts: tuple[tuple[str, int], ...]) -> float:
     return max(
         (
             units / _AS_ONE_GPU.get(name, 1000)
-            for name, units in amounts.items()
-            if name in _AS_ONE_GPU or policy.is_accelerator(name)
+            for name, units in amounts
+            if name in _AS_ONE_GPU or is_accelerator(name, accelerators)
         ),
         default=0.0,
     )
 
 
+@lru_cache(maxsize=1024)
 def _rounded(gpus: float) -> float:
     """Sizes go up to 1, 2, 4 and so on, so that jobs of nearly one size go by age."""
     return float(2.0 ** math.ceil(math.log2(max(gpus, 1)) - 1e-9))

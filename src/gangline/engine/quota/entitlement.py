@@ -57,7 +57,11 @@ class Entitlement:
                 self._stating, self.stated = level, self.guaranteed or self._fits(queue, deserved)
                 break
         self._counted = queues.counted(name, charge)
-        self._in_share = bool(path and self._counted) and self._fits_share(None)
+        self._capacity = queues.capacity  # reading it also settles demand before any pod is removed
+
+    @cached_property
+    def _in_share(self) -> bool:
+        return bool(self._path and self._counted) and self._fits_share(None)
 
     def _fits(self, queue: Queue, quota: Resources) -> bool:
         named = [r for r in self._charge if r in quota]
@@ -151,7 +155,7 @@ class Entitlement:
     def _usable_idle(self) -> Resources:
         if self._idle:
             return self._idle()
-        return {r: max(self._queues.capacity.get(r, 0) - n, 0) for r, n in self._held.items()}
+        return {r: max(self._capacity.get(r, 0) - n, 0) for r, n in self._held.items()}
 
     @cached_property
     def _step(self) -> int | None:
@@ -180,10 +184,12 @@ class Entitlement:
         turns = not nominated and self.waits_for_turns(other)
         on_turn = queues.past.branch(queue.key).on_turn if turns else {}
         for r in queues.counted(queue.key, resources):
+            holds = queues.used(queue.key, r, True) if nominated else queues.placed(queue.key, r)
+            holds -= on_turn.get(r, 0)
             if queue.deserved:
                 # Where more is deserved than the cluster has, all are cut in proportion.
                 kept = queue.stated[r]
-                if stated and self._in_share:
+                if stated and holds <= kept and self._in_share:
                     kept = min(kept, self._share(queue.key, r, None))
             elif stated and r in self._stated_resources:
                 kept = queue.guarantee.get(r, 0)
@@ -193,8 +199,7 @@ class Entitlement:
                 kept = self._share(queue.key, r, step if ahead else None)
             else:
                 continue
-            holds = queues.used(queue.key, r, True) if nominated else queues.placed(queue.key, r)
-            excess[r] = holds - on_turn.get(r, 0) > kept
+            excess[r] = holds > kept
         return excess
 
     @cached_property
@@ -206,7 +211,7 @@ class Entitlement:
 
         So a smaller total is used only against a queue with the larger dominant share.
         """
-        queues, capacity = self._queues, self._queues.capacity
+        queues, capacity = self._queues, self._capacity
 
         def dominant(branch: Queue, holds: Callable[[str], int]) -> float:
             return max(holds(r) / capacity[r] for r in self._counted) / branch.weight

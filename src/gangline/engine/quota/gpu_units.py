@@ -1,5 +1,8 @@
 """Measures use in one unit, the GPU, so that queues with different kinds of work compare."""
 
+from functools import lru_cache
+
+from gangline.model.accelerators import is_accelerator
 from gangline.model.policy import Policy
 from gangline.model.quantity import CPU, MEMORY, Resources, base_of, pool_of, unevictable
 
@@ -9,15 +12,25 @@ _PER_GPU = {CPU: 32, MEMORY: 256 * 2**30}
 
 def measured(policy: Policy, charge: Resources) -> dict[str, int]:
     """This returns the part of a pod's charge that counts: its accelerators, if it has any."""
-    cards = {r: n for r, n in charge.items() if policy.is_accelerator(base_of(r))}
-    counted = cards or {r: n for r, n in charge.items() if base_of(r) in _PER_GPU}
-    return {r: n for r, n in counted.items() if r != unevictable(r[:-1])}
+    return {r: charge[r] for r in _measured(policy.accelerators, *charge)}
+
+
+@lru_cache(maxsize=1024)
+def _measured(accelerators: frozenset[str], *names: str) -> list[str]:
+    cards = [r for r in names if is_accelerator(base_of(r), accelerators)]
+    counted = cards or [r for r in names if base_of(r) in _PER_GPU]
+    return [r for r in counted if r != unevictable(r[:-1])]
 
 
 def gpus(amounts: Resources) -> float:
     """The amounts must be sums of what `measured` returns."""
-    cards = sum([n for r, n in amounts.items() if r not in _PER_GPU and not pool_of(r)])
-    return (cards + max([amounts.get(r, 0) / size for r, size in _PER_GPU.items()])) / 1000
+    cards, host = 0, 0.0
+    for name, units in amounts.items():
+        if name in _PER_GPU:
+            host = max(host, units / _PER_GPU[name])
+        elif not pool_of(name):
+            cards += units
+    return (cards + host) / 1000
 
 
 def above(amounts: Resources, quota: Resources) -> dict[str, int]:

@@ -27,6 +27,7 @@ class Hierarchy:
 
     def __init__(self, ledger: Ledger) -> None:
         self._lineages = {n: lineage(ledger, n) for n in sorted({*_IMPLICIT, *ledger.all(Queue)})}
+        self._ancestries = {n: tuple(q.key for q in path) for n, path in self._lineages.items()}
         self.paths = {name: path for name, path in self._lineages.items() if path[-1].key == ROOT}
         self.children: dict[str, list[Queue]] = {name: [] for name in self.paths}
         # By queue and resource: what is guaranteed to its children, in all.
@@ -40,9 +41,9 @@ class Hierarchy:
         named = {name for q in queues for name in (*q.capability, *q.deserved, *q.guarantee)}
         self.pooled = sorted(name for name in named if base_of(name) != name)
 
-    def ancestry(self, name: str) -> list[str]:
+    def ancestry(self, name: str) -> tuple[str, ...]:
         """These queues answer for what this one uses: itself, and those above it."""
-        return [queue.key for queue in self._lineages.get(name, ())] or [name]
+        return self._ancestries.get(name) or (name,)
 
     def refusal(self, name: str) -> Refusal | None:
         """This says why nothing can start in the queue."""
@@ -69,7 +70,7 @@ class Hierarchy:
 
     def apart(self, name: str, other: str) -> list[Queue]:
         """This returns the queue and those of its ancestors that the other does not share."""
-        shared = {queue.key for queue in self.paths[other]}
+        shared = self._ancestries[other]
         return [queue for queue in self.paths[name] if queue.key not in shared]
 
     def yields(self, name: str, other: str) -> bool:
