@@ -51,7 +51,7 @@ def test_room_that_a_job_cannot_use_gives_it_no_turn(waiting):
     old = [pod("a", gpus=8, on="a"), pod("b", gpus=4, on="b0"), pod("ends", gpus=8, on="b1")]
     scene = Scene(machines, old, waiting, policy=NO_EVICTIONS).run()
     assert turns_after(scene, "ends") == 0
-    assert turns_after(scene, "a") > 0
+    assert turns_after(scene, "a", "b") > 0
     assert any(name.startswith("w") for name in scene.bound)
 
 
