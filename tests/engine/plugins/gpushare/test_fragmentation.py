@@ -7,6 +7,8 @@ from tests.support import build
 from tests.support.cards import card, node, pod
 from tests.support.scene import Scene, nodes_of, plan
 
+MODELS = ("A10", "T4", "L4")
+
 
 def running(on, count, name="old", **amounts):
     return [pod(f"{name}-{on}-{i}", on=on, **amounts) for i in range(count)]
@@ -41,16 +43,39 @@ def test_a_pod_that_takes_any_model_spares_the_one_that_others_insist_on():
     assert nodes_of(plan(nodes, node("full"), insisting, pod("p"))) == {"p": "t4"}
 
 
+def of_model(name, model, cards=4, **options):
+    listed = [card(f"{name}-{i}", type=f"NVIDIA {model}") for i in range(cards)]
+    return node(name, listed, **options)
+
+
+def naming(model):
+    return {"annotations": {"nvidia.com/use-gputype": model}}
+
+
+@pytest.mark.parametrize(("t4s", "a10s", "expected"), [(4, 32, "a10"), (32, 4, "t4")])
+def test_of_two_models_in_equal_demand_a_pod_spares_the_rarer(t4s, a10s, expected):
+    free = [of_model("t4", "T4"), of_model("a10", "A10")]
+    busy = [of_model("old-t4", "T4", t4s), of_model("old-a10", "A10", a10s)]
+    for each in busy:
+        each["spec"] = {"taints": [{"key": "busy", "effect": "NoSchedule"}]}
+    insisting = [running(f"old-{model}", 2, **naming(model)) for model in ("t4", "a10")]
+    assert nodes_of(plan(free, busy, insisting, pod("p"))) == {"p": expected}
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_no_card_is_overbooked_and_a_restart_decides_the_same(seed):
     draw = random.Random(seed)
-    nodes = [node(f"n{i}", draw.choice((1, 2, 4)), cpu=draw.choice((16, 64))) for i in range(6)]
+    nodes = [
+        of_model(f"n{i}", draw.choice(MODELS), draw.choice((1, 2, 4)), cpu=draw.choice((16, 64)))
+        for i in range(6)
+    ]
     nodes.append(build.node("plain", gpus=2))
     scene, manifests = Scene(nodes), {}
 
     def arrival(name):
         shares = {"memory": draw.choice((2000, 7000, 11000)), "cores": draw.choice((0, 30, 100))}
         amounts = shares if draw.random() < 0.8 else {}
+        amounts |= naming(draw.choice(MODELS)) if draw.random() < 0.3 else {}
         return pod(name, draw.choice((1, 1, 2)), cpu=draw.choice((1, 6)), **amounts)
 
     for i in range(60):

@@ -17,9 +17,11 @@ from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from gangline.engine.ledger.nodes import Vector
+from gangline.engine.plugins.gpushare.demands import CardDemand, rough
+from gangline.engine.plugins.gpushare.scarcity import Scarcity
 from gangline.engine.plugins.interface import SCORE
 from gangline.engine.work import Meter
-from gangline.model.cards import WHOLE, Card, CardFilter, CardRequest, Load
+from gangline.model.cards import WHOLE, Card
 from gangline.model.containers import Cache, tally
 
 Floats = NDArray[np.float64]
@@ -27,27 +29,6 @@ Floats = NDArray[np.float64]
 _MIX_SIZE = 32
 _CACHED_DEMANDS = 256
 _UNKNOWN = -(2**31)
-
-
-class CardDemand(Struct, frozen=True, cache_hash=True):
-    """This is what fragmentation needs of a pod. With no request it takes whole cards."""
-
-    cpu: int
-    memory: int
-    count: int = 0
-    request: CardRequest | None = None
-    filter: CardFilter = CardFilter()
-    plain: bool = True
-
-    def part_of(self, card: Card | None) -> int:
-        """Thousandths of each card, where None is a card that is not shared."""
-        return card.part(Load(1, *self.request.on(card))) if card and self.request else WHOLE
-
-    def suits(self, card: Card | None) -> bool:
-        if card is None:
-            return self.plain
-        memory_mib = self.request.memory_mib if self.request else 0
-        return self.filter.admits_type(card) and memory_mib <= card.memory_mib
 
 
 class NodeState(Struct, frozen=True, gc=False):
@@ -64,6 +45,7 @@ class Fragmentation:
 
     def __init__(self, meter: Meter) -> None:
         self._meter = meter
+        self.scarcity = Scarcity(meter)
         self._counts: dict[CardDemand, int] = {}
         self._mix: list[tuple[int, CardDemand]] = []
         self._mix_is_stale = False
@@ -77,8 +59,9 @@ class Fragmentation:
         return bool(self._counts)
 
     def count(self, demand: CardDemand, pods: int) -> None:
-        rough = replace(demand, cpu=_rough(demand.cpu), memory=_rough(demand.memory))
-        after = tally(self._counts, rough, pods)
+        demand = replace(demand, cpu=rough(demand.cpu), memory=rough(demand.memory))
+        after = tally(self._counts, demand, pods)
+        self.scarcity.count(demand, pods)
         # Only a count's order of magnitude matters, so that the mix seldom changes.
         self._mix_is_stale |= after.bit_length() != (after - pods).bit_length()
 
@@ -127,12 +110,14 @@ class Fragmentation:
     # Verdicts
 
     def scores(self, demand: CardDemand, states: Vector) -> Vector:
-        """This returns scores from -SCORE to SCORE, higher where less fragmentation is added."""
+        """Scores lie within about SCORE of 0, higher for less fragmentation and scarcity."""
         verdicts = self._verdicts_of(demand)
         scores: Vector = verdicts[0].take(states)
         if len(scores) and scores.min() == _UNKNOWN:
             self._weigh(demand, np.flatnonzero(np.bincount(states[scores == _UNKNOWN])), verdicts)
             scores = verdicts[0].take(states)
+        if (penalties := self.scarcity.penalties(demand, self._cards)) is not None:
+            scores -= penalties.take(self._kind.take(states))
         return scores
 
     def aim(self, demand: CardDemand, state: int) -> int:
@@ -179,12 +164,6 @@ class Fragmentation:
             -SCORE * least / (abs(least) + WHOLE) - free.sum(axis=1) * 2 / WHOLE
         )
         verdicts[1, states] = free[np.arange(len(states)), added.argmin(axis=1)]
-
-
-def _rough(amount: int) -> int:
-    """Rounded to two binary digits, so that demands that are nearly alike count as one."""
-    shift = max(amount.bit_length() - 2, 0)
-    return (amount + (1 << shift >> 1)) >> shift << shift
 
 
 def _first_cards(

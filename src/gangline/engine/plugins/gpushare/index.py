@@ -214,7 +214,9 @@ class CardIndex(Plugin, Index, Pricing, Capacity):
         for resource in cards.shared:
             self.sharers[resource] += sign
         for card in cards.cards:
-            tally(self._models, card.anonymous(), sign)
+            model = card.anonymous()
+            tally(self._models, model, sign)
+            self.scores.supply(model, sign)
         for resource, amount in cards.limits.items():
             self.advertised.open(resource)[row] += sign
             self.spare.open(resource)[row] += sign * amount

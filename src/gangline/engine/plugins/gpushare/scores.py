@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Rows, Vector
-from gangline.engine.plugins.gpushare.fragmentation import CardDemand, Fragmentation, NodeState
+from gangline.engine.plugins.gpushare.demands import CardDemand
+from gangline.engine.plugins.gpushare.fragmentation import Fragmentation, NodeState
 from gangline.engine.plugins.gpushare.occupancy import Occupancy
 from gangline.model.accelerators import is_accelerator
-from gangline.model.cards import MOST_CARDS, WHOLE, Container, NameFilter
+from gangline.model.cards import MOST_CARDS, WHOLE, Card, Container, NameFilter
 from gangline.model.nodes import Node
 from gangline.model.pods import Shape
 from gangline.model.quantity import CPU, MEMORY
@@ -40,6 +41,9 @@ class Scores:
         if node:
             for resource in node.cards.shared:
                 self._fragmentation(resource)
+
+    def supply(self, model: Card, cards: int) -> None:
+        self._fragmentation(model.units.count).scarcity.supply(model, cards)
 
     def score(self, shape: Shape, rows: Rows) -> Vector | None:
         self._catch_up()
