@@ -362,6 +362,14 @@ def test_a_job_waits_for_a_named_claim_and_makes_its_own_once():
         assert "reason" not in status(driver)["state"]
 
 
+def test_a_failed_pod_counts_as_terminating_when_its_restart_begins():
+    driver = running(vcjob(policies=[on("PodFailed", "RestartPod")]))
+    driver.refuse = lambda request: Reply(500) if request.method == "DELETE" else None
+    driver.end("train-work-0", 1)
+    counts = [status(driver).get(name, 0) for name in ("running", "failed", "terminating")]
+    assert (phase(driver), counts) == ("Restarting", [1, 0, 1])
+
+
 def test_a_finished_job_is_deleted_after_its_ttl():
     driver = running(vcjob(task(replicas=1), ttlSecondsAfterFinished=60))
     driver.end("train-work-0")

@@ -4,6 +4,8 @@ An action only changes the status. Which pods must go then follows from the stat
 so a restart that is cut short is finished by the next controller, and is never counted twice.
 """
 
+from collections import Counter
+
 from msgspec.structs import replace
 
 from gangline.controllers import (
@@ -37,6 +39,7 @@ from gangline.model.errors import InvalidError
 
 _NO_CLAIM = "PVCError"
 
+_POD_PHASES = ("Pending", "Running", "Succeeded", "Failed", "Unknown")
 _LIVE = ("Pending", "Running")
 _FINAL = ("Completed", "Failed", "Terminated")
 _STOPS = {"AbortJob": "Aborting", "TerminateJob": "Terminating", "CompleteJob": "Completing"}
@@ -129,7 +132,9 @@ class _Pass:
         self._forget_eviction()
         if self.phase in _LIVE:
             return self._sync()
-        return self._restart() if self.phase == "Restarting" else self._stop()
+        writes = self._restart() if self.phase == "Restarting" else self._stop()
+        self._count_deleted(writes)
+        return writes
 
     def _enter(self, phase: str, reason: str = "", message: str = "") -> None:
         status, since = self.status, self.status.state.last_transition_time
@@ -150,24 +155,31 @@ class _Pass:
         self.status = replace(self.status, controlled_resources=kept | entries)
 
     def _count(self) -> None:
-        total = self.crew.total
         watched = self.job.spec.policies or any(t.policies for t in self.job.spec.tasks)
         running = self.phase in (*_LIVE, "Restarting")
         self._remember(job_events.HOLES, self.crew.holes() if watched and running else {})
         self.status = replace(
             self.status,
             min_available=self.job.minimum,
-            terminating=self.crew.terminating,
             task_status_count={
                 name: TaskCounts(dict(phases))
                 for name, phases in self.crew.phases.items()
                 if phases
             },
-            **{
-                p.lower(): total[p]
-                for p in ("Pending", "Running", "Succeeded", "Failed", "Unknown")
-            },
         )
+        self._set_counts(self.crew.total, self.crew.terminating)
+
+    def _count_deleted(self, writes: list[Write]) -> None:
+        """A pod that has ended goes at once, so no later pass would see it terminating."""
+        names = (w.target.name for w in writes if isinstance(w, Delete) and w.kind == kinds.POD)
+        if going := {name: self.crew.pods[name].status.phase for name in names}:
+            members = (pod for task in self.crew.members.values() for pod in task.values())
+            staying = Counter(p.status.phase for p in members if p.metadata.name not in going)
+            self._set_counts(staying, self.crew.terminating + len(going))
+
+    def _set_counts(self, phases: Counter[str], terminating: int) -> None:
+        counts = {phase.lower(): phases[phase] for phase in _POD_PHASES}
+        self.status = replace(self.status, terminating=terminating, **counts)
 
     def _forget_eviction(self) -> None:
         """The record is dropped only after a pass has judged by it, however late that comes."""
