@@ -4,8 +4,8 @@ import time
 
 import uvloop
 
-from benchmarks.harness.burst import BOUND, Timeline, check_first_bind
-from benchmarks.harness.contenders import SCHEDULER_NAME, Contender, first_fit
+from benchmarks.harness.burst import BOUND, WRITES, Timeline, check_first_bind
+from benchmarks.harness.contenders import SCHEDULER_NAME, Contender, binding, first_fit
 from benchmarks.harness.stage import BadRunError, key
 from gangline.controllers.catalog import CONTROLLERS
 from gangline.formats.documents import Document
@@ -18,17 +18,16 @@ from gangline.sandbox import bulk
 from tests.support.jobs import task, template, vcjob
 
 SECONDS = "to all bound s"
-WRITES = "writes until then"
 RIGHTS = controller_rbac([CONTROLLERS["job"]])
 # It has no process: its requests are worked out beforehand, and sent in place of the jobs alone.
-BARE = Contender("create-and-bind", lambda plane, manifests: None)
+BARE = Contender("create-and-bind", lambda stage: None)
 
 _PODS_PER_JOB = 50
 _NODES_PER_JOB = 10
 _QUIET_SECONDS, _STALL_SECONDS = 3, 60
 
 
-def submission(stage, contender):
+def submission(stage, contender, cap):
     nodes = [manifest for manifest in stage.manifests if manifest["kind"] == "Node"]
     work = task(replicas=_PODS_PER_JOB, template=template(gpus=1, cpu=4, memory="32Gi"))
     jobs = [
@@ -40,9 +39,9 @@ def submission(stage, contender):
     rounds = [creations(VOLCANO_JOB, jobs)]
     if contender is BARE:
         rounds[0] += creations(VOLCANO_GROUP, groups) + creations(POD, pods)
-        rounds.append([_binding(*placement) for placement in first_fit(nodes + pods)])
+        rounds.append([api.post(*binding(*placement)) for placement in first_fit(nodes + pods)])
 
-    process = contender.start(stage.plane, stage.manifests)
+    process = contender.start(stage)
     try:
         stage.settle(*filter(None, [process]))
         before = stage.revision()
@@ -75,11 +74,6 @@ def _children(jobs):
 
 def creations(kind, manifests):
     return [api.post(kind.path("default"), manifest) for manifest in manifests]
-
-
-def _binding(namespace, name, node):
-    body = {"metadata": {"name": name}, "target": {"name": node}}
-    return api.post(POD.path(namespace, name, "binding"), body)
 
 
 def wait_until_bound(stage, timeline):

@@ -1,43 +1,52 @@
-"""From submitting urgent pods to a full cluster until the last of them is bound."""
+"""A full cluster, and one-pod groups that each need one victim."""
 
-import time
-
-import uvloop
-
-from benchmarks.harness.burst import BOUND, Timeline
-from benchmarks.harness.contenders import SCHEDULER_NAME
-from benchmarks.harness.stage import key
-from benchmarks.jobs import SECONDS, creations, wait_until_bound
+from benchmarks.harness.contenders import SCHEDULER_NAME, binding, client
+from benchmarks.harness.realistic import SINCE
+from benchmarks.harness.stage import is_waiting
+from gangline.formats import volcano
 from gangline.formats.kinds import POD
-from gangline.sandbox import bulk
 from gangline.sandbox.cluster import node
 from tests.support import build
 
-EVICTED = "evicted"
-
 # With no grace period a victim goes at once, although no kubelet runs.
 _WORKER = {"gpus": 1, "cpu": 4, "schedulerName": SCHEDULER_NAME, "terminationGracePeriodSeconds": 0}
+_SCHEDULED = {"type": "Scheduled", "status": "True", "lastTransitionTime": SINCE}
+_SCHEDULED |= {"reason": volcano.READY, "message": volcano.READY}
 
 
-def full_cluster(nodes):
-    running = [build.pod(f"low-{i}", on=f"node-{i // 8}", **_WORKER) for i in range(8 * nodes)]
-    return [build.priority_class("urgent", 10), *map(node, range(nodes)), *running]
+def running_job(name, on, queue, **options):
+    """This is a group of one pod, with the status that its scheduler would have left."""
+    group, pod = build.gang(name, 1, on=[on], spec={"queue": queue}, **options)
+    return [group | {"status": {"phase": "Running", "running": 1, "conditions": [_SCHEDULED]}}, pod]
 
 
-def urgent_pods(stage, contender):
-    nodes = sum(manifest["kind"] == "Node" for manifest in stage.manifests)
-    pods = [build.pod(f"urgent-{i}", priorityClassName="urgent", **_WORKER) for i in range(nodes)]
-    stage.waiting = set(map(key, pods))
-    process = contender.start(stage.plane, stage.manifests)
-    try:
-        stage.settle(process)
-        with Timeline(stage.plane.etcd) as timeline:
-            began = time.monotonic()
-            uvloop.run(bulk.send_all(stage.plane.kubeconfig, creations(POD, pods)))
-            bound = wait_until_bound(stage, timeline)
-    finally:
-        process.kill()
-    stage.check_room(bound)
-    revisions = [int(p["metadata"]["resourceVersion"]) for p in bound if key(p) in stage.waiting]
-    seconds = timeline.time_of(max(revisions)) - began
-    return {SECONDS: seconds, BOUND: len(revisions), EVICTED: 9 * nodes - len(bound)}
+def full_cluster(nodes, action):
+    """To `reclaim`, the newcomers are in a second queue. To `preempt`, they have a priority."""
+    urgent = {"priorityClassName": "urgent"} if action == "preempt" else {}
+    spec = urgent | {"queue": "first" if urgent else "second"}
+    manifests = [
+        build.priority_class("urgent", 10),
+        [build.queue(name, weight=1, reclaimable=True) for name in ("first", "second")],
+        map(node, range(nodes)),
+        (running_job(f"low-{i}", f"node-{i // 8}", "first", **_WORKER) for i in range(8 * nodes)),
+        (build.gang(f"new-{i}", 1, spec=spec, **urgent, **_WORKER) for i in range(3 * nodes)),
+    ]
+    return list(build.flatten(manifests))
+
+
+def _evictions_and_bindings(stage):
+    pods = [manifest for manifest in stage.manifests if manifest["kind"] == "Pod"]
+    victims = (pod for pod in pods if not is_waiting(pod))
+    return [
+        [_eviction(victim), binding("default", pod["metadata"]["name"], victim["spec"]["nodeName"])]
+        for pod, victim in zip(filter(is_waiting, pods), victims, strict=False)
+    ]
+
+
+def _eviction(pod):
+    name = pod["metadata"]["name"]
+    body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    return POD.path("default", name, "eviction"), body
+
+
+WRITES_ONLY = client("writes-only", "posts_only", _evictions_and_bindings)

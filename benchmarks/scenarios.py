@@ -1,20 +1,22 @@
 """The scenarios of the live benchmark, one row each."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 
-from benchmarks import jobs, preemption
-from benchmarks.harness.burst import CPU, MEMORY, RATE, burst
+from benchmarks import jobs, preemption, restart, shares, steady
+from benchmarks.harness.burst import CPU, DRAINED_RATE, END, MEMORY, RATE, START, burst
 from benchmarks.harness.claims import claim_burst
 from benchmarks.harness.contenders import (
+    BIND_ONLY,
+    CLAIMS_ONLY,
     SCHEDULER_NAME,
     Contender,
-    bind_only,
     gangline,
-    kube_scheduler,
-    writes_only,
+    released,
 )
 from benchmarks.harness.latency import P50, P99, latency
+from benchmarks.harness.peers import HAMI, KUBE, volcano, volcano_conf
 from benchmarks.harness.report import Target
 from benchmarks.harness.stage import Stage
 from gangline.formats.kinds import JOBSET
@@ -30,9 +32,12 @@ class Scenario:
     # What is loaded before any contender starts, at a given scale.
     manifests: Callable[[float], list[Json]]
     targets: tuple[Target, ...]
-    contenders: tuple[Contender, ...] = (gangline(), kube_scheduler(), bind_only())
-    measure: Callable[[Stage, Contender], dict[str, float]] = burst
-    gates: Mapping[str, bool] = field(default_factory=dict)
+    contenders: tuple[Contender, ...] = (gangline(), KUBE, BIND_ONLY)
+    # It also gets the seconds after which a slow peer with an even pace is stopped.
+    measure: Callable[[Stage, Contender, float | None], dict[str, float]] = burst
+    # A contender does this once, and each of its runs starts from what that leaves.
+    warm_up: Callable[[Stage, Contender], None] | None = None
+    resets: bool = True  # between runs
 
 
 NO_HISTORY = gangline("--history=off", name="no-history")
@@ -108,24 +113,44 @@ def claimants(scale):
     return [*dra_nodes(count), *(dra.claim(name, dra.ask(of=DRIVER)) for name in names), *pods]
 
 
+def evicting(about, action):
+    """Either both of the first two targets, or the third, is to be met."""
+    return Scenario(
+        f"500 full nodes, and 1,500 one-pod groups that {about}.",
+        lambda scale: preemption.full_cluster(scaled(500, scale), action),
+        targets=(
+            Target(END, "gangline", at_least=2.5, ours="volcano"),
+            Target(END, "gangline", at_least=2, ours="released"),
+            Target(END, "writes-only", at_most=1.3),
+            Target(RATE, "writes-only"),
+            Target(RATE, "kube-scheduler"),
+        ),
+        contenders=(gangline(), released(), volcano(volcano_conf(action)), preemption.WRITES_ONLY)
+        + (KUBE,) * (action == "preempt"),
+    )
+
+
 SCENARIOS = {
     "gangs": Scenario(
-        "One-GPU pods in PodGroups of 100, which only Gangline treats as gangs.",
+        "One-GPU pods in PodGroups of 100, which kube-scheduler treats as single pods.",
         lambda scale: nodes(scale) + gangs(scale),
         targets=(
+            Target(RATE, "bind-only", at_least=0.9),
+            Target(END, "gangline", at_least=5, ours="volcano"),
             Target(RATE, "kube-scheduler", at_least=4),
-            Target(RATE, "bind-only", at_least=0.75),
-            Target(CPU, "kube-scheduler", at_most=0.2),
+            Target(DRAINED_RATE, "kube-scheduler", at_least=3.5),
+            Target(RATE, "released"),
             Target(MEMORY, "kube-scheduler", at_most=1),
-            Target(RATE, "no-history", at_least=0.95),
         ),
-        contenders=(gangline(), NO_HISTORY, kube_scheduler(), bind_only()),
+        contenders=(gangline(), BIND_ONLY, KUBE, volcano(volcano_conf()), released()),
+        measure=partial(burst, drain=True),
     ),
     "history": Scenario(
         "The same as gangs, with only the history on against off.",
         lambda scale: nodes(scale) + gangs(scale),
         targets=(Target(RATE, "no-history", at_least=0.95), Target(CPU, "no-history")),
         contenders=(gangline(), NO_HISTORY),
+        measure=partial(burst, drain=True),
     ),
     "jobsets": Scenario(
         "One-GPU pods in JobSets of 100, against the same in PodGroups. Gangline binds both.",
@@ -143,24 +168,56 @@ SCENARIOS = {
         "One-GPU pods with no group.",
         lambda scale: nodes(scale) + singles(scale),
         targets=(
+            Target(RATE, "bind-only", at_least=0.9),
             Target(RATE, "kube-scheduler"),
-            Target(RATE, "bind-only"),
-            Target(CPU, "kube-scheduler"),
-            Target(MEMORY, "kube-scheduler"),
+            Target(RATE, "released"),
         ),
+        contenders=(gangline(), BIND_ONLY, KUBE, released()),
     ),
-    "preemption": Scenario(
-        "A full cluster of 500 nodes, from submitting 500 urgent pods to binding the last.",
-        lambda scale: preemption.full_cluster(scaled(500, scale)),
-        targets=(Target(jobs.SECONDS, "gangline", at_least=3, ours="kube-scheduler"),),
-        contenders=(gangline(), kube_scheduler()),
-        measure=preemption.urgent_pods,
+    "preemption": evicting("preempt one pod each", "preempt"),
+    "reclaim": evicting("reclaim one pod each from another queue", "reclaim"),
+    "steady": Scenario(
+        "1,250 full nodes of two GPU models, 100 queues and 5,000 distinct waiting jobs. From "
+        "each completion to the next bind on its node. All read the same configuration file.",
+        lambda scale: steady.cluster(scaled(1250, scale), scaled(100, scale), scaled(5000, scale)),
+        targets=(
+            Target(P50, "volcano", at_most=0.2),
+            Target(P99, "volcano", at_most=0.2),
+            Target(steady.CPU_EACH, "released", at_most=0.05),
+        ),
+        contenders=tuple(each(conf=steady.CONF) for each in (gangline, released, volcano)),
+        measure=steady.completions,
+        warm_up=steady.write_statuses,
+    ),
+    "shares": Scenario(
+        "2,000 pods with a share of a card on 200 nodes, and a scripted device plugin. Meeting "
+        "either target is enough.",
+        lambda scale: shares.cluster(scaled(200, scale)),
+        targets=(
+            Target(RATE, "hami", at_least=5),
+            Target(RATE, "writes-only", at_least=0.8),
+            Target(RATE, "released"),
+        ),
+        contenders=(gangline(), shares.WRITES_ONLY, HAMI, released()),
+        measure=shares.share_burst,
+    ),
+    "largest": Scenario(
+        "5,000 nodes and 140,000 running pods, from a scheduler's start to its first bind.",
+        lambda scale: restart.largest_cluster(scaled(5000, scale)),
+        targets=(
+            Target(START, "kube-scheduler", at_most=1),
+            Target(MEMORY, "kube-scheduler", at_most=1 / 3),
+            Target(START, "released"),
+        ),
+        contenders=(gangline(), KUBE, released()),
+        measure=restart.first_bind,
+        resets=False,
     ),
     "topology": Scenario(
         "The gangs, each held to one zone of 16 nodes. kube-scheduler sees plain pods.",
         lambda scale: nodes(scale) + tree(scale) + gangs(scale, spec=IN_ONE_ZONE),
         targets=(Target(RATE, "kube-scheduler", at_least=4),),
-        contenders=(gangline(), kube_scheduler()),
+        contenders=(gangline(), KUBE),
     ),
     "jobs": Scenario(
         "Volcano Jobs of 50 one-GPU pods, from submitting the first to binding the last pod.",
@@ -177,7 +234,7 @@ SCENARIOS = {
             Target(RATE, "kube-scheduler", at_least=3),
             Target(RATE, "writes-only", at_least=0.75),
         ),
-        contenders=(gangline(), kube_scheduler(), writes_only()),
+        contenders=(gangline(), KUBE, CLAIMS_ONLY),
         measure=claim_burst,
     ),
     "anti-affinity": Scenario(
@@ -194,7 +251,7 @@ SCENARIOS = {
         "From submit to bind, for 500 pods sent one at a time to a quiet cluster.",
         lambda scale: nodes(max(scale, 0.01)),
         targets=(Target(P50, "kube-scheduler"), Target(P99, "kube-scheduler", at_most=1)),
-        contenders=(gangline(), kube_scheduler()),
+        contenders=(gangline(), KUBE),
         measure=latency(singles(0.05)),
     ),
 }

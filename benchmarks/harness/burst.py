@@ -1,7 +1,7 @@
 """How fast a contender binds a backlog.
 
-While it works, nothing else talks to the API server. We only note when etcd reaches each
-revision; afterwards a pod's or an Event's resourceVersion tells when it was written.
+While it works, we only ask the API server twice a second whether a pod is left, and note when
+etcd reaches each revision. Afterwards an object's revision tells when it was written.
 """
 
 import bisect
@@ -9,7 +9,6 @@ import threading
 import time
 
 from benchmarks.harness.stage import BadRunError, cpu_seconds, etcd_revision, key, peak_mebibytes
-from gangline.formats.kinds import EVENT
 
 RATE = "pods/s"
 CPU = "CPU s"
@@ -18,10 +17,16 @@ BOUND = "bound"
 START = "to first bind s"
 EVENTS = "Events"
 DRAIN = "Events drain s"
+DRAINED_RATE = "pods/s with Events"
+END = "to last bind s"
+EVICTED = "evicted"
+WRITES = "writes until then"
+SERVERS = "servers' CPU s"
 
 _POLL_SECONDS = 0.05
-_QUIET_SECONDS = 3
-_STALL_SECONDS = 60
+_LOOK_SECONDS = 0.5
+_QUIET_SECONDS = 2
+_PATIENCE_SECONDS = 900
 
 
 class Timeline:
@@ -60,19 +65,20 @@ class Timeline:
         self._samples.append((etcd_revision(self._etcd), time.monotonic()))
 
 
-def burst(stage, contender, first_write=lambda first_bind: first_bind):
-    """CPU and memory cover the process from its start until its Events have drained.
-
-    `first_write` gives the revision at which the clock starts.
+def burst(stage, contender, cap=None, drain=False, first_write=lambda first_bind: first_bind):
+    """CPU and memory cover the process from its start to its last bind, or with `drain` until
+    its Events have drained. `first_write` gives the revision at which the rate's clock starts.
     """
+    loaded, servers = stage.revision(), stage.servers_cpu_seconds()
     with Timeline(stage.plane.etcd) as timeline:
-        began = time.monotonic()
-        process = contender.start(stage.plane, stage.manifests)
-        complete = _wait_for_end(stage, contender, process, timeline)
+        process = contender.start(stage)
+        complete = wait_for_binds(stage, contender, process, cap)
+        while drain and complete and contender.idles and timeline.writes(_QUIET_SECONDS) > 1:
+            time.sleep(_LOOK_SECONDS)
         cost = {CPU: cpu_seconds(process), MEMORY: peak_mebibytes(process)}
+        cost[SERVERS] = stage.servers_cpu_seconds() - servers
         process.kill()
-        bound = stage.bound_pods()
-        events = [_revision(event) for event in stage.list(EVENT) if _is_about_a_pod(event)]
+        bound, events = stage.bound_pods(), stage.written("events", loaded)
     stage.check_room(bound)
     revisions = sorted(_revision(pod) for pod in bound if key(pod) in stage.waiting)
     if len(revisions) < (len(stage.waiting) if complete else 2):
@@ -81,31 +87,31 @@ def burst(stage, contender, first_write=lambda first_bind: first_bind):
     first, last = timeline.time_of(first_write(revisions[0])), timeline.time_of(revisions[-1])
     if first == last:
         raise BadRunError("the burst was too short to time; raise --scale")
-    drain = {DRAIN: max(timeline.time_of(max(events)) - last, 0)} if events and complete else {}
-    speed = {RATE: len(revisions) / (last - first), BOUND: len(revisions), START: first - began}
-    return speed | cost | {EVENTS: len(events)} | drain
+    figures = {RATE: len(revisions) / (last - first), BOUND: len(revisions)}
+    figures[START] = first - process.began
+    if complete:
+        figures |= {END: last - process.began, WRITES: revisions[-1] - loaded}
+    if drain and events and contender.idles:
+        draining = max(timeline.time_of(max(events)) - last, 0)
+        figures[DRAINED_RATE] = len(revisions) / (last + draining - first)
+        figures |= {EVENTS: len(events), DRAIN: draining}
+    if running := sum(m["kind"] == "Pod" for m in stage.manifests) - len(stage.waiting):
+        figures[EVICTED] = running + len(revisions) - len(bound)
+    return figures | cost
 
 
-def _wait_for_end(stage, contender, process, timeline):
+def wait_for_binds(stage, contender, process, cap):
     """Returns False if the contender's time ran out first."""
     ready = time.monotonic()
-    while True:
-        time.sleep(0.5)
+    while stage.has_unbound_pods():
         process.check()
         elapsed = time.monotonic() - ready
-        if contender.stop_after_seconds and elapsed > contender.stop_after_seconds:
+        if cap and contender.even and elapsed > cap:
             return False
-        if elapsed > _STALL_SECONDS and _is_quiet(timeline, _STALL_SECONDS):
-            return True
-        # Pods are listed only when the burst looks over, so as not to disturb it.
-        looks_over = timeline.writes() >= len(stage.waiting) and _is_quiet(timeline, _QUIET_SECONDS)
-        if looks_over and stage.waiting <= set(map(key, stage.bound_pods())):
-            return True
-
-
-def _is_quiet(timeline, seconds):
-    # The API server renews a Lease of its own every ten seconds.
-    return timeline.writes(seconds) <= 1 + seconds // 5
+        if elapsed > _PATIENCE_SECONDS:
+            raise process.failure(f"left pods unbound for {_PATIENCE_SECONDS} s")
+        time.sleep(_LOOK_SECONDS)
+    return True
 
 
 def check_first_bind(stage, revision):
@@ -117,7 +123,3 @@ def check_first_bind(stage, revision):
 
 def _revision(stored):
     return int(stored["metadata"]["resourceVersion"])
-
-
-def _is_about_a_pod(event):
-    return event["involvedObject"].get("kind") == "Pod"

@@ -16,7 +16,7 @@ _CLAIMS = {
 }
 
 
-def claim_burst(stage, contender):
+def claim_burst(stage, contender, cap):
     """The clock starts at the first write to a claim, so writing them all first gains nothing."""
     loaded = int(stage.plane.etcd.call(api.post("/v3/kv/range", _CLAIMS))["header"]["revision"])
 
@@ -27,7 +27,7 @@ def claim_burst(stage, contender):
     def first_write(first_bind):
         return bisect.bisect_left(range(first_bind), True, lo=loaded, key=is_written)
 
-    figures = burst(stage, contender, first_write)
+    figures = burst(stage, contender, cap, first_write=first_write)
     check_devices(stage.list(RESOURCE_CLAIM), stage.bound_pods())
     return figures
 

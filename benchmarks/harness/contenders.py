@@ -1,5 +1,6 @@
-"""The programs that get a backlog to bind."""
+"""The programs that get a backlog to bind: Gangline, and the clients that only write."""
 
+import compileall
 import json
 import os
 import sys
@@ -9,88 +10,108 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.harness.stage import Stage, is_waiting
 from gangline.formats.kinds import POD, RESOURCE_CLAIM
-from gangline.model import api
 from gangline.model.api import Json
 from gangline.sandbox import admission
 from gangline.sandbox.api import Endpoint
 from gangline.sandbox.cluster import ACCOUNT
-from gangline.sandbox.control_plane import KUBE_SCHEDULER, ControlPlane
 from gangline.sandbox.processes import Process, free_port
 from tests.support import dra
 
 # Every contender serves this name, so that all get the very same pods.
 SCHEDULER_NAME = "default-scheduler"
-
-_ROOT = Path(__file__).parents[2]
-_ENVIRONMENT = os.environ | {"PYTHONPATH": os.pathsep.join((str(_ROOT / "src"), str(_ROOT)))}
+# The checkout or binary of each contender that needs one. `benchmarks.live` adds those it is given.
+PATHS = {"gangline": Path(__file__).parents[2]}
 
 
 @dataclass(frozen=True)
 class Contender:
     name: str
-    # Gets the manifests that were loaded, and returns once the program is ready.
-    start: Callable[[ControlPlane, list[Json]], Process]
-    # For a slow peer: measure only what it binds within so many seconds of being ready.
-    stop_after_seconds: float | None = None
+    # Returns once the program is ready, if it says when that is.
+    start: Callable[[Stage], Process]
+    needs: str = "gangline"  # a key of PATHS
+    # It binds at an even pace, so it can be stopped early and its rate taken from what it did.
+    even: bool = False
+    idles: bool = True  # when it has nothing to do
     # What is loaded for it at a given scale, instead of the scenario's manifests.
     manifests: Callable[[float], list[Json]] | None = None
 
 
-def gangline(*arguments, name="gangline", leader_elect=False, manifests=None):
-    def start(plane, _):
-        http = Endpoint(free_port())
+def compile_checkouts():
+    """An installed package has its bytecode, and a checkout may not."""
+    for name in {"gangline", "released"} & set(PATHS):
+        compileall.compile_dir(PATHS[name] / "src", quiet=1)
+
+
+def _environment(checkout):
+    return os.environ | {"PYTHONPATH": os.pathsep.join(map(str, (checkout / "src", checkout)))}
+
+
+def gangline(*arguments, name="gangline", needs="gangline", conf="", leader_elect=False, **more):
+    def start(stage):
+        plane, http = stage.plane, Endpoint(free_port())
+        folder = Path(tempfile.mkdtemp(dir=plane.folder))
         command = [sys.executable, "-m", "gangline", "run", *arguments]
         command += [] if leader_elect else ["--no-leader-elect"]
         command += ["--kubeconfig", plane.service_account_kubeconfig(*ACCOUNT)]
         command += ["--scheduler-name", SCHEDULER_NAME]
         command += ["--listen-address", f"127.0.0.1:{http.port}"]
-        history = {"GANGLINE_HISTORY": f"{tempfile.mkdtemp(dir=plane.folder)}/history.db"}
-        process = plane.processes.start(name, command, _ENVIRONMENT | history)
-        process.wait_until(lambda: http.answers("/readyz"))
+        command += ["--dashboard-address", f"127.0.0.1:{free_port()}"]
+        if conf:
+            (folder / "scheduler.conf").write_text(conf)
+            command += ["--scheduler-conf", folder / "scheduler.conf"]
+        history = {"GANGLINE_HISTORY": f"{folder}/history.db"}
+        process = plane.processes.start(name, command, _environment(PATHS[needs]) | history)
+        process.wait_until(lambda: http.answers("/readyz"), timeout=600)
         process.http = http
         return process
 
-    return Contender(name, start, manifests=manifests)
+    return Contender(name, start, needs, **more)
 
 
-def kube_scheduler(stop_after_seconds=None):
-    return Contender(
-        KUBE_SCHEDULER, lambda plane, _: plane.start(KUBE_SCHEDULER), stop_after_seconds
-    )
+def released(**options):
+    return gangline(name="released", needs="released", **options)
 
 
-def bind_only():
-    def start(plane, manifests):
-        placements = plane.folder / "placements.json"
-        placements.write_text(json.dumps(list(first_fit(manifests))))
-        module = "benchmarks.harness.bind_only"
-        command = [sys.executable, "-m", module, plane.kubeconfig, placements]
-        return plane.processes.start("bind-only", command, _ENVIRONMENT)
+def client(name, module, plan):
+    """This is a ceiling: it only makes the writes that `plan(stage)` has worked out for it."""
 
-    return Contender("bind-only", start)
+    def start(stage):
+        plane, path = stage.plane, stage.plane.folder / "plan.json"
+        path.write_text(json.dumps(plan(stage)))
+        command = [sys.executable, "-m", f"benchmarks.harness.{module}", plane.kubeconfig, path]
+        return plane.processes.start(name, command, _environment(PATHS["gangline"]))
+
+    return Contender(name, start)
 
 
-def writes_only():
+def binding(namespace, name, node):
+    """This returns a path, and the body to post there."""
+    body = {"metadata": {"name": name}, "target": {"name": node}}
+    return POD.path(namespace, name, "binding"), body
+
+
+def _bindings(stage):
+    return [[binding(*placement)] for placement in first_fit(stage.manifests)]
+
+
+def _claim_plans(stage):
     """For pods that each name a claim for one device, where any device will do."""
+    by_name = {claim["metadata"]["name"]: claim for claim in stage.list(RESOURCE_CLAIM)}
+    specs = [m["spec"] for m in stage.manifests if m["kind"] == "ResourceSlice"]
+    devices = ((spec, device["name"]) for spec in specs for device in spec["devices"])
+    plans = []
+    for pod, (spec, device) in zip(stage.list(POD), devices, strict=False):
+        claim = by_name[pod["spec"]["resourceClaims"][0]["resourceClaimName"]]
+        node, meta = spec["nodeName"], pod["metadata"]
+        held = dra.allocated(claim, node, device, driver=spec["driver"])["status"]
+        plans.append((claim, held["allocation"], meta["name"], meta["uid"], node))
+    return plans
 
-    def start(plane, manifests):
-        pods, claims = (plane.api.call(api.get(k.path()))["items"] for k in (POD, RESOURCE_CLAIM))
-        by_name = {claim["metadata"]["name"]: claim for claim in claims}
-        specs = [m["spec"] for m in manifests if m["kind"] == "ResourceSlice"]
-        devices = ((spec, device["name"]) for spec in specs for device in spec["devices"])
-        plans = []
-        for pod, (spec, device) in zip(pods, devices, strict=False):
-            claim = by_name[pod["spec"]["resourceClaims"][0]["resourceClaimName"]]
-            node, meta = spec["nodeName"], pod["metadata"]
-            held = dra.allocated(claim, node, device, driver=spec["driver"])["status"]
-            plans.append((claim, held["allocation"], meta["name"], meta["uid"], node))
-        path = plane.folder / "plans.json"
-        path.write_text(json.dumps(plans))
-        command = [sys.executable, "-m", "benchmarks.harness.writes_only", plane.kubeconfig, path]
-        return plane.processes.start("writes-only", command, _ENVIRONMENT)
 
-    return Contender("writes-only", start)
+BIND_ONLY = client("bind-only", "posts_only", _bindings)
+CLAIMS_ONLY = client("writes-only", "writes_only", _claim_plans)
 
 
 def first_fit(manifests):
@@ -112,7 +133,3 @@ def first_fit(manifests):
             raise ValueError(f"no node has room for {meta['name']}")
         admitted[node].append(wanted)
         yield meta["namespace"], meta["name"], node
-
-
-def is_waiting(manifest):
-    return manifest["kind"] == "Pod" and not manifest["spec"].get("nodeName")

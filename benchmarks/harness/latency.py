@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 
+from benchmarks.harness.realistic import fat
 from benchmarks.harness.stage import BadRunError
 from gangline.formats import wire
 from gangline.formats.kinds import POD
@@ -24,8 +25,8 @@ _PATIENCE_SECONDS = 60
 def latency(pods):
     """A measurement that submits these pods one at a time."""
 
-    def measure(stage, contender):
-        process = contender.start(stage.plane, stage.manifests)
+    def measure(stage, contender, cap):
+        process = contender.start(stage)
         stage.settle(process)
         try:
             waits = asyncio.run(_submit(stage.plane.kubeconfig, pods))
@@ -62,7 +63,7 @@ async def _submit(kubeconfig, pods):
             for pod in pods:
                 await asyncio.sleep(_GAP_SECONDS)
                 meta, submitted = pod["metadata"], time.monotonic()
-                reply = await client.send(api.post(POD.path(meta["namespace"]), pod))
+                reply = await client.send(api.post(POD.path(meta["namespace"]), fat(pod)))
                 if not reply.ok:
                     raise BadRunError(f"cannot create {meta['name']}: {reply.message}")
                 bound = await asyncio.wait_for(bound_at[meta["name"]], _PATIENCE_SECONDS)

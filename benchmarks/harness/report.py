@@ -16,14 +16,18 @@ class Target(NamedTuple):
     at_most: float | None = None
     ours: str = "gangline"
 
+    def is_measured(self, results):
+        runs = [results.get(name) for name in (self.ours, self.peer)]
+        return all(each and all(self.metric in run for run in each) for each in runs)
+
     def ratio(self, results):
         """The median over rounds, since runs of one round meet the most similar machine."""
-        rounds = zip(results[self.ours], results[self.peer], strict=True)
+        rounds = zip(results[self.ours], results[self.peer], strict=False)
         return median(ours[self.metric] / peer[self.metric] for ours, peer in rounds)
 
     def verdict(self, results):
         ratio = self.ratio(results)
-        line = f"{self.metric}: {self.ours} / {self.peer} = {ratio:.2f}"
+        line = f"{self.metric}: {self.ours} / {self.peer} = {ratio:.{2 if ratio > 0.1 else 3}f}"
         if self.at_least is not None:
             return f"{line} (target at least {self.at_least:g}: {_word(ratio >= self.at_least)})"
         if self.at_most is not None:

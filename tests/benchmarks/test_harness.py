@@ -3,6 +3,7 @@ import pytest
 from benchmarks.harness.contenders import first_fit
 from benchmarks.harness.report import Target
 from benchmarks.harness.stage import BadRunError, check_room
+from benchmarks.shares import check_cards
 from tests.support.build import node, nodes, pod
 
 
@@ -31,3 +32,13 @@ def test_a_verdict_takes_the_median_of_each_rounds_ratio(bound, word):
     verdict = Target("rate", "peer", **bound).verdict(results)
     assert "= 3.00" in verdict
     assert verdict.endswith(f"{word})")
+
+
+@pytest.mark.parametrize(
+    ("count", "on", "problem"), [(5, "n0", "overbooks GPU-n0-0"), (1, "n1", "did not get")]
+)
+def test_a_wrong_share_spoils_a_run(count, on, problem):
+    given = {"hami.io/vgpu-devices-allocated": "GPU-n0-0,NVIDIA,20000,25:;"}
+    check_cards([pod("a", on="n0", annotations=given)] * 4)
+    with pytest.raises(BadRunError, match=problem):
+        check_cards([pod("a", on=on, annotations=given)] * count)

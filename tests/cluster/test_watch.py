@@ -75,6 +75,16 @@ async def reflecting(client, kind, view=None, **options):
 
 
 @asynchronous
+async def test_a_list_from_the_cache_misses_nothing(cluster, monkeypatch):
+    for name, value in (("FIRST_PAGE", 1), ("LARGEST_PAGE", 2), ("LONG_LIST", 2)):
+        monkeypatch.setattr(watch, name, value)
+    cluster.create(nodes(5), pod("later"))
+    async with connect(cluster.kubeconfig) as client, reflecting(client, kinds.NODE) as view:
+        await view.reflector.catch_up()
+        assert (len(view.objects), view.lists) == (5, 1)
+
+
+@asynchronous
 async def test_a_paged_list_is_followed_by_each_change(cluster, monkeypatch):
     monkeypatch.setattr(watch, "FIRST_PAGE", 1)
     monkeypatch.setattr(watch, "LARGEST_PAGE", 3)

@@ -81,6 +81,23 @@ async def test_a_list_that_failed_is_read_again_in_small_pages():
     assert f"limit={watch.FIRST_PAGE}&continue" in last
 
 
+@pytest.mark.parametrize(("cached", "watches"), [(9, 0), (5, 1)], ids=["fresh", "lagging"])
+@asynchronous
+async def test_a_long_list_from_the_cache_is_caught_up_before_anyone_relies_on_it(cached, watches):
+    position = {"resourceVersion": "9", "continue": "more", "remainingItemCount": 10**5}
+    missed = {"type": "ADDED", "object": {"metadata": {"resourceVersion": "9"}}}
+    answers = [answer(200, json.dumps({"metadata": position})), listing(cached, objects(1))]
+    answers += [listing(9), answer(200, json.dumps(missed) + "\n")] * watches
+    changes = []
+    async with scripted(*answers, SAY_NOTHING) as (client, heard):
+        reflector = Reflector(client, kinds.POD, lambda kind, change, _: changes.append(change))
+        caught_up = asyncio.create_task(reflector.catch_up())
+        async with running(reflector.run()):
+            await caught_up
+    assert "NotOlderThan" in heard[0][1]
+    assert changes == [A_LIST[0], Change.PUT, A_LIST[1], *[Change.PUT] * watches]
+
+
 @asynchronous
 async def test_other_work_gets_a_turn_within_a_page():
     changes, turns = [], []

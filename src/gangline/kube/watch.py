@@ -20,6 +20,9 @@ log = structlog.get_logger()
 # For each page etcd counts all the keys still to come, so a long list is quicker in few pages.
 # The first is small, and shows how many objects make a page of the size that we want.
 FIRST_PAGE, LARGEST_PAGE, _PAGE_BYTES = 1000, 10_000, 16 * 2**20
+# A list with more objects than this is read from the server's cache, at half the server's cost.
+LONG_LIST = 15_000
+_FROM_CACHE = {"resourceVersion": 1, "resourceVersionMatch": "NotOlderThan"}
 _SLICE = 100  # objects given to the sink, before the next page and other work get a turn
 # A dead connection looks just like a quiet kind, except that its watch does not end on time.
 WATCH_SECONDS = (30, 45)
@@ -35,6 +38,7 @@ _NOTHING = Raw()
 class _Position(Struct, gc=False):
     version: str = msgspec.field(name="resourceVersion")
     next_page: str = msgspec.field(name="continue", default="")
+    remaining: int = msgspec.field(name="remainingItemCount", default=0)
 
 
 class _Page(Struct, gc=False):
@@ -135,8 +139,11 @@ class Reflector:
         answered = len(self._waiters)
         if self._version:
             await self._drain()
-        if not self._version:
-            await self.list_once()
+        # Only a first list may come from the cache, as an older one would take the sink back.
+        may_lag = self._served is None and not self.trouble
+        while not self._version and await self.list_once(may_lag):
+            answered, may_lag = len(self._waiters), False
+            await self._drain()
         for waiter in self._waiters[:answered]:
             waiter.set()
         del self._waiters[:answered]
@@ -166,8 +173,8 @@ class Reflector:
             if await self._watch(1, until=present) >= 0.5:
                 return
 
-    async def list_once(self) -> None:
-        """Tell the sink of every object. Raises ReplyError."""
+    async def list_once(self, may_lag: bool = False) -> bool:
+        """Tell the sink of every object. Returns whether the list lags. Raises ReplyError."""
         api_version = ""
         try:
             if self.kind.versions:
@@ -176,10 +183,15 @@ class Reflector:
             page = await self._page(limit=FIRST_PAGE)
         except ReplyError as error:
             if error.reply.status == 403 and self.kind.deniable and not self._served:
-                return self._denied(error)
-            if error.reply.status != 404 or not self.kind.optional:
+                self._denied(error)
+            elif error.reply.status == 404 and self.kind.optional:
+                self._absent(error)
+            else:
                 raise
-            return self._absent(error)
+            return False
+        present = int(page.metadata.version)
+        if may_lag and page.metadata.remaining > LONG_LIST:
+            page = await self._page(limit=FIRST_PAGE, **_FROM_CACHE)
         self._served, self._forbidden = True, False
         listing = Listing({"resourceVersion": page.metadata.version}, api_version)
         self._tell(Change.LIST_STARTED, Raw(msgspec.json.encode(listing)))
@@ -195,7 +207,7 @@ class Reflector:
         await self._put_all(page)
         self._tell(Change.LIST_FINISHED)
         self._version = page.metadata.version
-        return None
+        return int(self._version) < present
 
     def _denied(self, error: ReplyError) -> None:
         if not self._forbidden:

@@ -34,6 +34,7 @@ class Process:
     def __init__(self, name: str, popen: subprocess.Popen[bytes], log: Path) -> None:
         self.name = name
         self.popen = popen
+        self.began = time.monotonic()
         self._log = log
 
     def log(self) -> str:
