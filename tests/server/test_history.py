@@ -25,7 +25,7 @@ def test_a_cluster_larger_than_the_queue_is_recorded_whole_after_a_loss(tmp_path
         now=time.time(),
     )
     writer = Writer(Database(str(blocker / "history.db")), 0, limit=20)
-    history = History(fed.core, writer, lambda: True)
+    history = History(fed.core, lambda: writer, lambda: True)
 
     async def until(condition):
         async with asyncio.timeout(60):

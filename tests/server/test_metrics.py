@@ -47,7 +47,7 @@ def new(kind=Core):
 def served():
     core = new()
     core.runner = Runner(core, CONTROLLERS, Settings(make_keys))
-    history = History(core, Writer(Database("unused.db"), 0), lambda: True)
+    history = History(core, lambda: Writer(Database("unused.db"), 0), lambda: True)
     registries = [Metrics(each, lambda: True).registry for each in (core, new(Shadow))]
     return {f"hami_{name}" for name in card_metrics._GAUGES} | {
         family.name + "_total" * (family.type == "counter")

@@ -20,6 +20,7 @@ Task = Generator["Request | Wait | Together", Any, T]
 
 _BINDS_IN_FLIGHT = 32
 _OTHERS_IN_FLIGHT = 16
+_EVENTS_IN_FLIGHT = 32  # when nothing else waits; etcd then stores more in each commit
 _TRICKLE_SECONDS = 0.25  # a lane behind a busy one still sends this often; Events do not
 _LULL_SECONDS = 0.1  # with no bind or eviction for this long, a burst is over
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
@@ -144,7 +145,8 @@ class Tasks:
 
     def _next_lane(self) -> int | None:
         lanes, binds = self._lanes, self._in_flight[Lane.BIND]
-        if self.in_flight - binds < _OTHERS_IN_FLIGHT:
+        others = self.in_flight - binds
+        if others < _OTHERS_IN_FLIGHT:
             for lane in (Lane.OBJECT, Lane.STATUS):
                 if lanes[lane] and self.now >= self._last_sent[lane] + _TRICKLE_SECONDS:
                     return lane
@@ -152,7 +154,9 @@ class Tasks:
                 return Lane.OBJECT
             if lanes[Lane.STATUS] and not self.in_burst:
                 return Lane.STATUS
-            if lanes[Lane.EVENT] and not (binds or self.in_burst):
+        if lanes[Lane.EVENT] and others < _EVENTS_IN_FLIGHT:
+            behind = binds or self.in_burst or lanes[Lane.OBJECT] or lanes[Lane.STATUS]
+            if not behind:
                 return Lane.EVENT
         return Lane.BIND if lanes[Lane.BIND] and binds < _BINDS_IN_FLIGHT else None
 

@@ -6,8 +6,9 @@ import signal
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import structlog
 import uvloop
@@ -27,6 +28,7 @@ from gangline.kube import credentials
 from gangline.kube.client import Client
 from gangline.kube.lease import Lease
 from gangline.model.errors import InvalidError
+from gangline.model.history import CREDENTIALS
 from gangline.model.node_load import LoadRules, MetricsSource
 from gangline.model.policy import Policy
 from gangline.scheduler.core import Core
@@ -36,6 +38,7 @@ from gangline.server import extender, logs, node_load, policy_check, probes
 from gangline.server.config import ConfigFile
 from gangline.server.dashboard import site
 from gangline.server.dashboard.api import Api
+from gangline.server.history import History
 from gangline.server.keys import make_keys
 from gangline.server.metrics.volcano import PluginLatency
 from gangline.server.outside import while_configured
@@ -46,6 +49,9 @@ from gangline.server.scheduler import DeposedError, Scheduler
 from gangline.server.supervisor import Supervisor
 from gangline.server.threads import LoopThread, hide_tls_tracebacks, run_on
 from gangline.server.webhook import certificates, reviews
+
+if TYPE_CHECKING:
+    from gangline.history.writer import Writer
 
 log = structlog.get_logger()
 
@@ -188,13 +194,17 @@ def _call_outside(
 async def _record_history(stack: AsyncExitStack, scheduler: Scheduler, options: Options) -> None:
     if options.history == "off":
         return
-    # SQLAlchemy is slow to load, and only this needs it.
-    from gangline.history.database import Database
-    from gangline.history.writer import Writer
-    from gangline.server.history import History
 
-    writer = Writer(Database(options.history), options.history_retention)
-    history = History(scheduler.core, writer, lambda: scheduler.leading)
+    @cache
+    def make_writer() -> "Writer":
+        from gangline.history.database import Database
+        from gangline.history.writer import Writer
+
+        return Writer(Database(options.history), options.history_retention)
+
+    if "://" in options.history or CREDENTIALS.search(options.history):
+        make_writer()  # anything but a file's name may be refused, and that stops the start
+    history = History(scheduler.core, make_writer, lambda: scheduler.leading)
     scheduler.metrics.registry.register(history)
     await stack.enter_async_context(history.recording())
 

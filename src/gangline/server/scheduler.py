@@ -21,6 +21,8 @@ from gangline.server.supervisor import Supervisor
 log = structlog.get_logger()
 
 _SLICE_SECONDS = 0.005  # of deciding, before replies and watches get a turn
+_BATCH_SECONDS = 0.01  # for which replies and echoes are gathered, while more writes wait anyway
+_PLENTY = 100  # queued writes, which outlast that time
 _FINISH_SECONDS = 5.0  # for the binds of gangs that have begun, when told to stop
 
 
@@ -68,8 +70,9 @@ class Scheduler:
 
     async def run(self, stop: asyncio.Event, sync_timeout: float) -> None:
         """Until told to stop. Raises DeposedError, or whatever the core could not contain."""
+        loading = self._catch_up()  # asked first, so that the first lists answer it
         jobs = [asyncio.create_task(reflector.run()) for reflector in self.reflectors]
-        jobs.append(asyncio.create_task(self._lead(sync_timeout)))
+        jobs.append(asyncio.create_task(self._lead(loading, sync_timeout)))
         jobs.append(asyncio.create_task(self._until_deposed()))
         jobs.append(asyncio.create_task(self.metrics.watch_for_stalls()))
         jobs.append(asyncio.create_task(self._stand_by()))
@@ -99,8 +102,7 @@ class Scheduler:
         await self._supervisor.watch()
         raise DeposedError
 
-    async def _lead(self, sync_timeout: float) -> None:
-        loading = asyncio.create_task(self._catch_up())
+    async def _lead(self, loading: asyncio.Future[list[None]], sync_timeout: float) -> None:
         while not (await asyncio.wait([loading], timeout=sync_timeout or None))[0]:
             log.warning("still loading; nothing is scheduled meanwhile", missing=self.missing())
         ledger = self.core.ledger
@@ -112,8 +114,8 @@ class Scheduler:
         self._begin()
         await asyncio.Future()
 
-    async def _catch_up(self) -> None:
-        await asyncio.gather(*(reflector.catch_up() for reflector in self.reflectors))
+    def _catch_up(self) -> asyncio.Future[list[None]]:
+        return asyncio.gather(*(reflector.catch_up() for reflector in self.reflectors))
 
     def _begin(self) -> None:
         log.info("deciding")
@@ -137,7 +139,7 @@ class Scheduler:
                 self._unloaded = frozenset(self.core.missing())
         except Exception as error:
             self._break(error)
-        self.kick()
+        self._kick_or_gather(self.core.tasks.queued(Lane.BIND) > _PLENTY)
 
     def _break(self, error: Exception) -> None:
         """Going on could mean deciding from a wrong ledger. A new process builds a true one."""
@@ -156,6 +158,13 @@ class Scheduler:
         if self.leading and not self._soon:
             self._soon = True
             self.loop.call_soon(self._pump)
+
+    def _kick_or_gather(self, busy: bool) -> None:
+        """A round of the core costs as much as a bind, so a burst must not have one for each."""
+        if busy:
+            self._ring_by(self._now() + _BATCH_SECONDS)
+        else:
+            self.kick()
 
     def _now(self) -> float:
         return self._epoch + time.monotonic()
@@ -186,7 +195,10 @@ class Scheduler:
         engine = self.core.engine
         if not self._stopping and (engine.changed or engine.read_ahead()):
             self.kick()
-        if (alarm := self.core.next_alarm()) < self._alarm_at:
+        self._ring_by(self.core.next_alarm())
+
+    def _ring_by(self, alarm: float) -> None:
+        if alarm < self._alarm_at:
             if self._alarm:
                 self._alarm.cancel()
             self._alarm_at = alarm
@@ -208,7 +220,8 @@ class Scheduler:
                     self._in_doubt_until = time.monotonic() + WRITE_TIMEOUT
                 self.core.tasks.now = self._now()
                 self.core.tasks.answer(call, reply)
-                self.kick()
                 call = self._take()
+                lane = call.lane if call else Lane.BIND
+                self._kick_or_gather(self.core.tasks.queued(lane) > _PLENTY)
         except Exception as error:
             self._break(error)

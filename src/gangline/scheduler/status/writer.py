@@ -41,6 +41,7 @@ class StatusWriter:
         self._places: dict[Job, int] = {}
         self._backlog: dict[PodInfo, Refusal | None] = {}
         self._put_off: set[Job] = set()
+        self._queues: dict[str, object] = {}  # what each held and said at the last look
         self._deferred = self._busy = False
         self._looked_at = -math.inf
         self._owner_events = OwnerEvents(context)
@@ -76,9 +77,9 @@ class StatusWriter:
         if kind is kinds.QUEUE or (self._backlog and kind is kinds.POD):
             self._mark("backlog", self._sync_backlog, _SETTLE_SECONDS / 2)
         if (kind is kinds.POD or kind is kinds.QUEUE) and self._ledger.all(Queue):
-            self._mark(Queue, partial(self._sync_all, Queue, self._sync_queue))
+            self._mark(Queue, self._sync_queues)
         elif (kind is kinds.NODE or kind is kinds.HYPERNODE) and self._ledger.all(HyperNode):
-            self._mark(HyperNode, partial(self._sync_all, HyperNode, self._sync_hypernode))
+            self._mark(HyperNode, self._sync_hypernodes)
         elif kind in BY_KIND and (job := self._ledger.jobs.get(key + BY_KIND[kind].suffix)):
             self.job_changed(job)
         if self._places and self._store.cached(kind, key) is None:  # those behind it move up
@@ -276,11 +277,22 @@ class StatusWriter:
 
     # Queues and HyperNodes
 
-    def _sync_all(self, kind: type, sync: Callable[[str], Task[bool]]) -> Task[bool]:
+    def _sync_queues(self) -> Task[bool]:
+        yield from ()
+        old, self._queues = self._queues, {}
+        if not self._beside_incumbent(busy=False):
+            for name in self._ledger.all(Queue):
+                held = dict(self._engine.queues.allocated(name))
+                self._queues[name] = held, self._store.cached(kinds.QUEUE, name)
+                if self._queues[name] != old.get(name):
+                    self._mark((Queue, name), partial(self._sync_queue, name))
+        return True
+
+    def _sync_hypernodes(self) -> Task[bool]:
         yield from ()
         if not self._beside_incumbent(busy=False):
-            for name in self._ledger.all(kind):
-                self._mark((kind, name), partial(sync, name))
+            for name in self._ledger.all(HyperNode):
+                self._mark((HyperNode, name), partial(self._sync_hypernode, name))
         return True
 
     def _sync_queue(self, name: str) -> Task[bool]:
