@@ -14,13 +14,16 @@ from itertools import groupby, islice
 
 from benchmarks.harness.realistic import fat, running_status
 from gangline.formats.kinds import POD
+from gangline.kube import credentials
+from gangline.kube.client import Client
 from gangline.model import api
-from gangline.sandbox import bulk
+from gangline.sandbox.errors import RefusedError
 
 _DEFINITION = "CustomResourceDefinition"
 _GROUP = "scheduling.k8s.io/group-name"
 _FEWEST_COPIES = 20
 _SHORTEST_NAME = 5  # a shorter stand-in might be found elsewhere in the bytes
+_IN_FLIGHT, _TRIES = 8, 10
 _PUTS = 100  # in one transaction
 
 
@@ -62,7 +65,22 @@ def _create(plane, manifests):
             path = kind.path("", meta["name"], "status")
             starts.append(api.patch(path, {"status": {"state": "Open"}}))
     for requests in (creations, starts):
-        asyncio.run(bulk.send_all(plane.kubeconfig, requests))
+        asyncio.run(_send_all(plane.kubeconfig, iter(requests)))
+
+
+async def _send_all(kubeconfig, requests):
+    """Filling is not timed, so it may happen on a busy machine, and repeats what times out."""
+
+    async def work():
+        for request in requests:
+            for attempt in range(_TRIES):
+                if (reply := await client.send(request)).ok or (attempt and reply.status == 409):
+                    break
+                if not reply.transient or attempt == _TRIES - 1:
+                    raise RefusedError(request, reply)
+
+    async with Client(credentials.load(kubeconfig)) as client:
+        await asyncio.gather(*(work() for _ in range(_IN_FLIGHT)))
 
 
 def _create_pods(plane, pods):

@@ -1,7 +1,7 @@
 """Gives pods and nodes the bulk of real ones, which every list, watch and write has to carry.
 
-With the server's managedFields, a waiting pod is about 7 kB of JSON, a running one 10 and a
-node 12. Nothing that is added changes where a pod fits.
+With the server's managedFields, a running pod is 8 kB of JSON, and a node 11.
+Nothing that is added changes where a pod fits.
 """
 
 from hashlib import sha256

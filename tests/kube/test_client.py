@@ -115,3 +115,20 @@ async def test_a_write_is_not_sent_if_the_right_to_it_ended_while_connecting():
         assert (await client.send(WRITE, allowed=lambda: bool(rights))).status == 0
         await client.send(api.get("/"))
     assert heard == [[], ["GET / HTTP/1.1"]]
+
+
+@asynchronous
+async def test_many_reads_at_once_open_few_connections_at_a_time(monkeypatch):
+    connect, opening, most = client_module.connect, 0, 0
+
+    async def counted(credentials):
+        nonlocal opening, most
+        most = max(most, opening := opening + 1)
+        await asyncio.sleep(0.01)
+        opening -= 1
+        return await connect(credentials)
+
+    monkeypatch.setattr(client_module, "connect", counted)
+    async with scripted(*[OK] * 30) as (client, _):
+        replies = await asyncio.gather(*(client.send(api.get("/x")) for _ in range(30)))
+    assert (most, {reply.status for reply in replies}) == (4, {200})

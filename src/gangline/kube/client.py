@@ -17,6 +17,9 @@ _CONNECT_TIMEOUT = 3
 _SERVER_TIMEOUT = int(WRITE_TIMEOUT) - _CONNECT_TIMEOUT
 # The server ends any read but a watch after a minute.
 _READ_TIMEOUT = 65.0
+# Fifty kinds are listed at once. If all their handshakes began together, a busy server might finish
+# none in time, again and again.
+_READERS_CONNECTING = 4
 
 # A middlebox may forget an idle connection without telling either end.
 _MAX_IDLE = 30.0
@@ -46,6 +49,7 @@ class Client:
         self._headers += f"Accept: {JSON}\r\n"
         self._idle: list[Connection] = []  # the latest used is last
         self._streams: set[Connection] = set()
+        self._connecting = asyncio.Semaphore(_READERS_CONNECTING)
         # The client that refreshes the credentials, and all open ones that share them.
         self._parent: Client = self
         self._family: list[Client] = []
@@ -88,7 +92,8 @@ class Client:
             seconds = _READ_TIMEOUT if request.method == "GET" else WRITE_TIMEOUT
         data, began = self._encode(request), monotonic()
         try:
-            connection = self._reuse() or await self._connect(seconds)
+            opening = self._connect_in_turn if request.method == "GET" else self._connect
+            connection = self._reuse() or await opening(seconds)
             try:
                 if allowed and not allowed():
                     return Reply(0, b"not sent: it is no longer allowed")
@@ -104,7 +109,7 @@ class Client:
         """A GET's body as it arrives. Raises ReplyError if refused, cut or not over in time."""
         began = monotonic()
         try:
-            connection = self._reuse() or await self._connect(seconds)
+            connection = self._reuse() or await self._connect_in_turn(seconds)
             self._streams.add(connection)
             try:
                 connection.start(self._encode(get(path)), seconds)
@@ -161,6 +166,10 @@ class Client:
     async def _connect(self, seconds: float) -> Connection:
         async with asyncio.timeout(min(seconds, _CONNECT_TIMEOUT)):
             return await connect(self._login.credentials)
+
+    async def _connect_in_turn(self, seconds: float) -> Connection:
+        async with asyncio.timeout(seconds), self._connecting:
+            return self._reuse() or await self._connect(seconds)
 
     def _reuse(self) -> Connection | None:
         while self._idle:
