@@ -9,6 +9,7 @@ from gangline.engine.actions import victims
 from gangline.engine.ledger import running, terms
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Job
+from gangline.engine.pending.freed_room import FreedRoom
 from gangline.engine.pending.requeue import Requeuer
 from gangline.engine.plugins.dra.claims import Claims as ClaimBook
 from gangline.engine.plugins.gpushare.occupancy import Occupancy
@@ -86,7 +87,7 @@ def evict_part_of_a_gang(patch):
 
 
 def wake_nobody_when_room_is_freed(patch):
-    patch(Requeuer, "_wake_for_room", lambda self: self._freed.clear())
+    patch(FreedRoom, "helps", lambda *_: False)
 
 
 def lead_while_the_last_leader_may_still_write(patch):

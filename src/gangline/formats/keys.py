@@ -112,3 +112,6 @@ KAI_PREEMPTIBILITY = "kai.scheduler/preemptibility"
 KAI_MINIMUM = "kai.scheduler/batch-min-member"
 KAI_SEGMENT_SIZE = "kai.scheduler/segment-size"
 KAI_SEGMENT_PREFERRED_TOPOLOGY = "kai.scheduler/segment-topology-preferred-placement"
+
+# KAI's pods ask for a part of a GPU by these annotations alone.
+KAI_SHARES = frozenset(("gpu-fraction", "gpu-memory"))

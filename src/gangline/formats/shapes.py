@@ -9,6 +9,7 @@ from gangline.formats.affinity import read_inter_pod
 from gangline.formats.hami.pods import Asked, PodCards
 from gangline.formats.pod_wire import PodObject, PodSpec
 from gangline.formats.requests import pod_level_spare, pod_requests, resize_is_infeasible
+from gangline.model.accelerators import is_accelerator
 from gangline.model.pods import Port, Shape
 from gangline.model.quantity import in_thousandths
 from gangline.model.reasons import Reason, Refusal
@@ -49,6 +50,7 @@ def _ingredients(pod: PodObject) -> tuple[object, ...]:
         spec.tolerations,
         [(c, c.own_labels(pod.metadata.labels)) for c in spec.topology_spread_constraints],
         _unsupported(spec),
+        _kai_share(pod),
         status.container_statuses,
         status.init_container_statuses,
         spec.host_network and not spec.host_users,
@@ -66,6 +68,8 @@ def _shape(pod: PodObject, asked: Asked) -> Shape:
     required = affinity.required_during_scheduling_ignored_during_execution
     preferred = affinity.preferred_during_scheduling_ignored_during_execution
     unsupported = _unsupported(spec)
+    if (key := _kai_share(pod)) and not any(map(is_accelerator, requests)):
+        unsupported = f"a share of a GPU by KAI's annotation {key}"
     return Shape(
         namespace=pod.metadata.namespace,
         requests=requests,
@@ -120,6 +124,12 @@ def _ports(spec: PodSpec) -> tuple[Port, ...]:
         for port in container.ports
         if port.host_port > 0
     )
+
+
+def _kai_share(pod: PodObject) -> str:
+    """Such a pod requests no GPU, so it would start without one."""
+    asked = keys.KAI_SHARES.intersection(pod.metadata.annotations)
+    return min(asked) if asked and not pod.spec.resource_claims else ""
 
 
 def _unsupported(spec: PodSpec) -> str:

@@ -29,3 +29,12 @@ def test_volcanos_older_sharing_is_refused_by_name(resource):
 def test_a_node_that_offers_its_cards_twice_is_named(host, words):
     notes = [note for note in plan(host).notes if note.startswith("node n: ")]
     assert [words in note for note in notes] == [True] * bool(words)
+
+
+@pytest.mark.parametrize("key", ["gpu-fraction", "gpu-memory"])
+def test_a_pod_that_asks_for_a_share_in_kais_way_does_not_start_without_a_gpu(key):
+    pods = [build.pod(f"p{n}", gpus=n, annotations={key: "1"}) for n in (0, 1)]
+    result = plan(build.node("n"), pods)
+    (waiting,) = result.pending
+    assert (waiting.pod, waiting.reason) == ("default/p0", "Unsupported")
+    assert key in waiting.message
