@@ -51,10 +51,11 @@ def test_the_queue_that_is_shown_is_the_example_s():
     assert yaml.safe_load(blocks("queues.md", "yaml")[0]) in list(example)
 
 
-def test_the_first_job_starts_as_one_gang(gangline, tmp_path):
+@pytest.mark.parametrize("kind", ["JobSet", "Job"])
+def test_the_first_job_starts_as_one_gang(gangline, tmp_path, kind):
     cluster = [*map(node, range(4)), queue("research")]
     (tmp_path / "cluster.json").write_text("\n".join(map(json.dumps, cluster)))
-    (tmp_path / "train.yaml").write_text(blocks("jobs.md", "yaml")[0])
+    (tmp_path / "train.yaml").write_text(block("jobs.md", f"kind: {kind}\n"))
     plan = json.loads(gangline(block("jobs.md", "gangline plan").splitlines()[-1] + " -o json"))
     assert [binding["job"] for binding in plan["bindings"]] == ["default/train"] * 4
 
