@@ -1,6 +1,7 @@
 """The first release's metrics, and the JSON of its commands that need a cluster."""
 
 import json
+import re
 
 from typer.testing import CliRunner
 
@@ -9,13 +10,22 @@ from tests.compatibility import surface
 from tests.compatibility.surface import recorded
 
 
+def keeps(old, new):
+    """A series may gain labels."""
+    (name, *labels, kind), (new_name, *new_labels, new_kind) = (
+        re.findall(r"\w+", s) for s in (old, new)
+    )
+    return (name, kind) == (new_name, new_kind) and set(labels) <= set(new_labels)
+
+
 def test_metrics_and_json_fields_are_kept(cluster, controllers):
     running = controllers()
     surface.populate(cluster)
 
     def has_the_metrics():
         served = surface.metrics(running.get("/metrics").body.decode())
-        assert set(recorded("metrics")["run"]) - served == set()
+        lost = [old for old in recorded("metrics")["run"] if not any(keeps(old, n) for n in served)]
+        assert lost == []
         return True
 
     def has_the_fields():

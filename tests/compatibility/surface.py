@@ -42,7 +42,7 @@ LIVE = [
 ONE_RACK = {"networkTopology": {"mode": "hard", "highestTierAllowed": 1}}
 NEW = [
     pod("urgent", gpus=8, priorityClassName="high", nodeSelector={"kubernetes.io/hostname": "n0"}),
-    cards.pod("share", 1, nodeSelector={"kubernetes.io/hostname": "shared"}),
+    cards.pod("share", 1, None, 10, nodeSelector={"kubernetes.io/hostname": "shared"}),
     gang("close", 2, cpu=1, spec=ONE_RACK),
 ]
 

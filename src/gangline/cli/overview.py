@@ -70,8 +70,8 @@ def _rows(
         now = time.time()
         try:
             engine = _engine(access, schedulers, now)
-        except InvalidError:  # a tenant was never meant to list everything
-            raise unasked from None
+        except InvalidError as error:
+            raise asking.NoSchedulerError(f"{unasked}; and {error}") from None
         typer.echo(f"note: {unasked}. So this is worked out from the cluster's objects", err=True)
         return here(engine, now)
 

@@ -3,8 +3,9 @@
 import math
 import time
 from datetime import datetime
+from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -23,6 +24,11 @@ _FAILURES = "Failures and checkpoints"
 
 def _span(about: str, default: str | bool = False) -> Any:
     return typer.Option(metavar="SPAN", help=about, show_default=default, rich_help_panel=_FAILURES)
+
+
+class Restart(StrEnum):
+    WHOLE = "whole"
+    MEMBER = "member"
 
 
 def simulate(
@@ -90,7 +96,7 @@ def simulate(
         str | None, _span("An operator takes this long to make lost pods again.", "1m")
     ] = None,
     restart: Annotated[
-        Literal["whole", "member"] | None,
+        Restart | None,
         typer.Option(
             help="What it makes again, unless a job says.",
             show_default="whole",
