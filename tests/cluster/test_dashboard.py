@@ -23,7 +23,7 @@ from tests.support import cards, dra
 from tests.support.build import GPU, gang, hypernode, node, nodes, pod, priority_class, queue
 from tests.support.workloads import owned, template
 
-MARKUP = "<img src=x onerror=alert(1)><blink>#/?%"
+MARKUP = "<img src=x onerror=alert(1)><blink>#?%"
 PHONE = {"width": 375, "height": 667}
 MODEL = "nvidia.com/gpu.product"
 
@@ -302,24 +302,22 @@ def _racks_and_queues():
     ]
 
 
-class TestOneBusyCluster:
-    """These tests only look, so they share it."""
-
-    @pytest.fixture(scope="class")
-    def busy(self, control_plane, checkpoint, tmp_path_factory):
-        cluster, history = Cluster(control_plane), tmp_path_factory.mktemp("busy") / "history.db"
+@pytest.fixture(scope="class")
+def busy(control_plane, checkpoint, tmp_path_factory):
+    cluster, history = Cluster(control_plane), tmp_path_factory.mktemp("busy") / "history.db"
+    with cluster.cleanup:
+        cluster.cleanup.callback(checkpoint.restore)
         cluster.create(_shared_cards(), _claimed_cards(), _racks_and_queues())
         kubeconfig = control_plane.service_account_kubeconfig(*ACCOUNT)
         running = Scheduler(control_plane, ["--history", history], kubeconfig, False)
-        try:
-            running.wait_ready()
-            cluster.wait_until(lambda: {"user-0", "user-1", "user-2"} <= cluster.bound().keys())
-            yield cluster, running
-        finally:
-            try:
-                running.stop()
-            finally:
-                checkpoint.restore()
+        cluster.cleanup.callback(running.stop)
+        running.wait_ready()
+        cluster.wait_until(lambda: {"user-0", "user-1", "user-2"} <= cluster.bound().keys())
+        yield cluster, running
+
+
+class TestOneBusyCluster:
+    """These tests only look, so they share it."""
 
     def test_a_shared_card_shows_its_memory_cores_and_slots(self, busy, page):
         visit(page, busy[1], "node/shared")

@@ -135,6 +135,16 @@ def test_the_ledger_may_change_whenever_the_scheduler_gets_a_turn(view):
     assert turn > 3
 
 
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [("train", ["train", "a-train"]), ("Team", ["a-train"]), ("default/", ["train"]), ("z", [])],
+)
+def test_a_search_leads_with_the_exact_name_and_knows_namespaces(text, found):
+    jobs = pod("train", on="n0"), pod("a-train", gpus=9, namespace="team")
+    engine = Fed(Core, nodes(1), jobs).run().core.engine
+    assert [row.name for row in finish(views.search(engine, text, 0))["jobs"].jobs] == found
+
+
 def test_viewers_share_one_answer_and_a_dear_one_is_kept_for_longer():
     made = []
 

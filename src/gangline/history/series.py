@@ -52,14 +52,14 @@ def series(
 ) -> Series:
     """This covers the last recorded seconds.
 
-    A wait counts for the model that the job then ran on. For a job that never ran, `asked` may
-    give the model, by its id.
+    A wait counts for the model that the job then ran on. For a job that still waits, `asked`
+    may give the model, by its id.
     """
     until = connection.execute(sa.select(progress)).scalar_one()
     used, waiting = _Sums(since := until - seconds, until), _Sums(since, until)
     _add_use(connection, used, queues)
     for job, model, began, ended in _waits(connection, since, until, queues):
-        model = (asked or {}).get(job, "") if model is None else model
+        model = (ended >= until and asked and asked.get(job)) or model or ""
         waiting.change(model, began, 1)
         waiting.change(model, ended, -1)
     lost = connection.execute(sa.select(gaps.c.since, gaps.c.until).where(gaps.c.until > since))

@@ -66,7 +66,7 @@ class Api:
             "timeline": _Route(self._timeline, history),
             "ended": _Route(self._ended, history),
             "series": _Route(self._series, history, 10.0),
-            "explain": _Route(self._explain, explaining, 30.0),
+            "explain": _Route(self._explain, explaining, 120.0),
         }
         shared = [web.get(f"/api/{name}", _handler(route)) for name, route in table.items()]
         return [web.get("/api/status", self._say_status), *shared]

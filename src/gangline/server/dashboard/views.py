@@ -97,7 +97,7 @@ def nodes(engine: Engine, now: float, pool: str | None, rack: str | None) -> Sli
 
 
 def search(engine: Engine, text: str, now: float) -> Sliced[Json]:
-    """A job is found by its own name, its group's or a pod's, and a node by its rack or cards."""
+    """A job is found by its group, pods or namespace too, and a node by its rack or cards."""
     namespace, _, part = text.lower().rpartition("/")
     wanted, exact = JobFilter(namespace=namespace, text=part, states=_ANY_STATE), list[Workload]()
     others = 0
@@ -111,6 +111,8 @@ def search(engine: Engine, text: str, now: float) -> Sliced[Json]:
         return others <= FOUND
 
     found = _brief((yield from list_jobs(engine, wanted, shown=shown)))
+    if not (found.total or namespace):
+        found = _brief((yield from list_jobs(engine, JobFilter(namespace=part), FOUND)))
     found.jobs.sort(key=lambda row: row.name != part)
     text, racks = text.lower(), (yield from racks_of(engine))
     hits: dict[str, list[str]] = {}  # the ids of each node's cards that match

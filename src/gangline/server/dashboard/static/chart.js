@@ -2,7 +2,7 @@
 
 import { need } from "./data.js";
 import { el } from "./dom.js";
-import { address, choices, count, date, loading, note, number, panel, sum } from "./parts.js";
+import { address, choices, count, date, loading, note, number, panel, span, sum } from "./parts.js";
 
 const SPANS = [["1", "1 h"], ["6", "6 h"], ["24", "24 h"], ["168", "7 days"], ["720", "30 days"]];
 const TALL = 100;
@@ -49,7 +49,10 @@ function charts(series, sizes) {
   const each = models.length > 1 ? models.map((model) => figure(model, [model], sizes.get(model))) : [];
   return [
     el("div.charts", all, each),
-    each.length > 0 && note("A job waits for the model that it must have, or that it then ran on."),
+    note(
+      `Each step is the mean of ${span((series.until - series.since) / any.length)}.`,
+      each.length > 0 && " A job waits for the model that it must have, or that it then ran on.",
+    ),
     series.gaps.length > 0 && note(`Nothing was recorded in ${count(series.gaps.length, "grey span")}.`),
   ];
 }

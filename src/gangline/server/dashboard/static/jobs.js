@@ -1,7 +1,7 @@
 // The list of jobs, and one job.
 
 import { decisionRow } from "./activity.js";
-import { need, now } from "./data.js";
+import { need, now, source } from "./data.js";
 import { el } from "./dom.js";
 import {
   address, ago, byName, choices, columns, count, heading, jobLink, joined, link, list, loading, moment, more,
@@ -66,7 +66,7 @@ function suggestion({ text, evictions }) {
 
 function remedies(job) {
   // The reason is in the address so that a new one is explained at once.
-  const answer = need("explain", { namespace: job.namespace, name: `${job.kind}/${job.name}`, reason: job.reason });
+  const { data: answer, made } = source("explain", { namespace: job.namespace, name: `${job.kind}/${job.name}`, reason: job.reason });
   if (!answer) return note("The scheduler is trying changes on a copy of the cluster…");
   if (answer.problem) return note(answer.problem);
   const lines = (title, items) => items.length > 0 && [el("h3", title), el("ul.plain", items.map((item) => el("li", item)))];
@@ -82,6 +82,7 @@ function remedies(job) {
     lines("In the way", (answer.inTheWay?.pods ?? []).slice(0, 20).map((each) => [each.pod, " on ", nodeLink(each.node)])),
     lines(`Ahead of it: ${number(answer.aheadCount)}`, answer.ahead.map((each) => [jobLink(each.job), " in ", queueLink(each.queue)])),
     lines("Notes", answer.notes),
+    note(`Worked out ${span(Date.now() / 1000 - made)} ago.`),
   ];
 }
 
@@ -121,7 +122,7 @@ function timeline(past) {
     el("h3", `${each.kind} in queue ${each.queue}`, " ", pill(each.state)),
     note(joined([count(each.gpuHours, "GPU-hour"), each.lostGpuHours >= 0.005 && `${number(each.lostGpuHours)} lost to evictions`])),
     el("ol.timeline", each.steps.toReversed().map(stepRow)),
-    more(each.earlier, ", which `gangline history` lists."),
+    more(each.earlier, ", which ", el("code", "gangline history"), " lists."),
   ];
   return past.lives?.length ? past.lives.toReversed().map(life) : note(past.problem ?? "The history has nothing on it.");
 }

@@ -8,6 +8,7 @@ import {
 } from "./parts.js";
 
 const PARTS = [["In use", "used"], ["Free", "free"], ["Held", "held"], ["Stranded", "stranded"], ["Unusable", "unusable"]];
+const OPEN = ["Ready", "Reserved", "Held", "Spare"];
 const NO_POOL = "no GPU model";
 
 const keyOf = ([namespace, , name]) => `${namespace}/${name}`;
@@ -57,7 +58,7 @@ export function nodesView({ query }) {
   const title = chosen.length ? heading(link("#/nodes", "Nodes"), chosen) : heading("", "Nodes");
   if (!found) return [title, loading()];
   const racks = found.racks.toSorted((a, b) => byName(a.pool, b.pool) || (b.rack === null) - (a.rack === null) || byName(a.rack, b.rack));
-  const faulty = (node) => node.state !== "Ready" || node.problems.length > 0;
+  const faulty = (node) => node.gpus.unusable > 0 || ![...OPEN, "Booked"].includes(node.state);
   const nodes = found.nodes.toSorted((a, b) => faulty(b) - faulty(a) || byName(a.name, b.name));
   return [
     title,
@@ -73,9 +74,8 @@ function holderRow({ pod, job, queue }, text) {
   return el("div.row", el("span", jobLink(keyOf(job)), pod !== job[2] && el("small", ` ${pod}`)), el("span.end.faint", joined([text, queueLink(queue)])));
 }
 
-function cardRow({ id, model, used, problem, holders, shares }, closed) {
+function cardRow({ id, model, used, problem, holders, shares }, idle) {
   const { memoryMiB: memory, cores, slots } = shares;
-  const idle = closed ? pill("unusable", "bad") : pill("free", "good");
   const state = problem ? pill("unusable", "bad") : !holders.length ? idle : used >= 1 ? pill("full") : pill(`${percent(used, 1)} taken`);
   return el(
     "li",
@@ -96,7 +96,7 @@ function cardRow({ id, model, used, problem, holders, shares }, closed) {
 function tallyRows(cards, idle) {
   const groups = Map.groupBy(cards, ({ model, holders: [holder] }) => JSON.stringify([model, holder?.job, holder?.pod]));
   return [...groups.values()].map(({ length, 0: { model, holders: [holder] } }) =>
-    el("li", holder ? holderRow(holder, `${length} ${model}`) : el("div.row", idle, el("span.end.faint", `${length} ${model}`))),
+    el("li", holder ? holderRow(holder, `${length} ${model}`) : el("div.row", idle(), el("span.end.faint", `${length} ${model}`))),
   );
 }
 
@@ -105,9 +105,11 @@ export function nodeView({ path: [, name = ""] }) {
   if (!found) return [heading("Node", name), found === null ? note("There is no such node.") : loading()];
   const { node, pods, windows } = found;
   const { gpus } = node;
-  const closed = !["Ready", "Reserved", "Held", "Spare"].includes(node.state);
-  const idle = joined(PARTS.slice(1).map(([title, part]) => gpus[part] > 0 && title.toLowerCase()), " or ").join("") || "kept";
-  const cards = [...node.cards.filter((card) => card.id).map((card) => cardRow(card, closed)), ...tallyRows(node.cards.filter((card) => !card.id), idle)];
+  const closed = !OPEN.includes(node.state);
+  // The rows say how many idle cards are held or stranded, but not which.
+  const kinds = PARTS.slice(1, 4).filter(([, part]) => gpus[part] > 0).map(([, part]) => part);
+  const idle = () => (kinds.length ? pill(kinds.join(" or "), kinds.join() === "free" ? "good" : "warn") : pill("unusable", "bad"));
+  const cards = [...node.cards.filter((card) => card.id).map((card) => cardRow(card, idle())), ...tallyRows(node.cards.filter((card) => !card.id), idle)];
   const use = (resource, [used, total]) => total > 0 && gauge(`${amount(resource, used)} of ${amount(resource, total)} ${resource}`, used, total);
   const podRow = (pod) => el("li", holderRow({ ...pod, pod: pod.pod.split("/")[1] }, `${count(pod.gpus, "GPU")} · ${ago(pod.started)}`));
   return el(
@@ -116,11 +118,12 @@ export function nodeView({ path: [, name = ""] }) {
     node.problems.map((text) => el(closed ? "p.bad" : "p.warn", text)),
     tiles([[number(gpus.total), "GPUs"], ...PARTS.map(([title, part], i) => (i < 2 || gpus[part] > 0) && [number(gpus[part]), title.toLowerCase()])]),
     columns(
-      [panel("cards", "Cards", null, list(cards, "It has none.")), panel("pods", count(pods.length, "pod"), null, list(pods.map(podRow), "None."))],
+      panel("cards", "Cards", null, list(cards, "It has none.")),
       [
         panel("resources", "CPUs and memory", null, use("cpu", node.cpus), use("memory", node.memory)),
         node.taints.length > 0 && panel("taints", "Taints", null, list(node.taints.map((taint) => el("li", taint)))),
         windows.length > 0 && panel("windows", "Windows", null, list(windows.map(windowRow))),
+        panel("pods", count(pods.length, "pod"), null, list(pods.map(podRow), "None.")),
       ],
     ),
   );

@@ -14,12 +14,15 @@ import {
 import { colours, queueBars } from "./queues.js";
 
 const QUEUES_IN_LEGEND = 16;
+const WAITING_SHOWN = 12;
+const DECISIONS_SHOWN = 6;
 
 function totals({ gpus, jobs, nodes, waiting, mode, stranded }) {
   return tiles([
     [percent(gpus.used, gpus.total), `of ${count(gpus.total, "GPU")} allocated`],
     [number(gpus.freeWhole), "whole GPUs free"],
     gpus.unusable > 0 && [el("span.bad", number(gpus.unusable)), "idle GPUs unusable"],
+    gpus.held > 0 && [number(gpus.held), "idle GPUs held"],
     (gpus.stranded > 0 || mode === "shadow") && [number(stranded ?? gpus.stranded), "GPUs stranded"],
     gpus.onDeletedNodes > 0 && [el("span.bad", number(gpus.onDeletedNodes)), "more held on deleted nodes"],
     [number(jobs.length), "jobs on GPUs"],
@@ -58,7 +61,7 @@ function waitingRow(job, colourOf) {
 }
 
 function waitingPanel({ waiting: { jobs, total }, mode }, colourOf) {
-  const shown = jobs.slice(0, 25);
+  const shown = jobs.slice(0, WAITING_SHOWN);
   return panel(
     "waiting", "Waiting", mode === "standby" ? "only the leader knows why" : "open a job to see what would make it run",
     list(shown.map((job) => waitingRow(job, colourOf)), "None."),
@@ -88,13 +91,13 @@ export function overview({ query }) {
         panel("gpus", "GPUs", ["by rack, node and card; or ", link("#/nodes", "as a list")], map),
         state.findings && findingsPanel(state),
         waitingPanel(state, colourOf),
-        overTime([], query, null, sizes),
-        state.pools.length > 1 && panel("pools", "GPU models", null, rackTable(state.pools)),
       ],
       [
         panel("tree", "Queues", link("#/queues", "by model"), queueBars(state.queues, state.queues, state.gpus.total + state.gpus.onDeletedNodes)),
-        panel("recent", "Activity", link("#/activity", "all"), decisions(null, 12)),
+        panel("recent", "Activity", link("#/activity", "all"), decisions(null, DECISIONS_SHOWN)),
       ],
     ),
+    overTime([], query, null, sizes),
+    state.pools.length > 1 && panel("pools", "GPU models", null, rackTable(state.pools)),
   ];
 }
