@@ -11,7 +11,7 @@ from gangline import manifests, version
 from gangline.cli import app, asking
 from gangline.formats import kinds
 from tests.support.build import GPU, gang, node, nodes, pod, window
-from tests.support.jobs import vcjob
+from tests.support.jobs import mpijob, vcjob
 from tests.support.workloads import plain_pods, template, workload
 
 MODEL, RACK = "nvidia.com/gpu.product", "topology.kubernetes.io/rack"
@@ -64,6 +64,7 @@ def test_the_lists_of_an_admin_and_of_a_tenant(cluster, scheduler, cli, tmp_path
     sweep = workload(kinds.BATCH_JOB, "sweep", template=template(2))
     mine = [*plain_pods(sweep, 3, namespace="team", queue="vision")]
     cluster.create(mine, pod("lost", gpus=1, queue="typo"), vcjob(name="unborn"))
+    cluster.create(mpijob("unborn-too"))
     cluster.wait_until(lambda: all("conditions" in p["status"] for p in cluster.list("pods")))
 
     def check():

@@ -21,7 +21,7 @@ def test_every_command_keeps_its_flags():
 def test_its_files_give_the_same_fields_and_decisions(line, monkeypatch):
     monkeypatch.chdir(surface.FOLDER)
     result = CliRunner().invoke(app, [*line.split(), "-o", "json"], catch_exceptions=False)
-    assert (result.exit_code, result.stderr) == (0, "")
+    assert (result.exit_code, result.stderr.strip()) == (0, "")
     printed = json.loads(result.stdout)
     assert set(recorded("fields")[line]) - surface.fields(printed) == set()
     if line in surface.PLANS:

@@ -116,6 +116,8 @@ class _Expansion:
     def expand(self, key: Key) -> None:
         kind, namespace, name = key
         job, stored = self._admission.objects[key], self._cache.all(kind)[f"{namespace}/{name}"]
+        if job.stored and not {"tasks", "mpiReplicaSpecs"} & job.body.get("spec", {}).keys():
+            return  # a snapshot keeps only whether the job has ended
         if not job.body.get("status"):
             with job.blamed():
                 self._check(job, stored)
