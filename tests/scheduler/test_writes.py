@@ -9,7 +9,7 @@ from gangline.model import api
 from gangline.model.api import Lane, Reply
 from gangline.scheduler.tasks import Tasks
 from tests.faults.world import World
-from tests.support.build import gang, nodes, priority_class
+from tests.support.build import gang, nodes, priority_class, queue
 
 
 def asking(path):
@@ -69,3 +69,19 @@ def test_a_preemption_whose_victims_go_at_once_writes_nothing_that_would_be_outd
         ("Pod", "Evict"): 4,
         ("PodGroup", "Evict"): 1,
     }
+
+
+def test_groups_that_move_up_in_many_queues_are_told_at_a_pace():
+    queues = [f"q{i}" for i in range(6)]
+    lines = [[gang(f"{q}-{i}", 1, gpus=16, spec={"queue": q}) for i in range(10)] for q in queues]
+    world = World(nodes(1), map(queue, queues), lines).run(30)
+
+    def told():
+        groups = (each for each in world.all(kinds.VOLCANO_GROUP) if "status" in each)
+        said = ((g["metadata"]["name"][-1], g["status"]["conditions"][0]) for g in groups)
+        return sum(f"number {index} in" in condition["message"] for index, condition in said)
+
+    assert told() == 0
+    world.delete([line[0] for line in lines]).run(1)
+    assert 20 <= told() < 35
+    assert world.run(5) and told() == 54

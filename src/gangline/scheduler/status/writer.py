@@ -25,6 +25,7 @@ _OWNER_SETTLE_SECONDS = 2.0  # an operator takes a moment to create a gang's pod
 _GAP_SECONDS = 1.0  # between two writes to one object
 _GAP_SECONDS_PER_POD = 0.01
 _PLACES_SECONDS = 5.0
+_MOVES_AT_ONCE, _MOVE_SECONDS = 20, 0.1  # groups whose place has changed, and the pace beyond that
 _BACKLOG_SECONDS_PER_POD = 0.0005  # so that counting takes a few percent of the time at most
 _BATCH, _BATCH_SECONDS = 2000, 0.001  # pods, and the pause that lets other work in
 
@@ -191,10 +192,14 @@ class StatusWriter:
     # Groups
 
     def _sync_places(self) -> Task[bool]:
-        yield from ()
+        """One start moves a dozen groups up, so on a busy cluster their writes are paced."""
         old, self._places = self._places, reports.places(self._engine)
-        for job, place in self._places.items():
-            if job.group and not job.group.derived and old.get(job) != place:
+        changed = [job for job, place in self._places.items() if old.get(job) != place]
+        moves = 0
+        for job in sorted(changed, key=old.__contains__):  # newcomers first
+            if job.group and not job.group.derived:
+                if (moves := moves + (job in old)) > _MOVES_AT_ONCE:
+                    yield self._tasks.sleep(_MOVE_SECONDS)
                 self._mark(job, partial(self._sync_group, job))
         return True
 
