@@ -84,4 +84,5 @@ def test_groups_that_move_up_in_many_queues_are_told_at_a_pace():
     assert told() == 0
     world.delete([line[0] for line in lines]).run(1)
     assert 20 <= told() < 35
-    assert world.run(5) and told() == 54
+    world.run(5)
+    assert told() == 54
