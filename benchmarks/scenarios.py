@@ -54,7 +54,7 @@ def nodes(scale):
 
 def gangs(scale, **options):
     each = (build.gang(f"job-{i}", 100, **WORKER | options) for i in range(scaled(100, scale)))
-    return [manifest for gang in each for manifest in gang]
+    return [build.queue("default"), *(manifest for gang in each for manifest in gang)]
 
 
 def jobsets(scale):

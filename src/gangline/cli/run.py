@@ -1,5 +1,6 @@
 """`gangline run`."""
 
+import gc
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -119,6 +120,7 @@ def run(
     ] = False,
 ) -> None:
     """Schedule pods on a cluster."""
+    gc.set_threshold(50_000)  # or collections take a seventh of the time of these imports
     from gangline.cli import configuration
     from gangline.controllers import catalog
     from gangline.formats import wire
