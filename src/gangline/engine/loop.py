@@ -59,7 +59,7 @@ class Loop:
         if self._lining_up:  # no turn yet, as a more urgent job may be to come
             return Decision(self._lining_up, waits=True)
         unsure = self._requeuer.offer(now, self._limits.slice if self._limits else math.inf)
-        if unsure and not (self._requeuer.in_order and self._pending.lines):
+        if unsure and not self._pending.lines:
             return Decision(unsure, waits=True)
         pending, free_at, searching = self._pending, self._pacing.free_at, self.searches.next_job
         namespace = next((name for name in pending.deferred if free_at(name) <= now), None)

@@ -10,6 +10,7 @@ from gangline.engine.actions.victim_search import VictimSearch
 from gangline.engine.ledger.by_node import ByNode
 from gangline.engine.ledger.running import RunningPods
 from gangline.engine.placement.rooms import Rooms
+from gangline.model.node_load import LoadRules, Overloaded
 from gangline.model.policy import Policy
 from tests.support.build import GPU, budget, gang, node, nodes, pod, queue
 from tests.support.scene import START, Scene
@@ -132,3 +133,33 @@ def test_a_run_of_equivalent_jobs_makes_one_search_for_victims(home, monkeypatch
     queues = [queue(name, deserved={GPU: 40}) for name in "ab"]
     scene = Scene(nodes(10), queues, old, new).run()
     assert (len(scene.victims), calls["find"]) == (30, 1)
+
+
+def test_no_job_of_a_run_reclaims_room_that_more_urgent_work_of_its_queue_would_take():
+    sizes = {"small": 1, "large-0": 2, "large-1": 2, "large-2": 2, "large-3": 2}
+    old = [[node(name, gpus=n), pod(name, gpus=n, on=name, queue="a")] for name, n in sizes.items()]
+    urgent = pod("urgent", gpus=2, queue="b", priority=5, preemptionPolicy="Never")
+    new = [pod(f"new-{i}", gpus=1, queue="b") for i in range(2)]
+    assert Scene(queue("a"), queue("b"), old, urgent, new).run().victims == ["small"]
+
+
+def test_a_run_keeps_away_from_a_gang_that_was_booked_in_its_midst():
+    term = {"labelSelector": {"matchLabels": {"app": "web"}}, "topologyKey": "zone"}
+    shy = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
+    scene = Scene(
+        [node(name, gpus=n, labels={"zone": name}) for name, n in (("n0", 1), ("n1", 8))],
+        [pod(f"web-{i}", gpus=1, labels={"app": "web"}, priority=2 - 2 * i) for i in range(2)],
+        gang("shy", 2, gpus=2, affinity=shy, priority=1),
+    )
+    # No Binding is seen to land meanwhile.
+    decisions = list(iter(lambda: scene.engine.decide(scene.now), None))
+    placed = [(e.pod.name, scene.ledger.node_of(e)) for each in decisions for e in each.placed]
+    assert placed == [("web-0", "n0"), ("shy-0", "n1"), ("shy-1", "n1")]
+
+
+def test_an_overloaded_node_is_open_only_to_the_job_that_is_nominated_for_it():
+    first, second = (pod(f"p-{i}", gpus=1) for i in range(2))
+    first["status"] = {"nominatedNodeName": "n0"}
+    scene = Scene(nodes(1), first, second, policy=Policy(node_load=LoadRules()))
+    scene.engine.put(Overloaded(by_resource={"cpu": frozenset({"n0"})}), "")
+    assert list(scene.run().bound) == ["p-0"]

@@ -6,7 +6,7 @@ import pytest
 
 from gangline.engine import Limits
 from gangline.model.policy import Policy
-from tests.support.build import GPU, gang, node, nodes, pod, queue
+from tests.support.build import GPU, gang, group, node, nodes, pod, queue
 from tests.support.scene import Scene
 
 MODEL = "nvidia.com/gpu.product"
@@ -89,3 +89,63 @@ def test_a_look_for_victims_among_many_jobs_is_sliced():
     steps = list(iter(scene.step, None))
     assert len(steps) > 3
     assert all(each.waits for each in steps)
+
+
+def scattered(**options):
+    """Each of the gangs must be asked about room on n0, and none fits."""
+    old = [pod(f"cpu-{i}", cpu="1m", on="n0", queue="a") for i in range(10)]
+    old.append(pod("old", gpus=4, on="n1", queue="a"))
+    gangs = [gang(f"w{i}", 2, gpus=5, cpu=f"{i + 1}m", spec={"queue": "a"}) for i in range(40)]
+    scene = Scene(nodes(2), queue("a"), queue("b"), old, gangs, policy=NO_EVICTIONS, **options)
+    return scene.run(), gangs
+
+
+def test_a_stream_of_completions_does_not_keep_every_job_from_its_turn():
+    scene, _ = scattered(limits=Limits(slice=100))
+    scene.apply(pod("new", gpus=1, queue="b"))
+    for i in range(10):
+        scene.delete_pods(f"cpu-{i}").step()
+    assert "new" in scene.bound
+
+
+def test_the_jobs_may_all_be_deleted_while_room_is_offered_to_them():
+    scene, gangs = scattered(limits=Limits(slice=30))
+    scene.delete_pods("cpu-0").step()
+    assert "new" in scene.delete(gangs).apply(pod("new", gpus=1)).run(5).bound
+
+
+def test_an_offer_follows_the_order_of_the_jobs_that_are_left():
+    old = [pod(f"old-{i}", gpus=4, on="n0") for i in range(2)]
+    waiting = [pod(f"w-{i}", gpus=4, cpu=cpu) for i, cpu in enumerate((1, 2, 3, 2))]
+    scene = Scene(nodes(1), old, waiting, policy=NO_EVICTIONS).run()
+    scene.delete_pods("old-0", "old-1").step()
+    assert sorted(scene.delete_pods("w-1").run().bound) == ["w-0", "w-2"]
+
+
+def test_filling_the_nodes_of_a_large_gang_takes_work_in_step_with_their_number():
+    def work(size):
+        old = gang("old", size, gpus=8, on=[f"n{i}" for i in range(size)])
+        waiting = [pod(f"w-{i}", gpus=8) for i in range(size)], pod("x", gpus=8, cpu=1)
+        scene = Scene(nodes(size), old, *waiting, policy=NO_EVICTIONS).run()
+        before = scene.delete(old).ledger.meter.work
+        assert len(scene.run().bound) == size
+        return scene.ledger.meter.work - before
+
+    assert work(400) < 5 * work(100)
+
+
+def test_room_that_is_held_for_a_job_does_not_hide_freed_quota_from_it():
+    def member(name, **options):
+        made = pod(name, gpus=4, group="g", **options)
+        owner = {"apiVersion": "batch/v1", "kind": "Job", "name": "g", "uid": "g"}
+        made["metadata"]["ownerReferences"] = [owner | {"controller": True}]
+        return made
+
+    policy = Policy(preempt=False, reclaim=False, reservations=0, restart_hold_seconds=600)
+    old = group("g", 1, queue="q"), member("lost", on="n0"), pod("x", gpus=4, on="n1", queue="q")
+    scene = Scene(nodes(2), queue("q"), old, policy=policy).run()
+    scene.engine.pod_ending(lost := scene.info("lost"), lost.pod)
+    scene.delete_pods("lost").run(1).apply(queue("q", capability={GPU: 4}), member("next")).run(1)
+    assert scene.ledger.held
+    assert scene.why("next").startswith("QueueQuota")
+    assert scene.delete_pods("x").run(5).bound["next"] == "n0"

@@ -185,12 +185,14 @@ class Attempt:
         """These let the requeuer tell, with no attempt, that a change is of no use to the job."""
         gang = self.gang
         counted = gang.simple and len(gang.placers) == 1 and reason is not Reason.NOT_FOUND
+        # The queue pays for held room and for spares, but the job may take those over.
+        capped = reason is Reason.QUEUE_QUOTA and not (self.own_room or self.ledger.spares)
         return replace(
             least,
             nodes=gang.usable(),
             pods=max(gang.need.pods, 1) * counted,
             worth=worth(self.ledger.policy, least.charge),
-            caps=gang.caps() if reason is Reason.QUEUE_QUOTA else (),
+            caps=gang.caps() if capped else (),
         )
 
     # Pods beyond the minimum

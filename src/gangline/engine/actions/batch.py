@@ -8,7 +8,6 @@ Whatever does not fit that mould is left to a new attempt.
 from collections.abc import Hashable
 
 import numpy as np
-from msgspec.structs import replace
 
 from gangline.engine.actions import preempt
 from gangline.engine.actions.attempt import Attempt, Decision, Turn
@@ -46,8 +45,7 @@ class Batch:
             self._evictions = None
             if evictions.hold_good(turn, cycle):
                 with self._ledger.trial() as trial:
-                    only = replace(turn, actions=(preempt,))
-                    decision = self._run(Repeat(self._state, cycle, only, evictions))
+                    decision = self._run(Repeat(self._state, cycle, turn, evictions))
                     if decision.victims:
                         trial.keep()
                         return decision
@@ -170,7 +168,7 @@ class Repeat(Attempt):
     def __init__(self, state: ClusterState, cycle: Cycle, turn: Turn, evictions: Evictions) -> None:
         self.evictions = evictions
         super().__init__(state, cycle, turn)
-        self.obstacle = evictions.obstacle
+        self.obstacle, self.actions = evictions.obstacle, (preempt,)
 
     def _gang_in(self, cycle: Cycle, placers: Placers | None = None) -> Gang:
         gang = self.evictions.looking_ahead if cycle.lookahead else self.evictions.gang

@@ -245,7 +245,7 @@ def _would_be_taken(attempt: Attempt, plan: Plan) -> bool:
                 for info in plan.removed:
                     ledger.assign(info, None)
                 decision = Attempt(
-                    attempt.state, cycle, Turn(rival, ready.kinds, attempt.actions)
+                    attempt.state, cycle, Turn(rival, ready.kinds, attempt.turn.actions)
                 ).run()
         finally:
             rival.reservation = reservation

@@ -198,6 +198,8 @@ class Ledger:
         if job.uncounted is not None:
             job.uncounted[info] = None
         self.touched.add(row)
+        if info.pod.shape.inter_pod:  # its terms bind other pods only while it is booked
+            self.version += 1
         enlist(self.pods_on_node, row, info, sign)
         job.account.pay(booking, booking.charge, sign)
         if state is State.NOMINATED:

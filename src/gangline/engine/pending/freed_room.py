@@ -17,7 +17,7 @@ from gangline.engine.plugins.node_resources import how_many
 from gangline.engine.state import ClusterState
 from gangline.model.quantity import Resources, add
 
-_FEW_ROWS = 64
+_FEW_ROWS, _ROW_WORK = 64, 10
 
 
 class FreedRoom(Offer):
@@ -30,30 +30,42 @@ class FreedRoom(Offer):
         super().__init__(state, pending)
         self._rows: set[int] = set()
         self._met: dict[EquivalenceClass, None] = {}
+        self._outdated, self._measure_at = False, 0  # the latter is a reading of the ledger's work
 
     def add(self, rows: set[int]) -> None:
-        self._rows = rows | self._rows if self.heaps else rows
-        self._measure()
-        self.make(self._met)
+        """A class that has been passed over is asked again only if these rows could serve it."""
+        met = self._met_on(rows)
+        self._rows |= rows
+        self._met |= met
+        self.make(met | dict.fromkeys(self.left()))
 
     def booked(self, rows: set[int]) -> None:
         """Bookings have come to these nodes, or changed there."""
-        if self.heaps and not rows.isdisjoint(self._rows):
-            self._measure()
-            if not self._met:
-                self.end()
+        self._outdated |= not rows.isdisjoint(self._rows)
         self.shrunk()
 
     def end(self) -> None:
         super().end()
-        self._met = {}
+        self._rows, self._met, self._outdated, self._measure_at = set(), {}, False, 0
 
-    def _measure(self) -> None:
+    def firsts(self, now: float, until_work: float) -> dict[EquivalenceClass, bool]:
+        # When a large gang has ended, measuring all its nodes for each pod would be quadratic.
+        if self._outdated and self.ledger.meter.work >= self._measure_at:
+            self._met, self._outdated = self._met_on(self._rows), False
+            self._measure_at = self.ledger.meter.work + 4 * _ROW_WORK * (
+                len(self._rows) - _FEW_ROWS
+            )
+            self.shrunk()
+            if not self._met:
+                self.end()
+        return super().firsts(now, until_work)
+
+    def _met_on(self, rows: set[int]) -> dict[EquivalenceClass, None]:
         ledger = self.ledger
         accounts = (account for queue in ledger.accounts.values() for account in queue.values())
         top = max((account.priority for account in accounts if account.nominated), default=0)
         most, for_preemptors = dict[str, int](), dict[str, int]()
-        for row in self._rows:
+        for row in rows:
             free = {name: ledger.free[name].item(row) for name in ledger.allocatable}
             firm = []
             for info in pods_on(ledger, row, State.NOMINATED) if ledger.nominations else ():
@@ -65,11 +77,11 @@ class FreedRoom(Offer):
             for info in firm:
                 add(free, info.pod.shape.requests)
             most = larger(most, free)
-        ledger.meter.add(10 * len(self._rows))
+        ledger.meter.add(_ROW_WORK * len(rows))
         total, pending = partial(in_all, ledger), self.pending
         met = pending.wants.met_by(most, ledger.allocatable, total)
         met += pending.preemptors.met_by(for_preemptors, ledger.allocatable, total)
-        self._met = dict.fromkeys(met)
+        return dict.fromkeys(met)
 
     def helps(self, eq_class: EquivalenceClass, now: float) -> bool:
         ledger, least, job = self.ledger, eq_class.least, eq_class.jobs[0][1]

@@ -58,28 +58,31 @@ class Offer(ABC):
         """Bookings have changed, so the offer may no longer help those that it did."""
         self._helped.clear()
 
-    def firsts(self, now: float, until_work: float) -> list[EquivalenceClass] | None:
-        """This gives the first class of each line that it helps, or None if the work runs out."""
+    def firsts(self, now: float, until_work: float) -> dict[EquivalenceClass, bool]:
+        """This gives the first class of each line that it may help, and whether that was asked.
+
+        None is asked once the work has run out.
+        """
         if self._sorts != self.pending.sorts:
             self.make(self.left())
-        firsts, meter = [], self.ledger.meter
+        firsts, meter = {}, self.ledger.meter
         for line in list(self.heaps):
             while heap := self.heaps[line]:
-                _, sleep, each = heap[0]
-                if each.sleep == sleep and self._helped.get(line) is each:
+                order, sleep, each = heap[0]
+                if each.sleep != sleep:
+                    heapq.heappop(heap)
+                elif each.jobs[0][0] is not order:  # its first job has left
+                    heapq.heapreplace(heap, (each.jobs[0][0], sleep, each))
+                elif self._helped.get(line) is each or meter.work > until_work:
+                    firsts[each] = self._helped.get(line) is each
                     break
-                if meter.work > until_work:
-                    return None
-                meter.add(2)
-                if each.sleep == sleep and self.helps(each, now):
+                elif self.helps(each, now):
                     self._helped[line] = each
-                    break
-                heapq.heappop(heap)
-                if each.sleep == sleep:
+                else:
+                    heapq.heappop(heap)
                     self.passed_over(line, each)
-            if heap:
-                firsts.append(each)
-            else:
+                meter.add(2)
+            if not heap:
                 del self.heaps[line]
                 self._helped.pop(line, None)
         if not self.heaps:

@@ -35,7 +35,7 @@ class Requeuer:
             NewVictims(state, pending),
         )
         self._offers: list[Offer] = [self._room, self._quota, self._reservation, self._victims]
-        self._offering, self.in_order = False, True  # whether every job that may start is in line
+        self._offering = False  # whether some jobs are in line for an offer
         pending.offered = self._is_offered
         self._moved: dict[Topic, int] = {}  # nodes where bookings changed, with their rows
         self._largest: dict[str, int] | None = None  # of the nodes that have changed
@@ -104,7 +104,8 @@ class Requeuer:
     def offer(self, now: float, work: float) -> Job | None:
         """This puts in line the next jobs that the offers help. It follows `deliver`.
 
-        If the work runs out first, it returns a job that is still to be looked at.
+        If the work runs out first, the next jobs go in line unasked, so that turns go on in order.
+        But a look for victims is too dear for that, so it returns a job that is still to be asked.
         """
         if not (self._offering or any(each.heaps for each in self._offers)):
             self._booked.clear()
@@ -115,17 +116,15 @@ class Requeuer:
             self._reservation.shrunk()
             self._booked = set()
         until, firsts = self._ledger.meter.work + work, dict[EquivalenceClass, None]()
-        self._offering, self.in_order = True, True
-        for each in self._offers:
-            if each is self._victims and firsts:
-                break  # that look has waited already, and must not delay the use of free room
-            if (found := each.firsts(now, until)) is None:
-                self.in_order = each is self._victims
-                self._pending.line_up_tentatively(firsts)
-                return next(c for heap in each.heaps.values() for *_, c in heap if c.jobs).jobs[0][
-                    1
-                ]
-            firsts |= dict.fromkeys(found)
+        for each in (self._room, self._quota, self._reservation):
+            firsts |= dict.fromkeys(each.firsts(now, until))
+        # The look for victims has waited already, and must not delay the use of free room.
+        if not firsts:
+            found = self._victims.firsts(now, until)
+            if unasked := next((each for each, asked in found.items() if not asked), None):
+                self._pending.line_up_tentatively({})
+                return unasked.jobs[0][1]
+            firsts = dict.fromkeys(found)
         self._pending.line_up_tentatively(firsts)
         self._offering = bool(firsts)
         return None

@@ -35,12 +35,15 @@ class OverloadPlugin(Checker):
         own = cycle.shared.fetch((OverloadPlugin, job), lambda: self._own_nodes(cycle, job))
         closed = {}
         for resource, names in overloaded.by_resource.items():
-            if resource in rules.thresholds and (names := names - own):
+            # Even if all are its own, the check is needed: it marks the placer as this job's.
+            if resource in rules.thresholds and names:
                 cycle.budget.spend(5 + len(names) // 8)
                 load = "CPU" if resource == CPU else resource
                 text = f"with a {load} load above {rules.thresholds[resource]:.0%}"
                 closed[text] = np.zeros(nodes.size, bool)
-                closed[text][[nodes.rows[name] for name in names if name in nodes.rows]] = True
+                closed[text][[nodes.rows[name] for name in names - own if name in nodes.rows]] = (
+                    True
+                )
         return Overload(closed) if closed else None
 
     def _own_nodes(self, cycle: Cycle, job: Job) -> set[str]:
