@@ -1,5 +1,6 @@
 """The CPU time of each list, and its longest slice: `python -m benchmarks.overview [NODES]`."""
 
+import gc
 import sys
 import time
 
@@ -43,6 +44,8 @@ def cluster(nodes: int) -> Engine:
 
 
 def main(nodes: int) -> None:
+    gc.freeze()  # as `gangline run` does
+    gc.set_threshold(20_000, 20, 20)
     engine = cluster(nodes)
     lists = list_jobs(engine, limit=10_000), list_queues(engine), list_nodes(engine, nodes)
     for name, work in zip(("10,000 jobs", "queues", "nodes"), lists, strict=True):

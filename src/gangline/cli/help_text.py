@@ -49,7 +49,7 @@ class Command(TyperCommand):
 
 def _default(param: Any) -> str:
     if param.required:
-        return "Required." * (param.param_type_name == "option")
+        return "Required." if param.param_type_name == "option" else ""
     value = param.show_default if isinstance(param.show_default, str) else param.default
     value = "on" if value is True else getattr(value, "value", value)
     sources = [f"${param.envvar}" if param.envvar else "", str(value or "")]

@@ -146,7 +146,9 @@ def simulate(
         else:
             timed, more = workload.synthetic(where, jobs or _JOBS, load or _LOAD, seed), []
             about = f"synthetic jobs (seed {seed}, load {load or _LOAD:g})"
-        timed = workload.with_defaults(timed, saving, restart and workload.Restart(restart))
+        timed = workload.with_defaults(
+            timed, saving, workload.Restart(restart) if restart else None
+        )
         if state_times:
             timed = workload.with_stated_times(timed, seed)
         report = simulate_view.compare_with_progress(where, timed, variants, failures)

@@ -14,7 +14,7 @@ from gangline.offline.loading.claims import release_claims
 from gangline.offline.loading.lint import doubts
 from gangline.offline.loading.load import load
 from gangline.offline.windows import Window, report
-from gangline.scheduler.status.reports import describe
+from gangline.scheduler.messages import describe
 
 
 class Binding(Struct):

@@ -32,7 +32,7 @@ DRA_GATES = dict.fromkeys(
 
 def offered(programs: Path, gates: Mapping[str, bool]) -> dict[str, bool]:
     """An API server does not start with a feature gate that it does not know."""
-    command = [programs / API_SERVER, "--help"]
+    command = [str(programs / API_SERVER), "--help"]
     listed = subprocess.run(command, capture_output=True, text=True, env={}).stdout
     return {gate: on for gate, on in gates.items() if re.search(rf"\b{gate}=", listed)}
 

@@ -34,6 +34,7 @@ from gangline.offline.explain.suggestions import Case, suggest
 from gangline.offline.explain.whatif import WhatIf
 from gangline.offline.loading.load import Loaded
 from gangline.offline.windows import notes_on
+from gangline.scheduler import messages
 from gangline.scheduler.overview.names import name_of
 from gangline.scheduler.status import reports
 from gangline.scheduler.workloads.fragile import at_risk
@@ -195,7 +196,7 @@ def describe(cluster: Cluster, job: Job, now: float, notes: list[str]) -> Explan
         hold=_hold(engine, job),
         waiting=len(waiting),
         reason=refusal.reason if refusal else None,
-        message=reports.describe(refusal, job) if refusal else "",
+        message=messages.describe(refusal, job) if refusal else "",
         domain=reports.domain_report(engine, job),
         places=[
             Place(e.pod.key, engine.ledger.node_of(e), engine.inventory.devices_of(e)) for e in held

@@ -10,10 +10,10 @@ from gangline.engine import Engine, Job, PodInfo, State
 from gangline.model.nodes import Node
 from gangline.model.overview import JobFilter, JobList, JobName, JobRow, JobState, PodRow, is_kind
 from gangline.model.pods import Phase
+from gangline.scheduler.messages import describe
 from gangline.scheduler.overview.names import charge_of, gpus_in, name_of
 from gangline.scheduler.overview.racks import pool_of, racks_of
 from gangline.scheduler.overview.slices import Sliced, batches, in_order
-from gangline.scheduler.status.reports import describe
 
 _EVERYTHING = JobFilter()
 _ENDED = frozenset((JobState.SUCCEEDED, JobState.FAILED))

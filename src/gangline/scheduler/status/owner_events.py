@@ -6,7 +6,7 @@ from gangline.formats.group_apis import subject_of
 from gangline.model.containers import Cache
 from gangline.model.wording import count
 from gangline.scheduler.context import Context
-from gangline.scheduler.status import reports
+from gangline.scheduler.messages import describe
 from gangline.scheduler.tasks import Task
 from gangline.scheduler.workloads import fragile
 
@@ -27,7 +27,7 @@ class OwnerEvents:
             said: set[str] = self._said.fetch(job.key, set)
             if refusal.reason not in said:
                 said.add(refusal.reason)
-                text = f"{refusal.reason}: {reports.describe(refusal, job)}"
+                text = f"{refusal.reason}: {describe(refusal, job)}"
                 text = text if subject.key == job.name else f"{job.name}: {text}"
                 self._context.event(*subject, "Unschedulable", text, True)
         return True

@@ -1,16 +1,14 @@
 """What each object's status should say, worked out from the ledger."""
 
-import math
 from collections.abc import Mapping
 
-from msgspec.structs import replace
-
 from gangline.engine import CLIQUE_LABEL, Engine, Job, PodInfo, lack_now
-from gangline.formats import pods, volcano, wire
+from gangline.formats import pods, volcano
 from gangline.model.groups import GroupCondition, GroupStatus
 from gangline.model.pods import Phase
 from gangline.model.quantity import CPU, MEMORY, spell
 from gangline.model.reasons import Reason, Refusal
+from gangline.scheduler.messages import describe
 
 PREPARING = "PreparingToBind"
 
@@ -31,25 +29,6 @@ _NOT_FOR_LACK_OF_NODES = (
     Reason.RUN_TIME,
     Reason.NAMESPACE_QUOTA,
 )
-
-
-def describe(refusal: Refusal, job: Job) -> str:
-    """The message as this job should read it, with the start that a reservation expects."""
-    sample = refusal.sample
-    if sample and sample.job != job.key:  # alike jobs share a verdict, which names one's pod
-        alike = (info.pod.name for info in job.pods.values() if info.pod.shape is sample.shape)
-        refusal = replace(refusal, sample=replace(sample, name=next(alike, sample.name)))
-    if job.reservation and (until := job.seniority.passed_until) < math.inf:
-        refusal = refusal.noting(
-            f"smaller and shorter jobs may pass it until {wire.timestamp(until)}"
-        )
-    if job.reservation and job.reservation.start < math.inf:
-        refusal = refusal.noting(f"expected to start by {wire.timestamp(job.reservation.start)}")
-    if job.provisioning:
-        refusal = refusal.noting(job.provisioning)
-    if job.reservation and job.reservation.firm:
-        refusal = refusal.noting("room is kept for it until the other nodes arrive")
-    return refusal.message
 
 
 def is_limited(engine: Engine, job: Job) -> bool:
