@@ -10,7 +10,6 @@ from gangline.formats.sources import Source
 from gangline.model import api
 from gangline.model.api import Kind, Lane
 from gangline.model.errors import InvalidError
-from gangline.scheduler.recent import Recent
 from gangline.scheduler.store import Store
 from gangline.scheduler.tasks import Task, Tasks
 
@@ -32,7 +31,6 @@ class Context:
         self.tasks = Tasks(self.failed)
         self.store = Store(engine, sources, self._changed, self._malformed, self.failed)
         self.counts: Counter[str] = Counter()
-        self.answered = Recent()
         self.watchers: list[Callable[[Kind, str], None]] = []
         # Each is called with a victim, its decision and why, once the API server has accepted that.
         self.evicted: list[Callable[[PodInfo, Decision, str], None]] = []

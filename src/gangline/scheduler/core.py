@@ -27,6 +27,7 @@ from gangline.scheduler.notice import Notices
 from gangline.scheduler.owner_lookup import OwnerLookup
 from gangline.scheduler.past_use import UsageWriter
 from gangline.scheduler.provisioner import Provisioner
+from gangline.scheduler.recent import Recent
 from gangline.scheduler.reconcile.runner import Runner
 from gangline.scheduler.status.writer import StatusWriter
 from gangline.scheduler.tasks import Task, Together
@@ -56,11 +57,12 @@ class Core(Context):
     ) -> None:
         super().__init__(Engine(policy, limits=limits), sources, log)
         self._notices = Notices(self)
-        self._evictor = Evictor(self, self._notices)
+        self.recent = Recent()
+        self._evictor = Evictor(self, self._notices, self.recent)
         self._hold_records = HoldRecords(self)
         self._gang_timeout = GangTimeout(self)
         self._status_writer = StatusWriter(self)
-        self.binder = Binder(self, self._status_writer.pod_changed)
+        self.binder = Binder(self, self._status_writer.pod_changed, self.recent)
         self._provisioner = Provisioner(self)
         self._usage_writer = UsageWriter(self)
         self._exclusions = ExclusionWriter(self)

@@ -11,7 +11,7 @@ from gangline.model.privacy import named_for
 from gangline.model.runs import Purpose
 from gangline.scheduler.context import Context
 from gangline.scheduler.notice import Notices
-from gangline.scheduler.recent import Happened
+from gangline.scheduler.recent import Happened, Recent
 from gangline.scheduler.tasks import Task, Together, Wait, backoff
 
 _REPRIEVE_SECONDS = 30.0
@@ -28,8 +28,9 @@ def _cause(info: PodInfo, decision: Decision) -> str:
 class Evictor:
     """The evictor evicts a decision's victims, and reprieves those that the server refuses."""
 
-    def __init__(self, context: Context, notices: Notices) -> None:
+    def __init__(self, context: Context, notices: Notices, recent: Recent) -> None:
         self._context, self._tasks, self._notices = context, context.tasks, notices
+        self._recent = recent
 
     def start(self, decision: Decision) -> None:
         if decision.purpose is Purpose.TIME_LIMIT:
@@ -179,7 +180,7 @@ class Evictor:
 
     def _accepted(self, info: PodInfo, decision: Decision) -> None:
         context, why = self._context, decision.victims[info]
-        context.answered.evicted(info.job, info.pod.node, self._tasks.now, decision.job, why)
+        self._recent.evicted(info.job, info.pod.node, self._tasks.now, decision.job, why)
         for listener in context.evicted:
             listener(info, decision, why)
 
@@ -189,7 +190,7 @@ class Evictor:
             context, text, now = self._context, str(refusal), self._tasks.now
             context.counts["evictions_refused"] += 1
             context.log.warning("cannot evict", pod=info.pod.key, error=text)
-            context.answered.refused(Happened.EVICTION_REFUSED, info.job, now, decision.job, text)
+            self._recent.refused(Happened.EVICTION_REFUSED, info.job, now, decision.job, text)
         self._reprieve(info, rests=bool(refusal))
 
     def _reprieve(self, info: PodInfo, rests: bool) -> None:

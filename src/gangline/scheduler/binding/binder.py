@@ -12,7 +12,7 @@ from gangline.scheduler.binding.hami import ShareStep
 from gangline.scheduler.binding.steps import BindBatch, Step
 from gangline.scheduler.binding.volumes import VolumeStep
 from gangline.scheduler.context import Context
-from gangline.scheduler.recent import Happened
+from gangline.scheduler.recent import Happened, Recent
 from gangline.scheduler.tasks import Task, Together, Wait, backoff
 
 STEPS: tuple[type[Step], ...] = (VolumeStep, ClaimStep, ShareStep)
@@ -24,8 +24,10 @@ _WAIT_SECONDS = 1.0  # most steps end sooner, and a status written meanwhile wou
 class Binder:
     """The binder runs the bind steps for a decision's pods, and posts their Bindings."""
 
-    def __init__(self, context: Context, on_wait: Callable[[PodInfo], None]) -> None:
-        self._on_wait = on_wait
+    def __init__(
+        self, context: Context, on_wait: Callable[[PodInfo], None], recent: Recent
+    ) -> None:
+        self._on_wait, self._recent = on_wait, recent
         self._context, self._tasks = context, context.tasks
         self._steps = [step(context) for step in STEPS]
         self.waits: list[float] = []  # from creation to bind, for the caller to empty
@@ -125,7 +127,7 @@ class Binder:
                 text = f"Successfully assigned {info.pod.key} to {node}"
                 self._context.pod_event(info, "Scheduled", text)
                 anew = not batch.bound and info.job.placed <= len(batch.bookings)
-                self._context.answered.placed(info.job, node, self._tasks.now, anew)
+                self._recent.placed(info.job, node, self._tasks.now, anew)
                 batch.bound += 1
                 if batch.bound == len(batch.bookings):
                     self._context.engine.bound(info.job)
@@ -225,7 +227,7 @@ class Binder:
     def _back_off(self, info: PodInfo, refusal: Refusal) -> None:
         self._context.log.warning("cannot bind", pod=info.pod.key, error=refusal.message)
         job, now = info.job, self._tasks.now
-        self._context.answered.refused(Happened.BIND_REFUSED, job, now, job, refusal.message)
+        self._recent.refused(Happened.BIND_REFUSED, job, now, job, refusal.message)
         self._context.engine.bind_failed(info, refusal, now)
 
 

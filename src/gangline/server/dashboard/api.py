@@ -78,9 +78,7 @@ class Api:
         """Without the history, it has only what this process has done."""
         answer = await self._past.activity(pace) if self._past else _NO_HISTORY
         if "problem" in answer:
-            return answer | {
-                "decisions": overview.decisions(self._core.answered.entries(*Happened))
-            }
+            return answer | {"decisions": overview.decisions(self._core.recent.entries(*Happened))}
         return answer
 
     async def _timeline(self, pace: Pace, query: Query) -> object:

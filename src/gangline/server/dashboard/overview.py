@@ -26,7 +26,7 @@ _WORDS = {NodeState.READY: "", NodeState.NOT_READY: "not ready"}
 def overview(core: Core, mode: str, now: float) -> Sliced[Json]:
     if mode == "loading":
         return {"mode": mode}
-    done = core.answered.entries(Happened.PLACED, Happened.EVICTED)
+    done = core.recent.entries(Happened.PLACED, Happened.EVICTED)
     state: Json = {"mode": mode, "decisions": decisions(done)}
     if isinstance(core, Shadow):
         state |= {"stranded": core.stranded, "found": len(core.findings)}

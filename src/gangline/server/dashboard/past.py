@@ -14,7 +14,7 @@ from gangline.model.api import Json
 from gangline.model.groups import Queue
 from gangline.model.history import Wanted
 from gangline.model.policy import ROOT
-from gangline.scheduler.context import Context
+from gangline.scheduler.core import Core
 from gangline.scheduler.history.names import job_id
 from gangline.scheduler.overview.queues import Models
 from gangline.scheduler.overview.slices import Sliced, batches
@@ -29,7 +29,7 @@ _LIVES, _STEPS, _NODES = 5, 200, 12
 class Past:
     """Each method answers with a `problem` if the database cannot be read."""
 
-    def __init__(self, core: Context, location: str) -> None:
+    def __init__(self, core: Core, location: str) -> None:
         self._core, self._database = core, Database(location)
 
     async def activity(self, pace: Pace) -> Json:

@@ -9,7 +9,7 @@ from gangline.model.cards import WHOLE
 from gangline.model.groups import Queue
 from gangline.model.overview import JobFilter, JobList, JobState, NodeRow
 from gangline.model.quantity import CPU, MEMORY
-from gangline.scheduler.context import Context
+from gangline.scheduler.core import Core
 from gangline.scheduler.overview.jobs import Workload, list_jobs
 from gangline.scheduler.overview.names import name_of
 from gangline.scheduler.overview.nodes import list_nodes
@@ -23,7 +23,7 @@ _LISTED, _PODS, _NAMESAKES = 200, 256, 10
 _ANY_STATE = frozenset(JobState)
 
 
-def job_detail(core: Context, namespace: str, name: str) -> Sliced[Json]:
+def job_detail(core: Core, namespace: str, name: str) -> Sliced[Json]:
     """The name may also be that of its group, or of one of its pods. Kinds may share a name."""
     if not (namespace and name):
         return {"jobs": [], "decisions": []}

@@ -4,7 +4,7 @@ from collections import Counter
 
 from gangline.model.api import Json
 from gangline.model.overview import JobFilter, JobName, JobRow, JobState
-from gangline.scheduler.context import Context
+from gangline.scheduler.core import Core
 from gangline.scheduler.overview.jobs import Workload, list_jobs
 from gangline.scheduler.overview.slices import Sliced
 from gangline.scheduler.recent import Entry, Happened
@@ -14,7 +14,7 @@ _ALIKE_SHOWN = 3  # so that one sweep of a thousand pods does not hide everyone 
 _WAITING = frozenset([JobState.WAITING])
 
 
-def waiting(core: Context, find: str = "") -> Sliced[Json]:
+def waiting(core: Core, find: str = "") -> Sliced[Json]:
     """These are the first jobs in line, or the first with `find` in their name or queue."""
     engine, by_queue, seen = core.engine, Counter[str](), Counter[object]()
     last_of: dict[JobName, object] = {}
@@ -39,8 +39,8 @@ def waiting(core: Context, find: str = "") -> Sliced[Json]:
     return {"jobs": rows, "total": seen.total(), "by_queue": by_queue}
 
 
-def refusals(core: Context) -> list[Entry]:
-    return core.answered.entries(Happened.BIND_REFUSED, Happened.EVICTION_REFUSED)
+def refusals(core: Core) -> list[Entry]:
+    return core.recent.entries(Happened.BIND_REFUSED, Happened.EVICTION_REFUSED)
 
 
 def _row(row: JobRow, alike: int, refused: dict[str, Entry]) -> Json:
