@@ -4,6 +4,7 @@ import random
 from collections import Counter
 
 import pytest
+from msgspec.structs import astuple
 
 from gangline.engine.actions import batch
 from gangline.engine.actions.victim_search import VictimSearch
@@ -93,17 +94,39 @@ def disturb(rng, scene):
         scene.reap()
     elif wish < 0.08 and bound:
         scene.delete_pods(rng.choice(bound))
-    elif wish < 0.11 and bound:
-        scene.update(scene.info(rng.choice(bound)), evictable=False)
-    elif wish < 0.13:
+    elif wish < 0.16 and bound:
+        leaving = {e.pod.node for e in scene.ledger.pods.values() if e.pod.terminating}
+        beside = [name for name in bound if scene.bound[name] in leaving]
+        scene.update(scene.info(rng.choice(beside or bound)), started=scene.now)
+    elif wish < 0.18:
         scene.apply(some_queue(rng, rng.choice("abc"), 24))
-    elif wish < 0.3:
+    elif wish < 0.35:
         scene.now += rng.choice([1, 1, 20])
 
 
 def count(monkeypatch, calls, owner, name):
     real = getattr(owner, name)
     monkeypatch.setattr(owner, name, lambda *a: calls.update([name]) or real(*a))
+
+
+def audit_estimates(monkeypatch):
+    """Every plan is proven, so wrong estimates seldom change a decision. This compares them."""
+    real = VictimSearch.find_again
+
+    def estimates(search):
+        level, offers = search._first_try
+        ((placer, offer),) = offers.items()
+        useful = offer.room > placer.room()
+        return level, useful.tolist(), [each[useful].tolist() for each in astuple(offer)]
+
+    def find_again(search):
+        fresh = VictimSearch(search._gang, search._candidates)
+        if plan := real(search):
+            assert fresh.find()
+            assert estimates(search) == estimates(fresh)
+        return plan
+
+    monkeypatch.setattr(VictimSearch, "find_again", find_again)
 
 
 def keep_nothing(monkeypatch):
@@ -115,6 +138,7 @@ def keep_nothing(monkeypatch):
 @pytest.mark.parametrize("first", [0, 20])
 def test_batching_changes_no_decision(first, monkeypatch):
     seeds, calls = range(first, first + 20), Counter()
+    audit_estimates(monkeypatch)
     count(monkeypatch, calls, VictimSearch, "find_again")
     batched = [decisions(seed) for seed in seeds]
     assert calls.pop("find_again") > 5
@@ -163,3 +187,13 @@ def test_an_overloaded_node_is_open_only_to_the_job_that_is_nominated_for_it():
     scene = Scene(nodes(1), first, second, policy=Policy(node_load=LoadRules()))
     scene.engine.put(Overloaded(by_resource={"cpu": frozenset({"n0"})}), "")
     assert list(scene.run().bound) == ["p-0"]
+
+
+def test_a_run_sees_a_pod_beside_its_victims_give_up_its_veto():
+    veto = {"volcano.sh/preemptable": "false"}
+    old = [pod(f"old-{i}", gpus=2, on="n0", priority=-1) for i in range(3)]
+    least = pod("least", gpus=2, on="n0", priority=-2, annotations=veto)
+    scene = Scene(nodes(1), old, least, [pod(f"new-{i}", gpus=2) for i in range(2)])
+    assert scene.step().victims
+    scene.update(scene.info("least"), evictable=True)
+    assert [info.pod.name for info in scene.step().victims] == ["least"]
