@@ -150,3 +150,11 @@ def test_the_half_life_is_configured(text, seconds):
             config.read(data, "conf")
     else:
         assert config.read(data, "conf")[0].half_life_seconds == seconds
+
+
+def test_a_queue_with_no_past_reclaims_from_one_whose_jobs_are_small():
+    scene = Scene(node("n", cpu=2), queue("old"), queue("new"), pod("done", cpu=1, queue="old"))
+    scene.run().run(60).delete(pod("done", cpu=1, queue="old")).run().run(7200)
+    scene.apply([pod(f"old-{i}", cpu=1, queue="old") for i in range(2)]).run().run(60)
+    scene.apply(pod("first", cpu=1, queue="new")).run().reap()
+    assert "first" in scene.run().running

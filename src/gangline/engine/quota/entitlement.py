@@ -129,7 +129,9 @@ class Entitlement:
             equals = queues.paths[other][0].priority == queues.paths[self.queue][0].priority
             own, theirs = queues.apart(self.queue, other), queues.apart(other, self.queue)
             if equals and own and theirs and not self.is_stated(other):
-                mine = past.expected(own[-1].key) / own[-1].weight
+                # With no past, a queue's usual job is a guess, which must not count against it.
+                key = own[-1].key
+                mine = past.expected(key) / own[-1].weight if past.mean(key) else 0.0
                 rival = past.expected(theirs[-1].key) / theirs[-1].weight
                 self._leads[other] = mine / rival if rival else None
         return self._leads[other]
