@@ -203,8 +203,8 @@ def test_an_overcommitted_cluster_admits_what_could_preempt_or_is_overdue():
     full = node("n"), queue("q"), priority_class("high", 9), jobs("q", 8)
     scene = Scene(*full, policy=Policy(overcommit=1.2)).run()
     scene.apply(wanting("plain", 4), wanting("urgent", 4, priorityClassName="high")).run()
-    assert admitted(scene) == ["urgent"]
-    assert admitted(scene.run(301)) == ["plain", "urgent"]
+    assert admitted(scene.apply(wanting("vast", 16)).run()) == ["urgent"]
+    assert admitted(scene.run(301)) == ["plain", "urgent", "vast"]
 
 
 @pytest.mark.parametrize("reclaimable", [True, False])

@@ -92,14 +92,14 @@ class Admission:
         return policy.reclaim and self._state.queues.yields(account.queue, job.queue)
 
     def _by_cluster(self, job: Job, overdue: bool) -> Refusal | None:
-        """This counts pods as `_by_queue` does."""
+        """Only pods that the job could never evict count. An overdue job is not held back."""
         assert job.group
         ledger, queues = self._state.ledger, self._state.queues
         factor = ledger.policy.overcommit
-        if factor is None:
+        if factor is None or overdue:
             return None
         used: dict[str, int] = {}
-        for account in () if overdue else queues.accounts(ROOT):
+        for account in queues.accounts(ROOT):
             ledger.meter.add(2)
             if not self._might_evict(job, account):
                 add(used, account.used)
