@@ -13,7 +13,7 @@ from gangline.model.pods import Phase
 from gangline.scheduler.messages import describe
 from gangline.scheduler.overview.names import charge_of, gpus_in, name_of
 from gangline.scheduler.overview.racks import pool_of, racks_of
-from gangline.scheduler.overview.slices import Sliced, batches, in_order
+from gangline.scheduler.overview.slices import Sliced, batches, in_order, release
 
 _EVERYTHING = JobFilter()
 _ENDED = frozenset((JobState.SUCCEEDED, JobState.FAILED))
@@ -29,7 +29,7 @@ class Workload(Struct, gc=False):
     name: JobName
     queue: str
     jobs: list[Job]
-    states: set[JobState]
+    states: frozenset[JobState]
     place: float = math.inf
 
     @property
@@ -64,7 +64,9 @@ def list_jobs(
     rows = []
     for each in ordered[:limit]:
         rows.append((yield from _row(engine, each, places, racks, pods)))
-    return JobList(jobs=rows, total=len(found))
+    total = len(found)
+    yield from release(found, ordered)
+    return JobList(jobs=rows, total=total)
 
 
 def _rank(each: Workload) -> tuple[bool, float, str, JobName]:
@@ -73,18 +75,23 @@ def _rank(each: Workload) -> tuple[bool, float, str, JobName]:
 
 def workloads(engine: Engine, wanted: JobFilter = _EVERYTHING) -> Sliced[list[Workload]]:
     """A workload whose pods name several queues is listed once for each."""
-    found: dict[tuple[JobName, str], Workload] = {}
-    matching: dict[tuple[JobName, str], None] = {}
+    found: dict[str, Workload] = {}
+    matching: dict[str, None] = {}
+    # Each tuple or set that is kept would lengthen the garbage collector's pauses.
+    shared: dict[frozenset[JobState], frozenset[JobState]] = {}
     prefix = f"{wanted.namespace}/" if wanted.namespace else ""
     for batch in batches(list(engine.ledger.jobs.values())):
         for job in batch:
             if not (job.key.startswith(prefix) and (states := _states(engine, job))):
                 continue
-            key = name_of(job), job.queue
-            each = found.get(key) or found.setdefault(key, Workload(*key, [], set()))
+            name = name_of(job)
+            key = "/".join((*name, job.queue))
+            each = found.get(key) or found.setdefault(
+                key, Workload(name, job.queue, [], frozenset())
+            )
             each.jobs.append(job)
-            each.states |= states
-            if wanted is _EVERYTHING or _matches(engine, job, key[0], wanted):
+            each.states = shared.setdefault(both := each.states | states, both)
+            if wanted is _EVERYTHING or _matches(engine, job, name, wanted):
                 matching[key] = None
             if len(job.pods) > len(batch):
                 yield
@@ -93,6 +100,7 @@ def workloads(engine: Engine, wanted: JobFilter = _EVERYTHING) -> Sliced[list[Wo
     for keys in batches(matching):
         result += [found[key] for key in keys if _has_state(found[key], wanted.states)]
         yield
+    yield from release(found, matching)
     return result
 
 

@@ -14,7 +14,7 @@ from gangline.model.policy import DEFAULT_QUEUE, ROOT
 from gangline.model.quantity import CPU, MEMORY, add, base_of, pool_of, pooled
 from gangline.scheduler.overview.jobs import workloads
 from gangline.scheduler.overview.names import charge_of, is_gpu
-from gangline.scheduler.overview.slices import Sliced, batches
+from gangline.scheduler.overview.slices import Sliced, batches, release
 
 
 class _Totals(Struct):
@@ -102,7 +102,8 @@ def _own_totals(
 ) -> Sliced[tuple[dict[str, _Totals], set[str]]]:
     """This counts each queue without those below it, and says which the namespace has jobs in."""
     own, occupied = defaultdict[str, _Totals](_Totals), set[str]()
-    for batch in batches((yield from workloads(engine))):
+    found = yield from workloads(engine)
+    for batch in batches(found):
         for each in batch:
             own[each.queue].running_jobs += JobState.RUNNING in each.states
             if each.name.namespace == namespace:
@@ -114,6 +115,7 @@ def _own_totals(
                         _add_waiting(own[each.queue].waiting, job, models)
                     yield
         yield
+    yield from release(found)
     for name, accounts in engine.ledger.accounts.items():
         for account in accounts.values():
             add(own[name].used, account.used)

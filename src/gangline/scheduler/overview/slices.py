@@ -31,6 +31,16 @@ def batches(items: Iterable[T], size: int = _AT_ONCE) -> Iterator[list[T]]:
         yield batch
 
 
+def release(*collections: list[Any] | dict[Any, Any]) -> Sliced[None]:
+    """This empties them, as freeing everything at once could not be paused either."""
+    for each in collections:
+        take = each.pop if isinstance(each, list) else each.popitem
+        while each:
+            for _ in range(min(len(each), 10 * _AT_ONCE)):
+                take()
+            yield
+
+
 def in_order(items: Iterable[T], key: Callable[[T], Any]) -> Sliced[list[T]]:
     """One call to `sorted` cannot be paused, and takes a third of a second for 100,000 jobs."""
     runs, result = [], []
