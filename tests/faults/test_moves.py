@@ -153,7 +153,7 @@ def test_a_new_leader_keeps_to_the_rate_and_the_cooldown():
 
 
 def test_moves_keep_their_promises_through_a_storm_of_faults():
-    tallies = [MoveSimulation(seed).run().checker.tally for seed in range(5)]
+    tallies = [MoveSimulation(seed).run().checker.tally for seed in range(7, 12)]
     assert sum(tally["undisturbed moves"] for tally in tallies)
 
 
