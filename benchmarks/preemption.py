@@ -1,8 +1,9 @@
 """A full cluster, and one-pod groups that each need one victim."""
 
+from benchmarks.harness.burst import BOUND, EVICTED, burst
 from benchmarks.harness.contenders import SCHEDULER_NAME, binding, client
 from benchmarks.harness.realistic import SINCE
-from benchmarks.harness.stage import is_waiting
+from benchmarks.harness.stage import BadRunError, is_waiting
 from gangline.formats import volcano
 from gangline.formats.kinds import POD
 from gangline.sandbox.cluster import node
@@ -32,6 +33,14 @@ def full_cluster(nodes, action):
         (build.gang(f"new-{i}", 1, spec=spec, **urgent, **_WORKER) for i in range(3 * nodes)),
     ]
     return list(build.flatten(manifests))
+
+
+def evicting_burst(stage, contender, cap):
+    """A peer's needless evictions are only shown. Ours spoil the run."""
+    figures = burst(stage, contender, cap)
+    if contender.name == "gangline" and figures[EVICTED] > figures[BOUND]:
+        raise BadRunError(f"{figures[EVICTED]} pods were evicted to start {figures[BOUND]}")
+    return figures
 
 
 def _evictions_and_bindings(stage):

@@ -127,6 +127,7 @@ def evicting(about, action):
         ),
         contenders=(gangline(), released(), volcano(volcano_conf(action)), preemption.WRITES_ONLY)
         + (KUBE,) * (action == "preempt"),
+        measure=preemption.evicting_burst,
     )
 
 
@@ -185,7 +186,11 @@ SCENARIOS = {
             Target(P99, "volcano", at_most=0.2),
             Target(steady.CPU_EACH, "released", at_most=0.05),
         ),
-        contenders=tuple(each(conf=steady.CONF) for each in (gangline, released, volcano)),
+        contenders=(
+            gangline(conf=steady.CONF),
+            released(conf=steady.CONF),
+            volcano(steady.CONF, "--schedule-period=100ms"),
+        ),
         measure=steady.completions,
         warm_up=steady.write_statuses,
     ),

@@ -1,4 +1,10 @@
-"""A full cluster with a deep backlog, in which jobs end one after another."""
+"""A full cluster with a deep backlog, in which jobs end one after another.
+
+Every contender reads the same configuration file, whose actions are enqueue, allocate and backfill.
+So preempt, reclaim and reserve are off for Gangline too, although they are on by default. Volcano's
+cycle is shortened from 1 s to 100 ms. A run has 100 completions, 0.4 s apart on average, so a
+contender that is never idle shows about 400 ms of CPU for each, however much it would need.
+"""
 
 import asyncio
 import random
@@ -33,7 +39,7 @@ _MODELS = ("NVIDIA-H100-80GB-HBM3", "NVIDIA-A100-SXM4-80GB")
 _LAYOUTS = ((8,), (8,), (4, 4), (4, 2, 2), (4, 2, 1, 1))  # the GPUs of each job on a full node
 # The pods of a waiting job, and the GPUs of each.
 _SIZES = ((1, 1), (1, 1), (1, 1), (1, 2), (1, 2), (1, 4), (1, 4), (1, 8), (2, 8), (4, 8))
-_COMPLETIONS, _GAP_SECONDS = 40, 0.6
+_COMPLETIONS, _GAP_SECONDS = 100, 0.4
 _FIRST_SECONDS, _LAST_SECONDS = 300, 30  # the longest waits for the first and the last binds
 _WARM_UP_SECONDS, _QUIET_SECONDS = 900, 5
 

@@ -44,14 +44,14 @@ def volcano_conf(*evicting, overcommit=True):
     return yaml.safe_dump({"actions": actions, "tiers": tiers})
 
 
-def volcano(conf):
+def volcano(conf, *arguments):
     """It binds in one burst after its cycle, so only times from its start say how fast it is."""
 
     def start(stage):
         plane, folder = stage.plane, stage.plane.folder / "volcano"
         folder.mkdir(exist_ok=True)  # it reloads whenever anything in this folder changes
         (folder / "scheduler.conf").write_text(conf)
-        command = [PATHS["volcano"], f"--kubeconfig={plane.kubeconfig}", "-v=0"]
+        command = [PATHS["volcano"], f"--kubeconfig={plane.kubeconfig}", "-v=0", *arguments]
         command += [f"--scheduler-name={SCHEDULER_NAME}", "--leader-elect=false"]
         command += [f"--scheduler-conf={folder}/scheduler.conf", "--cache-dumper=false"]
         command += [f"--kube-api-qps={_QPS}", f"--kube-api-burst={_QPS}"]

@@ -1,6 +1,7 @@
 import pytest
 
-from benchmarks.harness.contenders import first_fit
+from benchmarks import preemption
+from benchmarks.harness.contenders import first_fit, gangline
 from benchmarks.harness.report import Target
 from benchmarks.harness.stage import BadRunError, check_room
 from benchmarks.shares import check_cards
@@ -42,3 +43,9 @@ def test_a_wrong_share_spoils_a_run(count, on, problem):
     check_cards([pod("a", on="n0", annotations=given)] * 4)
     with pytest.raises(BadRunError, match=problem):
         check_cards([pod("a", on=on, annotations=given)] * count)
+
+
+def test_a_needless_eviction_spoils_a_run(monkeypatch):
+    monkeypatch.setattr(preemption, "burst", lambda *_: {"bound": 3, "evicted": 4})
+    with pytest.raises(BadRunError, match="4 pods were evicted to start 3"):
+        preemption.evicting_burst(None, gangline(), None)
