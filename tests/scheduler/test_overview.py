@@ -9,7 +9,6 @@ from gangline.model.overview import JobFilter, JobState
 from gangline.model.policy import Policy
 from gangline.offline.loading.load import load
 from gangline.scheduler.overview.jobs import list_jobs
-from gangline.scheduler.overview.names import jobs_named
 from gangline.scheduler.overview.nodes import list_nodes
 from gangline.scheduler.overview.queues import list_queues
 from gangline.scheduler.overview.slices import finish, in_order
@@ -79,9 +78,9 @@ def test_a_workload_is_one_row_under_its_own_name_and_kind(manifests, kind):
     assert [(j.kind, j.name, j.state, j.waiting_gpus) for j in jobs(engine)] == [
         (kind, "train", "Waiting", 2)
     ]
-    assert jobs_named(engine, "default", f"{kind.lower()}s", "train")
-    assert not jobs_named(engine, "default", "MPIJob", "train")
-    assert not jobs_named(engine, "other", "", "train")
+    assert jobs(engine, namespace="default", kind=f"{kind.lower()}s", name="train")
+    assert not jobs(engine, namespace="default", kind="MPIJob", name="train")
+    assert not jobs(engine, namespace="other", name="train")
 
 
 @pytest.fixture(scope="module")

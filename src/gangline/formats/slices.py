@@ -25,9 +25,8 @@ from gangline.model.devices import (
 )
 from gangline.model.errors import InvalidError
 from gangline.model.quantity import Quantity
-from gangline.model.selectors import Taint
+from gangline.model.selectors import BARRING, Taint
 
-_BLOCKING = ("NoSchedule", "NoExecute")
 _SCALARS = {"int": int, "bool": bool, "string": str, "version": str}
 _TYPES = frozenset((*_SCALARS, *(f"{kind}s" for kind in _SCALARS)))
 
@@ -170,7 +169,7 @@ def _device(wire: _Device, pool: PoolId, shared: tuple[Reach, ...], field: str) 
             for i, each in enumerate(wire.consumes_counters)
             for name, amount in _counters(each.counters, f"{field}.consumesCounters[{i}]")
         ),
-        taints=tuple(Taint(t.key, t.value, t.effect) for t in wire.taints if t.effect in _BLOCKING),
+        taints=tuple(Taint(t.key, t.value, t.effect) for t in wire.taints if t.effect in BARRING),
         shareable=wire.allow_multiple_allocations,
         binds_to_node=wire.binds_to_node,
         binding_conditions=wire.binding_conditions,
@@ -265,7 +264,7 @@ class TaintRuleObject(Object):
 def read_taint_rule(wire: TaintRuleObject) -> TaintRule:
     """Raises InvalidError."""
     spec, chosen = wire.spec, wire.spec.device_selector
-    if chosen is None or spec.taint.effect not in _BLOCKING:
+    if chosen is None or spec.taint.effect not in BARRING:
         return TaintRule(wire.metadata.name, None, spec.taint)
     if chosen.device_class_name or chosen.selectors:
         problem = "deviceClassName and selectors are not supported; use driver, pool and device"

@@ -80,7 +80,7 @@ def _add_use(connection: sa.Connection, sums: _Sums, queues: Collection[str] | N
         # The changes within one step have the effect of one change at their mean time.
         query = sa.select(each.c.model, sa.func.sum(each.c.gpus * each.c.at) / gpus, gpus)
         for model, mean_at, amount in connection.execute(query.group_by("model", "step")):
-            sums.change(model, mean_at, sign * amount)
+            sums.change(model, float(mean_at), sign * amount)
     spans = runs.c.claims, runs.c.model, runs.c.claimed_gpus, runs.c.started, runs.c.ended
     named = sa.select(*spans).where(runs.c.claims.is_not(None), *wanted)
     rows_by_claim = connection.execute(named.order_by(runs.c.claims, runs.c.started))

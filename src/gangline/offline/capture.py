@@ -33,10 +33,8 @@ def capture(
     """The file's contents. Raises InvalidError."""
     structlog.configure(logger_factory=structlog.ReturnLoggerFactory())  # stdout is the result's
     table = sources((), workloads=workloads)
-    now, items = (
-        time.time(),
-        asyncio.run(_capture(credentials.load(kubeconfig), table, annotations)),
-    )
+    now = time.time()
+    items = asyncio.run(_capture(credentials.load(kubeconfig), table, annotations))
     return snapshot.write(items, now, configuration)
 
 

@@ -16,6 +16,7 @@ from gangline.model.policy import Policy
 from gangline.model.wording import count
 from gangline.scheduler.context import Log
 from gangline.scheduler.core import Core
+from gangline.scheduler.overview.names import charge_of
 from gangline.scheduler.overview.nodes import stranded_gpus
 from gangline.scheduler.overview.slices import finish
 from gangline.scheduler.shadow_summary import Seen, Summary
@@ -154,5 +155,4 @@ class Shadow(Core):
 
 
 def _gpus(policy: Policy, infos: list[PodInfo]) -> float:
-    charges = (info.booking.charge if info.booking else info.charge for info in infos)
-    return round(sum(accelerators_in(policy, charge) for charge in charges), 3)
+    return round(sum(accelerators_in(policy, charge_of(info)) for info in infos), 3)

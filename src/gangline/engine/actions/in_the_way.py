@@ -21,7 +21,7 @@ from gangline.engine.state import ClusterState
 from gangline.engine.work import SECOND, Budget, Cycle, OutOfWorkError
 from gangline.model.wording import count, span
 
-_MARKED, _OURS, _FOREIGN = 1, 2, 3
+_OURS, _FOREIGN = 2, 3  # ranks, after that of a pod that may be moved
 _MOST_WORK = 4 * SECOND
 
 

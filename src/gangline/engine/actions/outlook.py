@@ -22,13 +22,8 @@ _VETOES_SHOWN = 8
 
 def outlook(state: ClusterState, job: Job, now: float) -> list[str]:
     """This takes a pass over all pods. It says nothing unless other queues hold the job's nodes."""
-    ledger = state.ledger
-    ready = ready_pods(ledger, job, job.waiting(), now)
-    if ready.refusal or not ready.kinds or job.queue not in state.queues.paths:
+    if not (gang := _ready_gang(state, job, now)):
         return []
-    gang = Gang(state, Cycle(now), job, ready.kinds)
-    if ledger.rules.in_use:
-        state.running.refresh(gang.cycle.budget)
     gang.want(max(gang.need.pods, 1))
     lines: list[str] = []
     choices: Sequence[Choice | None] = gang.choices
@@ -42,18 +37,13 @@ def outlook(state: ClusterState, job: Job, now: float) -> list[str]:
 
 def preempt_outlook(state: ClusterState, job: Job, now: float) -> list[str]:
     """This counts the pods of the job's own queue that hold its nodes, by what protects them."""
-    ledger = state.ledger
-    ready = ready_pods(ledger, job, job.waiting(), now)
-    if ready.refusal or not ready.kinds or job.queue not in state.queues.paths:
+    if not (gang := _ready_gang(state, job, now)):
         return []
-    gang = Gang(state, Cycle(now), job, ready.kinds)
-    if ledger.rules.in_use:
-        state.running.refresh(gang.cycle.budget)
 
     def veto(info: PodInfo) -> str:
         if info.job.priority >= job.priority:
             return f"priority {info.job.priority} is not below its own"
-        if not ledger.policy.preempt:
+        if not state.ledger.policy.preempt:
             return "preemption is turned off"
         if not may_evict(gang):
             return "its preemptionPolicy is Never"
@@ -62,6 +52,17 @@ def preempt_outlook(state: ClusterState, job: Job, now: float) -> list[str]:
     own = (info for info in _on_its_nodes(gang) if info.job.queue == job.queue)
     vetoes = Counter(veto(info) for info in own if info.job is not job).most_common(_VETOES_SHOWN)
     return [f"{count(pods, 'pod')} of queue {job.queue}: {text}" for text, pods in vetoes]
+
+
+def _ready_gang(state: ClusterState, job: Job, now: float) -> Gang | None:
+    ledger = state.ledger
+    ready = ready_pods(ledger, job, job.waiting(), now)
+    if ready.refusal or not ready.kinds or job.queue not in state.queues.paths:
+        return None
+    gang = Gang(state, Cycle(now), job, ready.kinds)
+    if ledger.rules.in_use:
+        state.running.refresh(gang.cycle.budget)
+    return gang
 
 
 def _on_its_nodes(gang: Gang) -> Iterator[PodInfo]:

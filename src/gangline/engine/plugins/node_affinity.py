@@ -20,7 +20,15 @@ from gangline.engine.quota.hierarchy import lineage
 from gangline.engine.work import Budget, Cycle
 from gangline.model.pods import Shape
 from gangline.model.reasons import Reason
-from gangline.model.selectors import NodeTerm, Selector, Taint, Toleration, describe, tolerated
+from gangline.model.selectors import (
+    BARRING,
+    NodeTerm,
+    Selector,
+    Taint,
+    Toleration,
+    describe,
+    tolerated,
+)
 
 _CORDON = Taint("node.kubernetes.io/unschedulable", effect="NoSchedule")
 # No real pod can have this. It tolerates every taint but those that say a node is out of service.
@@ -151,7 +159,7 @@ def _obstacles(
     draining = np.zeros(nodes.size, bool)
     if not tolerated(_CORDON, shape.tolerations):
         draining |= nodes.where("cordoned", lambda node: node.cordoned)
-    for taint, mask in untolerated(nodes, shape, budget, "NoSchedule", "NoExecute"):
+    for taint, mask in untolerated(nodes, shape, budget, *BARRING):
         if taint == _CORDON:
             draining |= mask
         else:

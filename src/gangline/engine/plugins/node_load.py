@@ -41,9 +41,8 @@ class OverloadPlugin(Checker):
                 load = "CPU" if resource == CPU else resource
                 text = f"with a {load} load above {rules.thresholds[resource]:.0%}"
                 closed[text] = np.zeros(nodes.size, bool)
-                closed[text][[nodes.rows[name] for name in names - own if name in nodes.rows]] = (
-                    True
-                )
+                rows = [nodes.rows[name] for name in names - own if name in nodes.rows]
+                closed[text][rows] = True
         return Overload(closed) if closed else None
 
     def _own_nodes(self, cycle: Cycle, job: Job) -> set[str]:

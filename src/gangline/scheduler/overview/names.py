@@ -3,9 +3,9 @@
 import re
 from functools import lru_cache
 
-from gangline.engine import Engine, Job, PodInfo
+from gangline.engine import Job, PodInfo
 from gangline.formats import kinds
-from gangline.model.overview import VOLCANO_JOB, JobName, is_kind
+from gangline.model.overview import VOLCANO_JOB, JobName
 from gangline.model.pods import Pod
 from gangline.model.policy import Policy
 from gangline.model.quantity import Resources
@@ -39,15 +39,6 @@ def _owner(pod: Pod) -> str:
 @lru_cache(maxsize=256)
 def kind_named(with_group: str) -> str:
     return VOLCANO_JOB if with_group == f"Job.{_VOLCANO}" else with_group.partition(".")[0]
-
-
-def jobs_named(engine: Engine, namespace: str, kind: str, name: str) -> list[Job]:
-    """An empty namespace or kind matches any."""
-    prefix = f"{namespace}/" if namespace else ""
-    named = (
-        (job, name_of(job)) for key, job in engine.ledger.jobs.items() if key.startswith(prefix)
-    )
-    return [job for job, its in named if its.name == name and is_kind(its.kind, kind)]
 
 
 def is_gpu(policy: Policy, resource: str) -> bool:

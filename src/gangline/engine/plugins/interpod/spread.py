@@ -24,6 +24,7 @@ from gangline.engine.work import Budget, Cycle
 from gangline.model.affinity import Spread
 from gangline.model.pods import Shape
 from gangline.model.reasons import Reason
+from gangline.model.selectors import BARRING
 from gangline.model.wording import count
 
 # A nominated pod fills its domain, but may never be bound, so it does not raise the minimum.
@@ -68,7 +69,7 @@ def _domains(
         for key in keys:
             among &= nodes.label(key)[0] > 0
         if spread.honours_taints:
-            for _, mask in untolerated(nodes, shape, budget, "NoSchedule", "NoExecute"):
+            for _, mask in untolerated(nodes, shape, budget, *BARRING):
                 among &= ~mask
         return divide(nodes, spread.key, among, budget)
 
