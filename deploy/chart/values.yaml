@@ -52,6 +52,7 @@ monitoring:
 # The metrics name every tenant's jobs, so a NetworkPolicy keeps other pods from Gangline's ports.
 networkPolicy:
   # true, false, or auto, with which a new install gets one and an upgrade keeps what it has.
+  # `helm template` and Argo CD cannot tell the two apart, so there auto means false.
   enabled: auto
   # These namespaces may read the metrics, and so may Gangline's own.
   scrapers: [monitoring, prometheus, openshift-monitoring, openshift-user-workload-monitoring]
@@ -61,6 +62,7 @@ replicas: 2
 port: 8080
 podSchedulerName: default-scheduler
 priorityClassName: system-cluster-critical
+# Up to two forks of the scheduler answer users' questions, so a memory limit must leave them room.
 resources:
   requests: {cpu: "1", memory: 1Gi}
 nodeSelector: {}

@@ -49,6 +49,15 @@ def test_a_flag_prevails_and_an_older_snapshot_has_the_defaults(plan, tmp_path):
         assert [each["pod"] for each in json.loads(result.stdout)["evictions"]] == ["default/low"]
 
 
+def test_simulate_compares_it_with_the_others(tmp_path):
+    items = [json.dumps(each).encode() for each in flatten(nodes(1))]
+    carried = Configuration({"actions": "allocate, backfill"})
+    (tmp_path / "s").write_bytes(snapshot.write(items, START, carried))
+    words = ["simulate", "-f", str(tmp_path / "s"), "--jobs=2", "--policy=default", "-ojson"]
+    report = json.loads(CliRunner().invoke(app, words).stdout)
+    assert [each["policy"] for each in report["results"]] == ["default", "installed"]
+
+
 @pytest.mark.parametrize(
     ("carried", "field"),
     [

@@ -86,14 +86,17 @@ def test_the_chart_has_the_policies_that_manifests_prints(cluster):
 
 def test_a_new_install_keeps_tenants_from_the_metrics_and_an_upgrade_changes_nothing(cluster):
     release = Release(cluster)
-    rendered = release.render(networkPolicy={"scrapers": ["watch"]}, webhook={"enabled": True})
+    values = {"networkPolicy": {"scrapers": ["watch"]}, "webhook": {"enabled": True}}
+    seeing = "template", "--dry-run=server"
+    rendered = filter(None, yaml.safe_load_all(release.helm(*seeing, values=values)))
     [policy] = (item for item in rendered if item["kind"] == "NetworkPolicy")
     policy["metadata"]["namespace"] = "default"
     metrics, webhook = cluster.create(policy)["spec"]["ingress"]
     [admitted] = metrics["from"][0]["namespaceSelector"]["matchExpressions"]
     assert admitted["values"] == ["sched", "watch"]
     assert webhook == {"ports": [{"port": "webhook", "protocol": "TCP"}]}
-    assert "kind: NetworkPolicy" not in release.helm("template", "--is-upgrade", values={})
+    assert "kind: NetworkPolicy" not in release.helm(*seeing, "--is-upgrade", values={})
+    assert "kind: NetworkPolicy" not in release.helm("template", values={})  # as in Argo CD
 
 
 def test_the_webhook_adds_rights_only_to_its_own_objects(cluster):

@@ -158,6 +158,10 @@ def test_with_no_scheduler_a_viewer_is_told_and_an_admin_reads_the_chart(cluster
         lambda: "no scheduler" in (r := gangline(viewer, "explain", "j")).stderr and r
     )
     assert (told.exit_code, told.stderr.count("\n")) == (1, 1)
+    for kind in ("job", "queue", "node"):
+        listed = gangline(viewer, kind, "list", "-ojson")
+        assert (listed.exit_code, listed.stdout) == (1, "")
+        assert "no scheduler took" in listed.stderr
 
     unconfigured = answer(cluster.kubeconfig, "explain", "j")
     assert "ConfigMap gangline-system/gangline does not exist" in unconfigured["notes"][1]

@@ -16,6 +16,8 @@ from gangline.model.privacy import hidden
         ("own/train is ahead of it", None),
         ("namespace own has held 2.0", None),
         ("without 8 nvidia.com/gpu free", None),
+        ("3/4 tasks in gang unschedulable", None),
+        ("3/4-gpus goes first", "a job of another namespace goes first"),
         ("with host port 80/TCP in use", None),
         ("gpu.example.com/pool/gpu-0", None),
     ],

@@ -143,6 +143,21 @@ def test_the_series_of_volcanos_dashboards_have_data(monkeypatch):
     assert value(latency, action="allocate", le="5.0") >= 2
 
 
+def test_the_series_that_name_jobs_can_be_left_out():
+    share = cards.pod("secret-a", memory=1000, on="n", holds="n-0,NVIDIA,1000,0:;")
+    fed = Fed(Core, cards.node("n", 2), share, gang("secret-b", 2, cpu=999)).run()
+    metrics = Metrics(fed.core, lambda: True)
+    named, without = (asyncio.run(metrics.scrape(each)).splitlines() for each in (True, False))
+    assert {line.partition(b"{")[0] for line in named if b"secret" in line} == {
+        b"hami_vgpu_core_allocated_ratio",
+        b"hami_vgpu_memory_allocated_bytes",
+        b"volcano_e2e_job_scheduling_duration",
+        b"volcano_unschedule_task_count",
+    }
+    assert [line for line in without if b"secret" in line] == []
+    assert len(without) == sum(b"secret" not in line for line in named)
+
+
 def test_a_scrape_lets_the_ledger_change_and_names_each_series_once(monkeypatch):
     shares = [
         cards.pod(f"p{i}", memory=1000, on=f"n{i}", holds=f"n{i}-0,NVIDIA,1000,0:;")

@@ -29,6 +29,10 @@ class NoSchedulerError(UnansweredError):
     """The question never reached a scheduler, so an admin may read the cluster instead."""
 
 
+class NotTakenError(NoSchedulerError):
+    """The question was stored, and a scheduler may only have been too busy to take it."""
+
+
 @contextmanager
 def failing() -> Iterator[None]:
     """A question that is not answered ends the command with one line and status 1."""
@@ -131,7 +135,7 @@ async def _wait(client: Client, at: str, uid: str) -> questions.Status:
             return question.status
         patience = _ANSWER_SECONDS if question.status.state else patience
     if patience == _ACCEPT_SECONDS:
-        raise NoSchedulerError(
+        raise NotTakenError(
             f"no scheduler took the question within {patience:g} s: Gangline is down or starting, "
             f"runs in shadow mode, or may not read {kinds.QUESTION}"
         )

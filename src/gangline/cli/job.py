@@ -144,7 +144,7 @@ def list_(
         text=selector,
         limit=limit,
     )
-    with connect(kubeconfig, master) as remote, suppress(KeyboardInterrupt):
+    with connect(kubeconfig, master) as remote, suppress(*[KeyboardInterrupt] * watch):
         while True:
             if output is ListFormat.VCCTL:
                 rows = job_list.as_in_vcctl(remote, wanted, scheduler)

@@ -35,6 +35,8 @@ def rows(remote: Remote, wanted: JobQuestion, asker: str, scheduler: str) -> lis
         if unasked or error.reply.status != 403:
             raise unasked or error from None
         stored = []
+    if isinstance(unasked, asking.NotTakenError) and not stored:
+        raise unasked  # an empty list would say that nothing runs
     _warn(listed, wanted, unasked)
     objects = {_key(job): job for job in stored}
     found = []

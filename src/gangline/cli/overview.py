@@ -71,7 +71,7 @@ def _rows(
         try:
             engine = _engine(access, schedulers, now)
         except InvalidError as error:
-            raise asking.NoSchedulerError(f"{unasked}; and {error}") from None
+            raise type(unasked)(f"{unasked}; and {error}") from None
         typer.echo(f"note: {unasked}. So this is worked out from the cluster's objects", err=True)
         return here(engine, now)
 

@@ -45,6 +45,9 @@ def run(
     listen_address: Annotated[
         str, typer.Option(metavar="HOST:PORT", help="Where to serve /healthz, /readyz, /metrics.")
     ] = ":8080",
+    metrics_job_names: Annotated[
+        bool, typer.Option(help="Serve the series that name a job or a pod. /metrics has no login.")
+    ] = True,
     dashboard_address: Annotated[
         str | None,
         typer.Option(
@@ -153,6 +156,7 @@ def run(
             devices=given.devices,
             shadow=shadow,
             probes=_address(listen_address, "--listen-address"),
+            metrics_job_names=metrics_job_names,
             dashboard=None if dashboard == "off" else _address(dashboard, "--dashboard-address"),
             dashboard_required=bool(dashboard_address),
             lease=lease if leader_elect and not shadow else None,

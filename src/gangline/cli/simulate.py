@@ -13,6 +13,7 @@ from gangline.cli.common import Format, Output, print_json, refusing_bad_input
 from gangline.model.errors import InvalidError
 
 if TYPE_CHECKING:
+    from gangline.formats.carried import Configuration
     from gangline.offline.simulation.machines import Failures
     from gangline.offline.simulation.report import Variant
 
@@ -137,8 +138,9 @@ def simulate(
             checkpoint_seconds=wire.run_time(checkpoint, "--checkpoint") if checkpoint else None
         )
         span = _moment(since, "--since", -math.inf), _moment(until, "--until", math.inf)
-        labels, variants, notes = _variants(policy, scheduler_conf or [], rack_label)
-        cluster = trace.read_cluster(filename) if filename else site.synthetic(nodes or _NODES)
+        cluster, carried = trace.read_cluster(filename or [])
+        cluster = cluster if filename else site.synthetic(nodes or _NODES)
+        labels, variants, notes = _variants(policy, scheduler_conf or [], rack_label, carried)
         begins = _moment(start, "--start", time.time())
         where = site.survey(cluster, labels, next(iter(variants.values())).policy, begins)
         if table:
@@ -198,14 +200,18 @@ def _failures(mtbf: str, repair: str | None, restart: str | None, seed: int) -> 
 
 
 def _variants(
-    names: list[str] | None, paths: list[Path], rack_label: str | None
+    names: list[str] | None, paths: list[Path], rack_label: str | None, carried: "Configuration"
 ) -> "tuple[tuple[str, ...], dict[str, Variant], list[str]]":
     """The label tiers that say what a rack is, the policies by name, and the files' warnings."""
+    from gangline.cli import configuration
     from gangline.formats.documents import printable
     from gangline.offline.simulation.report import Variant, built_in
     from gangline.server import config
 
     loaded = {printable(str(path)): config.load(path) for path in paths}
+    if not paths and carried.scheduler is not None:
+        installed, _, notes = configuration.given(None).over(carried)
+        loaded["installed"] = installed, notes
     tiers = (policy.topology_labels for policy, _ in loaded.values())
     labels = (rack_label,) if rack_label else next(filter(None, tiers), ())
     first = next((policy for policy, _ in loaded.values()), None)

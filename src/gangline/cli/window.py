@@ -105,19 +105,24 @@ def delete(
 
 def _survey(kubeconfig: Path | None, conf: Path | None, new: Json | None = None) -> "list[Window]":
     """This reports on the cluster's windows, or on a new one alone. Raises InvalidError."""
+    from gangline.cli import configuration
+    from gangline.formats.carried import Configuration
     from gangline.formats.documents import Document, parse
     from gangline.offline import windows
     from gangline.offline.capture import capture
     from gangline.offline.loading import files
     from gangline.offline.loading.load import load
-    from gangline.server import config
 
-    policy, now = config.load(conf)[0], time.time()
+    carried = Configuration() if conf else configuration.installed(kubeconfig)
+    policy, vendors, _ = configuration.given(conf).over(carried)
+    for lack in carried.lacks():
+        typer.echo(f"warning: {lack}", err=True)
+    now = time.time()
     documents = files.unpack(parse(capture(kubeconfig, policy.workloads), "the cluster")).documents
     if new:
         documents = [each for each in documents if each.body.get("kind") != new["kind"]]
         documents.append(Document("the new window", "", new))
-    return windows.report(load(documents, policy, now).engine, now)
+    return windows.report(load(documents, policy, now, vendors).engine, now)
 
 
 def _show(windows: "list[Window]") -> None:

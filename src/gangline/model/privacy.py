@@ -6,6 +6,7 @@ from collections.abc import Callable
 _LABEL = r"[a-z0-9](?:[-a-z0-9]*[a-z0-9])?"
 _NAMED = re.compile(
     rf"(?:\b(?P<kind>pod|claim|PodDisruptionBudget) )?"
+    r"(?!\d+/\d+ )"  # as in "3/4 tasks"
     rf"(?<![-\w./])(?P<owner>{_LABEL})/{_LABEL}(?:\.{_LABEL})*(?![\w/])"
     rf"|\bnamespace (?P<namespace>{_LABEL})(?= has held)"
 )

@@ -13,7 +13,7 @@ from gangline.server.threads import run_on
 _SCRAPE_SECONDS = 30.0
 
 
-def application(scheduler: Scheduler, supervisor: Supervisor) -> web.Application:
+def application(scheduler: Scheduler, supervisor: Supervisor, job_names: bool) -> web.Application:
     async def healthz(_: web.Request) -> web.Response:
         return _verdict([supervisor.failure] if supervisor.failure else [])
 
@@ -26,7 +26,7 @@ def application(scheduler: Scheduler, supervisor: Supervisor) -> web.Application
         try:
             async with asyncio.timeout(_SCRAPE_SECONDS):
                 # Only the scheduling loop may read the ledger.
-                body = await run_on(scheduler.loop, scheduler.metrics.scrape())
+                body = await run_on(scheduler.loop, scheduler.metrics.scrape(job_names))
         except TimeoutError:
             return _verdict([f"the scheduling loop gave no metrics in {_SCRAPE_SECONDS:g} s"])
         return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})

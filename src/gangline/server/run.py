@@ -71,6 +71,7 @@ class Options(Struct, frozen=True, kw_only=True):
     devices: Devices  # what the vendors were read from
     shadow: bool
     probes: Address
+    metrics_job_names: bool
     dashboard: Address | None
     dashboard_required: bool
     lease: tuple[str, str] | None  # namespace and name
@@ -137,7 +138,7 @@ async def _serve(options: Options) -> int:
             stack.callback(asyncio.create_task(file.follow(scheduler.configure)).cancel)
             scheduler.metrics.registry.register(latency)
             _call_outside(stack, scheduler, await enter(client.fork()), latency)
-        app = probes.application(scheduler, supervisor)
+        app = probes.application(scheduler, supervisor, options.metrics_job_names)
         address = await enter(thread.inside(_listening(app, options.probes, "--listen-address")))
         names = sorted(options.scheduler_names)
         log.info("starting", names=names, probes=address, shadow=options.shadow)

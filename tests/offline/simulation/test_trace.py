@@ -11,7 +11,7 @@ HEADER = "name,cpu_milli,memory_mib,num_gpu,gpu_milli,gpu_spec,creation_time,del
 def cluster(tmp_path):
     nodes = tmp_path / "nodes.csv"
     nodes.write_text("sn,cpu_milli,memory_mib,gpu,model\na,8000,4096,1,A10\nb,8000,4096,1,A100\n")
-    return site.survey(trace.read_cluster([str(nodes)]))
+    return site.survey(trace.read_cluster([str(nodes)])[0])
 
 
 def test_a_traces_pods_share_the_cards_of_their_model_and_wait_their_turn(cluster):

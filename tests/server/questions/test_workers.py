@@ -2,7 +2,10 @@
 
 import asyncio
 import multiprocessing
+import os
 import random
+import select
+import subprocess
 import time
 
 import pytest
@@ -50,6 +53,27 @@ def test_a_slow_asker_holds_up_only_itself_and_a_deleted_question_is_dropped(poo
         await asyncio.wait(slow)
 
     asyncio.run(scene())
+
+
+def test_a_deleted_question_leaves_no_program_running(pool, monkeypatch, tmp_path):
+    """Otherwise an asker could pile up readers of the history, by asking and deleting."""
+    os.mkfifo(fifo := tmp_path / "fifo")
+    end = os.open(fifo, os.O_RDONLY | os.O_NONBLOCK)
+    program = ["sh", "-c", 'exec >"$0"; echo; exec sleep 20', fifo]
+    monkeypatch.setitem(QUESTIONS, "reading", lambda asked: subprocess.call(program))
+
+    def read():
+        return select.select([end], [], [], 15)[0] and os.read(end, 1)
+
+    async def scene():
+        task = asyncio.create_task(pool.ask("reading", {}, "a"))
+        assert await asyncio.to_thread(read) == b"\n"
+        task.cancel()
+        await asyncio.wait([task])
+
+    asyncio.run(scene())
+    assert read() == b""
+    os.close(end)
 
 
 def test_at_the_time_limit_the_last_offer_stands(pool, monkeypatch):

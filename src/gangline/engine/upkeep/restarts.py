@@ -121,7 +121,9 @@ class Restarts(Upkeep):
             loss = self._losses.popleft()
             key, place = loss.hold.key, replace(loss.place, until=until)
             held, hold = self._room.places.get(key, {}), self._room.holds.get(key)
-            if place.name in held and hold:
+            if (old := held.get(place.name)) and hold:
+                if old.node == place.node:  # the pod's claims may have gone since, before the pod
+                    place = replace(place, grants=old.grants)
                 if hold.reason is not HoldReason.MOVE:  # a new leader does not know who evicted it
                     self._room.keep(hold, [place], now)
             elif self._needs(loss, now) and is_free(self.ledger, place):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 
+from gangline.formats.carried import Configuration
 from gangline.formats.documents import Document, printable
 from gangline.model.cards import WHOLE
 from gangline.model.errors import InvalidError
@@ -15,9 +16,14 @@ _MOST_NODE_BYTES = 16 * 2**20
 _UNTIMED_SECONDS = 3600
 
 
-def read_cluster(paths: Sequence[str]) -> list[Document]:
+def read_cluster(paths: Sequence[str]) -> tuple[list[Document], Configuration]:
     """Each path is the trace's table of nodes, or else manifests. Raises InvalidError."""
-    return [document for path in paths for document in _nodes(path) or files.read([path])]
+    documents, carried = list[Document](), Configuration()
+    for path in paths:
+        some, taken, its = (n, None, carried) if (n := _nodes(path)) else files.read_dated([path])
+        documents += some
+        carried = carried if taken is None else its
+    return documents, carried
 
 
 def _nodes(path: str) -> list[Document]:

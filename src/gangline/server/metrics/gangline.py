@@ -27,6 +27,7 @@ from gangline.server.metrics.shadow import ShadowMetrics
 from gangline.server.metrics.volcano import VolcanoMetrics
 from gangline.server.pace import Pace
 
+_JOB_LABELS = frozenset({"job_name", "job_id", "pod", "launcher"})
 _STALL_PERIOD = 0.05
 _JOBS_AT_ONCE = 500
 _COUNTERS = {
@@ -88,12 +89,14 @@ class Metrics(Collector):
         self._decisions.observe(seconds)
         self._volcano.decided(seconds)
 
-    async def scrape(self) -> bytes:
+    async def scrape(self, job_names: bool = True) -> bytes:
         """The scheduler gets turns between families. So a collector yields a large one in
         parts, and must expect the ledger to change at each `yield`.
         """
         pace, texts = Pace(), dict[str, list[bytes]]()
         for family in self.registry.collect():
+            if not job_names:
+                family.samples = [s for s in family.samples if _JOB_LABELS.isdisjoint(s.labels)]
             text = generate_latest(_Part(family))
             parts = texts.setdefault(family.name, [])
             parts.append(text.split(b"\n", 2)[2] if parts else text)  # HELP and TYPE come once

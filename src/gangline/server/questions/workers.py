@@ -15,6 +15,7 @@ import traceback
 from collections import Counter, defaultdict
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from multiprocessing.process import BaseProcess
 from typing import NamedTuple
 
 import msgspec
@@ -117,7 +118,9 @@ class Workers:
         finally:
             if process.pid:
                 process.kill()
-                await asyncio.to_thread(process.join)
+                with suppress(OSError):
+                    os.killpg(process.pid, signal.SIGKILL)  # it may have started a program
+                await asyncio.to_thread(_reap, process, process.pid)
         return status
 
     def _work(self, pipe: Connection, about: str, arguments: Json, tenant: str) -> None:
@@ -154,9 +157,18 @@ class Workers:
             pipe.send(_Crash(traceback.format_exc()))
 
 
+def _reap(process: BaseProcess, group: int) -> None:
+    """In a container the scheduler is process 1, and so inherits what a killed fork started."""
+    process.join()
+    with suppress(ChildProcessError):
+        while True:
+            os.waitpid(-group, 0)
+
+
 def _leave_the_scheduler(pipe: Connection) -> None:
     """A fork must not hold the scheduler's ports, pass it signals, or compete with it for a CPU."""
     gc.disable()  # it would copy every page, and close descriptors that are no longer its own
+    os.setpgid(0, 0)
     signal.set_wakeup_fd(-1)
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, signal.SIG_DFL)
