@@ -1,4 +1,4 @@
-"""DRA devices stay held for a job that restarts, whether its terminating pods or claims go first."""
+"""DRA devices stay held for a job that restarts, whether its pods or their claims go first."""
 
 import pytest
 
