@@ -28,6 +28,7 @@ from gangline.server.history import History
 from gangline.server.keys import make_keys
 from gangline.server.metrics import hami as card_metrics
 from gangline.server.metrics.gangline import Metrics
+from gangline.server.metrics.volcano import PluginLatency
 from gangline.server.pace import Pace
 from tests.engine.ledger.test_tenants import namespace
 from tests.engine.placement.test_pools import cluster, team
@@ -49,19 +50,19 @@ def served():
     core.runner = Runner(core, CONTROLLERS, Settings(make_keys))
     history = History(core, lambda: Writer(Database("unused.db"), 0), lambda: True)
     registries = [Metrics(each, lambda: True).registry for each in (core, new(Shadow))]
+    latency = PluginLatency()
+    latency.observe("policy", "filter", 0.1)
     return {f"hami_{name}" for name in card_metrics._GAUGES} | {
-        family.name + "_total" * (family.type == "counter")
-        for collector in (*registries, history)
+        family.name + {"counter": "_total", "info": "_info"}.get(family.type, "")
+        for collector in (*registries, history, latency)
         for family in collector.collect()
         if not family.name.startswith("process_")
     }
 
 
 def test_the_manual_lists_every_metric_and_no_other():
-    listed = set()
-    for name in filter(
-        NAME.match, re.findall(r"`([^`]+)`", (ROOT / "docs/metrics.md").read_text())
-    ):
+    listed, page = set(), (ROOT / "docs/metrics.md").read_text()
+    for name in filter(NAME.match, re.findall(r"`([^`]+)`", page)):
         choices = [part.split(",") for part in re.split("[{}]", name)]
         listed |= set(map("".join, product(*choices)))
     assert listed == served() | {"gangline_longest_stall_seconds"}  # which needs a running loop
