@@ -1,6 +1,6 @@
 """The ledger and every decision. Other packages import only what is named here."""
 
-from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.in_the_way import Fragmentation
 from gangline.engine.engine import Engine
 from gangline.engine.inventory import Accelerator, accelerators_in

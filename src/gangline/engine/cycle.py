@@ -16,8 +16,9 @@ from gangline.engine.actions import (
     resume,
     take_back,
 )
-from gangline.engine.actions.attempt import Action, Decision, Kinds, Turn
+from gangline.engine.actions.attempt import Action, Kinds, Turn
 from gangline.engine.actions.backfill import MARGIN, ends_in_time, run_seconds
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.precedence import is_senior, may_pass, patience
 from gangline.engine.background.dispatch import Dispatcher, searched
 from gangline.engine.ledger.homes import barring

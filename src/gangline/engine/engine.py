@@ -5,7 +5,7 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
-from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.victims import budgets_of
 from gangline.engine.expected import Holds
 from gangline.engine.ledger import homes, terms

@@ -12,7 +12,7 @@ from itertools import count
 from msgspec import Struct
 from msgspec.structs import replace
 
-from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.decision import Decision
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import lack_in
 from gangline.engine.ledger.records import Job, PodInfo, State

@@ -3,7 +3,7 @@
 import math
 from itertools import islice
 
-from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.decision import Decision
 from gangline.engine.background.dispatch import Dispatcher, searched
 from gangline.engine.cycle import Turns
 from gangline.engine.ledger.records import Job

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from gangline.engine import Limits
-from gangline.engine.actions.attempt import Attempt, Decision
+from gangline.engine.actions.attempt import Attempt
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.removal import Removal
 from gangline.engine.actions.victim_search import VictimSearch
 from gangline.engine.background.dispatch import Dispatcher

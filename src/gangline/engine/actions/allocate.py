@@ -1,6 +1,7 @@
 """Places a gang in room that is free, or that is only held for jobs that it outranks."""
 
-from gangline.engine.actions.attempt import Attempt, Decision
+from gangline.engine.actions.attempt import Attempt
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.idle import entitlement_of
 
 

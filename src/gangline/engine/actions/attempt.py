@@ -1,6 +1,5 @@
 """One try at starting a gang, and what the actions that take part in it share."""
 
-import math
 from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cache, cached_property
@@ -10,6 +9,7 @@ import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.idle import entitlement_of
 from gangline.engine.actions.in_time import in_time
 from gangline.engine.actions.precedence import Tier, outranks
@@ -30,10 +30,8 @@ from gangline.engine.quota.queues import Limit
 from gangline.engine.state import ClusterState
 from gangline.engine.work import MILLISECOND, Cycle
 from gangline.model.holds import HoldReason
-from gangline.model.maintenance import NodeWindow
 from gangline.model.quantity import add
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
-from gangline.model.runs import Purpose
 
 REPLAN_SECONDS = 60.0  # a reservation stands this long before it is planned anew
 # A gang that has a plan spends this on looking for free room elsewhere.
@@ -42,33 +40,6 @@ WAITS_BY_CHOICE = "it could reclaim, but less work is lost if it waits for pods 
 _MOST_IN_A_BATCH = 256
 
 Kinds = Mapping[PodInfo, Hashable]  # the pods that may be placed; alike pods have equal values
-
-
-class Decision(Struct):
-    """What one turn did for a job. The ledger already shows it, and the caller carries it out."""
-
-    job: Job
-    placed: list[PodInfo] = []
-    victims: dict[PodInfo, str] = {}  # with why each was chosen
-    purpose: Purpose = Purpose.PREEMPT  # for any other, `job` may be the victims' own
-    moves: dict[PodInfo, Booking] = {}  # where the victims' successors are to go
-    window: NodeWindow | None = None  # that evicts the victims
-    ends_move: bool = False  # its pods are such successors
-    lost_holds: set[Job] = set()  # victims whose room for later pods has been taken already
-    displaced: dict[Job, float] = {}  # whose reserved nodes it took, and when each may plan anew
-    moved: bool = False  # it evicted nobody more, yet its nominations are not what they were
-    backfilled_until: float = 0.0
-    turn_until: float = 0.0  # past use let it start above its queue's share
-    began: float = 0.0  # its pods carry on a run that started then
-    notices: dict[PodInfo, tuple[float, str]] = {}  # when and why these pods will have to end
-    withdrawn: list[PodInfo] = []  # the notices that these pods have had no longer hold
-    borrowed: bool = False  # its pods are placed in room that is held for another job
-    ungated: list[PodInfo] = []  # their queue allocation gate is to be removed
-    refusal: Refusal | None = None
-    unresolvable: bool = False  # no amount of waiting would help
-    waits: bool = False  # nothing was decided: the job waits for its search, or for its next try
-    retry_at: float = math.inf
-    least: Least = Least()  # less room than this is not worth another try
 
 
 class Action(Protocol):

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Collection
 
-from gangline.engine.actions.attempt import Attempt, Decision
+from gangline.engine.actions.attempt import Attempt
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.fair_order import goes_first
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.state import ClusterState

@@ -10,7 +10,8 @@ from collections.abc import Hashable
 import numpy as np
 
 from gangline.engine.actions import preempt
-from gangline.engine.actions.attempt import Attempt, Decision, Turn
+from gangline.engine.actions.attempt import Attempt, Turn
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.precedence import Tier
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victims import Candidates, Late, Victims

@@ -1,6 +1,7 @@
 """Lends spare nodes to single pods that can be evicted at any moment."""
 
-from gangline.engine.actions.attempt import Attempt, Decision
+from gangline.engine.actions.attempt import Attempt
+from gangline.engine.actions.decision import Decision
 from gangline.engine.ledger.records import Job
 from gangline.engine.state import ClusterState
 

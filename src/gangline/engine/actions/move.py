@@ -5,7 +5,8 @@ Nothing is evicted unless a trial has placed the gang and the successor of every
 """
 
 from gangline.engine.actions import preempt
-from gangline.engine.actions.attempt import Attempt, Decision
+from gangline.engine.actions.attempt import Attempt
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.movable import Movable
 from gangline.engine.actions.precedence import may_evict
 from gangline.engine.actions.relocation import Relocation, is_scattered, relocations

@@ -2,8 +2,9 @@
 
 from collections.abc import Collection
 
-from gangline.engine.actions.attempt import Attempt, Decision
+from gangline.engine.actions.attempt import Attempt
 from gangline.engine.actions.backfill import is_protected
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.overruns import can_enforce
 from gangline.engine.actions.precedence import allows_evicting
 from gangline.engine.ledger.records import Job, PodInfo

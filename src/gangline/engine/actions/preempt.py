@@ -4,7 +4,8 @@ import heapq
 import math
 from collections.abc import Iterator
 
-from gangline.engine.actions.attempt import REPLAN_SECONDS, WAITS_BY_CHOICE, Attempt, Decision, Turn
+from gangline.engine.actions.attempt import REPLAN_SECONDS, WAITS_BY_CHOICE, Attempt, Turn
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.estimates import could_help
 from gangline.engine.actions.fair_order import goes_first
 from gangline.engine.actions.idle import entitlement_of

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterable
 
-from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Decision
+from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.in_time import is_open
 from gangline.engine.actions.overdrawn import plan_among_overdrawn, plan_beside_others
 from gangline.engine.actions.victims import UNKNOWN_END, EndingPods

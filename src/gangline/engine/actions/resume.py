@@ -4,7 +4,8 @@ It may come while the old pod still terminates, and still takes quota or a part 
 must not then evict others, nor take the room that the move has cleared.
 """
 
-from gangline.engine.actions.attempt import Attempt, Decision
+from gangline.engine.actions.attempt import Attempt
+from gangline.engine.actions.decision import Decision
 from gangline.model.holds import HoldReason
 from gangline.model.reasons import ClusterEvent
 

@@ -4,7 +4,8 @@ import math
 from collections.abc import Collection, Sequence
 
 from gangline.engine.actions import preempt
-from gangline.engine.actions.attempt import Attempt, Decision
+from gangline.engine.actions.attempt import Attempt
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.victims import OVERRUN, Victims
 from gangline.engine.ledger.members import has_begun
 from gangline.engine.ledger.records import PodInfo, State

@@ -5,8 +5,9 @@ import math
 from msgspec.structs import replace
 
 from gangline.engine.actions import allocate
-from gangline.engine.actions.attempt import Decision, Turn
+from gangline.engine.actions.attempt import Turn
 from gangline.engine.actions.batch import Batch
+from gangline.engine.actions.decision import Decision
 from gangline.engine.background.finding import Confirmation, Finding
 from gangline.engine.background.searches import Searches
 from gangline.engine.ledger.records import Job

@@ -6,7 +6,8 @@ from functools import cached_property
 from msgspec import Struct
 
 from gangline.engine.actions import move, preempt
-from gangline.engine.actions.attempt import Attempt, Decision, Turn
+from gangline.engine.actions.attempt import Attempt, Turn
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victim_search import confirm
 from gangline.engine.actions.victims import Candidates, EndingPods

@@ -7,7 +7,7 @@ from itertools import chain, islice
 
 import numpy as np
 
-from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.fair_order import ranks, where_they_part
 from gangline.engine.ledger.records import PodInfo
 from gangline.engine.pending.queue import PendingQueue

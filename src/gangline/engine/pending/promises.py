@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from itertools import chain
 
-from gangline.engine.actions.attempt import Decision
 from gangline.engine.actions.backfill import enforced_seconds, run_seconds
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.fair_order import goes_first
 from gangline.engine.ledger.records import Job
 from gangline.engine.pending.queue import PendingQueue

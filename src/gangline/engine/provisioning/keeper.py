@@ -11,7 +11,8 @@ import numpy as np
 from msgspec.structs import replace
 
 from gangline.engine.actions import allocate, backfill, preempt
-from gangline.engine.actions.attempt import Action, Decision
+from gangline.engine.actions.attempt import Action
+from gangline.engine.actions.decision import Decision
 from gangline.engine.ledger.nodes import Mask, Vector
 from gangline.engine.ledger.records import Booking, Job, PodInfo, Reservation, State
 from gangline.engine.pending.queue import PendingQueue

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.decision import Decision
 from gangline.engine.ledger.members import is_partial
 from gangline.engine.ledger.records import Job, PodInfo, State
 from gangline.engine.ledger.rules import RuleChanges

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.decision import Decision
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.members import lack_now
 from gangline.engine.ledger.records import Booking, Job, PodInfo, State

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Protocol, TypeVar
 
-from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.decision import Decision
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.state import ClusterState
 from gangline.model.pods import Pod

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.movable import standing_vetoes
 from gangline.engine.actions.relocation import is_sound
 from gangline.engine.ledger.records import PodInfo

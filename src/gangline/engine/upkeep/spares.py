@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from msgspec.structs import replace
 
-from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.decision import Decision
 from gangline.engine.ledger.pools import pools_of
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.ledger.running import worth

@@ -5,7 +5,7 @@ from bisect import bisect_left
 
 from msgspec import Struct
 
-from gangline.engine.actions.attempt import Decision
+from gangline.engine.actions.decision import Decision
 from gangline.engine.ledger.members import counted, lack
 from gangline.engine.ledger.records import Job, PodInfo, State
 from gangline.engine.ledger.rules import RuleChanges

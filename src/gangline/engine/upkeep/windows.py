@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import numpy as np
 
-from gangline.engine.actions.attempt import Decision
 from gangline.engine.actions.bundles import lost_with
+from gangline.engine.actions.decision import Decision
 from gangline.engine.ledger.members import is_partial
 from gangline.engine.ledger.records import Job, PodInfo, State
 from gangline.engine.ledger.running import safe_until
