@@ -26,6 +26,10 @@ class JobName(NamedTuple):
     kind: str
     name: str
 
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
 
 @lru_cache(maxsize=256)
 def is_kind(kind: str, typed: str) -> bool:

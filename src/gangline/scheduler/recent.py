@@ -60,13 +60,8 @@ class Recent:
             if not anew and at < last.at + TOGETHER_SECONDS:
                 return last
             entries[object()] = entries.pop(key)
-        beneficiary = "" if for_job is job else _own_name(for_job)
-        entries[key] = entry = Entry(at, event, _own_name(job), 0, node, beneficiary, why)
+        beneficiary = "" if for_job is job else name_of(for_job).key
+        entries[key] = entry = Entry(at, event, name_of(job).key, 0, node, beneficiary, why)
         if len(entries) > _KEPT:
             del entries[next(iter(entries))]
         return entry
-
-
-def _own_name(job: Job) -> str:
-    name = name_of(job)
-    return f"{name.namespace}/{name.name}"

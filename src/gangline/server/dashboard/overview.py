@@ -57,7 +57,7 @@ def _map(engine: Engine, now: float) -> Sliced[Json]:
             held = [(each.job, each.queue) for each in card.holders]
             for job, queue in held:
                 if jobs.setdefault((job, queue), len(names)) == len(names):
-                    names.append((f"{job.namespace}/{job.name}", queue))
+                    names.append((job.key, queue))
             used = -1 if card.problem and not held else round(card.used * WHOLE)
             cells += used, jobs[held[0]] if held else -1
         counts["nodes"] += node.state is not NodeState.DELETED

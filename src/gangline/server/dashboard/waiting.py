@@ -22,7 +22,7 @@ def waiting(core: Core, find: str = "") -> Sliced[Json]:
     def shown(each: Workload) -> bool:
         by_queue[each.queue] += 1
         if find:
-            found = find in f"{each.name.namespace}/{each.name.name}" or find in each.queue
+            found = find in each.name.key or find in each.queue
             seen[find] += found
             return found
         alike = engine.alike(each.jobs[0])
