@@ -22,6 +22,10 @@ def gpu(**more):
     return read(published).devices[0]
 
 
+def verdict(selector, device):
+    return selector.evaluate(selector.content(device))[0]
+
+
 @pytest.mark.parametrize(
     "expression",
     [
@@ -60,8 +64,8 @@ def gpu(**more):
     ],
 )
 def test_an_expression_holds_and_its_negation_does_not(expression):
-    assert cel.selector(expression).test(gpu()) is True
-    assert cel.selector(f"!({expression}\n)").test(gpu()) is False
+    assert verdict(cel.selector(expression), gpu()) is True
+    assert verdict(cel.selector(f"!({expression}\n)"), gpu()) is False
 
 
 @pytest.mark.parametrize(
@@ -86,14 +90,14 @@ def test_an_expression_holds_and_its_negation_does_not(expression):
     ],
 )
 def test_a_bad_expression_gives_its_error(expression, error):
-    assert error in cel.selector(expression).test(gpu())
+    assert error in verdict(cel.selector(expression), gpu())
 
 
 def test_devices_that_differ_only_in_what_an_expression_ignores_are_evaluated_once():
     selector = cel.selector(f"{attribute('index')} + 17 == 19")
     before = cel._evaluate.cache_info().misses
-    assert all(selector.test(gpu(uuid=f"GPU-{i}")) is True for i in range(20))
-    assert selector.test(gpu(index=3)) is False
+    assert all(verdict(selector, gpu(uuid=f"GPU-{i}")) is True for i in range(20))
+    assert verdict(selector, gpu(index=3)) is False
     assert cel._evaluate.cache_info().misses == before + 2
 
 

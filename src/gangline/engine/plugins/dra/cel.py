@@ -59,12 +59,8 @@ class Selector:
         except ValueError as error:
             self.problem = str(error)
 
-    def test(self, device: Device) -> bool | str:
-        """Whether the device matches, or the error that it gives."""
-        return self.evaluate(self.content(device))[0]
-
     def evaluate(self, content: _Content) -> tuple[bool | str, int]:
-        """This also returns the work, which is the same whether or not the verdict was cached."""
+        """This gives the match or the error, and the work, which no caching changes."""
         if self._run is None:
             return self.problem, 0
         verdict, work = _evaluate(self._run, content)
