@@ -87,7 +87,7 @@ def test_the_chart_has_the_policies_that_manifests_prints(cluster):
 def test_a_new_install_keeps_tenants_from_the_metrics_and_an_upgrade_changes_nothing(cluster):
     release = Release(cluster)
     values = {"networkPolicy": {"scrapers": ["watch"]}, "webhook": {"enabled": True}}
-    seeing = "template", "--dry-run=server"
+    seeing = "template", "--dry-run=server", "--take-ownership"
     rendered = filter(None, yaml.safe_load_all(release.helm(*seeing, values=values)))
     [policy] = (item for item in rendered if item["kind"] == "NetworkPolicy")
     policy["metadata"]["namespace"] = "default"
