@@ -34,7 +34,8 @@ class Release:
         return list(filter(None, yaml.safe_load_all(self.helm("template", values=values))))
 
     def install(self, **values):
-        self.helm("install", "--create-namespace", values=values)
+        """The test cluster has the roles for users already."""
+        self.helm("install", "--create-namespace", "--take-ownership", values=values)
 
     def reach_webhook_on_loopback(self):
         """No proxy serves cluster addresses here, but the API server follows an ExternalName."""

@@ -10,7 +10,8 @@ def test_a_pod_binds_once_the_namespace_that_it_avoids_loses_its_label(cluster, 
     avoided = term("x", namespaceSelector={"matchLabels": meta["labels"]})
     cluster.create(pod("x", on="a0", namespace="noisy", **app("x")), pod("p", **apart(avoided)))
     scheduler()
-    cluster.wait_until(lambda: "noisy/x" in str(cluster.get("pods", "p")["status"]))
+    cluster.wait_until(lambda: "of another namespace" in str(cluster.get("pods", "p")["status"]))
+    assert "noisy/x" not in str(cluster.get("pods", "p")["status"])
     assert not cluster.bound()
     cluster.patch("namespaces", "noisy", {"metadata": {"labels": {"noisy": None}}}, "")
     assert cluster.wait_bound(1) == {"p": "a0"}

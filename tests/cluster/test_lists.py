@@ -66,6 +66,8 @@ def test_the_lists_of_an_admin_and_of_a_tenant(cluster, scheduler, cli, tmp_path
     cluster.create(mine, pod("lost", gpus=1, queue="typo"), vcjob(name="unborn"))
     cluster.create(mpijob("unborn-too"))
     cluster.wait_until(lambda: all("conditions" in p["status"] for p in cluster.list("pods")))
+    # Its pods wait for their owner at first, which never comes.
+    cluster.wait_until(lambda: "InsufficientResources" in str(cli("job list -n team")))
 
     def check():
         jobs = {row[1]: row for row in cli("job list -A")}

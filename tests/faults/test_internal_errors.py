@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.engine.actions.attempt import Attempt
+from gangline.engine.actions.batch import Batch
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.pending import order
 from gangline.engine.pending.fairness import Fairness
@@ -36,7 +36,7 @@ def sabotage(monkeypatch, owner, name, when):
 @pytest.mark.parametrize(
     ("owner", "name", "when"),
     [
-        (Attempt, "run", lambda attempt, *_: attempt.gang.job.name == "default/bad"),
+        (Batch, "decide", lambda _, turn, __: turn.job.name == "default/bad"),
         (order, "place_in_line", lambda _, job: job.name == "default/bad"),
         (Fairness, "next_line", lambda fairness: "a" in fairness._pending.lines),
         (ShareStep, "_label", lambda _, info, *__: info.pod.name == "bad"),
@@ -59,7 +59,7 @@ def test_a_job_that_is_set_aside_holds_no_room(monkeypatch):
     world = tolerant(nodes(1), pod("low", gpus=8)).run(5)
     world.create(pod("bad", gpus=8, priority=1)).run(1)
     assert world.core.ledger.nominations
-    sabotage(monkeypatch, Attempt, "run", lambda a, *_: a.gang.job.name == "default/bad")
+    sabotage(monkeypatch, Batch, "decide", lambda _, turn, __: turn.job.name == "default/bad")
     assert world.create(pod("good", gpus=1)).run(10).bound == {"good": "n0"}
 
 
@@ -90,6 +90,6 @@ def test_a_bug_in_reporting_stops_no_scheduling(monkeypatch):
 
 
 def test_in_the_simulation_such_an_error_fails_the_run(monkeypatch):
-    sabotage(monkeypatch, Attempt, "run", lambda *_: True)
+    sabotage(monkeypatch, Batch, "decide", lambda *_: True)
     with pytest.raises(SeedFailedError, match="logged an error"):
         Simulation(0).run()

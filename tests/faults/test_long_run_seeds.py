@@ -106,7 +106,7 @@ def evict_anybody_for_a_spare(patch):
         (give_back_too_soon, "given back too soon", 3),
         (give_back_with_the_rule_off, "gives back nothing", 7),
         (take_spares_beyond_the_cap, "passes its cap", 11),
-        (evict_anybody_for_a_spare, "chosen as a victim|within its minimum run time", 7),
+        (evict_anybody_for_a_spare, "chosen as a victim|within its minimum run time", 6),
     ],
     ids=lambda value: getattr(value, "__name__", "").replace("_", " "),
 )

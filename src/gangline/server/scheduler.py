@@ -102,7 +102,7 @@ class Scheduler:
         await self._supervisor.watch()
         raise DeposedError
 
-    async def _lead(self, loading: asyncio.Future[list[None]], sync_timeout: float) -> None:
+    async def _lead(self, loading: asyncio.Future[Any], sync_timeout: float) -> None:
         while not (await asyncio.wait([loading], timeout=sync_timeout or None))[0]:
             log.warning("still loading; nothing is scheduled meanwhile", missing=self.missing())
         ledger = self.core.ledger
@@ -114,8 +114,10 @@ class Scheduler:
         self._begin()
         await asyncio.Future()
 
-    def _catch_up(self) -> asyncio.Future[list[None]]:
-        return asyncio.gather(*(reflector.catch_up() for reflector in self.reflectors))
+    def _catch_up(self) -> asyncio.Future[Any]:
+        """They fail only by being cancelled, which is no error when we stop while loading."""
+        waits = (reflector.catch_up() for reflector in self.reflectors)
+        return asyncio.gather(*waits, return_exceptions=True)
 
     def _begin(self) -> None:
         log.info("deciding")
