@@ -76,6 +76,8 @@ class Trial:
         time.sleep(3)
         self.submit("urgent", "a", 2, priorityClassName="high")
         self.cluster.wait_until(lambda: [len(step["pods"]) for step in self.evictions()] == [2])
+        # The victims are gone, so a leader that is killed before it writes their end loses that.
+        self.cluster.wait_until(lambda: self.ask("usage")["lostGpuHours"])
 
     def evictions(self):
         """Only the leader knows whom they were for."""
