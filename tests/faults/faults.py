@@ -14,7 +14,7 @@ from tests.support import build
 _SPANS = (0.01, 0.3, 2, 8, 30, 200)
 _MALFORMED = {
     kinds.POD: {"metadata": {"annotations": {"volcano.sh/task-priority": "high"}}},
-    kinds.VOLCANO_GROUP: {"metadata": {"annotations": {"sla-waiting-time": "soon"}}},
+    kinds.VOLCANO_GROUP: {"metadata": {"annotations": {"volcano.sh/sla-waiting-time": "soon"}}},
     kinds.QUEUE: {"spec": {"weight": -1}},
 }
 

@@ -13,6 +13,7 @@ from tests.faults import gangs, objects
 from tests.faults.clusters import MODEL
 from tests.faults.features import Feature
 from tests.faults.objects import annotations_of, dig, key_of, labels_of, name_of, node_of
+from tests.faults.queues import is_ready
 from tests.faults.world import START
 from tests.support import build
 
@@ -188,7 +189,7 @@ class BadNodes(Feature):
             each
             for each in nodes.values()
             if labels_of(each).get(MODEL) == labels_of(node).get(MODEL)
-            if not each["spec"].get("unschedulable")
+            if is_ready(each) and not each["spec"].get("unschedulable")
         ]
         certain = len(peers) > 1 and not rivals and name not in self._reset
         return "it is a bad node" if certain and (failed or _is_sick(node)) else None

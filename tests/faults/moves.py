@@ -28,6 +28,7 @@ class Move:
     job: tuple  # its group's kind and key
     victims: dict  # by UID: the name that its successors share
     evicted: set = field(default_factory=set)
+    superseded: set = field(default_factory=set)
     started: bool = False
     replaced: set = field(default_factory=set)
 
@@ -75,6 +76,10 @@ class Moves(Feature):
     def _decided(self, decision):
         if decision.victims and decision.purpose != "Moved":
             self.upset(_SETTLES)
+        # A pod whose move was refused may be evicted later, but that is the later decision's doing.
+        again = {uid_of(decision.view[kinds.POD][key]) for key in decision.victims}
+        for move in self._moves:
+            move.superseded |= again if move.at < self._world.now else set()
 
     def judge_upkeep(self, decision):
         if decision.purpose != "Moved":
@@ -124,7 +129,7 @@ class Moves(Feature):
         for move in self._moves:
             if self._world.now > move.at + self._notice + _SETTLES:
                 continue
-            if evicted and uid_of(new) in move.victims:
+            if evicted and uid_of(new) in move.victims.keys() - move.superseded:
                 move.evicted.add(uid_of(new))
             move.started |= bool(bound and gangs.group_id(new) == move.job)
             if bound or objects.phase_of(new) == "Succeeded":

@@ -40,6 +40,18 @@ def test_an_idle_guarantee_is_withheld():
     assert "guaranteed to others" in scene.why("a-99")
 
 
+@pytest.mark.parametrize("terminates_first", [False, True])
+def test_the_room_of_another_schedulers_pod_is_shared_once_it_has_gone(terminates_first):
+    idle = queue("idle", guarantee={"resource": gpus(6)})
+    foreign = pod("foreign", gpus=1, on="n0", schedulerName="other")
+    scene = Scene(nodes(1), queue("a"), idle, foreign, jobs("a", 1, gpus=2)).run()
+    if terminates_first:
+        scene.update(scene.info("foreign"), terminating=True)
+        scene.engine.reconsider()
+    assert "only 1 nvidia.com/gpu more" in scene.run(5).why("a-0")
+    assert scene.delete(foreign).run().running == {"a": 1}
+
+
 def test_an_idle_guarantee_is_withheld_from_all_others_together():
     queues = queue("a"), queue("b"), queue("idle", guarantee={"resource": gpus(4)})
     assert Scene(nodes(2), queues, jobs("a", 16), jobs("b", 16)).run().running == {"a": 6, "b": 6}

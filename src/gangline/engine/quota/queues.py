@@ -123,7 +123,9 @@ class Queues(Usage):
             if demand and account.unfit:  # it counts a deleted pod until its job's next turn
                 add(demand, {r: min(n, demand.get(r, 0)) for r, n in account.unfit.items()}, -1)
             for resource in account.used:
-                demand[resource] = max(demand.get(resource, 0), account.claims(resource))
+                # Other schedulers' pods take from capacity until they have gone.
+                held = account.claims(resource) if name else account.used[resource]
+                demand[resource] = max(demand.get(resource, 0), held)
             add(wants, {r: n for r, n in demand.items() if base_of(r) == r or not name})
         return wants
 
