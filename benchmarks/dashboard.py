@@ -6,10 +6,10 @@ The cluster is nine tenths full, half of it with gangs of 8 nodes and half with 
 import argparse
 import gc
 import gzip
-import time
 
 import msgspec
 
+from benchmarks.harness.slices import timed
 from gangline.scheduler.core import Core
 from gangline.server.dashboard import overview, views
 from tests.support.build import GPU, gang, node, pod, queue
@@ -34,17 +34,9 @@ def manifests(nodes):
 
 
 def measure(name, work):
-    began = last = time.thread_time()
-    longest, body = 0.0, b""
-    while not body:
-        try:
-            next(work)
-        except StopIteration as end:
-            body = msgspec.json.encode(end.value)
-        now = time.thread_time()
-        longest, last = max(longest, now - last), now
+    body, total, longest = timed(work, msgspec.json.encode)
     print(
-        f"{name:9} {1000 * (last - began):6.0f} ms of CPU, {1000 * longest:5.1f} ms at a stretch, "
+        f"{name:9} {1000 * total:6.0f} ms of CPU, {1000 * longest:5.1f} ms at a stretch, "
         f"{len(body) / 1000:7.0f} kB, {len(gzip.compress(body, 3)) / 1000:5.0f} kB sent"
     )
 

@@ -2,11 +2,11 @@
 
 import gc
 import sys
-import time
 
 import msgspec
 from msgspec.structs import replace
 
+from benchmarks.harness.slices import timed
 from gangline.engine import Engine
 from gangline.formats.questions import packed
 from gangline.model.groups import Queue
@@ -49,16 +49,8 @@ def main(nodes: int) -> None:
     engine = cluster(nodes)
     lists = list_jobs(engine, limit=10_000), list_queues(engine), list_nodes(engine, nodes)
     for name, work in zip(("10,000 jobs", "queues", "nodes"), lists, strict=True):
-        times = [time.thread_time()]
-        try:
-            while True:
-                next(work)
-                times.append(time.thread_time())
-        except StopIteration as end:
-            times.append(time.thread_time())
-            size = len(packed(msgspec.json.encode(end.value)))
-        longest = max(map(float.__sub__, times[1:], times))
-        total = times[-1] - times[0]
+        rows, total, longest = timed(work)
+        size = len(packed(msgspec.json.encode(rows)))
         print(f"{name}: {total:.2f} s, longest slice {longest * 1000:.0f} ms, {size // 1000} kB")
 
 

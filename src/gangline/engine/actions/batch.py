@@ -46,7 +46,7 @@ class Batch:
             self._evictions = None
             if evictions.hold_good(turn, cycle):
                 with self._ledger.trial() as trial:
-                    decision = self._run(Repeat(self._state, cycle, turn, evictions))
+                    decision = self._run(Repeat(self._state, cycle, turn, evictions), evictions)
                     if decision.victims:
                         trial.keep()
                         return decision
@@ -71,10 +71,10 @@ class Batch:
         self._placer = (key, placer) if placer.lasting else None
         return placer
 
-    def _run(self, attempt: Attempt) -> Decision:
+    def _run(self, attempt: Attempt, earlier: "Evictions | None" = None) -> Decision:
         decision = attempt.run()
         if decision.victims:
-            self._evictions = Evictions.after(attempt)
+            self._evictions = Evictions.after(attempt, earlier)
         return decision
 
     def _is_lone(self, turn: Turn) -> bool:
@@ -91,9 +91,7 @@ class Batch:
         queues, info, job = self._state.queues, placer.sample, placer.sample.job
         if not placer.exact or pools.choices(job, {placer: 1}, queues, settled=False):
             return False
-        limits = queues.limits(job.queue)
-        if not info.evictable:
-            limits += queues.unevictable_limits(job.queue)
+        limits = queues.limits_for(job.queue, info.evictable)
         placer.place([info], 1, rows)
         return info.booking is not None and not passed(limits, info.booking.charge)
 
@@ -101,7 +99,7 @@ class Batch:
 class Evictions:
     """This is what one job's search for victims leaves for the next."""
 
-    def __init__(self, attempt: Attempt, victims: Victims) -> None:
+    def __init__(self, attempt: Attempt, victims: Victims, earlier: "Evictions | None") -> None:
         self.signature, self.obstacle = attempt.turn.signature, attempt.obstacle
         self.gang, self.looking_ahead = attempt.gang, attempt.looking_ahead
         self.victims, self.search = victims, attempt.searches[victims]
@@ -110,11 +108,10 @@ class Evictions:
         self._versions = self._ledger.version, self._ledger.nodes.version
         self._mark = self._ledger.touched.mark
         # Of the nodes that it has evicted on, since the watch tells of those evictions again.
-        earlier = attempt.evictions if isinstance(attempt, Repeat) else None
         self._free: dict[int, list[int]] = earlier._free if earlier else {}
 
     @staticmethod
-    def after(attempt: Attempt) -> "Evictions | None":
+    def after(attempt: Attempt, earlier: "Evictions | None") -> "Evictions | None":
         gang, decision, victims = attempt.gang, attempt.decision, attempt.evicted_from
         (placer,), (info,) = gang.placers, gang.pods
         if not (victims in attempt.searches and victims and info.booking and placer.lasting):
@@ -124,7 +121,7 @@ class Evictions:
         # A job that goes on, or a pod that others depend on, changes what other victims cost.
         if any(each.job.placed for each in decision.victims) or attempt.state.running.owned:
             return None
-        evictions = Evictions(attempt, victims)
+        evictions = Evictions(attempt, victims, earlier)
         victims.note_leaving(decision.victims)
         rows = {each.booking.row for each in decision.victims if each.booking}
         if info.booking.row not in rows or not evictions.search.carry_on(rows, info.booking.row):

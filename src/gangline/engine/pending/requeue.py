@@ -30,11 +30,9 @@ class Requeuer:
         self._freed: set[int] = set()
         self._booked: set[int] = set()  # the rows where bookings changed since the last offer
         self._room, self._quota = FreedRoom(state, pending), FreedQuota(state, pending)
-        self._reservation, self._victims = (
-            EndedReservation(state, pending),
-            NewVictims(state, pending),
-        )
-        self._offers: list[Offer] = [self._room, self._quota, self._reservation, self._victims]
+        self._reservation = EndedReservation(state, pending)
+        self._offers: list[Offer] = [self._room, self._quota, self._reservation]
+        self._victims = NewVictims(state, pending)  # it is offered only when those help nobody
         self._offering = False  # whether some jobs are in line for an offer
         pending.offered = self._is_offered
         self._moved: dict[Topic, int] = {}  # nodes where bookings changed, with their rows
@@ -107,7 +105,7 @@ class Requeuer:
         If the work runs out first, the next jobs go in line unasked, so that turns go on in order.
         But a look for victims is too dear for that, so it returns a job that is still to be asked.
         """
-        if not (self._offering or any(each.heaps for each in self._offers)):
+        if not (self._offering or self._victims.heaps or any(e.heaps for e in self._offers)):
             self._booked.clear()
             return None
         if self._booked:
@@ -116,7 +114,7 @@ class Requeuer:
             self._reservation.shrunk()
             self._booked = set()
         until, firsts = self._ledger.meter.work + work, dict[EquivalenceClass, None]()
-        for each in (self._room, self._quota, self._reservation):
+        for each in self._offers:
             firsts |= dict.fromkeys(each.firsts(now, until))
         # The look for victims has waited already, and must not delay the use of free room.
         if not firsts:
@@ -130,7 +128,7 @@ class Requeuer:
         return None
 
     def _is_offered(self, eq_class: EquivalenceClass) -> bool:
-        return any(each.may_reach(eq_class) for each in self._offers if each is not self._victims)
+        return any(each.may_reach(eq_class) for each in self._offers)
 
     def _wake_for_victims(self, now: float) -> None:
         listeners = self._pending.listeners

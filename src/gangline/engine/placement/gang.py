@@ -182,10 +182,8 @@ class Gang:
 
     def limits(self) -> list[Limit]:
         queues, name, settled = self.state.queues, self.job.queue, self.cycle.lookahead
-        limits = queues.limits(name, settled) + self.extra_limits
-        if not all(placer.sample.evictable for placer in self.placers):
-            limits += queues.unevictable_limits(name, settled)
-        return limits
+        evictable = all(placer.sample.evictable for placer in self.placers)
+        return queues.limits_for(name, evictable, settled) + self.extra_limits
 
     def beyond(self, limits: list[Limit]) -> Refusal | None:
         """This gives the refusal for the first limit that even the least charge would pass."""

@@ -188,6 +188,11 @@ class Queues(Usage):
                 limits.append(Limit(resource, left, name, None))
         return limits + self._share_limits(name, settled) if self._hard_shares else limits
 
+    def limits_for(self, name: str, evictable: bool, settled: bool = False) -> list[Limit]:
+        """These are all that apply to some pods, of which all or not all can be evicted."""
+        limits = self.limits(name, settled)
+        return limits if evictable else limits + self.unevictable_limits(name, settled)
+
     def ceilings(self) -> dict[str, dict[str, int]]:
         """Each queue could use at most this, given capabilities and the others' guarantees."""
         ceilings: dict[str, dict[str, int]] = {}
