@@ -159,6 +159,14 @@ def test_a_job_that_waits_for_quota_holds_a_liar_to_its_time(gpus, limits):
     assert sorted(scene.run().bound) == ["bystander", "honest"]
 
 
+def test_a_job_that_waits_for_quota_evicts_a_liar_once_that_is_enough():
+    capped, liar = queue("default", capability={GPU: 8}), timed("liar", "1m", 4, on="n0")
+    liar["metadata"]["annotations"][keys.BACKFILLED_UNTIL] = str(int(START))
+    scene = Scene(nodes(2), capped, liar, pod("busy", gpus=4, on="n0"), pod("next", gpus=8))
+    assert scene.run().run(PASSED).run(PASSED).victims == []
+    assert scene.delete_pods("busy").run().run(5).victims == ["liar"]
+
+
 def test_a_job_that_waits_for_quota_evicts_nothing_when_jobs_go_by_age():
     capped, busy = queue("default", capability={GPU: 8}), timed("busy", "1m", on="n0")
     busy["metadata"]["annotations"][keys.BACKFILLED_UNTIL] = str(int(START))

@@ -83,6 +83,7 @@ class Attempt:
         self.decision = Decision(job)
         self.reserving = False  # it wants a reservation, which any pod's end may change
         self.planless = False  # it found no plan for one
+        self.passed_for_quota = False  # it may evict the pods that did so, once their time is up
         self.reservation, job.reservation = job.reservation, None
         self.held = self._withdraw(job)
         self.gang = self._gang_in(cycle, placers)
@@ -140,7 +141,8 @@ class Attempt:
             least = replace(least, in_all={})
         if not unresolvable:
             least = replace(least, behind=self._behind, overdue=self.overdue)
-            least = replace(least, planless=self.planless, several_kinds=len(placers) > 1)
+            least = replace(least, planless=self.planless, passed=self.passed_for_quota)
+            least = replace(least, several_kinds=len(placers) > 1)
         if not (unresolvable or self.job in self.ledger.nominations):
             least = self._with_hints(least, refusal.reason)
         # Both change with what runs and what is asked for, even if too little room is freed.

@@ -180,6 +180,7 @@ def _search(attempt: Attempt, entitlement: Entitlement | None, tiers: list[Tier]
         late = Late.IN_ITS_ROOM
     else:
         late = Late.FOR_QUOTA if _passed_for_quota(attempt) else Late.NONE
+    attempt.passed_for_quota |= late is Late.FOR_QUOTA
     if not (tiers or own) and late is Late.NONE:
         return None
     attempt.refusal = attempt.refusal.awaiting(ClusterEvent.VICTIMS)

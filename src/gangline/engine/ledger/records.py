@@ -345,6 +345,7 @@ class Least(Struct, frozen=True):
     several_kinds: bool = False  # of pod, which may go to different pools
     overdue: bool = False
     planless: bool = False  # it may reserve, but pods or nominations blocked every plan
+    passed: bool = False  # pods that passed it hold its quota, and give way once their time is up
 
     def may_use(self, row: int) -> bool:
         return row >= len(self.nodes) or bool(self.nodes[row])

@@ -99,7 +99,7 @@ class NewVictims(Offer):
     def helps(self, eq_class: EquivalenceClass, now: float) -> bool:
         state, job, least = self.state, eq_class.jobs[0][1], eq_class.least
         self.ledger.meter.add(20 + 2 * len(self.ledger.accounts))
-        if job.reservation or least.planless or self._may_move_pods(job, least):
+        if job.reservation or least.planless or least.passed or self._may_move_pods(job, least):
             return True
         if may_outrank(state, job.queue, job.priority, least_in_a_pool(state, job, least)):
             return True
