@@ -155,7 +155,9 @@ class Jobs(Feature):
             assert dig(cron, "status", "lastScheduleTime"), "a CronJob missed its run"
         for flow in view[kinds.JOB_FLOW].values():
             done = dig(flow, "status", "completedJobs")
-            assert ("flow-b" if done else "flow-a") in names, "a JobFlow is stuck"
+            step = "b" if done else "a"
+            possible = f"default/{step}" in view[kinds.JOB_TEMPLATE]
+            assert f"flow-{step}" in names or not possible, "a JobFlow is stuck"
         for job in view[kinds.VOLCANO_JOB].values():
             phase = dig(job, "status", "state", "phase")
             own = [pod for pod in pods if owner_of(pod)["uid"] == uid_of(job)]

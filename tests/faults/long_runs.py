@@ -294,7 +294,8 @@ class LongRuns(Feature):
         lent = any({"borrowed", "backfilledUntil"} & _terms(pod).keys() for pod in pods)
         fit = all(objects.phase_of(p) == "Running" and not objects.is_terminating(p) for p in pods)
         spared = not self._evicted & set(map(uid_of, pods))
-        if whole and fit and spared and not (service or lent) and len(peers) <= len(pods):
+        alone = set(map(key_of, peers)) <= set(map(key_of, pods))
+        if whole and fit and spared and alone and not (service or lent):
             self._restarts.append((self._world.now, pods))
 
     def _judge_use_of_held_room(self, decision, placed):

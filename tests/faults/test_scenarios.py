@@ -18,7 +18,7 @@ from tests.faults.objects import annotations_of, condition_of, is_terminating, n
 from tests.faults.patches import merge
 from tests.faults.world import World
 from tests.support import cards, dra, jobs
-from tests.support.build import GPU, gang, group, node, nodes, pod, priority_class, queue
+from tests.support.build import GPU, budget, gang, group, node, nodes, pod, priority_class, queue
 
 
 def checked(*manifests, features=()):
@@ -499,3 +499,16 @@ def test_pods_that_await_their_claims_are_tried_only_when_what_they_lack_appears
     assert world.core.counts["decisions"] == before
     assert world.create(awaited).run(0.1).bound == {"p-7": "n0"}
     assert world.core.counts["decisions"] == before + 1
+
+
+def test_an_eviction_that_its_budget_never_shows_does_not_count_for_ever():
+    low = {"priority": -1, "labels": {"app": "a"}, "on": "n0", "gpus": 4}
+    world = checked(
+        nodes(1), pod("a", **low), pod("b", **low), budget("pdb", {"app": "a"}, minAvailable=1)
+    )
+    world.run(10).stall(kinds.BUDGET, 10_000)
+    assert world.create(pod("first", gpus=4)).run(30).bound.keys() & {"a", "b"}
+    assert "first" in world.bound
+    world.create(pod("c", cpu=1, on="n0", labels={"app": "a"}), pod("second", gpus=4))
+    assert "second" not in world.run(60).bound
+    assert "second" in world.run(120).bound

@@ -6,7 +6,6 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from gangline.engine.actions.decision import Decision
-from gangline.engine.actions.victims import budgets_of
 from gangline.engine.expected import Holds
 from gangline.engine.ledger import homes, terms
 from gangline.engine.ledger.ledger import Ledger
@@ -173,7 +172,6 @@ class Engine(Reader):
             self.release(info)
         for info in (info for decision in decisions for info in decision.victims):
             self.reprieve(info, 0.0)
-        self._state.disrupted.clear()
         self._holds.forget()
         self._turns.gates.forget()
         for each in self._upkeep:
@@ -193,8 +191,6 @@ class Engine(Reader):
         """A victim stays after all, and is not chosen again for a while."""
         if info.booking and info.booking.state is State.RELEASING and not info.pod.terminating:
             info.retry_at, info.evicted = until, False
-            for names in self._state.disrupted.values():
-                names.discard(info.pod.key)
             self._ledger.restate(info, State.BOUND)
             self._absorb(info)
             self._holds.renew(info.job)
@@ -242,8 +238,6 @@ class Engine(Reader):
             self._state.running.note(job.pods.values())
         elif kind is PriorityClass:
             self.reconsider()
-        elif kind is DisruptionBudget:
-            self._settle_budget(key)
         if kind is Node or ClusterEvent.QUOTA in topics:
             self._state.forget_capacity()
         if kind in (Node, Group, ResourceQuota) or ClusterEvent.QUOTA in topics:
@@ -255,16 +249,6 @@ class Engine(Reader):
         self._absorb()
         for each in self._upkeep:
             each.object_changed(kind, key)
-
-    def _settle_budget(self, key: str) -> None:
-        self._wake(ClusterEvent.VICTIMS)
-        budget, unseen = (
-            self._ledger.all(DisruptionBudget).get(key),
-            self._state.disrupted.pop(key, None),
-        )
-        if budget and unseen:
-            running = {e.pod.key for e in self._ledger.pods.values() if not e.pod.terminating}
-            self._state.disrupted[key] = (unseen - budget.disrupted) & running
 
     def _demand_changed(self) -> None:
         self._wake(ClusterEvent.VICTIMS)
@@ -374,7 +358,9 @@ class Engine(Reader):
                 self._holds.settle(decision, now)
                 for each in self._upkeep:
                     each.decided(decision, now)
-                self._count_evictions(decision)
+                for info in decision.victims:
+                    info.evicted = True
+                    self._touch(info.job)
                 self._fix_terms(decision)
         finally:
             if self._ledger.journal:
@@ -406,12 +392,3 @@ class Engine(Reader):
                 moved=decision.ends_move,
             )
             self._ledger.fix_terms(info, fixed)
-
-    def _count_evictions(self, decision: Decision) -> None:
-        if decision.victims:
-            self._state.running.current_budgets()
-        for info in decision.victims:
-            info.evicted = True
-            for budget in budgets_of(self._state, info):
-                self._state.disrupted.setdefault(budget.key, set()).add(info.pod.key)
-            self._touch(info.job)

@@ -1,6 +1,7 @@
 """The kinds of upkeep, in the order in which they are reviewed."""
 
 from gangline.engine.upkeep.bad_nodes import NodeHealth
+from gangline.engine.upkeep.disruptions import Disruptions
 from gangline.engine.upkeep.give_back import GiveBack
 from gangline.engine.upkeep.held_room import HeldRoom
 from gangline.engine.upkeep.interface import Upkeep
@@ -11,6 +12,7 @@ from gangline.engine.upkeep.time_limits import TimeLimits
 from gangline.engine.upkeep.windows import Windows
 
 UPKEEP: tuple[type[Upkeep], ...] = (
+    Disruptions,
     NodeHealth,
     Windows,
     HeldRoom,
