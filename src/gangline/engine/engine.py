@@ -382,6 +382,7 @@ class Engine(Reader):
 
     def _fix_terms(self, decision: Decision) -> None:
         for info in decision.placed:
+            info.moved |= decision.ends_move
             fixed = homes.terms_of(
                 info,
                 decision.backfilled_until,
@@ -389,6 +390,6 @@ class Engine(Reader):
                 borrowed=decision.borrowed,
                 began=decision.began,
                 turn_until=decision.turn_until,
-                moved=decision.ends_move,
+                moved=info.moved,
             )
             self._ledger.fix_terms(info, fixed)

@@ -372,7 +372,8 @@ def test_a_refused_eviction_ends_the_hold_and_spends_no_rate():
     assert held(scene.run(30)) == {"a": "n1"}
 
 
-def test_a_successor_is_not_moved_again_at_once():
+@pytest.mark.parametrize("bind_fails", [False, True])
+def test_a_successor_is_not_moved_again_at_once(bind_fails):
     scene = Scene(
         nodes(3),
         small("a", "n0"),
@@ -382,7 +383,11 @@ def test_a_successor_is_not_moved_again_at_once():
         policy=defragmenting(),
     ).run()
     scene.reap()
-    scene.apply(small("a-2", None)).run(1).delete_pods("b", "big")
+    scene.run().apply(small("a-2", None))
+    if bind_fails:
+        (successor,) = scene.engine.decide(scene.now).placed
+        scene.engine.release(successor)
+    scene.run(1).delete_pods("b", "big")
     scene.apply(fixed("n0"), pod("again", gpus=8)).run(3000)
     assert scene.victims == ["a"]
     assert scene.run(700).victims == ["a", "a-2"]

@@ -103,6 +103,7 @@ class PodInfo(Struct, eq=False, gc=False):
     retry_at: float = 0.0  # after a refused bind or eviction
     failures: int = 0
     evicted: bool = False  # we have decided that it goes
+    moved: bool = False  # it was placed as a moved pod's successor, which outlasts a failed bind
 
     @property
     def placed(self) -> bool:
