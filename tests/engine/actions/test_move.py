@@ -1,11 +1,13 @@
 """Pods are moved for a job only if that starts it, and every one of them gets other room."""
 
+import itertools
+
 import pytest
 from msgspec.structs import replace
 
 from gangline.engine import HeldRoom
 from gangline.formats import wire
-from gangline.model.policy import Policy
+from gangline.model.policy import Policy, ResourceScore
 from tests.engine.placement.test_pools import PRODUCT, team
 from tests.support import cards, dra, storage
 from tests.support.build import (
@@ -345,6 +347,25 @@ def test_an_early_successor_waits_for_its_quota_and_evicts_nobody(limits):
     scene.reap()
     assert scene.run(1).bound == {"fixed-n1": "n1", "big": "n0", "a-2": "n1"}
     assert scene.victims == ["a"]
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+@pytest.mark.parametrize("early", [False, True], ids=["after the old pods", "before them"])
+def test_successors_of_several_sizes_each_take_their_own_place(order, early):
+    def members(run, on, order):
+        sizes = [1, 1, 2]
+        return [small(f"g-{run}{i}", on, sizes[i], group="g") for i in order]
+
+    running = group("g", 2), members("old", "n0", range(3)), fixed("n1", 6), fixed("n2", 6)
+    policy = replace(defragmenting(), resource_scores=(ResourceScore(5, spread={GPU: 1}),))
+    scene = Scene(nodes(3), running, BIG, policy=policy).run()
+    assert len(scene.victims) == 3
+    if not early:
+        scene.reap()
+    for successor in members("new", None, order):
+        scene.apply(successor).run(1)
+    scene.reap()
+    assert scene.run(1).running == {"fixed": 2, "big": 1, "g": 3}
 
 
 def test_a_reservation_does_not_keep_the_successor_from_its_room():

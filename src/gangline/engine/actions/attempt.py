@@ -225,11 +225,15 @@ class Attempt:
         """This books the gang's minimum in the room that is free, or books nothing."""
         gang = self.gang
         if self.held and not gang.simple:  # its nominations save it a search that may be long
-            return (rebook(gang, self.held) and self._placed()) or self._place_briefly()
+            return self.place_as(self.held) or self._place_briefly()
         # Room that was cleared for the gang comes first, or the evictions were for nothing.
         cleared = ((self.held and not self.reservation) or self.own_room) and not gang.topology
         placed = (cleared and gang.place(self._nominated_nodes())) or gang.place()
         return placed and self._placed()
+
+    def place_as(self, bookings: Mapping[PodInfo, Booking]) -> bool:
+        """This books these pods on these nodes, or books nothing."""
+        return rebook(self.gang, bookings) and self._placed()
 
     def place_in_own_room(self) -> bool:
         """This books the gang on the nodes where room is held for it, or books nothing."""
@@ -390,7 +394,7 @@ class Attempt:
         """This returns the room nominated earlier, if it will do once its leaving pods are gone."""
         if not self.held:
             return None
-        if not self.gang.simple and (plan := self._clearing(self.held)):
+        if not self.gang.simple and (plan := self.clearing(self.held)):
             return plan
         gang, nominated = self.looking_ahead, self._nominated_nodes()
         with self._without_leaving(nominated.members) as leaving:
@@ -400,7 +404,8 @@ class Attempt:
                 bookings = gang.prove(None)
         return Plan((0.0, 0), leaving, bookings) if bookings else None
 
-    def _clearing(self, bookings: Mapping[PodInfo, Booking]) -> Plan | None:
+    def clearing(self, bookings: Mapping[PodInfo, Booking]) -> Plan | None:
+        """This is a plan for these bookings, if they will do once the leaving pods have gone."""
         if not bookings:
             return None
         with self._without_leaving({booking.row for booking in bookings.values()}) as leaving:

@@ -4,8 +4,11 @@ It may come while the old pod still terminates, and still takes quota or a part 
 must not then evict others, nor take the room that the move has cleared.
 """
 
+from collections.abc import Iterable
+
 from gangline.engine.actions.attempt import Attempt
 from gangline.engine.actions.decision import Decision
+from gangline.engine.ledger.records import Booking, PodInfo, State
 from gangline.model.holds import HoldReason
 from gangline.model.reasons import ClusterEvent
 
@@ -25,8 +28,12 @@ def run(attempt: Attempt) -> Decision | None:
     ]
     # A reservation there waits for the successor to end, as it would have for the old pod.
     with attempt.lifted(reserved):
-        placed = attempt.place_in_own_room()
-        clears = not placed and attempt.own_room_clears()
+        planned = _as_planned(attempt, places)
+        placed = bool(planned) and attempt.place_as(planned)
+        clears = not placed and attempt.clearing(planned) is not None
+        if not (placed or clears):
+            placed = attempt.place_in_own_room()
+            clears = not placed and attempt.own_room_clears()
     if placed:
         return attempt.decision
     if clears:
@@ -34,3 +41,18 @@ def run(attempt: Attempt) -> Decision | None:
         return attempt.refuse(refusal.noting("room is held for it until the moved pods have gone"))
     attempt.want(0)
     return None
+
+
+def _as_planned(attempt: Attempt, places: Iterable[PodInfo]) -> dict[PodInfo, Booking]:
+    """A pod that took the place of one of another kind might leave that one with none."""
+    free: dict[frozenset[tuple[str, int]], list[Booking]] = {}
+    for pod in (place.pod for place in places):
+        booking = Booking(attempt.ledger.nodes.rows[pod.node], State.ASSUMED, {}, pod.grants)
+        free.setdefault(frozenset(pod.shape.requests.items()), []).append(booking)
+    if len(free) < 2:
+        return {}
+    return {
+        info: left.pop()
+        for info in attempt.gang.pods
+        if (left := free.get(frozenset(info.pod.shape.requests.items())))
+    }

@@ -95,4 +95,4 @@ class Confirmation(Attempt):
 
     def still_clearing(self) -> Plan | None:
         plan = self._finding.plan
-        return self._clearing(self.held) or (plan and self._clearing(plan.bookings))
+        return self.clearing(self.held) or (plan and self.clearing(plan.bookings))

@@ -197,11 +197,15 @@ class HeldRoom(Upkeep):
             self._hand_over(hold, job, list(self.ledger.nominations[job]), now)
 
     def _hand_over(self, hold: Hold, job: Job, infos: list[PodInfo], now: float) -> None:
-        """Each pod uses up one place, on its own node if there is one."""
-        left: dict[str, list[str]] = {}
-        for name, place in self.places[hold.key].items():
+        """Each pod uses up one place, on its own node and of its own size if there is one."""
+        left, used, places = dict[str, list[str]](), list[str](), self.places[hold.key]
+        for name, place in places.items():
             left.setdefault(place.node, []).append(name)
-        used = [names.pop() for e in infos if (names := left.get(self.ledger.node_of(e)))]
+        for info in infos:
+            if names := left.get(self.ledger.node_of(info)):
+                alike = [n for n in names if places[n].shape.requests == info.pod.shape.requests]
+                used.append((alike or names)[-1])
+                names.remove(used[-1])
         rest = [name for names in left.values() for name in names]
         used += rest[: len(infos) - len(used)]
         whole = hold.reason is HoldReason.RESTART and not job.waiting_count
