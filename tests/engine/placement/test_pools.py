@@ -273,3 +273,14 @@ def test_alike_pods_with_quota_in_two_pools_reclaim_once_a_veto_is_lifted():
     for name in scene.bound:
         scene.update(scene.info(name), evictable=True)
     assert models(settle(scene), "b") == {"west": 1, "east": 1}
+
+
+@pytest.mark.parametrize("each", [1, 2], ids=["for lack of nodes", "for lack of quota"])
+def test_a_gang_that_must_mix_models_waits_for_the_quota_of_each(each):
+    capped = team("a", a100={"capability": 8}, h100={"capability": 8})
+    busy = pod("busy", gpus=8, queue="a", on="a100-0")
+    scene = Scene(
+        cluster(a100=each, h100=each), capped, busy, gang("g", 2, gpus=8, spec={"queue": "a"})
+    )
+    assert scene.run().why("g-0").startswith("QueueQuota")
+    assert models(scene.delete(busy).run()) == {"a100": 1, "h100": 1}

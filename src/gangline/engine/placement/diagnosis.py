@@ -213,11 +213,14 @@ def not_now(gang: Gang) -> Refusal:
     with gang.confined(pools.merged(allowed)):
         refusal = _short_of_room(gang)
     # Quota may come free in a pool that has room.
-    return refusal.awaiting(ClusterEvent.QUOTA) if refusals else refusal
+    rationed = refusals or any(each.spans_pools for each in allowed)
+    return refusal.awaiting(ClusterEvent.QUOTA) if rationed else refusal
 
 
 def _beyond_quota(gang: Gang) -> Refusal | None:
-    return gang.over_quota or gang.beyond_capability()
+    filters = gang.choice.filters.values() if gang.choice else ()
+    in_pools = next((each.over_quota for each in filters if each.over_quota), None)
+    return gang.over_quota or gang.beyond_capability() or in_pools
 
 
 def _short_of_room(gang: Gang) -> Refusal:

@@ -23,7 +23,7 @@ def divisions(gang: Gang) -> Iterator[Division]:
         return
     seen = []
     for choice in gang.choices:
-        if any(len(each.classes) > 1 for each in choice.filters.values()):
+        if choice.spans_pools:
             for backwards in (False, True):
                 found = _divide(gang, choice, backwards)
                 if found and found[0] not in seen:

@@ -9,37 +9,52 @@ from itertools import islice, product
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
-from gangline.engine.ledger.nodes import Vector
+from gangline.engine.ledger.nodes import ALL, Vector
 from gangline.engine.ledger.pools import PoolClass, pool_classes
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.placement.placer import Placer
 from gangline.engine.plugins.interface import UNLIMITED, FixedFilter, Obstacle
 from gangline.engine.quota.queues import Limit, Queues
 from gangline.model.quantity import Resources, base_of, pool_of, pooled
-from gangline.model.reasons import Reason
+from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 _MIXTURES = 8  # choices in which the kinds of pod differ in their pools
 
 
 class InPools(FixedFilter):
-    """Keeps alike pods to some classes of node."""
+    """Keeps alike pods to some classes of node. `ceiling` is `room` with no quota in use."""
 
-    def __init__(self, classes: list[PoolClass], room: Vector, together: bool) -> None:
+    def __init__(
+        self, classes: list[PoolClass], room: Vector, together: bool, ceiling: Vector | None = None
+    ) -> None:
         self.classes, self._room, self.together = classes, room, together
+        self._ceiling = room if ceiling is None else ceiling
+        self.over_quota: Refusal | None = None  # if what is left in all its pools is too little
         # The pods are certain to be charged in these pools.
         self.pools = tuple(p for p in classes[0].pools if all(p in c.pools for c in classes))
         self.name = " or ".join(dict.fromkeys(c.model or "unlabelled nodes" for c in classes))
 
+    def ceiling(self) -> Vector:
+        return self._ceiling
+
     def why(self, info: PodInfo) -> Iterator[Obstacle]:
         cause = "its pods stay on one GPU model" if self.together else "its queue has quota there"
-        yield Obstacle(self._room == 0, Reason.NO_MATCHING_NODE, f"outside {self.name} ({cause})")
+        outside = ~np.any([each.nodes for each in self.classes], axis=0)
+        yield Obstacle(outside, Reason.NO_MATCHING_NODE, f"outside {self.name} ({cause})")
+        if (spent := (self._room == 0) & ~outside).any():
+            yield Obstacle(spent, Reason.QUEUE_QUOTA, "beyond the quota that is left in their pool")
 
 
 class Choice(Struct, eq=False):
     """A filter for each kind of pod that needs one, by the first pod of that kind."""
 
     filters: dict[PodInfo, InPools]
+
+    @property
+    def spans_pools(self) -> bool:
+        return any(len(each.classes) > 1 for each in self.filters.values())
 
 
 def merged(some: list[Choice]) -> Choice:
@@ -48,8 +63,8 @@ def merged(some: list[Choice]) -> Choice:
     for sample, first in some[0].filters.items():
         each = [first] if first.together else [choice.filters[sample] for choice in some]
         classes = list(dict.fromkeys(c for one in each for c in one.classes))
-        room = np.max([one.ceiling() for one in each], axis=0)
-        filters[sample] = InPools(classes, room, first.together)
+        room, ceiling = np.max([(one.room(ALL), one.ceiling()) for one in each], axis=0)
+        filters[sample] = InPools(classes, room, first.together, ceiling)
     return Choice(filters)
 
 
@@ -155,7 +170,7 @@ class _Options:
             sets += [same for same in by_model if len(same) > 1]
             if len(by_model) > 1 and (mixes or begun):
                 sets.append(usable)
-        return [InPools(each, self._room_in(each), together) for each in sets]
+        return [self._filter(each, together) for each in sets]
 
     def usable(self, classes: list[PoolClass]) -> list[PoolClass]:
         return [each for each in classes if self._ceiling[each.nodes].any()]
@@ -202,14 +217,25 @@ class _Options:
 
         return sum(map(most, classes)) >= pods
 
-    def _room_in(self, classes: list[PoolClass]) -> Vector:
+    def _filter(self, classes: list[PoolClass], together: bool) -> InPools:
+        if len(classes) == 1:
+            return InPools(classes, classes[0].nodes * UNLIMITED, together)
+        room = self._room_in(classes, self._placer.room(), self._limits)
+        unused = [replace(e, left=e.total) for e in self._limits if e.total is not None]
+        ceiling = np.maximum(self._room_in(classes, self._ceiling, unused), room)
+        inside = InPools(classes, room, together, ceiling)
+        allowed = self._room_in(classes, self._ceiling, self._limits)
+        if (pods := int(np.minimum(allowed, self._ceiling).sum())) < self._pods:
+            text = f"queue {self._job.queue} has quota left in {inside.name} for {pods} of the "
+            text += f"{self._pods} alike pods that this gang needs"
+            inside.over_quota = Refusal(Reason.QUEUE_QUOTA, text, (ClusterEvent.QUOTA,))
+        return inside
+
+    def _room_in(self, classes: list[PoolClass], now: Vector, limits: list[Limit]) -> Vector:
         """Across several classes, each pool offers only as many of its nodes as quota allows."""
         room: Vector = np.any([each.nodes for each in classes], axis=0) * UNLIMITED
-        if len(classes) == 1:
-            return room
-        now = self._placer.room()
         holds = np.where(now > 0, now, self._ceiling)
-        for limit in self._limits:
+        for limit in limits:
             inside = [each.nodes for each in classes if pool_of(limit.resource) in each.pools]
             if inside and (left := self._most_under(limit, limit.left)) < UNLIMITED:
                 rows = np.flatnonzero(np.any(inside, axis=0))
