@@ -65,6 +65,7 @@ FEATURES = {
 _STORM_SECONDS = 60
 _REST_SECONDS = 500  # longer than any back-off that so short a storm can build up
 _MOST_RESTS = 30
+_MOST_LATE_RECLAIMS = 3  # a queue may become able to reclaim only once its past is forgotten
 _FRESH_SECONDS = 30
 _REPORTS = ("/events", "/podgroups", "/queues", "/hypernodes")
 _WORK = (
@@ -225,12 +226,15 @@ class Simulation:
 
     def _calm(self):
         world = self.world
-        self._rest()
-        self.checker.at_rest()
-        if self.past_use:
-            self.past_use.at_rest()
-        sent = len(world.network.sent)
-        world.run(_REST_SECONDS)
+        for _ in range(_MOST_LATE_RECLAIMS):
+            self._rest()
+            self.checker.at_rest()
+            if self.past_use:
+                self.past_use.at_rest()
+            sent, rested_at = len(world.network.sent), world.now
+            world.run(_REST_SECONDS)
+            if not (self.past_use and self._moved_at > rested_at):
+                break
         # Past use grows for as long as pods run, so its record is saved now and then.
         more = [each for each in world.network.sent[sent:] if "/usagerecords/" not in each[1].path]
         more = [e for e in more if e[1].method != "DELETE" or "/roomholds/" not in e[1].path]

@@ -25,6 +25,10 @@ def test_past_use_does_not_keep_retrying_a_job_that_no_node_could_take():
     assert Simulation(271).run().checker.tally["binds"]
 
 
+def test_a_job_is_tried_again_once_its_queues_past_is_forgotten():
+    assert Simulation(5476).run().checker.tally["reclaims"] > 1
+
+
 def test_no_status_flaps_behind_a_job_that_never_fits_and_is_searched_for_again():
     assert Simulation(1091).run().checker.tally["binds"]
 

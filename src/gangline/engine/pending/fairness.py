@@ -39,15 +39,17 @@ class Fairness:
         self._sort_at = 0  # in the ledger's work
         self._tick: object = None
         self._retried_at = -math.inf
+        self._was_shared = False  # since then; forgetting a queue's past changes verdicts too
 
     def next_alarm(self) -> float:
         """Averages drift with time, so refused jobs get another try if nothing else happens."""
-        if not (self._past.is_shared and self._pending.parked):
+        if not ((self._past.is_shared or self._was_shared) and self._pending.parked):
             return math.inf
         return self._retried_at + max(HOUR * self._past.half_life, _LEAST_PAUSE_SECONDS)
 
     def review(self, now: float) -> None:
         past = self._past
+        self._was_shared = bool(self._pending.parked) and (self._was_shared or past.is_shared)
         changed = past.review(self._state.queues, now)
         if changed or not self._pending.parked:
             self._retried_at = now
@@ -61,7 +63,7 @@ class Fairness:
             if len(self._positions.get(name, ())) > 1:
                 self._unsorted[name] = None
         if now >= self.next_alarm():
-            self._retried_at = now
+            self._retried_at, self._was_shared = now, False
             # No order helps a job that no node could take, and its tries hold up a FIFO queue.
             hopeless = Reason.NO_MATCHING_NODE, Reason.NEVER_FITS
             self._pending.wake(
