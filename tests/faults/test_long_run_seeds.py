@@ -31,6 +31,10 @@ def test_a_status_stops_telling_of_held_room_once_that_is_handed_over():
     assert LongRunSimulation(1287).run().checker.tally["binds"]
 
 
+def test_a_job_that_restarts_in_another_queue_leaves_the_spare_that_the_old_one_pays_for():
+    assert LongRunSimulation(5342).run().checker.tally["binds"]
+
+
 def misread(patch, **changes):
     read = Rules.__call__
 

@@ -22,7 +22,8 @@ def run(attempt: Attempt) -> Decision | None:
     if not (has_begun(job) or (job.hold and job.hold.reason is HoldReason.RESTART)):
         return None
     keys = spares_key(job.identity), spares_key(f"/{job.queue}")
-    own = [info for key in keys for info in ledger.held.get(key, ())]
+    held = (info for key in keys for info in ledger.held.get(key, ()))
+    own = [info for info in held if info.job.queue == job.queue]  # it may restart in another
     # Its own may not be ready. The queue pays for all, and a failure beats one that may not come.
     others = [
         info
