@@ -7,6 +7,7 @@ from gangline.model.policy import Policy
 from gangline.model.runs import RunRules
 from tests.faults.actors import owned, owned_by
 from tests.faults.memory import remembered
+from tests.faults.network import Fate, error
 from tests.faults.objects import annotations_of, phase_of
 from tests.faults.patches import merge
 from tests.faults.world import START, World
@@ -297,7 +298,23 @@ def test_a_notice_is_withdrawn_if_the_eviction_would_be_in_vain(change):
     assert ENDS_AT not in annotations_of(world.pod("low"))
 
 
+@pytest.mark.parametrize("status", [403, 409, 500])
+def test_a_notice_is_withdrawn_once_the_server_lets_it(status):
+    world = ruled(nodes(1), pod("low", gpus=8), notice_seconds=300)
+    world.create(pod("high", gpus=8, priority=9)).run(100)
+    world.network.rules.append(lambda _: Fate(None, reply=error(status)))
+    assert ENDS_AT in annotations_of(world.delete(pod("high")).run(100).pod("low"))
+    world.network.rules.clear()
+    assert ENDS_AT not in annotations_of(world.run(100).pod("low"))
+
+
 # Time limits
+
+
+def test_a_pod_beyond_the_minimum_may_not_state_too_long_a_run():
+    long = pod("g-1", gpus=1, group="g", annotations={"gangline.io/run-time": "2h"})
+    world = ruled(nodes(1), group("g", 1), pod("g-0", gpus=1, group="g"), max_run_seconds=3600)
+    assert "states a run time of 2" in world.create(long).run(5).why("g-1")
 
 
 @pytest.mark.parametrize(

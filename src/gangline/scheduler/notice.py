@@ -74,8 +74,12 @@ class Notices:
         while info.booking and (until := self._given[info] + _VALID_SECONDS) > self._tasks.now:
             yield Wait(until, ((kinds.POD, info.pod.key),))
         del self._given[info]
-        if info.booking and not info.pod.terminating:
+        # Nothing else would take back a notice that is no longer true.
+        while info.booking and not (info.pod.terminating or info in self._given):
             yield from self._annotate(info, None)
+            if not info.pod.ends_at:
+                return
+            yield Wait(self._tasks.now + _VALID_SECONDS, ((kinds.POD, info.pod.key),))
 
     def _annotate(self, info: PodInfo, when: str | None) -> Task[None]:
         pod, pauses = info.pod, backoff(0.5, 5.0)
