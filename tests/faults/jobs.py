@@ -10,6 +10,7 @@ from tests.faults.api_server import RefusedError
 from tests.faults.features import UNKNOWN, Feature
 from tests.faults.objects import dig, key_of, name_of, owner_of, uid_of
 from tests.faults.patches import merge
+from tests.faults.world import START
 from tests.support import jobs
 
 _MAKERS = (kinds.JOB_FLOW, kinds.VOLCANO_CRON_JOB)
@@ -152,7 +153,8 @@ class Jobs(Feature):
         pods = [pod for pod in view[kinds.POD].values() if self._runs(pod)]
         leaks, names = [], {name_of(job) for job in view[kinds.VOLCANO_JOB].values()}
         for cron in view[kinds.VOLCANO_CRON_JOB].values():
-            assert dig(cron, "status", "lastScheduleTime"), "a CronJob missed its run"
+            late = cron["metadata"]["creationTimestamp"] >= objects.stamp(int(START) + 60)
+            assert late or dig(cron, "status", "lastScheduleTime"), "a CronJob missed its run"
         for flow in view[kinds.JOB_FLOW].values():
             done = dig(flow, "status", "completedJobs")
             step = "b" if done else "a"

@@ -124,7 +124,7 @@ class Moves(Feature):
         if kind is not kinds.POD or not new:
             return
         _, request = self._world.network.landing or (None, None)
-        evicted = request and request.path.endswith("/eviction")
+        evicted = request and request.path.endswith("/eviction") and not objects.is_finished(new)
         bound = old and node_of(new) and not node_of(old)
         for move in self._moves:
             if self._world.now > move.at + self._notice + _SETTLES:
@@ -155,7 +155,8 @@ class Moves(Feature):
             assert names <= move.replaced, f"{names - move.replaced} moved, and got no room"
             again = [later for later in hour[1:] if names & set(later.victims.values())]
             assert not again, f"{names} moved again within the cooldown"
-        holds = view[kinds.ROOM_HOLD].values()
+        # One with no room only keeps a place in line, and must go with its job.
+        holds = (each for each in view[kinds.ROOM_HOLD].values() if each["spec"].get("places"))
         return [key_of(hold) for hold in holds if hold["spec"]["reason"] == "Move"]
 
 

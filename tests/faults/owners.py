@@ -241,6 +241,8 @@ class OwnerChecker:
             waited = self._world.now - self._first_pod_at[_owner_uid(pod)]
             patient = workload.vanished or waited >= _PATIENCE_SECONDS
             assert patient, f"{key_of(pod)} did not wait for its owner"
+        elif uid_of(decision.view[workload.kind][f"default/{name}"]) != _owner_uid(pod):
+            self._apart.add(name)  # it is taken for a pod of the owner's namesake
         if name in self._apart or labels_of(pod)[_STAGE] == _SETUP:
             return
         members = _members(pod, decision)
@@ -254,6 +256,8 @@ class OwnerChecker:
     def _judge_held_room(self, decision):
         view, taker = decision.view, decision.view[kinds.POD][next(iter(decision.placed))]
         if decision.leaving:  # a preemptor may swap a later pod's room for that of its victims
+            return
+        if any(map(self._was_spared, _members(taker, decision))):  # both have begun, so one waits
             return
         for pod in {_gang(pod): pod for pod in view[kinds.POD].values()}.values():
             workload = self._operators.workloads[labels_of(pod)["job"]]
