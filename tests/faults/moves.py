@@ -1,5 +1,6 @@
 """Clusters whose small pods are spread out and movable, and what a move must live up to."""
 
+import re
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -155,9 +156,12 @@ class Moves(Feature):
             assert names <= move.replaced, f"{names - move.replaced} moved, and got no room"
             again = [later for later in hour[1:] if names & set(later.victims.values())]
             assert not again, f"{names} moved again within the cooldown"
-        # One with no room only keeps a place in line, and must go with its job.
-        holds = (each for each in view[kinds.ROOM_HOLD].values() if each["spec"].get("places"))
-        return [key_of(hold) for hold in holds if hold["spec"]["reason"] == "Move"]
+        # A hold with no room keeps a waiting job's place in line. Any with room is a leak anyway.
+        pods = filter(gangs.is_waiting, view[kinds.POD].values())
+        waiting = {objects.labels_of(pod).get("job") for pod in pods}
+        holds = (each["spec"] for each in view[kinds.ROOM_HOLD].values())
+        jobs = (spec["job"] for spec in holds if spec["reason"] == "Move")
+        return [job for job in jobs if re.split("[/-]", job)[1] not in waiting]
 
 
 def _lineage(pod):

@@ -257,7 +257,10 @@ class OwnerChecker:
         view, taker = decision.view, decision.view[kinds.POD][next(iter(decision.placed))]
         if decision.leaving:  # a preemptor may swap a later pod's room for that of its victims
             return
-        if any(map(self._was_spared, _members(taker, decision))):  # both have begun, so one waits
+        running = (
+            each for each in _members(taker, decision) if key_of(each) not in decision.placed
+        )
+        if any(map(self._was_spared, running)):  # both have begun, so one must wait
             return
         for pod in {_gang(pod): pod for pod in view[kinds.POD].values()}.values():
             workload = self._operators.workloads[labels_of(pod)["job"]]

@@ -231,9 +231,9 @@ class Simulation:
             self.checker.at_rest()
             if self.past_use:
                 self.past_use.at_rest()
-            sent, rested_at = len(world.network.sent), world.now
+            sent, reclaims = len(world.network.sent), self.checker.tally["reclaims"]
             world.run(_REST_SECONDS)
-            if not (self.past_use and self._moved_at > rested_at):
+            if not (self.past_use and self.checker.tally["reclaims"] > reclaims):
                 break
         # Past use grows for as long as pods run, so its record is saved now and then.
         more = [each for each in world.network.sent[sent:] if "/usagerecords/" not in each[1].path]

@@ -308,6 +308,23 @@ def test_a_notice_is_withdrawn_once_the_server_lets_it(status):
     assert ENDS_AT not in annotations_of(world.run(100).pod("low"))
 
 
+def test_a_late_withdrawal_does_not_erase_a_new_notice():
+    world = ruled(nodes(1), pod("low", gpus=8), notice_seconds=300)
+    world.create(pod("high", gpus=8, priority=9)).run(100)
+    failed = []
+
+    def fail_withdrawals(request):
+        if b'ends-at":null' in request.body:
+            failed.append(request)
+            return Fate(None, reply=error(500))
+        return None
+
+    world.network.rules.append(fail_withdrawals)
+    world.delete(pod("high")).run(60, until=lambda: len(failed) == 4).network.rules.clear()
+    world.create(pod("higher", gpus=8, priority=9)).run(100)
+    assert ENDS_AT in annotations_of(world.pod("low"))
+
+
 # Time limits
 
 

@@ -85,6 +85,8 @@ class Notices:
         pod, pauses = info.pod, backoff(0.5, 5.0)
         body = {"metadata": {"uid": pod.uid, "annotations": {keys.ENDS_AT: when}}}
         for _ in range(_TRIES):
+            if when is None and info in self._given:  # it has had a new notice meanwhile
+                return
             reply = yield api.patch(kinds.POD.path(pod.namespace, pod.name), body)
             if reply.ok:
                 self._context.store.observe(kinds.POD, reply.body)

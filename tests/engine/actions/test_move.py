@@ -368,6 +368,14 @@ def test_successors_of_several_sizes_each_take_their_own_place(order, early):
     assert scene.run(1).running == {"fixed": 2, "big": 1, "g": 3}
 
 
+def test_held_room_that_is_taken_costs_no_disruption_budget():
+    scene = moving()
+    scene.reap()
+    scene.run().apply(budget("all", {}) | {"status": {"disruptionsAllowed": 1}})
+    assert "first" in scene.apply(pod("first", gpus=7, priority=9)).run().run(5).bound
+    assert scene.apply(pod("second", gpus=8, priority=9)).run().victims == ["a", "big"]
+
+
 def test_a_reservation_does_not_keep_the_successor_from_its_room():
     scene = moving(policy=replace(defragmenting(), reserve_after_seconds=0))
     scene.reap()

@@ -284,3 +284,20 @@ def test_a_gang_that_must_mix_models_waits_for_the_quota_of_each(each):
     )
     assert scene.run().why("g-0").startswith("QueueQuota")
     assert models(scene.delete(busy).run()) == {"a100": 1, "h100": 1}
+
+
+@pytest.mark.parametrize(
+    ("each", "minimum", "cpu_pods", "reason"),
+    [(2, 3, 0, "NeverFits"), (1, 4, 2, "InsufficientResources")],
+    ids=["too large for all its quota", "it may start with fewer of them"],
+)
+def test_a_gang_that_must_mix_models_is_not_told_to_wait_for_idle_quota(
+    each, minimum, cpu_pods, reason
+):
+    queues = team("a", a100={"capability": 8}, h100={"capability": 8}), queue("b")
+    members = [pod(f"g-{i}", gpus=8, group="g") for i in range(minimum)]
+    members += [pod(f"g-cpu{i}", cpu=1, group="g") for i in range(cpu_pods)]
+    job, busy = [group("g", minimum, queue="a"), members], jobs("b", 1, on="a100-0")
+    assert (
+        Scene(cluster(a100=each, h100=each), queues, busy, job).run().why("g-0").startswith(reason)
+    )

@@ -84,7 +84,8 @@ def choices(job: Job, pods: dict[Placer, int], queues: Queues, settled: bool) ->
         charge = placer.sample.charge
         together = gang and any(map(policy.is_accelerator, charge))
         if together or any(base_of(name) in charge for name in queues.pooled):
-            found = _Options(job, placer, count, queues, limits).of(classes, together)
+            fewest = min(count, job.minimum - job.placed - (sum(pods.values()) - count))
+            found = _Options(job, placer, count, queues, limits).of(classes, together, fewest)
             options |= {placer.sample: found} if found else {}
     if not options:
         return []
@@ -156,7 +157,8 @@ class _Options:
         # A gang waits for the end of a window, rather than mix GPU models for its whole run.
         self._ceiling, self._charge = placer.ceiling_in_the_end(), placer.sample.charge
 
-    def of(self, classes: list[PoolClass], together: bool) -> list[InPools]:
+    def of(self, classes: list[PoolClass], together: bool, fewest: int) -> list[InPools]:
+        """The gang needs the `fewest` of these pods if all its others fit."""
         self._placer.cycle.budget.spend(6 * self._placer.pass_work * len(classes))
         usable = self.usable(classes)
         mixes, models = self.models(classes, usable) if together else (True, set[str]())
@@ -170,7 +172,7 @@ class _Options:
             sets += [same for same in by_model if len(same) > 1]
             if len(by_model) > 1 and (mixes or begun):
                 sets.append(usable)
-        return [self._filter(each, together) for each in sets]
+        return [self._filter(each, together, fewest) for each in sets]
 
     def usable(self, classes: list[PoolClass]) -> list[PoolClass]:
         return [each for each in classes if self._ceiling[each.nodes].any()]
@@ -217,17 +219,20 @@ class _Options:
 
         return sum(map(most, classes)) >= pods
 
-    def _filter(self, classes: list[PoolClass], together: bool) -> InPools:
+    def _filter(self, classes: list[PoolClass], together: bool, fewest: int) -> InPools:
         if len(classes) == 1:
             return InPools(classes, classes[0].nodes * UNLIMITED, together)
         room = self._room_in(classes, self._placer.room(), self._limits)
         unused = [replace(e, left=e.total) for e in self._limits if e.total is not None]
-        ceiling = np.maximum(self._room_in(classes, self._ceiling, unused), room)
+        ceiling = self._room_in(classes, self._ceiling, unused)
+        # The two may pick different nodes, and together must not make a hopeless gang look fit.
+        if np.minimum(ceiling, self._ceiling).sum() >= fewest:
+            ceiling = np.maximum(ceiling, room)
         inside = InPools(classes, room, together, ceiling)
         allowed = self._room_in(classes, self._ceiling, self._limits)
-        if (pods := int(np.minimum(allowed, self._ceiling).sum())) < self._pods:
+        if (pods := int(np.minimum(allowed, self._ceiling).sum())) < fewest:
             text = f"queue {self._job.queue} has quota left in {inside.name} for {pods} of the "
-            text += f"{self._pods} alike pods that this gang needs"
+            text += f"{fewest} alike pods that this gang needs"
             inside.over_quota = Refusal(Reason.QUEUE_QUOTA, text, (ClusterEvent.QUOTA,))
         return inside
 

@@ -12,7 +12,6 @@ from gangline.engine.upkeep.time_limits import TimeLimits
 from gangline.engine.upkeep.windows import Windows
 
 UPKEEP: tuple[type[Upkeep], ...] = (
-    Disruptions,
     NodeHealth,
     Windows,
     HeldRoom,
@@ -21,4 +20,5 @@ UPKEEP: tuple[type[Upkeep], ...] = (
     GiveBack,
     TimeLimits,
     Spares,
+    Disruptions,  # after HeldRoom has taken its placeholders out of the victims
 )
