@@ -202,6 +202,9 @@ class LongRuns(Feature):
         default, most = (self._rule(f"{n}-run-time", queue, view) for n in ("default", "max"))
         return min(filter(None, (stated or default, most))) if default or most else 0
 
+    def time_limit(self, pod, view):
+        return self._limit(self._stated(pod, view), gangs.queue_of(pod, view), view)
+
     def _began(self, pod):
         """A start is known to the second, and is the Binding's until the kubelet has said."""
         return _terms(pod).get("began") or int(self._bound.get(uid_of(pod), [0])[0])
@@ -504,6 +507,9 @@ class LongRunSimulation(Simulation):
         super().__init__(seed, trace, shares)
         self.runs = self.features[0]
         self.runs.features, self.runs.checker = self.features, self.checker
+        for each in self.features:
+            if isinstance(each, maintenance.Windows):
+                each.time_limit = self.runs.time_limit
 
     def _storm(self):
         world, dice = self.world, self.dice

@@ -57,6 +57,10 @@ class Windows(Feature):
     def start(self, world):
         self._world = world
 
+    def time_limit(self, pod, view):
+        """Rules for long runs replace this. It is 0 for none."""
+        return 0
+
     def furnish(self, dice, nodes):
         for node in nodes:
             node["metadata"]["labels"]["side"] = dice.choice("ab")
@@ -77,8 +81,8 @@ class Windows(Feature):
             if covers and not own and self._world.now < _time(spec["end"]):
                 yield spec
 
-    def _overlaps(self, pod, spec, trusting):
-        seconds = pod["spec"].get("activeDeadlineSeconds", math.inf)
+    def _overlaps(self, pod, spec, trusting, limit=0):
+        seconds = min(pod["spec"].get("activeDeadlineSeconds", math.inf), limit or math.inf)
         if trusting and (stated := annotations_of(pod).get("gangline.io/run-time")):
             seconds = min(seconds, float(stated.removesuffix("s")))
         lead = float(spec.get("leadTime", "inf").removesuffix("s"))
@@ -86,7 +90,8 @@ class Windows(Feature):
 
     def forbids(self, pod, node, view):
         for spec in self._against(pod, view):
-            if self._overlaps(pod, spec, trusting=_evicts(spec) or "queue" not in spec):
+            trusting = _evicts(spec) or "queue" not in spec
+            if self._overlaps(pod, spec, trusting, self.time_limit(pod, view)):
                 return "a window has booked it"
         return None
 

@@ -369,7 +369,7 @@ def test_successors_of_several_sizes_each_take_their_own_place(order, early):
 
 
 def test_held_room_that_is_taken_costs_no_disruption_budget():
-    scene = moving()
+    scene = Scene(nodes(2), small("a", "n0"), fixed("n1"), BIG, policy=defragmenting()).run()
     scene.reap()
     scene.run().apply(budget("all", {}) | {"status": {"disruptionsAllowed": 1}})
     assert "first" in scene.apply(pod("first", gpus=7, priority=9)).run().run(5).bound
