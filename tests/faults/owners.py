@@ -186,6 +186,7 @@ class OwnerChecker:
         self._apart = set()  # the names of workloads of which a pod rightly went alone
         self._victims = {}  # by pod name: its run, and the process that chose it
         self._spared = set()  # the runs of which a fault kept a victim from being evicted
+        self._preemptors = {}  # by run: the process that last evicted for it
         world.on_decision.append(self._decided)
         world.on_reply.append(self._answered)
         world.server.observers.append(self._changed)
@@ -215,6 +216,8 @@ class OwnerChecker:
         if decision.placed:
             self._judge_placement(decision, pods[next(iter(decision.placed))])
             self._judge_held_room(decision)
+        for member in filter(None, map(pods.get, decision.members)) if decision.victims else ():
+            self._preemptors[labels_of(member)[_RUN]] = decision.replica
         for victim in map(pods.get, decision.victims):
             self.tally["evictions"] += 1
             self._victims[name_of(victim)] = labels_of(victim)[_RUN], decision.replica
@@ -274,7 +277,10 @@ class OwnerChecker:
                 labels_of(m)[_RUN] == self._operators.run_of(labels_of(m)["job"]) for m in members
             )
             chosen = any(name_of(member) in self._victims for member in members)
-            if stages[_FIRST] == workload.first and sound and not chosen:
+            # A new leader may have held that room for the restart of the gang's own victims.
+            leader = self._preemptors.get(labels_of(pod)[_RUN], decision.replica)
+            inherited = leader is not decision.replica
+            if stages[_FIRST] == workload.first and sound and not (chosen or inherited):
                 before, after = (_room(view, placed, workload) for placed in ({}, decision.placed))
                 lacking = workload.later - stages[_LATER]
                 taken = before >= lacking > after

@@ -29,6 +29,10 @@ def test_a_job_is_tried_again_once_its_queues_past_is_forgotten():
     assert Simulation(5476).run().checker.tally["reclaims"] > 1
 
 
+def test_a_group_may_be_deleted_while_its_search_waits():
+    assert Simulation(9431).run().checker.tally["binds"]
+
+
 def test_no_status_flaps_behind_a_job_that_never_fits_and_is_searched_for_again():
     assert Simulation(1091).run().checker.tally["binds"]
 

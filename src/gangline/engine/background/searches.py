@@ -178,7 +178,8 @@ class Searches:
         try:
             with ledger.trial() as trial:
                 ready = ready_pods(ledger, job, job.waiting(), self._now)
-                if ready.refusal is None:
+                # Its group or its queue may have gone since it asked.
+                if ready.refusal is None and job.queue in copy.state.queues.paths:
                     rivals = Twins(copy, turn.waiting)
                     turn = replace(turn, job=job, kinds=ready.kinds, waiting=rivals)
                     attempt = Attempt(copy.state, Cycle(self._now, budget), turn)
