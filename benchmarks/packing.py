@@ -42,7 +42,7 @@ class BestFit(Scores):
         self.columns = ledger.nodes.columns()
 
     def score(self, shape, rows):
-        gpu = self.columns["gpu"]
+        gpu = self.columns.open("gpu")
         for row in self.stale & self._occupancy.at.keys():
             gpu[row] = sum(fill.free for fill in self._occupancy.at[row].fills.values())
         self.stale.clear()

@@ -1,10 +1,11 @@
 import pytest
 
-from benchmarks import preemption
+from benchmarks import packing, preemption
 from benchmarks.harness.contenders import first_fit, gangline
 from benchmarks.harness.report import Target
 from benchmarks.harness.stage import BadRunError, check_room
 from benchmarks.shares import check_cards
+from gangline.offline.simulation.alibaba import TraceNode, TracePod
 from tests.support.build import node, nodes, pod
 
 
@@ -13,6 +14,13 @@ def test_the_ceiling_places_pods_where_there_is_room():
     assert list(first_fit(manifests)) == [("default", "a", "n1"), ("default", "b", "n0")]
     with pytest.raises(ValueError, match="no node has room for c"):
         list(first_fit([*manifests, pod("c", gpus=1)]))
+
+
+@pytest.mark.parametrize("best_fit", [False, True])
+def test_halves_of_a_card_are_packed_with_none_left_over(best_fit):
+    cluster = [TraceNode(f"n{i}", 64_000, 262_144, 2, "A10") for i in range(2)]
+    half = TracePod("half", 1000, 1024, 1, 500, (), None, None)
+    assert packing.run(cluster, [half], 0, best_fit)[:2] == (100, 100)
 
 
 @pytest.mark.parametrize(("on", "problem"), [("n0", "overbooks n0"), ("n9", "does not exist")])
