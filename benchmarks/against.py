@@ -88,7 +88,7 @@ def simulate():
     command = ["simulate", os.environ["JOB_TABLE"], "--nodes", "16", "--policy", "default"]
     with redirect_stdout(io.StringIO()) as printed:
         app(command, standalone_mode=False)
-    assert "Jobs finished" in printed.getvalue()
+    assert "Utilisation" in printed.getvalue()
     return time.process_time() - began
 
 
