@@ -213,8 +213,11 @@ def test_a_new_leader_learns_which_jobs_are_demand_before_it_reclaims_by_weight(
     held = [pod(f"a{i}", gpus=1, on="n", queue="a") for i in range(6)]
     scene = Scene(node("n"), map(queue, "abc"), held, pod("c", gpus=gpus, queue="c"))
     scene.apply(pod("b", gpus=4, queue="b")).engine.take_over(scene.now)
-    assert scene.run().victims == []
-    assert len(scene.run(2).victims) == victims
+    first = scene.engine.decide(scene.now)
+    assert first.job.name == "default/b"
+    assert not first.victims
+    assert len(scene.run().victims) == victims  # with no time passing
+    assert len(scene.run(60).victims) == victims
 
 
 def test_a_new_leader_evicts_nobody_for_the_demand_of_a_job_that_can_never_fit():

@@ -81,6 +81,7 @@ def _evict(attempt: Attempt) -> Plan | None:
             known_at = attempt.turn.shares_known_at
             if attempt.cycle.now < known_at and any(map(victims.reclaims_by_weight, plan.removed)):
                 attempt.decision.retry_at = min(attempt.decision.retry_at, known_at)
+                attempt.refusal = attempt.refusal.awaiting(ClusterEvent.ALL_TRIED)
                 return None
             attempt.decision.victims = {e: victims.why(e) for e in plan.removed if e.placed}
             attempt.evicted_from = victims
