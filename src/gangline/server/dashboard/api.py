@@ -3,7 +3,8 @@
 import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Mapping
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 from aiohttp import web
@@ -21,6 +22,9 @@ from gangline.server.dashboard.waiting import waiting
 from gangline.server.pace import Pace
 from gangline.server.questions.workers import Workers
 from gangline.server.scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from gangline.server.dashboard.past import Past
 
 Query = Mapping[str, str]  # a parameter that is not given is empty
 
@@ -41,12 +45,17 @@ class Api:
     def __init__(
         self, scheduler: Scheduler, client: Client, workers: Workers, history: str
     ) -> None:
-        self._core, self._workers, self._past = scheduler.core, workers, None
+        self._core, self._workers, self._history = scheduler.core, workers, history
         self._status = Status(scheduler, client)
-        if history != "off":
-            from gangline.server.dashboard.past import Past  # SQLAlchemy is slow to load
 
-            self._past = Past(scheduler.core, history)
+    @cached_property
+    def _past(self) -> "Past | None":
+        """SQLAlchemy is slow to load, and the first binds must not wait for it."""
+        if self._history == "off":
+            return None
+        from gangline.server.dashboard.past import Past
+
+        return Past(self._core, self._history)
 
     def routes(self) -> list[web.RouteDef]:
         core, engine, now = self._core, self._core.engine, time.time
