@@ -9,7 +9,7 @@ from gangline.engine.actions import opportunistic
 from gangline.engine.actions.backfill import ends_in_time, run_seconds
 from gangline.engine.actions.precedence import may_displace
 from gangline.engine.ledger.ledger import Ledger
-from gangline.engine.ledger.nodes import ALL, Vector
+from gangline.engine.ledger.nodes import ALL, Mask, Vector
 from gangline.engine.ledger.records import Job, Least, PodInfo, State
 from gangline.engine.pending.offers import Offer
 from gangline.engine.pending.queue import EquivalenceClass, PendingQueue
@@ -18,6 +18,7 @@ from gangline.engine.state import ClusterState
 from gangline.model.quantity import Resources, add
 
 _FEW_ROWS, _ROW_WORK = 64, 10
+_NONE: Mask = np.zeros(0, bool)
 
 
 class FreedRoom(Offer):
@@ -29,15 +30,17 @@ class FreedRoom(Offer):
     def __init__(self, state: ClusterState, pending: PendingQueue) -> None:
         super().__init__(state, pending)
         self._rows: set[int] = set()
-        self._met: dict[EquivalenceClass, None] = {}
+        self._met = _NONE  # by the slots of `pending.wants`
         self._outdated, self._measure_at = False, 0  # the latter is a reading of the ledger's work
 
     def add(self, rows: set[int]) -> None:
         """A class that has been passed over is asked again only if these rows could serve it."""
-        met = self._met_on(rows)
+        wants, met, earlier = self.pending.wants, self._met_on(rows), self._met
         self._rows |= rows
-        self._met |= met
-        self.make(met | dict.fromkeys(self.left()))
+        self._met = met.copy()
+        self._met[: len(earlier)] |= earlier
+        met[[wants.slots[each] for each in self.left()]] = True
+        self.begin(wants.by_line(met))
 
     def booked(self, rows: set[int]) -> None:
         """Bookings have come to these nodes, or changed there."""
@@ -46,7 +49,7 @@ class FreedRoom(Offer):
 
     def end(self) -> None:
         super().end()
-        self._rows, self._met, self._outdated, self._measure_at = set(), {}, False, 0
+        self._rows, self._met, self._outdated, self._measure_at = set(), _NONE, False, 0
 
     def firsts(self, now: float, until_work: float) -> dict[EquivalenceClass, bool]:
         # When a large gang has ended, measuring all its nodes for each pod would be quadratic.
@@ -56,11 +59,11 @@ class FreedRoom(Offer):
                 len(self._rows) - _FEW_ROWS
             )
             self.shrunk()
-            if not self._met:
+            if not self._met.any():
                 self.end()
         return super().firsts(now, until_work)
 
-    def _met_on(self, rows: set[int]) -> dict[EquivalenceClass, None]:
+    def _met_on(self, rows: set[int]) -> Mask:
         ledger = self.ledger
         accounts = (account for queue in ledger.accounts.values() for account in queue.values())
         top = max((account.priority for account in accounts if account.nominated), default=0)
@@ -78,14 +81,12 @@ class FreedRoom(Offer):
                 add(free, info.pod.shape.requests)
             most = larger(most, free)
         ledger.meter.add(_ROW_WORK * len(rows))
-        total, pending = partial(in_all, ledger), self.pending
-        met = pending.wants.met_by(most, ledger.allocatable, total)
-        met += pending.preemptors.met_by(for_preemptors, ledger.allocatable, total)
-        return dict.fromkeys(met)
+        total = partial(in_all, ledger)
+        return self.pending.wants.met_by(most, for_preemptors, ledger.allocatable, total)
 
     def helps(self, eq_class: EquivalenceClass, now: float) -> bool:
         ledger, least, job = self.ledger, eq_class.least, eq_class.jobs[0][1]
-        if eq_class not in self._met:
+        if not self._met[self.pending.wants.slots[eq_class]]:
             return False
         if not least.pods or least.planless or job.hold or ledger.spares:
             return True

@@ -74,7 +74,7 @@ class EndedReservation(Offer):
             self._thinned.add(line)
             heap = self.heaps[line]
             self.ledger.meter.add(2 * len(heap))
-            heap[:] = [e for e in heap if e[2].sleep and self._may_reserve(e[2], seniors)]
+            heap[:] = [e for e in heap if e[-1].sleep and self._may_reserve(e[-1], seniors)]
             heapq.heapify(heap)
 
     def _seniors(self, eq_class: EquivalenceClass) -> list[Job]:

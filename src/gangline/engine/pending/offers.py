@@ -10,10 +10,10 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from gangline.engine.pending.queue import EquivalenceClass, PendingQueue
+from gangline.engine.pending.room import Entry
 from gangline.engine.state import ClusterState
-from gangline.model.policy import Order
 
-Heap = list[tuple[Order, int, EquivalenceClass]]
+Heap = list[Entry[EquivalenceClass]]
 
 
 class Offer(ABC):
@@ -31,14 +31,16 @@ class Offer(ABC):
 
     def make(self, classes: Iterable[EquivalenceClass]) -> None:
         """This replaces what is left of the last offer."""
-        places, heaps = self.pending.places, defaultdict[str, Heap](list)
-        for each in classes:
-            order, job = each.jobs[0]
-            heaps[places[job][0]].append((order, each.sleep, each))
+        heaps = defaultdict[str, Heap](list)
+        for entry in map(self.pending.entry, classes):
+            heaps[entry[0]].append(entry)
         for heap in heaps.values():
             heapq.heapify(heap)
+        self.begin(dict(heaps))
+
+    def begin(self, heaps: dict[str, Heap]) -> None:
         self.ledger.meter.add(sum(map(len, heaps.values())))
-        self.heaps, self._since, self._sorts = dict(heaps), self.pending.sleeps, self.pending.sorts
+        self.heaps, self._since, self._sorts = heaps, self.pending.sleeps, self.pending.sorts
         self.shrunk()
         if not heaps:
             self.end()
@@ -48,7 +50,7 @@ class Offer(ABC):
         self._helped.clear()
 
     def left(self) -> list[EquivalenceClass]:
-        return [each for heap in self.heaps.values() for _, at, each in heap if each.sleep == at]
+        return [each for heap in self.heaps.values() for _, _, at, each in heap if each.sleep == at]
 
     def may_reach(self, eq_class: EquivalenceClass) -> bool:
         """This says whether the class may yet be tried for the offer."""
@@ -68,11 +70,11 @@ class Offer(ABC):
         firsts, meter = {}, self.ledger.meter
         for line in list(self.heaps):
             while heap := self.heaps[line]:
-                order, sleep, each = heap[0]
+                _, order, sleep, each = heap[0]
                 if each.sleep != sleep:
                     heapq.heappop(heap)
                 elif each.jobs[0][0] is not order:  # its first job has left
-                    heapq.heapreplace(heap, (each.jobs[0][0], sleep, each))
+                    heapq.heapreplace(heap, (line, each.jobs[0][0], sleep, each))
                 elif self._helped.get(line) is each or meter.work > until_work:
                     firsts[each] = self._helped.get(line) is each
                     break

@@ -13,7 +13,7 @@ from msgspec import Struct
 
 from gangline.engine.actions.precedence import Standing
 from gangline.engine.ledger.records import Job, Least
-from gangline.engine.pending.room import RoomIndex
+from gangline.engine.pending.room import Entry, RoomIndex
 from gangline.model.containers import Timers, enlist, tally
 from gangline.model.policy import Order
 from gangline.model.reasons import ClusterEvent, Reason, Refusal, Topic
@@ -52,8 +52,7 @@ class PendingQueue:
         self.parked: dict[Job, EquivalenceClass] = {}
         self.listeners: dict[Topic, dict[EquivalenceClass, None]] = {}
         self.standings: dict[Standing, dict[EquivalenceClass, None]] = {}  # some of those topics
-        # Of those that listen for room. Preemptors are apart, as less of it is of use to them.
-        self.wants, self.preemptors = RoomIndex[EquivalenceClass](), RoomIndex[EquivalenceClass]()
+        self.wants = RoomIndex[EquivalenceClass]()  # of those that listen for room
         # These classes still sleep, but their first jobs are in line in case an offer lasts.
         self._tentative: dict[EquivalenceClass, Job] = {}
         self.offered: Callable[[EquivalenceClass], bool] = lambda _: False
@@ -109,6 +108,7 @@ class PendingQueue:
         lines += [*self.deferred.values(), *(each.jobs for each in classes)]
         for line in lines:
             line.sort()
+        self.wants.sort({each: self.entry(each) for each in classes if each in self.wants.slots})
         self.sorts += 1
         for each in classes:
             if not each.topics:
@@ -132,6 +132,12 @@ class PendingQueue:
                 self._line_up(eq_class.jobs[0][1])
             else:  # the job that left may have been the only one with an alarm
                 self.set_alarm(eq_class.jobs[0][1], eq_class.until)
+                self._note_first(eq_class)
+
+    def entry(self, eq_class: EquivalenceClass) -> Entry[EquivalenceClass]:
+        """A class that sleeps has the place of its first job."""
+        order, job = eq_class.jobs[0]
+        return self.places[job][0], order, eq_class.sleep, eq_class
 
     def asleep(self, signature: Hashable, now: float) -> EquivalenceClass | None:
         """This returns the class whose refusal still stands for jobs of this signature."""
@@ -174,16 +180,18 @@ class PendingQueue:
             eq_class = self._classes[signature] = EquivalenceClass(signature, refusal)
         if eq_class.refusal.reason is not refusal.reason:
             self.changed.update({other: None for _, other in eq_class.jobs})
-        if not eq_class.topics:
+        insort(eq_class.jobs, (self.places[job][1], job))
+        self.parked[job] = eq_class
+        if eq_class.topics:
+            self._note_first(eq_class)
+        else:
             eq_class.refusal, eq_class.least, eq_class.unresolvable = refusal, least, unresolvable
             eq_class.until, eq_class.topics = until, (ClusterEvent.ALL, *refusal.wake)
             eq_class.sleep = self.sleeps = self.sleeps + 1
             for topic in eq_class.topics:
                 self._listen(topic, eq_class, 1)
             if ClusterEvent.ROOM in eq_class.topics:
-                self._index_of(eq_class).add(eq_class, least)
-        insort(eq_class.jobs, (self.places[job][1], job))
-        self.parked[job] = eq_class
+                self.wants.add(self.entry(eq_class), least, refusal.reason is Reason.PREEMPTING)
 
     def wake(self, topic: Topic, helps: Callable[[EquivalenceClass], bool] | None = None) -> None:
         for eq_class in list(self.listeners.get(topic, ())):
@@ -211,8 +219,9 @@ class PendingQueue:
             if not lines[name]:
                 del lines[name]
 
-    def _index_of(self, eq_class: EquivalenceClass) -> RoomIndex[EquivalenceClass]:
-        return self.preemptors if eq_class.refusal.reason is Reason.PREEMPTING else self.wants
+    def _note_first(self, eq_class: EquivalenceClass) -> None:
+        if eq_class in self.wants.slots:
+            self.wants.move(self.entry(eq_class))
 
     def _listen(self, topic: Topic, eq_class: EquivalenceClass, sign: int) -> None:
         enlist(self.listeners, topic, eq_class, sign)
@@ -221,7 +230,7 @@ class PendingQueue:
 
     def _unsubscribe(self, eq_class: EquivalenceClass) -> None:
         if ClusterEvent.ROOM in eq_class.topics:
-            self._index_of(eq_class).remove(eq_class)
+            self.wants.remove(eq_class)
         for topic in set(eq_class.topics):
             self._listen(topic, eq_class, -1)
         eq_class.topics, eq_class.sleep = (), 0

@@ -1,10 +1,10 @@
 """What each object's status should say, worked out from the ledger."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from gangline.engine import CLIQUE_LABEL, Engine, Job, PodInfo, lack_now
 from gangline.formats import pods, volcano
-from gangline.model.groups import GroupCondition, GroupStatus
+from gangline.model.groups import GroupCondition, GroupStatus, Queue
 from gangline.model.pods import Phase
 from gangline.model.quantity import CPU, MEMORY, spell
 from gangline.model.reasons import Reason, Refusal
@@ -33,9 +33,15 @@ _NOT_FOR_LACK_OF_NODES = (
 
 def is_limited(engine: Engine, job: Job) -> bool:
     """This says whether any quota could hold the job back, however many nodes there were."""
-    return any(
-        q.capability or q.deserved or q.guarantee for q in engine.queues.paths.get(job.queue, ())
-    )
+    return _states_quota(engine.queues.paths.get(job.queue, ()))
+
+
+def limited_queues(engine: Engine) -> set[str]:
+    return {name for name, path in engine.queues.paths.items() if _states_quota(path)}
+
+
+def _states_quota(path: Iterable[Queue]) -> bool:
+    return any(queue.capability or queue.deserved or queue.guarantee for queue in path)
 
 
 def lacks_nodes(refusal: Refusal | None) -> bool:

@@ -139,8 +139,9 @@ class StatusWriter:
     def _sync_backlog(self) -> Task[bool]:
         """This finds the pods that would wait for quota even if they had nodes."""
         engine, old, new = self._engine, self._backlog, dict[PodInfo, Refusal | None]()
-        order = sorted(engine.places, key=lambda job: engine.places[job][1])
-        jobs = (job for job in order if reports.is_limited(engine, job))
+        limited = reports.limited_queues(engine)
+        jobs = [job for job in engine.places if job.queue in limited] if limited else []
+        jobs.sort(key=lambda job: engine.places[job][1])
         counted = (job for job in jobs if reports.lacks_nodes(engine.refusal(job)))
         pause_at = _BATCH
         for verdicts in engine.backlog(counted):
@@ -152,7 +153,7 @@ class StatusWriter:
         changed = (e for e in old | new if e.waiting and old.get(e, False) != new.get(e, False))
         for job in dict.fromkeys(info.job for info in changed):
             self._mark((job, "pods"), partial(self._sync_pods, job), _SETTLE_SECONDS)
-        yield self._tasks.sleep(_BACKLOG_SECONDS_PER_POD * (len(order) + len(new)))
+        yield self._tasks.sleep(_BACKLOG_SECONDS_PER_POD * (len(engine.places) + len(new)))
         return True
 
     def _sync_pods(self, job: Job) -> Task[bool]:
