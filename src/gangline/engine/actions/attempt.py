@@ -140,9 +140,14 @@ class Attempt:
         if self.reserving:
             least = replace(least, in_all={})
         if not unresolvable:
-            least = replace(least, behind=self._behind, overdue=self.overdue)
-            least = replace(least, planless=self.planless, passed=self.passed_for_quota)
-            least = replace(least, several_kinds=len(placers) > 1)
+            least = replace(
+                least,
+                behind=self._behind,
+                overdue=self.overdue,
+                planless=self.planless,
+                passed=self.passed_for_quota,
+                several_kinds=len(placers) > 1,
+            )
         if not (unresolvable or self.job in self.ledger.nominations):
             least = self._with_hints(least, refusal.reason)
         # Both change with what runs and what is asked for, even if too little room is freed.
