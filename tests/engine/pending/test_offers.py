@@ -1,11 +1,14 @@
 """A completion gives a turn only to the jobs that it could start, however many wait."""
 
 import json
+import random
 
+import numpy as np
 import pytest
 
 from gangline.engine import Limits
 from gangline.model.policy import Policy
+from gangline.model.reasons import ClusterEvent
 from tests.support.build import GPU, gang, group, node, nodes, pod, queue
 from tests.support.scene import Scene
 
@@ -120,6 +123,27 @@ def test_an_offer_follows_the_order_of_the_jobs_that_are_left():
     scene = Scene(nodes(1), old, waiting, policy=NO_EVICTIONS).run()
     scene.delete_pods("old-0", "old-1").step()
     assert sorted(scene.delete_pods("w-1").run().bound) == ["w-0", "w-2"]
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_the_jobs_that_wait_for_room_stay_in_order_whatever_comes_goes_or_changes_places(seed):
+    draw, scene = random.Random(seed), Scene(nodes(2), map(queue, "ab"), policy=NO_EVICTIONS)
+    pending, names, most = scene.engine._pending, [], 0
+    for i in range(150):
+        if len(names) > 25 or (names and draw.random() < 0.3):
+            scene.delete_pods(names.pop(draw.randrange(len(names))))
+        else:
+            asks = {"gpus": draw.choice((2, 4, 8)), "cpu": draw.randint(1, 2)}
+            home = {"queue": draw.choice("ab"), "namespace": draw.choice("xyz")}
+            scene.apply(pod(f"p{i}", **asks, **home))
+            names.append(f"p{i}")
+        scene.run(draw.choice((0, 1, 3600)))
+        kept = pending.wants.by_line(np.ones(256, bool))
+        fresh = sorted(map(pending.entry, pending.listeners.get(ClusterEvent.ROOM, ())))
+        assert [entry for line in kept.values() for entry in line] == fresh
+        most = max(most, len(fresh))
+    assert most > 5
+    assert pending.sorts > 5
 
 
 def test_filling_the_nodes_of_a_large_gang_takes_work_in_step_with_their_number():

@@ -4,7 +4,7 @@ import pytest
 
 from gangline.model.policy import Policy
 from tests.support.build import GPU, gang, node, nodes, pod, queue
-from tests.support.scene import PASSED, Scene, evicted, nodes_of, plan
+from tests.support.scene import ALL_IN_SLICES, PASSED, START, Scene, evicted, nodes_of, plan
 
 FAST = {"nodeSelector": {"model": "fast"}}
 VETO = {"volcano.sh/preemptable": "false"}
@@ -218,6 +218,22 @@ def test_a_new_leader_learns_which_jobs_are_demand_before_it_reclaims_by_weight(
     assert not first.victims
     assert len(scene.run().victims) == victims  # with no time passing
     assert len(scene.run(60).victims) == victims
+
+
+@pytest.mark.parametrize("last", ["tried", "deleted", "gated"])
+@pytest.mark.parametrize("limits", [None, ALL_IN_SLICES], ids=["at once", "on the copy"])
+def test_a_new_leader_reclaims_as_soon_as_no_job_is_left_untried(limits, last):
+    held = [pod(f"a{i}", gpus=1, on="n", queue="a") for i in range(8)]
+    scene = Scene(node("n"), map(queue, "abd"), held, pod("b", gpus=4, queue="b"), limits=limits)
+    gates = [{"name": "later"}] * (last == "gated")  # its turn needs no search
+    scene.apply(pod("d", gpus=9, queue="d", schedulingGates=gates)).engine.take_over(scene.now)
+    assert not scene.step().victims
+    if last == "deleted":
+        scene.delete_pods("d")
+    for _ in range(5):
+        scene.run(0.1)
+    assert len(scene.victims) == 4
+    assert scene.now < START + 1
 
 
 def test_a_new_leader_evicts_nobody_for_the_demand_of_a_job_that_can_never_fit():
