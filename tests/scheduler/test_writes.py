@@ -45,6 +45,19 @@ def test_statuses_and_events_give_way_to_a_burst(deciding, after, expected):
     assert sent(tasks) == expected
 
 
+@pytest.mark.parametrize(
+    ("deciding", "after", "held_back"), [(True, 0.2, 2), (False, 0.2, 0), (True, 1.2, 0)]
+)
+def test_statuses_trickle_during_a_new_leaders_first_decisions(deciding, after, held_back):
+    tasks = Tasks(pytest.fail)
+    tasks.expect_burst(100)
+    tasks.deciding = deciding
+    for _ in range(3):
+        tasks.start(asking("status"), Lane.STATUS)
+    tasks.advance(100 + after)
+    assert len(sent(tasks)) == 3 - held_back
+
+
 def test_a_delayed_task_works_out_its_request_only_when_it_can_go():
     def status():
         yield api.get(f"as of {tasks.now:g}")

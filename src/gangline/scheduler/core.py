@@ -106,6 +106,7 @@ class Core(Context):
                 return False
             self._lead()
             self.engine.take_over(now)
+            self.tasks.expect_burst(now)
         self.last_action = ""
         self.tasks.advance(now)
         if self.runner:

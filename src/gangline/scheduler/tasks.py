@@ -23,6 +23,7 @@ _OTHERS_IN_FLIGHT = 16
 _EVENTS_IN_FLIGHT = 32  # when nothing else waits; etcd then stores more in each commit
 _TRICKLE_SECONDS = 0.25  # a lane behind a busy one still sends this often; Events do not
 _LULL_SECONDS = 0.1  # with no bind or eviction for this long, a burst is over
+_FIRST_LULL_SECONDS = 1.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 
 
@@ -82,6 +83,10 @@ class Tasks:
         """
         recent = self.now < self._last_sent[Lane.BIND] + _LULL_SECONDS
         return bool(self._lanes[Lane.BIND]) or (self.deciding and recent)
+
+    def expect_burst(self, now: float) -> None:
+        """A new leader may refuse many jobs before its first write, and start them just after."""
+        self._last_sent[Lane.BIND] = now + _FIRST_LULL_SECONDS
 
     def queued(self, lane: Lane) -> int:
         return len(self._lanes[lane])
