@@ -56,9 +56,10 @@ ACTIONS: tuple[Action, ...] = (
 # A nomination that moves wakes its neighbours, whose best nodes or cards may then move it back. So
 # a job whose nomination keeps moving listens to nothing for a moment.
 _FREE_MOVES, _SETTLE_SECONDS = 3, 1.0
-# Shares by weight are trusted once every inherited job has had its first turn. Long searches may
-# stretch that round, so it has a limit.
-_FIRST_ROUND_SECONDS = 30.0
+# Shares by weight are trusted this long after the last inherited job had its first turn, since it
+# may take another to show that a job can never fit. Long searches may stretch that round, so it has
+# a limit.
+_TRUST_SECONDS, _FIRST_ROUND_SECONDS = 1.0, 30.0
 
 
 class Turns:
@@ -75,15 +76,28 @@ class Turns:
         self.keeper = Keeper(state, pending)
         self._heads: dict[str, Job] = {}  # by queue: the refused job that later ones may not pass
         self._untried: set[Job] = set()
-        self._round_ends_at = 0.0
+        self._shares_known_at = self._round_ends_at = 0.0
 
     def take_over(self, now: float) -> None:
         """Only a job's turn shows that it can never fit, and until then it counts as demand."""
         self._untried = {job for job in self._ledger.jobs.values() if job.waiting_count}
         self._round_ends_at = now + _FIRST_ROUND_SECONDS
 
+    def trust_shares(self, now: float) -> bool:
+        """No job wants a turn or a search, so waiting would teach it nothing more.
+
+        This returns whether it had been waiting.
+        """
+        if self._untried or now >= self._shares_known_at:
+            return False
+        self._shares_known_at = now
+        self._requeuer.add(ClusterEvent.ALL_TRIED)
+        return True
+
     def take(self, job: Job, now: float) -> Decision:
         """The job has just been popped from the pending queue."""
+        if now < self._round_ends_at and len(self._untried) > (job in self._untried):
+            self._shares_known_at = now + _TRUST_SECONDS
         reserved, due = job.reservation, self._due(job)
         overdue, kept = now >= due, self.keeper.before_turn(job, now)
         signature: Hashable = job
@@ -108,7 +122,7 @@ class Turns:
                 decision.refusal = decision.refusal.awaiting(*ready.wake)
         if not decision.waits:
             self._cancel_search(job)
-            self._note_tried(job)
+            self._untried.discard(job)
         job.moves += decision.moved
         if decision.refusal and decision.moved and job.moves > _FREE_MOVES:
             decision.refusal = replace(decision.refusal, wake=())
@@ -138,7 +152,7 @@ class Turns:
     def retire(self, job: Job) -> None:
         """The job waits for nothing any more."""
         self._pending.withdraw(job)
-        self._note_tried(job)
+        self._untried.discard(job)
         self._set_head(job, False)
         if job.reservation:
             self._requeuer.add(ClusterEvent.RESERVATION)
@@ -154,12 +168,6 @@ class Turns:
         self._pending.defer(job)
         if self._is_fifo(job) and not job.placed:
             self._set_head(job, True)
-
-    def _note_tried(self, job: Job) -> None:
-        if job in self._untried:
-            self._untried.remove(job)
-            if not self._untried:
-                self._requeuer.add(ClusterEvent.ALL_TRIED)
 
     def _cancel_search(self, job: Job) -> None:
         if self._searches.cancel(job):
@@ -293,13 +301,9 @@ class Turns:
         # Pods beyond the minimum take turns with other jobs, in strides that grow with the job.
         stride = 1 + job.placed // 16 if self._pending.lines else len(kinds)
         actions = self.keeper.actions(job, now) or ACTIONS
-        known_at = self._round_ends_at if len(self._untried) > (job in self._untried) else 0.0
-        turn = Turn(job, kinds, actions, overdue, self._pending.parked, stride, known_at, signature)
-        decision = self._dispatcher.decide(turn, now)
-        # The round may have ended during its search, when it was not listening.
-        if not known_at and decision.refusal and ClusterEvent.ALL_TRIED in decision.refusal.wake:
-            decision.retry_at = min(decision.retry_at, max(now, job.not_before))
-        return decision
+        waiting, known_at = self._pending.parked, self._shares_known_at
+        turn = Turn(job, kinds, actions, overdue, waiting, stride, known_at, signature)
+        return self._dispatcher.decide(turn, now)
 
     def _may_pass_its_class(
         self, job: Job, kinds: Kinds, eq_class: EquivalenceClass, overdue: bool, now: float

@@ -73,6 +73,8 @@ class Loop:
                 self.searches.step(now)
         if busy:
             return self._turn(namespace, now)
+        if not (searching or pending.deferred) and self.turns.trust_shares(now):
+            return self.step(now)
         self._batch.end()
         return None
 

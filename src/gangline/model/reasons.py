@@ -69,7 +69,7 @@ class ClusterEvent(Enum):
     SHARES = auto()  # demand has changed, and with it the queues' fair shares
     VICTIMS = auto()  # what may be evicted has changed
     RESERVATION = auto()  # a reservation ended
-    ALL_TRIED = auto()  # a new leader has tried every job that was waiting when it took over
+    ALL_TRIED = auto()  # a new leader has learnt all that it can about the jobs that it inherited
 
 
 Topic = Hashable

@@ -2,8 +2,10 @@
 
 import pytest
 
+from gangline.engine import Limits
+from gangline.engine.background.dispatch import Dispatcher
 from gangline.model.policy import Policy
-from tests.support.build import GPU, gang, node, nodes, pod, queue
+from tests.support.build import GPU, gang, group, node, nodes, pod, queue
 from tests.support.scene import ALL_IN_SLICES, PASSED, START, Scene, evicted, nodes_of, plan
 
 FAST = {"nodeSelector": {"model": "fast"}}
@@ -236,12 +238,36 @@ def test_a_new_leader_reclaims_as_soon_as_no_job_is_left_untried(limits, last):
     assert scene.now < START + 1
 
 
-def test_a_new_leader_evicts_nobody_for_the_demand_of_a_job_that_can_never_fit():
+NEVER_FITTING = {
+    "a pod": ({}, [pod("c", gpus=9, queue="c")]),
+    "the rest of a group that has started": (
+        {},
+        [group("g", 1, queue="c"), pod("g-0", cpu=1, group="g"), pod("g-1", gpus=9, group="g")],
+    ),
+    "equal pods": ({}, [pod(f"c{i}", gpus=9, queue="c") for i in range(2)]),
+    "pods of a FIFO queue": (
+        {"dequeueStrategy": "fifo"},
+        [pod(f"c{i}", gpus=9 + i, queue="c") for i in range(2)],
+    ),
+}
+
+
+@pytest.mark.parametrize("searched", [False, True], ids=["at once", "on the copy"])
+@pytest.mark.parametrize(("fields", "hopeless"), NEVER_FITTING.values(), ids=NEVER_FITTING)
+def test_a_new_leader_evicts_nobody_for_the_demand_of_a_job_that_can_never_fit(
+    fields, hopeless, searched, monkeypatch
+):
+    def overrunning(self, turn, cycle, finding=None):
+        overruns = searched and turn.job.queue == "c" and finding is None
+        return None if overruns else attempt(self, turn, cycle, finding)
+
+    attempt = Dispatcher._attempt
+    monkeypatch.setattr(Dispatcher, "_attempt", overrunning)
     held = [pod(f"a{i}", gpus=1, on="n", queue="a") for i in range(4)]
     held += [pod(f"d{i}", gpus=1, on="n", queue="d", annotations=VETO) for i in range(4)]
-    queues = queue("a", weight=3), queue("b", weight=2), queue("c", weight=3), queue("d")
-    scene = Scene(node("n"), queues, held, pod("b", gpus=1, queue="b"))
-    scene.apply(pod("c", gpus=9, queue="c")).engine.take_over(scene.now)
+    queues = queue("a", weight=3), queue("b", weight=2), queue("c", weight=3, **fields), queue("d")
+    scene = Scene(node("n"), queues, held, pod("b", gpus=1, queue="b"), limits=Limits())
+    scene.apply(hopeless).engine.take_over(scene.now)
     assert scene.run().run(5).victims == []
 
 
