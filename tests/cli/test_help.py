@@ -36,6 +36,16 @@ def test_version():
     assert printed == f"gangline {metadata.version('gangline')}\n"
 
 
+def test_the_scheduler_and_its_dashboard_start_without_the_historys_library():
+    code = (
+        "import sys, types, gangline.server.run as run; "
+        "run.Api(types.SimpleNamespace(core=None), None, None, 'history.db'); print(*sys.modules)"
+    )
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert "gangline.server.dashboard.api" in modules
+    assert "sqlalchemy" not in modules
+
+
 def test_a_command_imports_no_other():
     code = (
         "import atexit, sys; from gangline.cli import main; "

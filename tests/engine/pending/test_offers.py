@@ -146,6 +146,22 @@ def test_the_jobs_that_wait_for_room_stay_in_order_whatever_comes_goes_or_change
     assert pending.sorts > 5
 
 
+@pytest.mark.parametrize("grown", ["machines", "jobs", "queues"])
+def test_ten_times_the_cluster_makes_a_completion_at_most_ten_times_the_work(grown):
+    def work(machines, jobs, queues):
+        old = [pod(f"old-{i}", gpus=8, on=f"n{i}", queue=f"q{i % queues}") for i in range(machines)]
+        asks = ({"gpus": 2 ** (i % 4), "queue": f"q{i % queues}"} for i in range(jobs))
+        waiting = [pod(f"w-{i}", cpu=f"{i + 1}m", **each) for i, each in enumerate(asks)]
+        homes = [queue(f"q{i}") for i in range(queues)]
+        scene = Scene(nodes(machines), homes, old, waiting, policy=NO_EVICTIONS).run()
+        before = scene.ledger.meter.work
+        assert sum(turns_after(scene, f"old-{i}") > 0 for i in range(5)) == 5
+        return scene.ledger.meter.work - before
+
+    small = {"machines": 30, "jobs": 60, "queues": 3}
+    assert work(**small | {grown: 10 * small[grown]}) <= 10 * work(**small)
+
+
 def test_filling_the_nodes_of_a_large_gang_takes_work_in_step_with_their_number():
     def work(size):
         old = gang("old", size, gpus=8, on=[f"n{i}" for i in range(size)])
