@@ -385,9 +385,13 @@ class Turns:
         if not unfit:  # those that share its verdict are not tried again to learn this
             for other in self._pending.unresolvable_like(signature):
                 self._set_unfit(other, False)
-        self._pending.park(job, signature, refusal, decision.least, decision.unresolvable, until)
+        least, unresolvable = decision.least, decision.unresolvable
+        for_all = self._pending.park(job, signature, refusal, least, unresolvable, until)
         if not decision.waits:  # once it is parked, so that it hears of its own queue's new share
             self._set_unfit(job, unfit)
+            for other in self._pending.unresolvable_like(signature) if unfit and for_all else ():
+                if not other.unfit:
+                    self._set_unfit(other, True)
         self._pending.set_alarm(job, decision.retry_at)
         # Quota cannot be reserved without idling nodes, so an overdue job holds its turn instead.
         starved = overdue and refusal.reason is Reason.QUEUE_QUOTA

@@ -244,7 +244,7 @@ NEVER_FITTING = {
         {},
         [group("g", 1, queue="c"), pod("g-0", cpu=1, group="g"), pod("g-1", gpus=9, group="g")],
     ),
-    "equal pods": ({}, [pod(f"c{i}", gpus=9, queue="c") for i in range(2)]),
+    "equal pods": ({}, [pod(f"c{i}", gpus=9, queue="c") for i in range(4)]),
     "pods of a FIFO queue": (
         {"dequeueStrategy": "fifo"},
         [pod(f"c{i}", gpus=9 + i, queue="c") for i in range(2)],
@@ -269,6 +269,15 @@ def test_a_new_leader_evicts_nobody_for_the_demand_of_a_job_that_can_never_fit(
     scene = Scene(node("n"), queues, held, pod("b", gpus=1, queue="b"), limits=Limits())
     scene.apply(hopeless).engine.take_over(scene.now)
     assert scene.run().run(5).victims == []
+
+
+def test_equal_jobs_all_stop_being_demand_when_their_only_node_goes_and_count_when_it_returns():
+    large = node("large", gpus=16), pod("old", gpus=16, on="large", queue="a")
+    waiting = [pod(f"c{i}", gpus=9, queue="c") for i in range(5)]
+    scene = Scene(node("n"), large, map(queue, "ac"), waiting, policy=Policy(reclaim=False)).run()
+    assert scene.engine.queues.shares(GPU)["c"] > 0
+    assert scene.delete(large).run(20).engine.queues.shares(GPU).get("c", 0) == 0
+    assert scene.apply(large).run(20).engine.queues.shares(GPU)["c"] > 0
 
 
 @pytest.mark.parametrize("holder", range(3))

@@ -173,8 +173,8 @@ class PendingQueue:
         least: Least,
         unresolvable: bool,
         until: float,
-    ) -> None:
-        """Park a job that has just been popped."""
+    ) -> bool:
+        """Park a job that has just been popped. Returns whether its class takes its verdict."""
         eq_class = self._classes.get(signature)
         if eq_class is None:
             eq_class = self._classes[signature] = EquivalenceClass(signature, refusal)
@@ -184,14 +184,15 @@ class PendingQueue:
         self.parked[job] = eq_class
         if eq_class.topics:
             self._note_first(eq_class)
-        else:
-            eq_class.refusal, eq_class.least, eq_class.unresolvable = refusal, least, unresolvable
-            eq_class.until, eq_class.topics = until, (ClusterEvent.ALL, *refusal.wake)
-            eq_class.sleep = self.sleeps = self.sleeps + 1
-            for topic in eq_class.topics:
-                self._listen(topic, eq_class, 1)
-            if ClusterEvent.ROOM in eq_class.topics:
-                self.wants.add(self.entry(eq_class), least, refusal.reason is Reason.PREEMPTING)
+            return False
+        eq_class.refusal, eq_class.least, eq_class.unresolvable = refusal, least, unresolvable
+        eq_class.until, eq_class.topics = until, (ClusterEvent.ALL, *refusal.wake)
+        eq_class.sleep = self.sleeps = self.sleeps + 1
+        for topic in eq_class.topics:
+            self._listen(topic, eq_class, 1)
+        if ClusterEvent.ROOM in eq_class.topics:
+            self.wants.add(self.entry(eq_class), least, refusal.reason is Reason.PREEMPTING)
+        return True
 
     def wake(self, topic: Topic, helps: Callable[[EquivalenceClass], bool] | None = None) -> None:
         for eq_class in list(self.listeners.get(topic, ())):
