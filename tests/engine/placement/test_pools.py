@@ -7,7 +7,7 @@ import pytest
 
 from gangline.model.errors import InvalidError
 from gangline.model.policy import Policy
-from tests.support import cards, dra
+from tests.support import cards, dra, interpod
 from tests.support.build import GPU, gang, group, node, pod, queue
 from tests.support.scene import ALL_IN_SLICES, Scene, plan
 
@@ -77,6 +77,27 @@ def test_a_queue_reclaims_in_the_pool_where_it_has_quota(field, pinned, limits):
     scene = Scene(cluster(a100=2, h100=2), a, jobs("a", 4), limits=limits).run()
     settle(scene.apply(team("b", h100={field: 8}), jobs("b", 1, **pinned)))
     assert (models(scene, "a"), models(scene, "b")) == ({"a100": 2, "h100": 1}, {"h100": 1})
+
+
+@pytest.mark.parametrize("limits", [None, ALL_IN_SLICES], ids=["at once", "on the copy"])
+@pytest.mark.parametrize("kept_out_by", ["anti-affinity", "a cap"])
+@pytest.mark.parametrize(("cordoned", "model"), [(False, "h100"), (True, "a100")])
+def test_a_job_that_has_reclaimed_in_a_pool_borrows_in_another_only_if_that_room_is_lost(
+    cordoned, model, kept_out_by, limits
+):
+    def machine(name, **options):
+        return node(f"{name}-0", labels={PRODUCT: name, "zone": "z"}, **options)
+
+    shunned = pod("b-0", gpus=4, queue="b", on="h100-0", labels={"app": "b"})
+    old = shunned, pod("b-1", gpus=4, queue="b", on="h100-0")
+    capped, below = kept_out_by == "a cap", {"parent": "both"}
+    new = jobs("a", 1, **{} if capped else interpod.apart(interpod.term("b", "zone")))
+    queues = [team("a", spec=below, h100={"deserved": 8}), queue("b", **below)]
+    queues.append(queue("both", capability={GPU: 12 if capped else 16}))
+    scene = Scene(machine("a100"), machine("h100"), queues, old, new, limits=limits).run()
+    assert scene.victims == ["b-0", "b-1"]
+    scene.apply(machine("h100", unschedulable=cordoned)).delete(shunned).run(5)
+    assert models(settle(scene), "a") == {model: 1}
 
 
 def test_an_idle_guarantee_is_withheld_in_its_pool_alone():

@@ -30,7 +30,7 @@ from gangline.engine.quota.queues import Limit
 from gangline.engine.state import ClusterState
 from gangline.engine.work import MILLISECOND, Cycle
 from gangline.model.holds import HoldReason
-from gangline.model.quantity import add
+from gangline.model.quantity import add, pool_of
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 REPLAN_SECONDS = 60.0  # a reservation stands this long before it is planned anew
@@ -233,7 +233,7 @@ class Attempt:
             return self.place_as(self.held) or self._place_briefly()
         # Room that was cleared for the gang comes first, or the evictions were for nothing.
         cleared = ((self.held and not self.reservation) or self.own_room) and not gang.topology
-        placed = (cleared and gang.place(self._nominated_nodes())) or gang.place()
+        placed = (cleared and gang.place(self._nominated_nodes())) or self._anywhere(gang.place)
         return placed and self._placed()
 
     def place_as(self, bookings: Mapping[PodInfo, Booking]) -> bool:
@@ -258,7 +258,25 @@ class Attempt:
         return grown and self._placed()
 
     def _place_briefly(self) -> bool:
-        return self._briefly(self.gang.place) and self._placed()
+        return self._anywhere(lambda: self._briefly(self.gang.place)) and self._placed()
+
+    def _anywhere(self, book: Callable[[], bool]) -> bool:
+        """A gang that is clearing room within its quota does not leave that to borrow elsewhere.
+
+        Its victims could reclaim from it there, and it would then evict them again.
+        """
+        with self.ledger.trial() as trial:
+            if not (booked := book()) or self.reservation or not self._gives_up_quota():
+                trial.keep()
+                return booked
+        return not self.clearing(self.held) and book()
+
+    def _gives_up_quota(self) -> bool:
+        """This says whether it is now booked outside a pool with quota, where it was nominated."""
+        left = {name for booking in self.held.values() for name in booking.charge if pool_of(name)}
+        left -= {name for info in self.gang.pods if info.booking for name in info.booking.charge}
+        path = self.state.queues.paths[self.job.queue]
+        return any(name in queue.stated for name in left for queue in path)
 
     def _briefly(self, book: Callable[[], bool]) -> bool:
         with self.cycle.budget.portion(_GLANCE):
