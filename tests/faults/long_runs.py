@@ -366,6 +366,8 @@ class LongRuns(Feature):
         if all(self._bound[uid_of(p)][0] > _QUIET and not _terms(p).get("began") for p in due):
             notice = self._rule("eviction-notice", queue, view) or _LIMIT_NOTICE
             slack = 60 + 2 * notice * any(len(self._told[uid_of(pod)]) > 1 for pod in victims)
+            # A Binding may wait minutes for a node's lock. The slack covers an ordinary start.
+            slack += max(0, *(self._started(pod) - self._began(pod) - 30 for pod in due))
             late = now > max(self._end(pod, view) for pod in due) + slack
             assert not late, f"{decision.victims} are ended long after their limit"
 
