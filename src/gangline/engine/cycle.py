@@ -62,6 +62,12 @@ _FREE_MOVES, _SETTLE_SECONDS = 3, 1.0
 _TRUST_SECONDS, _FIRST_ROUND_SECONDS = 1.0, 30.0
 
 
+def _awaits_its_owner(decision: Decision) -> bool:
+    """Its pod is examined only once the owner has been found, or been given up on."""
+    reason = decision.refusal and decision.refusal.reason
+    return reason is Reason.GROUP_MISSING and not decision.job.grouped
+
+
 class Turns:
     """Takes one job through its cheap checks and its actions, and parks it if it must wait."""
 
@@ -122,7 +128,8 @@ class Turns:
                 decision.refusal = decision.refusal.awaiting(*ready.wake)
         if not decision.waits:
             self._cancel_search(job)
-            self._untried.discard(job)
+            if not _awaits_its_owner(decision):
+                self._untried.discard(job)
         job.moves += decision.moved
         if decision.refusal and decision.moved and job.moves > _FREE_MOVES:
             decision.refusal = replace(decision.refusal, wake=())

@@ -5,6 +5,7 @@ import pytest
 from gangline.engine import Limits
 from gangline.engine.background.dispatch import Dispatcher
 from gangline.model.policy import Policy
+from gangline.model.reasons import Reason, Refusal
 from tests.support.build import GPU, gang, group, node, nodes, pod, queue
 from tests.support.scene import ALL_IN_SLICES, PASSED, START, Scene, evicted, nodes_of, plan
 
@@ -269,6 +270,20 @@ def test_a_new_leader_evicts_nobody_for_the_demand_of_a_job_that_can_never_fit(
     scene = Scene(node("n"), queues, held, pod("b", gpus=1, queue="b"), limits=Limits())
     scene.apply(hopeless).engine.take_over(scene.now)
     assert scene.run().run(5).victims == []
+
+
+@pytest.mark.parametrize(("gpus", "victims"), [(9, []), (8, ["a0"])])
+def test_a_new_leader_waits_for_a_pods_owner_before_it_counts_on_its_demand(gpus, victims):
+    held = [pod(f"a{i}", gpus=1, on="n", queue="a") for i in range(4)]
+    held += [pod(f"d{i}", gpus=1, on="n", queue="d", annotations=VETO) for i in range(4)]
+    queues = queue("a", weight=3), queue("b", weight=2), queue("c", weight=3), queue("d")
+    scene = Scene(node("n"), queues, held, pod("b", gpus=1, queue="b"))
+    scene.apply(pod("c", gpus=gpus, queue="c"))
+    scene.update(scene.info("c"), refusal=Refusal(Reason.GROUP_MISSING, "its Job is not known"))
+    scene.engine.take_over(scene.now)
+    assert scene.run().run(2).run(2).victims == []
+    scene.update(scene.info("c"), refusal=None)
+    assert scene.run().run(2).victims == victims
 
 
 def test_equal_jobs_all_stop_being_demand_when_their_only_node_goes_and_count_when_it_returns():
