@@ -27,6 +27,10 @@ def test_the_rules_hold_while_jobs_restart_and_lose_nodes():
     assert {"decisions of purpose TimeLimit", "victims with a minimum run time"} <= tally.keys()
 
 
+def test_a_member_whose_binding_is_held_up_does_not_end_its_gang_before_the_limit():
+    assert LongRunSimulation(9747).run().checker.tally["decisions of purpose TimeLimit"]
+
+
 def test_a_status_stops_telling_of_held_room_once_that_is_handed_over():
     assert LongRunSimulation(1287).run().checker.tally["binds"]
 

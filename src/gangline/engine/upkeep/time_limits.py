@@ -105,7 +105,7 @@ class TimeLimits(Upkeep):
         limits = {e: limit for e in members if (limit := rules.time_limit(e))}
         if not (limits and rules.are_known(job.queue)):
             return self._spare(job, members)
-        ends = _together(job, members, {e: e.began + limit for e, limit in limits.items()})
+        ends = _together(job, members, {e: _end(e, limit, now) for e, limit in limits.items()})
         why = f"it reaches its time limit of {span(limits[min(limits, key=ends.__getitem__)])}"
         if spared := self._spare(job, [e for e in members if now < ends.get(e, math.inf) - notice]):
             self._due.set(job.key, now)
@@ -155,6 +155,12 @@ class TimeLimits(Upkeep):
         room.keep(
             Hold(key=job.identity, reason=reason, job=job.name, queue=job.queue, since=now), (), now
         )
+
+
+def _end(info: PodInfo, limit: float, now: float) -> float:
+    """A pod whose Binding is still held up at its limit has not run, and must not end its gang."""
+    end = info.began + limit
+    return end if info.pod.node or now < end else now + limit
 
 
 def _together(job: Job, members: list[PodInfo], ends: dict[PodInfo, float]) -> dict[PodInfo, float]:
