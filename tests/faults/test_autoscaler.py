@@ -51,7 +51,8 @@ class Autoscaler(Actor):
     def _add(self, name):
         if nodes := self.world.all(kinds.NODE):
             labels = nodes[0]["metadata"]["labels"] | {"kubernetes.io/hostname": name}
-            new = merge(nodes[0], {"spec": {"unschedulable": None}})
+            # It inherits no passing fault, since only the original would be healed.
+            new = merge(nodes[0], {"spec": {"unschedulable": None}, "status": {"conditions": None}})
             self.world.create(new | {"metadata": {"name": name, "labels": labels}})
 
     def _collect(self):
