@@ -4,6 +4,7 @@ import pytest
 
 from gangline.formats import keys
 from gangline.history import tables
+from gangline.scheduler.history.recorder import _seen
 from tests.faults.actors import RUNS_FOR
 from tests.faults.network import Fate, error
 from tests.faults.world import World
@@ -65,6 +66,20 @@ def test_a_life_has_each_reason_its_start_its_eviction_and_its_end(recorded):
     assert story(urgent)[-1] == ("Ended", "Succeeded", "", 2)
     [total] = history.recorders[world.leader].totals.by_labels.values()
     assert [total.used(world.now), total.lost_seconds] == seconds(history)
+
+
+@pytest.mark.parametrize(
+    ("stamp", "now", "recorded"),
+    [
+        (0, 100.3, 100.3),
+        (100, 100.9, 100.9),
+        (100, 101.02, 101),
+        (100, 101.4, 101),
+        (100, 103, 100.5),
+    ],
+)
+def test_a_watch_that_is_a_moment_late_costs_no_half_second(stamp, now, recorded):
+    assert _seen(stamp, now) == recorded
 
 
 def test_a_bind_that_is_refused_is_no_start(recorded):

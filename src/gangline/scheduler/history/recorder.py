@@ -326,8 +326,13 @@ class Recorder:
 
 
 def _seen(stamp: float, now: float) -> float:
-    """An object's times are cut to the second. Ours is exact, unless the watch was late."""
-    return stamp + 0.5 if stamp and now > stamp + 1 else now
+    """An object's times are cut to the second. Ours is exact, unless the watch was late.
+
+    What is seen just after the stamp's second most likely happened at its very end.
+    """
+    if not stamp:
+        return now
+    return stamp + 0.5 if now > stamp + 1.5 else min(now, stamp + 1)
 
 
 def _ended(member: _Member, run: Run, info: PodInfo, now: float) -> Run:
