@@ -21,6 +21,9 @@ from gangline.server.supervisor import Supervisor
 log = structlog.get_logger()
 
 _SLICE_SECONDS = 0.005  # of deciding, before replies and watches get a turn
+# Slices double up to this while each leaves binds or evictions to send, and more to decide. Their
+# echoes end a batch, and both we and the API server do a run of alike work in less time.
+_BURST_SLICE_SECONDS = 0.04
 _BATCH_SECONDS = 0.01  # for which replies and echoes are gathered, while more writes wait anyway
 _PLENTY = 100  # queued writes, which outlast that time
 _FINISH_SECONDS = 5.0  # for the binds of gangs that have begun, when told to stop
@@ -45,6 +48,7 @@ class Scheduler:
         self._senders: set[asyncio.Task[None]] = set()
         self._broken: asyncio.Future[None] = self.loop.create_future()
         self._soon = False
+        self._slice = _SLICE_SECONDS
         self._alarm: asyncio.TimerHandle | None = None
         self._alarm_at = math.inf
         self._stopping = False
@@ -180,24 +184,30 @@ class Scheduler:
             self._break(error)
 
     def _work(self) -> None:
-        began = now = self._now()
-        self.core.tasks.advance(now)
-        while not self._stopping and self.core.step(now):
-            before, now = now, self._now()
-            self.metrics.decided(now - before)
-            if now - began > _SLICE_SECONDS:
-                self.kick()
-                break
+        self._decide()
         while call := self._take():
             sender = self.loop.create_task(self._send(call))
             self._senders.add(sender)
             sender.add_done_callback(self._senders.discard)
         self.metrics.bound(self.core.binder.waits)
         self.worked.set()
-        engine = self.core.engine
-        if not self._stopping and (engine.changed or engine.read_ahead()):
+        engine, idle = self.core.engine, not self.core.tasks.queued(Lane.BIND)
+        if not self._stopping and (engine.changed or (idle and engine.read_ahead())):
             self.kick()
         self._ring_by(self.core.next_alarm())
+
+    def _decide(self) -> None:
+        tasks, began = self.core.tasks, (now := self._now())
+        tasks.advance(now)
+        seconds, self._slice, writes = self._slice, _SLICE_SECONDS, tasks.queued(Lane.BIND)
+        while not self._stopping and self.core.step(now):
+            before, now = now, self._now()
+            self.metrics.decided(now - before)
+            if now - began > seconds:
+                if tasks.queued(Lane.BIND) > writes:
+                    self._slice = min(2 * seconds, _BURST_SLICE_SECONDS)
+                self.kick()
+                break
 
     def _ring_by(self, alarm: float) -> None:
         if alarm < self._alarm_at:
