@@ -158,6 +158,8 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
 
     def deserves(self, resource: str) -> int | None:
         """If it names only pools of the resource, it deserves their sum. None goes by weight."""
+        if not self.deserved:
+            return None
         parts = [n for r, n in self.deserved.items() if base_of(r) == resource]
         return self.deserved.get(resource, sum(parts) if parts else None)
 

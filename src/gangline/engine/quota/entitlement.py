@@ -213,14 +213,11 @@ class Entitlement:
 
         So a smaller total is used only against a queue with the larger dominant share.
         """
-        queues, capacity = self._queues, self._capacity
-
-        def dominant(branch: Queue, holds: Callable[[str], int]) -> float:
-            return max(holds(r) / capacity[r] for r in self._counted) / branch.weight
-
+        queues, capacity, counted = self._queues, self._capacity, self._counted
         own, theirs = queues.apart(self.queue, other)[-1], queues.apart(other, self.queue)[-1]
-        mine = dominant(own, lambda r: self._claimed[own.key, r] + self._charge[r])
-        return dominant(theirs, lambda r: queues.placed(theirs.key, r)) > mine
+        mine = max([(self._claimed[own.key, r] + self._charge[r]) / capacity[r] for r in counted])
+        rival = max([queues.placed(theirs.key, r) / capacity[r] for r in counted])
+        return rival / theirs.weight > mine / own.weight
 
     def borrowed(
         self,

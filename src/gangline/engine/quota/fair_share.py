@@ -1,11 +1,13 @@
-"""Divides one resource among sibling queues."""
+"""Divides one resource among sibling queues, and so down their tree."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec import Struct
 
+from gangline.model.groups import Queue
 
-class ShareRequest(Struct, frozen=True):
+
+class ShareRequest(Struct, frozen=True, gc=False):
     """A request is what one queue is guaranteed, deserves and wants of a resource."""
 
     guarantee: int
@@ -13,6 +15,45 @@ class ShareRequest(Struct, frozen=True):
     want: int
     weight: int
     below: int = 0  # what the queues below it are owed and want
+
+    @property
+    def stated(self) -> int:
+        """A parent that states nothing is owed what its children are."""
+        return self.below if self.deserved is None else self.deserved
+
+    @property
+    def owed(self) -> int:
+        return max(min(self.stated, self.want), self.guarantee)
+
+
+def divide_tree(
+    root: Queue,
+    children: Mapping[str, Sequence[Queue]],
+    demand: Mapping[str, int],
+    resource: str,
+    total: int,
+    unit: int,
+) -> dict[str, int]:
+    """This gives each queue's share of a total. `demand` is that of each queue's own jobs."""
+    requests: dict[str, list[ShareRequest]] = {}  # of each parent's children
+    shares: dict[str, int] = {}
+
+    def request(queue: Queue) -> ShareRequest:
+        want, below, guarantee = demand.get(queue.key, 0), 0, queue.guarantee.get(resource, 0)
+        if queue.key in children:
+            theirs = requests[queue.key] = [*map(request, children[queue.key])]
+            want += sum([each.want for each in theirs])
+            below = sum([each.owed for each in theirs])
+        want = max(min(want, queue.capability.get(resource, want)), guarantee)
+        return ShareRequest(guarantee, queue.deserves(resource), want, queue.weight, below)
+
+    request(root)
+    todo = [(root, total)]
+    for queue, offered in todo:
+        amount = shares[queue.key] = min(offered, queue.capability.get(resource, offered))
+        if queue.key in children:
+            todo += zip(children[queue.key], divide(amount, requests[queue.key], unit), strict=True)
+    return shares
 
 
 def divide(amount: int, requests: Sequence[ShareRequest], unit: int = 1) -> list[int]:
@@ -22,8 +63,7 @@ def divide(amount: int, requests: Sequence[ShareRequest], unit: int = 1) -> list
     """
     if sum([request.want for request in requests]) <= amount:
         return [request.want for request in requests]
-    stated = [each.below if each.deserved is None else each.deserved for each in requests]
-    owed = [max(min(n, r.want), r.guarantee) for n, r in zip(stated, requests, strict=True)]
+    stated, owed = [each.stated for each in requests], [each.owed for each in requests]
     tops = [r.want if r.deserved is None else n for n, r in zip(owed, requests, strict=True)]
     shares, parts = _pour(amount, [request.guarantee for request in requests], owed, stated)
     if parts == 1:  # or else nothing is left

@@ -16,7 +16,7 @@ from gangline.engine.ledger.index import Capacity
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Thousandths
 from gangline.engine.ledger.pools import in_pool, pool_classes
-from gangline.engine.quota.fair_share import ShareRequest, divide
+from gangline.engine.quota.fair_share import divide_tree
 from gangline.engine.quota.past_use import PastUse
 from gangline.engine.quota.usage import Usage
 from gangline.model.containers import Cache
@@ -35,7 +35,7 @@ from gangline.model.quantity import (
 )
 from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
-_DIVISIONS = 64
+_DIVISIONS, _CONTENDERS = 64, 4
 
 
 class Limit(Struct, frozen=True):
@@ -78,7 +78,7 @@ class Queues(Usage):
         self._wants: dict[str, dict[str, int]] = {}  # of each queue's own jobs
         self._noted = ledger.changed_queues
         self._noted.update(dict.fromkeys(ledger.accounts))
-        self._divisions = Cache(_DIVISIONS)
+        self._divisions, self._contenders = Cache(_DIVISIONS), Cache(_CONTENDERS)
         self._orders: dict[str, Order] = {}
         self._guarantors = {
             queue.key for path in self.paths.values() if path[0].guarantee for queue in path
@@ -134,7 +134,8 @@ class Queues(Usage):
     @property
     def capacity(self) -> dict[str, int]:
         """The usable nodes offer this, less what other schedulers' pods hold."""
-        self._catch_up()
+        if self._noted:
+            self._catch_up()
         return self._capacity
 
     @cached_property
@@ -300,54 +301,23 @@ class Queues(Usage):
 
     def _divide(self, resource: str, total: int) -> dict[str, int]:
         # A pod that names no pool may go to any, so all its queue's demand counts in each.
-        base, contenders = base_of(resource), dict[str, dict[str, Queue]]()
-        wanting = (name for name, wants in self._wants.items() if base in wants)
+        base, policy = base_of(resource), self._ledger.policy
+        wants = {name: each[base] for name, each in self._wants.items() if base in each}
         guaranteed = self._guarantors if resource in self.guaranteed else ()
-        for name in sorted({*wanting, *guaranteed} & self.paths.keys()):
-            path = self.paths[name]
-            for child, parent in pairwise(path):
-                contenders.setdefault(parent.key, {})[child.key] = child
-        wants: dict[str, int] = {}
-        below: dict[str, int] = {}
-        shares: dict[str, int] = {}
-
-        def owed(queue: Queue) -> int:
-            """A parent that states nothing is owed what its children are."""
-            deserved = queue.deserves(resource)
-            stated = below[queue.key] if deserved is None else deserved
-            return max(min(stated, wants[queue.key]), queue.guarantee.get(resource, 0))
-
-        def want(queue: Queue) -> int:
-            demand = self._wants.get(queue.key, {}).get(base, 0)
-            demand += sum(map(want, contenders.get(queue.key, {}).values()))
-            below[queue.key] = sum(map(owed, contenders.get(queue.key, {}).values()))
-            capped = min(demand, queue.capability.get(resource, demand))
-            wants[queue.key] = max(capped, queue.guarantee.get(resource, 0))
-            return wants[queue.key]
-
-        def hand_down(queue: Queue, amount: int) -> None:
-            shares[queue.key] = amount = min(amount, queue.capability.get(resource, amount))
-            if children := sorted(contenders.get(queue.key, {}).values(), key=lambda c: c.key):
-                requests = [
-                    ShareRequest(
-                        c.guarantee.get(resource, 0),
-                        c.deserves(resource),
-                        wants[c.key],
-                        c.weight,
-                        below[c.key],
-                    )
-                    for c in children
-                ]
-                parts = divide(
-                    amount, requests, unit=1000 if self._ledger.policy.is_accelerator(base) else 1
-                )
-                for child, part in zip(children, parts, strict=True):
-                    hand_down(child, part)
-
-        want(self.paths[ROOT][0])
-        hand_down(self.paths[ROOT][0], total)
-        self._ledger.meter.add(10 + 15 * len(wants))
+        names = frozenset((*wants, *guaranteed))
+        children = self._contenders.fetch(names, lambda: self._branches_to(names))
+        unit = 1000 if policy.is_accelerator(base) else 1
+        shares = divide_tree(self.paths[ROOT][0], children, wants, resource, total, unit)
+        self._ledger.meter.add(10 + 15 * len(shares))
         return shares
+
+    def _branches_to(self, names: frozenset[str]) -> dict[str, list[Queue]]:
+        """By parent, these are the children that lead to the named queues, in order."""
+        found: dict[str, dict[str, Queue]] = {}
+        for name in self.paths.keys() & names:
+            for child, parent in pairwise(self.paths[name]):
+                found.setdefault(parent.key, {})[child.key] = child
+        return {name: [each[key] for key in sorted(each)] for name, each in found.items()}
 
     @property
     def deserved(self) -> dict[str, dict[str, int]]:
@@ -359,7 +329,8 @@ class Queues(Usage):
         """The queue's share is measured in these of the resources."""
         if named := self.paths[name][0].deserved:
             return [r for r in resources if r in named]
-        return [r for r in resources if r != PODS and r in self.capacity and not pool_of(r)]
+        capacity = self.capacity
+        return [r for r in resources if r != PODS and r in capacity and not pool_of(r)]
 
     def share(self, name: str) -> float:
         """This is use over fair share, in the resource where that is highest."""

@@ -1,7 +1,7 @@
 """What each queue holds, with all the queues below it. Idle queues cost nothing here."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection
 from itertools import pairwise
 
 from gangline.engine.ledger.ledger import Ledger
@@ -38,10 +38,10 @@ class Usage(Hierarchy, ABC):
             for child, parent in pairwise(path):
                 self._busy.setdefault(parent.key, {})[child.key] = child
 
-    def accounts(self, name: str) -> Sequence[Account]:
+    def accounts(self, name: str) -> Collection[Account]:
         """These are the accounts of a queue and of all queues below it."""
         if not self.children.get(name, True):
-            return list(self._ledger.accounts.get(name, {}).values())
+            return self._ledger.accounts.get(name, {}).values()
         if self._indexed != self._ledger.accounts_version:
             self._index()
         return self._accounts.get(name, ())
