@@ -281,7 +281,7 @@ class Engine(Reader):
             if left not in ("", job.queue):
                 self._wake(ClusterEvent.QUOTA)
         ledger.commit()
-        for index in ledger.indexes:
+        for index in ledger.announcing:
             if topics := index.news():
                 self._wake(*topics)
         self._state.running.note(moved)

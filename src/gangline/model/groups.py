@@ -154,6 +154,8 @@ class Queue(Struct, frozen=True, kw_only=True, gc=False):
     def stated(self) -> dict[str, int]:
         """This is the quota that the queue is owed whatever the weights say."""
         stated = dict(self.deserved)
+        if not self.guarantee:
+            return stated
         return stated | {r: max(n, stated.get(r, 0)) for r, n in self.guarantee.items()}
 
     def deserves(self, resource: str) -> int | None:

@@ -71,6 +71,8 @@ class ClusterEvent(Enum):
     RESERVATION = auto()  # a reservation ended
     ALL_TRIED = auto()  # a new leader has learnt all that it can about the jobs that it inherited
 
+    __hash__ = object.__hash__  # Enum's own is written in Python, and topics are looked up often
+
 
 Topic = Hashable
 

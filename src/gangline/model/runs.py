@@ -63,6 +63,6 @@ class Purpose(StrEnum):
     WINDOW = "Window"
 
 
-def least_time(*seconds: float) -> float:
+def least_time(one: float, other: float) -> float:
     """Zero stands for no end."""
-    return min(filter(None, seconds), default=0.0)
+    return min(one, other) if one and other else one or other or 0.0

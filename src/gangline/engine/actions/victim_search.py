@@ -237,10 +237,10 @@ def _in_order(rows: Vector, keys: tuple[np.ndarray, ...]) -> Iterator[int]:
     """This yields the rows as `lexsort` orders them. Often one is enough, which needs no sort."""
     if not len(rows):
         return
-    best = (keys[-1] == keys[-1].min()).nonzero()[0]
+    best = (keys[-1] == keys[-1][keys[-1].argmin()]).nonzero()[0]  # argmin is quicker than min
     for key in keys[-2::-1]:
-        values = key[best]
-        best = best[values == values.min()]
+        values = key.take(best)
+        best = best[values == values[values.argmin()]]
     yield rows.item(best[0])
     yield from rows[np.lexsort(keys)[1:]].tolist()
 

@@ -116,7 +116,7 @@ class Copy:
     def _commit(self, work: int) -> None:
         self.state.running.note(self.ledger.before())
         self.ledger.commit()
-        for index in self.ledger.indexes:
+        for index in self.ledger.announcing:
             list(index.news())  # nobody waits on the copy, but unread news would pile up
         self.ledger.meter.add(work)
 

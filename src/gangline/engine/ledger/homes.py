@@ -97,7 +97,7 @@ def settle(objects: Objects, job: Job, lone: Pod | None) -> tuple[str, int]:
     else:
         # Its group is gone, and it keeps the priority that its pods were bound at.
         job.follows_pods = True
-        named, priority = "", -int(job.members.negated_bound_priority.value) if job.pods else 0
+        named, priority = "", _bound_priority(job)
     default = default_queue(objects, job.namespace)
     job.named_queue = queue_for(named, default)
     if job.bound_in:
@@ -110,7 +110,15 @@ def settle(objects: Objects, job: Job, lone: Pod | None) -> tuple[str, int]:
 
 
 def _pods_priority(job: Job) -> int:
-    return -int(job.members.negated_priority.value) if job.pods else 0
+    if len(job.pods) > 1:
+        return -int(job.members.negated_priority.value)
+    return next((info.pod.priority for info in job.pods.values()), 0)  # making counts costs more
+
+
+def _bound_priority(job: Job) -> int:
+    if len(job.pods) > 1:
+        return -int(job.members.negated_bound_priority.value)
+    return next((info.bound_priority for info in job.pods.values()), 0)
 
 
 def _rationed_priority(job: Job) -> int:

@@ -10,10 +10,9 @@ from gangline.model.quantity import Resources
 from gangline.model.reasons import Topic
 
 
-class Index(ABC):
+class Index:
     """A plugin that keeps its own counts, such as the host ports in use on each node."""
 
-    @abstractmethod
     def count(self, info: PodInfo, booking: Booking, sign: int) -> None:
         """The ledger counts a booking in (1) or out (-1).
 
@@ -28,7 +27,7 @@ class Index(ABC):
         """
         return ()
 
-    def note(self, info: PodInfo, old: Pod | None, new: Pod | None) -> None:  # noqa: B027
+    def note(self, info: PodInfo, old: Pod | None, new: Pod | None) -> None:
         """A pod with claims or inter-pod terms came, changed or went. It is not booked just now."""
 
     def released(self, info: PodInfo, booking: Booking) -> Iterable[Topic]:

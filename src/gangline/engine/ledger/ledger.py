@@ -106,6 +106,9 @@ class Ledger:
         self.plugins = [plugin(self) for plugin in plugins]
         self._plugins_of: dict[type, list[Any]] = {}
         self.indexes: list[Index] = self.plugins_of(Index)
+        # These are called for every booking, and most indexes have no use for one or the other.
+        self._counting = [each for each in self.indexes if type(each).count is not Index.count]
+        self.announcing = [each for each in self.indexes if type(each).news is not Index.news]
         self.pricing: list[Pricing] = self.plugins_of(Pricing)
 
     def _read_rules(self) -> None:
@@ -209,7 +212,7 @@ class Ledger:
                 self.nominated.open(resource)[row] += sign * units
         elif state is not State.RELEASING:
             job.placed += sign
-        for index in self.indexes:
+        for index in self._counting:
             index.count(info, booking, sign)
 
     def take(self, booking: Booking, amounts: Resources, sign: int) -> None:
@@ -262,6 +265,7 @@ class Ledger:
                 info.job = self._job_for(pod)
             info.pod = pod
         job = info.job
+        alone = not job.pods
         job.pods[pod.uid] = info
         if pod.placeholder:
             self._note_placeholder(info, 1)
@@ -270,7 +274,7 @@ class Ledger:
         self._enter(info, self._booking_for(info, held, old.nominated if old else ""))
         if (
             (job.group is None and (job.grouped or (old and not (old.terms and pod.terms))))
-            or (job.follows_pods and (pod.priority != job.priority or len(job.pods) == 1))
+            or (job.follows_pods and (pod.priority != job.priority or alone))
             or (job.group and job.group.pods_name_queue and (job.pods_queues or old))
             or (min(job.bound_in) if job.bound_in else job.named_queue or job.queue) != job.queue
         ):

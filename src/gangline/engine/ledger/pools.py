@@ -17,8 +17,8 @@ class PoolClass(Struct, frozen=True, eq=False):
 
 
 def pools_of(node: Node | None, policy: Policy) -> tuple[str, ...]:
-    labels = node.labels if node else {}
-    return tuple({value: None for key in policy.pool_labels if (value := labels.get(key))})
+    values = map(node.labels.get, policy.pool_labels) if node else ()
+    return tuple(dict.fromkeys(filter(None, values)))
 
 
 def in_pool(nodes: Nodes, policy: Policy, pool: str) -> Mask:

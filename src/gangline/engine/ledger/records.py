@@ -7,6 +7,7 @@ cluster. So the ledger must break the cycle between a Job and a PodInfo when it 
 import math
 from collections.abc import Mapping
 from enum import Enum, auto
+from sys import intern
 
 from msgspec import Struct
 
@@ -144,6 +145,10 @@ class PodInfo(Struct, eq=False, gc=False):
         return pod.evictable and patient and (group is None or group.evictable)
 
     @property
+    def bound_priority(self) -> int:
+        return self.pod.terms.priority if self.pod.terms else self.pod.priority
+
+    @property
     def precedence(self) -> tuple[int, int]:
         """Of a job's pods, the lowest get their room first."""
         wishes = self.job.group and self.job.group.task_topology
@@ -184,10 +189,9 @@ class PodInfo(Struct, eq=False, gc=False):
         pod, booking = self.pod, self.booking
         placed, finished = booking if self.placed else None, pod.finished
         subgroup = self.subgroup if has_subgroups else None
-        bound_at = pod.terms.priority if pod.terms else pod.priority
         has_devices = bool(pod.claims or pod.shape.cards) or "/" in "".join(pod.shape.requests)
         return Member(
-            (pod.task, subgroup, pod.priority, pod.created, bound_at, has_devices),
+            (pod.task, subgroup, pod.priority, pod.created, self.bound_priority, has_devices),
             placed is not None or self.counts,
             placed is None and self.waiting,
             bool(pod.gates),
@@ -236,14 +240,14 @@ class Job(Struct, eq=False, gc=False):
     # The counts are made when first read. After that only the pods that changed are read again.
     _members: Members[PodInfo] | None = None
     uncounted: dict[PodInfo, None] | None = None
+    namespace: str = ""  # it follows from the key
+
+    def __post_init__(self) -> None:
+        self.namespace = intern(self.key.partition("/")[0])
 
     @property
     def name(self) -> str:
         return "/".join(self.key.split("/")[:2])
-
-    @property
-    def namespace(self) -> str:
-        return self.key.partition("/")[0]
 
     @property
     def queue(self) -> str:

@@ -11,6 +11,10 @@ def least_of(kinds: Sequence[tuple[Resources, int]], pods: int) -> dict[str, int
 
     `kinds` gives what each kind of pod asks for, and how many of them there are.
     """
+    if len(kinds) == 1:
+        ((amounts, size),) = kinds
+        size = min(size, max(pods, 1))
+        return {resource: units * size for resource, units in amounts.items() if units * size}
     least = {}
     for resource in dict.fromkeys(name for amounts, _ in kinds for name in amounts):
         left, total = max(pods, 1), 0
@@ -23,4 +27,7 @@ def least_of(kinds: Sequence[tuple[Resources, int]], pods: int) -> dict[str, int
 
 
 def passed(limits: Iterable[Limit], charge: Resources) -> Limit | None:
-    return next((each for each in limits if charge.get(each.resource, 0) > max(each.left, 0)), None)
+    for limit in limits:
+        if charge.get(limit.resource, 0) > max(limit.left, 0):
+            return limit
+    return None

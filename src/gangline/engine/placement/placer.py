@@ -373,7 +373,7 @@ def _roles(kind: type) -> tuple[int, ...]:
 def _best(candidates: Vector, merit: Vector, count: int) -> Vector:
     """This returns at least the best so many of the candidates, best first."""
     if len(candidates) < len(merit):
-        merit = merit[candidates]
+        merit = merit.take(candidates)
     if count == 1:
         return candidates[merit.argmax() :][:1]
     if len(candidates) > 4 * count:

@@ -45,19 +45,19 @@ class Effort:
 
 def enough(pod_sets: Sequence[PodSet], need: Need, most: Mapping[Placer, int]) -> bool:
     """Whether the need could be met if each placer had room for `most` pods."""
-
-    def at_most(some: Sequence[PodSet]) -> int:
-        pods: dict[Placer, int] = {}
-        for pod_set in some:
-            pods[pod_set.placer] = pods.get(pod_set.placer, 0) + len(pod_set.pods)
-        return sum(min(count, most[placer]) for placer, count in pods.items())
-
+    if not (in_all := _at_most(pod_sets, most) >= need.pods) or not need.tasks:
+        return in_all
     by_task: dict[str, list[PodSet]] = {task: [] for task in need.tasks}
-    for pod_set in pod_sets if by_task else ():
+    for pod_set in pod_sets:
         by_task.get(pod_set.task, []).append(pod_set)
-    return at_most(pod_sets) >= need.pods and all(
-        at_most(by_task[task]) >= pods for task, pods in need.tasks.items()
-    )
+    return all(_at_most(by_task[task], most) >= pods for task, pods in need.tasks.items())
+
+
+def _at_most(pod_sets: Sequence[PodSet], most: Mapping[Placer, int]) -> int:
+    pods: dict[Placer, int] = {}
+    for each in pod_sets:
+        pods[each.placer] = min(pods.get(each.placer, 0) + len(each.pods), most[each.placer])
+    return sum(pods.values())
 
 
 def could_fit(pod_sets: Sequence[PodSet], need: Need, rows: Rows) -> bool:

@@ -1,11 +1,12 @@
 """Itemises what a queue pays: by the pools of a pod's node, and for work that cannot be evicted."""
 
 from collections.abc import Hashable, Iterable
+from functools import lru_cache
 
 from gangline.engine.ledger.index import Index, Pricing
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.pools import pools_of
-from gangline.engine.ledger.records import Booking, PodInfo
+from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.interface import PreFilter
 from gangline.model.accelerators import is_accelerator
 from gangline.model.groups import Group, Queue
@@ -25,7 +26,7 @@ class QuotaPlugin(PreFilter, Index, Pricing):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         # Accelerators are always charged by pool. Other resources are once a queue names them.
-        self._others: set[str] = set()
+        self._others = frozenset[str]()
 
     def prefilter(self, info: PodInfo) -> Hashable:
         return info.evictable
@@ -40,19 +41,12 @@ class QuotaPlugin(PreFilter, Index, Pricing):
             return {}  # no kubelet will confirm its end, and its successor needs the quota
         return self.itemised(info, pools_of(node, self.ledger.policy), charge)
 
-    def itemised(self, info: PodInfo, pools: Iterable[str], charge: Resources) -> Resources:
-        if pools:
-            policy = self.ledger.policy
-            wanted = [
-                (r, n) for r, n in charge.items() if policy.is_accelerator(r) or r in self._others
-            ]
-            charge = {**charge, **{pooled(r, pool): n for pool in pools for r, n in wanted}}
-        if info.pod.ours and not info.evictable:
-            charge = {**charge, **{unevictable(r): n for r, n in charge.items()}}
-        return charge
-
-    def count(self, info: PodInfo, booking: Booking, sign: int) -> None:
-        """The accounts do the counting."""
+    def itemised(self, info: PodInfo, pools: tuple[str, ...], charge: Resources) -> Resources:
+        protected = info.pod.ours and not info.evictable
+        if not (pools or protected):
+            return charge
+        accelerators = self.ledger.policy.accelerators
+        return _itemised(accelerators, self._others, pools, protected, *charge.items())
 
     def changed(self, old: object | None, new: object | None) -> Iterable[Topic]:
         ledger, infos = self.ledger, list[PodInfo]()
@@ -75,6 +69,20 @@ class QuotaPlugin(PreFilter, Index, Pricing):
             infos += () if same else ledger.pods.values()
         with ledger.recounting(info for info in infos if info.booking):
             return (ClusterEvent.QUOTA,) if infos else ()
+
+
+@lru_cache(maxsize=4096)
+def _itemised(
+    accelerators: frozenset[str],
+    others: frozenset[str],
+    pools: tuple[str, ...],
+    protected: bool,
+    *amounts: tuple[str, int],
+) -> Resources:
+    """Alike pods on alike nodes share one result, which saves memory too."""
+    wanted = [(r, n) for r, n in amounts if is_accelerator(r, accelerators) or r in others]
+    charge = dict(amounts) | {pooled(r, pool): n for pool in pools for r, n in wanted}
+    return charge | {unevictable(r): n for r, n in charge.items() if protected}
 
 
 def _is_ready(node: Node | None) -> bool:

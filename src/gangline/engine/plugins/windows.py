@@ -11,7 +11,7 @@ from gangline.engine.ledger.index import Index
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Mask, Nodes, Rows, Vector
 from gangline.engine.ledger.pdb import DisruptionBudgets
-from gangline.engine.ledger.records import Booking, PodInfo
+from gangline.engine.ledger.records import PodInfo
 from gangline.engine.plugins.interface import (
     SCORE,
     UNLIMITED,
@@ -52,9 +52,6 @@ class WindowsPlugin(Checker, TimedPreFilter, Index):
     def __init__(self, ledger: Ledger) -> None:
         super().__init__(ledger)
         self.windows: list[NodeWindow] = []
-
-    def count(self, info: PodInfo, booking: Booking, sign: int) -> None:
-        """No booking changes a window."""
 
     def changed(self, old: object | None, new: object | None) -> Iterable[Topic]:
         if isinstance(new or old, NodeWindow):

@@ -113,7 +113,7 @@ class Fragmentation:
         """Scores lie within about SCORE of 0, higher for less fragmentation and scarcity."""
         verdicts = self._verdicts_of(demand)
         scores: Vector = verdicts[0].take(states)
-        if len(scores) and scores.min() == _UNKNOWN:
+        if len(scores) and scores[scores.argmin()] == _UNKNOWN:
             self._weigh(demand, np.flatnonzero(np.bincount(states[scores == _UNKNOWN])), verdicts)
             scores = verdicts[0].take(states)
         if (penalties := self.scarcity.penalties(demand, self._cards)) is not None:
