@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.idle import entitlement_of
 from gangline.engine.actions.in_time import in_time
+from gangline.engine.actions.nominations import Nominations
 from gangline.engine.actions.precedence import Tier, outranks
 from gangline.engine.actions.removal import Plan
 from gangline.engine.actions.victim_search import VictimSearch
@@ -36,7 +37,6 @@ from gangline.model.reasons import ClusterEvent, Reason, Refusal
 REPLAN_SECONDS = 60.0  # a reservation stands this long before it is planned anew
 # A gang that has a plan spends this on looking for free room elsewhere.
 _GLANCE = 20 * MILLISECOND
-WAITS_BY_CHOICE = "it could reclaim, but less work is lost if it waits for pods that end soon"
 _MOST_IN_A_BATCH = 256
 
 Kinds = Mapping[PodInfo, Hashable]  # the pods that may be placed; alike pods have equal values
@@ -62,12 +62,8 @@ class Turn(Struct, frozen=True):
     signature: Hashable = None  # it is equal for equivalent jobs
 
 
-class Attempt:
-    """Runs the actions in order for one job, until one of them decides.
-
-    The job's own nominations are taken off the ledger at once, so that it can use their room. An
-    action that wants them kept must nominate again.
-    """
+class Attempt(Nominations):
+    """Runs the actions in order for one job, until one of them decides."""
 
     follows_evictions = False  # whether an equivalent job has just found victims
     weighed = False  # whether it is settled already that evicting is better than waiting
@@ -76,16 +72,13 @@ class Attempt:
     def __init__(
         self, state: ClusterState, cycle: Cycle, turn: Turn, placers: Placers | None = None
     ) -> None:
-        self.state, self.ledger, self.cycle, self.turn = state, state.ledger, cycle, turn
-        self.job, self.kinds, self.actions = job, _, _ = turn.job, turn.kinds, turn.actions
+        super().__init__(state, cycle, turn.job)
+        self.turn, self.kinds, self.actions = turn, turn.kinds, turn.actions
         self.overdue = turn.overdue
-        self.cleared: list[PodInfo] = []  # the pods whose room it has been nominated for
-        self.decision = Decision(job)
+        self.decision = Decision(turn.job)
         self.reserving = False  # it wants a reservation, which any pod's end may change
         self.planless = False  # it found no plan for one
         self.passed_for_quota = False  # it may evict the pods that did so, once their time is up
-        self.reservation, job.reservation = job.reservation, None
-        self.held = self._withdraw(job)
         self.gang = self._gang_in(cycle, placers)
         self.searches: dict[Candidates, VictimSearch] = {}
         self.evicted_from: Victims | None = None
@@ -265,8 +258,10 @@ class Attempt:
 
         Its victims could reclaim from it there, and it would then evict them again.
         """
+        if self.reservation or not self.held:
+            return book()
         with self.ledger.trial() as trial:
-            if not (booked := book()) or self.reservation or not self._gives_up_quota():
+            if not (booked := book()) or not self._gives_up_quota():
                 trial.keep()
                 return booked
         return not self.clearing(self.held) and book()
@@ -293,17 +288,7 @@ class Attempt:
             return gang.tree.root.only(rows | gang.anchors)
         return Domain("", 0, "", np.array(sorted(rows)))
 
-    # Nominations
-
-    @cached_property
-    def holders(self) -> list[Job]:
-        """These jobs hold room that may give way. Thousands of equal preemptors need no look."""
-        priority = self.job.priority
-        return [
-            h
-            for h in self.ledger.holders(below=priority)
-            if (not h.reservation.firm if h.reservation else h.priority < priority)
-        ]
+    # Room that is held for others
 
     def displace(self) -> bool:
         """The room of the holders that the job outranks counts as free until the attempt ends.
@@ -346,55 +331,12 @@ class Attempt:
             add(charge, booking.charge)
         return charges.passed(self.looking_ahead.limits(), charge) is not None
 
-    def reserved_in_its_queue(self) -> list[Job]:
-        """These holders cannot reclaim themselves, so they must not keep the job from it."""
-        return [
-            holder
-            for holder in self.holders
-            if holder.reservation and holder.queue == self.job.queue
-            if not (holder.refusal and WAITS_BY_CHOICE in holder.refusal.notes)
-        ]
-
-    def _rows_of(self, holder: Job) -> set[int]:
-        return {e.booking.row for e in self.ledger.nominations.get(holder, ()) if e.booking}
-
     def _note_displaced(self, holders: Iterable[Job]) -> None:
         reserved = {h: h.reservation for h in holders if h.reservation}
         taken = {e.booking.row for e in self.kinds if e.booking} if reserved else set()
         for holder, reservation in reserved.items():
             if taken & self._rows_of(holder):
                 self.decision.displaced[holder] = reservation.made + REPLAN_SECONDS
-
-    @contextmanager
-    def without(self, holders: Iterable[Job]) -> Iterator[None]:
-        """Their nominations leave the ledger for a while. They come back even if overbooked."""
-        held = [self._withdraw(holder) for holder in holders]
-        yield
-        for bookings in held:
-            for info, booking in bookings.items():
-                self.ledger.assign(info, booking)
-
-    @contextmanager
-    def lifted(self, placeholders: Iterable[PodInfo]) -> Iterator[None]:
-        """These leave the ledger for a while. The caller settles what becomes of them."""
-        self.state.running.refresh(self.cycle.budget)  # or it would lose sight of them
-        bookings = {info: info.booking for info in placeholders}
-        for info in bookings:
-            self.ledger.assign(info, None)
-        yield
-        for info, booking in bookings.items():
-            self.ledger.assign(info, booking)
-
-    def _withdraw(self, holder: Job) -> dict[PodInfo, Booking]:
-        held = {e: e.booking for e in self.ledger.nominations.get(holder, ()) if e.booking}
-        for info in held:
-            self.ledger.assign(info, None)
-        return held
-
-    def nominate(self, bookings: Mapping[PodInfo, Booking], cleared: list[PodInfo]) -> None:
-        self.cleared, reserved = cleared, self.job.reservation is not None
-        for info, booking in bookings.items():
-            self.ledger.assign(info, replace(booking, state=State.NOMINATED, reserved=reserved))
 
     # Room that is still in use
 

@@ -4,12 +4,13 @@ import heapq
 import math
 from collections.abc import Iterator
 
-from gangline.engine.actions.attempt import REPLAN_SECONDS, WAITS_BY_CHOICE, Attempt, Turn
+from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Turn
 from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.estimates import could_help
 from gangline.engine.actions.fair_order import goes_first
 from gangline.engine.actions.idle import entitlement_of
 from gangline.engine.actions.lost_work import unsaved_seconds
+from gangline.engine.actions.nominations import WAITS_BY_CHOICE
 from gangline.engine.actions.overruns import time_is_up
 from gangline.engine.actions.precedence import (
     Standing,
