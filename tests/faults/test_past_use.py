@@ -2,7 +2,7 @@
 
 import pytest
 
-from gangline.engine.cycle import Turns
+from gangline.engine.pending.first_round import FirstRound
 from gangline.engine.quota.entitlement import Entitlement
 from gangline.engine.quota.past_use import PastUse as Averages
 from gangline.formats import kinds
@@ -55,7 +55,7 @@ def test_the_checker_finds_use_that_a_failover_drops(monkeypatch):
     watcher.compare(old, world.crash().run(1).core)
     monkeypatch.setattr(Averages, "_restore", lambda *_: None)
     # Or the new leader would reclaim at once, and another check would find the loss first.
-    monkeypatch.setattr(Turns, "trust_shares", lambda *_: False)
+    monkeypatch.setattr(FirstRound, "end_early", lambda *_: False)
     with pytest.raises(AssertionError, match="became"):
         watcher.compare(old, world.crash().run(1).core)
 

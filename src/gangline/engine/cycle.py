@@ -26,6 +26,7 @@ from gangline.engine.ledger.members import has_begun
 from gangline.engine.ledger.pools import in_pool
 from gangline.engine.ledger.records import Job, PodInfo
 from gangline.engine.pending.admission import Admission
+from gangline.engine.pending.first_round import FirstRound
 from gangline.engine.pending.gates import QueueGates, Verdict
 from gangline.engine.pending.promises import hold_to_run_time
 from gangline.engine.pending.queue import URGENT, EquivalenceClass, PendingQueue
@@ -56,16 +57,6 @@ ACTIONS: tuple[Action, ...] = (
 # A nomination that moves wakes its neighbours, whose best nodes or cards may then move it back. So
 # a job whose nomination keeps moving listens to nothing for a moment.
 _FREE_MOVES, _SETTLE_SECONDS = 3, 1.0
-# Shares by weight are trusted this long after the last inherited job had its first turn, since it
-# may take another to show that a job can never fit. Long searches may stretch that round, so it has
-# a limit.
-_TRUST_SECONDS, _FIRST_ROUND_SECONDS = 1.0, 30.0
-
-
-def _awaits_its_owner(decision: Decision) -> bool:
-    """Its pod is examined only once the owner has been found, or been given up on."""
-    reason = decision.refusal and decision.refusal.reason
-    return reason is Reason.GROUP_MISSING and not decision.job.grouped
 
 
 class Turns:
@@ -81,29 +72,11 @@ class Turns:
         self.gates = QueueGates(state, pending)
         self.keeper = Keeper(state, pending)
         self._heads: dict[str, Job] = {}  # by queue: the refused job that later ones may not pass
-        self._untried: set[Job] = set()
-        self._shares_known_at = self._round_ends_at = 0.0
-
-    def take_over(self, now: float) -> None:
-        """Only a job's turn shows that it can never fit, and until then it counts as demand."""
-        self._untried = {job for job in self._ledger.jobs.values() if job.waiting_count}
-        self._round_ends_at = now + _FIRST_ROUND_SECONDS
-
-    def trust_shares(self, now: float) -> bool:
-        """No job wants a turn or a search, so waiting would teach it nothing more.
-
-        This returns whether it had been waiting.
-        """
-        if self._untried or now >= self._shares_known_at:
-            return False
-        self._shares_known_at = now
-        self._requeuer.add(ClusterEvent.ALL_TRIED)
-        return True
+        self.first_round = FirstRound()
 
     def take(self, job: Job, now: float) -> Decision:
         """The job has just been popped from the pending queue."""
-        if now < self._round_ends_at and len(self._untried) > (job in self._untried):
-            self._shares_known_at = now + _TRUST_SECONDS
+        self.first_round.before_turn(job, now)
         reserved, due = job.reservation, self._due(job)
         overdue, kept = now >= due, self.keeper.before_turn(job, now)
         signature: Hashable = job
@@ -128,8 +101,7 @@ class Turns:
                 decision.refusal = decision.refusal.awaiting(*ready.wake)
         if not decision.waits:
             self._cancel_search(job)
-            if not _awaits_its_owner(decision):
-                self._untried.discard(job)
+            self.first_round.after_turn(decision)
         job.moves += decision.moved
         if decision.refusal and decision.moved and job.moves > _FREE_MOVES:
             decision.refusal = replace(decision.refusal, wake=())
@@ -159,7 +131,7 @@ class Turns:
     def retire(self, job: Job) -> None:
         """The job waits for nothing any more."""
         self._pending.withdraw(job)
-        self._untried.discard(job)
+        self.first_round.forget(job)
         self._set_head(job, False)
         if job.reservation:
             self._requeuer.add(ClusterEvent.RESERVATION)
@@ -308,7 +280,7 @@ class Turns:
         # Pods beyond the minimum take turns with other jobs, in strides that grow with the job.
         stride = 1 + job.placed // 16 if self._pending.lines else len(kinds)
         actions = self.keeper.actions(job, now) or ACTIONS
-        waiting, known_at = self._pending.parked, self._shares_known_at
+        waiting, known_at = self._pending.parked, self.first_round.shares_known_at
         turn = Turn(job, kinds, actions, overdue, waiting, stride, known_at, signature)
         return self._dispatcher.decide(turn, now)
 
@@ -390,21 +362,24 @@ class Turns:
         signature = job if job in self._ledger.nominations else signature
         unfit = decision.unresolvable and tried and refusal.reason is not Reason.QUEUE_ORDER
         if not unfit:  # those that share its verdict are not tried again to learn this
-            for other in self._pending.unresolvable_like(signature):
-                self._set_unfit(other, False)
+            self._set_class_unfit(signature, False)
         least, unresolvable = decision.least, decision.unresolvable
         for_all = self._pending.park(job, signature, refusal, least, unresolvable, until)
         if not decision.waits:  # once it is parked, so that it hears of its own queue's new share
             self._set_unfit(job, unfit)
-            for other in self._pending.unresolvable_like(signature) if unfit and for_all else ():
-                if not other.unfit:
-                    self._set_unfit(other, True)
+            if unfit and for_all:
+                self._set_class_unfit(signature, True)
         self._pending.set_alarm(job, decision.retry_at)
         # Quota cannot be reserved without idling nodes, so an overdue job holds its turn instead.
         starved = overdue and refusal.reason is Reason.QUEUE_QUOTA
         self._set_head(
             job, not (decision.unresolvable or job.placed) and (starved or self._is_fifo(job))
         )
+
+    def _set_class_unfit(self, signature: Hashable, unfit: bool) -> None:
+        for job in self._pending.unresolvable_like(signature):
+            if bool(job.unfit) != unfit:
+                self._set_unfit(job, unfit)
 
     def _set_unfit(self, job: Job, unfit: bool) -> None:
         if unfit or job.unfit:

@@ -317,7 +317,7 @@ class Engine(Reader):
 
     def take_over(self, now: float) -> None:
         """A new leader reclaims nothing by weight until it has tried each job that waits now."""
-        self._turns.take_over(now)
+        self._turns.first_round.begin(self._ledger.jobs.values(), now)
         for each in self._upkeep:
             each.take_over(now)
 

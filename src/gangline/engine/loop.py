@@ -17,7 +17,7 @@ from gangline.engine.plugins import custom
 from gangline.engine.state import ClusterState
 from gangline.engine.work import MILLISECOND, Limits
 from gangline.model.holds import Hold
-from gangline.model.reasons import Reason, Refusal
+from gangline.model.reasons import ClusterEvent, Reason, Refusal
 
 _SET_ASIDE_SECONDS = 60.0
 _LINE_UP_BATCH = 4000  # jobs
@@ -73,7 +73,8 @@ class Loop:
                 self.searches.step(now)
         if busy:
             return self._turn(namespace, now)
-        if not (searching or pending.deferred) and self.turns.trust_shares(now):
+        if not (searching or pending.deferred) and self.turns.first_round.end_early(now):
+            self._requeuer.add(ClusterEvent.ALL_TRIED)
             return self.step(now)
         self._batch.end()
         return None
