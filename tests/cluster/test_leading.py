@@ -1,6 +1,7 @@
 """When the shell may write, when it may hand over, and when it must stop."""
 
 import asyncio
+import time
 from contextlib import asynccontextmanager
 
 import pytest
@@ -54,6 +55,27 @@ async def test_no_write_is_sent_once_the_lease_has_run_out(cluster):
         await until(lambda: shell.core.counts["decisions"] == 2)
         await asyncio.sleep(0.5)
     assert list(cluster.bound()) == ["in-time"]
+
+
+@pytest.mark.parametrize(("gpus", "longest"), [(0, 40), (9, 5)], ids=["binds", "refusals"])
+@asynchronous
+async def test_slices_of_deciding_grow_only_while_they_leave_binds_to_send(cluster, gpus, longest):
+    cluster.create(nodes(1), [pod(f"p{i}", gpus=gpus, cpu="10m") for i in range(100)])
+    async with connect(cluster.kubeconfig) as client:
+        shell = Scheduler(Core(sources({"gangline"}), Policy(), Log()), client, Term())
+        slices, decide, counts = [], shell._decide, shell.core.counts
+        began = time.time()
+        shell._now = lambda: began + 0.00101 * counts["decisions"]  # each takes a millisecond
+
+        def counted():
+            before = counts["decisions"]
+            decide()
+            slices.append(counts["decisions"] - before)
+
+        shell._decide = counted
+        async with running(shell.run(asyncio.Event(), 0)):
+            await until(lambda: counts["decisions"] >= 100)
+    assert (slices[0], max(slices)) == (5, longest)
 
 
 @pytest.mark.parametrize(("status", "released"), [(429, True), (409, False), (0, False)])

@@ -103,6 +103,9 @@ def read_group(source: GroupObject) -> Group:
         if units and not name.startswith(("requests.", "limits.", "count/"))
     }
     wait = next((key for key in keys.MAX_WAIT if key in meta.annotations), "")
+    seconds = (
+        wire.duration(meta.annotations[wait], f"metadata.annotations[{wait}]") if wait else 0.0
+    )
     topology = spec.network_topology
     return Group(
         key=meta.key,
@@ -122,9 +125,7 @@ def read_group(source: GroupObject) -> Group:
         ),
         task_topology=_task_topology(meta),
         evictable=wire.is_true((meta.labels | meta.annotations).get(keys.PREEMPTABLE, "true")),
-        max_wait_seconds=wire.duration(
-            meta.annotations.get(wait, "0"), f"metadata.annotations[{wait}]"
-        ),
+        max_wait_seconds=seconds,
         options=runs.options(meta),
         admitted=phase not in ("", "Pending"),
         started=started(meta, phase == "Running"),
@@ -134,11 +135,14 @@ def read_group(source: GroupObject) -> Group:
 
 def _task_topology(meta: Meta) -> TaskTopology | None:
     """Commas part the tasks of a set, and semicolons the sets."""
+    stating = keys.TASK_AFFINITY, keys.TASK_ANTI_AFFINITY, keys.TASK_ORDER
+    if meta.annotations.keys().isdisjoint(stating):
+        return None
 
     def names(text: str) -> list[str]:
         return list(filter(None, map(str.strip, text.split(","))))
 
-    for key in (keys.TASK_AFFINITY, keys.TASK_ANTI_AFFINITY, keys.TASK_ORDER):
+    for key in stating:
         if len(meta.annotations.get(key, "")) > _LONGEST_TASK_LIST:
             problem = f"is longer than {_LONGEST_TASK_LIST:,} characters"
             raise InvalidError(f"metadata.annotations[{key}]", problem)

@@ -15,15 +15,14 @@ K = TypeVar("K")
 SubgroupKey = tuple[int, tuple[str, ...]]  # the policy's index, and the values of its keys
 
 
-class Headcount:
+class Headcount(Struct, eq=False, gc=False):
     """This counts some pods in the ways that a gang's minimums are stated."""
 
-    def __init__(self, policies: Sequence[SubgroupPolicy]) -> None:
-        self._policies = policies
-        self.total = 0
-        self.tasks: dict[str, int] = {}
-        self.sizes: dict[SubgroupKey, int] = {}
-        self.whole = [0] * len(policies)  # by policy: the subgroups that have their size
+    _policies: Sequence[SubgroupPolicy]
+    total: int = 0
+    tasks: dict[str, int] = {}
+    sizes: dict[SubgroupKey, int] = {}
+    whole: dict[int, int] = {}  # by the policy's index: the subgroups that have their size
 
     def add(self, task: str, subgroup: SubgroupKey | None, sign: int) -> None:
         self.total += sign
@@ -31,15 +30,14 @@ class Headcount:
         if subgroup:
             size, needed = tally(self.sizes, subgroup, sign), self._policies[subgroup[0]].size
             if max(size, size - sign) == max(needed, 1):
-                self.whole[subgroup[0]] += sign
+                tally(self.whole, subgroup[0], sign)
 
 
-class Lowest:
+class Lowest(Struct, eq=False, gc=False):
     """This keeps the lowest of some numbers that come and go."""
 
-    def __init__(self) -> None:
-        self._counts: dict[float, int] = {}
-        self._lowest: float | None = None
+    _counts: dict[float, int] = {}
+    _lowest: float | None = None
 
     def add(self, number: float, sign: int) -> None:
         left = tally(self._counts, number, sign)

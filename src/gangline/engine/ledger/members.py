@@ -83,8 +83,8 @@ def lack_in(job: Job, have: Headcount) -> Lack | None:
     for task, wanted in job.group.task_minimums.items():
         if (has := have.tasks.get(task, 0)) < wanted:
             return Lack(wanted, has, f"pods of task {task}")
-    for policy, whole in zip(job.group.subgroups, have.whole, strict=True):
-        if whole < policy.minimum:
+    for index, policy in enumerate(job.group.subgroups):
+        if (whole := have.whole.get(index, 0)) < policy.minimum:
             return Lack(policy.minimum, whole, f"whole subgroups of {policy.name}")
     return None
 

@@ -100,6 +100,8 @@ def containers_of(spec: PodSpec) -> list[Stated]:
 
 def without_shares(vendors: Vendors, group: Group) -> Group:
     """A sum of shares counts slots, and says nothing of how many cards they will take."""
+    if not (group.min_resources or group.min_free):
+        return group
 
     def without(amounts: Resources) -> Resources:
         sharing = [vendors.by_resource[name] for name in amounts if name in vendors.details]
