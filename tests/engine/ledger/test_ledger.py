@@ -69,7 +69,8 @@ def check_counts(job):
     ):
         sizes = Counter(e.subgroup for e in pods if e.subgroup)
         whole = [sum(n >= each.size for n in sizes.values()) for each in members.policies]
-        assert (headcount.total, headcount.sizes, headcount.whole) == (len(pods), sizes, whole)
+        assert (headcount.total, headcount.sizes) == (len(pods), sizes)
+        assert headcount.whole == {index: n for index, n in enumerate(whole) if n}
         assert headcount.tasks == Counter(e.pod.task for e in pods)
     assert lack_now(job, waiting) == lack_in(job, members.present)
     bound, placed = [e.pod for e in infos if e.pod.node], [e.booking for e in infos if e.placed]
