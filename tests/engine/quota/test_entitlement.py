@@ -314,3 +314,14 @@ def test_pods_on_a_shrunken_node_withhold_no_room_while_no_guarantee_is_idle(gua
     held = node("old", gpus=0), pod("a", gpus=8, on="old", queue="a")
     result = plan(node("n"), queues, held, pod("b", gpus=8, queue="b"))
     assert nodes_of(result) == ({"b": "n"} if starts else {})
+
+
+@pytest.mark.parametrize(("pods", "gpus"), [(1, 2), (2, 1)])
+def test_a_job_must_be_within_its_share_of_the_room_that_it_can_use(pods, gpus):
+    """Rounding gives queue a 2 of the 10 held GPUs and 2 of all 12, but 1 of the 11 usable."""
+    queues = [queue(name, weight=weight) for name, weight in (("a", 1), ("b", 3), ("c", 3))]
+    running = [pod(f"old{i}", gpus=1, queue="b" if i < 7 else "c", on="n0") for i in range(10)]
+    scene = Scene(node("n0", gpus=11), node("n1", gpus=1, taints=TAINT), queues, running).run(1)
+    scene.apply(pod("patient", gpus=2, queue="c", preemptionPolicy="Never"))
+    scene.apply(gang("new", pods, gpus=gpus, spec={"queue": "a"})).run(10).run(100)
+    assert not scene.evictions

@@ -1,6 +1,7 @@
 """The idle room that a gang could use, which is all that counts towards its queue's share."""
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -17,8 +18,7 @@ def entitlement_of(gang: Gang) -> Entitlement:
 
 
 def _usable(gang: Gang) -> Mask:
-    usable: Mask = np.any([placer.ceiling() for placer in gang.placers], axis=0)
-    return usable
+    return reduce(np.logical_or, [placer.ceiling() != 0 for placer in gang.placers])
 
 
 def _idle(gang: Gang, charge: Resources, rows: Mask | None) -> Resources:
@@ -28,7 +28,8 @@ def _idle(gang: Gang, charge: Resources, rows: Mask | None) -> Resources:
     table = running.table
     budget.spend(len(charge) * (20 + running.size // 100))
     may_go = (table["account"] > 0) & ((table["safe_until"] < math.inf) | table["releasing"])
-    hopeful = np.bincount(table["row"][may_go], minlength=size) > 0
+    hopeful = np.zeros(size, bool)
+    hopeful[table["row"][may_go]] = True
     for placer in gang.placers:
         hopeful |= placer.room() > 0
     hopeful &= _usable(gang) if rows is None else rows
@@ -38,5 +39,5 @@ def _idle(gang: Gang, charge: Resources, rows: Mask | None) -> Resources:
             left = gang.state.queues.by_node(name)
             if name in running.charges:
                 left -= np.bincount(table["row"], running.charges[name], size)
-            idle[name] = int(np.maximum(left, 0)[hopeful].sum())
+            idle[name] = int(left[hopeful & (left > 0)].sum())
     return idle

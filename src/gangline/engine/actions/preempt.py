@@ -144,10 +144,9 @@ def _reclaim(attempt: Attempt) -> Found | None:
     if not tiers:
         return None
     queues = {queue for tier in tiers for queue, _ in tier}
-    exact = attempt.gang.simple and len(attempt.gang.pods) == 1
     with (
         attempt.without(attempt.reserved_in_its_queue()),
-        attempt.limited(entitlement.limits(queues, exact)),
+        attempt.limited(entitlement.limits(queues)),
     ):
         found = _search(attempt, entitlement, tiers)
         if found is None and (reordered := quota_holders_last(attempt.state, entitlement, tiers)):

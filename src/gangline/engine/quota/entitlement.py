@@ -89,12 +89,8 @@ class Entitlement:
             return self.stated
         return not self.has_used_more(other) and self._step is not None
 
-    def limits(self, others: Collection[str], exact: bool) -> list[Limit]:
-        """The pods that are really booked must stay within the grounds of their reclaim.
-
-        If the charge is `exact`, the share that it was found to fit in will do. That spares a sum
-        of the idle room.
-        """
+    def limits(self, others: Collection[str]) -> list[Limit]:
+        """The pods that are really booked must stay within the grounds of their reclaim."""
         limits = []
         if any(map(self.is_stated, others)):
             queue = self._path[self._stating]
@@ -102,8 +98,7 @@ class Entitlement:
             quota = {r: queue.guarantee[r] if self.guaranteed else queue.stated[r] for r in named}
             limits += [self._limit(queue.key, r, total) for r, total in quota.items()]
         if not all(map(self.is_stated, others)):
-            step = 0 if exact and self._step == 0 else _STEPS
-            shares = {r: self._share(self.queue, r, step) for r in self._counted}
+            shares = {r: self._share(self.queue, r, _STEPS) for r in self._counted}
             limits += [self._limit(self.queue, r, total) for r, total in shares.items()]
         return limits
 
