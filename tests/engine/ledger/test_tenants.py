@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from gangline.formats import keys, terms
+from gangline.model.pods import Phase
 from gangline.model.reasons import Reason, Refusal
 from tests.support.build import GPU, budget, gang, group, node, nodes, pod, priority_class, queue
 from tests.support.scene import ALL_IN_SLICES, PASSED, Scene, evicted, nodes_of, plan, reasons_of
@@ -161,6 +162,23 @@ def test_which_queue_takes_a_namespaces_work(objects, named, home, grouped):
     assert reasons_of(plan(node("n0"), objects, work)) == (
         {} if home else {"p-0": "QueueForbidden"}
     )
+
+
+@pytest.mark.parametrize("ends", ["fails", "is deleted"])
+@pytest.mark.parametrize("spec", [{}, {"priorityClassName": "high"}], ids=["no class", "a class"])
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_barred_jobs_demand_leaves_the_queue_with_its_last_bound_pod(ends, spec, size):
+    made = gang("p", size, gpus=1, spec={"queue": "q", **spec})
+    scene = Scene(node("n0"), priority_class("high", 5), queue("q"), made).run()
+    scene.apply(only("q", "others"), pod("retry", gpus=8, group="p")).run()
+    assert scene.engine.queues.shares(GPU).get("q")
+    for each in made[1:]:
+        if ends == "fails":
+            scene.update(scene.info(each["metadata"]["name"]), phase=Phase.FAILED)
+        else:
+            scene.delete(each)
+    assert scene.run().why("retry").startswith("QueueForbidden")
+    assert not scene.engine.queues.shares(GPU).get("q")
 
 
 def test_a_queue_that_opens_to_a_namespace_wakes_its_work_and_keeps_it():

@@ -277,6 +277,7 @@ class Ledger:
             or (job.follows_pods and (pod.priority != job.priority or alone))
             or (job.group and job.group.pods_name_queue and (job.pods_queues or old))
             or (min(job.bound_in) if job.bound_in else job.named_queue or job.queue) != job.queue
+            or (old and old.terms and not job.bound_in)  # its queue may have barred it meanwhile
         ):
             self._rehome(job)
         return info
@@ -393,7 +394,8 @@ class Ledger:
     def _leave(self, info: PodInfo) -> None:
         job = info.job
         job.remove(info)
-        if (job.pods or job.group) and (job.follows_pods or job.named_queue != job.queue):
+        may_move = job.named_queue != job.queue or (info.pod.terms and not job.bound_in)
+        if (job.pods or job.group) and (job.follows_pods or may_move):
             self._rehome(job)
         self._drop_job_if_unused(job)
 
