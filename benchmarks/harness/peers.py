@@ -1,4 +1,4 @@
-"""The other schedulers, set up to do their best: no rate limit, no logging and no election."""
+"""The other schedulers, with no rate limit, no logging and no election."""
 
 import time
 

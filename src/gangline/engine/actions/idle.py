@@ -18,7 +18,8 @@ def entitlement_of(gang: Gang) -> Entitlement:
 
 
 def _usable(gang: Gang) -> Mask:
-    return reduce(np.logical_or, [placer.ceiling() != 0 for placer in gang.placers])
+    usable: Mask = reduce(np.logical_or, [placer.ceiling() != 0 for placer in gang.placers])
+    return usable
 
 
 def _idle(gang: Gang, charge: Resources, rows: Mask | None) -> Resources:
