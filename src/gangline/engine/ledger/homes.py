@@ -97,7 +97,7 @@ def settle(objects: Objects, job: Job, lone: Pod | None) -> tuple[str, int]:
     else:
         # Its group is gone, and it keeps the priority that its pods were bound at.
         job.follows_pods = True
-        named, priority = "", _bound_priority(job)
+        named, priority = "", -int(job.members.negated_bound_priority.value)
     default = default_queue(objects, job.namespace)
     job.named_queue = queue_for(named, default)
     if job.bound_in:
@@ -113,12 +113,6 @@ def _pods_priority(job: Job) -> int:
     if len(job.pods) > 1:
         return -int(job.members.negated_priority.value)
     return next((info.pod.priority for info in job.pods.values()), 0)  # making counts costs more
-
-
-def _bound_priority(job: Job) -> int:
-    if len(job.pods) > 1:
-        return -int(job.members.negated_bound_priority.value)
-    return next((info.bound_priority for info in job.pods.values()), 0)
 
 
 def _rationed_priority(job: Job) -> int:
@@ -142,6 +136,30 @@ def _group_priority(objects: Objects, job: Job) -> int:
     if job.group.priority is not None:
         priority = job.group.priority
     return min(priority, _rationed_priority(job)) if name and job.follows_pods else priority
+
+
+def may_change_with(job: Job, old: Pod | None, pod: Pod, first: bool) -> bool:
+    """This says whether a job's home may depend on a pod that has joined it, or changed."""
+    if job.group is None and (job.grouped or (old and not (old.terms and pod.terms))):
+        return True
+    if job.follows_pods and (first or pod.priority != job.priority):
+        return True
+    if job.group and job.group.pods_name_queue and (job.pods_queues or old):
+        return True
+    due = min(job.bound_in) if job.bound_in else job.named_queue or job.queue
+    return due != job.queue or _was_last_bound(job, old)
+
+
+def may_change_without(job: Job, pod: Pod) -> bool:
+    """This says the same of a pod that has left it."""
+    if not (job.pods or job.group):
+        return False
+    return job.follows_pods or job.named_queue != job.queue or _was_last_bound(job, pod)
+
+
+def _was_last_bound(job: Job, pod: Pod | None) -> bool:
+    """Bound pods keep a job in their queue, even once that has come to bar its namespace."""
+    return bool(pod and pod.terms and not job.bound_in)
 
 
 def concerned(objects: Objects, jobs: Iterable[Job], old: object, new: object) -> list[Job]:

@@ -272,13 +272,7 @@ class Ledger:
         if pod.shape.inter_pod or pod.claims or (old and old.claims):
             self._note(info, old, pod)
         self._enter(info, self._booking_for(info, held, old.nominated if old else ""))
-        if (
-            (job.group is None and (job.grouped or (old and not (old.terms and pod.terms))))
-            or (job.follows_pods and (pod.priority != job.priority or alone))
-            or (job.group and job.group.pods_name_queue and (job.pods_queues or old))
-            or (min(job.bound_in) if job.bound_in else job.named_queue or job.queue) != job.queue
-            or (old and old.terms and not job.bound_in)  # its queue may have barred it meanwhile
-        ):
+        if homes.may_change_with(job, old, pod, alone):
             self._rehome(job)
         return info
 
@@ -394,8 +388,7 @@ class Ledger:
     def _leave(self, info: PodInfo) -> None:
         job = info.job
         job.remove(info)
-        may_move = job.named_queue != job.queue or (info.pod.terms and not job.bound_in)
-        if (job.pods or job.group) and (job.follows_pods or may_move):
+        if homes.may_change_without(job, info.pod):
             self._rehome(job)
         self._drop_job_if_unused(job)
 
