@@ -1,6 +1,8 @@
 """The tree that the Queue objects form. It is made anew when one of them changes."""
 
 from collections import Counter
+from collections.abc import Iterable
+from itertools import pairwise
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.model.groups import Queue
@@ -44,6 +46,14 @@ class Hierarchy:
     def ancestry(self, name: str) -> tuple[str, ...]:
         """These queues answer for what this one uses: itself, and those above it."""
         return self._ancestries.get(name) or (name,)
+
+    def branches(self, names: Iterable[str]) -> dict[str, dict[str, Queue]]:
+        """By parent, these are the children that lead to the named queues."""
+        found: dict[str, dict[str, Queue]] = {}
+        for name in names:
+            for child, parent in pairwise(self.paths.get(name, ())):
+                found.setdefault(parent.key, {})[child.key] = child
+        return found
 
     def refusal(self, name: str) -> Refusal | None:
         """This says why nothing can start in the queue."""

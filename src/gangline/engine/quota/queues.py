@@ -7,7 +7,6 @@ makes it a limit too.
 
 from collections.abc import Collection
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 from msgspec import Struct
@@ -279,17 +278,17 @@ class Queues(Usage):
         return total
 
     def _idle_parents(self, name: str, busy: dict[str, Queue]) -> list[Queue]:
-        return [child for child in self._overpromising.get(name, ()) if child.key not in busy]
+        children = self._overpromising.get(name, {})
+        return [child for key, child in children.items() if key not in busy]
 
     @cached_property
-    def _overpromising(self) -> dict[str, list[Queue]]:
+    def _overpromising(self) -> dict[str, dict[str, Queue]]:
         """By parent, these are the queues with more guaranteed somewhere below than to them."""
-        found: dict[str, dict[str, Queue]] = {}
-        for name, path in self.paths.items():
-            if any(n > path[0].guarantee.get(r, 0) for r, n in self.guaranteed_below[name].items()):
-                for child, parent in pairwise(path):
-                    found.setdefault(parent.key, {})[child.key] = child
-        return {name: list(children.values()) for name, children in found.items()}
+        return self.branches(
+            name
+            for name, path in self.paths.items()
+            if any(n > path[0].guarantee.get(r, 0) for r, n in self.guaranteed_below[name].items())
+        )
 
     # Fair shares
 
@@ -305,19 +304,15 @@ class Queues(Usage):
         wants = {name: each[base] for name, each in self._wants.items() if base in each}
         guaranteed = self._guarantors if resource in self.guaranteed else ()
         names = frozenset((*wants, *guaranteed))
-        children = self._contenders.fetch(names, lambda: self._branches_to(names))
+        children = self._contenders.fetch(names, lambda: self._sorted_branches(names))
         unit = 1000 if policy.is_accelerator(base) else 1
         shares = divide_tree(self.paths[ROOT][0], children, wants, resource, total, unit)
         self._ledger.meter.add(10 + 15 * len(shares))
         return shares
 
-    def _branches_to(self, names: frozenset[str]) -> dict[str, list[Queue]]:
-        """By parent, these are the children that lead to the named queues, in order."""
-        found: dict[str, dict[str, Queue]] = {}
-        for name in self.paths.keys() & names:
-            for child, parent in pairwise(self.paths[name]):
-                found.setdefault(parent.key, {})[child.key] = child
-        return {name: [each[key] for key in sorted(each)] for name, each in found.items()}
+    def _sorted_branches(self, names: frozenset[str]) -> dict[str, list[Queue]]:
+        branches = self.branches(names).items()
+        return {name: [each[key] for key in sorted(each)] for name, each in branches}
 
     @property
     def deserved(self) -> dict[str, dict[str, int]]:

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Collection
-from itertools import pairwise
 
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.records import Account
@@ -30,13 +29,11 @@ class Usage(Hierarchy, ABC):
         """The queues have this to share."""
 
     def _index(self) -> None:
-        self._indexed, self._accounts, self._busy = self._ledger.accounts_version, {}, {}
+        self._indexed, self._accounts = self._ledger.accounts_version, {}
+        self._busy = self.branches(self._ledger.accounts)
         for name, accounts in self._ledger.accounts.items():
             for each in self.ancestry(name):
                 self._accounts.setdefault(each, []).extend(accounts.values())
-            path = self.paths.get(name, ())
-            for child, parent in pairwise(path):
-                self._busy.setdefault(parent.key, {})[child.key] = child
 
     def accounts(self, name: str) -> Collection[Account]:
         """These are the accounts of a queue and of all queues below it."""
