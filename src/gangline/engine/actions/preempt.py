@@ -4,8 +4,6 @@ import heapq
 import math
 from collections.abc import Iterator
 
-import numpy as np
-
 from gangline.engine.actions.attempt import REPLAN_SECONDS, Attempt, Turn
 from gangline.engine.actions.decision import Decision
 from gangline.engine.actions.estimates import could_help
@@ -191,20 +189,13 @@ def _search(attempt: Attempt, entitlement: Entitlement | None, tiers: list[Tier]
     if not (attempt.gang.simple or could_help(attempt.looking_ahead)):
         return None
     attempt.state.running.refresh(attempt.cycle.budget)
-    if not (tiers or own or _any_leave_or_overrun(attempt)):
+    if not (tiers or own or Victims.may_exist_without_tiers(attempt.state)):
         return None
     victims = attempt.victims(entitlement, tiers + own, late)
     if plan := attempt.find_room(victims):
         return plan, victims
     attempt.decision.retry_at = min(attempt.decision.retry_at, victims.next_chance)
     return None
-
-
-def _any_leave_or_overrun(attempt: Attempt) -> bool:
-    """A job that holds a reservation asks at every turn, and mostly there are none."""
-    table = attempt.state.running.table
-    marked = table["releasing"] | (table["backfilled_until"] < math.inf)
-    return bool(np.count_nonzero(table["account"][marked]))
 
 
 def _waiting_costs_less(attempt: Attempt, plan: Plan, victims: Victims) -> bool:

@@ -127,6 +127,13 @@ class Victims(Candidates):
         self._spent: Counter[str] = Counter()
         self._budgets: dict[PodInfo, list[DisruptionBudget]] = {}
 
+    @staticmethod
+    def may_exist_without_tiers(state: ClusterState) -> bool:
+        """Only leaving and backfilled pods are ranked then, and mostly there are none."""
+        table = state.running.table
+        marked = table["releasing"] | (table["backfilled_until"] < math.inf)
+        return bool(np.count_nonzero(table["account"][marked]))
+
     def serves_again(
         self, gang: Gang, entitlement: Entitlement | None, tiers: list[Tier], late: Late
     ) -> bool:
