@@ -65,7 +65,8 @@ class FreedRoom(Offer):
 
     def _met_on(self, rows: set[int]) -> Mask:
         ledger = self.ledger
-        accounts = (account for queue in ledger.accounts.values() for account in queue.values())
+        queues = ledger.accounts.values() if ledger.nominations else ()
+        accounts = (account for queue in queues for account in queue.values())
         top = max((account.priority for account in accounts if account.nominated), default=0)
         most, for_preemptors = dict[str, int](), dict[str, int]()
         for row in rows:
