@@ -120,23 +120,26 @@ class ControllerCache:
     def under(self, topic: Topic) -> dict[str, Any]:
         return self._topics.get(topic, {})
 
-    def set(self, kind: Kind, key: str, item: Any) -> set[Topic]:
-        """Store an object, or with None forget it. Returns the topics that this touches."""
-        touched: set[Topic] = set()
+    def set(self, kind: Kind, key: str, item: Any) -> list[Topic]:
+        """Store an object, or with None forget it. Returns the topics that this touches.
+
+        Their order is fixed, as it becomes the order of passes, and so of writes.
+        """
+        touched: dict[Topic, None] = {}
         if (old := self.all(kind).pop(key, None)) is not None:
             for topic in _topics(kind, old):
-                touched.add(topic)
+                touched[topic] = None
                 del self._topics[topic][key]
                 if not self._topics[topic]:
                     del self._topics[topic]
         if item is not None:
             self.all(kind)[key] = item
             for topic in _topics(kind, item):
-                touched.add(topic)
+                touched[topic] = None
                 self._topics.setdefault(topic, {})[key] = item
         if kind is kinds.POD and old and item and old.progress == item.progress:
             touched.clear()
-        return touched
+        return list(touched)
 
 
 class View:
