@@ -72,3 +72,20 @@ def test_the_record_is_written_seldom_and_goes_when_past_use_is_turned_off():
     assert 3 <= writes() <= 5
     world.core.engine.configure(Policy(half_life_seconds=0))
     assert not world.create(pod("next")).run(5).all(kinds.USAGE_RECORD)
+
+
+def test_a_job_is_tried_again_once_the_other_queues_past_is_forgotten():
+    gone, policy = pod("gone", gpus=8, queue="a"), Policy(half_life_seconds=HALF_LIFE)
+    world = World(nodes(2), queue("a"), queue("b"), gone, policy=policy).run(100).delete(gone)
+    world.create([pod(f"p{i}", gpus=8, queue="b") for i in range(3)]).run(1)
+    engine, shared_at_turns = world.core.engine, []
+    decide, past = engine.decide, engine.queues.past
+
+    def noting(now):
+        if decision := decide(now):
+            shared_at_turns.append(past.is_shared)
+        return decision
+
+    engine.decide = noting
+    world.run(30 * HALF_LIFE)
+    assert (shared_at_turns[0], shared_at_turns[-1]) == (True, False)

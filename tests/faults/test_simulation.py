@@ -25,10 +25,6 @@ def test_past_use_does_not_keep_retrying_a_job_that_no_node_could_take():
     assert Simulation(271).run().checker.tally["binds"]
 
 
-def test_a_job_is_tried_again_once_its_queues_past_is_forgotten():
-    assert Simulation(5476).run().checker.tally["reclaims"] > 1
-
-
 def test_a_group_may_be_deleted_while_its_search_waits():
     assert Simulation(9431).run().checker.tally["binds"]
 
