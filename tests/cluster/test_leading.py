@@ -6,8 +6,9 @@ from contextlib import asynccontextmanager
 
 import pytest
 
+from gangline.formats.kinds import POD
 from gangline.formats.sources import sources
-from gangline.model.api import Reply
+from gangline.model.api import Reply, patch
 from gangline.model.policy import Policy
 from gangline.scheduler.core import Core
 from gangline.server.scheduler import Scheduler
@@ -76,6 +77,30 @@ async def test_slices_of_deciding_grow_only_while_they_leave_binds_to_send(clust
         async with running(shell.run(asyncio.Event(), 0)):
             await until(lambda: counts["decisions"] >= 100)
     assert (slices[0], max(slices)) == (5, longest)
+
+
+@asynchronous
+async def test_news_gets_a_round_at_once_and_an_echo_waits_for_one(cluster):
+    async with leading(cluster, Term(), asyncio.Event()) as (shell, client, _):
+        shell.leading = False
+        cluster.create(pod("p", schedulerName="other"))
+        await until(lambda: shell.core.pod("default/p"))
+        path, kicks = POD.path("default", "p"), []
+        shell.kick = lambda: kicks.append(shell.core.pod("default/p").pod.labels)
+        shell._ring_by = lambda _: kicks.append("later")
+        receive = shell.core.receive
+
+        def after_the_reply(kind, change, body):
+            shell.core.store.observe(kind, bytes(body))
+            return receive(kind, change, body)
+
+        shell.leading = True
+        await client.send(patch(path, {"metadata": {"labels": {"by": "others"}}}))
+        await until(lambda: {"by": "others"} in kicks)
+        shell.core.receive = after_the_reply
+        await client.send(patch(path, {"metadata": {"labels": {"by": "us"}}}))
+        await until(lambda: "later" in kicks)
+    assert {"by": "us"} not in kicks
 
 
 @pytest.mark.parametrize(("status", "released"), [(429, True), (409, False), (0, False)])

@@ -1,5 +1,6 @@
 """Which writes a burst makes, and in what order."""
 
+import math
 from collections import Counter
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 from gangline.formats import kinds
 from gangline.model import api
 from gangline.model.api import Lane, Reply
+from gangline.scheduler.core import Core
 from gangline.scheduler.tasks import Tasks
 from tests.faults.world import World
 from tests.support.build import gang, nodes, priority_class, queue
@@ -58,6 +60,41 @@ def test_statuses_trickle_during_a_new_leaders_first_decisions(deciding, after, 
     assert len(sent(tasks)) == 3 - held_back
 
 
+def test_a_new_leader_holds_statuses_back_while_it_refuses_its_first_jobs(monkeypatch):
+    step, bursts = Core.step, []
+
+    def noting(core, now):
+        if more := step(core, now):
+            bursts.append(core.tasks.in_burst)
+        return more
+
+    monkeypatch.setattr(Core, "step", noting)
+    World(nodes(1), [gang(f"g{i}", 1, gpus=16) for i in range(5)]).run(0.5)
+    assert bursts[:5] == [True] * 5
+
+
+@pytest.mark.parametrize(
+    ("lane", "seconds", "due"),
+    [
+        pytest.param(Lane.STATUS, 1, 101.25, id="a status waits for the next tick"),
+        pytest.param(Lane.STATUS, 0.001, 100.011, id="a short pause stays short"),
+        pytest.param(Lane.STATUS, math.inf, math.inf, id="a wait may have no end"),
+        pytest.param(Lane.BIND, 1, 101.01, id="a bind is never put off"),
+        pytest.param(Lane.OBJECT, 1, 101.01, id="nor is an object"),
+    ],
+)
+@pytest.mark.parametrize("delayed", [True, False], ids=["before it begins", "asleep"])
+def test_statuses_share_their_alarms(lane, seconds, due, delayed):
+    def sleeping():
+        yield tasks.sleep(seconds)
+
+    tasks = Tasks(pytest.fail)
+    tasks.advance(100.01)
+    tasks.start(sleeping(), lane, delay=seconds if delayed else 0)
+    assert sent(tasks) == []
+    assert tasks.next_alarm() == pytest.approx(due)
+
+
 def test_a_delayed_task_works_out_its_request_only_when_it_can_go():
     def status():
         yield api.get(f"as of {tasks.now:g}")
@@ -96,6 +133,6 @@ def test_groups_that_move_up_in_many_queues_are_told_at_a_pace():
 
     assert told() == 0
     world.delete([line[0] for line in lines]).run(1)
-    assert 20 <= told() < 35
+    assert told() == 20
     world.run(5)
     assert told() == 54

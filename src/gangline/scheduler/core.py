@@ -89,15 +89,18 @@ class Core(Context):
         missing = {*self.store.missing(), *(self.runner.unloaded if self.runner else ())}
         return [kind for kind in self.kinds if kind in missing]
 
-    def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
-        """After an exception from this the ledger is not to be trusted, and the caller stops."""
-        if kind in self.store.caches:
-            self.store.receive(kind, change, body)
+    def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> bool:
+        """This returns whether the change is news, and not the echo of a write of ours.
+
+        After an exception from this the ledger is not to be trusted, and the caller stops.
+        """
+        news = kind not in self.store.caches or self.store.receive(kind, change, body)
         if self.runner:
             try:
                 self.runner.receive(kind, change, body)
             except Exception as error:
                 self.failed(error)
+        return news
 
     def step(self, now: float) -> bool:
         """Decide about one job. Only the leader calls this. Returns whether there was one."""

@@ -75,11 +75,12 @@ class Store:
         path = request.path.replace(f"/{kind.api_version}/", f"/{served.api_version}/", 1)
         return msgspec.structs.replace(request, path=path)
 
-    def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> None:
+    def receive(self, kind: Kind, change: Change, body: Raw | bytes) -> bool:
+        """This returns False for an object that a reply has shown already."""
         cache = self.caches[kind]
         if change is Change.PUT:
-            self._put(cache, body, watched=True)
-        elif change is Change.DELETED:
+            return self._put(cache, body, watched=True)
+        if change is Change.DELETED:
             meta = wire.identify(body)
             cache.version = max(cache.version, _number(meta))
             self.forget(kind, meta.key, meta.uid)
@@ -94,6 +95,7 @@ class Store:
             self._start_list(cache, _number(wire.identify(body)) if listing.metadata else 0)
         else:
             self._finish_list(cache)
+        return True
 
     def _note_access(self, cache: KindCache, forbidden: bool) -> None:
         """A pod whose group we may not read should say so, and not that it has no group."""
@@ -150,7 +152,7 @@ class Store:
                 self.resolver.remove(cache.source.model, key + cache.source.suffix)
             self._changed(kind, key)
 
-    def _put(self, cache: KindCache, body: Raw | bytes, watched: bool) -> None:
+    def _put(self, cache: KindCache, body: Raw | bytes, watched: bool) -> bool:
         source, error = cache.source, None
         if cache.served is not source.kind:
             body = upgraded_json(source.kind, cache.served.api_version, body)
@@ -166,10 +168,10 @@ class Store:
         if watched and cache.watching:
             cache.version = max(cache.version, version)
         elif not (watched or cached) and version <= cache.version:
-            return  # the watch has been past this version, so the object has gone since
+            return False  # the watch has been past this version, so the object has gone since
         if cached and version <= cached.version:
             cached.listing = listing
-            return
+            return False
         if cached and cached.uid != meta.uid:
             self.forget(source.kind, key, cached.uid)
         observed = None
@@ -193,6 +195,7 @@ class Store:
             cache.set_aside.discard(key)
         cache.cached[key] = Cached(meta.uid, version, listing, observed)
         self._changed(source.kind, key)
+        return True
 
     def _set_aside(self, source: Source, key: str, body: Raw | bytes, error: InvalidError) -> None:
         if source.salvage is None:

@@ -25,6 +25,7 @@ _TRICKLE_SECONDS = 0.25  # a lane behind a busy one still sends this often; Even
 _LULL_SECONDS = 0.1  # with no bind or eviction for this long, a burst is over
 _FIRST_LULL_SECONDS = 1.0
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
+_TICK_SECONDS = 0.25
 
 
 class Wait(Struct, frozen=True):
@@ -94,7 +95,7 @@ class Tasks:
     def start(self, task: Task[Any], lane: Lane, delay: float = 0.0) -> None:
         """The task begins only when its lane can send, so its first request is never stale."""
         if delay:
-            self._alarms.set(Call(task, lane), self.now + delay)
+            self._set_alarm(Call(task, lane), self.now + delay)
         else:
             self._lanes[lane].append(Call(task, lane))
 
@@ -180,7 +181,7 @@ class Tasks:
             call.wait = step
             for topic in step.topics:
                 enlist(self._listeners, topic, call, 1)
-            self._alarms.set(call, step.until)
+            self._set_alarm(call, step.until)
         else:
             self._fork(call, step.tasks)
         return None
@@ -201,6 +202,12 @@ class Tasks:
         self._lanes[parent.lane].extendleft(reversed(calls))
         if not tasks:
             self._resume(parent, [])
+
+    def _set_alarm(self, call: Call, when: float) -> None:
+        """Statuses wait for a common tick, as waking the loop for each costs more than its work."""
+        if call.lane is Lane.STATUS and self.now + _TICK_SECONDS <= when < math.inf:
+            when = math.ceil(when / _TICK_SECONDS) * _TICK_SECONDS
+        self._alarms.set(call, when)
 
     def _stop_waiting(self, call: Call) -> None:
         assert call.wait

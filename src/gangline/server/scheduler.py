@@ -24,7 +24,7 @@ _SLICE_SECONDS = 0.005  # of deciding, before replies and watches get a turn
 # Slices double up to this while each leaves binds or evictions to send, and more to decide. Their
 # echoes end a batch, and both we and the API server do a run of alike work in less time.
 _BURST_SLICE_SECONDS = 0.04
-_BATCH_SECONDS = 0.01  # for which replies and echoes are gathered, while more writes wait anyway
+_BATCH_SECONDS = 0.01  # for which replies and echoes are gathered, if no bind waits for them
 _PLENTY = 100  # queued writes, which outlast that time
 _FINISH_SECONDS = 5.0  # for the binds of gangs that have begun, when told to stop
 
@@ -140,12 +140,14 @@ class Scheduler:
 
     def _receive(self, kind: Kind, change: Change, body: Raw) -> None:
         try:
-            self.core.receive(kind, change, body)
+            news = self.core.receive(kind, change, body)
             if change is Change.LIST_FINISHED:
                 self._unloaded = frozenset(self.core.missing())
         except Exception as error:
             self._break(error)
-        self._kick_or_gather(self.core.tasks.queued(Lane.BIND) > _PLENTY)
+        else:
+            if self.leading:
+                self._kick_or_gather(news, Lane.BIND)
 
     def _break(self, error: Exception) -> None:
         """Going on could mean deciding from a wrong ledger. A new process builds a true one."""
@@ -165,12 +167,12 @@ class Scheduler:
             self._soon = True
             self.loop.call_soon(self._pump)
 
-    def _kick_or_gather(self, busy: bool) -> None:
-        """A round of the core costs as much as a bind, so a burst must not have one for each."""
-        if busy:
-            self._ring_by(self._now() + _BATCH_SECONDS)
-        else:
+    def _kick_or_gather(self, urgent: bool, lane: Lane) -> None:
+        """A round of the core costs as much as a write, so not every write may have one."""
+        if urgent and self.core.tasks.queued(lane) <= _PLENTY:
             self.kick()
+        else:
+            self._ring_by(self._now() + _BATCH_SECONDS)
 
     def _now(self) -> float:
         return self._epoch + time.monotonic()
@@ -232,8 +234,7 @@ class Scheduler:
                     self._in_doubt_until = time.monotonic() + WRITE_TIMEOUT
                 self.core.tasks.now = self._now()
                 self.core.tasks.answer(call, reply)
-                call = self._take()
-                lane = call.lane if call else Lane.BIND
-                self._kick_or_gather(self.core.tasks.queued(lane) > _PLENTY)
+                urgent, call = call.lane < Lane.STATUS, self._take()
+                self._kick_or_gather(urgent, call.lane if call else Lane.BIND)
         except Exception as error:
             self._break(error)

@@ -25,7 +25,7 @@ _OWNER_SETTLE_SECONDS = 2.0  # an operator takes a moment to create a gang's pod
 _GAP_SECONDS = 1.0  # between two writes to one object
 _GAP_SECONDS_PER_POD = 0.01
 _PLACES_SECONDS = 5.0
-_MOVES_AT_ONCE, _MOVE_SECONDS = 20, 0.1  # groups whose place has changed, and the pace beyond that
+_MOVES_AT_ONCE, _MOVES_SECONDS = 20, 2.0  # groups whose place has changed, and the pause after them
 _BACKLOG_SECONDS_PER_POD = 0.0005  # so that counting takes a few percent of the time at most
 _BATCH, _BATCH_SECONDS = 2000, 0.001  # pods, and the pause that lets other work in
 
@@ -200,7 +200,8 @@ class StatusWriter:
         for job in sorted(changed, key=old.__contains__):  # newcomers first
             if job.group and not job.group.derived:
                 if (moves := moves + (job in old)) > _MOVES_AT_ONCE:
-                    yield self._tasks.sleep(_MOVE_SECONDS)
+                    moves = 1
+                    yield self._tasks.sleep(_MOVES_SECONDS)
                 self._mark(job, partial(self._sync_group, job))
         return True
 
