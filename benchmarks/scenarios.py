@@ -131,6 +131,26 @@ def evicting(about, action):
     )
 
 
+def completing(count, gap):
+    return Scenario(
+        "1,250 full nodes of two GPU models, 100 queues and 5,000 distinct waiting jobs. From "
+        f"each of {count} completions, {gap} s apart, to the next bind on its node.",
+        lambda scale: steady.cluster(scaled(1250, scale), scaled(100, scale), scaled(5000, scale)),
+        targets=(
+            Target(P50, "volcano", at_most=0.2),
+            Target(P99, "volcano", at_most=0.2),
+            Target(steady.CPU_EACH, "released", at_most=0.05),
+        ),
+        contenders=(
+            gangline(conf=steady.CONF),
+            released(conf=steady.CONF),
+            volcano(steady.CONF, "--schedule-period=100ms"),
+        ),
+        measure=partial(steady.completions, count=count, gap=gap),
+        warm_up=steady.write_statuses,
+    )
+
+
 SCENARIOS = {
     "gangs": Scenario(
         "One-GPU pods in PodGroups of 100, which kube-scheduler treats as single pods.",
@@ -177,23 +197,8 @@ SCENARIOS = {
     ),
     "preemption": evicting("preempt one pod each", "preempt"),
     "reclaim": evicting("reclaim one pod each from another queue", "reclaim"),
-    "steady": Scenario(
-        "1,250 full nodes of two GPU models, 100 queues and 5,000 distinct waiting jobs. From "
-        "each completion to the next bind on its node. All read the same configuration file.",
-        lambda scale: steady.cluster(scaled(1250, scale), scaled(100, scale), scaled(5000, scale)),
-        targets=(
-            Target(P50, "volcano", at_most=0.2),
-            Target(P99, "volcano", at_most=0.2),
-            Target(steady.CPU_EACH, "released", at_most=0.05),
-        ),
-        contenders=(
-            gangline(conf=steady.CONF),
-            released(conf=steady.CONF),
-            volcano(steady.CONF, "--schedule-period=100ms"),
-        ),
-        measure=steady.completions,
-        warm_up=steady.write_statuses,
-    ),
+    "steady": completing(100, 0.4),
+    "steady-slow": completing(25, 2),
     "shares": Scenario(
         "2,000 pods with a share of a card on 200 nodes, and a scripted device plugin. Meeting "
         "either target is enough.",

@@ -2,8 +2,8 @@
 
 Every contender reads the same configuration file, whose actions are enqueue, allocate and backfill.
 So preempt, reclaim and reserve are off for Gangline too, although they are on by default. Volcano's
-cycle is shortened from 1 s to 100 ms. A run has 100 completions, 0.4 s apart on average, so a
-contender that is never idle shows about 400 ms of CPU for each, however much it would need.
+cycle is shortened from 1 s to 100 ms. A contender that is never idle shows no more CPU for each
+completion than the time between them, however much it would need. So they come at two paces.
 """
 
 import asyncio
@@ -39,7 +39,6 @@ _MODELS = ("NVIDIA-H100-80GB-HBM3", "NVIDIA-A100-SXM4-80GB")
 _LAYOUTS = ((8,), (8,), (4, 4), (4, 2, 2), (4, 2, 1, 1))  # the GPUs of each job on a full node
 # The pods of a waiting job, and the GPUs of each.
 _SIZES = ((1, 1), (1, 1), (1, 1), (1, 2), (1, 2), (1, 4), (1, 4), (1, 8), (2, 8), (4, 8))
-_COMPLETIONS, _GAP_SECONDS = 100, 0.4
 _FIRST_SECONDS, _LAST_SECONDS = 300, 30  # the longest waits for the first and the last binds
 _WARM_UP_SECONDS, _QUIET_SECONDS = 900, 5
 
@@ -85,10 +84,11 @@ def write_statuses(stage, contender):
         process.kill()
 
 
-def completions(stage, contender, cap):
+def completions(stage, contender, cap, count, gap):
+    """They are `gap` seconds apart on average."""
     process = contender.start(stage)
     try:
-        figures = uvloop.run(_complete(stage, contender, process))
+        figures = uvloop.run(_complete(stage, contender, process, count, gap))
         figures[MEMORY] = peak_mebibytes(process)
     except TimeoutError:
         raise process.failure(f"bound nothing in {_FIRST_SECONDS} s") from None
@@ -98,13 +98,13 @@ def completions(stage, contender, cap):
     return figures
 
 
-async def _complete(stage, contender, process):
+async def _complete(stage, contender, process, count, gap):
     """Each job that ends is on a node of its own. The first only shows that the scheduler is up."""
     draw = random.Random(0)
     pods = [each for each in stage.manifests if each["kind"] == "Pod" and not is_waiting(each)]
     draw.shuffle(pods)
     by_node = {pod["spec"]["nodeName"]: pod["metadata"]["name"] for pod in pods}
-    first, *nodes = draw.sample(list(by_node), min(len(by_node), _COMPLETIONS + 1))
+    first, *nodes = draw.sample(list(by_node), min(len(by_node), count + 1))
     bound_at = {name: asyncio.get_running_loop().create_future() for name in (first, *nodes)}
 
     async def follow(revision):
@@ -126,7 +126,7 @@ async def _complete(stage, contender, process):
         cpu, revision, ends = cpu_seconds(process), stage.revision(), []
         for name in nodes:
             ends.append(asyncio.create_task(end(name)))
-            await asyncio.sleep(_GAP_SECONDS * draw.uniform(0.5, 1.5))
+            await asyncio.sleep(gap * draw.uniform(0.5, 1.5))
         await asyncio.wait([bound_at[name] for name in nodes], timeout=_LAST_SECONDS)
         cpu, writes, now = cpu_seconds(process) - cpu, stage.revision() - revision, time.monotonic()
         watch.result() if watch.done() else watch.cancel()
