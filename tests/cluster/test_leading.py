@@ -1,6 +1,7 @@
 """When the shell may write, when it may hand over, and when it must stop."""
 
 import asyncio
+import json
 import time
 from contextlib import asynccontextmanager
 
@@ -8,7 +9,7 @@ import pytest
 
 from gangline.formats.kinds import POD
 from gangline.formats.sources import sources
-from gangline.model.api import Reply, patch
+from gangline.model.api import Change, Lane, Reply, get
 from gangline.model.policy import Policy
 from gangline.scheduler.core import Core
 from gangline.server.scheduler import Scheduler
@@ -79,28 +80,52 @@ async def test_slices_of_deciding_grow_only_while_they_leave_binds_to_send(clust
     assert (slices[0], max(slices)) == (5, longest)
 
 
+def paused(shell):
+    """The shell has no more rounds. This lists when it would have had them."""
+    rounds = []
+    if shell._alarm:
+        shell._alarm.cancel()
+    shell.kick, shell._ring_by = lambda: rounds.append("now"), lambda _: rounds.append("later")
+    shell._work = lambda: None
+    return rounds
+
+
+@pytest.mark.parametrize(
+    ("change", "known", "expected"),
+    [(Change.PUT, False, "now"), (Change.PUT, True, "later"), (Change.DELETED, True, "now")],
+    ids=["news", "an echo", "a deletion"],
+)
 @asynchronous
-async def test_news_gets_a_round_at_once_and_an_echo_waits_for_one(cluster):
+async def test_only_news_from_a_watch_gets_a_round_at_once(cluster, change, known, expected):
+    cluster.create(pod("p", schedulerName="other"))
     async with leading(cluster, Term(), asyncio.Event()) as (shell, client, _):
-        shell.leading = False
-        cluster.create(pod("p", schedulerName="other"))
-        await until(lambda: shell.core.pod("default/p"))
-        path, kicks = POD.path("default", "p"), []
-        shell.kick = lambda: kicks.append(shell.core.pod("default/p").pod.labels)
-        shell._ring_by = lambda _: kicks.append("later")
-        receive = shell.core.receive
+        # Its version is raised, so that the real watch cannot have shown it first.
+        stored = json.loads((await client.send(get(POD.path("default", "p")))).body)
+        stored["metadata"]["resourceVersion"] = str(10**12)
+        body = json.dumps(stored).encode()
+        rounds = paused(shell)
+        if known:
+            shell.core.store.observe(POD, body)
+        shell._receive(POD, change, body)
+        assert rounds == [expected]
 
-        def after_the_reply(kind, change, body):
-            shell.core.store.observe(kind, bytes(body))
-            return receive(kind, change, body)
 
-        shell.leading = True
-        await client.send(patch(path, {"metadata": {"labels": {"by": "others"}}}))
-        await until(lambda: {"by": "others"} in kicks)
-        shell.core.receive = after_the_reply
-        await client.send(patch(path, {"metadata": {"labels": {"by": "us"}}}))
-        await until(lambda: "later" in kicks)
-    assert {"by": "us"} not in kicks
+@pytest.mark.parametrize(
+    ("lane", "expected"),
+    [(Lane.BIND, "now"), (Lane.OBJECT, "now"), (Lane.STATUS, "later"), (Lane.EVENT, "later")],
+)
+@asynchronous
+async def test_replies_that_no_bind_waits_for_are_gathered(cluster, lane, expected):
+    def asking():
+        yield get("/version")
+
+    async with connect(cluster.kubeconfig) as client:
+        shell = Scheduler(Core(sources({"gangline"}), Policy(), Log()), client, Term())
+        rounds = paused(shell)
+        shell.core.tasks.advance(time.time())
+        shell.core.tasks.start(asking(), lane)
+        await shell._send(shell.core.tasks.take())
+    assert rounds == [expected]
 
 
 @pytest.mark.parametrize(("status", "released"), [(429, True), (409, False), (0, False)])

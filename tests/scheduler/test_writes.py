@@ -121,18 +121,32 @@ def test_a_preemption_whose_victims_go_at_once_writes_nothing_that_would_be_outd
     }
 
 
-def test_groups_that_move_up_in_many_queues_are_told_at_a_pace():
-    queues = [f"q{i}" for i in range(6)]
+def moved_up(count):
+    """The first of ten waiting groups has just left each of so many queues."""
+    queues = [f"q{i}" for i in range(count)]
     lines = [[gang(f"{q}-{i}", 1, gpus=16, spec={"queue": q}) for i in range(10)] for q in queues]
     world = World(nodes(1), map(queue, queues), lines).run(30)
+    assert not told(world)
+    return world.delete([line[0] for line in lines])
 
-    def told():
-        groups = (each for each in world.all(kinds.VOLCANO_GROUP) if "status" in each)
-        said = ((g["metadata"]["name"][-1], g["status"]["conditions"][0]) for g in groups)
-        return sum(f"number {index} in" in condition["message"] for index, condition in said)
 
-    assert told() == 0
-    world.delete([line[0] for line in lines]).run(1)
-    assert told() == 20
-    world.run(5)
-    assert told() == 54
+def told(world):
+    """These are the places of the groups that know that they have moved up."""
+    groups = (each for each in world.all(kinds.VOLCANO_GROUP) if "status" in each)
+    said = ((g["metadata"]["name"][-1], g["status"]["conditions"][0]) for g in groups)
+    return [int(at) for at, condition in said if f"number {at} in" in condition["message"]]
+
+
+def test_groups_that_move_up_in_many_queues_are_told_at_a_pace_and_heads_first():
+    world = moved_up(6)
+    assert Counter(told(world.run(1))) == {1: 6, 2: 6, 3: 6, 4: 2}
+    assert len(told(world.run(2.2))) == 40
+    assert len(told(world.run(3))) == 54
+
+
+def test_a_new_group_is_told_its_place_while_many_others_have_yet_to_be():
+    world = moved_up(20).run(1)
+    world.create(gang("late", 1, gpus=16, spec={"queue": "q0"})).run(7)
+    (condition,) = world.get(kinds.VOLCANO_GROUP, "late")["status"]["conditions"]
+    assert "number 10 in queue q0" in condition["message"]
+    assert len(told(world)) < 100

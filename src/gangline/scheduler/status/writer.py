@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Hashable
 from functools import partial
+from itertools import islice
 
 from gangline.engine import Job, PodInfo
 from gangline.formats import keys, kinds, pods, wire
@@ -40,6 +41,7 @@ class StatusWriter:
         self._store, self._ledger = context.store, context.ledger
         self._again: dict[Hashable, bool] = {}  # for each subject with a task
         self._places: dict[Job, int] = {}
+        self._moved: dict[Job, None] = {}  # their groups have yet to be told their new places
         self._backlog: dict[PodInfo, Refusal | None] = {}
         self._put_off: set[Job] = set()
         self._queues: dict[str, object] = {}  # what each held and said at the last look
@@ -193,16 +195,31 @@ class StatusWriter:
     # Groups
 
     def _sync_places(self) -> Task[bool]:
-        """One start moves a dozen groups up, so on a busy cluster their writes are paced."""
-        old, self._places = self._places, reports.places(self._engine)
-        changed = [job for job, place in self._places.items() if old.get(job) != place]
-        moves = 0
-        for job in sorted(changed, key=old.__contains__):  # newcomers first
+        """A newcomer is told its place at once, and those that have moved as their turn comes."""
+        yield from ()
+        old, new = self._places, reports.places(self._engine)
+        self._places, self._moved = new, {job: None for job in self._moved if job in new}
+        changed = [job for job, place in new.items() if old.get(job) != place]
+        for job in sorted(changed, key=new.__getitem__):
             if job.group and not job.group.derived:
-                if (moves := moves + (job in old)) > _MOVES_AT_ONCE:
-                    moves = 1
-                    yield self._tasks.sleep(_MOVES_SECONDS)
-                self._mark(job, partial(self._sync_group, job))
+                if job in old:
+                    self._moved[job] = None
+                else:
+                    self._mark(job, partial(self._sync_group, job))
+        self._mark_moved()
+        return True
+
+    def _mark_moved(self) -> None:
+        if self._moved:
+            self._mark("moved", self._sync_moved, gap=_MOVES_SECONDS)
+
+    def _sync_moved(self) -> Task[bool]:
+        """One start moves a dozen groups up, so on a busy cluster their writes are paced."""
+        yield from ()
+        for job in list(islice(self._moved, _MOVES_AT_ONCE)):
+            del self._moved[job]
+            self._mark(job, partial(self._sync_group, job))
+        self._mark_moved()
         return True
 
     def _sync_group(self, job: Job) -> Task[bool]:
