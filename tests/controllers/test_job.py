@@ -258,6 +258,12 @@ def test_a_pod_that_only_a_late_watch_lacks_is_not_evicted():
     assert (phase(driver), recreated(driver)) == ("Running", [])
 
 
+def test_a_change_wakes_its_readers_in_a_fixed_order():
+    cache = running(vcjob()).runner.cache
+    touched = cache.set(VOLCANO_GROUP, next(iter(cache.all(VOLCANO_GROUP))), None)
+    assert [index for _, index, _ in touched] == ["key", "owner", "queue"]
+
+
 def test_nothing_is_repeated_while_the_watch_has_not_shown_it():
     driver = Driver()
     driver.muted = {POD}

@@ -95,9 +95,10 @@ class Ranks(Actor):
 
 class Jobs(Feature):
     def __init__(self):
-        self._makers, self._made = (), set()
+        self._makers, self._made = (), {}
 
     def start(self, world):
+        self._world = world
         Ranks(world)
         Housekeeper(world)
         world.controllers = ("job", "mpijob", *self._makers)
@@ -129,10 +130,16 @@ class Jobs(Feature):
     def judge_write(self, kind, old, new, truth):
         if kind is kinds.VOLCANO_JOB and old is None:
             made = owner_of(new)["uid"], name_of(new)
-            assert made not in self._made, f"{key_of(new)} was made twice"
-            self._made.add(made)
+            again = made in self._made and self._sent_at() > self._made[made]
+            assert not again, f"{key_of(new)} was made twice"
+            self._made[made] = self._world.now
             first = dig(truth[kind].get("default/flow-a"), "status", "state", "phase")
             assert name_of(new) != "flow-b" or first in ("Completed", None), "a step began early"
+
+    def _sent_at(self):
+        """A create that timed out may land after its retry's Job has gone. Nobody can stop it."""
+        network = self._world.network
+        return next(at for at, request in network.sent if request is network.landing[1])
 
     def options(self, pod, view):
         """Their groups also have minimums by task and of resources."""
