@@ -149,7 +149,8 @@ class Simulation:
                     world.server.delete(kind, key)
 
     def _changed(self, kind, old, new):
-        if kind is kinds.POD and (not (old and new) or node_of(old) != node_of(new)):
+        moved = kind is kinds.POD and (not (old and new) or node_of(old) != node_of(new))
+        if moved or (kind is kinds.VOLCANO_GROUP and not old):  # which is overdue minutes later
             self._moved_at = self.world.now
 
     # The storm
@@ -280,8 +281,8 @@ class Simulation:
             assert not kept, f"what has gone is still remembered: {kept}"
 
     def _rest(self):
-        """Until no pod comes, goes or is bound. Jobs that hold room meanwhile are cancelled, as
-        the pods that they wait for never end.
+        """Until no group comes, and no pod comes, goes or is bound. Jobs that hold room meanwhile
+        are cancelled, as the pods that they wait for never end.
         """
         world = self.world
         for _ in range(_MOST_RESTS):
