@@ -52,6 +52,14 @@ def test_the_room_of_another_schedulers_pod_is_shared_once_it_has_gone(terminate
     assert scene.delete(foreign).run().running == {"a": 1}
 
 
+@pytest.mark.parametrize("owner", [{"queue": "b"}, {"schedulerName": "other"}])
+def test_pods_on_a_deleted_node_take_nothing_from_what_a_guarantee_leaves(owner):
+    queues = queue("a"), queue("b"), queue("idle", guarantee={"resource": gpus(2)})
+    scene = Scene(nodes(2), queues, pod("stranded", gpus=4, on="n1", **owner)).run()
+    scene.delete(node("n1")).apply(jobs("a", 8)).run()
+    assert (scene.running["a"], scene.victims) == (6, [])
+
+
 def test_an_idle_guarantee_is_withheld_from_all_others_together():
     queues = queue("a"), queue("b"), queue("idle", guarantee={"resource": gpus(4)})
     assert Scene(nodes(2), queues, jobs("a", 16), jobs("b", 16)).run().running == {"a": 6, "b": 6}

@@ -15,6 +15,7 @@ from gangline.engine.ledger.index import Capacity
 from gangline.engine.ledger.ledger import Ledger
 from gangline.engine.ledger.nodes import Thousandths
 from gangline.engine.ledger.pools import in_pool, pool_classes
+from gangline.engine.ledger.records import State
 from gangline.engine.quota.fair_share import divide_tree
 from gangline.engine.quota.past_use import PastUse
 from gangline.engine.quota.usage import Usage
@@ -172,7 +173,7 @@ class Queues(Usage):
             for resource, total in queue.capability.items()
         ]
         for resource in self.guaranteed:
-            left, withheld = self.capacity.get(resource, 0), 0
+            left, withheld = self.capacity.get(resource, 0) + self._stranded(resource, settled), 0
             for queue in reversed(path):
                 committed = self._committed(queue, resource, settled)
                 if queue.key == ROOT:
@@ -187,6 +188,16 @@ class Queues(Usage):
             if withheld > 0:
                 limits.append(Limit(resource, left, name, None))
         return limits + self._share_limits(name, settled) if self._hard_shares else limits
+
+    def _stranded(self, resource: str, settled: bool) -> int:
+        """Pods on a deleted node are charged until they are collected, but take no capacity."""
+        nodes, pods = self._ledger.nodes, self._ledger.pods_on_node
+        rows = nodes.cached_by_layout(
+            "absent rows", lambda: [row for row in nodes.rows.values() if nodes.at[row] is None]
+        )
+        bookings = filter(None, (info.booking for row in rows for info in pods.get(row, ())))
+        staying = (each for each in bookings if not (settled and each.state is State.RELEASING))
+        return sum(each.charge.get(resource, 0) for each in staying)
 
     def limits_for(self, name: str, evictable: bool, settled: bool = False) -> list[Limit]:
         """These are all that apply to some pods, of which all or not all can be evicted."""
