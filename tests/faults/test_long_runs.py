@@ -533,6 +533,15 @@ def test_a_record_that_is_deleted_or_comes_late_is_put_right():
     assert not holds(world.delete(gang("g", 2)).run(30).create(record).run(5))
 
 
+def test_a_record_that_comes_late_while_its_namesake_is_being_deleted_is_deleted_too():
+    world = with_a_spare()
+    (record,) = world.all(kinds.ROOM_HOLD)
+    world.network.rules.append(lambda r: Fate(answered=10) if r.method == "DELETE" else None)
+    world.workloads.ended.add("owner")
+    world.delete(gang("g", 2)).run(30, until=lambda: not holds(world))
+    assert not holds(world.run(1).create(record).run(30))
+
+
 @pytest.mark.parametrize("limit", ["2h", "0"])
 def test_a_notice_is_withdrawn_when_the_limit_is_raised_or_lifted(limit):
     world = ruled(nodes(1), queue("a"), pod("p", gpus=8, queue="a"), max_run_seconds=3600).run(3400)

@@ -54,7 +54,8 @@ class Records:
             while not self._matches(name):
                 existed, spec = store.cached(kind, name), self._wanted.get(name)
                 reply = yield from self._write(name, spec)
-                if reply.ok and self._wanted.get(name) is spec:
+                # After a deletion it looks again, as a late creation may have landed meanwhile.
+                if reply.ok and spec is not None and self._wanted.get(name) is spec:
                     return
                 if reply.status == 409 or (reply.status == 404 and existed):
                     yield from store.reread(kind, name)
